@@ -1,0 +1,33 @@
+"""The one error that detbench raises, and helpers for wording messages."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+
+class DetbenchError(ValueError):
+    """The input or the settings cannot be evaluated. The message says where and why."""
+
+
+def some(names: Iterable[object], most: int = 4) -> str:
+    """The first few names, for a message."""
+    first = [str(name) for name in islice(names, most + 1)]
+    return ", ".join(first[:most]) + (", ..." if len(first) > most else "")
+
+
+def count(number: int, noun: str) -> str:
+    """`count(2, "box")` is "2 boxes"."""
+    ending = "" if number == 1 else "es" if noun.endswith(("x", "s", "ch")) else "s"
+    return f"{number:,} {noun}{ending}"
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import of an optional package into advice."""
+    try:
+        yield
+    except ImportError as error:
+        raise DetbenchError(
+            f"this needs the package {error.name}: install detbench with its `{extra}` extra, "
+            f'as in pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,134 @@
+"""The one way into compiled code.
+
+A kernel's annotations are its explicit signature. Calls are coerced to it, because code compiled
+ahead of time checks nothing, and go to the module built with the wheel or else to numba's JIT.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import sys
+import threading
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Annotation -> element type and number of dimensions.
+TYPES = {
+    "int": ("int64", 0),
+    "float": ("float64", 0),
+    "Floats": ("float64", 1),
+    "Ints": ("int64", 1),
+    "Flags": ("bool", 1),
+    "Bytes": ("uint8", 1),
+    "FloatTable": ("float64", 2),
+    "IntTable": ("int64", 2),
+    "FlagTable": ("bool", 2),
+    "ByteTable": ("uint8", 2),
+}
+# No fastmath: one bit flips a match.
+OPTIONS: dict[str, Any] = {"error_model": "numpy"}
+KERNELS: list[Callable[..., Any]] = []
+_unregistered_helpers: list[Callable[..., Any]] = []
+_compiling = threading.Lock()
+
+
+@functools.cache
+def fingerprint() -> int:
+    """A checksum of the kernel sources, so that stale machine code is never run."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return zlib.crc32(b"".join(source.read_bytes() for source in sources))
+
+
+@functools.cache
+def compiled_module() -> ModuleType | None:
+    """The kernels built with the wheel, if there are any and they match the sources."""
+    if os.environ.get("DETBENCH_KERNELS") == "jit":
+        return None
+    try:
+        module = importlib.import_module("detbench.kernels._compiled")
+    except ImportError:
+        return None
+    return module if module.fingerprint() == fingerprint() else None
+
+
+def _parameters(function: Callable[..., Any]) -> list[tuple[str, int]]:
+    return [TYPES[kind] for name, kind in function.__annotations__.items() if name != "return"]
+
+
+def prepare(function: Callable[..., Any]) -> tuple[Any, ...]:
+    """Make the helpers known to numba, and return the kernel's argument types."""
+    import numba
+    from numba.extending import register_jitable
+
+    while _unregistered_helpers:
+        register_jitable(**OPTIONS)(_unregistered_helpers.pop())
+    elements = [(numba.from_dtype(np.dtype(dtype)), ndim) for dtype, ndim in _parameters(function)]
+    return tuple(
+        numba.types.Array(element, ndim, "C", readonly=True) if ndim else element
+        for element, ndim in elements
+    )
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    print("detbench: compiling kernels; later runs reuse them", file=sys.stderr)
+
+
+@functools.cache
+def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    import numba
+    from numba.core import event
+
+    class Notice(event.Listener):
+        def on_start(self, event: object) -> None:
+            _announce_compiling()
+
+        def on_end(self, event: object) -> None:
+            """Only the start is of interest."""
+
+    # numba watches only the kernel's own file; its name must cover the helpers' files too.
+    function.__qualname__ = f"{function.__name__}_{fingerprint():08x}"
+    with event.install_listener("numba:compile", Notice()):
+        compile_kernel = numba.njit([prepare(function)], nogil=True, cache=True, **OPTIONS)
+        return cast("Callable[..., Any]", compile_kernel(function))
+
+
+def _coerce(value: Any, dtype: str, ndim: int) -> Any:
+    if ndim == 0:
+        return int(value) if dtype == "int64" else float(value)
+    array = np.require(value, dtype, "CAE")
+    if array.ndim != ndim:
+        raise TypeError(f"a kernel needs {ndim} dimensions, not {array.ndim}")
+    return array
+
+
+def kernel(function: Function) -> Function:
+    """Mark a function that Python calls. Its arguments are read-only."""
+    KERNELS.append(function)
+    parameters = _parameters(function)
+
+    @functools.wraps(function)
+    def call(*values: Any) -> Any:
+        arguments = [_coerce(value, *kind) for value, kind in zip(values, parameters, strict=True)]
+        if module := compiled_module():
+            return getattr(module, function.__name__)(*arguments)
+        with _compiling:
+            compiled = _jit(function)
+        return compiled(*arguments)
+
+    return cast("Function", call)
+
+
+def helper(function: Function) -> Function:
+    """Mark a function that only kernels call."""
+    _unregistered_helpers.append(function)
+    return function

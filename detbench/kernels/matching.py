@@ -1,0 +1,191 @@
+"""The detection matchers. Each meets the detections in falling score order and records a step.
+
+A step says what changes when the score cut-off reaches that detection. Entry `e` of `order` is a
+detection `d`, whose overlaps are `pair_offsets[d]` to `pair_offsets[d + 1]`, by ascending label.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from detbench.arrays import Array, ByteTable, Flags, FlagTable, Floats, FloatTable, Ints
+from detbench.kernels.boundary import kernel
+
+# The bits of a step.
+TRUE, FALSE, FOUND, RECORDED = 1, 2, 4, 8
+HIT = TRUE | FOUND
+
+# The roles of KITTI labels and results.
+IRRELEVANT, COUNTED, ABSORBING = 0, 1, 2
+NORMAL, SMALL = 1, 2
+LOWEST_KITTI_SCORE = -1e7
+
+
+@kernel
+def match_kitti(
+    order: Ints,
+    score: Floats,
+    pair_offsets: Ints,
+    pair_label: Ints,
+    pair_overlap: Floats,
+    threshold: float,
+    label_roles: ByteTable,
+    entry_roles: ByteTable,
+    forgiven: Flags,
+    label_alpha: Floats,
+    alpha: Floats,
+) -> tuple[ByteTable, Array, FloatTable]:
+    """Steps, the label that each step finds, and the change in orientation similarity, by level.
+
+    The devkit matches afresh at each cut-off: labels choose in file order. One more detection
+    changes that matching along a single chain. The first label that prefers it takes it and frees
+    its old choice for the labels after it, and so on, so following the chain is a full re-match.
+    With no angles in `alpha` the similarity stays 0.
+    """
+    labels, levels = label_roles.shape
+    steps = np.zeros((len(order), levels), np.uint8)
+    partner = np.full((len(order), levels), -1, np.int32)
+    similarity = np.zeros((len(order), levels))
+    for level in range(levels):
+        taken_in_pass_1 = np.zeros(labels, np.bool_)
+        held = np.full(labels, -1, np.int64)
+        held_merit, held_similarity = np.zeros(labels), np.zeros(labels)
+        for entry in range(len(order)):
+            if entry_roles[entry, level] == IRRELEVANT:
+                continue
+            step, detection = 0, order[entry]
+            # Pass 1: labels taking the best score is the same as scores taking the first label.
+            if score[detection] > LOWEST_KITTI_SCORE:
+                for pair in range(pair_offsets[detection], pair_offsets[detection + 1]):
+                    label = pair_label[pair]
+                    role = label_roles[label, level]
+                    if pair_overlap[pair] > threshold and role and not taken_in_pass_1[label]:
+                        taken_in_pass_1[label] = True
+                        if role == COUNTED and entry_roles[entry, level] == NORMAL:
+                            step = RECORDED
+                        break
+            free, passed = entry, -1
+            while free >= 0:
+                detection, normal = order[free], entry_roles[free, level] == NORMAL
+                taker, merit = -1, 0.0
+                for pair in range(pair_offsets[detection], pair_offsets[detection + 1]):
+                    label = pair_label[pair]
+                    close = pair_overlap[pair] > threshold
+                    if label <= passed or not close or not label_roles[label, level]:
+                        continue
+                    # Small results are a last resort, and all equally good.
+                    merit = pair_overlap[pair] if normal else 0.0
+                    if (
+                        held[label] < 0
+                        or merit > held_merit[label]
+                        or (merit == held_merit[label] and detection < order[held[label]])
+                    ):
+                        taker = label
+                        break
+                if taker < 0:
+                    if normal and not forgiven[free]:
+                        step |= FALSE
+                    break
+                if label_roles[taker, level] == COUNTED:
+                    if held[taker] < 0:
+                        step |= FOUND
+                    if normal and held_merit[taker] == 0:
+                        step |= TRUE
+                    if (step & HIT) and partner[entry, level] < 0:
+                        partner[entry, level] = taker
+                    if normal and len(alpha):
+                        agreement = (1 + math.cos(label_alpha[taker] - alpha[detection])) / 2
+                        similarity[entry, level] += agreement - held_similarity[taker]
+                        held_similarity[taker] = agreement
+                held_merit[taker], passed = merit, taker
+                free, held[taker] = held[taker], free
+            steps[entry, level] = step
+    return steps, partner, similarity
+
+
+@kernel
+def rank_in_frame(group: Ints, frame: Ints, frames: int) -> Ints:
+    """How many earlier entries share each entry's group and frame. Groups are contiguous."""
+    rank = np.empty(len(frame), np.int64)
+    seen, seen_group = np.zeros(frames, np.int64), np.full(frames, -1, np.int64)
+    for entry in range(len(frame)):
+        at = frame[entry]
+        if seen_group[at] != group[entry]:
+            seen_group[at], seen[at] = group[entry], 0
+        rank[entry] = seen[at]
+        seen[at] += 1
+    return rank
+
+
+@kernel
+def match_coco(
+    order: Ints,
+    pair_offsets: Ints,
+    pair_label: Ints,
+    pair_overlap: Floats,
+    thresholds: Floats,
+    crowd: Flags,
+    counted: FlagTable,
+    inside: FlagTable,
+) -> tuple[ByteTable, Array]:
+    """Steps by size range and threshold, and the label found in the first of those.
+
+    `counted` and `inside` say, by size range, which labels and detections belong to it.
+    """
+    ranges, levels = counted.shape[1], len(thresholds)
+    steps = np.zeros((len(order), ranges * levels), np.uint8)
+    partner = np.full((len(order), 1), -1, np.int32)
+    taken = np.zeros((len(crowd), ranges * levels), np.bool_)
+    for entry in range(len(order)):
+        detection = order[entry]
+        start, end = pair_offsets[detection], pair_offsets[detection + 1]
+        for size in range(ranges):
+            unmatched = FALSE if inside[detection, size] else 0
+            for column in range(size * levels, (size + 1) * levels):
+                steps[entry, column] = unmatched
+            for level in range(levels if end > start else 0):
+                column, least = size * levels + level, min(thresholds[level], 1 - 1e-10)
+                best, best_overlap, best_counts = -1, least, False
+                for pair in range(start, end):
+                    label, overlap = pair_label[pair], pair_overlap[pair]
+                    if overlap < least or taken[label, column]:
+                        continue
+                    counts = counted[label, size]
+                    if counts > best_counts or (counts == best_counts and overlap >= best_overlap):
+                        best, best_overlap, best_counts = label, overlap, counts
+                if best >= 0:
+                    taken[best, column] = not crowd[best]
+                    steps[entry, column] = HIT if best_counts else 0
+                    if column == 0 and best_counts:
+                        partner[entry, 0] = best
+    return steps, partner
+
+
+@kernel
+def match_voc(
+    order: Ints,
+    pair_offsets: Ints,
+    pair_label: Ints,
+    pair_overlap: Floats,
+    threshold: float,
+    counted: Flags,
+    inside: Flags,
+) -> tuple[ByteTable, Array]:
+    """Steps and the label found. A detection tries its best label only, taken or not."""
+    steps = np.zeros((len(order), 1), np.uint8)
+    partner = np.full((len(order), 1), -1, np.int32)
+    taken = np.zeros(len(counted), np.bool_)
+    for entry in range(len(order)):
+        detection = order[entry]
+        best, best_overlap = -1, 0.0
+        for pair in range(pair_offsets[detection], pair_offsets[detection + 1]):
+            if pair_overlap[pair] > best_overlap:
+                best, best_overlap = pair_label[pair], pair_overlap[pair]
+        if best < 0 or best_overlap < threshold or taken[best]:
+            steps[entry, 0] = FALSE if inside[detection] else 0
+        elif counted[best]:
+            taken[best] = True
+            steps[entry, 0], partner[entry, 0] = HIT, best
+    return steps, partner

@@ -1,0 +1,157 @@
+"""The pairs of boxes that overlap within each frame, and the area that they share.
+
+Each kernel returns (first, second, value, crowded), sorted by first and then second. `crowded` is
+the frame that held more than `most` pairs, at which the search stopped, or -1.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from detbench.arrays import Array, Floats, FloatTable, Ints
+from detbench.kernels.boundary import helper, kernel
+
+# A clip adds one corner to a convex polygon; overflowed coordinates could double them.
+MOST_CORNERS = 64
+
+
+@helper
+def _with_room(values: Array, used: int, room: int) -> Array:
+    if used + room <= len(values):
+        return values
+    larger = np.empty(2 * (used + room), values.dtype)
+    for index in range(used):
+        larger[index] = values[index]
+    return larger
+
+
+@kernel
+def rectangle_pairs(
+    offsets_a: Ints,
+    a: FloatTable,
+    group_a: Ints,
+    offsets_b: Ints,
+    b: FloatTable,
+    group_b: Ints,
+    pad: float,
+    most: int,
+) -> tuple[Ints, Ints, Floats, int]:
+    """Rows are x1, y1, x2, y2; only equal groups pair up; `pad` is added to every length."""
+    room = 2 * len(a)
+    first, second, shared = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    used = 0
+    for frame in range(len(offsets_a) - 1):
+        start, end = offsets_b[frame], offsets_b[frame + 1]
+        limit = used + most
+        room = min((offsets_a[frame + 1] - offsets_a[frame]) * (end - start), most + end - start)
+        first, second = _with_room(first, used, room), _with_room(second, used, room)
+        shared = _with_room(shared, used, room)
+        for i in range(offsets_a[frame], offsets_a[frame + 1]):
+            left, top, right, bottom, group = a[i, 0], a[i, 1], a[i, 2], a[i, 3], group_a[i]
+            for j in range(start, end):
+                width = min(right, b[j, 2]) - max(left, b[j, 0]) + pad
+                height = min(bottom, b[j, 3]) - max(top, b[j, 1]) + pad
+                if (width > 0) & (height > 0) & (group == group_b[j]):
+                    first[used], second[used], shared[used] = i, j, width * height
+                    used += 1
+            if used > limit:
+                return first[:0], second[:0], shared[:0], frame
+    return first[:used], second[:used], shared[:used], -1
+
+
+@helper
+def _clip(points: FloatTable, source: int, corners: int, bound: float) -> int:
+    """Keep the part of a polygon with x <= bound, then give it a quarter turn.
+
+    The polygon is in rows `source` (x) and `source + 1` (y), and moves to the other two rows.
+    """
+    target, kept = 2 - source, 0
+    if corners == 0:
+        return 0
+    last_x, last_y = points[source, corners - 1], points[source + 1, corners - 1]
+    for corner in range(corners):
+        x, y = points[source, corner], points[source + 1, corner]
+        if (x <= bound) != (last_x <= bound):
+            points[target, kept] = last_y + (y - last_y) * ((bound - last_x) / (x - last_x))
+            points[target + 1, kept] = -bound
+            kept += 1
+        if x <= bound:
+            points[target, kept], points[target + 1, kept] = y, -x
+            kept += 1
+        last_x, last_y = x, y
+    return kept
+
+
+@helper
+def _shared_area(points: FloatTable, half_length: float, half_width: float) -> float:
+    """The area of the quadrilateral in `points` that is inside a centred, upright rectangle."""
+    corners = _clip(points, 0, 4, half_length)
+    corners = _clip(points, 2, corners, half_width)
+    corners = _clip(points, 0, corners, half_length)
+    corners = _clip(points, 2, corners, half_width)
+    twice = 0.0
+    for k in range(2, corners):
+        twice += (points[0, k - 1] - points[0, 0]) * (points[1, k] - points[1, 0]) - (
+            points[1, k - 1] - points[1, 0]
+        ) * (points[0, k] - points[0, 0])
+    return twice / 2
+
+
+@helper
+def _cos_sin_radius(boxes: FloatTable) -> FloatTable:
+    """A box without area gets a NaN radius, which reaches nothing."""
+    table = np.empty((len(boxes), 3))
+    for i in range(len(boxes)):
+        table[i, 0], table[i, 1] = math.cos(boxes[i, 4]), math.sin(boxes[i, 4])
+        length, width = boxes[i, 2], boxes[i, 3]
+        valid = length > 0 and width > 0
+        table[i, 2] = math.sqrt(length * length + width * width) / 2 if valid else np.nan
+    return table
+
+
+@kernel
+def footprint_pairs(
+    offsets_a: Ints, a: FloatTable, offsets_b: Ints, b: FloatTable, most: int
+) -> tuple[Ints, Ints, Floats, int]:
+    """Rows are centre x, centre y, length, width and the anticlockwise angle of the length.
+
+    Clipping happens in the frame of the box from `a`, where that box is upright and centred. So
+    identical boxes and shared edges are exact, however far from the origin they lie.
+    """
+    room = 2 * len(a)
+    first, second, shared = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    turn_a, turn_b = _cos_sin_radius(a), _cos_sin_radius(b)
+    points = np.empty((4, MOST_CORNERS))
+    used = 0
+    for frame in range(len(offsets_a) - 1):
+        start, end = offsets_b[frame], offsets_b[frame + 1]
+        limit = used + most
+        room = min((offsets_a[frame + 1] - offsets_a[frame]) * (end - start), most + end - start)
+        first, second = _with_room(first, used, room), _with_room(second, used, room)
+        shared = _with_room(shared, used, room)
+        for i in range(offsets_a[frame], offsets_a[frame + 1]):
+            cos_a, sin_a = turn_a[i, 0], turn_a[i, 1]
+            for j in range(start, end):
+                dx, dy, reach = b[j, 0] - a[i, 0], b[j, 1] - a[i, 1], turn_a[i, 2] + turn_b[j, 2]
+                if not dx * dx + dy * dy < reach * reach:
+                    continue
+                cos, sin = 1.0, 0.0
+                if a[i, 4] != b[j, 4]:
+                    cos = turn_b[j, 0] * cos_a + turn_b[j, 1] * sin_a
+                    sin = turn_b[j, 1] * cos_a - turn_b[j, 0] * sin_a
+                x, y = dx * cos_a + dy * sin_a, dy * cos_a - dx * sin_a
+                u, v = b[j, 2] / 2, b[j, 3] / 2
+                for corner in range(4):
+                    along, across = (u if corner in (0, 3) else -u), (v if corner < 2 else -v)
+                    points[0, corner] = x + (along * cos - across * sin)
+                    points[1, corner] = y + (along * sin + across * cos)
+                area = _shared_area(points, a[i, 2] / 2, a[i, 3] / 2)
+                if area > 0:
+                    first[used], second[used] = i, j
+                    shared[used] = min(area, a[i, 2] * a[i, 3], b[j, 2] * b[j, 3])
+                    used += 1
+            if used > limit:
+                return first[:0], second[:0], shared[:0], frame
+    return first[:used], second[:used], shared[:used], -1

@@ -1,0 +1,99 @@
+"""The parts of the tracking metrics that carry state from frame to frame, or from pair to pair."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from detbench.arrays import Flags, Floats, Ints
+from detbench.kernels.assignment import assign
+from detbench.kernels.boundary import kernel
+
+CARRY_OVER_BONUS = 1000.0
+
+
+@kernel
+def match_clear(
+    pair_offsets: Ints,
+    row: Ints,
+    column: Ints,
+    similarity: Floats,
+    rows: Ints,
+    columns: Ints,
+    pair_object: Ints,
+    pair_track: Ints,
+    objects: int,
+) -> tuple[Flags, Ints, int]:
+    """The matched pairs, the track that each one replaced (or -1), and how many runs began."""
+    chosen, replaced = np.zeros(len(row), np.bool_), np.full(len(row), -1, np.int64)
+    last_track, last_step = np.full(objects, -1, np.int64), np.full(objects, -2, np.int64)
+    weight = np.empty(len(row))
+    step, runs = 0, 0
+    for frame in range(len(rows)):
+        # A frame with an empty side does not count as a step, so matches carry across it.
+        if rows[frame] == 0 or columns[frame] == 0:
+            continue
+        start, end = pair_offsets[frame], pair_offsets[frame + 1]
+        for pair in range(start, end):
+            item = pair_object[pair]
+            carried = last_step[item] == step - 1 and last_track[item] == pair_track[pair]
+            weight[pair] = CARRY_OVER_BONUS * carried + similarity[pair]
+        here = slice(start, end)
+        assign(row[here], column[here], weight[here], rows[frame], columns[frame], chosen[here])
+        for pair in range(start, end):
+            if chosen[pair]:
+                item = pair_object[pair]
+                if last_track[item] != pair_track[pair]:
+                    replaced[pair] = last_track[item]
+                runs += last_step[item] != step - 1
+                last_track[item], last_step[item] = pair_track[pair], step
+        step += 1
+    return chosen, replaced, runs
+
+
+@kernel
+def number_links(
+    rows_by_object: Ints, row_object: Ints, pair_offsets: Ints, pair_track: Ints, tracks: int
+) -> tuple[Ints, Ints, Ints]:
+    """Number the (object, track) links that occur, by object: each pair's link, and their ends."""
+    link = np.empty(len(pair_track), np.int64)
+    link_object, link_track = np.empty_like(link), np.empty_like(link)
+    latest = np.full(tracks, -1, np.int64)
+    links = 0
+    for row in rows_by_object:
+        for pair in range(pair_offsets[row], pair_offsets[row + 1]):
+            track = pair_track[pair]
+            if latest[track] < 0 or link_object[latest[track]] != row_object[row]:
+                link_object[links], link_track[links] = row_object[row], track
+                latest[track] = links
+                links += 1
+            link[pair] = latest[track]
+    return link, link_object[:links], link_track[:links]
+
+
+@kernel
+def follow_labels(offsets: Ints, track: Ints, ignored: Flags) -> tuple[Ints, int, Floats]:
+    """AB3DMOT's walk along each labelled object, given its matched track (or -1) frame by frame.
+
+    Returns the track that each switch left (or -1), the fragmentations, and the share of each
+    object that was tracked, which is NaN for one that is ignored throughout.
+    """
+    replaced = np.full(len(track), -1, np.int64)
+    share = np.full(len(offsets) - 1, np.nan)
+    fragments = 0
+    for item in range(len(offsets) - 1):
+        start, end = offsets[item], offsets[item + 1]
+        last = track[start]
+        tracked, counted = int(last >= 0), int(not ignored[start])
+        for at in range(start + 1, end):
+            counted += not ignored[at]
+            if ignored[at]:
+                last = -1
+            elif track[at] >= 0:
+                if last >= 0 and track[at - 1] >= 0 and track[at] != last:
+                    replaced[at] = last
+                goes_on = at + 1 == end or (last >= 0 and track[at + 1] >= 0)
+                fragments += track[at] != track[at - 1] and goes_on
+                tracked, last = tracked + 1, track[at]
+        if counted:
+            share[item] = tracked / counted
+    return replaced, fragments, share

@@ -1,0 +1,13 @@
+"""Input limits, set well above real use. docs/input.md lists them."""
+
+FILE_BYTES = 1 << 30
+ARCHIVE_BYTES = 8 << 30
+LINE_BYTES = 10_000
+FOLDER_DEPTH = 8
+FRAME_NUMBER = 1_000_000_000
+# Whole numbers pass through float64, which is exact only below this.
+WHOLE_NUMBER = 1 << 53
+BOXES_PER_FRAME = 10_000
+PAIRS_PER_FRAME = 1_000_000
+PROBLEMS_LISTED = 1_000
+CLASSIFIER_CLASSES = 5_000
