@@ -1,0 +1,374 @@
+"""The KITTI object protocol. docs/kitti.md states the rules."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from detbench import pairs
+from detbench.arrays import Array, Columns, Flags, Floats, IntTable
+from detbench.boxes import NO_ANGLE, NO_BOX3D, Boxes
+from detbench.detection.kitti_config import GEOMETRIES, OFFICIAL_CLASSES, OFFICIAL_LEVELS, Level
+from detbench.detection.ledger import DetectionLedger, View, entry_table, label_table
+from detbench.kernels.curves import KITTI_SLOTS, kitti_curves
+from detbench.kernels.matching import ABSORBING, COUNTED, NORMAL, SMALL, match_kitti
+from detbench.keys import escape
+from detbench.pairs import Pairs
+from detbench.parallel import both, in_threads
+from detbench.result import Cell, Metrics, Note, Sheet
+from detbench.scene import Inside, Scene
+
+MATCHINGS = ("bbox", "bev", "3d", "bev_loose", "3d_loose")
+REPORTED = ("bbox", "bev", "3d", "aos", "bev_loose", "3d_loose")
+AP_KINDS = ("AP_R40", "AP_R11", "AP_all")
+
+
+class Overlap(NamedTuple):
+    """One geometry's (result, label) IoUs, and what regions cover of each result."""
+
+    iou: Pairs
+    in_region: Pairs
+    size: Floats
+
+
+class KittiClass(msgspec.Struct, frozen=True):
+    name: str
+    iou: dict[str, float]
+    neighbours: list[str]
+
+
+class Kitti(msgspec.Struct, frozen=True, tag="kitti", tag_field="protocol"):
+    """Its variants are each matching at each level, in that order."""
+
+    classes: list[KittiClass]
+    levels: dict[str, Level]
+    metrics: list[str]
+    regions: list[str]
+
+    @property
+    def class_names(self) -> list[str]:
+        return [rule.name for rule in self.classes]
+
+    @property
+    def level_keys(self) -> list[str]:
+        return [name if name == "all" else escape(name) for name in self.levels]
+
+    @property
+    def variants(self) -> list[str]:
+        return [f"{matching}/{level}" for matching in MATCHINGS for level in self.level_keys]
+
+    @property
+    def usual_level(self) -> int:
+        return list(self.levels).index("moderate") if "moderate" in self.levels else 0
+
+    def overlaps(self, scene: Scene, geometry: str) -> Pairs:
+        return pairs.overlaps(scene.results, scene.gt, geometry)
+
+    def match(self, scene: Scene, inside: Inside, jobs: int | None) -> DetectionLedger:
+        gt, results = scene.gt, scene.results
+        region = gt.is_class(self.regions)
+        flat, solid = both(
+            lambda: _image_overlap(scene, region), lambda: _solid_overlaps(scene, region), jobs
+        )
+        overlap = {"bbox": flat, **solid}
+        counted = np.column_stack([_counts_at(gt, level) for level in self.levels.values()])
+        counted &= inside.labels[:, None]
+        small = np.column_stack([_is_small(results, level) for level in self.levels.values()])
+        by_score = np.argsort(-results["score"], kind="stable")
+        label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
+
+        def match_class(index: int) -> Columns:
+            rule, own = self.classes[index], result_class == index
+            label_roles = np.zeros(counted.shape, np.uint8)
+            label_roles[(label_class == index) | gt.is_class(rule.neighbours)] = ABSORBING
+            label_roles[(label_class == index)[:, None] & counted] = COUNTED
+            roles = np.where(small, SMALL, np.where(own, NORMAL, 0)[:, None]).astype(np.uint8)
+            takes_part = own.copy()
+            for each in overlap.values():
+                # A small result can take a label whatever its own class is.
+                near = each.iou.value > min(rule.iou.values(), default=1)
+                first, second = each.iou.first[near], each.iou.second[near]
+                takes_part[first[(label_roles[second, 0] > 0) & small[first].any(axis=1)]] = True
+            order = by_score[takes_part[by_score]]
+            matched = []
+            for matching in MATCHINGS:
+                each, threshold = overlap[matching.removesuffix("_loose")], rule.iou.get(matching)
+                entry_roles = roles[order] * (threshold is not None)
+                forgiven = (
+                    pairs.covered(each.in_region, each.size, threshold or 0) | ~inside.results
+                )
+                matched.append(
+                    match_kitti(
+                        *(order, results["score"], *each.iou.by_first(len(results))),
+                        *(threshold or 0, label_roles, entry_roles, forgiven[order], gt["alpha"]),
+                        results["alpha"] if matching == "bbox" else np.zeros(0),
+                    )
+                )
+            steps, partner, similarity = zip(*matched, strict=True)
+            return entry_table(
+                *(scene, np.broadcast_to(index, len(results)), order),
+                steps=np.hstack(steps),
+                partner=np.hstack(partner),
+                similarity=similarity[0],
+            )
+
+        tables = in_threads(match_class, range(len(self.classes)), jobs)
+        entries = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        labels = label_table(scene, label_class, np.tile(counted, len(MATCHINGS)))
+        tallies = _tallies(gt.take(~region), results, result_class, len(self.classes))
+        return DetectionLedger(self, scene.frames, entries, labels, tallies)
+
+    def _labels_lack(self, ledger: DetectionLedger) -> list[str]:
+        """The metrics that this ground truth cannot judge."""
+        tallies, lacking = ledger.tallies, []
+        if tallies["labels"] and not tallies["labels/3d"]:
+            lacking += ["bev", "3d"]
+        if tallies["labels"] and not tallies["labels/alpha"]:
+            lacking.append("aos")
+        no_heights = all(level.min_height is None for level in self.levels.values())
+        if tallies["labels"] and not tallies["labels/bbox"] and no_heights:
+            lacking += ["bbox", "aos"]
+        return lacking
+
+    def reported(self, ledger: DetectionLedger, index: int) -> list[str]:
+        """The metrics of one class that its results and the labels allow."""
+        tallies, lacking = ledger.tallies, self._labels_lack(ledger)
+        if tallies["results/no_alpha"] or tallies["results/blank"] == tallies["results"]:
+            lacking.append("aos")
+        allowed = []
+        for metric in REPORTED:
+            kind, matching = metric.removesuffix("_loose"), metric.replace("aos", "bbox")
+            usable = tallies[f"usable/{index}/{matching.removesuffix('_loose')}"]
+            wanted = kind in self.metrics and matching in self.classes[index].iou
+            if usable and wanted and kind not in lacking:
+                allowed.append(metric)
+        return allowed
+
+    def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
+        return {
+            f"{escape(name)}/{metric}/{level}": (index, self.variant(metric, place))
+            for index, name in enumerate(self.class_names)
+            for metric in self.reported(ledger, index)
+            for place, level in enumerate(self.level_keys)
+        }
+
+    def variant(self, metric: str, level: int) -> int:
+        return MATCHINGS.index(metric.replace("aos", "bbox")) * len(self.levels) + level
+
+    def samples(
+        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
+    ) -> dict[str, Array]:
+        """For each curve, [resample, 41 slots + area + labels]."""
+
+        def of_class(index: int) -> Array:
+            entries, labels = ledger.of_class(index)
+            return kitti_curves(
+                *(entries[name] for name in ("frame", "score", "steps", "similarity")),
+                *(labels["frame"], labels["counted"], weights),
+            )
+
+        curves = in_threads(of_class, range(len(self.classes)), jobs)
+        orientation = len(self.variants)
+        return {
+            name: curves[index][:, variant + orientation * (name.split("/")[1] == "aos")]
+            for name, (index, variant) in self.cells(ledger).items()
+        }
+
+    def summarise(
+        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
+    ) -> dict[str, Array]:
+        metrics = {}
+        for name, curve in self.samples(ledger, weights, jobs).items():
+            # The devkit gives 0 with no labels; in a slice that would read as a failure.
+            blank = np.where(ledger.is_slice & (curve[:, -1] == 0), np.nan, 0)
+            metrics[f"{name}/AP_R40"] = curve[:, 1:KITTI_SLOTS].cumsum(axis=1)[:, -1] / 40 + blank
+            metrics[f"{name}/AP_R11"] = curve[:, :KITTI_SLOTS:4].cumsum(axis=1)[:, -1] / 11 + blank
+            metrics[f"{name}/AP_all"] = curve[:, KITTI_SLOTS] + blank
+        return metrics
+
+    def details(self, ledger: DetectionLedger) -> dict[str, object]:
+        curves = self.samples(ledger, np.ones((1, len(ledger.units)), np.int64), 1)
+        return {
+            "samples": {name: curve[0, :KITTI_SLOTS].tolist() for name, curve in curves.items()}
+        }
+
+    def views(self, ledger: DetectionLedger) -> list[View]:
+        reported = {variant for _, variant in self.cells(ledger).values()}
+        others = [level for level in range(len(self.levels)) if level != self.usual_level]
+        views = [
+            View(
+                self.variant(matching, level),
+                f"{matching}/{self.level_keys[level]}",
+                matching.removesuffix("_loose"),
+                [rule.iou.get(matching, 1.0) for rule in self.classes],
+            )
+            for level in (self.usual_level, *others)
+            for matching in ("3d", "bev", "bbox", "3d_loose", "bev_loose")
+        ]
+        return [view for view in views if view.variant in reported]
+
+    def headline(self, ledger: DetectionLedger) -> list[str]:
+        return [
+            f"{escape(name)}/{metric}/{self.level_keys[self.usual_level]}/AP_R40"
+            for metric in reversed(GEOMETRIES)
+            for index, name in enumerate(self.class_names)
+            if metric in self.reported(ledger, index)
+        ]
+
+    def is_official(self, rule: KittiClass) -> bool:
+        official = OFFICIAL_CLASSES.get(rule.name)
+        same = official and (official.thresholds(), official.neighbours) == (
+            rule.iou,
+            rule.neighbours,
+        )
+        return bool(same) and self.levels == OFFICIAL_LEVELS and self.regions == ["DontCare"]
+
+    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+        places = range(len(self.levels))
+        official = all(map(self.is_official, self.classes))
+        names = [f"{name}*" if official and name == "moderate" else name for name in self.levels]
+        header = ["class", "metric", "IoU >", *(f"R40 {name}" for name in names)]
+        header += [f"{kind} {name}" for kind in ("R11", "area") for name in self.levels]
+        rows: list[list[Cell]] = []
+        for index, rule in enumerate(self.classes):
+            counts = [ledger.label_count(index, level) for level in places]
+            rows.append([rule.name, "labels", "", *counts, *[""] * (2 * len(places))])
+            for metric in self.reported(ledger, index):
+                row: list[Cell] = [
+                    rule.name,
+                    metric,
+                    f"{rule.iou[metric.replace('aos', 'bbox')]:g}",
+                ]
+                prefix = f"{escape(rule.name)}/{metric}"
+                keys = [
+                    f"{prefix}/{level}/{kind}" for kind in AP_KINDS for level in self.level_keys
+                ]
+                rows.append([*row, *(metrics[key] for key in keys)])
+        caption = (
+            "R40 and R11: AP over 40 and 11 recall points. area: AP_all, the whole curve. "
+            "aos: AP weighted by orientation."
+        )
+        if official:
+            caption = f"* The leaderboard ranks by R40 moderate, not by the loose rows.\n{caption}"
+        rules = "official rules" if official else "custom rules"
+        title = f"KITTI object AP in per cent, {rules}, frames: {len(ledger.units):,}"
+        return [Sheet(title, header, rows, caption)]
+
+    def notes(self, ledger: DetectionLedger) -> list[Note]:
+        notes = []
+        lacking = [
+            name for name in dict.fromkeys(self._labels_lack(ledger)) if name in self.metrics
+        ]
+        if lacking:
+            message = f"The labels hold nothing to judge {', '.join(lacking)} by; left out."
+            notes.append(Note("metric-left-out", message))
+        silent = [
+            name
+            for index, name in enumerate(self.class_names)
+            if not self.reported(ledger, index) and len(ledger.of_class(index)[1]["frame"])
+        ]
+        if silent:
+            message = f"No usable result for {', '.join(silent)}; left out, as the devkit does."
+            notes.append(Note("class-left-out", message))
+        if (
+            "aos" in self.metrics
+            and 0 < ledger.tallies["results/no_alpha"] < ledger.tallies["results"]
+        ):
+            message = "Some results have alpha -10, which turns AOS off for the whole run."
+            notes.append(Note("aos-left-out", message))
+        return notes + self._few_labels(ledger)
+
+    def _few_labels(self, ledger: DetectionLedger) -> list[Note]:
+        """Each found label fills at most one of the 41 slots, and R40 skips the first."""
+        cells = [
+            f"{name} {level} has {labels}, so at most {2.5 * max(labels - 1, 0):g}"
+            for index, name in enumerate(self.class_names)
+            for place, level in enumerate(self.levels)
+            if (labels := ledger.label_count(index, place)) < KITTI_SLOTS
+            and self.reported(ledger, index)
+        ]
+        message = f"R40 needs 41 labels to reach 100: {'; '.join(cells)}. AP_all has no such cap."
+        return [Note("few-labels", message)] if cells else []
+
+
+def _counts_at(gt: Boxes, level: Level) -> Flags:
+    counted = np.ones(len(gt), bool)
+    if level.min_height is not None:
+        counted &= gt["box2d"][:, 3] - gt["box2d"][:, 1] > level.min_height
+    if level.max_occlusion is not None:
+        counted &= gt["occlusion"] <= level.max_occlusion
+    if level.max_truncation is not None:
+        counted &= gt["truncation"] <= level.max_truncation
+    return counted
+
+
+def _is_small(results: Boxes, level: Level) -> Flags:
+    small: Flags = np.abs(results["box2d"][:, 3] - results["box2d"][:, 1]) < (level.min_height or 0)
+    return small
+
+
+def _overlap(shared: Pairs, size: Floats, label_size: Floats, region: Flags) -> Overlap:
+    on_region = region[shared.second]
+    iou = pairs.union_ratio(shared.where(~on_region), size, label_size)
+    return Overlap(iou, shared.where(on_region), size)
+
+
+def _image_overlap(scene: Scene, region: Flags) -> Overlap:
+    areas = [pairs.rectangle_area(side["box2d"]) for side in (scene.results, scene.gt)]
+    return _overlap(pairs.shared_rectangles(scene.results, scene.gt), areas[0], areas[1], region)
+
+
+def _solid_overlaps(scene: Scene, region: Flags) -> dict[str, Overlap]:
+    found, truth = scene.results["box3d"], scene.gt["box3d"]
+    shared = pairs.shared_footprints(scene.results, scene.gt)
+    above = _overlap(shared, pairs.footprint_area(found), pairs.footprint_area(truth), region)
+    # To the devkit a placeholder is a unit square, so a DontCare line covers a result's placeholder.
+    with_region = np.isin(scene.results.frame, scene.gt.frame[region & _is_placeholder(truth)])
+    hidden = np.flatnonzero(with_region & _is_placeholder(found))
+    extra = Pairs(hidden, hidden, np.ones(len(hidden)))
+    in_region = Pairs(*map(np.concatenate, zip(above.in_region, extra, strict=True)))
+    volumes = pairs.shared_volumes(shared, found, truth)
+    return {
+        "bev": above._replace(in_region=in_region),
+        "3d": _overlap(volumes, pairs.volume(found), pairs.volume(truth), region),
+    }
+
+
+def _is_placeholder(box3d: Array) -> Flags:
+    flags: Flags = np.all([box3d[:, index] == NO_BOX3D[index] for index in (0, 2, 4, 5)], axis=0)
+    return flags
+
+
+def _is_blank(boxes: Boxes) -> Flags:
+    """2D annotation tools fill alpha and every 3D field with 0, or with -1."""
+    alpha = boxes["alpha"]
+    blank: Flags = (alpha == 0) | (alpha == -1)
+    if blank.any():
+        blank &= (boxes["box3d"] == alpha[:, None]).all(axis=1)
+    return blank
+
+
+def _usable(boxes: Boxes) -> dict[str, Flags]:
+    """The devkit's test of whether a box has each geometry."""
+    x, y, z, height, width, length, _ = boxes["box3d"].T
+    unknown = NO_BOX3D[0]
+    above = (x != unknown) & (z != unknown) & (width > 0) & (length > 0)
+    flat = (boxes["box2d"][:, 0] >= 0) & ("box2d" in boxes)
+    return {"bbox": flat, "bev": above, "3d": above & (y != unknown) & (height > 0)}
+
+
+def _tallies(gt: Boxes, results: Boxes, result_class: Array, classes: int) -> dict[str, int]:
+    flags = {
+        "labels/3d": _usable(gt)["bev"],
+        "labels/bbox": pairs.rectangle_area(gt["box2d"]) > 0,
+        "labels/alpha": (gt["alpha"] != NO_ANGLE) & ~_is_blank(gt),
+        "results/no_alpha": results["alpha"] == NO_ANGLE,
+        "results/blank": _is_blank(results),
+    }
+    for geometry, usable in _usable(results).items():
+        for index in range(classes):
+            flags[f"usable/{index}/{geometry}"] = usable & (result_class == index)
+    tallies = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
+    return tallies | {"labels": len(gt), "results": len(results)}

@@ -1,0 +1,234 @@
+"""Rows of delimited text from many files: joined, normalised in bulk and parsed once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detbench import limits
+from detbench.arrays import Array, Bytes, Flags, Floats, Ints, IntTable
+from detbench.boxes import is_whole
+from detbench.errors import DetbenchError, count
+from detbench.formats.sources import Member
+from detbench.kernels import text as lines
+from detbench.result import Note
+
+_FIELD = re.compile(r'[^\s,;"]+')
+# What pyarrow's parser takes for a finite number; used only to find the line of an error.
+_NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
+_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
+
+
+def fields_of(line: str) -> list[str]:
+    return _FIELD.findall(line)
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+@dataclass(frozen=True)
+class RowFormat:
+    """A row has `least` to `most` fields, of which those named in `fields` are read."""
+
+    name: str
+    fields: tuple[str, ...]
+    least: int
+    most: int
+    text_field: int | None = None
+    whole: tuple[int, ...] = ()
+    # Recognises a bad line as belonging to another format, and says so.
+    hint: Callable[[list[str]], str] = lambda fields: ""
+
+
+class Problem(NamedTuple):
+    file: int
+    line: int
+    message: str
+
+
+@dataclass
+class Rows:
+    """The parsed rows, and the problems found so far. Absent optional fields are NaN."""
+
+    files: Sequence[Member]
+    file: Ints
+    line: Ints
+    field_count: Ints
+    numbers: dict[int, Floats] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)
+    name: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.file)
+
+    def block(self, *fields: int) -> Array:
+        return np.column_stack([self.numbers[index] for index in fields])
+
+    def report(self, file: int, line: int, cause: str) -> None:
+        message = f"{self.files[file].where}, line {line}: {cause}"
+        self.problems.append(Problem(file, line, message))
+
+    def reject(self, bad: Flags, cause: Callable[[int], str]) -> None:
+        """Record a problem for each flagged row."""
+        for row in np.flatnonzero(bad)[: limits.PROBLEMS_LISTED].tolist():
+            self.report(self.file[row], self.line[row], cause(row))
+
+    def stop_at_problems(self) -> None:
+        if self.problems:
+            others = len({problem[:2] for problem in self.problems}) - 1
+            more = f" (and {count(others, 'more bad line')})" if others else ""
+            raise DetbenchError(min(self.problems, key=lambda problem: problem[:2]).message + more)
+
+
+def parse(files: Sequence[Member], form: RowFormat) -> Rows:
+    """Read the files. Bad lines become problems; the caller adds its own and then stops."""
+    texts = [member.text().encode() for member in files]
+    ends = np.cumsum([len(text) + 1 for text in texts], dtype=np.int64)
+    joined = b"\n".join([*texts, b""])
+    del texts
+    numeric = np.array([index != form.text_field for index in range(len(form.fields))])
+    table, origin, aside = lines.normalise(
+        *(np.frombuffer(joined, np.uint8), ends, numeric, form.least, form.most),
+        *(limits.LINE_BYTES, limits.PROBLEMS_LISTED),
+    )
+    rows = Rows(files, origin[:, 0].copy(), origin[:, 1].copy(), origin[:, 2].copy())
+    _read_columns(rows, table, form)
+    _explain_aside(rows, aside, joined, form)
+    return rows
+
+
+def _arrow_columns(table: Bytes | bytes, form: RowFormat) -> list[Any]:
+    import pyarrow as pa
+    from pyarrow import csv
+
+    types = {
+        str(index): pa.dictionary(pa.int32(), pa.string())
+        if index == form.text_field
+        else pa.float64()
+        for index in range(len(form.fields))
+    }
+    parsed = csv.read_csv(
+        pa.BufferReader(pa.py_buffer(table)),
+        csv.ReadOptions(column_names=list(types), use_threads=False, block_size=1 << 18),
+        csv.ParseOptions(delimiter="\t", quote_char=False),
+        csv.ConvertOptions(column_types=types, null_values=[""]),
+        memory_pool=pa.system_memory_pool(),
+    )
+    return list(parsed.columns)
+
+
+def _values(column: Any, dtype: type) -> Array:
+    """A parsed column's data. Its own `to_numpy` would import pandas."""
+    return np.concatenate(
+        [np.frombuffer(chunk.buffers()[1], dtype, len(chunk)) for chunk in column.chunks]
+    )
+
+
+def _read_columns(rows: Rows, table: Bytes | bytes, form: RowFormat) -> None:
+    numeric = [index for index in range(len(form.fields)) if index != form.text_field]
+    if not len(rows):
+        rows.numbers = {index: np.zeros(0) for index in numeric}
+        return
+    try:
+        columns = _arrow_columns(table, form)
+    except ValueError:
+        _read_columns(rows, _without_bad_numbers(rows, bytes(table), form), form)
+        return
+    for index in numeric:
+        values = rows.numbers[index] = _values(columns[index], np.float64)
+        bad = ~(is_whole(values) if index in form.whole else np.isfinite(values))
+        if index >= form.least:
+            absent = rows.field_count <= index
+            values[absent], bad[absent] = np.nan, False
+        if bad.any():
+            kind = "whole number below 2^53" if index in form.whole else "finite number"
+            rows.reject(bad, _not_a(kind, f"field {index + 1} ({form.fields[index]})", values))
+            values[bad] = 0
+    if form.text_field is not None:
+        names = columns[form.text_field].unify_dictionaries()
+        rows.names = names.chunks[0].dictionary.to_pylist()
+        rows.name = _values(names, np.int32).astype(np.int64)
+
+
+def _not_a(kind: str, what: str, values: Floats) -> Callable[[int], str]:
+    return lambda row: f"{what} is {values[row]}, not a {kind}"
+
+
+def _without_bad_numbers(rows: Rows, table: bytes, form: RowFormat) -> bytes:
+    """Report the rows that the parser cannot take, and leave them out."""
+    texts = table.decode().split("\n")[:-1]
+    pattern = [f"(?:{_NUMBER.pattern})?"] * len(form.fields)
+    if form.text_field is not None:
+        pattern[form.text_field] = "[^\t]*"
+    is_good, good = re.compile("\t".join(pattern)).fullmatch, []
+    for row, text in enumerate(texts):
+        if is_good(text):
+            good.append(row)
+            continue
+        fields = text.rstrip("\t").split("\t")
+        index = next(i for i, part in enumerate(fields) if not re.fullmatch(pattern[i], part))
+        cause = f"field {index + 1} ({form.fields[index]}) is {fields[index][:40]!r}, not a number"
+        rows.report(rows.file[row], rows.line[row], cause + _hint(form, fields))
+        if len(rows.problems) >= limits.PROBLEMS_LISTED:
+            break
+    if len(good) == len(texts):
+        raise DetbenchError(f"{rows.files[0].where}: cannot be parsed as {form.name} rows")
+    rows.file, rows.line, rows.field_count = (
+        rows.file[good],
+        rows.line[good],
+        rows.field_count[good],
+    )
+    return "".join(texts[row] + "\n" for row in good).encode()
+
+
+def _hint(form: RowFormat, fields: list[str]) -> str:
+    if fields and fields[0].startswith("<"):
+        return ". This is XML, perhaps tracklets; export text files instead"
+    hint = form.hint(fields)
+    return hint and f". {hint}"
+
+
+def _cause(cause: int, found: int, form: RowFormat) -> str:
+    if cause == lines.TOO_LONG:
+        return f"longer than the limit of {limits.LINE_BYTES:,} bytes"
+    if cause == lines.MIXED:
+        return (
+            "mixes separators, as decimal commas or an unquoted name with a space would; "
+            "write decimal points, and one kind of separator"
+        )
+    if cause == lines.EMPTY_FIELD:
+        return "has an empty field"
+    wanted = str(form.least) if form.least == form.most else f"{form.least} to {form.most}"
+    return f"has {count(found, 'field')}, but a {form.name} row has {wanted}"
+
+
+def _explain_aside(rows: Rows, aside: IntTable, joined: bytes, form: RowFormat) -> None:
+    """Turn the lines that were set aside into problems, or a note for the true headers."""
+    headers = []
+    has_rows = np.bincount(rows.file, minlength=len(rows.files)) > 0
+    for file, line, found, cause, start, end in aside.tolist():
+        fields = fields_of(joined[start : min(end, start + 1000)].decode(errors="replace"))
+        if cause == lines.HEADER:
+            cut_short = found == 1 and "".join(fields) in rows.names
+            if any(map(_NOT_FINITE.fullmatch, fields)):
+                rows.report(file, line, "holds no finite number")
+                continue
+            if not cut_short and (has_rows[file] or found >= form.least):
+                headers.append(f"{rows.files[file].where}, line {line}")
+                continue
+        rows.report(file, line, _cause(cause, found, form) + _hint(form, fields))
+    if headers:
+        message = f"Skipped {count(len(headers), 'header or title line')} ({headers[0]})."
+        rows.notes.append(Note("header-skipped", message))
+
+
+def read_names(member: Member) -> list[list[str]]:
+    """The fields of each line of a small list, such as a split or a seqmap."""
+    return [fields for line in member.text().splitlines() if (fields := fields_of(line))]

@@ -1,0 +1,154 @@
+"""KITTI's text rows, one file per frame or per sequence, and OpenPCDet's LiDAR variant."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import dropwhile
+
+import numpy as np
+
+from detbench.arrays import Array, Columns
+from detbench.boxes import Boxes
+from detbench.errors import DetbenchError
+from detbench.files import PathLike
+from detbench.formats.delimited import RowFormat, Rows, is_number, parse, read_names
+from detbench.formats.sources import Member, one_file
+
+LABEL_FOLDERS = ("label_2", "label_02", "labels", "label")
+RESULT_FOLDERS = ("data", "submit")
+_FIELDS = (
+    *("type", "truncation", "occlusion", "alpha", "x1", "y1", "x2", "y2"),
+    *("h", "w", "l", "x", "y", "z", "rotation_y", "score"),
+)
+
+
+def _object_hint(fields: list[str]) -> str:
+    numbers = [is_number(text) for text in fields]
+    if numbers[:3] == [True, True, False]:
+        return "This looks like KITTI tracking (frame and id first): use `detbench kitti-tracking`"
+    if len(fields) == 15 and all(numbers):
+        return "This looks like AB3DMOT's input detections, which are not in KITTI's order"
+    if numbers[:8] == [True] * 7 + [False]:
+        return "This looks like OpenPCDet's LiDAR format: pass --text-format openpcdet"
+    if numbers[:2] == [False, False] and len(fields) > 15:
+        return "If the class name holds a space, replace it or put the name in double quotes"
+    return ""
+
+
+def _tracking_hint(fields: list[str]) -> str:
+    if len(fields) in (15, 16) and not is_number(fields[0]):
+        return "This looks like a KITTI object file: use `detbench kitti`"
+    if 6 <= len(fields) <= 10 and all(map(is_number, fields)):
+        return "This looks like a MOTChallenge file: use `detbench mot`"
+    return ""
+
+
+OBJECT = RowFormat("KITTI object", _FIELDS, 15, 17, text_field=0, hint=_object_hint)
+OPENPCDET = RowFormat(
+    "OpenPCDet", ("x", "y", "z", "dx", "dy", "dz", "heading", "name", "score"), 8, 9, text_field=7
+)
+TRACKING = RowFormat(
+    "KITTI tracking", ("frame", "id", *_FIELDS), 10, 19, 2, whole=(0, 1), hint=_tracking_hint
+)
+
+
+def _kitti_columns(rows: Rows, first: int, is_result: bool, solid: bool = True) -> Columns:
+    """The columns of a KITTI row whose type is field `first`."""
+    columns = {
+        "alpha": rows.numbers[first + 3],
+        "box2d": rows.block(*range(first + 4, first + 8)),
+    }
+    if solid:
+        columns["box3d"] = rows.block(*(first + index for index in (11, 12, 13, 8, 9, 10, 14)))
+    if not is_result:
+        columns |= {"truncation": rows.numbers[first + 1], "occlusion": rows.numbers[first + 2]}
+    return columns
+
+
+def _scores(rows: Rows, index: int) -> Columns:
+    """The score column. Either every row has one, or none."""
+    absent = rows.field_count <= index
+    if len(rows) and absent.all():
+        return {}
+    rows.reject(absent, lambda row: "has no score, unlike other rows; is it cut short?")
+    return {"score": rows.numbers[index]}
+
+
+def parse_objects(
+    files: Mapping[str, Member], is_result: bool, text_format: str = "kitti"
+) -> tuple[Boxes, Rows]:
+    """One file per frame. The boxes are as written, and sound only if the rows have no problems."""
+    form = OBJECT if text_format == "kitti" else OPENPCDET
+    rows = parse(list(files.values()), form)
+    if text_format == "kitti":
+        columns = _kitti_columns(rows, 0, is_result)
+        _reject_shifted(rows)
+    else:
+        columns = {"box3d": rows.block(*range(7))}
+    if is_result:
+        columns |= _scores(rows, len(form.fields) - 1)
+    frames = np.array(list(files), str)
+    return Boxes.build(frames, rows.file, rows.names, rows.name, rows.line, columns), rows
+
+
+def _reject_shifted(rows: Rows) -> None:
+    """Numbered classes are fine, but a number for the type can also mean another layout."""
+    numbered = np.array([is_number(name) for name in rows.names], bool)[rows.name]
+    # In AB3DMOT's detections the third field is x1, which is no occlusion level.
+    occlusion = rows.numbers[2]
+    shifted = numbered & ((occlusion > 4) | (occlusion != np.trunc(occlusion)))
+    hint = _object_hint(["0"] * 15)
+    rows.reject(shifted, lambda row: f"the type is a number and so is every other field. {hint}")
+
+
+def parse_tracks(member: Member, is_result: bool) -> tuple[Boxes, Rows]:
+    """One sequence. Rows of ten fields have an image box only."""
+    rows = parse([member], TRACKING)
+    solid = not len(rows) or rows.field_count.max() > 10
+    if solid:
+        rows.reject(
+            rows.field_count < 17,
+            lambda row: (
+                f"has {rows.field_count[row]} fields, but a KITTI tracking row has 17 or 18"
+            ),
+        )
+    columns = _kitti_columns(rows, 2, is_result, solid) | {"id": rows.numbers[1].astype(np.int64)}
+    if is_result:
+        columns |= _scores(rows, 17)
+    return numbered_frames(rows.numbers[0], rows.names, rows.name, rows.line, columns), rows
+
+
+def numbered_frames(
+    frame: Array, classes: list[str], label: Array, row: Array, columns: Columns
+) -> Boxes:
+    """A sequence's table. It lists only the frames in use, however high they are numbered."""
+    numbers = frame.astype(np.int64)
+    if len(numbers) and numbers.min() >= 0 and numbers.max() < 4 * len(numbers):
+        used = np.bincount(numbers) > 0
+        frames, index = np.flatnonzero(used), (np.cumsum(used) - 1)[numbers]
+    else:
+        frames, index = np.unique(numbers, return_inverse=True)
+    boxes = Boxes.build(frames, index, classes, label, row, columns)
+    return replace(boxes, lists_empty_frames=False)
+
+
+def read_split(path: PathLike) -> list[str]:
+    """Frame names, one a line. Words above a list of numbers are a heading."""
+    lines = [line.strip(' \t,;"') for line in one_file(path).text().splitlines()]
+    names = [line.removesuffix(".txt") for line in lines if line]
+    body = list(dropwhile(lambda name: not any(map(str.isdigit, name)), names))
+    return body if body and all(map(str.isdigit, body)) else names
+
+
+def read_seqmap(member: Member) -> dict[str, int]:
+    """Each sequence's number of frames, from lines of `name empty first count`."""
+    lengths = {}
+    for place, fields in enumerate(read_names(member)):
+        if place == 0 and not any(map(is_number, fields)):
+            continue
+        if len(fields) != 4 or not is_number(fields[3]) or not 0 <= float(fields[3]) < 1e12:
+            line = " ".join(fields)[:60]
+            raise DetbenchError(f"{member.where}: expected `name empty 0 frames`, not {line!r}")
+        lengths[fields[0]] = int(float(fields[3]))
+    return lengths

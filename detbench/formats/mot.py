@@ -1,0 +1,145 @@
+"""MOTChallenge's text rows, and the folder trees that they come in."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from detbench import limits
+from detbench.arrays import Array, Ints
+from detbench.boxes import Boxes, finite_array, is_whole, whole_numbers
+from detbench.errors import DetbenchError, some
+from detbench.formats.delimited import RowFormat, Rows, is_number, parse, read_names
+from detbench.formats.kitti import numbered_frames
+from detbench.formats.sources import Member, Source, one_file
+
+NO_CLASS = "-1"
+
+
+def _hint(fields: list[str]) -> str:
+    if len(fields) > 2 and is_number(fields[0]) and fields[2].isalpha():
+        return "This looks like KITTI tracking: use `detbench kitti-tracking`"
+    return ""
+
+
+_FIELDS = ("frame", "id", "left", "top", "width", "height", "flag or confidence", "class")
+ROWS = RowFormat("MOTChallenge", _FIELDS, 6, 64, whole=(0, 1), hint=_hint)
+
+
+class TruthFiles(NamedTuple):
+    rows: Member
+    seqinfo: Member | None = None
+    names: Member | None = None
+
+
+def _classes(column: Array) -> tuple[list[str], Ints]:
+    """Column 8 as class numbers, unless it is absent or holds world coordinates."""
+    if len(column) and not is_whole(column).all():
+        return [NO_CLASS], np.zeros(len(column), np.int64)
+    # A class lasts for many rows, so look only where it changes.
+    values = np.unique(column[np.flatnonzero(np.diff(column, prepend=np.inf))])
+    return [str(int(value)) for value in values], np.searchsorted(values, column)
+
+
+def _table(columns: dict[int, Array], row: Ints, is_result: bool) -> Boxes:
+    box = np.column_stack([columns[index] for index in range(2, 6)])
+    named = {"id": columns[1].astype(np.int64), "box2d": box}
+    if not is_result:
+        named["flag"] = np.nan_to_num(columns[6], nan=1.0)
+    return numbered_frames(columns[0], *_classes(columns[7]), row, named)
+
+
+def parse_tracks(member: Member, is_result: bool) -> tuple[Boxes, Rows]:
+    """One sequence, with boxes as written: left, top, width, height."""
+    rows = parse([member], ROWS)
+    needed = min(rows.field_count.max(initial=0), 7 if is_result else 8)
+    rows.reject(
+        rows.field_count < needed,
+        lambda row: f"has {rows.field_count[row]} fields, fewer than other rows; is it cut short?",
+    )
+    reject_high_frames(rows)
+    return _table(rows.numbers, rows.line, is_result), rows
+
+
+def reject_high_frames(rows: Rows) -> None:
+    rows.reject(
+        rows.numbers[0] > limits.FRAME_NUMBER,
+        lambda row: f"the frame number is above the limit of {limits.FRAME_NUMBER:,}",
+    )
+
+
+def from_rows(values: object, name: str, is_result: bool) -> Boxes:
+    """A sequence from an array whose rows are those of the text format."""
+    array = np.asarray(values, dtype=object if isinstance(values, list) else None)
+    if array.size and (array.ndim != 2 or array.shape[1] < 6):
+        raise DetbenchError(f"{name} must have shape (N, 6 or more), not {array.shape}")
+    array = (
+        finite_array(array[:, :8], name, min(array.shape[1], 8)) if array.size else np.zeros((0, 8))
+    )
+    absent = np.full(len(array), np.nan)
+    columns = {index: array[:, index] if index < array.shape[1] else absent for index in range(8)}
+    for index in (0, 1):
+        whole_numbers(columns[index], f"{name}, {_FIELDS[index]}")
+    return _table(columns, np.arange(1, len(array) + 1), is_result)
+
+
+def name_classes(boxes: Boxes, names: Member) -> Boxes:
+    """CVAT numbers its classes from 1, in the order of labels.txt."""
+    listed = [line.strip() for line in names.text().splitlines() if line.strip()]
+    known = {str(number): name for number, name in enumerate(listed, 1)}
+    return replace(boxes, classes=tuple(known.get(name, name) for name in boxes.classes))
+
+
+def sequence_length(seqinfo: Member) -> int:
+    found = re.search(r"^\s*seqLength\s*[=:]\s*([0-9]{1,10})\s*$", seqinfo.text(), re.I | re.M)
+    if not found:
+        raise DetbenchError(f"{seqinfo.where}: no line of the form seqLength=<number of frames>")
+    return int(found[1])
+
+
+def read_seqmap(member: Member) -> list[str]:
+    names = [fields[0] for fields in read_names(member)]
+    return names[1:] if names and names[0].lower() == "name" else names
+
+
+def _beside_one_file(member: Member) -> dict[str, TruthFiles]:
+    folder = os.path.dirname(os.path.abspath(member.where))
+    if os.path.basename(folder) != "gt":
+        return {member.stem: TruthFiles(member)}
+    sequence = os.path.dirname(folder)
+    extras = [os.path.join(sequence, "seqinfo.ini"), os.path.join(folder, "labels.txt")]
+    seqinfo, names = (one_file(path) if os.path.isfile(path) else None for path in extras)
+    return {os.path.basename(sequence): TruthFiles(member, seqinfo, names)}
+
+
+def find_truth(source: Source, wanted: Collection[str], val_half: bool) -> dict[str, TruthFiles]:
+    """Each sequence's files. In a tree of several splits, take the one with `wanted` sequences."""
+    if source.is_one_file:
+        return _beside_one_file(source.members[0])
+    by_path = {member.name: member for member in source.members}
+    splits: dict[str, dict[str, TruthFiles]] = {}
+    for file_name in ("gt_val_half.txt", "gt.txt")[:: 1 if val_half else -1]:
+        for member in source.ending(file_name):
+            folder, name = posixpath.split(member.name)
+            if name.lower() != file_name:
+                continue
+            sequence = posixpath.dirname(folder) if posixpath.basename(folder) == "gt" else folder
+            split, sequence_name = posixpath.split(sequence)
+            seqinfo = by_path.get(posixpath.join(sequence, "seqinfo.ini"))
+            files = TruthFiles(member, seqinfo, by_path.get(posixpath.join(folder, "labels.txt")))
+            own_name = os.path.basename(os.path.abspath(source.where)).removesuffix(".zip")
+            splits.setdefault(split, {}).setdefault(sequence_name or own_name, files)
+    if not splits:
+        return {name: TruthFiles(file) for name, file in source.by_stem(".txt", (), wanted).items()}
+    chosen = [name for name in splits if not splits[name].keys().isdisjoint(wanted)] or list(splits)
+    if len(chosen) > 1:
+        raise DetbenchError(
+            f"{source.where} holds several splits ({some(chosen)}); give one of them"
+        )
+    return dict(sorted(splits[chosen[0]].items()))
