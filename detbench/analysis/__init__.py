@@ -1,0 +1,1 @@
+"""The reasons behind a number: diagnoses, error breakdown, slices and leaderboards."""

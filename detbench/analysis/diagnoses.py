@@ -1,0 +1,232 @@
+"""Notes on likely mistakes in the input. They never change a score."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from detbench import pairs
+from detbench.analysis.rereading import Rescore, reread
+from detbench.arrays import Flags
+from detbench.boxes import NO_ANGLE, NO_BOX3D, Boxes
+from detbench.errors import count, some
+from detbench.layout import BoxFormat, Layout, convert
+from detbench.result import Note
+from detbench.scene import Scene
+
+SAMPLE_FRAMES = 400
+_LEAST_BOXES = 5
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a benchmark reads and uses its results."""
+
+    layout: Layout
+    native: BoxFormat
+    geometries: tuple[str, ...]
+    classes: Sequence[str] | None  # those scored; None if classes play no part
+    ranks_by_score: bool = True
+    min_height: float | None = None  # of image boxes, where a filter has one
+    small_is_excused: bool = False
+
+
+def _has_solid(boxes: Boxes) -> Flags:
+    """Rows whose 3D fields are more than a placeholder."""
+    box = boxes["box3d"]
+    filled: Flags = (box[:, 0] != NO_BOX3D[0]) & ((box[:, 0] != box[:, 3]) | (box[:, 3] > 0))
+    return filled
+
+
+def census(results: Boxes, reading: Reading) -> Counter[str]:
+    """Counts over all results, which add up across shards and sequences."""
+    found = Counter({"results": len(results), "unscored": len(results) * ("score" not in results)})
+    if "bbox" in reading.geometries and "box2d" in results:
+        box = results["box2d"]
+        found["invalid_2d"] = int(
+            np.count_nonzero((box[:, 2] < box[:, 0]) | (box[:, 3] < box[:, 1]))
+        )
+    if "3d" in reading.geometries:
+        box, solid = results["box3d"], _has_solid(results)
+        flat = (box[:, 3] <= 0) | (box[:, 4] <= 0) | (box[:, 5] <= 0)
+        found["invalid_3d"] = int(np.count_nonzero(solid & flat))
+        found["no_yaw"] = int(np.count_nonzero(solid & (box[:, 6] == NO_ANGLE)))
+        found["solid"] = int(np.count_nonzero(solid))
+    if reading.classes is not None:
+        sizes = np.bincount(results.label, minlength=len(results.classes)).tolist()
+        scored = {name.casefold() for name in reading.classes}
+        for name, size in zip(results.classes, sizes, strict=True):
+            if size and name.casefold() not in scored:
+                found[f"class:{name}"] += size
+    return found
+
+
+def census_notes(found: Mapping[str, int], reading: Reading) -> list[Note]:
+    """What was scored as it stands, though it looks wrong."""
+    messages = {}
+    invalid = [
+        f"{count(found[name], what)} with {fault}"
+        for name, what, fault in (
+            ("invalid_2d", "image box", "a negative width or height"),
+            ("invalid_3d", "3D box", "a size of 0 or less"),
+        )
+        if found.get(name)
+    ]
+    if invalid:
+        messages["invalid-boxes"] = f"{' and '.join(invalid)}: such a box overlaps nothing."
+    if found.get("no_yaw"):
+        messages["unknown-yaw"] = (
+            f"{count(found['no_yaw'], '3D box')} with yaw -10, KITTI's 'unknown', which is scored "
+            "as an angle."
+        )
+    if reading.geometries == ("3d",) and found["results"] and not found.get("solid"):
+        messages["no-3d-boxes"] = "The results hold no 3D boxes; try --protocol official."
+    if reading.ranks_by_score and found.get("unscored"):
+        messages["no-scores"] = (
+            "The results have no scores, so their ranking is undefined; all get the same one."
+        )
+    if not found["results"]:
+        messages["empty-results"] = "The results hold no boxes."
+    others = {name[6:]: size for name, size in sorted(found.items()) if name.startswith("class:")}
+    if others:
+        messages["class-not-scored"] = (
+            f"{count(sum(others.values()), 'result')} of a class that is not scored: {some(others)}."
+        )
+    return [Note(code, message) for code, message in messages.items()]
+
+
+def _unknown_classes(scene: Scene, reading: Reading, geometry: str) -> list[Note]:
+    gt, results = scene.gt, scene.results
+    if reading.classes is None or not len(results):
+        return []
+    if not results.is_class(reading.classes).any() and results.is_class(gt.classes).all():
+        message = (
+            f"No result is of a scored class ({some(reading.classes)}). To score "
+            f"{some(results.classes)}, name them in --config, or in --classes for tracking."
+        )
+        return [Note("unknown-class", message)]
+    strange = ~results.is_class([*gt.classes, *reading.classes])
+    if not strange.any():
+        return []
+    found = pairs.overlaps(results, gt, geometry)
+    found = found.where(strange[found.first] & (found.value > 0.5))
+    guesses = []
+    for label in np.unique(results.label[strange]):
+        below = gt.label[found.second[results.label[found.first] == label]]
+        if len(below):
+            guesses.append(
+                f"--rename '{results.classes[label]}={gt.classes[np.bincount(below).argmax()]}'"
+            )
+    names = some(results.classes[label] for label in np.unique(results.label[strange]))
+    advice = (
+        f"Going by the labels under them, try {' '.join(guesses[:6])}"
+        if guesses
+        else ("--rename OLD=NEW maps them")
+    )
+    return [Note("unknown-class", f"These result classes match no label's: {names}. {advice}.")]
+
+
+def _image_boxes(scene: Scene, reading: Reading) -> list[Note]:
+    """Image boxes that are dummies, or that the height filter removes one and all."""
+    if reading.min_height is None:
+        return []
+    for side, boxes in (("labels", scene.gt), ("results", scene.results)):
+        box = boxes["box2d"]
+        if not len(box):
+            continue
+        all_low = (np.abs(box[:, 3] - box[:, 1]) < reading.min_height).all()
+        if all_low and reading.small_is_excused and side == "results":
+            message = (
+                f"No result's image box is {reading.min_height:g} pixels high, so every unmatched "
+                "box is excused and false positives go uncounted. Write real image boxes, or use "
+                "--protocol 3d."
+            )
+            return [Note("placeholder-2d-boxes", message)]
+        if reading.small_is_excused:
+            continue
+        if all_low:
+            message = (
+                f"No image box of the {side} is {reading.min_height:g} pixels high, so the height "
+                "filter removes them all, in 3D too. --no-levels scores without it."
+            )
+            return [Note("no-2d-boxes", message)]
+        if len(box) >= _LEAST_BOXES and (box == box[0]).all():
+            message = (
+                f"All {side} have the same image box, so bbox and aos mean nothing and the levels "
+                "do not tell boxes apart by height. --no-levels says so in the table."
+            )
+            return [Note("no-2d-boxes", message)]
+    return []
+
+
+def _fractions(scene: Scene) -> list[Note]:
+    found, truth = scene.results["box2d"], scene.gt["box2d"]
+    if not len(found) or not len(truth) or len(np.unique(found)) < 4:
+        return []
+    if not np.abs(found).max() <= 2 < 10 < truth.max():
+        return []
+    message = (
+        "No result's image box passes 2 pixels: they look like fractions of the image. "
+        "Pass --image-size WIDTH HEIGHT, or --yolo for YOLO files."
+    )
+    return [Note("fractional-boxes", message)]
+
+
+def _lidar_labels(gt: Boxes) -> list[Note]:
+    """Things on a road spread out along the camera's z, and hardly at all along its y."""
+    box = gt["box3d"][_has_solid(gt)]
+    if len(box) < 4 * _LEAST_BOXES or not box[:, 1].std() > max(3 * box[:, 2].std(), 2):
+        return []
+    message = (
+        f"The labels spread {box[:, 1].std():.0f} m along y, the camera's vertical, and only "
+        f'{box[:, 2].std():.1f} m along z. If z is up, set axes = "lidar" under [labels] and '
+        "[results] in --config."
+    )
+    return [Note("lidar-frame", message)]
+
+
+def _copied_labels(scene: Scene, column: str) -> list[Note]:
+    def rows(boxes: Boxes) -> set[bytes]:
+        return {row.tobytes() for row in np.column_stack([boxes.frame, boxes[column]])}
+
+    found = scene.results.take(np.arange(min(len(scene.results), 200)))
+    near = scene.gt.take(scene.gt.frame <= found.frame.max(initial=0))
+    if len(found) < _LEAST_BOXES or not rows(found) <= rows(near):
+        return []
+    message = "The results' boxes equal the labels' to the last digit. Is this the ground truth?"
+    return [Note("ground-truth-as-results", message)]
+
+
+def _constant_scores(results: Boxes, reading: Reading) -> list[Note]:
+    if not reading.ranks_by_score or "score" not in results or len(results) < _LEAST_BOXES:
+        return []
+    if np.ptp(results["score"]):
+        return []
+    message = (
+        f"Every score is {results['score'][0]:g}, so nothing ranks true above false detections. "
+        "Write each box's confidence."
+    )
+    return [Note("constant-scores", message)]
+
+
+def diagnose(gt: Boxes, written: Boxes, reading: Reading, rescore: Rescore | None) -> list[Note]:
+    """Look at a sample of frames: the labels, and the results as their files have them."""
+    gt = gt.take(~gt.is_class(["DontCare"]))
+    scene = Scene(gt, convert(written, reading.layout, reading.native))
+    flat = "bbox" in reading.geometries and "box2d" in written
+    solid = "3d" in reading.geometries and bool(_has_solid(gt).any() and _has_solid(written).any())
+    notes = _fractions(scene) if flat else []
+    notes = notes or _image_boxes(scene, reading)
+    if flat and not notes:
+        notes += reread(gt, written, reading.layout, reading.native, "bbox", rescore)
+    if solid:
+        notes += _lidar_labels(gt)
+        notes += reread(gt, written, reading.layout, reading.native, "3d", rescore)
+    notes += _unknown_classes(scene, reading, "bev" if solid else "bbox")
+    notes += _constant_scores(written, reading)
+    if solid or flat:
+        notes += _copied_labels(scene, "box3d" if solid else "box2d")
+    return notes

@@ -1,0 +1,132 @@
+"""The reasons behind a detection score, gathered into its result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import msgspec
+
+from detbench.analysis.breakdown import breakdown, class_confusion, labelled_classes, match_errors
+from detbench.analysis.outcomes import CAUSES, Outcomes, choose_view
+from detbench.arrays import Columns
+from detbench.confusion import confusion_section, confusion_sheet
+from detbench.correlation import KINDS, correlations
+from detbench.detection.ledger import detection_ledger
+from detbench.keys import escape
+from detbench.result import Cell, Metrics, Number, Result, Sheet, cell
+from detbench.separation import separation
+
+_MOST_CLASSES_SHOWN = 12
+
+
+def explain(result: Result, *, view: str | None = None, cutoff: float | None = None) -> Result:
+    """The result with an error breakdown, a confusion matrix and the quality of the scores.
+
+    view: which matching to look at, such as "bbox" or "3d/hard" for KITTI; by default the headline.
+    cutoff: the score for the counts and the confusion matrix; by default each class's best for F1.
+    """
+    outcomes = Outcomes.of(result, view)
+    result = with_counts(result, view, cutoff)
+    errors, (quality, curves) = breakdown(outcomes), _score_quality(outcomes)
+    classes, matrix = class_confusion(outcomes, cutoff)
+    where = outcomes.view.title
+    at = "each class's best-F1 cut-off" if cutoff is None else f"score {cutoff:g}"
+    sheets = [
+        _breakdown_sheet(errors, where),
+        confusion_sheet(classes, matrix, f"At {where} and {at}."),
+        _quality_sheet(quality, where),
+    ]
+    section: dict[str, object] = {"view": outcomes.view.name, "cutoff": cutoff}
+    section |= {"breakdown": errors, "score_quality": quality}
+    if outcomes.view.geometry in ("3d", "bev"):
+        section["match_errors"] = offsets = match_errors(outcomes)
+        sheets.insert(1, _match_sheet(offsets, where))
+    details = {"explanation": section, "confusion": confusion_section(classes, matrix)}
+    return replace(
+        result,
+        analyses=(*result.analyses, *sheets),
+        details=result.details | details,
+        plain_curves=curves,
+    )
+
+
+def with_counts(result: Result, view: str | None, cutoff: float | None) -> Result:
+    """The result with a table of TP, FP, FN, precision, recall and F1 at a score cut-off."""
+    ledger = detection_ledger(result, "counts at a cut-off")
+    chosen = choose_view(ledger, view)
+    cells = ledger.protocol.cells(ledger)
+    variants = (
+        {chosen.variant} if view else {each.variant for each in ledger.protocol.views(ledger)}
+    )
+    counts = {
+        name: ledger.counts(*place, cutoff)
+        for name, place in cells.items()
+        if place[1] in variants and "/aos/" not in name
+    }
+    rows: list[list[Cell]] = [
+        [name, cell("best_threshold", c.cutoff), *msgspec.structs.astuple(c)[1:]]
+        for name, c in counts.items()
+        if cells[name][1] == chosen.variant and (c.labels or c.fp)
+    ]
+    header = ["curve", "cut-off", "labels", "TP", "FP", "FN", "precision", "recall", "F1"]
+    title = "At the best-F1 score cut-off" if cutoff is None else "At the given score cut-off"
+    sheet = Sheet(f"{title}, ratios in per cent", header, rows)
+    details = result.details | {"counts": msgspec.to_builtins(counts)}
+    return replace(result, analyses=(sheet,), details=details)
+
+
+def _score_quality(outcomes: Outcomes) -> tuple[dict[str, Metrics], dict[str, Columns]]:
+    judged = outcomes.true | outcomes.false
+    groups = {"all": judged} | {
+        escape(name): judged & (outcomes.result_class == index)
+        for index, name in labelled_classes(outcomes).items()
+    }
+    quality, curves = {}, {}
+    for name, rows in groups.items():
+        values, own = separation(outcomes.true[rows], outcomes.score[rows])
+        del values["average_precision"]
+        quality[name] = values | correlations(outcomes.score[rows], outcomes.overlap[rows])
+        if name == "all" or len(groups) <= _MOST_CLASSES_SHOWN:
+            curves |= {f"{name}/{kind}": curve for kind, curve in own.items() if kind != "pr"}
+    return quality, curves
+
+
+def _breakdown_sheet(errors: dict[str, dict[str, dict[str, float]]], where: str) -> Sheet:
+    rows: list[list[Cell]] = []
+    if len(errors) > 1:
+        for cause in CAUSES:
+            false, missed, gain = zip(
+                *(each[cause].values() for each in errors.values()), strict=True
+            )
+            rows.append(["all classes", cause, sum(false), sum(missed), sum(gain) / len(gain)])
+    if len(errors) <= _MOST_CLASSES_SHOWN:
+        rows += [
+            [n, cause, *v.values()] for n, causes in errors.items() for cause, v in causes.items()
+        ]
+    caption = (
+        "Counts are over all detections, however low their score. The gain is in points of area "
+        "under the curve, if that cause alone were fixed."
+    )
+    header = ["class", "cause", "false positives", "misses", "AP gain"]
+    return Sheet(f"Errors by cause, {where}", header, rows, caption)
+
+
+def _match_sheet(offsets: dict[str, dict[str, float]], where: str) -> Sheet:
+    means = ("position", "size", "heading")
+    rows: list[list[Cell]] = [
+        [name, each["matches"], *(Number(each[field]) for field in means), each["reversed"]]
+        for name, each in offsets.items()
+    ]
+    header = ["class", "matches", "position (m)", "size (m)", "heading (deg)", "reversed (%)"]
+    return Sheet(f"Mean errors of the matches, {where}", header, rows)
+
+
+def _quality_sheet(quality: dict[str, Metrics], where: str) -> Sheet:
+    fields = ["roc_auc", "ks", "log_loss", *KINDS]
+    names = list(quality) if len(quality) <= _MOST_CLASSES_SHOWN else ["all"]
+    rows: list[list[Cell]] = [[n, *(cell(f, quality[n][f]) for f in fields)] for n in names]
+    caption = (
+        "roc_auc and ks, in per cent, and log_loss: true against false positives. The correlations: "
+        "score against IoU. n/a: one kind of outcome only, or scores that are not probabilities."
+    )
+    return Sheet(f"Quality of the scores, {where}", ["class", *fields], rows, caption)

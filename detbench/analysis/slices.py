@@ -1,0 +1,154 @@
+"""Slices of a data set: by distance, size, occlusion, region of interest or frame tag."""
+
+from __future__ import annotations
+
+import math
+import os
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from detbench.arrays import Flags
+from detbench.boxes import Boxes, locate_typed
+from detbench.errors import DetbenchError
+from detbench.formats.delimited import fields_of, is_number
+from detbench.formats.sources import one_file
+from detbench.formats.table import read_unit_table
+from detbench.keys import direction, in_slice, is_ratio
+from detbench.pairs import rectangle_area
+from detbench.result import Cell, Ledger, Metrics, Note, Sheet, cell
+from detbench.scene import Inside, Scene
+
+_DEFAULT_EDGES = {"distance": "0,30,50", "size": "0,32,96"}
+_NEEDS = {"distance": "box3d", "region": "box3d", "size": "box2d", "occlusion": "occlusion"}
+MOST_SLICES = 200
+
+
+@dataclass(frozen=True)
+class Slice:
+    """`bounds` is a range, an occlusion level, a polygon as WKT, or the tagged names."""
+
+    name: str
+    kind: str
+    bounds: Any
+
+    def inside(self, scene: Scene, sequence: str | None = None) -> Inside:
+        """In tracking, tags name sequences; in detection, frames."""
+        if len(scene.gt) and self.kind in _NEEDS and _NEEDS[self.kind] not in scene.gt:
+            lacking = {"box3d": "3D boxes", "box2d": "image boxes"}.get(_NEEDS[self.kind], "it")
+            raise DetbenchError(f"cannot slice by {self.kind}: the labels do not have {lacking}")
+        if self.kind == "occlusion":
+            # A false positive has no occlusion, so it counts in every slice.
+            return Inside(scene.gt["occlusion"] == self.bounds, scene.everything().results)
+        return Inside(self._holds(scene.gt, sequence), self._holds(scene.results, sequence))
+
+    def _holds(self, boxes: Boxes, sequence: str | None) -> Flags:
+        if self.kind == "tags" and sequence is not None:
+            return np.full(len(boxes), sequence in self.bounds)
+        if self.kind == "tags":
+            return np.isin(boxes.frame, locate_typed(boxes.frames, np.array(self.bounds)))
+        x, z = boxes["box3d"][:, 0], boxes["box3d"][:, 2]
+        if self.kind == "region":
+            import shapely
+
+            return np.asarray(shapely.intersects_xy(shapely.from_wkt(self.bounds), x, z))
+        size = np.sqrt(np.maximum(rectangle_area(boxes["box2d"]), 0))
+        value = np.hypot(x, z) if self.kind == "distance" else size
+        return np.asarray((self.bounds[0] <= value) & (value < self.bounds[1]))
+
+
+def _ranges(kind: str, text: str) -> list[Slice]:
+    parts = fields_of(text or _DEFAULT_EDGES[kind])
+    edges = [float(part) if is_number(part) else math.nan for part in parts] + [math.inf]
+    if not parts or not all(0 <= low < high for low, high in pairwise(edges)):
+        raise DetbenchError(f"{kind} edges must be rising numbers, as in {_DEFAULT_EDGES[kind]}")
+    return [
+        Slice(f"{kind}={low:g}" + ("+" if high == math.inf else f"-{high:g}"), kind, (low, high))
+        for low, high in pairwise(edges)
+    ]
+
+
+def _region(text: str) -> list[Slice]:
+    import shapely
+
+    name = "roi"
+    if "(" not in text or os.path.isfile(text):
+        member = one_file(text)
+        name, text = member.stem, member.text()
+    try:
+        shape = shapely.from_wkt(text.strip())
+    except shapely.errors.ShapelyError as error:
+        raise DetbenchError(f"region {name}: not a WKT polygon: {error}") from error
+    if not shape.is_valid or not shape.area:
+        raise DetbenchError(f"region {name}: the polygon has no area, or crosses itself")
+    return [Slice(f"region={name}", "region", shape.wkt)]
+
+
+def _tags(path: str) -> list[Slice]:
+    header, rows = read_unit_table(path)
+    tagged: dict[str, set[str]] = {}
+    for row in rows:
+        for place, value in enumerate(row[1:], 1):
+            column = header[place] if place < len(header) and header[place] else "tag"
+            if value:
+                tagged.setdefault(f"{column}={value}".lower(), set()).add(row[0])
+    if not tagged:
+        raise DetbenchError(f"{path}: no tags; expected rows of a frame and its tags")
+    return [Slice(name, "tags", tuple(sorted(tagged[name]))) for name in sorted(tagged)]
+
+
+def parse_slices(requests: Iterable[str] | str) -> list[Slice]:
+    """From `distance[=EDGES]`, `size[=EDGES]`, `occlusion`, `region=WKT or FILE`, `tags=FILE`."""
+    slices: list[Slice] = []
+    for request in [requests] if isinstance(requests, str) else dict.fromkeys(requests):
+        kind, _, value = request.partition("=")
+        if kind in _DEFAULT_EDGES:
+            slices += _ranges(kind, value)
+        elif request == "occlusion":
+            slices += [Slice(f"occlusion={level}", kind, level) for level in range(3)]
+        elif kind in ("region", "tags") and value:
+            slices += _region(value) if kind == "region" else _tags(value)
+        else:
+            raise DetbenchError(
+                f"unknown slice {request!r}; use distance[=EDGES], size[=EDGES], occlusion, "
+                "region=FILE or tags=FILE"
+            )
+    if len(slices) > MOST_SLICES:
+        raise DetbenchError(f"{len(slices):,} slices; the limit is {MOST_SLICES}")
+    if len({each.name for each in slices}) < len(slices):
+        raise DetbenchError("two slices have the same name")
+    return slices
+
+
+def slice_signature(slices: list[Slice]) -> dict[str, object]:
+    """A checksum of each slice's definition, since one name could mean different things."""
+    checksums = {each.name: f"{zlib.crc32(repr(each.bounds).encode()):08x}" for each in slices}
+    return {"slices": checksums} if slices else {}
+
+
+def slice_sheets(ledgers: Mapping[str, Ledger], metrics: Metrics, keys: list[str]) -> list[Sheet]:
+    shown = [key for key in keys if is_ratio(key) and direction(key)]
+    rows: list[list[Cell]] = [
+        [
+            key,
+            name or "everything",
+            ledger.labels_behind(key),
+            cell(key, metrics[in_slice(key, name)]),
+        ]
+        for key in shown[:6]
+        for name, ledger in ledgers.items()
+        if in_slice(key, name) in metrics
+    ]
+    caption = "What lies outside a slice is ignored. In the JSON, keys end in @<slice>."
+    sheet = Sheet("Slices, in per cent", ["metric", "slice", "labels", "value"], rows, caption)
+    return [sheet] if len(ledgers) > 1 else []
+
+
+def slice_notes(ledgers: Mapping[str, Ledger]) -> list[Note]:
+    empty = [name for name, ledger in ledgers.items() if name and not ledger.labels_behind("")]
+    message = f"No label counts in {', '.join(empty)}, so the metrics there are undefined."
+    return [Note("empty-slice", message)] if empty else []

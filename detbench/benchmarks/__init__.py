@@ -1,0 +1,1 @@
+"""From paths or arrays to a `Result`: read, join, score, slice and diagnose."""

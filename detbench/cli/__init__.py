@@ -1,0 +1,96 @@
+"""The command line: a small module for each command, loaded only when it runs."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import sys
+
+import click
+
+import detbench
+from detbench.errors import DetbenchError
+
+COMMANDS = (
+    *("kitti", "kitti-tracking", "mot", "coco", "voc", "classify", "correlate", "leaderboard"),
+    *("compare", "nightly", "history", "report", "check", "convert", "trackeval"),
+)
+COULD_NOT_EVALUATE = 2
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(
+            f"detbench.cli.{cmd_name.replace('-', '_')}"
+        ).command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            # Status 1 means "regressed", so nothing else may end with it.
+            if not isinstance(error, DetbenchError) and os.environ.get("DETBENCH_TRACEBACK"):
+                raise
+            from detbench.report.text import printable
+
+            known = isinstance(error, DetbenchError)
+            cause = (
+                str(error) if known else f"stopped by {error!r}; DETBENCH_TRACEBACK=1 shows where"
+            )
+            click.echo(f"error: {printable(cause)}", err=True)
+            ctx.exit(COULD_NOT_EVALUATE)
+
+
+def _show_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from detbench.kernels.boundary import compiled_module
+
+        kernels = "compiled ahead of time" if compiled_module() else "numba JIT"
+        click.echo(f"detbench {detbench.__version__} (kernels: {kernels})")
+        ctx.exit()
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version, and which kernels are in use.",
+)
+def cli() -> None:
+    """Score object detectors and trackers: the official number, and the reason behind it.
+
+    \b
+    Examples:
+      detbench kitti label_2/ results/ --split val.txt
+      detbench mot MOT17/train/ tracker/ --json scores.json
+      detbench compare yesterday.run today.run --gate gate.toml
+
+    Exit status: 0 done, 1 a gate or an expected figure failed, 2 could not evaluate.
+    """
+
+
+def main() -> None:
+    # No kernel uses BLAS, whose threads would spin on the cores that ours need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage; the default threshold would scan them again and again.
+    gc.set_threshold(200_000)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        cli(prog_name="detbench")
+    finally:
+        # Spares the interpreter a last search for garbage on its way out.
+        gc.freeze()

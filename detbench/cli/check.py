@@ -1,0 +1,32 @@
+"""`detbench check`."""
+
+import click
+
+from detbench.benchmarks.checking import READINGS, check_submission
+from detbench.cli import COULD_NOT_EVALUATE, options
+from detbench.cli.output import present
+from detbench.errors import count
+from detbench.report.text import printable
+from detbench.result import FORMAT, as_json
+
+
+@click.command("check")
+@click.argument("results")
+@options.choice("--benchmark", tuple(READINGS), "The format. [default: from the rows]")
+@options.path("--split", "A split or seqmap: the frames or sequences that must have a file.")
+@options.JSON
+def command(results: str, benchmark: str | None, split: str | None, json: str | None) -> None:
+    """List every problem in a KITTI or MOTChallenge submission, without ground truth.
+
+    Exits with 2 if there is a problem.
+
+    \b
+    Example:
+      detbench check submission.zip --split test.txt
+    """
+    found = check_submission(results, benchmark=benchmark, split=split)
+    sizes = f"{count(found.files, 'file')}, {count(found.boxes, 'box')}"
+    summary = f"{found.benchmark}: {sizes}, {count(len(found.problems), 'problem')}"
+    lines = "\n".join([*map(printable, found.problems), summary])
+    present(lines, found.notes, json, as_json({"format": FORMAT, **found._asdict()}))
+    click.get_current_context().exit(COULD_NOT_EVALUATE if found.problems else 0)

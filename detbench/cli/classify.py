@@ -1,0 +1,36 @@
+"""`detbench classify`."""
+
+from typing import Any
+
+import click
+
+from detbench.benchmarks.tables import classify_table
+from detbench.cli import options
+from detbench.cli.output import Outputs
+
+
+@click.command("classify")
+@click.argument("table")
+@click.option("--label", required=True, metavar="COLUMN", help="The true classes.")
+@click.option(
+    "--score",
+    multiple=True,
+    metavar="[CLASS=]COLUMN",
+    help="Scores: one column for two classes, or repeated with a column for each class.",
+)
+@click.option("--predicted", metavar="COLUMN", help="The predicted classes.")
+@click.option("--threshold", default=0.5, show_default=True, help="The least positive score.")
+@click.option("--positive", metavar="CLASS", help="The class that a lone score column is for.")
+@click.option("--beta", default=1.0, show_default=True, help="Also report F-beta.")
+@options.OUTPUTS
+def command(table: str, **given: Any) -> None:
+    """Score a classifier from a CSV or Parquet table.
+
+    \b
+    Examples:
+      detbench classify outputs.csv --label truth --score probability
+      detbench classify outputs.csv --label truth --predicted guess --beta 2
+      detbench classify outputs.parquet --label truth --score p_cat --score p_dog --score p_fox
+    """
+    wanted = Outputs.take(given)
+    wanted.deliver(classify_table(table, **given))

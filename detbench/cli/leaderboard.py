@@ -1,0 +1,69 @@
+"""`detbench leaderboard`."""
+
+import importlib
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from detbench.analysis.leaderboard import leaderboard
+from detbench.benchmarks.registry import BENCHMARKS, evaluate
+from detbench.cli import options
+from detbench.cli.output import present, show_progress
+from detbench.errors import DetbenchError
+from detbench.report import text
+
+
+@click.group("leaderboard")
+def command() -> None:
+    """Rank many results against one ground truth, and check published figures.
+
+    \b
+    Examples:
+      detbench leaderboard mot MOT17/train/ Lif_T/ MPNTrack/ DeepSORT/ --expect published.toml
+      detbench leaderboard kitti label_2/ old=a.zip new=b.zip --split val.txt --format latex
+    """
+
+
+def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for argument in arguments:
+        name, _, path = argument.partition("=")
+        if not path or os.path.exists(argument):
+            path, place = argument, Path(os.path.abspath(argument))
+            place = place.parent if place.stem in ("data", "submit") else place
+            name = place.name if place.is_dir() else Path(place.name.removesuffix(".gz")).stem
+        if name in named:
+            raise DetbenchError(f"two results are named {name!r}; tell them apart with NAME=PATH")
+        named[name] = path
+    return named
+
+
+def _add(name: str) -> None:
+    module = importlib.import_module(f"detbench.cli.{name.replace('-', '_')}")
+
+    @command.command(name, help=f"Rank results as `detbench {name}` scores them.")
+    @click.argument("gt")
+    @click.argument("results", nargs=-1, required=True, metavar="[NAME=]RESULTS...")
+    @click.option(
+        "--metric", "metrics", multiple=True, help="A column: key, glob or field. The first ranks."
+    )
+    @options.path("--expect", "TOML with published figures; exit 1 if one is not reproduced.")
+    @options.choice("--format", tuple(text.RENDERERS), "The table's format. [default: text]")
+    @options.JSON
+    @options.together(module.SETTINGS, options.SCORING)
+    def rank(gt: str, results: tuple[str, ...], json: str | None, **given: Any) -> None:
+        style = given.pop("format") or "text"
+        show_progress()
+        board = leaderboard(partial(evaluate, name), gt, _by_name(results), **given)
+        sheets = board.sheets
+        present(text.RENDERERS[style](sheets), board.notes, json, board.to_json())
+        if style == "csv" and sheets[1:]:
+            click.echo(text.plain(sheets[1:]), err=True)
+        click.get_current_context().exit(0 if board.reproduced else 1)
+
+
+for _name in BENCHMARKS:
+    _add(_name)

@@ -1,0 +1,114 @@
+"""Delivering a result: tables to standard output, notes to standard error, and the files asked for."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import click
+
+import detbench
+from detbench import parallel
+from detbench.cli.options import labels_of
+from detbench.errors import DetbenchError
+from detbench.files import write_file
+from detbench.report.text import note_lines
+from detbench.result import Note, Result
+
+_QUIET_SECONDS = 1.0
+
+
+def _with_bar(outcomes: Iterable[Any], total: int, label: str) -> Iterator[Any]:
+    """Pass the outcomes on, drawing a bar only once the work has proved to be long."""
+    remaining, start = iter(outcomes), time.monotonic()
+    for done, outcome in enumerate(remaining, 1):
+        yield outcome
+        if done < total and time.monotonic() - start > _QUIET_SECONDS:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            with Progress(console=Console(stderr=True), transient=True) as bar:
+                task = bar.add_task(label, total=total, completed=done)
+                for later in remaining:
+                    bar.advance(task)
+                    yield later
+
+
+def show_progress() -> None:
+    if sys.stderr.isatty():
+        parallel.progress.set(_with_bar)
+
+
+def present(tables: str, notes: Iterable[Note], json_path: str | None, document: str) -> None:
+    if json_path == "-":
+        click.echo(document.encode(), nl=False)
+    else:
+        click.echo(tables)
+    for line in note_lines(notes):
+        click.echo(f"note {line}", err=True)
+    if json_path and json_path != "-":
+        write_file(json_path, document)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The options that say what to do with a result, as against how to compute it."""
+
+    json: str | None = None
+    save: str | None = None
+    curves: str | None = None
+    objects: str | None = None
+    events: str | None = None
+    devkit_stats: str | None = None
+    plots: str | None = None
+    plot_format: str | None = None
+    html: str | None = None
+    pictures: str | None = None
+    explain: bool = False
+    view: str | None = None
+    cutoff: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def take(cls, options: dict[str, Any]) -> Outputs:
+        """Remove these options from a command's."""
+        own = {each.name: options.pop(each.name) for each in fields(cls) if each.name in options}
+        return cls(**own, labels=labels_of(options))
+
+    def _analysed(self, result: Result) -> Result:
+        if not (self.explain or self.cutoff or self.view):
+            return result
+        try:
+            cutoff = None if self.cutoff in (None, "best") else float(self.cutoff or "")
+        except ValueError as error:
+            raise DetbenchError(f"--cutoff takes a score or 'best', not {self.cutoff!r}") from error
+        from detbench.analysis.explanation import explain, with_counts
+
+        if self.explain or ((self.html or self.plots) and result.scene):
+            return explain(result, view=self.view, cutoff=cutoff)
+        return with_counts(result, self.view, cutoff)
+
+    def deliver(self, result: Result) -> None:
+        result = self._analysed(result)
+        present(str(result), result.notes, self.json, result.to_json() if self.json else "")
+        if self.save:
+            detbench.save_run(result, self.save, labels=self.labels)
+        if self.objects:
+            detbench.write_objects(result, self.objects, view=self.view)
+        if self.events:
+            detbench.write_objects(result, self.events, errors_only=True)
+        if self.curves:
+            from detbench.report.tables import write_curves
+
+            write_curves(result, self.curves)
+        if self.devkit_stats:
+            from detbench.compat.devkit import write_stats
+
+            write_stats(result, self.devkit_stats)
+        if self.plots:
+            detbench.write_plots(result, self.plots, file_format=self.plot_format or "png")
+        if self.html:
+            detbench.write_html(result, self.html, pictures=self.pictures)

@@ -1,0 +1,1 @@
+"""The only code that rounds or draws: text tables, Markdown, JUnit, figures and HTML."""
