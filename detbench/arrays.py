@@ -26,6 +26,6 @@ def group_offsets(group: Array, groups: int) -> Ints:
 
 def divide(top: Any, bottom: Any, undefined: float = np.nan) -> Floats:
     """`top / bottom`, with `undefined` where the divisor is 0."""
-    out = np.full(np.broadcast(top, bottom).shape, undefined)
+    out = np.full(np.broadcast(top, bottom).shape, undefined, np.float64)
     np.divide(top, bottom, out=out, where=np.not_equal(bottom, 0))
     return out

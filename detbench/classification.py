@@ -96,7 +96,7 @@ def evaluate_classifier(
         binary = _binary_classes(seen, positive)
         columns = {binary[0]: columns[""]}
         settings |= {"positive": binary[0], "threshold": threshold if guesses is None else None}
-    for length in map(len, [*columns.values(), guesses or truth]):
+    for length in [*map(len, columns.values()), len(guesses or truth)]:
         if length != len(truth):
             raise DetbenchError(f"there are {len(truth)} labels, but a column of {length} rows")
     spelling = {name.casefold(): name for name in [*columns, *(binary or ()), *seen[::-1]]}
@@ -118,7 +118,8 @@ def evaluate_classifier(
     if guesses is not None:
         chosen = coded(guesses)
     elif binary:
-        chosen = np.where(columns[binary[0]] >= threshold, *coded(binary))
+        yes, no = coded(binary)
+        chosen = np.where(columns[binary[0]] >= threshold, yes, no)
     else:
         chosen = np.argmax([by_class[place] for place in range(len(classes))], axis=0)
 
@@ -171,7 +172,8 @@ def _from_predictions(
             for f_name, weight in ({"f1": 1.0} | ({} if beta == 1 else {"fbeta": beta})).items():
                 # An average counts an undefined class as 0, so that never predicting it costs.
                 figures = sk.precision_recall_fscore_support(
-                    *(actual, chosen),
+                    actual,
+                    chosen,
                     beta=weight,
                     labels=np.union1d(actual, chosen) if average else every,
                     average=average,
@@ -221,7 +223,7 @@ def _notes(metrics: Metrics) -> list[Note]:
         "roc_auc": "it needs positive and negative labels",
         "ks": "it needs positive and negative labels",
         "average_precision": "it needs a positive label",
-        "log_loss": "the scores are not probabilities (from 0 to 1, and adding up to 1 over classes)",
+        "log_loss": "the scores are not probabilities (0 to 1, adding up to 1 over classes)",
     }
     notes = []
     for field, reason in reasons.items():

@@ -18,9 +18,8 @@ _NEUTRAL_NUMBERS = (
 )
 _LOWER = frozenset(f"{_LOWER_COUNTS} {_LOWER_NUMBERS} ML MLR fpr".split())
 _NEUTRAL = frozenset(f"{_NEUTRAL_NUMBERS} PT PTR".split())
-_PLAIN = frozenset(
-    f"{_HIGHER_COUNTS} {_LOWER_COUNTS} {_LOWER_NUMBERS} {_HIGHER_NUMBERS} {_NEUTRAL_NUMBERS}".split()
-)
+_NUMBERS = f"{_LOWER_NUMBERS} {_HIGHER_NUMBERS} {_NEUTRAL_NUMBERS}"
+_PLAIN = frozenset(f"{_HIGHER_COUNTS} {_LOWER_COUNTS} {_NUMBERS}".split())
 
 
 def escape(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,11 @@ class Pairs(NamedTuple):
     def by_first(self, rows: int) -> tuple[Ints, Ints, Floats]:
         """Offsets for each of the first table's rows, then the partners and values."""
         return group_offsets(self.first, rows), self.second, self.value
+
+
+def chained(parts: Sequence[Pairs]) -> Pairs:
+    first, second, value = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return Pairs(first, second, value)
 
 
 def checked(found: tuple[Ints, Ints, Floats, int], boxes: Boxes) -> Pairs:
@@ -71,9 +77,14 @@ def shared_rectangles(
     """Shared image area. With `groups`, only boxes of the same group pair up."""
     groups = groups or (np.zeros(len(first), np.int64), np.zeros(len(second), np.int64))
     found = rectangle_pairs(
-        *(first.offsets, first["box2d"], groups[0]),
-        *(second.offsets, second["box2d"], groups[1]),
-        *(pad, limits.PAIRS_PER_FRAME),
+        first.offsets,
+        first["box2d"],
+        groups[0],
+        second.offsets,
+        second["box2d"],
+        groups[1],
+        pad,
+        limits.PAIRS_PER_FRAME,
     )
     return checked(found, first)
 

@@ -34,7 +34,7 @@ def _areas(outcomes: Outcomes, fixed: int | None, classes: list[int]) -> list[fl
     areas = []
     for index in classes:
         own = kept[result_class[kept] == index]
-        areas.append(_area(outcomes.score[own], true[own], np.count_nonzero(labels == index)))
+        areas.append(_area(outcomes.score[own], true[own], int((labels == index).sum())))
     return areas
 
 
@@ -97,7 +97,7 @@ def class_confusion(outcomes: Outcomes, cutoff: float | None) -> tuple[list[str]
     shown = active & (outcomes.true | outcomes.false)
     matrix = np.zeros((background + 1, background + 1), np.int64)
     np.add.at(matrix, (truth[shown], outcomes.result_class[shown]), 1)
-    np.add.at(matrix, (outcomes.label_class[missed], background), 1)
+    matrix[:, background] += np.bincount(outcomes.label_class[missed], minlength=background + 1)
     used = np.append((matrix.sum(axis=0) + matrix.sum(axis=1))[:-1] > 0, True)
     classes = [name for name, keep in zip([*names, "(background)"], used, strict=True) if keep]
     return classes, matrix[np.ix_(used, used)]

@@ -93,7 +93,7 @@ def census_notes(found: Mapping[str, int], reading: Reading) -> list[Note]:
     others = {name[6:]: size for name, size in sorted(found.items()) if name.startswith("class:")}
     if others:
         messages["class-not-scored"] = (
-            f"{count(sum(others.values()), 'result')} of a class that is not scored: {some(others)}."
+            f"{count(sum(others.values()), 'result')} of an unscored class: {some(others)}."
         )
     return [Note(code, message) for code, message in messages.items()]
 

@@ -81,7 +81,8 @@ def _score_quality(outcomes: Outcomes) -> tuple[dict[str, Metrics], dict[str, Co
         escape(name): judged & (outcomes.result_class == index)
         for index, name in labelled_classes(outcomes).items()
     }
-    quality, curves = {}, {}
+    quality = {}
+    curves: dict[str, Columns] = {}
     for name, rows in groups.items():
         values, own = separation(outcomes.true[rows], outcomes.score[rows])
         del values["average_precision"]
@@ -104,7 +105,7 @@ def _breakdown_sheet(errors: dict[str, dict[str, dict[str, float]]], where: str)
             [n, cause, *v.values()] for n, causes in errors.items() for cause, v in causes.items()
         ]
     caption = (
-        "Counts are over all detections, however low their score. The gain is in points of area "
+        "Counts are over all detections, however low their score.\nThe gain is in points of area "
         "under the curve, if that cause alone were fixed."
     )
     header = ["class", "cause", "false positives", "misses", "AP gain"]
@@ -126,7 +127,14 @@ def _quality_sheet(quality: dict[str, Metrics], where: str) -> Sheet:
     names = list(quality) if len(quality) <= _MOST_CLASSES_SHOWN else ["all"]
     rows: list[list[Cell]] = [[n, *(cell(f, quality[n][f]) for f in fields)] for n in names]
     caption = (
-        "roc_auc and ks, in per cent, and log_loss: true against false positives. The correlations: "
-        "score against IoU. n/a: one kind of outcome only, or scores that are not probabilities."
+        "roc_auc and ks, in per cent, and log_loss: true against false positives.\n"
+        "The correlations: score against IoU. n/a: one outcome only, or not probabilities."
     )
     return Sheet(f"Quality of the scores, {where}", ["class", *fields], rows, caption)
+
+
+def explained(result: Result) -> Result:
+    """The result as reports show it: explained, if it can be and is not yet."""
+    if "explanation" in result.details or not result.scene or not result.headline:
+        return result
+    return explain(result)

@@ -43,7 +43,7 @@ class Reproduction(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class Leaderboard:
-    """`results` is in rank order; `agreement` holds Kendall's tau and Spearman's rho of two metrics."""
+    """`results` is in rank order; `agreement` holds the rank correlations of two metrics."""
 
     results: dict[str, Result]
     columns: list[str]
@@ -97,7 +97,9 @@ class Leaderboard:
         if self.reproductions:
             rows = [
                 [
-                    *(each.name, each.metric, each.published),
+                    each.name,
+                    each.metric,
+                    each.published,
                     None if each.measured is None else Number(each.measured, 7),
                     "reproduced" if each.reproduced else "DIFFERS",
                 ]

@@ -40,7 +40,7 @@ def cutoffs(ledger: DetectionLedger, view: View, cutoff: float | None) -> Floats
 
 
 def _nearest(pairs: Pairs, rows: int) -> tuple[Ints, Floats]:
-    """For each of the first table's rows, the partner with the most overlap, or -1, and how much."""
+    """For each row of the first table, the partner with the most overlap (or -1), and its IoU."""
     partner, overlap = np.full(rows, -1), np.zeros(rows)
     order = np.lexsort((-pairs.value, pairs.first))
     best = order[np.unique(pairs.first[order], return_index=True)[1]]

@@ -43,7 +43,7 @@ def convert(
     total = 0
     with ExitStack() as stack:
         append = stack.enter_context(parquet.writing(stack.enter_context(replacing(target))))
-        waiting = []
+        waiting: list[Any] = []
         for boxes, table in read(source, stack, text_format, is_results, layout):
             # Files without boxes wait for one that shows which columns there are.
             waiting.insert(0 if boxes else len(waiting), table)

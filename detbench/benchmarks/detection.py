@@ -117,7 +117,9 @@ class Scorer:
         notes = notes + scored.diagnoses + diagnoses.census_notes(scored.census, self.reading)
         notes += protocol.notes(whole) + slice_notes(scored.ledgers)
         return Result(
-            *(signature, metrics, tuple(notes)),
+            signature,
+            metrics,
+            tuple(notes),
             sheets=tuple(sheets),
             headline=tuple(headline),
             details=protocol.details(whole),

@@ -16,7 +16,6 @@ from detbench.analysis.diagnoses import Reading
 from detbench.analysis.slices import parse_slices
 from detbench.benchmarks.detection import Scorer
 from detbench.benchmarks.joining import Split, check_overlap, join, join_notes, split_names
-from detbench.reuse import reused
 from detbench.boxes import Boxes, locate
 from detbench.detection import coco_shapes
 from detbench.detection.coco import IOU_TYPES, THRESHOLDS, Coco, default_caps
@@ -30,6 +29,7 @@ from detbench.formats.sources import Source, open_source
 from detbench.formats.yolo import Yolo
 from detbench.layout import BoxFormat, Layout, convert
 from detbench.result import Note, Result
+from detbench.reuse import reused
 
 
 def evaluate_coco(
@@ -54,7 +54,8 @@ def evaluate_coco(
         raise DetbenchError(f"iou_type must be one of {', '.join(IOU_TYPES)}, not {iou_type!r}")
     yolo, layout = yolo or Yolo(), layout or Layout()
     truth = reused("coco", lambda: _coco_truth(gt, iou_type, yolo))()
-    notes, shapes, native = list(truth.notes), None, "xyxy"
+    notes, native = list(truth.notes), "xyxy"
+    shapes: Any = None
     if isinstance(results, Boxes) or yolo.results:
         written, read_notes = _plain_results(results, truth, yolo)
         notes += read_notes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Join(NamedTuple):
 def split_names(split: Split | None) -> Array | None:
     if split is None:
         return None
-    names = read_split(split) if isinstance(split, (str, os.PathLike)) else list(split)
+    names: list[Any] = read_split(split) if isinstance(split, (str, os.PathLike)) else list(split)
     if not names:
         raise DetbenchError("the split lists nothing")
     return name_array(names, "split")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -16,7 +17,6 @@ from detbench.analysis.slices import parse_slices
 from detbench.arrays import Array
 from detbench.benchmarks.detection import Scored, Scorer, combine
 from detbench.benchmarks.joining import Join, Split, check_overlap, join, join_notes, split_names
-from detbench.reuse import reused
 from detbench.benchmarks.workers import run_shards
 from detbench.boxes import Boxes, locate
 from detbench.detection.kitti import Kitti, KittiClass
@@ -29,6 +29,7 @@ from detbench.formats.sources import open_source
 from detbench.layout import LIDAR, Layout, changes, convert, overlay
 from detbench.parallel import both
 from detbench.result import Note, Result
+from detbench.reuse import reused
 
 SHARD_ROWS = 200_000
 
@@ -198,7 +199,7 @@ def _shard_tasks(
         except (ValueError, OverflowError) as error:
             raise DetbenchError("the split must hold numbers, as column 'frame' does") from error
     cuts = parquet.cut_points(truth_keys + keys, SHARD_ROWS)
-    for low, high in zip(cuts, cuts[1:], strict=False):
+    for low, high in pairwise(cuts):
         own = wanted
         if own is not None:
             own = own if low is None else own[own >= low]

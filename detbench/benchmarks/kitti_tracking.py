@@ -14,7 +14,6 @@ from detbench.analysis.diagnoses import Reading
 from detbench.analysis.slices import parse_slices
 from detbench.benchmarks import tracking
 from detbench.benchmarks.mot import ONLY_SEQUENCE
-from detbench.reuse import reused
 from detbench.benchmarks.tracking import Inspected, Loader, Read, Reader, from_memory, no_boxes
 from detbench.boxes import Boxes
 from detbench.errors import DetbenchError
@@ -25,6 +24,7 @@ from detbench.keys import escape
 from detbench.layout import Layout
 from detbench.parallel import in_threads
 from detbench.result import Cell, Metrics, Note, Result, Sheet, cell, defined
+from detbench.reuse import reused
 from detbench.tracking import ab3dmot, outcomes
 from detbench.tracking.kitti import MIN_HEIGHT, SIMILARITIES, KittiTracking, negative_id_notes
 from detbench.tracking.protocol import frame_count
@@ -69,7 +69,10 @@ def evaluate_kitti_tracking(
         kitti.read_seqmap(one_file(seqmap)) if isinstance(seqmap, (str, os.PathLike)) else seqmap
     )
     reading = Reading(
-        *(layout or Layout(), "xyxy", ("bbox",) if protocol == "official" else ("3d",), scored),
+        layout or Layout(),
+        "xyxy",
+        ("bbox",) if protocol == "official" else ("3d",),
+        scored,
         ranks_by_score=protocol == "ab3dmot",
         min_height=None if protocol == "3d" else MIN_HEIGHT,
         small_is_excused=True,
@@ -215,7 +218,9 @@ def _score_ab3dmot(
     settings = {"protocol": "kitti-tracking/ab3dmot", "iou": iou, "drift_free": drift_free}
     fields = ("sAMOTA", "AMOTA", "AMOTP", "MOTA")
     return Result(
-        *(settings | loader.signature(list(inspected)), metrics, tuple(notes)),
+        settings | loader.signature(list(inspected)),
+        metrics,
+        tuple(notes),
         sheets=(sheet,),
         headline=tuple(f"{escape(name)}/{field}" for name in present for field in fields),
         objects=outcomes.table(tables) if tables else None,

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from detbench.analysis.diagnoses import Reading
 from detbench.analysis.slices import parse_slices
 from detbench.benchmarks import tracking
-from detbench.reuse import reused
 from detbench.benchmarks.tracking import Loader, Read, Reader, from_memory, no_boxes
 from detbench.boxes import Boxes
 from detbench.errors import DetbenchError
@@ -22,6 +21,7 @@ from detbench.formats import mot, parquet
 from detbench.formats.sources import Member, one_file, open_source
 from detbench.layout import BoxFormat, Layout, convert
 from detbench.result import Result
+from detbench.reuse import reused
 from detbench.tracking.motchallenge import BENCHMARKS, MotChallenge, half_way
 
 if TYPE_CHECKING:
@@ -30,6 +30,10 @@ if TYPE_CHECKING:
     Tracks = PathLike | Boxes | ArrayLike | Mapping[str, Boxes | ArrayLike]
 
 ONLY_SEQUENCE = "sequence"
+
+
+class TruthByName(dict[str, Any]):
+    """Each sequence's `TruthFiles`, for a caller that has found them itself."""
 
 
 def evaluate_mot(
@@ -91,9 +95,12 @@ def _find(
     source = stack.enter_context(open_source(results)) if _is_text(results) else None
     answers, native = ({}, "xywh") if source else _other_readers(results, is_result=True)
     files: dict[str, mot.TruthFiles] = {}
-    if _is_text(gt):
+    if isinstance(gt, TruthByName):
+        files = gt
+    elif _is_text(gt):
         offered = [member.stem for member in source.members] if source else list(answers)
         files = mot.find_truth(stack.enter_context(open_source(gt)), offered, val_half)
+    if files or _is_text(gt):
         truth: dict[str, Reader] = {
             name: partial(read_truth, each, val_half) for name, each in files.items()
         }

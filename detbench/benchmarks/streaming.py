@@ -13,7 +13,18 @@ from detbench.errors import DetbenchError, count, some
 from detbench.result import Note, Result
 
 Frame = Mapping[str, Any]
-_FIELDS = "label box2d box3d score alpha truncation occlusion difficult crowd area".split()
+_FIELDS = [
+    "label",
+    "box2d",
+    "box3d",
+    "score",
+    "alpha",
+    "truncation",
+    "occlusion",
+    "difficult",
+    "crowd",
+    "area",
+]
 
 
 class Evaluator:

@@ -212,7 +212,9 @@ def score_sequences(
     ledgers = {
         part: TrackingLedger.merge(
             {name: each.counts[part] for name, each in scored.items()},
-            *(frames, protocol.with_totals, bool(part)),
+            frames,
+            protocol.with_totals,
+            bool(part),
         )
         for part in ["", *(each.name for each in slices)]
     }

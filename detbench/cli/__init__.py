@@ -13,8 +13,21 @@ import detbench
 from detbench.errors import DetbenchError
 
 COMMANDS = (
-    *("kitti", "kitti-tracking", "mot", "coco", "voc", "classify", "correlate", "leaderboard"),
-    *("compare", "nightly", "history", "report", "check", "convert", "trackeval"),
+    "kitti",
+    "kitti-tracking",
+    "mot",
+    "coco",
+    "voc",
+    "classify",
+    "correlate",
+    "leaderboard",
+    "compare",
+    "nightly",
+    "history",
+    "report",
+    "check",
+    "convert",
+    "trackeval",
 )
 COULD_NOT_EVALUATE = 2
 
@@ -84,7 +97,7 @@ def cli() -> None:
 def main() -> None:
     # No kernel uses BLAS, whose threads would spin on the cores that ours need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make many objects and no garbage; the default threshold would scan them again and again.
+    # Imports make many objects and no garbage; by default they would be scanned again and again.
     gc.set_threshold(200_000)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

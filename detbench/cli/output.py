@@ -1,4 +1,4 @@
-"""Delivering a result: tables to standard output, notes to standard error, and the files asked for."""
+"""Delivering a result: tables to standard output, notes to standard error, and files."""
 
 from __future__ import annotations
 

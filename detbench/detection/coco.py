@@ -90,25 +90,22 @@ class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
         label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
         crowd = gt["crowd"] != 0
         counted = self._in_sizes(gt["area"], inside.labels & ~crowd & (gt["unlabelled"] == 0))
-        order, (overlap, in_size) = both(
+        in_size = self._in_sizes(results["area"], inside.results)
+        order, overlap = both(
             lambda: ranking(result_class, results["score"], len(self.class_names)),
-            lambda: (
-                self.overlaps(scene, self.iou_type, (result_class, label_class)).by_first(
-                    len(results)
-                ),
-                self._in_sizes(results["area"], inside.results),
-            ),
+            lambda: self.overlaps(scene, self.iou_type, (result_class, label_class)),
             jobs,
         )
         rank = rank_in_frame(result_class[order], results.frame[order], len(scene.frames))
         within = rank < self.caps[-1]
         order, rank = order[within], rank[within].astype(np.int32)
-        (steps, partner), entries = both(
-            lambda: match_coco(order, *overlap, np.array(self.thresholds), crowd, counted, in_size),
+        candidates, thresholds = overlap.by_first(len(results)), np.array(self.thresholds)
+        matched, entries = both(
+            lambda: match_coco(order, *candidates, thresholds, crowd, counted, in_size),
             lambda: entry_table(scene, result_class, order, rank=rank),
             jobs,
         )
-        entries |= {"steps": steps, "partner": partner}
+        entries |= {"steps": matched[0], "partner": matched[1]}
         labels = label_table(scene, label_class, np.repeat(counted, len(self.thresholds), axis=1))
         tallies = {"over_cap": len(within) - len(order)}
         return DetectionLedger(self, scene.frames, entries, labels, tallies)
@@ -184,8 +181,8 @@ class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
         summary = {key[4:]: value for key, value in metrics.items() if key.startswith("all/")}
         span = f"{self.thresholds[0]:g} to {self.thresholds[-1]:g}"
         caption = (
-            f"AP, the leaderboard's figure, is the mean over 101 recall points and IoU {span}, with "
-            f"at most {self.caps[-1]} detections per image and class. AR is mean recall."
+            f"AP, the leaderboard's figure, is the mean over 101 recall points and IoU {span},\n"
+            f"with at most {self.caps[-1]} detections per image and class. AR is mean recall."
         )
         title = f"COCO {self.iou_type} in per cent, images: {len(ledger.units):,}"
         return [
@@ -204,8 +201,8 @@ class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
         usual = default_caps(self.iou_type)[-1]
         if self.caps[-1] != usual:
             message = (
-                f"AP is at the largest cap, {self.caps[-1]}. pycocotools asks for {usual} by value, "
-                "and prints -1 if that is not among the caps."
+                f"AP is at the largest cap, {self.caps[-1]}. pycocotools asks for {usual} by "
+                "value, and prints -1 if that is not among the caps."
             )
             notes.append(Note("pycocotools-differs", message))
         return notes

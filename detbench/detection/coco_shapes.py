@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from detbench.arrays import Array
-from detbench.pairs import Pairs
+from detbench.pairs import Pairs, chained
 from detbench.scene import Scene
 
 SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 100 / 10
@@ -17,13 +17,13 @@ SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87,
 def _by_frame(scene: Scene, matrix: Callable[[slice, slice], Array]) -> Pairs:
     """The positive entries of each frame's (result, label) matrix."""
     found, gt = scene.results.offsets.tolist(), scene.gt.offsets.tolist()
-    parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
+    parts = [Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
     for frame in range(len(scene.frames)):
         if found[frame] < found[frame + 1] and gt[frame] < gt[frame + 1]:
             values = matrix(slice(*found[frame : frame + 2]), slice(*gt[frame : frame + 2]))
             rows, columns = np.nonzero(values > 0)
-            parts.append((rows + found[frame], columns + gt[frame], values[rows, columns]))
-    return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.append(Pairs(rows + found[frame], columns + gt[frame], values[rows, columns]))
+    return chained(parts)
 
 
 def mask_overlaps(scene: Scene, label_masks: list[Any], result_masks: list[Any]) -> Pairs:
@@ -45,7 +45,7 @@ def keypoint_overlaps(scene: Scene, label_points: Array, result_points: Array) -
 
     def matrix(found: slice, gt: slice) -> Array:
         points, seen = results[found, None, :, :2], labels[gt, :, 2] > 0
-        unlabelled = ~seen.any(axis=1)
+        unlabelled: Array = seen.sum(axis=1) == 0
         outside = np.maximum(0, low[gt] - points) + np.maximum(0, points - high[gt])
         offset = np.where(unlabelled[:, None, None], outside, points - labels[gt, :, :2])
         counts = seen | unlabelled[:, None]

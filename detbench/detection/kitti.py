@@ -101,14 +101,22 @@ class Kitti(msgspec.Struct, frozen=True, tag="kitti", tag_field="protocol"):
                 )
                 matched.append(
                     match_kitti(
-                        *(order, results["score"], *each.iou.by_first(len(results))),
-                        *(threshold or 0, label_roles, entry_roles, forgiven[order], gt["alpha"]),
+                        order,
+                        results["score"],
+                        *each.iou.by_first(len(results)),
+                        threshold or 0,
+                        label_roles,
+                        entry_roles,
+                        forgiven[order],
+                        gt["alpha"],
                         results["alpha"] if matching == "bbox" else np.zeros(0),
                     )
                 )
             steps, partner, similarity = zip(*matched, strict=True)
             return entry_table(
-                *(scene, np.broadcast_to(index, len(results)), order),
+                scene,
+                np.broadcast_to(index, len(results)),
+                order,
                 steps=np.hstack(steps),
                 partner=np.hstack(partner),
                 similarity=similarity[0],
@@ -165,8 +173,13 @@ class Kitti(msgspec.Struct, frozen=True, tag="kitti", tag_field="protocol"):
         def of_class(index: int) -> Array:
             entries, labels = ledger.of_class(index)
             return kitti_curves(
-                *(entries[name] for name in ("frame", "score", "steps", "similarity")),
-                *(labels["frame"], labels["counted"], weights),
+                entries["frame"],
+                entries["score"],
+                entries["steps"],
+                entries["similarity"],
+                labels["frame"],
+                labels["counted"],
+                weights,
             )
 
         curves = in_threads(of_class, range(len(self.classes)), jobs)
@@ -324,11 +337,11 @@ def _solid_overlaps(scene: Scene, region: Flags) -> dict[str, Overlap]:
     found, truth = scene.results["box3d"], scene.gt["box3d"]
     shared = pairs.shared_footprints(scene.results, scene.gt)
     above = _overlap(shared, pairs.footprint_area(found), pairs.footprint_area(truth), region)
-    # To the devkit a placeholder is a unit square, so a DontCare line covers a result's placeholder.
+    # To the devkit a placeholder is a unit square, so that of a DontCare covers a result's.
     with_region = np.isin(scene.results.frame, scene.gt.frame[region & _is_placeholder(truth)])
     hidden = np.flatnonzero(with_region & _is_placeholder(found))
     extra = Pairs(hidden, hidden, np.ones(len(hidden)))
-    in_region = Pairs(*map(np.concatenate, zip(above.in_region, extra, strict=True)))
+    in_region = pairs.chained([above.in_region, extra])
     volumes = pairs.shared_volumes(shared, found, truth)
     return {
         "bev": above._replace(in_region=in_region),

@@ -1,4 +1,4 @@
-"""What COCO and VOC share: each detection is matched once, and every one is a point of the curve."""
+"""What COCO and VOC share: each detection is matched once, and is a point of the curve."""
 
 import numpy as np
 

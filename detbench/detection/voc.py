@@ -24,7 +24,7 @@ from detbench.result import Cell, Metrics, Note, Sheet
 from detbench.scene import Inside, Scene
 
 # As Octave and the Python ports build them: just above 0.3, 0.6 and 0.7.
-_RECALL_LEVELS = np.arange(11) * 0.1
+_RECALL_LEVELS = np.array([level * 0.1 for level in range(11)])
 _FIELDS = ("AP_11point", "AP_all")
 
 

@@ -95,8 +95,13 @@ def parse(files: Sequence[Member], form: RowFormat) -> Rows:
     del texts
     numeric = np.array([index != form.text_field for index in range(len(form.fields))])
     table, origin, aside = lines.normalise(
-        *(np.frombuffer(joined, np.uint8), ends, numeric, form.least, form.most),
-        *(limits.LINE_BYTES, limits.PROBLEMS_LISTED),
+        np.frombuffer(joined, np.uint8),
+        ends,
+        numeric,
+        form.least,
+        form.most,
+        limits.LINE_BYTES,
+        limits.PROBLEMS_LISTED,
     )
     rows = Rows(files, origin[:, 0].copy(), origin[:, 1].copy(), origin[:, 2].copy())
     _read_columns(rows, table, form)

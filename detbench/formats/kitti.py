@@ -18,8 +18,22 @@ from detbench.formats.sources import Member, one_file
 LABEL_FOLDERS = ("label_2", "label_02", "labels", "label")
 RESULT_FOLDERS = ("data", "submit")
 _FIELDS = (
-    *("type", "truncation", "occlusion", "alpha", "x1", "y1", "x2", "y2"),
-    *("h", "w", "l", "x", "y", "z", "rotation_y", "score"),
+    "type",
+    "truncation",
+    "occlusion",
+    "alpha",
+    "x1",
+    "y1",
+    "x2",
+    "y2",
+    "h",
+    "w",
+    "l",
+    "x",
+    "y",
+    "z",
+    "rotation_y",
+    "score",
 )
 
 

@@ -117,7 +117,7 @@ def survey(path: PathLike, key: str, distinct: bool = False) -> tuple[Shard, lis
                     pieces.append(Piece(each, group, *pc.min_max(column).as_py().values()))
                     sample = np.arange(0, len(column), _SAMPLE_STEP)
                     keys += (column.unique() if distinct else column.take(sample)).to_pylist()
-    if not {type(value) for value in keys} in (set(), {str}, {int}):
+    if {type(value) for value in keys} not in (set(), {str}, {int}):
         raise DetbenchError(f"{path}: column {key!r} must be all text or all whole numbers")
     return Shard(os.fspath(path), key, pieces), keys
 
@@ -148,7 +148,7 @@ def to_boxes(table: Any, where: str) -> Boxes:
     with _reading(where):
         frames, frame = _encoded(table["frame"])
         classes, label = _encoded(table["class"].cast(pa.string()))
-    if (frame < 0).any() or not {type(value) for value in frames} in (set(), {str}, {int}):
+    if (frame < 0).any() or {type(value) for value in frames} not in (set(), {str}, {int}):
         raise DetbenchError(f"{where}: column 'frame' must be all text or all whole numbers")
     rows = np.flatnonzero(label >= 0)
 

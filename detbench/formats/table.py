@@ -112,7 +112,7 @@ def read_columns(path: PathLike, names: Sequence[str]) -> list[Column]:
 
 
 def read_unit_table(path: PathLike) -> tuple[list[str], list[list[str]]]:
-    """The header, if any, and the rows of a CSV file that starts each row with a frame or sequence."""
+    """The header, if any, and the rows of a CSV file with a frame or sequence on each row."""
     rows = [cells for _, cells in _csv_rows(one_file(path))]
     rows = [cells if len(cells) > 1 else cells[0].split() for cells in rows]
     rows = [cells for cells in rows if cells[0] and any(cells[1:])]

@@ -37,9 +37,9 @@ def _take_clear_winners(
             if lead[i] < CLEAR_MARGIN or wanted[column[favourite[i]]]:
                 return False
             wanted[column[favourite[i]]] = True
-    for pair in favourite:
-        if pair >= 0:
-            chosen[pair] = True
+    for winner in favourite:
+        if winner >= 0:
+            chosen[winner] = True
     return True
 
 

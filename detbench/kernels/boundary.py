@@ -88,7 +88,7 @@ def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
     import numba
     from numba.core import event
 
-    class Notice(event.Listener):
+    class Notice(event.Listener):  # type: ignore[misc]
         def on_start(self, event: object) -> None:
             _announce_compiling()
 
@@ -105,7 +105,7 @@ def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
 def _coerce(value: Any, dtype: str, ndim: int) -> Any:
     if ndim == 0:
         return int(value) if dtype == "int64" else float(value)
-    array = np.require(value, dtype, "CAE")
+    array = np.require(value, dtype, ["C", "A", "E"])
     if array.ndim != ndim:
         raise TypeError(f"a kernel needs {ndim} dimensions, not {array.ndim}")
     return array

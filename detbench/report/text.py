@@ -102,12 +102,13 @@ def comma_separated(sheets: Iterable[Sheet]) -> str:
     import io
 
     sheet, out = next(iter(sheets)), io.StringIO()
+    rows: list[list[Cell]] = [[*sheet.header], *sheet.rows]
     csv.writer(out, lineterminator="\n").writerows(
         [
             "" if c is None else spreadsheet_text(show(c)) if isinstance(c, str) else show(c)
             for c in row
         ]
-        for row in [[*sheet.header], *sheet.rows]
+        for row in rows
     )
     return out.getvalue().rstrip("\n")
 

@@ -77,12 +77,10 @@ def _pool(parts: list[Part]) -> Tracks:
         tables.append(Boxes(np.arange(frame_starts[-1]), frame, (), frame, frame, columns))
         row_starts.append(np.cumsum([0] + [len(side) for side in sides]))
     shifted = [
-        (first + row_starts[0][index], second + row_starts[1][index], value)
+        Pairs(first + row_starts[0][index], second + row_starts[1][index], value)
         for index, (first, second, value) in enumerate(part.tracks.pairs for part in parts)
     ]
-    return Tracks.of(
-        Scene(tables[0], tables[1]), Pairs(*map(np.concatenate, zip(*shifted, strict=True)))
-    )
+    return Tracks.of(Scene(tables[0], tables[1]), pairs.chained(shifted))
 
 
 @dataclass(frozen=True)
@@ -191,8 +189,8 @@ class Sweep:
         for part in self.parts:
             label_end = label_start + len(part.tracks.gt)
             result_end = result_start + len(part.tracks.found)
-            own = slice(*np.searchsorted(last.matches.first, [label_start, label_end]))
-            first, second, value = (column[own] for column in last.matches)
+            own = (label_start <= last.matches.first) & (last.matches.first < label_end)
+            first, second, value = last.matches.where(own)
             matches = Pairs(first - label_start, second - result_start, value)
             replaced = np.maximum(last.replaced[first] - id_start, -1)
             false = last.false[result_start:result_end]

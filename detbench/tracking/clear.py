@@ -23,9 +23,14 @@ def count(tracks: Tracks, matches: Pairs, replaced: Ints, runs: int, frames: int
     share = hits / tracks.gt.lengths
     mostly, lost = np.count_nonzero(share > 0.8), np.count_nonzero(share < 0.2)
     values = (
-        *(len(matches.value), np.count_nonzero(replaced >= 0)),
-        *(mostly, len(share) - mostly - lost, lost, runs - np.count_nonzero(hits)),
-        *(frames if len(tracks.gt) and len(tracks.found) else 0, matches.value.sum()),
+        len(matches.value),
+        np.count_nonzero(replaced >= 0),
+        mostly,
+        len(share) - mostly - lost,
+        lost,
+        runs - np.count_nonzero(hits),
+        frames if len(tracks.gt) and len(tracks.found) else 0,
+        matches.value.sum(),
     )
     return {name: np.asarray(value) for name, value in zip(COUNTS, values, strict=True)}
 

@@ -96,13 +96,13 @@ class MotChallenge:
         tallies = {
             "removed_labels": len(gt) - sum(len(each.gt) for each in by_class.values()),
             "removed_results": len(results) - sum(len(each.found) for each in by_class.values()),
-            "odd_flags": np.count_nonzero((flag != 0) & (flag != 1)),
-            "past_labels": np.count_nonzero(past_labels) if sequence.length is None else 0,
+            "odd_flags": int(((flag != 0) & (flag != 1)).sum()),
+            "past_labels": int(past_labels.sum()) if sequence.length is None else 0,
             "first_half_only": _covers_first_half(sequence, frames),
             "several_classes": len(results.classes) > 1 and not self.multi_class,
             "sequences": 1,
         }
-        return Prepared(scene, frames, by_class, rules, {k: int(v) for k, v in tallies.items()})
+        return Prepared(scene, frames, by_class, rules, tallies)
 
     def settings(self, rules: list[str]) -> dict[str, object]:
         return {"protocol": "mot", "benchmark": "+".join(rules), "iou": self.threshold}

@@ -24,7 +24,7 @@ def outcomes(
     missed, false = np.full(len(gt), labels), np.full(len(found), results)
     missed[matches.first], false[matches.second] = False, False
     gt_ids, ids = gt.boxes["id"][gt.rows], found.boxes["id"][found.rows]
-    misses, alarms = np.count_nonzero(missed), np.count_nonzero(false)
+    misses, alarms = int(missed.sum()), int(false.sum())
     frame = np.concatenate([gt.frame[matches.first], gt.frame[missed], found.frame[false]])
     kind = np.repeat(
         np.array([MATCH, MISS, FALSE_POSITIVE], np.uint8), [len(replaced), misses, alarms]

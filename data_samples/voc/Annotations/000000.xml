@@ -1,0 +1,13 @@
+<annotation>
+<size><width>1242</width><height>375</height></size>
+<object><name>Pedestrian</name><bndbox><xmin>817</xmin><ymin>171</ymin><xmax>836</xmax><ymax>209</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>301</xmin><ymin>177</ymin><xmax>331</xmax><ymax>236</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>456</xmin><ymin>180</ymin><xmax>658</xmax><ymax>332</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>601</xmin><ymin>172</ymin><xmax>637</xmax><ymax>220</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>95</xmin><ymin>180</ymin><xmax>356</xmax><ymax>303</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>779</xmin><ymin>174</ymin><xmax>820</xmax><ymax>197</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>910</xmin><ymin>174</ymin><xmax>998</xmax><ymax>267</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>443</xmin><ymin>170</ymin><xmax>460</xmax><ymax>212</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>774</xmin><ymin>172</ymin><xmax>788</xmax><ymax>201</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>454</xmin><ymin>178</ymin><xmax>526</xmax><ymax>240</ymax></bndbox></object>
+</annotation>

@@ -1,0 +1,12 @@
+<annotation>
+<size><width>1242</width><height>375</height></size>
+<object><name>Car</name><bndbox><xmin>595</xmin><ymin>178</ymin><xmax>637</xmax><ymax>207</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>850</xmin><ymin>179</ymin><xmax>986</xmax><ymax>252</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>734</xmin><ymin>177</ymin><xmax>829</xmax><ymax>235</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>792</xmin><ymin>169</ymin><xmax>983</xmax><ymax>282</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>265</xmin><ymin>157</ymin><xmax>310</xmax><ymax>244</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>398</xmin><ymin>165</ymin><xmax>454</xmax><ymax>225</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>254</xmin><ymin>175</ymin><xmax>343</xmax><ymax>302</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>551</xmin><ymin>169</ymin><xmax>585</xmax><ymax>268</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>483</xmin><ymin>170</ymin><xmax>495</xmax><ymax>202</ymax></bndbox></object>
+</annotation>

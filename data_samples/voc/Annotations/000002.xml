@@ -1,0 +1,11 @@
+<annotation>
+<size><width>1242</width><height>375</height></size>
+<object><name>Car</name><bndbox><xmin>499</xmin><ymin>176</ymin><xmax>525</xmax><ymax>201</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>251</xmin><ymin>174</ymin><xmax>298</xmax><ymax>197</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>726</xmin><ymin>150</ymin><xmax>792</xmax><ymax>318</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>399</xmin><ymin>188</ymin><xmax>537</xmax><ymax>303</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>142</xmin><ymin>174</ymin><xmax>215</xmax><ymax>206</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>240</xmin><ymin>179</ymin><xmax>404</xmax><ymax>262</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>690</xmin><ymin>176</ymin><xmax>746</xmax><ymax>275</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>621</xmin><ymin>176</ymin><xmax>679</xmax><ymax>230</ymax></bndbox></object>
+</annotation>

@@ -1,0 +1,13 @@
+<annotation>
+<size><width>1242</width><height>375</height></size>
+<object><name>Car</name><bndbox><xmin>302</xmin><ymin>187</ymin><xmax>523</xmax><ymax>347</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>780</xmin><ymin>178</ymin><xmax>807</xmax><ymax>240</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>690</xmin><ymin>160</ymin><xmax>728</xmax><ymax>260</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>274</xmin><ymin>176</ymin><xmax>352</xmax><ymax>206</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>236</xmin><ymin>170</ymin><xmax>297</xmax><ymax>244</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>480</xmin><ymin>174</ymin><xmax>500</xmax><ymax>208</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>984</xmin><ymin>176</ymin><xmax>1038</xmax><ymax>196</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>711</xmin><ymin>169</ymin><xmax>727</xmax><ymax>214</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>924</xmin><ymin>177</ymin><xmax>972</xmax><ymax>198</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>269</xmin><ymin>176</ymin><xmax>319</xmax><ymax>199</ymax></bndbox></object>
+</annotation>

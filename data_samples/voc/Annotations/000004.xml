@@ -1,0 +1,13 @@
+<annotation>
+<size><width>1242</width><height>375</height></size>
+<object><name>Pedestrian</name><bndbox><xmin>585</xmin><ymin>167</ymin><xmax>609</xmax><ymax>211</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>586</xmin><ymin>175</ymin><xmax>634</xmax><ymax>198</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>976</xmin><ymin>174</ymin><xmax>1052</xmax><ymax>204</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>711</xmin><ymin>190</ymin><xmax>953</xmax><ymax>375</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>866</xmin><ymin>169</ymin><xmax>911</xmax><ymax>208</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>203</xmin><ymin>179</ymin><xmax>268</xmax><ymax>212</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>536</xmin><ymin>175</ymin><xmax>569</xmax><ymax>199</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>457</xmin><ymin>178</ymin><xmax>531</xmax><ymax>222</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>131</xmin><ymin>187</ymin><xmax>361</xmax><ymax>268</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>610</xmin><ymin>173</ymin><xmax>766</xmax><ymax>238</ymax></bndbox></object>
+</annotation>

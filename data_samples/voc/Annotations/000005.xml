@@ -1,0 +1,14 @@
+<annotation>
+<size><width>1242</width><height>375</height></size>
+<object><name>Car</name><bndbox><xmin>459</xmin><ymin>179</ymin><xmax>534</xmax><ymax>219</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>961</xmin><ymin>158</ymin><xmax>1008</xmax><ymax>276</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>791</xmin><ymin>170</ymin><xmax>810</xmax><ymax>209</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>899</xmin><ymin>168</ymin><xmax>998</xmax><ymax>218</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>862</xmin><ymin>172</ymin><xmax>883</xmax><ymax>204</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>529</xmin><ymin>156</ymin><xmax>572</xmax><ymax>278</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>111</xmin><ymin>175</ymin><xmax>297</xmax><ymax>238</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>488</xmin><ymin>171</ymin><xmax>506</xmax><ymax>205</ymax></bndbox></object>
+<object><name>Cyclist</name><bndbox><xmin>887</xmin><ymin>164</ymin><xmax>963</xmax><ymax>250</ymax></bndbox></object>
+<object><name>Car</name><bndbox><xmin>311</xmin><ymin>178</ymin><xmax>362</xmax><ymax>208</ymax></bndbox></object>
+<object><name>Pedestrian</name><bndbox><xmin>709</xmin><ymin>173</ymin><xmax>727</xmax><ymax>211</ymax></bndbox></object>
+</annotation>

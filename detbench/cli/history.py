@@ -1,0 +1,108 @@
+"""`detbench history`."""
+
+import click
+
+from detbench.cli import options
+from detbench.cli.output import present
+from detbench.errors import count
+from detbench.files import write_file
+from detbench.regression.history import History
+from detbench.report import nights
+from detbench.report.text import plain, printable
+from detbench.result import FORMAT, as_json
+
+ENTRY = click.option("--entry", metavar="MODEL/DATASET", help="Only this entry.")
+STORE = click.argument("history", type=History)
+
+
+@click.group("history")
+def command() -> None:
+    """List nightly runs, show trends, pin a baseline and prune.
+
+    \b
+    Examples:
+      detbench history list history.sqlite
+      detbench history trend history.sqlite 'Car/3d/moderate/AP_R40' --plots plots/
+      detbench history pin history.sqlite 42
+      detbench history prune history.sqlite --keep 30
+    """
+
+
+@command.command("list")
+@options.together(STORE, ENTRY, options.JSON)
+def list_runs(history: History, entry: str | None, json: str | None) -> None:
+    """List the runs that have not been pruned."""
+    records = [record for record in history.of_entry(entry) if not record.pruned]
+    present(
+        plain([nights.records_sheet(records)]),
+        (),
+        json,
+        as_json({"format": FORMAT, "runs": records}),
+    )
+
+
+@command.command()
+@options.together(
+    STORE, click.argument("metric", required=False), ENTRY, options.JSON, options.PLOTS
+)
+def trend(
+    history: History,
+    metric: str | None,
+    entry: str | None,
+    json: str | None,
+    plots: str | None,
+    plot_format: str | None,
+) -> None:
+    """Show a metric, given as a key or a glob, run by run. By default, the headline one."""
+    records = history.of_entry(entry)
+    keys = nights.trend_keys(records, metric)
+    points = [
+        {"id": each.id, "entry": each.entry, "recorded": each.recorded, "status": each.status}
+        | {"metrics": {key: each.metrics.get(key) for key in keys}}
+        for each in records
+    ]
+    present(
+        plain([nights.trend_sheet(records, keys)]),
+        (),
+        json,
+        as_json({"format": FORMAT, "runs": points}),
+    )
+    if plots:
+        from detbench.report.charts import trend_charts
+        from detbench.report.figures import save_charts
+
+        save_charts(trend_charts(records, keys), plots, plot_format or "png")
+
+
+@command.command()
+@options.together(STORE, click.argument("run", type=int))
+def pin(history: History, run: int) -> None:
+    """Make RUN the baseline of its entry."""
+    click.echo(f"Run {run} is now the baseline of {printable(history.pin(run))}")
+
+
+@command.command()
+@options.together(STORE, click.argument("entry"))
+def unpin(history: History, entry: str) -> None:
+    """Gate ENTRY against its passing runs again."""
+    history.unpin(entry)
+    click.echo(f"{printable(entry)} has no pinned baseline now")
+
+
+@command.command()
+@options.together(STORE, ENTRY)
+@click.option(
+    "--keep", type=click.IntRange(min=0), required=True, help="Newest runs of each entry."
+)
+def prune(history: History, entry: str | None, keep: int) -> None:
+    """Drop the boxes and ledgers of old runs. Metrics, pins and the last pass stay."""
+    history.of_entry(entry)
+    click.echo(f"Pruned {count(history.prune(keep, entry), 'run')}")
+
+
+@command.command()
+@options.together(STORE, click.argument("run", type=int), click.argument("target"))
+def export(history: History, run: int, target: str) -> None:
+    """Write RUN to the file TARGET, for compare and report."""
+    write_file(target, history.saved(run))
+    click.echo(f"Wrote run {run} to {printable(target)}")

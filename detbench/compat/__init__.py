@@ -1,0 +1,1 @@
+"""Other tools' call signatures and output files, as thin adapters."""

@@ -1,0 +1,115 @@
+"""The per-frame annotation dicts that training frameworks hand to their KITTI evaluation."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detbench.arrays import Array
+from detbench.benchmarks.kitti import evaluate_kitti
+from detbench.boxes import Boxes
+from detbench.errors import DetbenchError
+
+Annotations = Sequence[Mapping[str, Any]]
+LEVELS = ("easy", "moderate", "hard")
+METRICS = ("bbox", "bev", "3d", "aos")
+# By class: the strict threshold, the loose one for image boxes, and the loose one for the rest.
+_THRESHOLDS = {
+    "Car": (0.7, 0.7, 0.5),
+    "Pedestrian": (0.5, 0.5, 0.25),
+    "Cyclist": (0.5, 0.5, 0.25),
+    "Van": (0.7, 0.7, 0.5),
+    "Person_sitting": (0.5, 0.5, 0.25),
+    "Truck": (0.7, 0.5, 0.5),
+}
+_NEIGHBOURS = {"Car": ["Van"], "Pedestrian": ["Person_sitting"]}
+_WIDTHS = {"bbox": 4, "dimensions": 3, "location": 3}
+_WARNED = ("size-order", "lidar-frame", "box-origin", "yaw-degrees", "yaw-turned", "box-format")
+
+
+class Curves(NamedTuple):
+    """`samples` is by metric, [class, level, strict or loose, 41]; 0 where not scored."""
+
+    classes: list[str]
+    samples: dict[str, Array]
+    has_aos: bool
+
+    def percent(self, metric: str, points: int) -> Array:
+        """AP [class, level, strict or loose] over 11 or 40 recall points."""
+        slots = self.samples[metric][..., ::4] if points == 11 else self.samples[metric][..., 1:]
+        average: Array = slots.cumsum(axis=-1)[..., -1] / points * 100
+        return average
+
+    def thresholds(self, index: int, loose: int) -> str:
+        strict, flat, solid = _THRESHOLDS[self.classes[index]]
+        return ", ".join(f"{iou:.2f}" for iou in ((flat, solid, solid) if loose else [strict] * 3))
+
+
+def metric_line(metric: str, label: str, values: Array) -> str:
+    digits = 2 if metric == "aos" else 4
+    return f"{metric:<4} {label}:{', '.join(f'{value:.{digits}f}' for value in values)}\n"
+
+
+def _boxes(frames: Annotations, is_result: bool) -> Boxes:
+    used = [frame for frame in frames if len(frame["name"])]
+
+    def column(key: str) -> Array:
+        tail = (_WIDTHS[key],) if key in _WIDTHS else ()
+        parts = [np.asarray(frame[key], float).reshape(len(frame["name"]), *tail) for frame in used]
+        return np.concatenate(parts) if parts else np.zeros((0, *tail))
+
+    own = {"score": "score"} if is_result else {"truncation": "truncated", "occlusion": "occluded"}
+    # The dicts hold l, h, w.
+    solid = [column("location"), column("dimensions")[:, [1, 2, 0]], column("rotation_y")]
+    return Boxes.from_arrays(
+        np.repeat(np.arange(len(frames)), [len(frame["name"]) for frame in frames]),
+        np.concatenate([np.asarray(frame["name"], str) for frame in used] or [np.zeros(0, str)]),
+        frames=np.arange(len(frames)),
+        box2d=column("bbox"),
+        box3d=np.column_stack(solid),
+        alpha=column("alpha"),
+        **{name: column(key) for name, key in own.items()},
+    )
+
+
+def kitti_curves(gt_annos: Annotations, dt_annos: Annotations, current_classes: Any) -> Curves:
+    """Frames are paired by position, as in the originals. An unknown class is a KeyError."""
+    given = current_classes if isinstance(current_classes, (list, tuple)) else [current_classes]
+    known = dict(enumerate(_THRESHOLDS)) | {name: name for name in _THRESHOLDS}
+    classes = [known[each] for each in given]
+    if len(gt_annos) != len(dt_annos):
+        raise DetbenchError(f"{len(gt_annos)} frames of labels, but {len(dt_annos)} of results")
+    try:
+        gt, results = _boxes(gt_annos, False), _boxes(dt_annos, True)
+    except (KeyError, ValueError) as error:
+        raise DetbenchError(f"the annotations cannot be read: {error!r}") from error
+    sets = []
+    for loose in (False, True):
+        rules = {
+            name: {
+                "iou": {"bbox": flat, "bev": solid, "3d": solid} if loose else strict,
+                "neighbours": _NEIGHBOURS.get(name, []),
+            }
+            for name, (strict, flat, solid) in _THRESHOLDS.items()
+            if name in classes
+        }
+        sets.append(evaluate_kitti(gt, results, config={"classes": rules}, diagnose=not loose))
+    for message in {note.message for note in sets[0].notes if note.code in _WARNED}:
+        warnings.warn(message, stacklevel=3)
+    found = [each.details["samples"] for each in sets]
+    samples = {
+        metric: np.array(
+            [
+                [
+                    [each.get(f"{name}/{metric}/{level}", [0.0] * 41) for each in found]
+                    for level in LEVELS
+                ]
+                for name in classes
+            ]
+        )
+        for metric in METRICS
+    }
+    return Curves(classes, samples, any("/aos/" in name for name in found[0]))

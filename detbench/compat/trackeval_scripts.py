@@ -1,0 +1,200 @@
+"""The flags and folder trees of TrackEval's MOTChallenge and KITTI scripts."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from detbench.benchmarks.kitti_tracking import evaluate_kitti_tracking
+from detbench.benchmarks.mot import TruthByName, evaluate_mot
+from detbench.compat.trackeval_output import FAMILIES, Tables
+from detbench.errors import DetbenchError, some
+from detbench.files import write_file
+from detbench.formats import kitti, mot
+from detbench.formats.sources import one_file
+from detbench.report.text import note_lines, printable
+from detbench.result import Result
+from detbench.reuse import reusing_ground_truth
+
+# Each flag's default, whose type says how it is read.
+_COMMON: dict[str, Any] = {
+    **dict.fromkeys(("USE_PARALLEL", "PRINT_ONLY_COMBINED", "INPUT_AS_ZIP"), False),
+    **dict.fromkeys(("BREAK_ON_ERROR", "PRINT_RESULTS", "PRINT_CONFIG", "TIME_PROGRESS"), True),
+    **dict.fromkeys(
+        ("OUTPUT_SUMMARY", "OUTPUT_EMPTY_CLASSES", "OUTPUT_DETAILED", "PLOT_CURVES"), True
+    ),
+    **dict.fromkeys(("OUTPUT_FOLDER", "OUTPUT_SUB_FOLDER"), ""),
+    "NUM_PARALLEL_CORES": 8,
+    "TRACKERS_TO_EVAL": [],
+    "TRACKER_DISPLAY_NAMES": [],
+    "TRACKER_SUB_FOLDER": "data",
+    "METRICS": ["HOTA", "CLEAR", "Identity"],
+}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "mot": {
+        "GT_FOLDER": "data/gt/mot_challenge",
+        "TRACKERS_FOLDER": "data/trackers/mot_challenge",
+        "CLASSES_TO_EVAL": ["pedestrian"],
+        "BENCHMARK": "MOT17",
+        "SPLIT_TO_EVAL": "train",
+        "DO_PREPROC": True,
+        "SEQMAP_FOLDER": "",
+        "SEQMAP_FILE": "",
+        "SEQ_INFO": [],
+        "GT_LOC_FORMAT": "{gt_folder}/{seq}/gt/gt.txt",
+        "SKIP_SPLIT_FOL": False,
+        "THRESHOLD": 0.5,
+    },
+    "kitti": {
+        "GT_FOLDER": "data/gt/kitti/kitti_2d_box_train",
+        "TRACKERS_FOLDER": "data/trackers/kitti/kitti_2d_box_train",
+        "CLASSES_TO_EVAL": ["car", "pedestrian"],
+        "SPLIT_TO_EVAL": "training",
+    },
+}
+
+
+def _value(flag: str, default: Any, words: list[str]) -> Any:
+    try:
+        if isinstance(default, list):
+            return [words[0], *words[1:]]
+        (word,) = words
+        return (
+            {"True": True, "False": False}[word]
+            if isinstance(default, bool)
+            else type(default)(word)
+        )
+    except (KeyError, ValueError, IndexError) as error:
+        wanted = "True or False" if isinstance(default, bool) else f"a value like {default!r}"
+        raise DetbenchError(f"--{flag} takes {wanted}, not {' '.join(words)!r}") from error
+
+
+def parse_flags(script: str, arguments: Sequence[str]) -> dict[str, Any]:
+    defaults, given = _COMMON | _DEFAULTS[script], dict[str, list[str]]()
+    words: list[str] | None = None
+    for argument in arguments:
+        if argument.startswith("--"):
+            flag, equals, value = argument[2:].partition("=")
+            words = given[flag] = [value] if equals else []
+        elif words is None:
+            raise DetbenchError(f"expected a flag such as --GT_FOLDER, not {argument!r}")
+        else:
+            words.append(argument)
+    if unknown := [f"--{flag}" for flag in given if flag not in defaults]:
+        raise DetbenchError(f"not supported: {', '.join(unknown)}")
+    flags = defaults | {flag: _value(flag, defaults[flag], each) for flag, each in given.items()}
+    flags["CLASSES_TO_EVAL"] = [name.lower() for name in flags["CLASSES_TO_EVAL"]]
+    for flag, allowed in (("METRICS", FAMILIES), ("CLASSES_TO_EVAL", defaults["CLASSES_TO_EVAL"])):
+        if unknown := [name for name in flags[flag] if name not in allowed]:
+            raise DetbenchError(f"not supported: --{flag} {' '.join(unknown)}")
+    return flags
+
+
+def _split_folder(flags: dict[str, Any], root: str) -> Path:
+    skipped = flags.get("SKIP_SPLIT_FOL", True)
+    return Path(flags[root], "" if skipped else f"{flags['BENCHMARK']}-{flags['SPLIT_TO_EVAL']}")
+
+
+def _score(script: str, flags: dict[str, Any], results: Path) -> Result:
+    truth = _split_folder(flags, "GT_FOLDER")
+    jobs = flags["NUM_PARALLEL_CORES"] if flags["USE_PARALLEL"] else None
+    if script == "kitti":
+        lengths = kitti.read_seqmap(
+            one_file(truth / f"evaluate_tracking.seqmap.{flags['SPLIT_TO_EVAL']}")
+        )
+        classes = flags["CLASSES_TO_EVAL"]
+        return evaluate_kitti_tracking(
+            truth / "label_02", results, seqmap=lengths, classes=classes, jobs=jobs
+        )
+    seqmaps = Path(flags["SEQMAP_FOLDER"] or Path(flags["GT_FOLDER"], "seqmaps"))
+    seqmap = flags["SEQMAP_FILE"] or seqmaps / f"{flags['BENCHMARK']}-{flags['SPLIT_TO_EVAL']}.txt"
+    names = flags["SEQ_INFO"] or mot.read_seqmap(one_file(seqmap))
+    files = TruthByName()
+    for name in names:
+        rows = flags["GT_LOC_FORMAT"].replace("{gt_folder}", str(truth)).replace("{seq}", name)
+        seqinfo = truth / name / "seqinfo.ini"
+        files[name] = mot.TruthFiles(
+            one_file(rows), one_file(seqinfo) if seqinfo.is_file() else None
+        )
+    rules = flags["BENCHMARK"] if flags["BENCHMARK"] in ("MOT15", "MOT20") else "MOT17"
+    benchmark = rules if flags["DO_PREPROC"] else "MOT15"
+    return evaluate_mot(
+        files, results, benchmark=benchmark, seqmap=names, iou=flags["THRESHOLD"], jobs=jobs
+    )
+
+
+def _plot(result: Result, name: str, folder: Path) -> None:
+    if not find_spec("matplotlib"):
+        print("note [no-plots] --PLOT_CURVES needs detbench's `report` extra.", file=sys.stderr)
+        return
+    from detbench.report.charts import result_charts
+    from detbench.report.figures import save_chart
+
+    for chart in result_charts(result):
+        for suffix in ("pdf", "png") if chart.name == f"hota {name}" else ():
+            save_chart(chart, folder / f"{name}_plot.{suffix}")
+
+
+def _run_tracker(script: str, flags: dict[str, Any], tracker: str, shown: str) -> None:
+    trackers, start = _split_folder(flags, "TRACKERS_FOLDER"), time.monotonic()
+    print(f"\nEvaluating {printable(tracker)}\n")
+    data = trackers / tracker / (flags["TRACKER_SUB_FOLDER"] + ".zip" * flags["INPUT_AS_ZIP"])
+    result = _score(script, flags, data)
+    for note in result.notes:
+        if note.code == "missing-results":
+            raise DetbenchError(f"{data}: {note.message.partition(';')[0]}")
+    for line in note_lines(result.notes):
+        print(f"note {line}", file=sys.stderr)
+    if flags["TIME_PROGRESS"]:
+        seconds = time.monotonic() - start
+        print(f"\nAll sequences for {printable(tracker)} finished in {seconds:.2f} seconds")
+    folder = Path(flags["OUTPUT_FOLDER"] or trackers, tracker, flags["OUTPUT_SUB_FOLDER"])
+    families = [name for name in FAMILIES if name in flags["METRICS"] or name == "Count"]
+    for name in flags["CLASSES_TO_EVAL"]:
+        if not flags["OUTPUT_EMPTY_CLASSES"] and not result.metrics[f"{name}/COMBINED/Dets"]:
+            continue
+        tables = Tables(result, name, families)
+        if flags["PRINT_RESULTS"]:
+            print(tables.console(printable(shown), flags["PRINT_ONLY_COMBINED"]))
+        if flags["OUTPUT_SUMMARY"]:
+            write_file(folder / f"{name}_summary.txt", tables.summary())
+        if flags["OUTPUT_DETAILED"]:
+            write_file(folder / f"{name}_detailed.csv", tables.detailed())
+        if flags["PLOT_CURVES"] and "HOTA" in families:
+            _plot(result, name, folder)
+
+
+def run_script(script: str, arguments: Sequence[str]) -> None:
+    """Do what `run_mot_challenge.py` ("mot") or `run_kitti.py` ("kitti") does with these flags."""
+    flags = parse_flags(script, arguments)
+    if flags["PRINT_CONFIG"]:
+        print(
+            "\nEval Config:",
+            *(printable(f"{flag:<20} : {v}") for flag, v in flags.items()),
+            sep="\n",
+        )
+    folder = _split_folder(flags, "TRACKERS_FOLDER")
+    trackers = flags["TRACKERS_TO_EVAL"] or sorted(
+        each.name for each in folder.glob("*") if each.is_dir()
+    )
+    if not trackers:
+        raise DetbenchError(f"{folder} holds no tracker folders")
+    shown = flags["TRACKER_DISPLAY_NAMES"] or trackers
+    if len(shown) != len(trackers):
+        raise DetbenchError("--TRACKER_DISPLAY_NAMES needs one name for each tracker")
+    failed = []
+    with reusing_ground_truth():
+        for tracker, name in zip(trackers, shown, strict=True):
+            try:
+                _run_tracker(script, flags, tracker, name)
+            except DetbenchError as error:
+                if flags["BREAK_ON_ERROR"]:
+                    raise
+                print(printable(f"error: {error}"), file=sys.stderr)
+                failed.append(tracker)
+    if failed:
+        raise DetbenchError(f"could not evaluate {some(failed)}")

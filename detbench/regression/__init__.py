@@ -1,0 +1,1 @@
+"""Saved runs, paired comparison, gates and the nightly history."""

@@ -1,0 +1,164 @@
+"""Gates: rules on metrics that decide an exit status, and never pass by accident."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+
+from detbench.benchmarks.joining import MISSING_RESULTS
+from detbench.errors import DetbenchError
+from detbench.files import PathLike
+from detbench.formats.settings import read_settings
+from detbench.keys import direction, is_ratio, matching
+from detbench.result import Note
+
+Status: TypeAlias = Literal["pass", "fail", "error"]
+EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2}
+Allowance = Annotated[float, msgspec.Meta(ge=0)]
+# Lets a drop of exactly the allowance pass, whatever the last bit of the subtraction.
+_ROUNDING = 1e-12
+
+
+class Change(msgspec.Struct, frozen=True):
+    """A metric before and after. `low` and `high` bound `delta`, where there is an interval."""
+
+    baseline: float | None
+    candidate: float | None
+    delta: float | None
+    low: float | None = None
+    high: float | None = None
+
+
+class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    metric: str
+    min: float | None = None
+    max: float | None = None
+    max_drop: Allowance | None = None
+    max_relative_drop: Allowance | None = None
+    significant: bool = False
+    spreads: Allowance | None = None
+
+    def __post_init__(self) -> None:
+        limits = [self.min, self.max, self.max_drop, self.max_relative_drop]
+        if all(limit is None for limit in limits):
+            raise DetbenchError("a rule needs min, max, max_drop or max_relative_drop")
+        if not all(limit is None or math.isfinite(limit) for limit in [*limits, self.spreads]):
+            raise DetbenchError("a rule's limits must be finite numbers")
+        if (self.significant or self.spreads) and not self.limits_drop:
+            raise DetbenchError("significant and spreads go with max_drop or max_relative_drop")
+
+    @property
+    def limits_drop(self) -> bool:
+        return self.max_drop is not None or self.max_relative_drop is not None
+
+    def __str__(self) -> str:
+        given = msgspec.structs.asdict(self).items()
+        limits = [f"{name} {value:g}" for name, value in given if isinstance(value, float)]
+        return f"{self.metric}: {', '.join(limits + ['significant'] * self.significant)}"
+
+
+class Gate(msgspec.Struct, forbid_unknown_fields=True):
+    rule: Annotated[list[Rule], msgspec.Meta(min_length=1)]
+
+
+class Check(msgspec.Struct, frozen=True):
+    rule: str
+    metric: str
+    status: Status
+    message: str
+
+
+def read_gate(path: PathLike) -> list[Rule]:
+    return read_settings(path, Gate).rule
+
+
+def overall(statuses: list[Status]) -> Status:
+    """Not being able to evaluate outranks a regression."""
+    return max(statuses, key=EXIT_STATUS.__getitem__, default="pass")
+
+
+def _judge_drop(rule: Rule, key: str, change: Change, spread: float) -> tuple[Status, str]:
+    drop = -(change.delta or 0.0) * direction(key) + 0.0
+    allowances = [] if rule.max_drop is None else [rule.max_drop]
+    if rule.max_relative_drop is not None:
+        allowances.append(rule.max_relative_drop * abs(change.baseline or 0))
+    allowed = max(min(allowances), (rule.spreads or 0) * spread)
+    if drop <= 0:
+        return "pass", "no drop"
+    if drop <= allowed + _ROUNDING:
+        return "pass", f"dropped {drop:.4g}, within {allowed:.4g}"
+    excess = f"dropped {drop:.4g}, more than {allowed:.4g}"
+    if not rule.significant:
+        return "fail", excess
+    if change.low is None or change.high is None:
+        return "error", f"{excess}, and there is no interval to tell whether that is significant"
+    bounds = f"the interval ({change.low:.4g}, {change.high:.4g})"
+    if max(change.low * direction(key), change.high * direction(key)) < 0:
+        return "fail", f"{excess}, and {bounds} excludes 0"
+    return "pass", f"{excess}, but {bounds} does not show a drop"
+
+
+def _judge(
+    rule: Rule, key: str, change: Change, spread: float, has_baseline: bool
+) -> tuple[Status, str] | None:
+    """None if the rule has nothing to say about this metric."""
+    value = change.candidate
+    if value is None:
+        return None if change.baseline is None else ("error", "vanished or became undefined")
+    if is_ratio(key) and (max(rule.max or 0, rule.min or 0) > 1 or (rule.max_drop or 0) >= 1):
+        return "error", "the limit looks like per cent, but gates use the 0 to 1 scale"
+    verdicts: list[tuple[Status, str]] = []
+    if rule.min is not None:
+        holds = value >= rule.min
+        verdicts.append(
+            _limit(holds, f"{value:.6g} is {'at least' if holds else 'below'} {rule.min:g}")
+        )
+    if rule.max is not None:
+        holds = value <= rule.max
+        verdicts.append(
+            _limit(holds, f"{value:.6g} is {'at most' if holds else 'above'} {rule.max:g}")
+        )
+    if rule.limits_drop and direction(key):
+        if change.baseline is not None:
+            verdicts.append(_judge_drop(rule, key, change, spread))
+        elif not has_baseline:
+            verdicts.append(("pass", "first run: no baseline to drop from yet"))
+    if not verdicts:
+        return None
+    return overall([status for status, _ in verdicts]), "; ".join(text for _, text in verdicts)
+
+
+def _limit(holds: bool, message: str) -> tuple[Status, str]:
+    return "pass" if holds else "fail", message
+
+
+def apply_gate(
+    rules: list[Rule],
+    changes: Mapping[str, Change],
+    notes: Mapping[str, tuple[Note, ...]],
+    spreads: Mapping[str, float] = {},
+) -> list[Check]:
+    """`notes` holds those of the "candidate" and, if there is one, the "baseline"."""
+    checks = [
+        Check("complete results", side, "error", note.message)
+        for side, own in notes.items()
+        for note in own
+        if note.code == MISSING_RESULTS
+    ]
+    for rule in rules:
+        keys = matching(rule.metric, changes)
+        judged = [
+            Check(str(rule), key, *verdict)
+            for key in keys
+            if (
+                verdict := _judge(rule, key, changes[key], spreads.get(key, 0), "baseline" in notes)
+            )
+        ]
+        reason = "matches only metrics that are undefined, new, or neither better nor worse"
+        checks += judged or [
+            Check(str(rule), rule.metric, "error", reason if keys else "matches no metric")
+        ]
+    return checks

@@ -1,0 +1,194 @@
+"""Charts as data. `figures` draws them for print, and the HTML report for the screen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from detbench.arrays import Array, Columns
+from detbench.detection.ledger import DetectionLedger
+from detbench.keys import escape, in_slice, is_ratio
+from detbench.result import Result
+from detbench.tracking.ledger import TrackingLedger
+
+if TYPE_CHECKING:
+    from detbench.regression.history import Record
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart; dashes help in grey.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")
+_MOST_POINTS = 400
+_MOST_CLASSES_IN_MATRIX = 21
+_SHAPES = {
+    "roc": ("ROC", "fpr", "tpr", "false-positive rate", "true-positive rate"),
+    "pr": ("Precision and recall", "recall", "precision", "recall", "precision"),
+}
+
+
+class Series(NamedTuple):
+    name: str
+    x: list[Any]
+    y: list[Any]
+    score: list[float] | None = None  # the cut-off at each point
+
+
+class Chart(NamedTuple):
+    """In a "matrix" each series is a row, named after its true class."""
+
+    name: str
+    title: str
+    x_label: str
+    y_label: str
+    series: list[Series]
+    kind: Literal["unit", "line", "trend", "bars", "matrix"] = "unit"
+
+
+def _line(name: str, curve: Columns, x: str, y: str) -> Series:
+    known = np.flatnonzero(np.isfinite(curve[x]) & np.isfinite(curve[y]))
+    if len(known) > _MOST_POINTS:
+        # Evenly along the curve, so that a long tail of low scores does not take all the points.
+        steps = [
+            np.abs(np.diff(v, prepend=v[0])) / (np.ptp(v) or 1)
+            for v in (curve[x][known], curve[y][known])
+        ]
+        length = np.cumsum(steps[0] + steps[1])
+        picks = np.searchsorted(length, np.linspace(0, length[-1], _MOST_POINTS))
+        known = known[np.unique(np.minimum(picks, len(known) - 1))]
+    score = curve["score"][known].tolist() if "score" in curve and x != "score" else None
+    return Series(name, curve[x][known].tolist(), curve[y][known].tolist(), score)
+
+
+def _detection_charts(ledger: DetectionLedger) -> Iterator[Chart]:
+    """With levels, a chart for each class and metric; otherwise one with the commonest classes."""
+    cells, views = ledger.protocol.cells(ledger), ledger.protocol.views(ledger)
+    grouped: dict[str, list[Series]] = {}
+    if views and "/" in views[0].name:
+        for name, place in cells.items():
+            group, _, level = name.rpartition("/")
+            y = "orientation" if group.endswith("/aos") else "precision"
+            if not group.endswith("_loose") and ledger.label_count(*place):
+                grouped.setdefault(group, []).append(
+                    _line(level, ledger.points(*place), "recall", y)
+                )
+    elif views:
+        classes = sorted(ledger.view_cells(views[0]), key=lambda c: -ledger.label_count(c[0], 0))
+        classes = [each for each in classes if ledger.label_count(each[0], 0)]
+        for start in range(0, min(len(classes), 24), 6):
+            part = f", classes {start + 1} to {min(start + 6, len(classes))}" if classes[6:] else ""
+            grouped[views[0].title + part] = [
+                _line(name, ledger.points(index, 0), "recall", "precision")
+                for index, name in classes[start : start + 6]
+            ]
+    for group, series in grouped.items():
+        oriented = group.endswith("/aos")
+        title, y_label = (
+            group.replace("/", " "),
+            "orientation similarity" if oriented else "precision",
+        )
+        yield Chart(
+            f"{'aos' if oriented else 'pr'} {title.removesuffix(' aos')}",
+            title,
+            "recall",
+            y_label,
+            series,
+        )
+
+
+def _hota_charts(ledger: TrackingLedger) -> Iterator[Chart]:
+    curves = ledger.curves()
+    for name in ledger.classes[:12]:
+        curve = curves[f"{escape(name)}/COMBINED"]
+        series = [_line(part, curve, "alpha", part) for part in ("HOTA", "DetA", "AssA", "LocA")]
+        yield Chart(
+            f"hota {name}", f"HOTA by threshold: {name}", "similarity threshold", "value", series
+        )
+
+
+def _plain_charts(curves: Mapping[str, Columns]) -> Iterator[Chart]:
+    for kind, (title, x, y, x_label, y_label) in _SHAPES.items():
+        own = {
+            name.rpartition("/")[0]: c for name, c in curves.items() if name.endswith(f"/{kind}")
+        }
+        series = [_line(name, curve, x, y) for name, curve in list(own.items())[: len(COLOURS)]]
+        yield Chart(kind, title, x_label, y_label, series)
+    separate = [name for name in curves if name.endswith("/ks")]
+    for name in ["all/ks"] if "all/ks" in curves else separate[:4]:
+        parts = {"positives kept": "tpr", "negatives kept": "fpr", "gap": "gap"}
+        series = [_line(label, curves[name], "score", column) for label, column in parts.items()]
+        yield Chart(f"ks {name[:-3]}", f"KS: {name[:-3]}", "score cut-off", "share", series, "line")
+    swept = [
+        _line(name, curve, "recall", "sMOTA") for name, curve in curves.items() if "sMOTA" in curve
+    ]
+    yield Chart("smota", "sMOTA by recall", "recall", "sMOTA", swept)
+
+
+def _confusion_chart(classes: list[str], rows: list[list[int]]) -> Chart:
+    matrix: Array = np.array(rows)
+    sizes = matrix.sum(axis=0) + matrix.sum(axis=1)
+    kept = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLASSES_IN_MATRIX])
+    names = [classes[index] for index in kept]
+    series = [Series(classes[index], names, matrix[index, kept].tolist()) for index in kept]
+    title = "Confusion matrix" + (", commonest classes" if len(kept) < len(classes) else "")
+    return Chart("confusion", title, "predicted", "true", series, "matrix")
+
+
+def _slice_charts(result: Result) -> Iterator[Chart]:
+    kinds: dict[str, list[str]] = {}
+    for name in filter(None, result.ledgers):
+        kinds.setdefault(name.partition("=")[0], []).append(name)
+    keys = [key for key in result.headline if is_ratio(key)][:3]
+    for kind, names in kinds.items():
+        labels = [name.partition("=")[2] for name in names]
+        series = [
+            Series(k, labels, [result.metrics.get(in_slice(k, n)) for n in names]) for k in keys
+        ]
+        x_label = {"distance": "distance (m)", "size": "size (pixels)"}.get(kind, kind)
+        yield Chart(f"by {kind}", f"By {kind}", x_label, "value", series, "bars")
+
+
+def result_charts(result: Result) -> list[Chart]:
+    ledger, charts = result.ledgers.get(""), list[Chart]()
+    if isinstance(ledger, DetectionLedger):
+        charts += _detection_charts(ledger)
+    if isinstance(ledger, TrackingLedger):
+        charts += _hota_charts(ledger)
+    charts += [*_slice_charts(result), *_plain_charts(result.plain_curves)]
+    if confusion := result.details.get("confusion"):
+        charts.append(_confusion_chart(confusion["classes"], confusion["matrix"]))
+    return [chart for chart in charts if chart.series]
+
+
+def paired_charts(baseline: Result, candidate: Result) -> list[Chart]:
+    """The charts of both runs as one, with a single line for each where there are levels."""
+    before, charts = {chart.name: chart for chart in result_charts(baseline)}, []
+    for chart in result_charts(candidate):
+        if chart.name in before and chart.kind in ("unit", "bars"):
+            main = [s for s in chart.series if s.name in ("moderate", "HOTA")] or chart.series[:3]
+            series = [
+                each._replace(name=f"{each.name}, {side}")
+                for wanted in main
+                for side, source in (("baseline", before[chart.name]), ("candidate", chart))
+                for each in source.series
+                if each.name == wanted.name
+            ]
+            charts.append(chart._replace(series=series))
+    return charts
+
+
+def trend_charts(records: Iterable[Record], keys: list[str]) -> list[Chart]:
+    """A chart for each metric, with a line for each entry and marks on runs that did not pass."""
+    charts, listed = [], list(records)
+    for key in keys:
+        known = [record for record in listed if record.metrics.get(key) is not None]
+        groups = {
+            entry: [r for r in known if r.entry == entry] for entry in {r.entry: 0 for r in known}
+        }
+        groups |= {"did not pass": [record for record in known if record.status != "pass"]}
+        series = [
+            Series(name, [r.id for r in own], [r.metrics[key] for r in own])
+            for name, own in groups.items()
+            if own
+        ]
+        charts.append(Chart(f"trend {key.replace('/', ' ')}", key, "run", "value", series, "trend"))
+    return [chart for chart in charts if chart.series]

@@ -1,0 +1,219 @@
+"""Frames and identity timelines as shapes, which the report's template turns into SVG."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detbench.analysis.outcomes import CAUSES, Outcomes
+from detbench.arrays import Array, Columns
+from detbench.boxes import NO_BOX3D, locate
+from detbench.errors import DetbenchError, some
+from detbench.files import PathLike
+from detbench.formats.sources import open_source
+from detbench.formats.yolo import PICTURES
+from detbench.pairs import footprints
+
+_MOST_SHAPES = 300
+_PICTURE_SIDE = 1000
+_TIMELINE_SEQUENCES, _TIMELINE_ROWS, _TIMELINE_SEGMENTS = 4, 20, 150
+
+
+class Shape(NamedTuple):
+    """`kind` is hit, miss, false, label (one that was found) or ignored."""
+
+    kind: str
+    corners: Array
+    title: str
+
+
+class Picture(NamedTuple):
+    uri: str
+    width: int
+    height: int
+
+
+class Panel(NamedTuple):
+    """`bounds` is left, top, width and height, in pixels or in metres with z pointing up."""
+
+    shapes: list[Shape]
+    bounds: list[float]
+    from_above: bool
+    picture: Picture | None = None
+
+
+class Drawing(NamedTuple):
+    title: str
+    panels: list[Panel]
+
+
+def read_pictures(folder: PathLike | None, frames: Iterable[Any]) -> dict[Any, Picture]:
+    """The pictures named after these frames, made small enough to embed."""
+    if folder is None:
+        return {}
+    from PIL import Image
+
+    wanted, pictures = {str(frame).lstrip("0"): frame for frame in frames}, {}
+    with open_source(folder) as source:
+        for member in (each for suffix in PICTURES for each in source.ending(suffix)):
+            if (frame := wanted.get(member.stem.lstrip("0"))) is None or frame in pictures:
+                continue
+            try:
+                picture, out = Image.open(io.BytesIO(member.read())).convert("RGB"), io.BytesIO()
+            except (OSError, Image.DecompressionBombError) as error:
+                raise DetbenchError(f"{member.where}: not a readable picture") from error
+            size = picture.size
+            picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+            picture.save(out, "JPEG", quality=70)
+            uri = "data:image/jpeg;base64," + base64.b64encode(out.getvalue()).decode()
+            pictures[frame] = Picture(uri, *size)
+    if wanted and not pictures:
+        raise DetbenchError(
+            f"{folder} has no picture named after a frame, such as {some(wanted.values(), 2)}"
+        )
+    return pictures
+
+
+def _outline_above(box3d: Array) -> Array:
+    """The footprint's corners, then a stroke from the middle of the front to the centre."""
+    x, z, length, width, angle = footprints(box3d[None])[0]
+    along = np.array([1, 1, -1, -1, 1, 1, 0]) * length / 2
+    across = np.array([0, 1, 1, -1, -1, 0, 0]) * width / 2
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.column_stack([x + along * cos - across * sin, -(z + along * sin + across * cos)])
+
+
+class Painter:
+    """Draws the frames of one run at one score cut-off."""
+
+    def __init__(self, outcomes: Outcomes, cutoff: float | None) -> None:
+        self.outcomes = outcomes
+        self.active, self.missed = outcomes.at(cutoff)
+        box = outcomes.scene.gt["box2d"]
+        self.extent = [float(box[:, axis].max(initial=0)) for axis in (2, 3)]
+
+    def _boxes(self, frame: int) -> list[tuple[str, Array, Array, str]]:
+        outcomes, gt, results = self.outcomes, self.outcomes.scene.gt, self.outcomes.scene.results
+        found = []
+        for row in range(*gt.offsets[frame : frame + 2]):
+            kind = "miss" if self.missed[row] else "label" if outcomes.counted[row] else "ignored"
+            state = {"miss": "missed", "label": "found", "ignored": "not counted"}[kind]
+            title = f"{gt.classes[gt.label[row]]} label, row {gt.row[row]}: {state}"
+            found.append((kind, gt["box2d"][row], gt["box3d"][row], title))
+        for row in range(*results.offsets[frame : frame + 2]):
+            if self.active[row] and (outcomes.true[row] or outcomes.false[row]):
+                kind = "hit" if outcomes.true[row] else "false"
+                state = "hit" if kind == "hit" else f"false alarm ({CAUSES[outcomes.cause[row]]})"
+                name = f"{results.classes[results.label[row]]}, score {outcomes.score[row]:.3g}"
+                title = f"{name}, IoU {outcomes.overlap[row]:.2f}: {state}"
+                found.append((kind, results["box2d"][row], results["box3d"][row], title))
+        return sorted(found, key=lambda box: box[0] in ("miss", "false"))[-_MOST_SHAPES:]
+
+    def draw(self, name: Any, caption: str, picture: Picture | None) -> Drawing:
+        frame = int(locate(self.outcomes.scene.frames, np.array([name]))[0])
+        boxes = self._boxes(frame) if frame >= 0 else []
+        kinds = Counter(box[0] for box in boxes)
+        flat = [
+            Shape(kind, box[[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]], title)
+            for kind, box, _, title in boxes
+            if box[2] > box[0] and box[3] > box[1]
+        ]
+        above = [
+            Shape(kind, _outline_above(box), title)
+            for kind, _, box, title in boxes
+            if box[0] != NO_BOX3D[0] and box[4:6].min() > 0
+        ]
+        panels = []
+        if picture or (flat and min(self.extent) > 0):
+            size = [picture.width, picture.height] if picture else self.extent
+            panels.append(Panel(flat, [0, 0, *size], False, picture))
+        if above:
+            panels.append(Panel(above, _square_around(above), True))
+        tally = f"hits {kinds['hit']}, misses {kinds['miss']}, false alarms {kinds['false']}"
+        return Drawing(f"{caption}: {tally}", panels)
+
+
+def _square_around(shapes: list[Shape]) -> list[float]:
+    points = np.vstack([shape.corners for shape in shapes])
+    low, high = points.min(axis=0), points.max(axis=0)
+    side = max(float((high - low).max()) * 1.15, 20.0)
+    return [*((low + high - side) / 2).tolist(), side, side]
+
+
+def same_bounds(first: Drawing, second: Drawing) -> list[Drawing]:
+    """Both drawings with one view from above, so that boxes can be compared by eye."""
+    shapes = [s for d in (first, second) for p in d.panels if p.from_above for s in p.shapes]
+    return [
+        drawing._replace(
+            panels=[
+                p._replace(bounds=_square_around(shapes)) if p.from_above else p
+                for p in drawing.panels
+            ]
+        )
+        for drawing in (first, second)
+    ]
+
+
+class Segment(NamedTuple):
+    """Frames `first` to `last` of an object, followed by one track or by none."""
+
+    first: int
+    last: int
+    track: int | None
+    switched: bool
+
+
+class Timeline(NamedTuple):
+    title: str
+    first: int
+    last: int
+    rows: Mapping[int, list[Segment]]
+
+
+def _segments(frame: Array, track: Array, outcome: Array) -> list[Segment]:
+    order = np.argsort(frame, kind="stable")
+    frame, track, outcome = frame[order], track[order], outcome[order]
+    starts = np.flatnonzero(np.r_[True, (np.diff(frame) > 1) | (track[1:] != track[:-1])])
+    ends = np.r_[starts[1:], len(frame)] - 1
+    return [
+        Segment(
+            int(frame[a]),
+            int(frame[b]),
+            None if outcome[a] == "miss" else int(track[a]),
+            outcome[a] == "switch",
+        )
+        for a, b in list(zip(starts, ends, strict=True))[:_TIMELINE_SEGMENTS]
+    ]
+
+
+def timelines(
+    objects: Columns, only: list[tuple[str, str]] | None = None
+) -> dict[tuple[str, str], Timeline]:
+    """By (sequence, class): the objects with the most switches, in the sequences with the most."""
+    switched, labelled = objects["outcome"] == "switch", objects["outcome"] != "false_positive"
+    keys = list(zip(objects["sequence"][labelled], objects["class"][labelled], strict=True))
+    switches = Counter(dict.fromkeys(keys, 0))
+    switches.update(zip(objects["sequence"][switched], objects["class"][switched], strict=True))
+    found = {}
+    for key in only or [key for key, _ in switches.most_common(_TIMELINE_SEQUENCES)]:
+        own = labelled & (objects["sequence"] == key[0]) & (objects["class"] == key[1])
+        frame, ids, track, outcome = (
+            objects[c][own] for c in ("frame", "gt_id", "track_id", "outcome")
+        )
+        if not len(frame):
+            continue
+        trouble = Counter(dict.fromkeys(ids.tolist(), 0))
+        trouble.update(ids[outcome == "switch"].tolist())
+        rows = {
+            item: _segments(frame[ids == item], track[ids == item], outcome[ids == item])
+            for item in sorted(item for item, _ in trouble.most_common(_TIMELINE_ROWS))
+        }
+        shown = f"objects shown {len(rows)} of {len(trouble)}"
+        title = f"{key[0]}, {key[1]}: switches {switches[key]}, {shown}"
+        found[key] = Timeline(title, int(frame.min()), int(frame.max()), rows)
+    return found

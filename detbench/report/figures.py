@@ -1,0 +1,118 @@
+"""Charts as PNG, SVG or PDF files, sized for one column of a paper."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detbench.analysis.explanation import explained
+from detbench.errors import DetbenchError, needs_extra
+from detbench.files import PathLike, file_name, replacing
+from detbench.report.charts import COLOURS, Chart, result_charts
+from detbench.report.text import printable
+from detbench.result import Result
+
+_DASHES = ("-", "--", "-.", ":")
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e4e4e4",
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 300,
+    "svg.hashsalt": "detbench",
+    # Users' names are text, even with dollar signs in them.
+    "text.parse_math": False,
+}
+
+
+def _draw_lines(axes: Any, chart: Chart) -> list[Any]:
+    handles = []
+    for place, series in enumerate(chart.series):
+        style = {"color": COLOURS[place % len(COLOURS)], "linestyle": _DASHES[place % len(_DASHES)]}
+        if chart.kind == "trend" or len(series.x) == 1:
+            style["marker"] = "."
+        if chart.kind == "trend" and series.name == "did not pass":
+            style = {"color": "black", "linestyle": "", "marker": "x"}
+        handles += axes.plot(series.x, series.y, linewidth=1.4, **style)
+    if chart.kind == "unit":
+        axes.set(xlim=(0, 1), ylim=(0, 1.02))
+    if chart.kind == "trend":
+        axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.grid()
+    return handles
+
+
+def _draw_bars(axes: Any, chart: Chart) -> list[Any]:
+    width, names = 0.8 / len(chart.series), chart.series[0].x
+    handles = [
+        axes.bar(
+            np.arange(len(names)) + (place + 0.5) * width - 0.4,
+            np.array(series.y, float),
+            width,
+            color=COLOURS[place],
+            hatch=("", "//", "..")[place % 3],
+            edgecolor="white",
+        )
+        for place, series in enumerate(chart.series)
+    ]
+    axes.set_xticks(range(len(names)), map(printable, names))
+    axes.grid(axis="y")
+    return handles
+
+
+def _draw_matrix(axes: Any, chart: Chart) -> list[Any]:
+    counts = np.array([series.y for series in chart.series])
+    share = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
+    axes.imshow(share, cmap="Blues", vmin=0, vmax=1)
+    names = [printable(series.name) for series in chart.series]
+    axes.set_xticks(range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(names)), names)
+    for (row, column), size in np.ndenumerate(counts):
+        colour = "white" if share[row, column] > 0.6 else "black"
+        axes.text(column, row, size or "", ha="center", va="center", color=colour, fontsize=7)
+    return []
+
+
+def save_chart(chart: Chart, path: Path) -> None:
+    with needs_extra("report"):
+        import matplotlib
+        from matplotlib.figure import Figure
+    side = 1.8 + 0.33 * len(chart.series)
+    size = (max(side, 3.8), max(side, 3.8) - 0.2) if chart.kind == "matrix" else (3.8, 3.3)
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(), replacing(path) as scratch:
+        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
+        figure = Figure(figsize=size, layout="constrained")
+        axes = figure.subplots()
+        draw = {"bars": _draw_bars, "matrix": _draw_matrix}.get(chart.kind, _draw_lines)
+        if handles := draw(axes, chart):
+            names = [printable(series.name) for series in chart.series]
+            columns = max(1, min(4, 44 // (max(map(len, names)) + 5)))
+            figure.legend(handles, names, loc="outside lower center", ncols=columns)
+        axes.set(
+            title=printable(chart.title), xlabel=printable(chart.x_label), ylabel=chart.y_label
+        )
+        figure.savefig(scratch, format=path.suffix[1:])
+
+
+def save_charts(charts: Iterable[Chart], folder: PathLike, file_format: str) -> list[Path]:
+    if file_format not in ("png", "svg", "pdf"):
+        raise DetbenchError(f"figures are png, svg or pdf, not {file_format!r}")
+    paths = []
+    for chart in charts:
+        name = file_name(chart.name.replace(",", "").replace(" ", "-"))
+        paths.append(Path(folder) / f"{name}.{file_format}")
+        save_chart(chart, paths[-1])
+    return paths
+
+
+def write_plots(result: Result, folder: PathLike, *, file_format: str = "png") -> list[Path]:
+    """Draw every chart that the result has into `folder`, as "png", "svg" or "pdf"."""
+    return save_charts(result_charts(explained(result)), folder, file_format)

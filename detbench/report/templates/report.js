@@ -1,0 +1,104 @@
+"use strict";
+
+// Plotly reads a little HTML in names, so users' text is escaped for it too.
+const asText = (value) =>
+  typeof value === "string"
+    ? value.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;")
+    : value;
+
+function matrixTrace(chart) {
+  const share = (row) => {
+    const total = row.y.reduce((a, b) => a + b, 0) || 1;
+    return row.y.map((size) => size / total);
+  };
+  return {
+    type: "heatmap",
+    x: chart.series[0].x.map(asText),
+    y: chart.series.map((row) => asText(row.name)),
+    z: chart.series.map(share),
+    text: chart.series.map((row) => row.y.map((size) => (size ? String(size) : ""))),
+    texttemplate: "%{text}",
+    hovertemplate: "true %{y}, predicted %{x}: %{text}<extra></extra>",
+    colorscale: [[0, "#f7fbff"], [1, "#08519c"]],
+    zmin: 0,
+    zmax: 1,
+    showscale: false,
+  };
+}
+
+function seriesTrace(chart, series, place) {
+  const color = chart.colours[place % chart.colours.length];
+  const cutoff = series.score ? "<br>score cut-off %{customdata}" : "";
+  const trace = {
+    name: asText(series.name),
+    x: series.x.map(asText),
+    y: series.y,
+    customdata: series.score,
+    hovertemplate: `%{x}, %{y}${cutoff}`,
+  };
+  if (chart.kind === "bars") {
+    const pattern = { shape: ["", "/", "."][place % 3], fgcolor: "#fff", bgcolor: color };
+    return { ...trace, type: "bar", marker: { color, pattern } };
+  }
+  if (chart.kind === "trend" && series.name === "did not pass") {
+    return { ...trace, mode: "markers", marker: { symbol: "x", size: 10, color: "#000" } };
+  }
+  const dash = ["solid", "dash", "dashdot", "dot"][place % 4];
+  const dotted = chart.kind === "trend" || series.x.length === 1;
+  return { ...trace, mode: dotted ? "lines+markers" : "lines", line: { color, dash, width: 1.8 } };
+}
+
+function drawChart(element) {
+  const chart = JSON.parse(element.dataset.chart);
+  const axis = (title) => ({ title: { text: asText(title), standoff: 6 }, automargin: true, zeroline: false });
+  const layout = {
+    margin: { l: 10, r: 10, t: 6, b: 10 },
+    font: { family: "system-ui, sans-serif", size: 11 },
+    xaxis: axis(chart.x_label),
+    yaxis: axis(chart.y_label),
+    legend: { orientation: "h", y: 1.02, yanchor: "bottom", x: 0 },
+    showlegend: chart.kind !== "matrix",
+    hovermode: "closest",
+  };
+  if (chart.kind === "unit") {
+    layout.xaxis.range = [0, 1];
+    layout.yaxis.range = [0, 1.02];
+  }
+  if (chart.kind === "trend") layout.xaxis.tickformat = "d";
+  if (["bars", "matrix", "trend"].includes(chart.kind)) layout.xaxis.type = "category";
+  if (chart.kind === "matrix") Object.assign(layout.yaxis, { type: "category", autorange: "reversed" });
+  const traces =
+    chart.kind === "matrix"
+      ? [matrixTrace(chart)]
+      : chart.series.map((series, place) => seriesTrace(chart, series, place));
+  Plotly.newPlot(element, traces, layout, { displayModeBar: false, responsive: true });
+}
+
+function sortBy(heading) {
+  const rising = heading.getAttribute("aria-sort") !== "ascending";
+  for (const other of heading.parentElement.children) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", rising ? "ascending" : "descending");
+  const body = heading.closest("table").tBodies[0];
+  const text = (row) => row.cells[heading.cellIndex].textContent;
+  const rows = [...body.rows].sort((first, second) => {
+    const [a, b] = [parseFloat(text(first)), parseFloat(text(second))];
+    // Cells without a figure go last, whichever way the figures run.
+    if (isNaN(a) !== isNaN(b)) return isNaN(a) ? 1 : -1;
+    return (a - b || text(first).localeCompare(text(second))) * (rising ? 1 : -1);
+  });
+  body.append(...rows);
+}
+
+for (const heading of document.querySelectorAll("th")) {
+  heading.tabIndex = 0;
+  heading.addEventListener("click", () => sortBy(heading));
+  heading.addEventListener("keydown", (event) => event.key === "Enter" && sortBy(heading));
+}
+for (const box of document.querySelectorAll("input[data-kind]")) {
+  box.addEventListener("change", () => {
+    for (const shape of box.closest("section").querySelectorAll(`.panels .${box.dataset.kind}`)) {
+      shape.style.display = box.checked ? "" : "none";
+    }
+  });
+}
+document.querySelectorAll(".chart").forEach(drawChart);
