@@ -24,6 +24,12 @@ def group_offsets(group: Array, groups: int) -> Ints:
     return offsets
 
 
+def distinct(*arrays: Array) -> Array:
+    """The sorted values that occur. `np.unique` would import `numpy.ma`, which slows start-up."""
+    values = np.sort(np.concatenate(arrays))
+    return values[np.concatenate([[True], values[1:] != values[:-1]])] if len(values) else values
+
+
 def divide(top: Any, bottom: Any, undefined: float = np.nan) -> Floats:
     """`top / bottom`, with `undefined` where the divisor is 0."""
     out = np.full(np.broadcast(top, bottom).shape, undefined, np.float64)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from detbench import limits
-from detbench.arrays import Array, Columns, Flags, Ints, group_offsets
+from detbench.arrays import Array, Columns, Flags, Ints, distinct, group_offsets
 from detbench.errors import DetbenchError
 from detbench.kernels.digest import mix_rows
 
@@ -83,7 +83,7 @@ class Boxes:
                 raise DetbenchError(f"{name} has {len(values)} rows, but there are {size} boxes")
         if "id" in columns:
             columns["id"] = whole_numbers(columns["id"], "id")
-        names = np.unique(frame_names if frames is None else name_array(frames, "frames"))
+        names = distinct(frame_names if frames is None else name_array(frames, "frames"))
         index = locate(names, frame_names)
         if (index < 0).any():
             raise DetbenchError(f"frame {frame_names[index < 0][0]} is not among `frames`")
@@ -199,7 +199,7 @@ def stable_order(codes: Array, distinct: int) -> Ints:
 
 def concatenate(parts: Sequence[Boxes]) -> Boxes:
     """One table of all the rows."""
-    frames = np.unique(np.concatenate([part.frames for part in parts]))
+    frames = distinct(*(part.frames for part in parts))
     classes = sorted({name for part in parts for name in part.classes})
     names = dict.fromkeys(name for part in parts if len(part) for name in part.columns)
     return Boxes.build(
@@ -222,6 +222,11 @@ def locate(known: Array, names: Array) -> Ints:
     if known.dtype.kind != names.dtype.kind:
         place = {str(name).lstrip("0"): index for index, name in enumerate(known.tolist())}
         return np.array([place.get(str(name).lstrip("0"), -1) for name in names.tolist()], np.int64)
+    if known.dtype.kind == "i" and known[0] >= 0 and known[-1] < 4 * len(names):
+        # A table is much faster than a search, and no larger than the question.
+        table = np.full(known[-1] + 2, -1)
+        table[known] = np.arange(len(known))
+        return np.asarray(table[np.clip(names, -1, known[-1] + 1)])
     index = np.minimum(np.searchsorted(known, names), len(known) - 1)
     return np.where(known[index] == names, index, -1)
 

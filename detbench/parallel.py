@@ -1,6 +1,7 @@
 """Threads over independent pieces of work. Kernels and the parser release the GIL."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -16,6 +17,24 @@ progress: ContextVar[Callable[[Iterable[Any], int, str], Iterable[Any]] | None] 
     "progress", default=None
 )
 MOST_DEFAULT_JOBS = 8
+
+
+class ForkSafeLock:
+    """A lock that a forked child finds free, whichever thread held it in the parent."""
+
+    def __init__(self) -> None:
+        self._renew()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
 
 
 def thread_count(jobs: int | None) -> int:

@@ -164,9 +164,10 @@ def _image_boxes(scene: Scene, reading: Reading) -> list[Note]:
 
 def _fractions(scene: Scene) -> list[Note]:
     found, truth = scene.results["box2d"], scene.gt["box2d"]
-    if not len(found) or not len(truth) or len(np.unique(found)) < 4:
-        return []
-    if not np.abs(found).max() <= 2 < 10 < truth.max():
+    if (
+        not np.abs(found).max(initial=0) <= 2 < 10 < truth.max(initial=0)
+        or len(np.unique(found)) < 4
+    ):
         return []
     message = (
         "No result's image box passes 2 pixels: they look like fractions of the image. "

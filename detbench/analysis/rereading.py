@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from detbench import pairs
-from detbench.boxes import Boxes
+from detbench.boxes import NO_ANGLE, Boxes, locate
 from detbench.errors import DetbenchError
 from detbench.layout import CHOICES, BoxFormat, Layout, convert
 from detbench.result import Note
@@ -79,7 +79,9 @@ def reread(
 ) -> list[Note]:
     """`written` holds a sample of the results as their files have them."""
     column = "box2d" if geometry == "bbox" else "box3d"
-    sample = _surest(gt, written)
+    # With an unknown yaw, any other angle would fit better by chance.
+    known = written["box3d"][:, 6] != NO_ANGLE
+    sample = _surest(gt, written if geometry == "bbox" else written.take(known))
     if min(len(gt), len(sample)) < _LEAST_BOXES or column not in sample or column not in gt:
         return []
     sample = replace(sample, columns={column: sample[column]})
@@ -112,7 +114,9 @@ def reread(
 
 def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> list[Note]:
     """Whether tracks fit the labels of the next or the previous frame better than their own."""
-    inner = np.isin(results.frames - 1, gt.frames) & np.isin(results.frames + 1, gt.frames)
+    inner = (locate(gt.frames, results.frames - 1) >= 0) & (
+        locate(gt.frames, results.frames + 1) >= 0
+    )
     results = results.take(inner[results.frame])
     if len(results) < 4 * _LEAST_BOXES:
         return []

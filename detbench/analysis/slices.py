@@ -7,7 +7,7 @@ import os
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ from detbench.errors import DetbenchError
 from detbench.formats.delimited import fields_of, is_number
 from detbench.formats.sources import one_file
 from detbench.formats.table import read_unit_table
-from detbench.keys import direction, in_slice, is_ratio
+from detbench.keys import direction, field, in_slice, is_ratio
 from detbench.pairs import rectangle_area
-from detbench.result import Cell, Ledger, Metrics, Note, Sheet, cell
+from detbench.result import Cell, Ledger, Metrics, Note, Sheet
 from detbench.scene import Inside, Scene
 
 _DEFAULT_EDGES = {"distance": "0,30,50", "size": "0,32,96"}
@@ -131,21 +131,19 @@ def slice_signature(slices: list[Slice]) -> dict[str, object]:
 
 
 def slice_sheets(ledgers: Mapping[str, Ledger], metrics: Metrics, keys: list[str]) -> list[Sheet]:
-    shown = [key for key in keys if is_ratio(key) and direction(key)]
-    rows: list[list[Cell]] = [
-        [
-            key,
-            name or "everything",
-            ledger.labels_behind(key),
-            cell(key, metrics[in_slice(key, name)]),
-        ]
-        for key in shown[:6]
-        for name, ledger in ledgers.items()
-        if in_slice(key, name) in metrics
-    ]
+    """The first few headline ratios in each slice; beside an R40, its AP_all."""
+    shown = [key for key in keys if is_ratio(key) and direction(key)][:6]
+    stepped = any(field(key) == "AP_R40" for key in shown)
+    shown = shown[:3] if stepped else shown
+    rows: list[list[Cell]] = []
+    for key, (name, ledger) in product(shown, ledgers.items()):
+        own = [key, key.replace("/AP_R40", "/AP_all")][: 1 + stepped]
+        values = [metrics.get(in_slice(each, name)) for each in own]
+        rows.append([key, name or "everything", ledger.labels_behind(key), *values])
     caption = "What lies outside a slice is ignored. In the JSON, keys end in @<slice>."
-    sheet = Sheet("Slices, in per cent", ["metric", "slice", "labels", "value"], rows, caption)
-    return [sheet] if len(ledgers) > 1 else []
+    caption += "\nR40 cannot reach 100 with fewer than 41 labels; AP_all can." * stepped
+    header = ["metric", "slice", "labels", "value", *["AP_all"] * stepped]
+    return [Sheet("Slices, in per cent", header, rows, caption)] if len(ledgers) > 1 else []
 
 
 def slice_notes(ledgers: Mapping[str, Ledger]) -> list[Note]:

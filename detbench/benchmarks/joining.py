@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detbench.arrays import Array
+from detbench.arrays import Array, distinct
 from detbench.boxes import locate, locate_typed, name_array
 from detbench.errors import DetbenchError, count, some
 from detbench.files import PathLike
@@ -43,7 +43,7 @@ def join(labelled: Array, answered: Array, split: Array | None, keep_unlabelled:
     unlabelled = answered[place < 0]
     known = labelled
     if keep_unlabelled and len(unlabelled):
-        known, unlabelled = np.union1d(labelled, unlabelled), unlabelled[:0]
+        known, unlabelled = distinct(labelled, unlabelled), unlabelled[:0]
     scored = known
     if split is not None:
         index = locate_typed(known, split)
@@ -52,8 +52,8 @@ def join(labelled: Array, answered: Array, split: Array | None, keep_unlabelled:
             raise DetbenchError(
                 f"no ground truth for {len(lacking):,} of the split: {some(lacking)}"
             )
-        scored = known[np.unique(index[index >= 0])]
-        scored = np.union1d(scored, split[index < 0]) if (index < 0).any() else scored
+        scored = known[distinct(index[index >= 0])]
+        scored = distinct(scored, split[index < 0]) if (index < 0).any() else scored
     outside = answered[(locate(known, answered) >= 0) & (locate(scored, answered) < 0)]
     return Join(scored, scored[locate(answered, scored) < 0], unlabelled, outside)
 

@@ -99,6 +99,7 @@ class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
         rank = rank_in_frame(result_class[order], results.frame[order], len(scene.frames))
         within = rank < self.caps[-1]
         order, rank = order[within], rank[within].astype(np.int32)
+        overlap = overlap.where(overlap.value >= min(self.thresholds[0], 1 - 1e-10))
         candidates, thresholds = overlap.by_first(len(results)), np.array(self.thresholds)
         matched, entries = both(
             lambda: match_coco(order, *candidates, thresholds, crowd, counted, in_size),

@@ -338,8 +338,9 @@ def _solid_overlaps(scene: Scene, region: Flags) -> dict[str, Overlap]:
     shared = pairs.shared_footprints(scene.results, scene.gt)
     above = _overlap(shared, pairs.footprint_area(found), pairs.footprint_area(truth), region)
     # To the devkit a placeholder is a unit square, so that of a DontCare covers a result's.
-    with_region = np.isin(scene.results.frame, scene.gt.frame[region & _is_placeholder(truth)])
-    hidden = np.flatnonzero(with_region & _is_placeholder(found))
+    has_region = np.zeros(len(scene.frames), bool)
+    has_region[scene.gt.frame[region & _is_placeholder(truth)]] = True
+    hidden = np.flatnonzero(has_region[scene.results.frame] & _is_placeholder(found))
     extra = Pairs(hidden, hidden, np.ones(len(hidden)))
     in_region = pairs.chained([above.in_region, extra])
     volumes = pairs.shared_volumes(shared, found, truth)

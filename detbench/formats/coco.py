@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import codecs
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -21,21 +24,16 @@ from detbench.result import Note
 
 Id = int | float | str
 KEYPOINTS = 17
-
-
-class Box(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False, frozen=True):
-    """An empty list, as mask results may have, gives NaN."""
-
-    x: float = math.nan
-    y: float = math.nan
-    width: float = math.nan
-    height: float = math.nan
+Box = Annotated[tuple[float, ...], msgspec.Meta(max_length=4)]
+_NO_BOX = (math.nan,) * 4
+_BETWEEN_ENTRIES = re.compile(rb"}\s*(,)\s*{")
+_PIECE_BYTES = 1 << 18
 
 
 class Detection(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
-    bbox: Box = Box()
+    bbox: Box = ()
     score: float = math.nan
 
 
@@ -92,23 +90,43 @@ class Truth(NamedTuple):
     shapes: Any = None  # masks or keypoints, by source row
 
 
-def _decode(source: Member | object, kind: Any, where: str) -> Any:
-    text = source.text() if isinstance(source, Member) else ""
+def _contents(source: Member | object) -> object:
+    """A file's bytes, or a loaded document as plain values."""
+    if isinstance(source, Member):
+        return source.read().removeprefix(codecs.BOM_UTF8)
     try:
-        if isinstance(source, Member):
-            return msgspec.json.decode(text, type=kind)
         plain = msgspec.to_builtins(source, enc_hook=_as_list, builtin_types=(bytes,))
-        return msgspec.convert(coco_masks.with_text_counts(plain), kind)
+    except (TypeError, RecursionError) as error:
+        raise DetbenchError(f"not a COCO document: {error}") from error
+    return coco_masks.with_text_counts(plain)
+
+
+def _decode(contents: object, kind: Any, where: str) -> Any:
+    try:
+        if isinstance(contents, bytes):
+            return msgspec.json.decode(contents, type=kind)
+        return msgspec.convert(contents, kind)
     except RecursionError as error:
         raise DetbenchError(f"{where}: the JSON is nested too deeply") from error
-    except (msgspec.MsgspecError, TypeError) as error:
-        place = ""
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        if not isinstance(contents, bytes):
+            raise DetbenchError(f"{where}: {error}") from error
+        # Text in another encoding has its own message.
+        Member(where, where, lambda: contents).text()
         if at := re.search(r"\(byte (\d+)\)", str(error)):
-            data, offset = text.encode(), int(at[1])
-            near = data[offset : offset + 12].decode(errors="replace")
-            line = data.count(b"\n", 0, offset) + 1
-            place = f", line {line}, at {near!r}"
-        raise DetbenchError(f"{where}{place}: {error}") from error
+            near = contents[int(at[1]) :][:12].decode(errors="replace")
+            line = contents.count(b"\n", 0, int(at[1])) + 1
+            where = f"{where}, line {line}, at {near!r}"
+        raise DetbenchError(f"{where}: {error}") from error
+
+
+def _pieces(listing: bytes) -> Iterator[bytes]:
+    """A JSON list as short lists. A cut anywhere but between entries leaves invalid JSON."""
+    start, opening = 0, b""
+    while cut := _BETWEEN_ENTRIES.search(listing, start + _PIECE_BYTES):
+        yield b"".join([opening, listing[start : cut.start(1)], b"]"])
+        start, opening = cut.end(1), b"["
+    yield opening + listing[start:]
 
 
 def _as_list(value: Any) -> Any:
@@ -130,8 +148,8 @@ def _ids(entries: Sequence[Any], field: str, where: str) -> Array:
 
 
 def _boxes(entries: Sequence[Any]) -> Array:
-    boxes = list(map(attrgetter("bbox"), entries))
-    return np.column_stack([_floats(boxes, field) for field in Box.__struct_fields__])
+    boxes = [entry.bbox if len(entry.bbox) == 4 else _NO_BOX for entry in entries]
+    return np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(boxes)).reshape(-1, 4)
 
 
 def _require(values: Array, what: str, where: str) -> None:
@@ -179,7 +197,7 @@ def _id_notes(entries: list[Annotation]) -> list[Note]:
 def read_truth(source: Member | object, iou_type: str) -> Truth:
     where = _where(source, "the ground truth")
     kind = Document[Annotation] if iou_type == "bbox" else Document[ShapedAnnotation]
-    document = _decode(source, kind, where)
+    document = _decode(_contents(source), kind, where)
     frames, first = np.unique(_ids(document.images, "id", where), return_index=True)
     images = [document.images[place] for place in first]
     category_ids, first = np.unique(_ids(document.categories, "id", where), return_index=True)
@@ -210,9 +228,8 @@ def read_truth(source: Member | object, iou_type: str) -> Truth:
         labelled = np.where(np.isnan(stated), (shapes[..., 2] > 0).sum(axis=1), stated)
         columns["unlabelled"] = labelled == 0
     boxes = Boxes.build(frames, frame, classes, label, np.arange(len(entries)), columns)
-    stems = [
-        re.sub(r".*[/\\]|\.[^./\\]*$", "", image.file_name or str(image.id)) for image in images
-    ]
+    files = [image.file_name or str(image.id) for image in images]
+    stems = [file.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0] for file in files]
     return Truth(boxes, sizes, stems, notes, category_ids, shapes)
 
 
@@ -227,19 +244,25 @@ class Detections(NamedTuple):
     shaped: list[ShapedDetection]
 
 
+def _columns(entries: Sequence[Any], where: str) -> tuple[Array, Array, Array, Array]:
+    images, categories = (_ids(entries, field, where) for field in ("image_id", "category_id"))
+    return images, categories, _boxes(entries), _floats(entries, "score")
+
+
 def read_detections(source: Member | object, iou_type: str) -> Detections:
-    where = _where(source, "the results")
-
-    def entries_as(kind: Any) -> Any:
-        decoded = _decode(source, list[kind] | Wrapped[kind], where)
-        return decoded if isinstance(decoded, list) else decoded.annotations
-
-    entries = entries_as(Detection if iou_type == "bbox" else ShapedDetection)
-    if iou_type == "bbox" and entries and math.isnan(entries[0].bbox.x):
-        entries = entries_as(ShapedDetection)
-    shaped = entries if entries and isinstance(entries[0], ShapedDetection) else []
-    ids = _ids(entries, "image_id", where), _ids(entries, "category_id", where)
-    return Detections(where, *ids, _boxes(entries), _floats(entries, "score"), shaped)
+    where, contents = _where(source, "the results"), _contents(source)
+    if iou_type == "bbox" and isinstance(contents, bytes):
+        # In pieces, few decoded objects live at once, which saves time as well as memory.
+        with suppress(DetbenchError):
+            parts = [
+                _columns(_decode(each, list[Detection], where), where) for each in _pieces(contents)
+            ]
+            images, categories, box, score = map(np.concatenate, zip(*parts, strict=True))
+            if not np.isnan(box[:1]).any():
+                return Detections(where, images, categories, box, score, [])
+    decoded = _decode(contents, list[ShapedDetection] | Wrapped[ShapedDetection], where)
+    entries = decoded if isinstance(decoded, list) else decoded.annotations
+    return Detections(where, *_columns(entries, where), entries)
 
 
 def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Boxes, Any]:
@@ -284,5 +307,7 @@ def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Bo
 
 def _outline(box: Box) -> list[list[float]] | None:
     """A result with no mask is scored by its box."""
-    x, y, right, bottom = box.x, box.y, box.x + box.width, box.y + box.height
-    return None if math.isnan(right + bottom) else [[x, y, x, bottom, right, bottom, right, y]]
+    if len(box) < 4:
+        return None
+    x, y, right, bottom = box[0], box[1], box[0] + box[2], box[1] + box[3]
+    return [[x, y, x, bottom, right, bottom, right, y]]

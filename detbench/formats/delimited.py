@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,12 +16,18 @@ from detbench.boxes import is_whole
 from detbench.errors import DetbenchError, count
 from detbench.formats.sources import Member
 from detbench.kernels import text as lines
+from detbench.parallel import ForkSafeLock
 from detbench.result import Note
 
 _FIELD = re.compile(r'[^\s,;"]+')
 # What pyarrow's parser takes for a finite number; used only to find the line of an error.
 _NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
+
+# Two threads that read tiny files pass the GIL to and fro at every system call, which takes longer
+# than reading in turn. The first can parse while the second reads.
+_reading_many = ForkSafeLock()
+_MANY_FILES = 100
 
 
 def fields_of(line: str) -> list[str]:
@@ -89,7 +96,8 @@ class Rows:
 
 def parse(files: Sequence[Member], form: RowFormat) -> Rows:
     """Read the files. Bad lines become problems; the caller adds its own and then stops."""
-    texts = [member.text().encode() for member in files]
+    with _reading_many if len(files) > _MANY_FILES else nullcontext():
+        texts = [member.text().encode() for member in files]
     ends = np.cumsum([len(text) + 1 for text in texts], dtype=np.int64)
     joined = b"\n".join([*texts, b""])
     del texts

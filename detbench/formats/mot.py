@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench import limits
-from detbench.arrays import Array, Ints
+from detbench.arrays import Array, Ints, distinct
 from detbench.boxes import Boxes, finite_array, is_whole, whole_numbers
 from detbench.errors import DetbenchError, some
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse, read_names
@@ -43,7 +43,7 @@ def _classes(column: Array) -> tuple[list[str], Ints]:
     if len(column) and not is_whole(column).all():
         return [NO_CLASS], np.zeros(len(column), np.int64)
     # A class lasts for many rows, so look only where it changes.
-    values = np.unique(column[np.flatnonzero(np.diff(column, prepend=np.inf))])
+    values = distinct(column[np.flatnonzero(np.diff(column, prepend=np.inf))])
     return [str(int(value)) for value in values], np.searchsorted(values, column)
 
 

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,10 +30,13 @@ def is_parquet(path: object) -> bool:
     """Whether this is a Parquet file, or a folder with one directly inside."""
     if not isinstance(path, (str, os.PathLike)):
         return False
+    where = str(os.fspath(path))
     try:
-        names = os.listdir(path)
+        with os.scandir(where) as entries:
+            # A data set has few other entries, and a folder of text may have thousands.
+            names = [entry.name for entry in islice(entries, 50)]
     except OSError:
-        names = [os.fspath(path)]
+        names = [where]
     return any(name.endswith(".parquet") for name in names)
 
 

@@ -8,13 +8,15 @@ import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from detbench import limits
 from detbench.errors import DetbenchError, some
 from detbench.files import PathLike
 
-_CHUNK = 1 << 24
+_CHUNK, _SMALL_FILE = 1 << 24, 1 << 14
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Member(NamedTuple):
@@ -22,7 +24,7 @@ class Member(NamedTuple):
 
     name: str
     where: str
-    load: Callable[[], bytes]
+    unpack: Callable[[], bytes] | None = None  # for a member of an archive
 
     @property
     def stem(self) -> str:
@@ -30,7 +32,7 @@ class Member(NamedTuple):
 
     def read(self) -> bytes:
         try:
-            return self.load()
+            return self.unpack() if self.unpack else _read_file(self.where)
         except (OSError, EOFError, zlib.error) as error:
             raise _unreadable(self.where, error) from error
 
@@ -49,7 +51,8 @@ class Source(NamedTuple):
     is_one_file: bool = False
 
     def ending(self, suffix: str) -> list[Member]:
-        return [member for member in self.members if member.name.lower().endswith(suffix)]
+        found = [member for member in self.members if member.name.lower().endswith(suffix)]
+        return sorted(found, key=itemgetter(0))
 
     def by_stem(
         self, suffix: str, preferred: Collection[str] = (), wanted: Collection[str] = ()
@@ -76,7 +79,8 @@ class Source(NamedTuple):
             raise DetbenchError(
                 f"{self.where} has {suffix} files in several folders ({found}); give one of them"
             )
-        return dict(sorted(folders[names[0]].items())) if names else {}
+        files = folders[names[0]] if names else {}
+        return {stem: files[stem] for stem in sorted(files)}
 
 
 def _unreadable(where: str, error: Exception) -> DetbenchError:
@@ -104,11 +108,18 @@ def _read_file(path: str) -> bytes:
         with gzip.open(path) as packed:
             return _read_limited(packed.read, path)
     # Thousands of tiny files are the common case, and open() costs twice as much.
-    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    descriptor = os.open(path, _READ_ONLY)
     try:
+        start, more = os.read(descriptor, _SMALL_FILE), b""
+        if len(start) < _SMALL_FILE and not (more := os.read(descriptor, 1)):
+            return start
         size = os.fstat(descriptor).st_size
         _check_size(path, size)
-        return _read_limited(partial(os.read, descriptor), path, size or 1 << 16)
+        if size:
+            os.lseek(descriptor, 0, os.SEEK_SET)
+            return _read_limited(partial(os.read, descriptor), path, size)
+        # A pipe has no size, and cannot be read again.
+        return start + more + _read_limited(partial(os.read, descriptor), path)
     finally:
         os.close(descriptor)
 
@@ -124,7 +135,7 @@ def _without_gz(name: str) -> str:
 def one_file(path: PathLike) -> Member:
     """A single file, gzipped or not."""
     where = os.fspath(path)
-    return Member(_without_gz(os.path.basename(where)), where, partial(_read_file, where))
+    return Member(_without_gz(os.path.basename(where)), where)
 
 
 def _walk(folder: str, prefix: str) -> Iterator[Member]:
@@ -137,8 +148,7 @@ def _walk(folder: str, prefix: str) -> Iterator[Member]:
             if entry.is_dir():
                 yield from _walk(entry.path, f"{prefix}{entry.name}/")
             else:
-                name = prefix + _without_gz(entry.name)
-                yield Member(name, entry.path, partial(_read_file, entry.path))
+                yield Member(prefix + _without_gz(entry.name), entry.path)
 
 
 @contextmanager
@@ -186,10 +196,11 @@ def open_source(path: PathLike) -> Iterator[Source]:
     where = os.fspath(path)
     if os.path.isdir(where):
         try:
-            source = Source(where, sorted(_walk(where, "")))
+            source = Source(where, list(_walk(where, "")))
         except OSError as error:
             raise _unreadable(error.filename or where, error) from error
-        if source.ending(".txt") or source.ending(".xml") or len(source.ending(".zip")) != 1:
+        has_text = any(member.name.lower().endswith((".txt", ".xml")) for member in source.members)
+        if has_text or len(source.ending(".zip")) != 1:
             yield source
             return
         where = source.ending(".zip")[0].where

@@ -10,7 +10,6 @@ import functools
 import importlib
 import os
 import sys
-import threading
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +17,8 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numpy as np
+
+from detbench.parallel import ForkSafeLock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,7 +39,7 @@ TYPES = {
 OPTIONS: dict[str, Any] = {"error_model": "numpy"}
 KERNELS: list[Callable[..., Any]] = []
 _unregistered_helpers: list[Callable[..., Any]] = []
-_compiling = threading.Lock()
+_compiling = ForkSafeLock()
 
 
 @functools.cache

@@ -141,12 +141,17 @@ def match_coco(
     for entry in range(len(order)):
         detection = order[entry]
         start, end = pair_offsets[detection], pair_offsets[detection + 1]
+        closest = 0.0
+        for pair in range(start, end):
+            closest = max(closest, pair_overlap[pair])
         for size in range(ranges):
-            unmatched = FALSE if inside[detection, size] else 0
-            for column in range(size * levels, (size + 1) * levels):
-                steps[entry, column] = unmatched
-            for level in range(levels if end > start else 0):
+            if inside[detection, size]:
+                for level in range(levels):
+                    steps[entry, np.uint64(size * levels + level)] = FALSE
+            for level in range(levels):
                 column, least = size * levels + level, min(thresholds[level], 1 - 1e-10)
+                if closest < least:
+                    break
                 best, best_overlap, best_counts = -1, least, False
                 for pair in range(start, end):
                     label, overlap = pair_label[pair], pair_overlap[pair]

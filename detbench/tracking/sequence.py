@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from detbench.arrays import Array, Flags, Floats, Ints, group_offsets
+from detbench.arrays import Array, Flags, Floats, Ints, distinct, group_offsets
 from detbench.boxes import Boxes, stable_order
 from detbench.errors import DetbenchError
 from detbench.kernels.assignment import assign_frames
@@ -32,7 +32,7 @@ class Sequence:
     notes: list[Note] = field(default_factory=list)
 
     def scene(self) -> Scene:
-        frames = np.union1d(self.gt.frames, self.results.frames)
+        frames = distinct(self.gt.frames, self.results.frames)
         return Scene(self.gt, self.results).on_frames(frames)
 
 
@@ -41,14 +41,14 @@ def dense_ids(ids: Array) -> tuple[Ints, Ints]:
     if len(ids) and ids.min() >= 0 and ids.max() < 4 * len(ids):
         used = np.bincount(ids) > 0
         return np.flatnonzero(used), (np.cumsum(used) - 1)[ids]
-    distinct, index = np.unique(ids, return_inverse=True)
-    return distinct, index
+    names, index = np.unique(ids, return_inverse=True)
+    return names, index
 
 
 def repeated_ids(boxes: Boxes, rows: Ints, by_class: bool = False) -> list[tuple[int, int]]:
     """Among `rows`, each box that repeats an id within its frame, after the earlier box."""
-    distinct, index = dense_ids(boxes["id"][rows])
-    key = boxes.frame[rows] * len(distinct) + index
+    names, index = dense_ids(boxes["id"][rows])
+    key = boxes.frame[rows] * len(names) + index
     if by_class:
         key = key * len(boxes.classes) + boxes.label[rows]
     order = np.argsort(key, kind="stable")
