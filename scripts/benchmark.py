@@ -103,7 +103,7 @@ class Benchmark:
         return [Runner(name, ["sh", "-c", self.commands[name].format(**quoted)])]
 
     def race(self, *runners: Runner) -> None:
-        """A warm-up, then rounds in turn. A slow peer drops out once it has used up its patience."""
+        """A warm-up, then rounds in turn. A slow peer drops out when its patience is used up."""
         for number in range(self.rounds + 1):
             for runner in runners:
                 if sum(runner.times) < self.patience:
