@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+from support import ROOT, require
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of real data and the official evaluators' scores on it."""
+    folder = Path(os.environ.get("DETBENCH_REFERENCE", ROOT.parent / "shared"))
+    require((folder / "data").is_dir(), "the reference data is absent; set DETBENCH_REFERENCE")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def kitti_real(reference):
+    """Scores one of the real KITTI result sets on the validation split, once."""
+    import detbench
+
+    data, scored = reference / "data/kitti-object", {}
+
+    def score(name):
+        if name not in scored:
+            scored[name] = detbench.evaluate_kitti(
+                data / "label_2.zip",
+                data / f"{name.removesuffix('-hwl')}.zip",
+                split=data / "val.txt",
+                layout=detbench.Layout(size_order="lhw" if name.endswith("-hwl") else "hwl"),
+            )
+        return scored[name]
+
+    return score

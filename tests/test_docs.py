@@ -1,0 +1,87 @@
+"""Every example in the README and the manual runs, and the manual covers what exists."""
+
+import inspect
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import msgspec
+import pytest
+from support import COCO, CONFIGS, KITTI, KITTI_TRACKING, MOT, ROOT, SAMPLES, VOC, run, scored
+
+import detbench
+from detbench.analysis.leaderboard import Expectations
+from detbench.keys import field
+from detbench.regression.gates import Gate
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.S | re.M)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    for folder in (SAMPLES, CONFIGS):
+        shutil.copytree(folder, tmp_path / folder.name)
+    monkeypatch.chdir(tmp_path)
+    for language, text in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(text, {})
+        elif language == "toml":
+            msgspec.toml.decode(text, type=Gate if "[[rule]]" in text else Expectations)
+        for line in text.splitlines() if language == "sh" else ():
+            program, *arguments = shlex.split(line, comments=True)
+            assert program == "detbench"
+            run(*arguments, status=int("# exits with 1" in line))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_the_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+            ]
+
+
+def test_the_api_reference_lists_every_public_name_and_argument():
+    text = (ROOT / "docs/api.md").read_text()
+    for name in detbench.__all__:
+        member = getattr(detbench, name)
+        words = [
+            name,
+            *(inspect.signature(member).parameters if inspect.isfunction(member) else ()),
+        ]
+        assert all(re.search(rf"\b{word}\b", text) for word in words), name
+
+
+def test_every_metric_is_defined():
+    text = (ROOT / "docs/metrics.md").read_text()
+    table = SAMPLES / "classifier.csv"
+    for command in [
+        ["kitti", *KITTI],
+        ["mot", *MOT],
+        ["kitti-tracking", *KITTI_TRACKING, "--protocol", "ab3dmot"],
+        ["coco", *COCO],
+        ["voc", *VOC],
+        ["classify", table, "--label", "is_car", "--score", "p_car", "--beta", 2],
+        ["correlate", table, "p_car", "p_bus"],
+    ]:
+        assert not [key for key in scored(*command)["metrics"] if f"`{field(key)}`" not in text]
+
+
+def test_the_samples_are_what_their_script_writes(tmp_path):
+    subprocess.run([sys.executable, ROOT / "scripts/make_samples.py", tmp_path], check=True)
+    made = {path.relative_to(tmp_path): path.read_bytes() for path in tmp_path.rglob("*.*")}
+    kept = {
+        path.relative_to(SAMPLES): path.read_bytes()
+        for path in SAMPLES.rglob("*.*")
+        if path.suffix != ".md"
+    }
+    assert made == kept

@@ -1,0 +1,110 @@
+"""The kernel boundary, threads, forks, imports and the progress bar."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from support import COCO, KITTI, KITTI_TRACKING, MOT, VOC, run
+
+import detbench
+from detbench.cli import COMMANDS, output
+from detbench.kernels import boundary
+from detbench.kernels.overlap import rectangle_pairs
+
+SCORING = [
+    ["kitti", *KITTI],
+    ["mot", *MOT],
+    ["coco", *COCO],
+    ["voc", *VOC],
+    ["kitti-tracking", *KITTI_TRACKING, "--protocol", "ab3dmot"],
+]
+
+
+@pytest.mark.parametrize("command", SCORING)
+def test_any_number_of_jobs_gives_the_same_bytes(command):
+    assert len({run(*command, "--jobs", jobs, "--json", "-").stdout for jobs in (1, 2, 7)}) == 1
+
+
+@pytest.mark.parametrize("command", SCORING)
+def test_a_normal_run_imports_nothing_heavy(command):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "detbench", *command],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    heavy = {"sklearn", "matplotlib", "shapely", "pandas", "distributed", "rich"}
+    assert "numpy" in imported
+    assert not imported & (heavy | ({"numba", "scipy"} if boundary.compiled_module() else set()))
+
+
+def test_the_version_names_the_kernels_in_use():
+    assert ("ahead of time" in run("--version").stdout) == bool(boundary.compiled_module())
+    forced = os.environ | {"DETBENCH_KERNELS": "jit"}
+    assert "JIT" in subprocess.check_output(
+        [sys.executable, "-m", "detbench", "--version"], env=forced, text=True
+    )
+
+
+def test_a_module_older_than_the_sources_is_never_used(monkeypatch):
+    monkeypatch.setattr(boundary, "fingerprint", lambda: -1)
+    assert boundary.compiled_module.__wrapped__() is None
+
+
+def test_the_boundary_refuses_the_wrong_dimensions():
+    with pytest.raises(TypeError, match="dimensions"):
+        rectangle_pairs([0, 1], np.zeros(4), [0], [0, 1], np.zeros((1, 4)), [0], 0, 9)
+
+
+def test_kernels_release_the_gil():
+    """This thread changes the last box while the kernel runs, which it can only do without the GIL."""
+    size = 30_000
+    a, b = np.tile([0.0, 0, 1, 1], (size, 1)), np.tile([5.0, 5, 6, 6], (size, 1))
+    groups, offsets, found = np.zeros(size, np.int64), np.array([0, size]), []
+    rectangle_pairs([0, 0], a, groups, [0, 0], b, groups, 0, size)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(100)
+    try:
+        thread = threading.Thread(
+            target=lambda: found.extend(
+                rectangle_pairs(offsets, a, groups, offsets, b, groups, 0, size)
+            )
+        )
+        thread.start()
+        a[-1] = b[0]
+        thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(found[0]) == size
+
+
+def score(_):
+    return detbench.evaluate_kitti(*KITTI, jobs=2).to_json()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forked_workers_give_the_same():
+    expected = score(None)
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        assert pool.map_async(score, range(4)).get(120) == [expected] * 4
+
+
+def test_long_work_draws_a_bar_and_passes_everything_on(monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert list(output._with_bar(range(5), 5, "shards")) == list(range(5))
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(output, "_QUIET_SECONDS", -1)
+    assert list(output._with_bar(range(5), 5, "shards")) == list(range(5))
+    assert "shards" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help_with_an_example(command):
+    assert f"  detbench {command} " in run(command, "--help").stdout
