@@ -76,7 +76,8 @@ def _upright(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
 
 def _rotated(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
     found = footprint_pairs(offsets_a, a, offsets_b, b, _UNLIMITED)
-    return pairs.union_ratio(Pairs(*found[:3]), a[:, 2] * a[:, 3], b[:, 2] * b[:, 3])
+    with np.errstate(over="ignore"):
+        return pairs.union_ratio(Pairs(*found[:3]), a[:, 2] * a[:, 3], b[:, 2] * b[:, 3])
 
 
 def _solid(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:

@@ -48,16 +48,14 @@ def main(trials: int) -> None:
         signs = {key: np.array([each[key] for each in outcomes]) for key in strict}
         every = np.array(list(signs.values()))
         three = np.array([signs[key] for key in strict if "/3d/moderate/" in key])
-        print(
-            f"| one `{kind}` (mean over the {len(every)}) | {(every != 0).mean():.1%} | {(every < 0).mean():.1%} |"
-        )
+        shares = f"{(every != 0).mean():.1%} | {(every < 0).mean():.1%}"
+        print(f"| one `{kind}` (mean over the {len(every)}) | {shares} |")
         for name, group in (
             (f"3: `*/3d/moderate/{kind}`", three),
             (f"all {len(every)} strict `{kind}`", every),
         ):
-            print(
-                f"| {name} | {group.any(axis=0).mean():.1%} | {(group < 0).any(axis=0).mean():.1%} |"
-            )
+            shares = f"{group.any(axis=0).mean():.1%} | {(group < 0).any(axis=0).mean():.1%}"
+            print(f"| {name} | {shares} |")
 
 
 if __name__ == "__main__":

@@ -80,7 +80,12 @@ def load(path):
 
 
 def close(expected, tolerance=1e-11):
-    return pytest.approx(expected, rel=1e-12, abs=tolerance, nan_ok=True)
+    """Equal to within rounding; None equals only None."""
+    if isinstance(expected, dict):
+        return {key: close(value, tolerance) for key, value in expected.items()}
+    if isinstance(expected, list) and None in expected:
+        return [close(value, tolerance) for value in expected]
+    return expected if expected is None else pytest.approx(expected, 1e-12, tolerance, nan_ok=True)
 
 
 def assert_has(actual, expected):

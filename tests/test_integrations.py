@@ -172,8 +172,17 @@ def mot_tree(folder):
 
 def test_trackevals_mot_script(tmp_path):
     shutil.copytree(MOT[0], tmp_path / "gt/MOT17-train")
-    shutil.make_archive(tmp_path / "trackers/MOT17-train/t/data", "zip", MOT[1])
-    assert_as_trackeval("mot", mot_tree(tmp_path), INPUT_AS_ZIP=True, DO_PREPROC=False)
+    shutil.copytree(MOT[1], tmp_path / "trackers/MOT17-train/t/data")
+    assert_as_trackeval("mot", mot_tree(tmp_path), DO_PREPROC=False)
+    # The package cannot be the oracle for a zip: it looks for zipped ground truth too.
+    shutil.make_archive(tmp_path / "trackers/MOT17-train/z/data", "zip", MOT[1])
+    folders = ["--GT_FOLDER", tmp_path / "gt", "--TRACKERS_FOLDER", tmp_path / "trackers"]
+    run("trackeval", "mot", *folders, "--TRACKERS_TO_EVAL", "z", "--INPUT_AS_ZIP", "True")
+    summaries = [
+        tmp_path / each / "pedestrian_summary.txt"
+        for each in ("trackers/MOT17-train/z", "theirs/t")
+    ]
+    assert summaries[0].read_bytes() == summaries[1].read_bytes()
 
 
 def test_trackevals_files_for_mot17_train(reference, tmp_path):

@@ -20,7 +20,9 @@ from detbench.result import Note
 _GOOD_FIT, _LEAST_GAIN, _LEAST_FIT = 0.62, 0.1, 0.3
 _COST_OF_A_CHANGE = 0.02
 _LEAST_BOXES = 5
-_LEAST_SHIFT_GAIN = 0.02
+# A shift of frames must close this share of the gap to a perfect fit; trackers that only lag close
+# about 0.03. It must also pass the noise of a mean over few boxes.
+_LEAST_SHIFT_GAIN, _NOISE_OF_ONE_BOX = 0.07, 0.2
 
 _READINGS = {
     "size_order": ("size-order", "with sizes in the order {}"),
@@ -125,11 +127,12 @@ def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> lis
         for step in (0, -1, 1)
     }
     step = max(fits, key=lambda each: fits[each])
-    if fits[step] < max(fits[0] + _LEAST_SHIFT_GAIN, _LEAST_FIT):
+    least_gain = max(_LEAST_SHIFT_GAIN * (1 - fits[0]), _NOISE_OF_ONE_BOX / len(results) ** 0.5)
+    if fits[step] < max(fits[0] + least_gain, _LEAST_FIT):
         return []
     message = (
         f"Moved one frame {'later' if step > 0 else 'earlier'}, the tracker's boxes would overlap "
-        f"their labels by {fits[step]:.2f}, not {fits[0]:.2f} (tried on a sample). If the frames "
+        f"their labels by {fits[step]:.3f}, not {fits[0]:.3f} (tried on a sample). If the frames "
         f"are misnumbered, pass --frame-offset {offset + step}."
     )
     return [Note("frame-offset", message)]

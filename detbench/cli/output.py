@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import click
@@ -92,10 +92,10 @@ class Outputs:
         return with_counts(result, self.view, cutoff)
 
     def deliver(self, result: Result) -> None:
-        result = self._analysed(result)
+        result = self._analysed(replace(result, labels=result.labels | self.labels))
         present(str(result), result.notes, self.json, result.to_json() if self.json else "")
         if self.save:
-            detbench.save_run(result, self.save, labels=self.labels)
+            detbench.save_run(result, self.save)
         if self.objects:
             detbench.write_objects(result, self.objects, view=self.view)
         if self.events:

@@ -106,7 +106,12 @@ def _read_file(path: str) -> bytes:
         import gzip
 
         with gzip.open(path) as packed:
-            return _read_limited(packed.read, path)
+            if len(start := packed.read(8 * _CHUNK)) < 8 * _CHUNK:
+                return start
+            # Seeking measures a large file without holding it, in case it is past the limit.
+            _check_size(path, packed.seek(limits.FILE_BYTES + 1))
+            packed.seek(len(start))
+            return start + packed.read()
     # Thousands of tiny files are the common case, and open() costs twice as much.
     descriptor = os.open(path, _READ_ONLY)
     try:

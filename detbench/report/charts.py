@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -86,6 +87,7 @@ def _detection_charts(ledger: DetectionLedger) -> Iterator[Chart]:
             group.replace("/", " "),
             "orientation similarity" if oriented else "precision",
         )
+        title = unquote(title)
         yield Chart(
             f"{'aos' if oriented else 'pr'} {title.removesuffix(' aos')}",
             title,
@@ -110,7 +112,9 @@ def _plain_charts(curves: Mapping[str, Columns]) -> Iterator[Chart]:
         own = {
             name.rpartition("/")[0]: c for name, c in curves.items() if name.endswith(f"/{kind}")
         }
-        series = [_line(name, curve, x, y) for name, curve in list(own.items())[: len(COLOURS)]]
+        series = [
+            _line(unquote(name), curve, x, y) for name, curve in list(own.items())[: len(COLOURS)]
+        ]
         yield Chart(kind, title, x_label, y_label, series)
     separate = [name for name in curves if name.endswith("/ks")]
     for name in ["all/ks"] if "all/ks" in curves else separate[:4]:
@@ -143,8 +147,9 @@ def _slice_charts(result: Result) -> Iterator[Chart]:
         series = [
             Series(k, labels, [result.metrics.get(in_slice(k, n)) for n in names]) for k in keys
         ]
+        y_label = "AP" if isinstance(result.ledgers[""], DetectionLedger) else "value"
         x_label = {"distance": "distance (m)", "size": "size (pixels)"}.get(kind, kind)
-        yield Chart(f"by {kind}", f"By {kind}", x_label, "value", series, "bars")
+        yield Chart(f"by {kind}", f"By {kind}", x_label, y_label, series, "bars")
 
 
 def result_charts(result: Result) -> list[Chart]:

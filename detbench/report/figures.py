@@ -64,6 +64,7 @@ def _draw_bars(axes: Any, chart: Chart) -> list[Any]:
         for place, series in enumerate(chart.series)
     ]
     axes.set_xticks(range(len(names)), map(printable, names))
+    axes.set_xlim(-0.5, len(names) - 0.5)
     axes.grid(axis="y")
     return handles
 

@@ -91,7 +91,8 @@ def _result_page(result: Result, pictures: PathLike | None) -> Page:
         Section("Identities", timelines=tracks),
     ]
     figures = {key: text.show(cell(key, result.metrics[key])) for key in result.headline[:6]}
-    title = result.labels.get("name", f"{result.signature['protocol']} results")
+    figures = {key.replace("/", " / "): value for key, value in figures.items()}
+    title = result.labels.get("name", f"Results: {result.signature['protocol']}")
     return Page(title, _facts(result), sections, figures=figures)
 
 

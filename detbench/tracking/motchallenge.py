@@ -100,7 +100,7 @@ class MotChallenge:
             "past_labels": int(past_labels.sum()) if sequence.length is None else 0,
             "first_half_only": _covers_first_half(sequence, frames),
             "several_classes": len(results.classes) > 1 and not self.multi_class,
-            "sequences": 1,
+            "with_results": len(results) > 0,
         }
         return Prepared(scene, frames, by_class, rules, tallies)
 
@@ -125,7 +125,7 @@ class MotChallenge:
                 f"{count(tallies['past_labels'], 'tracker box')} after the last labelled frame "
                 "counted as false positives. Add a seqinfo.ini to state the length."
             )
-        if tallies["first_half_only"] == tallies["sequences"]:
+        if 0 < tallies["first_half_only"] == tallies["with_results"]:
             messages["val-half"] = (
                 "Every result ends half-way through its sequence. For the val_half split, "
                 "pass --val-half."

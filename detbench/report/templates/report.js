@@ -56,15 +56,15 @@ function drawChart(element) {
     font: { family: "system-ui, sans-serif", size: 11 },
     xaxis: axis(chart.x_label),
     yaxis: axis(chart.y_label),
-    legend: { orientation: "h", y: 1.02, yanchor: "bottom", x: 0 },
+    legend: { orientation: "h", y: 1.02, yanchor: "bottom", x: 0, itemwidth: 30, font: { size: 10 } },
     showlegend: chart.kind !== "matrix",
     hovermode: "closest",
   };
   if (chart.kind === "unit") {
-    layout.xaxis.range = [0, 1];
+    Object.assign(layout.xaxis, { range: [0, 1], dtick: 0.2 });
     layout.yaxis.range = [0, 1.02];
   }
-  if (chart.kind === "trend") layout.xaxis.tickformat = "d";
+  if (chart.kind === "trend") layout.yaxis.tickformat = ".4~g";
   if (["bars", "matrix", "trend"].includes(chart.kind)) layout.xaxis.type = "category";
   if (chart.kind === "matrix") Object.assign(layout.yaxis, { type: "category", autorange: "reversed" });
   const traces =
