@@ -58,3 +58,13 @@ def matching(pattern: str, keys: Iterable[str]) -> list[str]:
     """The keys that a glob matches. "medium" is accepted for the moderate level."""
     spellings = {pattern, pattern.replace("/medium/", "/moderate/")}
     return [key for key in keys if any(key == s or fnmatchcase(key, s) for s in spellings)]
+
+
+def short_names(keys: list[str]) -> dict[str, str]:
+    """Keys without the parts that all of them share."""
+    parts = [key.split("/") for key in keys]
+    shared = set.intersection(*map(set, parts)) if parts else set()
+    return {
+        key: " ".join(part for part in own if part not in shared) or own[-1]
+        for key, own in zip(keys, parts, strict=True)
+    }

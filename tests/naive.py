@@ -123,7 +123,7 @@ def area(points, labels):
 
 
 def voc(labels, results, iou=0.5):
-    """11-point and all-point AP of one class, from (image, box, difficult) and (image, box, score)."""
+    """11-point and all-point AP, from (image, box, difficult) and (image, box, score)."""
 
     def overlap(a, b):
         sides = [min(a[k + 2], b[k + 2]) - max(a[k], b[k]) + 1 for k in (0, 1)]

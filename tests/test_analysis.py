@@ -111,7 +111,7 @@ def test_what_lies_outside_a_slice_is_ignored():
             0, "Car", box3d=[[0, 1, z, 2, 4, 4, 0] for z in depths], **columns
         )
 
-    # A false alarm at 60 m leads, the hit on the 29.9 m car lies at 30.1, and the 40 m car is missed.
+    # A false alarm at 60 m leads, the hit on the 29.9 m car is at 30.1, the 40 m car is missed.
     gt, found = cars(10, 29.9, 40, occlusion=[0, 1, 0]), cars(60, 10, 30.1, score=[3, 2, 1])
     slices = ["distance", "occlusion", "region=POLYGON ((-5 0, 5 0, 5 20, -5 20, -5 0))"]
     result = detbench.evaluate_kitti(gt, found, no_levels=True, slices=slices)
@@ -205,7 +205,8 @@ def test_published_figures_are_compared_at_their_digits(figure, status, tmp_path
     # Two of three labels are found: MOTA is 66.666...
     gt = write(tmp_path / "gt.txt", "1,1,0,0,9,9\n2,1,0,0,9,9\n3,1,0,0,9,9")
     found = write(tmp_path / "mine.txt", "1,1,0,0,9,9\n2,1,0,0,9,9")
-    rows = f'[[row]]\nname = "mine"\nfigures = {{ MOTA = "{figure}", CLR_FN = 1 }}\n[[row]]\nname = "x"\nfigures = {{}}'
+    rows = f'[[row]]\nname = "mine"\nfigures = {{ MOTA = "{figure}", CLR_FN = 1 }}\n'
+    rows += '[[row]]\nname = "x"\nfigures = {}'
     arguments = ["--expect", write(tmp_path / "published.toml", rows)]
     document = scored("leaderboard", "mot", gt, found, *arguments, status=status)
     assert [row["reproduced"] for row in document["expected"]] == [not status, True]

@@ -258,7 +258,8 @@ def test_fuzzed_files_end_in_a_result_or_our_own_error(reader, stored, tmp_path)
 
 def capped(*arguments):
     """Run the command with 3 GiB of data and a minute of processor time."""
-    limits = "import resource as r; r.setrlimit(r.RLIMIT_DATA, (3 << 30,) * 2); r.setrlimit(r.RLIMIT_CPU, (60, 60))"
+    limits = "import resource as r; r.setrlimit(r.RLIMIT_DATA, (3 << 30,) * 2)"
+    limits += "; r.setrlimit(r.RLIMIT_CPU, (60, 60))"
     program = f"{limits}; from detbench.cli import main; main()"
     return subprocess.run(
         [sys.executable, "-c", program, *map(str, arguments)], capture_output=True, text=True

@@ -107,7 +107,8 @@ def test_the_drop_ins_print_the_originals_text():
     wanted = ["bbox"]
     text, values = kitti_eval(gt, results, ["Car", "Van"], eval_types=wanted)
     assert text.startswith(
-        f"\n----------- AP11 Results ------------\n\nCar AP11@0.70, 0.70, 0.70:\nbbox AP11:{full}\naos  AP11:"
+        f"\n----------- AP11 Results ------------\n\n"
+        f"Car AP11@0.70, 0.70, 0.70:\nbbox AP11:{full}\naos  AP11:"
     )
     assert "\n\nOverall AP40@easy, moderate, hard:\nbbox AP40:50.0000, 50.0000, 50.0000\n" in text
     assert wanted == ["bbox"] and all("_2D_" in key for key in values)
@@ -174,15 +175,17 @@ def test_trackevals_mot_script(tmp_path):
     shutil.copytree(MOT[0], tmp_path / "gt/MOT17-train")
     shutil.copytree(MOT[1], tmp_path / "trackers/MOT17-train/t/data")
     assert_as_trackeval("mot", mot_tree(tmp_path), DO_PREPROC=False)
-    # The package cannot be the oracle for a zip: it looks for zipped ground truth too.
-    shutil.make_archive(tmp_path / "trackers/MOT17-train/z/data", "zip", MOT[1])
-    folders = ["--GT_FOLDER", tmp_path / "gt", "--TRACKERS_FOLDER", tmp_path / "trackers"]
-    run("trackeval", "mot", *folders, "--TRACKERS_TO_EVAL", "z", "--INPUT_AS_ZIP", "True")
-    summaries = [
-        tmp_path / each / "pedestrian_summary.txt"
-        for each in ("trackers/MOT17-train/z", "theirs/t")
-    ]
-    assert summaries[0].read_bytes() == summaries[1].read_bytes()
+
+
+def test_trackevals_zipped_input(tmp_path):
+    shutil.copytree(MOT[0], tmp_path / "gt/MOT17-train")
+    mot_tree(tmp_path)
+    with zipfile.ZipFile(tmp_path / "gt/MOT17-train/data.zip", "w") as archive:
+        for path in (tmp_path / "gt").glob("*/*/gt/gt.txt"):
+            archive.write(path, f"{path.parents[1].name}.txt")
+            path.unlink()
+    shutil.make_archive(tmp_path / "trackers/MOT17-train/t/data", "zip", MOT[1])
+    assert_as_trackeval("mot", tmp_path, INPUT_AS_ZIP=True)
 
 
 def test_trackevals_files_for_mot17_train(reference, tmp_path):

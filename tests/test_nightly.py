@@ -185,7 +185,7 @@ import os, sqlite3
 connect = sqlite3.connect
 def dying(*arguments, **options):
     database = connect(*arguments, **options)
-    database.set_trace_callback(lambda sql: sql.startswith("INSERT INTO saved") and os.kill(os.getpid(), 9))
+    database.set_trace_callback(lambda sql: "INSERT INTO saved" in sql and os.kill(os.getpid(), 9))
     return database
 sqlite3.connect = dying
 """

@@ -62,7 +62,7 @@ def test_the_boundary_refuses_the_wrong_dimensions():
 
 
 def test_kernels_release_the_gil():
-    """This thread changes the last box while the kernel runs, which it can only do without the GIL."""
+    """This thread changes the last box while the kernel runs, which needs the GIL."""
     size = 30_000
     a, b = np.tile([0.0, 0, 1, 1], (size, 1)), np.tile([5.0, 5, 6, 6], (size, 1))
     groups, offsets, found = np.zeros(size, np.int64), np.array([0, size]), []

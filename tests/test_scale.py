@@ -158,7 +158,8 @@ def test_a_cluster_gives_the_same_result_when_a_worker_is_killed(tmp_path):
             assert pending.result(120).to_json() == detbench.evaluate_kitti(*paths).to_json()
         tracks = converted("mot", tmp_path)
         assert scored("mot", *tracks, "--scheduler", address) == scored("mot", *tracks)
-        suite = f'[datasets.d]\nbenchmark = "mot"\ngt = "{tracks[0].name}"\n[models.m]\nresults.d = "{tracks[1].name}"'
+        suite = f'[datasets.d]\nbenchmark = "mot"\ngt = "{tracks[0].name}"\n'
+        suite += f'[models.m]\nresults.d = "{tracks[1].name}"'
         run("nightly", write(tmp_path / "suite.toml", suite), "--scheduler", address)
         processes[0].kill()
         assert (

@@ -15,7 +15,7 @@ from detbench.correlation import correlations
 from detbench.errors import DetbenchError, some
 from detbench.files import PathLike
 from detbench.formats.settings import read_settings
-from detbench.keys import direction, is_ratio, matching
+from detbench.keys import direction, is_ratio, matching, short_names
 from detbench.result import FORMAT, Cell, Note, Number, Result, Sheet, as_json, cell
 from detbench.reuse import reusing_ground_truth
 
@@ -74,7 +74,7 @@ class Leaderboard:
 
     @property
     def sheets(self) -> list[Sheet]:
-        short = _short_names(self.columns)
+        short = short_names(self.columns)
         leading = [result.metrics.get(self.columns[0]) for result in self.results.values()]
         rows: list[list[Cell]] = [
             [
@@ -114,16 +114,6 @@ class Leaderboard:
 
 
 _RANK_KINDS = ("kendall", "spearman")
-
-
-def _short_names(keys: Sequence[str]) -> dict[str, str]:
-    """Keys without the parts that all of them share."""
-    parts = [key.split("/") for key in keys]
-    shared = set.intersection(*map(set, parts))
-    return {
-        key: " ".join(part for part in own if part not in shared) or own[-1]
-        for key, own in zip(keys, parts, strict=True)
-    }
 
 
 def _resolve(pattern: str, result: Result) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from detbench.compat.trackeval_output import FAMILIES, Tables
 from detbench.errors import DetbenchError, some
 from detbench.files import write_file
 from detbench.formats import kitti, mot
-from detbench.formats.sources import one_file
+from detbench.formats.sources import one_file, open_source
 from detbench.report.text import note_lines, printable
 from detbench.result import Result
 from detbench.reuse import reusing_ground_truth
@@ -99,8 +100,11 @@ def _split_folder(flags: dict[str, Any], root: str) -> Path:
     return Path(flags[root], "" if skipped else f"{flags['BENCHMARK']}-{flags['SPLIT_TO_EVAL']}")
 
 
-def _score(script: str, flags: dict[str, Any], results: Path) -> Result:
+def _score(script: str, flags: dict[str, Any], results: Path, stack: ExitStack) -> Result:
     truth = _split_folder(flags, "GT_FOLDER")
+    # With zipped results, TrackEval reads the labels from a zip too.
+    archive = truth / "data.zip"
+    zipped = flags["INPUT_AS_ZIP"] and archive.is_file()
     jobs = flags["NUM_PARALLEL_CORES"] if flags["USE_PARALLEL"] else None
     if script == "kitti":
         lengths = kitti.read_seqmap(
@@ -108,17 +112,22 @@ def _score(script: str, flags: dict[str, Any], results: Path) -> Result:
         )
         classes = flags["CLASSES_TO_EVAL"]
         return evaluate_kitti_tracking(
-            truth / "label_02", results, seqmap=lengths, classes=classes, jobs=jobs
+            archive if zipped else truth / "label_02",
+            results,
+            seqmap=lengths,
+            classes=classes,
+            jobs=jobs,
         )
     seqmaps = Path(flags["SEQMAP_FOLDER"] or Path(flags["GT_FOLDER"], "seqmaps"))
     seqmap = flags["SEQMAP_FILE"] or seqmaps / f"{flags['BENCHMARK']}-{flags['SPLIT_TO_EVAL']}.txt"
     names = flags["SEQ_INFO"] or mot.read_seqmap(one_file(seqmap))
     files = TruthByName()
+    members = stack.enter_context(open_source(archive)).by_stem(".txt") if zipped else {}
     for name in names:
         rows = flags["GT_LOC_FORMAT"].replace("{gt_folder}", str(truth)).replace("{seq}", name)
         seqinfo = truth / name / "seqinfo.ini"
         files[name] = mot.TruthFiles(
-            one_file(rows), one_file(seqinfo) if seqinfo.is_file() else None
+            members.get(name) or one_file(rows), one_file(seqinfo) if seqinfo.is_file() else None
         )
     rules = flags["BENCHMARK"] if flags["BENCHMARK"] in ("MOT15", "MOT20") else "MOT17"
     benchmark = rules if flags["DO_PREPROC"] else "MOT15"
@@ -143,7 +152,8 @@ def _run_tracker(script: str, flags: dict[str, Any], tracker: str, shown: str) -
     trackers, start = _split_folder(flags, "TRACKERS_FOLDER"), time.monotonic()
     print(f"\nEvaluating {printable(tracker)}\n")
     data = trackers / tracker / (flags["TRACKER_SUB_FOLDER"] + ".zip" * flags["INPUT_AS_ZIP"])
-    result = _score(script, flags, data)
+    with ExitStack() as stack:
+        result = _score(script, flags, data, stack)
     for note in result.notes:
         if note.code == "missing-results":
             raise DetbenchError(f"{data}: {note.message.partition(';')[0]}")

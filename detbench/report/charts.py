@@ -10,7 +10,7 @@ import numpy as np
 
 from detbench.arrays import Array, Columns
 from detbench.detection.ledger import DetectionLedger
-from detbench.keys import escape, in_slice, is_ratio
+from detbench.keys import escape, in_slice, is_ratio, short_names
 from detbench.result import Result
 from detbench.tracking.ledger import TrackingLedger
 
@@ -142,12 +142,15 @@ def _slice_charts(result: Result) -> Iterator[Chart]:
     for name in filter(None, result.ledgers):
         kinds.setdefault(name.partition("=")[0], []).append(name)
     keys = [key for key in result.headline if is_ratio(key)][:3]
-    for kind, names in kinds.items():
+    short = short_names(keys)
+    for kind, names in kinds.items() if keys else ():
         labels = [name.partition("=")[2] for name in names]
         series = [
-            Series(k, labels, [result.metrics.get(in_slice(k, n)) for n in names]) for k in keys
+            Series(short[k], labels, [result.metrics.get(in_slice(k, n)) for n in names])
+            for k in keys
         ]
-        y_label = "AP" if isinstance(result.ledgers[""], DetectionLedger) else "value"
+        shared = [part for part in keys[0].split("/") if part not in short[keys[0]].split()]
+        y_label = " ".join(part for part in shared if part not in ("all", "COMBINED")) or "value"
         x_label = {"distance": "distance (m)", "size": "size (pixels)"}.get(kind, kind)
         yield Chart(f"by {kind}", f"By {kind}", x_label, y_label, series, "bars")
 

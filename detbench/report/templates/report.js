@@ -64,7 +64,13 @@ function drawChart(element) {
     Object.assign(layout.xaxis, { range: [0, 1], dtick: 0.2 });
     layout.yaxis.range = [0, 1.02];
   }
-  if (chart.kind === "trend") layout.yaxis.tickformat = ".4~g";
+  if (chart.kind === "trend") {
+    // Left alone, Plotly pads a flat line by a whole unit.
+    const values = chart.series.flatMap((series) => series.y);
+    const [low, high] = [Math.min(...values), Math.max(...values)];
+    const pad = (high - low) / 10 || Math.abs(high) / 50 || 1;
+    layout.yaxis.range = [low - pad, high + pad];
+  }
   if (["bars", "matrix", "trend"].includes(chart.kind)) layout.xaxis.type = "category";
   if (chart.kind === "matrix") Object.assign(layout.yaxis, { type: "category", autorange: "reversed" });
   const traces =
