@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -45,9 +46,13 @@ def _names(values: ArrayLike, what: str) -> list[str]:
     return [class_name(value) for value in array.tolist()]
 
 
+def _as_digits(names: list[str]) -> list[str]:
+    return [{"true": "1", "false": "0"}.get(name, name) for name in names]
+
+
 def _binary_classes(seen: list[str], positive: object) -> tuple[str, str]:
     """The positive and the negative class that one score column stands between."""
-    keys = {name.casefold(): name for name in seen}
+    keys = {name.casefold(): name for name in reversed(seen)}
     if len(keys) > 2:
         raise DetbenchError(
             f"one score column serves two classes, not {len(keys)} ({some(keys.values())}); "
@@ -88,7 +93,10 @@ def evaluate_classifier(
         raise DetbenchError("beta must be above 0, and the threshold a finite number")
     truth = _names(labels, "labels")
     guesses = None if predicted is None else _names(predicted, "predicted")
-    seen = sorted({*truth, *(guesses or ())})
+    if {"0", "1"} & {*truth, *(guesses or ())}:
+        truth, guesses = _as_digits(truth), guesses and _as_digits(guesses)
+    # Of several spellings of a class, the commonest comes first and names it.
+    seen = [name for name, _ in Counter([*truth, *(guesses or ())]).most_common()]
     columns = _score_columns(scores)
     settings: dict[str, object] = {"protocol": "classify", "beta": beta}
     binary = None
@@ -114,7 +122,10 @@ def evaluate_classifier(
     )
     if columns and not binary and len(by_class) < len(classes):
         lacking = some(name for place, name in enumerate(classes) if place not in by_class)
-        raise DetbenchError(f"there is no score column for {lacking}")
+        raise DetbenchError(
+            f"there is no score column for {lacking}; name each column's class, with "
+            "--score CLASS=COLUMN or a dict of class to scores"
+        )
     if guesses is not None:
         chosen = coded(guesses)
     elif binary:
@@ -126,11 +137,17 @@ def evaluate_classifier(
     metrics, matrix = _from_predictions(actual, chosen, classes, beta)
     ranked, curves = _from_scores(actual, by_class, classes)
     metrics |= ranked
-    checksum = zlib.crc32("\n".join(truth).casefold().encode(errors="replace"))
+    notes = _notes(metrics)
+    if guesses and len(classes) > 2 and set(actual).isdisjoint(chosen):
+        message = f"No prediction ({some(dict.fromkeys(guesses))}) is a class of the labels."
+        notes.insert(0, Note("unknown-class", message))
+    if binary:
+        notes.insert(0, Note("positive-class", f"A high score stands for the class {binary[0]}."))
+    checksum = zlib.crc32("\n".join(sorted(map(str.casefold, truth))).encode(errors="replace"))
     return Result(
         settings | {"rows": len(truth), "ground_truth": f"{checksum:08x}"},
         metrics,
-        tuple(_notes(metrics)),
+        tuple(notes),
         sheets=_sheets(metrics, classes, matrix, beta),
         headline=tuple(
             key for key in ("all/accuracy", "macro/f1", "all/roc_auc") if key in metrics
@@ -147,6 +164,8 @@ def _score_columns(scores: Any) -> dict[str, Array]:
     if isinstance(scores, Mapping):
         return {class_name(k): finite_array(v, f"scores[{k!r}]") for k, v in scores.items()}
     shape = np.asarray(scores, dtype=object if isinstance(scores, list) else None).shape
+    if shape[1:] == (1,):
+        return {"": finite_array(scores, "scores", 1)[:, 0]}
     if len(shape) == 2:
         return {str(k): v for k, v in enumerate(finite_array(scores, "scores", shape[1]).T)}
     return {"": finite_array(scores, "scores")}

@@ -11,6 +11,7 @@ from typing import TypeAlias
 from detbench.errors import DetbenchError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+_SQLITE = b"SQLite format 3\0"
 
 
 @contextmanager
@@ -23,6 +24,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
             yield target
             return
         target = Path(os.path.realpath(target))
+        if target.is_file():
+            with target.open("rb") as old:
+                if old.read(len(_SQLITE)) == _SQLITE:
+                    raise DetbenchError(f"{path} is a database, perhaps a history; not overwritten")
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = target.parent / f".{os.urandom(6).hex()}.part"
         try:

@@ -18,7 +18,7 @@ from detbench.arrays import Array, Floats, Ints
 from detbench.boxes import finite_array
 from detbench.errors import DetbenchError
 from detbench.kernels.overlap import footprint_pairs, rectangle_pairs
-from detbench.layout import Layout, to_camera
+from detbench.layout import Layout, as_layout, to_camera
 from detbench.pairs import Pairs
 from detbench.parallel import in_threads
 
@@ -56,12 +56,12 @@ def iou_bev_aligned(a: ArrayLike, b: ArrayLike) -> Floats:
 
 def iou_3d(a: ArrayLike, b: ArrayLike, *, layout: Layout | None = None) -> Floats:
     """The (N, M) matrix for (N, 7) and (M, 7) boxes, both written as `layout` says."""
-    return _matrix(_solid, *(to_camera(side, layout or Layout()) for side in _both(a, b, 7)))
+    return _matrix(_solid, *(to_camera(side, as_layout(layout)) for side in _both(a, b, 7)))
 
 
 def iou_3d_aligned(a: ArrayLike, b: ArrayLike, *, layout: Layout | None = None) -> Floats:
     """The IoU of each 3D box in `a` with the same row of `b`."""
-    return _aligned(_solid, *(to_camera(side, layout or Layout()) for side in _both(a, b, 7)))
+    return _aligned(_solid, *(to_camera(side, as_layout(layout)) for side in _both(a, b, 7)))
 
 
 def _both(a: ArrayLike, b: ArrayLike, width: int) -> tuple[Array, Array]:

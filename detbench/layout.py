@@ -63,6 +63,12 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 LIDAR = Layout(size_order="lwh", axes="lidar", origin="center")
 
 
+def as_layout(given: Layout | None) -> Layout:
+    if given is not None and not isinstance(given, Layout):
+        raise DetbenchError(f"layout must be a detbench.Layout, not {type(given).__name__}")
+    return given or Layout()
+
+
 def changes(layout: Layout) -> dict[str, object]:
     """The settings that differ from the default, as they stand in a signature."""
     default = msgspec.to_builtins(Layout())

@@ -39,6 +39,8 @@ MISTAKES = {
     "placeholder-2d-boxes",
     "no-3d-boxes",
     "unknown-class",
+    "swapped-classes",
+    "poor-fit",
     "constant-scores",
     "no-scores",
     "frame-offset",

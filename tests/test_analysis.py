@@ -81,6 +81,27 @@ def test_each_object_has_its_outcome(one_of_each_error, tmp_path):
     ]
 
 
+def test_the_labels_of_a_class_without_results_are_misses(tmp_path):
+    result = detbench.evaluate_kitti(
+        squares((0, "Car", 0), (0, "Cyclist", 200)), squares((0, "Car", 0, 1))
+    )
+    assert (
+        detbench.explain(result).details["explanation"]["breakdown"]["Cyclist"]["not_detected"][
+            "misses"
+        ]
+        == 1
+    )
+    assert (
+        "empty-results"
+        in run("kitti", KITTI[0] / "000001.txt", write(tmp_path / "a.txt", ""), "--explain").stderr
+    )
+
+
+def test_only_a_slice_without_any_label_is_called_empty():
+    assert "empty-slice" not in codes(scored("kitti", *KITTI, "--slice", "occlusion"))
+    assert "empty-slice" in codes(scored("kitti", *KITTI, "--slice", "distance=0,90"))
+
+
 def test_errors_of_3d_matches_by_hand():
     gt = detbench.Boxes.from_arrays([0], "Car", box3d=[[0, 2, 20, 2, 2, 8, 0]])
     found = detbench.Boxes.from_arrays(
@@ -127,7 +148,7 @@ def test_a_tag_scores_as_a_split_of_its_frames(tmp_path):
     sliced = scored("kitti", *KITTI, "--slice", f"tags={SAMPLES / 'kitti/tags.csv'}")["metrics"]
     night = detbench.evaluate_kitti(*KITTI, split=range(32, 48)).metrics
     assert_has(sliced, {f"{key}@light=night": value for key, value in night.items()})
-    tags = write(tmp_path / "tags.csv", "street-1,rain\nstreet-4,rain\n")
+    tags = write(tmp_path / "tags.csv", ",tag,Sequence\n0,rain,street-1\n1,Rain,street-4\n")
     rain = detbench.evaluate_mot(*MOT, seqmap=["street-1", "street-4"]).metrics
     keys = {f"pedestrian/COMBINED/{field}" for field in ("HOTA", "MOTA", "IDF1")}
     assert_has(

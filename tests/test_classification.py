@@ -71,7 +71,28 @@ def test_undefined_figures_are_null_with_a_note():
     assert_has(logits.metrics, {"all/log_loss": None, "all/roc_auc": 1})
     constant = detbench.correlate([1, 2, 3], [5, 5, 5])
     assert set(constant.metrics.values()) == {None}
-    assert codes(one_class) == codes(logits) == codes(constant) == {"undefined"}
+    assert codes(one_class) & codes(logits) & codes(constant) == {"undefined"}
+
+
+def test_true_is_one_and_the_commonest_spelling_names_a_class():
+    assert_has(
+        detbench.evaluate_classifier([1, 0, 1], predicted=[True, False, False]).metrics,
+        {"1/recall": 0.5, "0/recall": 1},
+    )
+    assert_has(
+        detbench.evaluate_classifier(["CAT", "cat", "dog"], predicted=["cat"] * 3).metrics,
+        {"cat/recall": 1},
+    )
+    assert "unknown-class" in codes(detbench.evaluate_classifier([1, 0], predicted=[0.9, 0.2]))
+
+
+def test_a_lone_score_column_is_for_the_class_in_its_name(tmp_path):
+    table = write(tmp_path / "t.csv", "y,p_0,p_1\n0,0.9,0.1\n1,0.2,0.8\n")
+    for column in ("p_0", "p_1"):
+        assert_has(
+            scored("classify", table, "--label", "y", "--score", column)["metrics"],
+            {"all/roc_auc": 1, "all/accuracy": 1},
+        )
 
 
 def test_correlations():

@@ -23,6 +23,7 @@ from support import (
     kitti_boxes,
     kitti_frames,
     refusal,
+    rewritten,
     run,
     scored,
     squares,
@@ -249,6 +250,8 @@ def test_where_a_tracker_got_worse():
         ('metric = "u/AP"\nmin = 0', 2),
         ('metric = "a/Dets"\nmax_drop = 0', 2),
         ('metric = "a/AP"\nmax_drop = 2', 2),
+        ('metric = "a/AP"\nmax_relative_drop = 5', 2),
+        ('metric = "a/IDSW"\nmax_relative_drop = 5', 0),
         ('metric = "a/AP"\nmin = nan', 2),
         ('metric = "a/AP"\nmaxdrop = 0.1', 2),
         ('metric = "a/AP"', 2),
@@ -290,6 +293,21 @@ def test_missing_result_files_stop_a_gate(tmp_path):
     assert detbench.compare(*runs, gate=gate, resamples=0).status == "error"
     with pytest.raises(detbench.DetbenchError, match="rule"):
         detbench.compare(*runs, gate=write(gate, ""))
+
+
+def test_a_class_without_results_is_not_spared_its_floor(tmp_path):
+    no_cars = rewritten(KITTI[1], tmp_path / "results", lambda row: row[0] != "Car" and row)
+    run("kitti", KITTI[0], no_cars, "--json", path := tmp_path / "a.json")
+    for metric, status in (("*/3d/moderate/AP_R40", 2), ("Cyclist/3d/moderate/AP_R40", 0)):
+        gate = write(tmp_path / "gate.toml", f'[[rule]]\nmetric = "{metric}"\nmin = 0.5')
+        run("compare", path, path, "--gate", gate, status=status)
+    assert "also an input" in refusal("compare", path, path, "--json", path)
+
+
+def test_one_dominant_group_gives_no_interval():
+    runs = detbench.evaluate_kitti(*KITTI), detbench.evaluate_kitti(*WORSE)
+    groups = {f"{frame:06d}": min(frame, 5) for frame in range(48)}
+    assert detbench.compare(*runs, groups=groups, gate=CONFIGS / "gate.toml").status == "error"
 
 
 def test_markdown_leads_with_the_verdict(tmp_path):

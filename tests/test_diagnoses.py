@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shlex
 import zipfile
 
 import pytest
@@ -12,6 +13,7 @@ from support import (
     KITTI_TRACKING,
     MISTAKES,
     MOT,
+    SAMPLES,
     VOC,
     codes,
     load,
@@ -119,6 +121,27 @@ def test_other_mistakes_in_detections(code, change, words, tmp_path):
     found = scored("kitti", KITTI[0], rewritten(KITTI[1], tmp_path, change))
     assert words in advice(found, code)
     assert codes(found) & MISTAKES <= {code}
+
+
+def test_shifted_and_swapped_class_numbers(tmp_path):
+    for code, numbers in (
+        ("unknown-class", {1: 2, 2: 3, 3: 4}),
+        ("swapped-classes", {1: 2, 2: 1, 3: 3}),
+    ):
+        results = [each | {"category_id": numbers[each["category_id"]]} for each in load(COCO[1])]
+        path = write(tmp_path / "r.json", json.dumps(results))
+        options = shlex.split(
+            advice(scored("coco", COCO[0], path), code).partition("try ")[2].rstrip(".")
+        )
+        assert (
+            scored("coco", COCO[0], path, *options)["metrics"] == scored("coco", *COCO)["metrics"]
+        )
+
+
+def test_results_that_fit_nothing():
+    options = ["--yolo", "score-second", "--names", SAMPLES / "yolo/classes.names"]
+    found = scored("voc", VOC[0], SAMPLES / "yolo/predictions", *options)
+    assert "--yolo score-last" in advice(found, "poor-fit")
 
 
 def test_lidar_axes_on_both_sides(tmp_path):

@@ -9,6 +9,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from support import (
     COCO,
     CONFIGS,
@@ -24,6 +25,7 @@ from support import (
 )
 
 import detbench
+from detbench.cli import cli
 
 ROW = "Car 0 0 0.5 100 100 200 160 1.5 1.6 4 0 1.6 20 0.3 0.9"
 FRAME = [folder / "000001.txt" for folder in KITTI]
@@ -239,20 +241,13 @@ def fuzz_targets(stored):
 
 @pytest.mark.parametrize("reader", fuzz_targets(SAMPLES))
 def test_fuzzed_files_end_in_a_result_or_our_own_error(reader, stored, tmp_path):
-    from click.testing import CliRunner
-
-    from detbench.cli import cli
-
     sound, arguments = fuzz_targets(stored)[reader]
     rng, path = np.random.default_rng(list(reader.encode())), tmp_path / sound.name
     command = [str(path) if each is None else str(each).format(path) for each in arguments]
     for _ in range(int(os.environ.get("FUZZ_ROUNDS", "40"))):
-        done = (
-            CliRunner().invoke(cli, command)
-            if write(path, damaged(rng, sound.read_bytes()))
-            else None
-        )
-        assert done.exit_code in (0, 2) or reader == "gate", repr(done.exception)
+        write(path, damaged(rng, sound.read_bytes()))
+        done = CliRunner().invoke(cli, command, catch_exceptions=False)
+        assert done.exit_code in (0, 2) or reader == "gate"
         assert "DETBENCH_TRACEBACK" not in done.stderr, done.stderr
 
 

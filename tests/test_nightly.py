@@ -52,9 +52,27 @@ def test_ten_noisy_nights_pass_and_a_real_drop_fails(tmp_path):
 
 
 def test_the_tolerance_follows_the_spread(tmp_path):
-    rule = "max_drop = 0.005\nspreads = 4"
+    rule = "max_drop = 0.01\nspreads = 4"
     assert Nights(tmp_path / "calm", rule).run(800, 801, 800, 801, 780)[-1] == "fail"
     assert Nights(tmp_path / "noisy", rule).run(800, 820, 806, 815, 780)[-1] == "pass"
+
+
+def test_neither_a_real_step_nor_wild_swings_open_the_gate(tmp_path):
+    rule = "max_drop = 0.01\nspreads = 4"
+    assert Nights(tmp_path / "step", rule).run(650, 650, 650, 830, 660) == ["pass"] * 4 + ["fail"]
+    assert Nights(tmp_path / "wild", rule).run(600, 900, 800, 990, 750) == ["pass"] * 4 + ["fail"]
+
+
+def test_the_baseline_does_not_sink_while_the_window_fills(tmp_path):
+    assert Nights(tmp_path).run(800, 800, 800, 785, 785, 778) == ["pass"] * 5 + ["fail"]
+
+
+def test_no_output_overwrites_the_history(tmp_path):
+    nights = Nights(tmp_path)
+    nights.run(800)
+    assert "not overwritten" in refusal("history", "export", nights.history, 1, nights.history)
+    assert "also an input" in refusal("nightly", nights.suite, "--json", nights.suite)
+    assert len(History(nights.history).records()) == 1
 
 
 def test_a_slow_slide_is_caught_even_with_pruning(tmp_path):

@@ -1,5 +1,7 @@
 """The official evaluators' scores: on the small cases, and on real data where it is at hand."""
 
+import zipfile
+
 import numpy as np
 import pytest
 from support import (
@@ -217,8 +219,6 @@ def test_voc_2007(reference):
     "results", [["detections_xyxy"], ["detections_relative", "--yolo", "score-second"]]
 )
 def test_voc_2012_by_image(results, reference, tmp_path):
-    import zipfile
-
     zipfile.ZipFile(reference / "data/voc/voc2012_100.zip").extractall(tmp_path)
     options = [*results[1:], "--names", tmp_path / "detections.names"]
     found = scored("voc", tmp_path / "Annotations", tmp_path / results[0], *options)

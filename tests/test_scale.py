@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -79,6 +80,13 @@ def test_any_partition_of_the_frames_will_do(tmp_path):
         )
 
 
+def test_folders_partitioned_by_a_column(tmp_path):
+    gt, results = converted("mot", tmp_path)
+    pq.write_to_dataset(pq.read_table(results), tmp_path / "parts", partition_cols=["sequence"])
+    assert same(scored("mot", gt, tmp_path / "parts"), scored("mot", *MOT))
+    assert "keep no boxes" in refusal("mot", gt, results, "--events", tmp_path / "events.csv")
+
+
 def test_sharded_runs_compare_as_whole_ones(tmp_path):
     sharded = [
         detbench.evaluate_kitti(*converted("kitti", tmp_path, pair)) for pair in (KITTI, WORSE)
@@ -120,8 +128,6 @@ parquet.to_boxes = stall
 
 
 def test_a_cluster_gives_the_same_result_when_a_worker_is_killed(tmp_path):
-    import time
-
     address, marker = f"tcp://127.0.0.1:{free_port()}", tmp_path / "stalled"
     dask = [sys.executable, "-m", "dask"]
     local = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

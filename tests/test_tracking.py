@@ -241,6 +241,20 @@ def test_event_totals_equal_the_counts(arguments, fields, tmp_path):
     assert kinds["switch"]
 
 
+def test_labels_that_all_vanish_and_classes_that_match_none_are_noted(tmp_path):
+    cars = [[1, 1, 0, 0, 9, 9, 1, 2]]
+    assert "no-labels" in codes(detbench.evaluate_mot(cars, cars))
+    assert "unknown-class" in codes(scored("mot", *MOT, "--multi-class"))
+    flat = rewritten(KITTI_TRACKING[1], tmp_path, lambda row: row[:10])
+    assert "3D boxes" in refusal("kitti-tracking", KITTI_TRACKING[0], flat, "--slice", "distance")
+
+
+def test_no_results_give_an_event_file_with_a_header(tmp_path):
+    sides = KITTI_TRACKING[0] / "0000.txt", write(tmp_path / "empty.txt", "")
+    scored("kitti-tracking", *sides, "--protocol", "ab3dmot", "--events", tmp_path / "e.csv")
+    assert (tmp_path / "e.csv").read_text().startswith('"sequence","class","frame"')
+
+
 def test_events_name_the_frame_and_ids(tmp_path):
     gt = [[1, 7, 0, 0, 9, 9], [2, 7, 0, 0, 9, 9], [3, 7, 0, 0, 9, 9]]
     found = [[1, 4, 0, 0, 9, 9], [2, 5, 50, 0, 9, 9], [3, 5, 0, 0, 9, 9]]

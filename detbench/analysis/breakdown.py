@@ -39,9 +39,9 @@ def _areas(outcomes: Outcomes, fixed: int | None, classes: list[int]) -> list[fl
 
 
 def labelled_classes(outcomes: Outcomes) -> dict[int, str]:
-    present = set(np.unique(outcomes.label_class[outcomes.counted]).tolist())
-    cells = outcomes.ledger.view_cells(outcomes.view)
-    return {index: name for index, name in cells if index in present}
+    names = outcomes.ledger.protocol.class_names
+    present = np.unique(outcomes.label_class[outcomes.counted]).tolist()
+    return {index: names[index] for index in present}
 
 
 def breakdown(outcomes: Outcomes) -> dict[str, dict[str, dict[str, float]]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from detbench import pairs
 from detbench.analysis.rereading import Rescore, reread
-from detbench.arrays import Flags
+from detbench.arrays import Flags, distinct
 from detbench.boxes import NO_ANGLE, NO_BOX3D, Boxes
 from detbench.errors import count, some
 from detbench.layout import BoxFormat, Layout, convert
@@ -32,6 +32,7 @@ class Reading:
     ranks_by_score: bool = True
     min_height: float | None = None  # of image boxes, where a filter has one
     small_is_excused: bool = False
+    last_guess: str = ""  # what to try when the results fit nothing
 
 
 def _has_solid(boxes: Boxes) -> Flags:
@@ -98,9 +99,22 @@ def census_notes(found: Mapping[str, int], reading: Reading) -> list[Note]:
     return [Note(code, message) for code, message in messages.items()]
 
 
-def _unknown_classes(scene: Scene, reading: Reading, geometry: str) -> list[Note]:
+def _classes_below(scene: Scene, geometry: str) -> dict[str, Counter[str]]:
+    """For each result class, the classes of the labels on which it is the surest result."""
+    found = pairs.overlaps(scene.results, scene.gt, geometry)
+    found = found.where(found.value > 0.5)
+    order = np.argsort(scene.results["score"][found.first], kind="stable")
+    surest = dict(zip(found.second[order].tolist(), found.first[order].tolist(), strict=True))
+    below: dict[str, Counter[str]] = defaultdict(Counter)
+    found_class, label_class = scene.results.label.tolist(), scene.gt.label.tolist()
+    for label, result in surest.items():
+        below[scene.results.classes[found_class[result]]][scene.gt.classes[label_class[label]]] += 1
+    return below
+
+
+def _wrong_classes(scene: Scene, reading: Reading, geometry: str) -> list[Note]:
     gt, results = scene.gt, scene.results
-    if reading.classes is None or not len(results):
+    if reading.classes is None or not len(results) or not len(gt):
         return []
     if not results.is_class(reading.classes).any() and results.is_class(gt.classes).all():
         message = (
@@ -108,25 +122,22 @@ def _unknown_classes(scene: Scene, reading: Reading, geometry: str) -> list[Note
             f"{some(results.classes)}, name them in --config, or in --classes for tracking."
         )
         return [Note("unknown-class", message)]
-    strange = ~results.is_class([*gt.classes, *reading.classes])
-    if not strange.any():
-        return []
-    found = pairs.overlaps(results, gt, geometry)
-    found = found.where(strange[found.first] & (found.value > 0.5))
-    guesses = []
-    for label in np.unique(results.label[strange]):
-        below = gt.label[found.second[results.label[found.first] == label]]
-        if len(below):
-            guesses.append(
-                f"--rename '{results.classes[label]}={gt.classes[np.bincount(below).argmax()]}'"
-            )
-    names = some(results.classes[label] for label in np.unique(results.label[strange]))
-    advice = (
-        f"Going by the labels under them, try {' '.join(guesses[:6])}"
-        if guesses
-        else ("--rename OLD=NEW maps them")
-    )
-    return [Note("unknown-class", f"These result classes match no label's: {names}. {advice}.")]
+    known = {name.casefold() for name in (*gt.classes, *reading.classes)}
+    used = [results.classes[label] for label in distinct(results.label)]
+    strange = [name for name in used if name.casefold() not in known]
+    renames = {}
+    for name, labels in sorted(_classes_below(scene, geometry).items()):
+        (other, size), total = labels.most_common(1)[0], labels.total()
+        nearly_all = size >= max(_LEAST_BOXES, 0.8 * total) and other.casefold() != name.casefold()
+        if nearly_all or name in strange:
+            renames[name] = other
+    options = " ".join(f"--rename '{old}={new}'" for old, new in list(renames.items())[:12])
+    advice = f"Going by the labels under them, try {options}" if renames else "--rename maps them"
+    if strange:
+        message = f"These result classes match no label's: {some(strange)}. {advice}."
+        return [Note("unknown-class", message)]
+    message = f"Results of {some(renames)} lie on labels of another class. Are the classes "
+    return [Note("swapped-classes", f"{message}numbered differently? {advice}.")] if renames else []
 
 
 def _image_boxes(scene: Scene, reading: Reading) -> list[Note]:
@@ -226,8 +237,12 @@ def diagnose(gt: Boxes, written: Boxes, reading: Reading, rescore: Rescore | Non
     if solid:
         notes += _lidar_labels(gt)
         notes += reread(gt, written, reading.layout, reading.native, "3d", rescore)
-    notes += _unknown_classes(scene, reading, "bev" if solid else "bbox")
+    notes += _wrong_classes(scene, reading, "bev" if solid else "bbox")
     notes += _constant_scores(written, reading)
+    notes = [
+        Note(note.code, note.message + reading.last_guess * (note.code == "poor-fit"))
+        for note in notes
+    ]
     if solid or flat:
         notes += _copied_labels(scene, "box3d" if solid else "box2d")
     return notes

@@ -87,7 +87,9 @@ class Outcomes:
         )
         counted, finder = np.zeros(len(gt), bool), np.full(len(gt), -1)
         labels = ledger.labels
-        counted[labels["box"]] = labels["counted"][:, view.variant] & reported[labels["class"]]
+        # A class without results has no metric, but its labels are missed all the same.
+        judged = reported | (np.bincount(result_class + 1, minlength=len(names) + 1)[1:] == 0)
+        counted[labels["box"]] = labels["counted"][:, view.variant] & judged[labels["class"]]
         for bit in (FOUND, TRUE):
             finder[partner[steps & bit > 0]] = entries["box"][steps & bit > 0]
 

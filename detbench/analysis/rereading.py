@@ -18,6 +18,7 @@ from detbench.result import Note
 # Fit is the mean IoU of the surest results with their nearest labels. Sound results lie above the
 # first figure, and nothing is tried. A rereading must gain the second and reach the third.
 _GOOD_FIT, _LEAST_GAIN, _LEAST_FIT = 0.62, 0.1, 0.3
+_NO_FIT = 0.1
 _COST_OF_A_CHANGE = 0.02
 _LEAST_BOXES = 5
 # A shift of frames must close this share of the gap to a perfect fit; trackers that only lag close
@@ -81,8 +82,8 @@ def reread(
 ) -> list[Note]:
     """`written` holds a sample of the results as their files have them."""
     column = "box2d" if geometry == "bbox" else "box3d"
-    # With an unknown yaw, any other angle would fit better by chance.
-    known = written["box3d"][:, 6] != NO_ANGLE
+    # With an unknown yaw any other angle would fit better by chance, and without size none would.
+    known = (written["box3d"][:, 6] != NO_ANGLE) & (written["box3d"][:, 3:6] > 0).all(axis=1)
     sample = _surest(gt, written if geometry == "bbox" else written.take(known))
     if min(len(gt), len(sample)) < _LEAST_BOXES or column not in sample or column not in gt:
         return []
@@ -101,7 +102,11 @@ def reread(
     trials = map(trial, _alternatives(layout, geometry, native))
     _, after, change = max(trials, key=lambda each: each[0])
     if after < max(before + _LEAST_GAIN, _LEAST_FIT):
-        return []
+        message = (
+            f"The surest results overlap their labels by only {before:.2f} ({geometry}), and no "
+            "other layout fits. Check that frames, units and image sizes are the labels' own."
+        )
+        return [Note("poor-fit", message)] if before < _NO_FIT else []
     better = msgspec.structs.replace(layout, **change)
     evidence = f"the surest results would overlap their labels by {after:.2f}, not {before:.2f}"
     scores = [rescore(each, geometry) for each in (layout, better)] if rescore else [None, None]

@@ -41,6 +41,9 @@ class Slice:
         if len(scene.gt) and self.kind in _NEEDS and _NEEDS[self.kind] not in scene.gt:
             lacking = {"box3d": "3D boxes", "box2d": "image boxes"}.get(_NEEDS[self.kind], "it")
             raise DetbenchError(f"cannot slice by {self.kind}: the labels do not have {lacking}")
+        solid = (scene.results["box3d"][:, 3:6] > 0).all(axis=1)
+        if _NEEDS.get(self.kind) == "box3d" and len(scene.results) and not solid.any():
+            raise DetbenchError(f"cannot slice by {self.kind}: the results do not have 3D boxes")
         if self.kind == "occlusion":
             # A false positive has no occlusion, so it counts in every slice.
             return Inside(scene.gt["occlusion"] == self.bounds, scene.everything().results)
@@ -93,7 +96,7 @@ def _tags(path: str) -> list[Slice]:
     tagged: dict[str, set[str]] = {}
     for row in rows:
         for place, value in enumerate(row[1:], 1):
-            column = header[place] if place < len(header) and header[place] else "tag"
+            column = header[place] or "tag"
             if value:
                 tagged.setdefault(f"{column}={value}".lower(), set()).add(row[0])
     if not tagged:
@@ -149,4 +152,6 @@ def slice_sheets(ledgers: Mapping[str, Ledger], metrics: Metrics, keys: list[str
 def slice_notes(ledgers: Mapping[str, Ledger]) -> list[Note]:
     empty = [name for name, ledger in ledgers.items() if name and not ledger.labels_behind("")]
     message = f"No label counts in {', '.join(empty)}, so the metrics there are undefined."
+    if any(name.partition("=")[0] not in _NEEDS for name in empty):
+        message += " Tags must name frames as the ground truth does, or in tracking sequences."
     return [Note("empty-slice", message)] if empty else []

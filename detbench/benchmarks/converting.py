@@ -15,7 +15,7 @@ from detbench.files import PathLike, replacing
 from detbench.formats import kitti, parquet
 from detbench.formats import mot as mot_files
 from detbench.formats.sources import open_source
-from detbench.layout import LIDAR, Layout, overlay
+from detbench.layout import LIDAR, Layout, as_layout, overlay
 
 FORMATS = ("kitti", "openpcdet", "mot", "kitti-tracking")
 _FILES_PER_BATCH = 5000
@@ -38,7 +38,7 @@ def convert(
         raise DetbenchError(f"the format must be one of {', '.join(FORMATS)}")
     if not str(target).endswith(".parquet"):
         raise DetbenchError(f"the name of {target} must end in .parquet")
-    layout = overlay(LIDAR if text_format == "openpcdet" else Layout(), layout or Layout())
+    layout = overlay(LIDAR if text_format == "openpcdet" else Layout(), as_layout(layout))
     read = _frames if text_format in FORMATS[:2] else _sequences
     total = 0
     with ExitStack() as stack:

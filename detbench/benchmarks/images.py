@@ -27,7 +27,7 @@ from detbench.formats import yolo as yolo_files
 from detbench.formats.coco import Truth
 from detbench.formats.sources import Source, open_source
 from detbench.formats.yolo import Yolo
-from detbench.layout import BoxFormat, Layout, convert
+from detbench.layout import BoxFormat, Layout, as_layout, convert
 from detbench.result import Note, Result
 from detbench.reuse import reused
 
@@ -52,7 +52,7 @@ def evaluate_coco(
     """
     if iou_type not in IOU_TYPES:
         raise DetbenchError(f"iou_type must be one of {', '.join(IOU_TYPES)}, not {iou_type!r}")
-    yolo, layout = yolo or Yolo(), layout or Layout()
+    yolo, layout = _as_yolo(yolo), as_layout(layout)
     truth = reused("coco", lambda: _coco_truth(gt, iou_type, yolo))()
     notes, native = list(truth.notes), "xyxy"
     shapes: Any = None
@@ -67,7 +67,12 @@ def evaluate_coco(
     if not len(written):
         message = "With no results pycocotools fails. AP is 0 wherever there are labels."
         notes.append(Note("pycocotools-differs", message))
-    labels, written = _aligned(truth.boxes, written, None, yolo, notes)
+    if not len(truth.boxes):
+        notes.append(Note("no-labels", "The ground truth holds no objects."))
+    # A list of results names only the images in which something was found.
+    answered = written.on_frames(written.frames[np.diff(written.offsets) > 0])
+    written = replace(answered, lists_empty_frames=False) if native == "xywh" else written
+    labels, written = _aligned(truth.boxes, written, None, "", notes)
 
     thresholds = sorted(
         {float(t) for t in (THRESHOLDS if iou_thresholds is None else iou_thresholds)}
@@ -76,6 +81,7 @@ def evaluate_coco(
     protocol = Coco(list(dict.fromkeys(labels.classes)), iou_type, thresholds, caps)
     box_format: BoxFormat = "xywh" if native == "xywh" else "xyxy"
     reading = Reading(layout, box_format, ("bbox",) * (iou_type == "bbox"), protocol.class_names)
+    reading = replace(reading, last_guess=_other_columns(yolo))
     to_internal = partial(_with_areas, native=box_format)
     scorer = Scorer(protocol, reading, parse_slices(slices), diagnose, to_internal)
     scene = scorer.scene(labels, written)
@@ -108,17 +114,29 @@ def evaluate_voc(
     results: text files by class or by image, YOLO files or `Boxes`.
     split: the images to score, or a file that lists them; by default those of the ground truth.
     """
-    yolo = yolo or Yolo()
+    yolo = _as_yolo(yolo)
     truth = reused("voc", lambda: _voc_truth(gt, yolo))()
     written, notes = _plain_results(results, truth, yolo)
     notes = truth.notes + notes
-    labels, written = _aligned(truth.boxes, written, split, yolo, notes)
+    labels, written = _aligned(truth.boxes, written, split, "--split", notes)
     protocol = Voc(list(dict.fromkeys(labels.classes)), float(iou))
-    reading = Reading(layout or Layout(), "xyxy", ("bbox",), protocol.class_names)
+    reading = Reading(as_layout(layout), "xyxy", ("bbox",), protocol.class_names)
+    reading = replace(reading, last_guess=_other_columns(yolo))
     scorer = Scorer(protocol, reading, parse_slices(slices), diagnose)
     scene = scorer.scene(labels, written)
     settings = {"protocol": "voc", "iou": protocol.iou, **_yolo_settings(yolo)}
     return scorer.result(scorer.score(scene, written, jobs), scene, settings, notes, jobs)
+
+
+def _as_yolo(given: Yolo | None) -> Yolo:
+    if given is not None and not isinstance(given, Yolo):
+        raise DetbenchError(f"yolo must be a detbench.Yolo, not {type(given).__name__}")
+    return given or Yolo()
+
+
+def _other_columns(yolo: Yolo) -> str:
+    others = [each for each in yolo_files.SCORE_COLUMNS if yolo.results and each != yolo.results]
+    return "".join(f" Are the columns those of --yolo {each}?" for each in others)
 
 
 def _yolo_settings(yolo: Yolo) -> dict[str, object]:
@@ -242,7 +260,7 @@ def _plain_results(results: Any, truth: Truth, yolo: Yolo) -> tuple[Boxes, list[
 
 
 def _aligned(
-    gt: Boxes, results: Boxes, split: Split | None, yolo: Yolo, notes: list[Note]
+    gt: Boxes, results: Boxes, split: Split | None, option: str, notes: list[Note]
 ) -> tuple[Boxes, Boxes]:
     found = join(gt.frames, results.frames, split_names(split), not gt.lists_empty_frames)
     check_overlap(found, "image")
@@ -250,5 +268,5 @@ def _aligned(
         raise DetbenchError(
             f"results on images that the ground truth lacks: {some(found.unlabelled)}"
         )
-    notes += join_notes(found, "image", "--split", results.lists_empty_frames)
+    notes += join_notes(found, "image", option, results.lists_empty_frames)
     return gt.on_frames(found.scored), results.on_frames(found.scored)

@@ -74,7 +74,7 @@ def join_notes(found: Join, unit: str, option: str, lists_empty: bool = True) ->
     messages = {}
     share = len(found.missing) / len(found.scored)
     how_many = f"{len(found.missing):,} of {count(len(found.scored), unit)} ({some(found.missing)})"
-    advice = f" If the results cover only a subset, list it with {option}."
+    advice = f" If the results cover only a subset, list it with {option}." * bool(option)
     if lists_empty and share:
         messages[MISSING_RESULTS] = (
             f"No results for {how_many}; their labels count as missed.{advice}"

@@ -26,7 +26,7 @@ from detbench.files import PathLike
 from detbench.formats import kitti, parquet
 from detbench.formats.settings import read_settings
 from detbench.formats.sources import open_source
-from detbench.layout import LIDAR, Layout, changes, convert, overlay
+from detbench.layout import LIDAR, Layout, as_layout, changes, convert, overlay
 from detbench.parallel import both
 from detbench.result import Note, Result
 from detbench.reuse import reused
@@ -62,7 +62,7 @@ def evaluate_kitti(
     protocol = _protocol_of(settings)
     default = LIDAR if settings.format == "openpcdet" else Layout()
     label_layout = overlay(default, settings.labels)
-    layout = overlay(overlay(default, settings.results), layout or Layout())
+    layout = overlay(overlay(default, settings.results), as_layout(layout))
     heights = [level.min_height for level in protocol.levels.values()]
     lowest = None if None in heights else min(height or 0 for height in heights)
     reading = Reading(layout, "xyxy", ("bbox", "3d"), protocol.class_names, min_height=lowest)

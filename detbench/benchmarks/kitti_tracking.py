@@ -21,7 +21,7 @@ from detbench.files import PathLike
 from detbench.formats import kitti, mot, parquet
 from detbench.formats.sources import Member, one_file, open_source
 from detbench.keys import escape
-from detbench.layout import Layout
+from detbench.layout import Layout, as_layout
 from detbench.parallel import in_threads
 from detbench.result import Cell, Metrics, Note, Result, Sheet, cell, defined
 from detbench.reuse import reused
@@ -69,7 +69,7 @@ def evaluate_kitti_tracking(
         kitti.read_seqmap(one_file(seqmap)) if isinstance(seqmap, (str, os.PathLike)) else seqmap
     )
     reading = Reading(
-        layout or Layout(),
+        as_layout(layout),
         "xyxy",
         ("bbox",) if protocol == "official" else ("3d",),
         scored,
@@ -205,6 +205,8 @@ def _score_ab3dmot(
         keys = [f"{escape(name)}/{field}" for field in _AB3DMOT_SHOWN.split()]
         rows.append([name, *(cell(key, metrics[key]) for key in keys), int((~sweep.ignored).sum())])
     notes = notes + loader.notes(list(inspected)) + negative_id_notes(sum(untracked))
+    if not any(len(part.tracks.gt) for each in parts for part in each.values()):
+        notes.append(tracking.NO_LABELS)
     if absent := [name for name in classes if name not in present]:
         message = f"No result for {', '.join(absent)}; left out, as AB3DMOT's evaluator does."
         notes.append(Note("class-left-out", message))
@@ -223,6 +225,7 @@ def _score_ab3dmot(
         tuple(notes),
         sheets=(sheet,),
         headline=tuple(f"{escape(name)}/{field}" for name in present for field in fields),
-        objects=outcomes.table(tables) if tables else None,
+        objects=outcomes.table(tables),
+        details={"left_out": [escape(name) for name in absent]},
         plain_curves=curves,
     )

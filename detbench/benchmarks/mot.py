@@ -19,7 +19,7 @@ from detbench.errors import DetbenchError
 from detbench.files import PathLike
 from detbench.formats import mot, parquet
 from detbench.formats.sources import Member, one_file, open_source
-from detbench.layout import BoxFormat, Layout, convert
+from detbench.layout import BoxFormat, Layout, as_layout, convert
 from detbench.result import Result
 from detbench.reuse import reused
 from detbench.tracking.motchallenge import BENCHMARKS, MotChallenge, half_way
@@ -76,7 +76,7 @@ def evaluate_mot(
             truth = {name: read for name, read in truth.items() if name not in unused}
         names, notes = tracking.choose_sequences(truth, answers, wanted)
         readers = {name: (reused(name, truth[name]), answers.get(name, no_boxes)) for name in names}
-        reading = Reading(layout or Layout(), native, ("bbox",), None, ranks_by_score=False)
+        reading = Reading(as_layout(layout), native, ("bbox",), None, ranks_by_score=False)
         loader = Loader(reading, frame_offset, gt_frame_offset, diagnose)
         sharded = parquet.is_parquet(gt) and parquet.is_parquet(results)
         return tracking.score_sequences(

@@ -35,6 +35,8 @@ class Evaluator:
     """
 
     def __init__(self, evaluate: Callable[..., Result], **options: Any) -> None:
+        if getattr(evaluate, "__name__", "") in ("evaluate_mot", "evaluate_kitti_tracking"):
+            raise DetbenchError("tracks are scored by whole sequences, not frame by frame")
         self._evaluate, self._options = evaluate, options
         self._frames: dict[str | int, tuple[Boxes, Boxes]] = {}
         self._repeats: list[str | int] = []
@@ -45,9 +47,10 @@ class Evaluator:
         """Add one frame by name or number, or a batch as three equally long lists.
 
         `gt` and `results` map the column names of `Boxes.from_arrays` to arrays or CPU tensors.
+        An empty mapping stands for no boxes.
         """
-        truths = [gt] if isinstance(gt, Mapping) else gt
-        answers = [results] if isinstance(results, Mapping) else results
+        truths = gt if isinstance(gt, Sequence) else [gt]
+        answers = results if isinstance(results, Sequence) else [results]
         names = name_array(np.atleast_1d(np.asarray(frame)), "frame").tolist()
         if not len(names) == len(truths) == len(answers):
             raise DetbenchError("a batch needs as many frames as labels and results")

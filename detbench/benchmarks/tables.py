@@ -12,10 +12,10 @@ from detbench.formats.table import read_columns
 from detbench.result import Result
 
 
-def _class_of(column: str, classes: set[str]) -> str:
+def _class_of(column: str, classes: set[str]) -> str | None:
     """The class that a column such as `p_cat` is named after: the longest that fits."""
     fitting = [c for c in classes if re.search(rf"(^|[\W_]){re.escape(c)}$", column, re.IGNORECASE)]
-    return max(fitting, key=len, default=column)
+    return max(sorted(fitting), key=len, default=None)
 
 
 def classify_table(
@@ -31,14 +31,13 @@ def classify_table(
     names = [label, *(column for _, column in requests), *([predicted] if predicted else [])]
     truth, *columns = read_columns(table, names)
     guesses = columns.pop().texts() if predicted else None
+    classes = {class_name(text) for text in {*truth.texts(), *(guesses or ())}}
+    owners = [named or _class_of(column, classes) for named, column in requests]
     scores: Any = None
     if len(columns) == 1:
         scores = columns[0].numbers()
-        options["positive"] = options.get("positive") or requests[0][0] or None
+        options["positive"] = options.get("positive") or owners[0]
     elif columns:
-        classes = {class_name(text) for text in {*truth.texts(), *(guesses or ())}}
-        scores = {
-            named or _class_of(column.name, classes): column.numbers()
-            for (named, _), column in zip(requests, columns, strict=True)
-        }
+        pairs = zip(owners, columns, strict=True)
+        scores = {owner or column.name: column.numbers() for owner, column in pairs}
     return evaluate_classifier(truth.texts(), scores=scores, predicted=guesses, **options)

@@ -20,7 +20,7 @@ from detbench.benchmarks.detection import ground_truth_hash
 from detbench.benchmarks.joining import check_overlap, join, join_notes
 from detbench.benchmarks.workers import run_shards
 from detbench.boxes import Boxes, concatenate
-from detbench.errors import DetbenchError
+from detbench.errors import DetbenchError, some
 from detbench.files import PathLike
 from detbench.formats import parquet
 from detbench.layout import changes, convert
@@ -33,6 +33,11 @@ from detbench.tracking.sequence import Sequence
 
 _HASHED = ("id", "box2d", "box3d", "truncation", "occlusion", "flag")
 _SAMPLED_SEQUENCES, _SAMPLED_FRAMES = 12, 25
+NO_LABELS = Note(
+    "no-labels",
+    "No label counts: the ground truth is empty, or the rules removed all of it. For MOT data "
+    "with classes of its own, pass --multi-class or --benchmark MOT15.",
+)
 
 
 class Read(NamedTuple):
@@ -82,6 +87,8 @@ def choose_sequences(
     truth: Mapping[str, object], answers: Mapping[str, object], wanted: Iterable[str] | None
 ) -> tuple[list[str], list[Note]]:
     listed = None if wanted is None else np.array(list(wanted), str)
+    if listed is not None and not len(listed):
+        raise DetbenchError("the seqmap lists nothing")
     found = join(np.array(sorted(truth), str), np.array(sorted(answers), str), listed, False)
     check_overlap(found, "sequence")
     return found.scored.tolist(), join_notes(found, "sequence", "--seqmap")
@@ -119,7 +126,7 @@ class Loader:
         window = written.frames[middle : middle + _SAMPLED_FRAMES]
         notes = truth.notes + answers.notes
         if read_results is not no_boxes and not len(results):
-            notes = [*notes, Note("empty-sequence", f"{answers.where} holds no boxes.")]
+            notes = [*notes, Note("empty-sequence", f"There are no boxes in {answers.where}.")]
         digest = gt.digest([column for column in _HASHED if column in gt], f"{name}/")
         sample = Scene(gt, written).on_frames(window)
         return sequence, Inspected(digest, diagnoses.census(results, self.reading), sample, notes)
@@ -192,6 +199,18 @@ def _score_sequence(
     return Counted(frames, counts, found, rules, tallies, inspected)
 
 
+def _unlabelled_notes(ledger: TrackingLedger) -> list[Note]:
+    labels, found = (ledger.counts[name].sum(axis=1) for name in ("GT_Dets", "Dets"))
+    if not labels.any():
+        return [NO_LABELS]
+    strange = [name for at, name in enumerate(ledger.classes) if found[at] and not labels[at]]
+    message = (
+        f"No label is of the results' class {some(strange)}, which still enters the averages. "
+        "Column 8 must hold the class (-1 is none); --rename OLD=NEW maps it."
+    )
+    return [Note("unknown-class", message)] if strange and ledger.with_totals else []
+
+
 def score_sequences(
     protocol: TrackingProtocol,
     loader: Loader,
@@ -224,6 +243,7 @@ def score_sequences(
     rules = sorted({each.rules for each in scored.values()})
     inspected = [each.inspected for each in scored.values()]
     whole, metrics = ledgers[""], measure(ledgers)
+    notes = notes + _unlabelled_notes(whole)
     sheets = whole.sheets(metrics, f"{' and '.join(rules)} rules")
     tables = [(name, key, table) for name in scored for key, table in scored[name].outcomes.items()]
     return Result(
@@ -233,5 +253,5 @@ def score_sequences(
         sheets=(*sheets, *slice_sheets(ledgers, metrics, whole.headline())),
         headline=tuple(whole.headline()),
         ledgers=ledgers,
-        objects=outcomes.table(tables) if tables else None,
+        objects=None if sharded else outcomes.table(tables),
     )

@@ -6,7 +6,7 @@ import click
 
 import detbench
 from detbench.cli import options
-from detbench.cli.output import present, show_progress
+from detbench.cli.output import present, protect_inputs, show_progress
 from detbench.errors import DetbenchError
 from detbench.files import write_file
 from detbench.regression.gates import EXIT_STATUS, Check
@@ -18,7 +18,9 @@ from detbench.report import changes
 @click.argument("candidate")
 @options.path("--gate", "TOML rules that decide the exit status.")
 @options.path("--groups", "CSV of frame or sequence, and group. Groups are resampled whole.")
-@click.option("--resamples", default=1000, show_default=True, help="0 for no intervals.")
+@click.option(
+    "--resamples", default=1000, show_default=True, help="100 to 100,000, or 0 for no intervals."
+)
 @click.option("--seed", default=0, show_default=True)
 @click.option("--cutoff", type=float, help="The score for lost objects. [default: best F1]")
 @options.flag("--all", "Show every metric, not only the main ones.")
@@ -39,6 +41,9 @@ def command(baseline: str, candidate: str, **given: Any) -> None:
     """
     names = ("all", "json", "markdown", "junit", "html", "pictures")
     everything, json, markdown, junit, html, pictures = map(given.pop, names)
+    if junit and not given["gate"]:
+        raise DetbenchError("--junit reports the checks of a gate; pass --gate")
+    protect_inputs()
     show_progress()
     try:
         comparison = detbench.compare(baseline, candidate, **given)

@@ -11,7 +11,7 @@ import click
 from detbench.analysis.leaderboard import leaderboard
 from detbench.benchmarks.registry import BENCHMARKS, evaluate
 from detbench.cli import options
-from detbench.cli.output import present, show_progress
+from detbench.cli.output import present, protect_inputs, show_progress
 from detbench.errors import DetbenchError
 from detbench.report import text
 
@@ -56,6 +56,7 @@ def _add(name: str) -> None:
     @options.together(module.SETTINGS, options.SCORING)
     def rank(gt: str, results: tuple[str, ...], json: str | None, **given: Any) -> None:
         style = given.pop("format") or "text"
+        protect_inputs()
         show_progress()
         board = leaderboard(partial(evaluate, name), gt, _by_name(results), **given)
         sheets = board.sheets

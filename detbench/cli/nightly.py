@@ -6,7 +6,7 @@ import click
 
 import detbench
 from detbench.cli import options
-from detbench.cli.output import present, show_progress
+from detbench.cli.output import present, protect_inputs, show_progress
 from detbench.regression.gates import EXIT_STATUS
 from detbench.report.changes import VERDICTS
 from detbench.report.nights import night_sheet
@@ -28,6 +28,7 @@ def command(suite: str, json: str | None, html: str | None, **given: Any) -> Non
     Example:
       detbench nightly suite.toml --commit "$(git rev-parse HEAD)" --html nightly.html
     """
+    protect_inputs()
     show_progress()
     labels = options.labels_of(given)
     night = detbench.run_suite(suite, labels=labels, **given)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,7 @@ from detbench.report.text import note_lines
 from detbench.result import Note, Result
 
 _QUIET_SECONDS = 1.0
+_FILES = ("json", "save", "curves", "objects", "events", "html", "markdown", "junit")
 
 
 def _with_bar(outcomes: Iterable[Any], total: int, label: str) -> Iterator[Any]:
@@ -40,6 +42,20 @@ def _with_bar(outcomes: Iterable[Any], total: int, label: str) -> Iterator[Any]:
 def show_progress() -> None:
     if sys.stderr.isatty():
         parallel.progress.set(_with_bar)
+
+
+def protect_inputs() -> None:
+    """Refuse a command that would write over one of its inputs, or write one file twice."""
+    given = click.get_current_context().params
+    paths = [
+        (name, os.path.realpath(value))
+        for name, values in given.items()
+        for value in (values if isinstance(values, tuple) else [values])
+        if isinstance(value, str) and value != "-" and (name in _FILES or os.path.isfile(value))
+    ]
+    for name, path in paths:
+        if name in _FILES and path != os.devnull and [each for _, each in paths].count(path) > 1:
+            raise DetbenchError(f"--{name} {given[name]} is also an input or another output")
 
 
 def present(tables: str, notes: Iterable[Note], json_path: str | None, document: str) -> None:
@@ -76,10 +92,12 @@ class Outputs:
     def take(cls, options: dict[str, Any]) -> Outputs:
         """Remove these options from a command's."""
         own = {each.name: options.pop(each.name) for each in fields(cls) if each.name in options}
+        protect_inputs()
         return cls(**own, labels=labels_of(options))
 
     def _analysed(self, result: Result) -> Result:
-        if not (self.explain or self.cutoff or self.view):
+        # With no metric there is nothing to explain, and the notes say why.
+        if not (self.explain or self.cutoff or self.view) or not result.metrics:
             return result
         try:
             cutoff = None if self.cutoff in (None, "best") else float(self.cutoff or "")

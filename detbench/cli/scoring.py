@@ -9,6 +9,8 @@ import click
 from detbench.benchmarks.registry import evaluate
 from detbench.cli import options
 from detbench.cli.output import Outputs, show_progress
+from detbench.errors import DetbenchError
+from detbench.formats.parquet import is_parquet
 
 
 def scoring_command(
@@ -25,6 +27,12 @@ def scoring_command(
     @outputs
     def command(gt: str, results: str, **given: Any) -> None:
         wanted = Outputs.take(given)
+        needs_boxes = wanted.events or wanted.objects or wanted.explain
+        if needs_boxes and is_parquet(gt) and is_parquet(results):
+            raise DetbenchError(
+                "Parquet on both sides is scored in shards, which keep no boxes; for --events, "
+                "--objects or --explain, give one side as text"
+            )
         show_progress()
         wanted.deliver(evaluate(name, gt, results, **given))
 

@@ -62,14 +62,17 @@ def _boxes(frames: Annotations, is_result: bool) -> Boxes:
         return np.concatenate(parts) if parts else np.zeros((0, *tail))
 
     own = {"score": "score"} if is_result else {"truncation": "truncated", "occlusion": "occluded"}
-    # The dicts hold l, h, w.
-    solid = [column("location"), column("dimensions")[:, [1, 2, 0]], column("rotation_y")]
+    solid = None
+    if any("location" in frame for frame in used):
+        # The dicts hold l, h, w.
+        sizes = column("dimensions")[:, [1, 2, 0]]
+        solid = np.column_stack([column("location"), sizes, column("rotation_y")])
     return Boxes.from_arrays(
         np.repeat(np.arange(len(frames)), [len(frame["name"]) for frame in frames]),
         np.concatenate([np.asarray(frame["name"], str) for frame in used] or [np.zeros(0, str)]),
         frames=np.arange(len(frames)),
         box2d=column("bbox"),
-        box3d=np.column_stack(solid),
+        box3d=solid,
         alpha=column("alpha"),
         **{name: column(key) for name, key in own.items()},
     )

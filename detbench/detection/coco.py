@@ -181,10 +181,12 @@ class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
         ]
         summary = {key[4:]: value for key, value in metrics.items() if key.startswith("all/")}
         span = f"{self.thresholds[0]:g} to {self.thresholds[-1]:g}"
+        usual = (self.thresholds, self.caps) == (THRESHOLDS, default_caps(self.iou_type))
+        measure = "OKS" if self.iou_type == "keypoints" else "IoU"
         caption = (
-            f"AP, the leaderboard's figure, is the mean over 101 recall points and IoU {span},\n"
-            f"with at most {self.caps[-1]} detections per image and class. AR is mean recall."
-        )
+            f"AP is the mean over 101 recall points and {measure} {span}, with at most "
+            f"{count(self.caps[-1], 'detection')} per image and class.\nAR is mean recall. "
+        ) + ("The leaderboard ranks by AP." if usual else "These are not the official settings.")
         title = f"COCO {self.iou_type} in per cent, images: {len(ledger.units):,}"
         return [
             Sheet("Classes with labels, in per cent", ["class", "labels", *fields], rows),

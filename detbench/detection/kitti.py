@@ -203,9 +203,8 @@ class Kitti(msgspec.Struct, frozen=True, tag="kitti", tag_field="protocol"):
 
     def details(self, ledger: DetectionLedger) -> dict[str, object]:
         curves = self.samples(ledger, np.ones((1, len(ledger.units)), np.int64), 1)
-        return {
-            "samples": {name: curve[0, :KITTI_SLOTS].tolist() for name, curve in curves.items()}
-        }
+        samples = {name: curve[0, :KITTI_SLOTS].tolist() for name, curve in curves.items()}
+        return {"samples": samples, "left_out": [escape(name) for name in self._left_out(ledger)]}
 
     def views(self, ledger: DetectionLedger) -> list[View]:
         reported = {variant for _, variant in self.cells(ledger).values()}
@@ -269,20 +268,25 @@ class Kitti(msgspec.Struct, frozen=True, tag="kitti", tag_field="protocol"):
         title = f"KITTI object AP in per cent, {rules}, frames: {len(ledger.units):,}"
         return [Sheet(title, header, rows, caption)]
 
+    def _left_out(self, ledger: DetectionLedger) -> list[str]:
+        """The classes that have labels and no metric."""
+        return [
+            name
+            for index, name in enumerate(self.class_names)
+            if not self.reported(ledger, index) and len(ledger.of_class(index)[1]["frame"])
+        ]
+
     def notes(self, ledger: DetectionLedger) -> list[Note]:
         notes = []
+        if not ledger.tallies["labels"]:
+            notes.append(Note("no-labels", "The ground truth holds no objects."))
         lacking = [
             name for name in dict.fromkeys(self._labels_lack(ledger)) if name in self.metrics
         ]
         if lacking:
             message = f"The labels hold nothing to judge {', '.join(lacking)} by; left out."
             notes.append(Note("metric-left-out", message))
-        silent = [
-            name
-            for index, name in enumerate(self.class_names)
-            if not self.reported(ledger, index) and len(ledger.of_class(index)[1]["frame"])
-        ]
-        if silent:
+        if silent := self._left_out(ledger):
             message = f"No usable result for {', '.join(silent)}; left out, as the devkit does."
             notes.append(Note("class-left-out", message))
         if (

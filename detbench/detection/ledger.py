@@ -32,7 +32,8 @@ class View(NamedTuple):
 
     @property
     def title(self) -> str:
-        return self.name if "/" in self.name else f"IoU {self.thresholds[0]:g}"
+        measure = "OKS" if self.geometry == "keypoints" else "IoU"
+        return self.name if "/" in self.name else f"{measure} {self.thresholds[0]:g}"
 
 
 class DetectionProtocol(Protocol):
@@ -106,7 +107,7 @@ class DetectionLedger:
 
     def labels_behind(self, key: str) -> int:
         cell = self.protocol.cells(self).get(key.rpartition("/")[0])
-        return self.label_count(*cell) if cell else int(self.labels["counted"][:, 0].sum())
+        return self.label_count(*cell) if cell else len(self.labels["frame"])
 
     def metrics(self, jobs: int | None = 1) -> Metrics:
         values = self.protocol.summarise(self, np.ones((1, len(self.units)), np.int64), jobs)

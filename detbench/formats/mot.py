@@ -78,7 +78,9 @@ def from_rows(values: object, name: str, is_result: bool) -> Boxes:
     """A sequence from an array whose rows are those of the text format."""
     array = np.asarray(values, dtype=object if isinstance(values, list) else None)
     if array.size and (array.ndim != 2 or array.shape[1] < 6):
-        raise DetbenchError(f"{name} must have shape (N, 6 or more), not {array.shape}")
+        raise DetbenchError(
+            f"{name} must have shape (N, 6 or more), not {array.shape}; np.loadtxt needs ndmin=2"
+        )
     array = (
         finite_array(array[:, :8], name, min(array.shape[1], 8)) if array.size else np.zeros((0, 8))
     )
@@ -97,7 +99,8 @@ def name_classes(boxes: Boxes, names: Member) -> Boxes:
 
 
 def sequence_length(seqinfo: Member) -> int:
-    found = re.search(r"^\s*seqLength\s*[=:]\s*([0-9]{1,10})\s*$", seqinfo.text(), re.I | re.M)
+    pattern = r"""(?:^|\s)seqLength\s*[=:]\s*["']?([0-9]{1,10})(?![\w.,])"""
+    found = re.search(pattern, seqinfo.text(), re.IGNORECASE)
     if not found:
         raise DetbenchError(f"{seqinfo.where}: no line of the form seqLength=<number of frames>")
     return int(found[1])

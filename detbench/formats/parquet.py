@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -27,7 +28,7 @@ _SAMPLE_STEP = 1000
 
 
 def is_parquet(path: object) -> bool:
-    """Whether this is a Parquet file, or a folder with one directly inside."""
+    """Whether this is a Parquet file, or a folder of them or of their partitions."""
     if not isinstance(path, (str, os.PathLike)):
         return False
     where = str(os.fspath(path))
@@ -37,7 +38,8 @@ def is_parquet(path: object) -> bool:
             names = [entry.name for entry in islice(entries, 50)]
     except OSError:
         names = [where]
-    return any(name.endswith(".parquet") for name in names)
+    partitions = [os.path.join(where, name) for name in names if "=" in name and name != where]
+    return any(name.endswith(".parquet") for name in names) or any(map(is_parquet, partitions[:1]))
 
 
 @contextmanager
@@ -54,6 +56,7 @@ class Piece(NamedTuple):
     """One row group, with the least and greatest key in it."""
 
     path: str
+    partition: dict[str, str]
     group: int
     low: Any
     high: Any
@@ -86,13 +89,23 @@ class Shard:
         tables = []
         for piece in self.pieces:
             with _reading(piece.path), pq.ParquetFile(piece.path) as file:
-                table = file.read_row_group(piece.group, use_threads=False)
+                table = _row_group(file, piece.group, piece.partition)
                 for bound, test in ((self.low, pc.greater_equal), (self.high, pc.less)):
                     if bound is not None:
                         table = table.filter(test(_plain(table[self.key]), bound))
                 tables.append(table)
         with _reading(self.where):
             return pa.concat_tables(tables, promote_options="permissive") if tables else None
+
+
+def _row_group(file: Any, group: int, partition: dict[str, str], only: str | None = None) -> Any:
+    """A row group, with the columns that the names of its folders stand for."""
+    import pyarrow as pa
+
+    table = file.read_row_group(group, only and [only], use_threads=False)
+    rows = file.metadata.row_group(group).num_rows
+    added = {name: pa.repeat(value, rows) for name, value in partition.items()}
+    return pa.table(added | dict(zip(table.column_names, table.columns, strict=True)))
 
 
 def _plain(column: Any) -> Any:
@@ -107,18 +120,23 @@ def survey(path: PathLike, key: str, distinct: bool = False) -> tuple[Shard, lis
     import pyarrow.parquet as pq
 
     with open_source(path) as source:
-        paths = [os.path.abspath(member.where) for member in source.ending(".parquet")]
+        members = source.ending(".parquet")
     pieces, keys = [], []
-    for each in paths:
+    for member in members:
+        each = os.path.abspath(member.where)
+        folders = [name.split("=", 1) for name in member.name.split("/")[:-1] if "=" in name]
+        partition = {name: unquote(value) for name, value in folders}
         with _reading(each), pq.ParquetFile(each) as file:
-            if key not in file.schema_arrow.names:
+            if key not in [*file.schema_arrow.names, *partition]:
                 raise DetbenchError(f"{each}: there is no column {key!r}")
             for group in range(file.num_row_groups):
-                column = _plain(file.read_row_group(group, [key], use_threads=False)[key])
+                column = _plain(_row_group(file, group, partition, key)[key])
                 if column.null_count:
                     raise DetbenchError(f"{each}: column {key!r} has empty cells")
                 if len(column):
-                    pieces.append(Piece(each, group, *pc.min_max(column).as_py().values()))
+                    pieces.append(
+                        Piece(each, partition, group, *pc.min_max(column).as_py().values())
+                    )
                     sample = np.arange(0, len(column), _SAMPLE_STEP)
                     keys += (column.unique() if distinct else column.take(sample)).to_pylist()
     if {type(value) for value in keys} not in (set(), {str}, {int}):

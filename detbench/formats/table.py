@@ -5,6 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import math
+import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,7 +18,19 @@ from detbench.files import PathLike
 from detbench.formats.delimited import is_number
 from detbench.formats.sources import Member, one_file
 
-_UNIT_HEADINGS = ("frame", "image", "sequence", "name", "id", "frame_id", "image_id")
+_UNIT_HEADINGS = (
+    "frame",
+    "frame_id",
+    "image",
+    "image_id",
+    "file",
+    "filename",
+    "file_name",
+    "sequence",
+    "name",
+    "id",
+)
+_EXTENSION = re.compile(r"\.(txt|xml|png|jpe?g)$", re.IGNORECASE)
 
 
 class Column(NamedTuple):
@@ -45,7 +59,7 @@ class Column(NamedTuple):
 
 def _csv_rows(member: Member) -> list[tuple[int, list[str]]]:
     """The rows that hold anything, with their line numbers."""
-    text = member.text()
+    text = unicodedata.normalize("NFC", member.text())
     # Decimal commas can outnumber the true separator, but they are not on every line.
     lines = [line for line in text[:20_000].splitlines() if line.strip()]
     separator = max(";\t,|", key=lambda mark: sum(mark in line for line in lines))
@@ -112,11 +126,17 @@ def read_columns(path: PathLike, names: Sequence[str]) -> list[Column]:
 
 
 def read_unit_table(path: PathLike) -> tuple[list[str], list[list[str]]]:
-    """The header, if any, and the rows of a CSV file with a frame or sequence on each row."""
+    """The header (blank if there is none) and the rows, with the frame or sequence first."""
     rows = [cells for _, cells in _csv_rows(one_file(path))]
     rows = [cells if len(cells) > 1 else cells[0].split() for cells in rows]
-    rows = [cells for cells in rows if cells[0] and any(cells[1:])]
+    header, unit = list[str](), 0
     for place, cells in enumerate(rows[:20]):
-        if cells[0].lower() in _UNIT_HEADINGS:
-            return cells, rows[place + 1 :]
-    return [], rows
+        headings = [cell.lower() for cell in cells]
+        if found := [headings.index(name) for name in _UNIT_HEADINGS if name in headings]:
+            header, rows, unit = cells, rows[place + 1 :], found[0]
+            break
+    # Columns with no heading are a spreadsheet's margin, or a data frame's index.
+    others = [at for at in range(max(map(len, rows), default=0)) if at != unit]
+    order = [unit, *(at for at in others if not header or "".join(header[at : at + 1]))]
+    header, *rows = (["".join(cells[at : at + 1]) for at in order] for cells in [header, *rows])
+    return header, [[_EXTENSION.sub("", name), *rest] for name, *rest in rows if name and any(rest)]

@@ -38,7 +38,9 @@ def group_index(units: Array, groups: PathLike | Mapping[str, str] | None) -> In
     if len(named) < len(units):
         lacking = some(name for at, name in enumerate(units) if at not in named)
         raise DetbenchError(f"the grouping leaves out {len(units) - len(named):,} names: {lacking}")
-    return np.unique([named[at] for at in range(len(units))], return_inverse=True)[1]
+    # Numbered as they first appear, so that the groups' names do not affect the draws.
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(named[at], len(numbers)) for at in range(len(units))])
 
 
 def resampled_changes(

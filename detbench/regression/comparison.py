@@ -112,6 +112,9 @@ def _with_intervals(
         return noted(
             "too-few-units", f"No intervals from {what}; it takes {bootstrap.LEAST_GROUPS}."
         )
+    sizes = np.bincount(group)
+    if sizes.max() > sizes.sum() / 2:
+        return noted("too-few-units", f"No intervals: one of the {what} holds most of the data.")
     resampled = bootstrap.resampled_changes(
         baseline, candidate, units, group, resamples, seed, jobs
     )
@@ -171,5 +174,4 @@ def compare(
         comparison = _with_intervals(comparison, groups, resamples, seed, jobs)
     if rules is None:
         return comparison
-    notes = {"baseline": before.notes, "candidate": after.notes}
-    return replace(comparison, checks=tuple(apply_gate(rules, comparison.changes, notes)))
+    return replace(comparison, checks=tuple(apply_gate(rules, comparison.changes, before, after)))

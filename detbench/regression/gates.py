@@ -13,13 +13,16 @@ from detbench.errors import DetbenchError
 from detbench.files import PathLike
 from detbench.formats.settings import read_settings
 from detbench.keys import direction, is_ratio, matching
-from detbench.result import Note
+from detbench.result import Result
 
 Status: TypeAlias = Literal["pass", "fail", "error"]
 EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2}
 Allowance = Annotated[float, msgspec.Meta(ge=0)]
 # Lets a drop of exactly the allowance pass, whatever the last bit of the subtraction.
 _ROUNDING = 1e-12
+# Drops that pass feed the spread, so without a cap they could open a gate ever wider.
+MOST_WIDENING = 5
+WIDENED = " as widened by the night-to-night spread"
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -49,6 +52,8 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise DetbenchError("a rule's limits must be finite numbers")
         if (self.significant or self.spreads) and not self.limits_drop:
             raise DetbenchError("significant and spreads go with max_drop or max_relative_drop")
+        if self.spreads and 0 in (self.max_drop, self.max_relative_drop):
+            raise DetbenchError("spreads widens the allowed drop, which must then be above 0")
 
     @property
     def limits_drop(self) -> bool:
@@ -85,11 +90,12 @@ def _judge_drop(rule: Rule, key: str, change: Change, spread: float) -> tuple[St
     allowances = [] if rule.max_drop is None else [rule.max_drop]
     if rule.max_relative_drop is not None:
         allowances.append(rule.max_relative_drop * abs(change.baseline or 0))
-    allowed = max(min(allowances), (rule.spreads or 0) * spread)
+    stated = min(allowances)
+    allowed = max(stated, min((rule.spreads or 0) * spread, MOST_WIDENING * stated))
     if drop <= 0:
         return "pass", "no drop"
     if drop <= allowed + _ROUNDING:
-        return "pass", f"dropped {drop:.4g}, within {allowed:.4g}"
+        return "pass", f"dropped {drop:.4g}, within {allowed:.4g}" + WIDENED * (drop > stated)
     excess = f"dropped {drop:.4g}, more than {allowed:.4g}"
     if not rule.significant:
         return "fail", excess
@@ -108,7 +114,8 @@ def _judge(
     value = change.candidate
     if value is None:
         return None if change.baseline is None else ("error", "vanished or became undefined")
-    if is_ratio(key) and (max(rule.max or 0, rule.min or 0) > 1 or (rule.max_drop or 0) >= 1):
+    largest_drop = max(rule.max_drop or 0, (rule.max_relative_drop or 0) * direction(key))
+    if is_ratio(key) and (max(rule.max or 0, rule.min or 0) > 1 or largest_drop >= 1):
         return "error", "the limit looks like per cent, but gates use the 0 to 1 scale"
     verdicts: list[tuple[Status, str]] = []
     if rule.min is not None:
@@ -135,17 +142,27 @@ def _limit(holds: bool, message: str) -> tuple[Status, str]:
     return "pass" if holds else "fail", message
 
 
+def _unmet_floors(rule: Rule, candidate: Result) -> list[Check]:
+    """A protocol leaves out a class that has no results, which must not spare it a floor."""
+    endings = {key.partition("/")[2] for key in candidate.metrics}
+    return [
+        Check(str(rule), name, "error", "has no results, so its floor cannot be checked")
+        for name in candidate.details.get("left_out", ())
+        if rule.min is not None and matching(rule.metric, [f"{name}/{end}" for end in endings])
+    ]
+
+
 def apply_gate(
     rules: list[Rule],
     changes: Mapping[str, Change],
-    notes: Mapping[str, tuple[Note, ...]],
+    baseline: Result | None,
+    candidate: Result,
     spreads: Mapping[str, float] = {},
 ) -> list[Check]:
-    """`notes` holds those of the "candidate" and, if there is one, the "baseline"."""
     checks = [
         Check("complete results", side, "error", note.message)
-        for side, own in notes.items()
-        for note in own
+        for side, run in (("baseline", baseline), ("candidate", candidate))
+        for note in (run.notes if run else ())
         if note.code == MISSING_RESULTS
     ]
     for rule in rules:
@@ -153,12 +170,11 @@ def apply_gate(
         judged = [
             Check(str(rule), key, *verdict)
             for key in keys
-            if (
-                verdict := _judge(rule, key, changes[key], spreads.get(key, 0), "baseline" in notes)
-            )
+            if (verdict := _judge(rule, key, changes[key], spreads.get(key, 0), bool(baseline)))
         ]
-        reason = "matches only metrics that are undefined, new, or neither better nor worse"
-        checks += judged or [
-            Check(str(rule), rule.metric, "error", reason if keys else "matches no metric")
-        ]
+        reason = "only metrics that are undefined, new, or neither better nor worse"
+        unjudged = Check(
+            str(rule), rule.metric, "error", f"matches {reason if keys else 'no metric'}"
+        )
+        checks += (judged or [unjudged]) + _unmet_floors(rule, candidate)
     return checks

@@ -14,7 +14,7 @@ from detbench.errors import DetbenchError
 from detbench.files import PathLike
 from detbench.formats.parquet import is_parquet
 from detbench.regression.comparison import Comparison, changes_between, compare
-from detbench.regression.gates import Check, Status, apply_gate, overall, read_gate
+from detbench.regression.gates import WIDENED, Check, Status, apply_gate, overall, read_gate
 from detbench.regression.history import History
 from detbench.regression.reference import choose_reference
 from detbench.regression.suite import Entry, Suite, read_suite
@@ -65,7 +65,7 @@ def _gate(
     reference = choose_reference(history.records(entry.name), suite.baseline, suite.window)
     if reference is None:
         changes = changes_between({}, result.metrics)
-        checks = apply_gate(rules, changes, {"candidate": result.notes})
+        checks = apply_gate(rules, changes, None, result)
         return Comparison(
             changes, result.notes, tuple(checks), (result,)
         ), "first run, no baseline yet"
@@ -81,10 +81,11 @@ def _gate(
             changes[key] = msgspec.structs.replace(
                 change, low=own.low + shift, high=own.high + shift
             )
-    notes = {"baseline": baseline.notes, "candidate": result.notes}
-    checks = apply_gate(rules, changes, notes, reference.spreads)
+    checks = apply_gate(rules, changes, baseline, result, reference.spreads)
     remarks = (Note("baseline", f"Measured against {reference.description}."), *paired.notes)
     against = f"against {reference.description}" + ("" if rules else "; no gate")
+    if any(WIDENED in check.message for check in checks):
+        against += f"; within the limit only{WIDENED}"
     return replace(paired, changes=changes, checks=tuple(checks), notes=remarks), against
 
 

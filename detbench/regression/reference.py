@@ -11,7 +11,10 @@ from detbench.keys import direction
 from detbench.regression.history import Record
 from detbench.result import Metrics
 
-LEAST_RUNS_FOR_SPREAD = 3
+LEAST_RUNS_FOR_SPREAD = 4
+_SHORTEST_STRETCH = 3
+# For normal noise, the standard deviation over the median size of a difference.
+_SIGMA_PER_DIFFERENCE = 1.048
 
 
 class Reference(NamedTuple):
@@ -28,20 +31,22 @@ def _series(records: list[Record], key: str) -> list[float]:
 
 
 def _best_stretch(values: list[float], window: int, sign: int) -> float | None:
-    """The best mean of consecutive values. It never sinks, so a slow slide adds up against it."""
+    """The best that the running mean has been. It cannot sink, so a slow slide adds up."""
     if not values:
         return None
     # Measured from the first value, so that a constant series gives exactly that value.
-    offsets = np.array(values) - values[0]
-    means = np.convolve(offsets, np.ones(size := min(window, len(values))), "valid") / size
+    sums = np.cumsum([0, *(np.array(values) - values[0])])
+    ends = np.arange(min(_SHORTEST_STRETCH, window, len(values)), len(values) + 1)
+    starts = np.maximum(ends - window, 0)
+    means = (sums[ends] - sums[starts]) / (ends - starts)
     return values[0] + float(means[(means * sign).argmax() if sign else -1])
 
 
 def _spread(values: list[float]) -> float:
-    """The standard deviation from night-to-night differences, which a trend hardly inflates."""
+    """The standard deviation by the median night-to-night difference, which ignores a real step."""
     if len(values) < LEAST_RUNS_FOR_SPREAD:
         return 0.0
-    return float(np.sqrt(np.mean(np.diff(values) ** 2) / 2))
+    return _SIGMA_PER_DIFFERENCE * float(np.median(np.abs(np.diff(values))))
 
 
 def choose_reference(records: list[Record], mode: str, window: int) -> Reference | None:
@@ -66,8 +71,9 @@ def choose_reference(records: list[Record], mode: str, window: int) -> Reference
     lead = (accepted[-1].headline or [""])[0]
     whole = [record for record in reversed(accepted) if not record.pruned]
     run = min(whole, key=lambda r: abs((r.metrics.get(lead) or 0) - (metrics.get(lead) or 0)))
-    size = min(window, len(accepted))
     description = (
-        f"the best mean of {size} consecutive passing runs, with run {run.id} for intervals"
+        f"the best running mean of {len(accepted)} passing runs (intervals by run {run.id})"
     )
-    return Reference(metrics, spreads, run, description if size > 1 else f"passing run {run.id}")
+    return Reference(
+        metrics, spreads, run, description if accepted[1:] else f"passing run {run.id}"
+    )

@@ -38,11 +38,15 @@ class _Versioned(msgspec.Struct):
 
 
 class _Plain(_Versioned):
-    """What `--json` writes, and all that a committed baseline needs."""
+    """What a saved run and the document of `--json` have in common."""
 
     signature: dict[str, Any]
     metrics: dict[str, int | float | None]
     notes: list[Note] = []
+
+
+class _Document(_Plain):
+    left_out: list[str] = []
 
 
 class _Detection(msgspec.Struct, tag="detection", tag_field="kind"):
@@ -240,7 +244,7 @@ def unpack(data: bytes, where: str) -> Result:
         if data.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 return _unpack(archive, where)
-        plain: _Plain = _decode(data, _Plain, FORMAT, where)
+        plain: _Document = _decode(data, _Document, FORMAT, where)
     except DetbenchError:
         raise
     except (
@@ -258,7 +262,9 @@ def unpack(data: bytes, where: str) -> Result:
     ) as error:
         raise DetbenchError(f"{where} is not a saved run or a JSON result: {error}") from error
     metrics: Metrics = plain.metrics
-    return Result(plain.signature, metrics, tuple(plain.notes))
+    return Result(
+        plain.signature, metrics, tuple(plain.notes), details={"left_out": plain.left_out}
+    )
 
 
 def save_run(result: Result, path: PathLike, *, labels: Mapping[str, str] | None = None) -> None:

@@ -141,7 +141,8 @@ def _slice_charts(result: Result) -> Iterator[Chart]:
     kinds: dict[str, list[str]] = {}
     for name in filter(None, result.ledgers):
         kinds.setdefault(name.partition("=")[0], []).append(name)
-    keys = [key for key in result.headline if is_ratio(key)][:3]
+    # R40 is capped by the number of labels, which would make every small slice look bad.
+    keys = [key.replace("/AP_R40", "/AP_all") for key in result.headline if is_ratio(key)][:3]
     short = short_names(keys)
     for kind, names in kinds.items() if keys else ():
         labels = [name.partition("=")[2] for name in names]

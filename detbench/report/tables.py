@@ -57,9 +57,7 @@ def write_objects(
             wrong = np.isin(table["outcome"], _ERRORS)
             table = {name: column[wrong] for name, column in table.items()}
     else:
-        raise DetbenchError(
-            "this result keeps no boxes: it was scored in shards, or there were none"
-        )
+        raise DetbenchError("this result keeps no boxes, as when it was scored in shards")
     _write([table], path)
 
 

@@ -94,7 +94,7 @@ class KittiTracking:
             by_class[name] = tracks
             removed += int(found.sum()) - len(tracks.found)
         untracked = int(np.count_nonzero((results["id"] < 0) & results.is_class(self.classes)))
-        rules = "KITTI 2D" if self.similarity == "bbox" else f"KITTI 3D ({self.similarity})"
+        rules = "KITTI 2D" if self.similarity == "bbox" else f"KITTI {self.similarity}-matched"
         tallies = {"removed_results": removed, "negative_ids": untracked}
         return Prepared(scene, frames, by_class, rules, tallies)
 

@@ -10,6 +10,7 @@ KINDS = np.array(["match", "switch", "miss", "false_positive"], object)
 MATCH, SWITCH, MISS, FALSE_POSITIVE = range(4)
 # Stands for "none" in the id columns, and is written out as an empty cell.
 NO_ID = np.iinfo(np.int64).min
+_COLUMNS = "sequence class frame outcome gt_id track_id previous_track_id similarity"
 
 
 def outcomes(
@@ -45,6 +46,8 @@ def outcomes(
 
 def table(parts: list[tuple[str, str, Columns]]) -> Columns:
     """One table from (sequence, class, outcomes), with the names spelt out."""
+    if not parts:
+        return {name: np.zeros(0, object) for name in _COLUMNS.split()}
     sizes = [len(part["frame"]) for _, _, part in parts]
     columns = {
         "sequence": np.repeat(np.array([part[0] for part in parts], object), sizes),

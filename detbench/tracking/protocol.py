@@ -55,7 +55,7 @@ def frame_count(sequence: Sequence, first: int, spare: int = 0) -> int:
             raise DetbenchError(
                 f"{where}, line {boxes.row[-1]}: frames run from {low} to {high}, but "
                 f"{sequence.name} has frames {first} to {first + sequence.length - 1}. "
-                f"Check the split, or shift them with {option}"
+                f"Check the split (--val-half halves it), or shift them with {option}"
             )
         last = max(last, high)
     return last - first + 1 if sequence.length is None else sequence.length
