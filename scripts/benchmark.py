@@ -230,12 +230,21 @@ class Benchmark:
             self.versus("COCO workload, boxes", mine, peer, least, 500 if least else math.inf)
 
     def iou(self) -> None:
+        """The whole process and then the call alone, beside a process that only makes the boxes."""
         for name, spread in (("sparse", 200), ("dense", 3)):
-            mine = Runner("detbench", [sys.executable, DRIVER, "rotated_iou", "detbench", spread])
+            mine, floor = (
+                Runner(label, [sys.executable, DRIVER, "rotated_iou", library, spread])
+                for label, library in (("detbench", "detbench"), ("import NumPy", "none"))
+            )
             peer = self.peer("shapely", "rotated_iou", "shapely", spread)
-            self.race(mine, peer)
+            self.race(mine, peer, floor)
             self.agree(mine, peer)
-            self.versus(f"rotated IoU, 2,000 x 2,000, {name}", mine, peer, 30)
+            work = f"rotated IoU, 2,000 x 2,000, {name}"
+            self.versus(work, mine, peer, 30)
+            self.versus(work, mine, floor, None)
+            for runner in (mine, peer):
+                runner.times = [runner.scores["seconds"]]
+            self.versus(f"{work}, the call alone", mine, peer, 30)
 
     def grows(self, work: str, small: Runner, large: Runner) -> None:
         self.race(small, large)

@@ -85,10 +85,13 @@ def rotated_iou(library: str, spread: str) -> dict:
 
     rng = np.random.default_rng(0)
     a, b = rng.uniform([0, 0, 3, 1.5, -3], [float(spread)] * 2 + [5, 2, 3], (2, 2000, 5))
+    if library == "none":
+        return {}
     if library == "detbench":
         from detbench.geometry import iou_bev
 
-        return {"sum": iou_bev(a, b).sum()}
+        start = time.perf_counter()
+        return {"sum": iou_bev(a, b).sum(), "seconds": time.perf_counter() - start}
     import shapely
 
     def polygons(boxes: np.ndarray) -> np.ndarray:
@@ -97,9 +100,11 @@ def rotated_iou(library: str, spread: str) -> dict:
         cos, sin = np.cos(angle), np.sin(angle)
         return shapely.polygons(np.stack([x + u * cos - v * sin, y + u * sin + v * cos], axis=-1))
 
+    start = time.perf_counter()
     first, second = polygons(a), polygons(b)
     shared = np.array([shapely.area(shapely.intersection(each, second)) for each in first])
-    return {"sum": (shared / (shapely.area(first)[:, None] + shapely.area(second) - shared)).sum()}
+    matrix = shared / (shapely.area(first)[:, None] + shapely.area(second) - shared)
+    return {"sum": matrix.sum(), "seconds": time.perf_counter() - start}
 
 
 def kitti_in_memory(gt: str, results: str, split: str) -> dict:

@@ -40,7 +40,7 @@ def tenfold(folder: Path, names: list[str] | None = None) -> Path:
 
 def coco(reference: Path, work: Path, scale: int) -> list[Path]:
     script = [sys.executable, reference / "tools/make_coco_workload.py", "--scale", str(scale)]
-    folder = made(work / f"coco-x{scale}", lambda out: subprocess.run([*script, out], check=True))
+    folder = made(work / f"coco-x{scale}", lambda out: subprocess.check_output([*script, out]))
     return [folder / "gt.json", folder / "results.json"]
 
 

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import shlex
+import shutil
 import zipfile
 
 import pytest
@@ -136,6 +137,12 @@ def test_shifted_and_swapped_class_numbers(tmp_path):
         assert (
             scored("coco", COCO[0], path, *options)["metrics"] == scored("coco", *COCO)["metrics"]
         )
+
+
+def test_a_stray_result_of_an_unlabelled_class_is_no_mistake(tmp_path):
+    results = shutil.copytree(VOC[1], tmp_path / "results")
+    write(results / "000000.txt", (results / "000000.txt").read_text() + "dog 0.1 0 0 9 9\n")
+    assert codes(scored("voc", VOC[0], results)) == {"class-not-scored"}
 
 
 def test_results_that_fit_nothing():

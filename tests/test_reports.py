@@ -160,7 +160,7 @@ def test_a_nightly_report_has_trends(opened, tmp_path):
     ("command", "expected"),
     [
         (
-            ["kitti", *KITTI, "--slice", "distance", "--plot-format", "svg"],
+            ["kitti", *KITTI, "--plot-format", "svg"],
             "pr-Car-3d.svg aos-Car.svg by-distance.svg roc.svg ks-all.svg confusion.svg",
         ),
         (["coco", *COCO], "pr-IoU-0.5.png"),

@@ -119,6 +119,24 @@ def test_random_scenes_agree_with_trackeval(seed, tmp_path):
     assert_has(detbench.evaluate_mot(gt, results, benchmark=benchmark).metrics, timeless)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_random_kitti_scenes_agree_with_trackeval(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    kinds = ["Pedestrian"] * 4 + ["Person", "Car", "DontCare"]
+    for path, names in (("gt/label_02", kinds), ("t/data", kinds[:-1])):
+        lines = [
+            f"{frame - 1:.0f} {item:.0f} {rng.choice(names)} {rng.choice([0, 0, 0, 1])} "
+            f"{rng.integers(4)} 0 {x} {y} {x + 30} {y + rng.choice([25, 40])} 1 1 1 0 0 0 0"
+            for frame, item, x, y in random_rows(rng, 7, False)[:, :4]
+        ]
+        write(tmp_path / path / "0000.txt", "\n".join(lines))
+    write(tmp_path / "gt/evaluate_tracking.seqmap.training", "0000 empty 000000 000012\n")
+    folders = {"GT_FOLDER": str(tmp_path / "gt"), "TRACKERS_FOLDER": str(tmp_path)}
+    data = trackeval.datasets.Kitti2DBox(folders | {"TRACKERS_TO_EVAL": ["t"]})
+    found = detbench.evaluate_kitti_tracking(tmp_path / "gt", tmp_path / "t")
+    assert_has(found.metrics, trackeval_keys(data, ["0000"]))
+
+
 def test_every_usual_layout_gives_the_same(tmp_path):
     expected = scored("mot", *MOT)["metrics"]
     shutil.copytree(MOT[0], tmp_path / "tree/gt/MOT17-train")

@@ -10,7 +10,7 @@ import numpy as np
 
 from detbench import pairs
 from detbench.analysis.rereading import Rescore, reread
-from detbench.arrays import Flags, distinct
+from detbench.arrays import Flags
 from detbench.boxes import NO_ANGLE, NO_BOX3D, Boxes
 from detbench.errors import count, some
 from detbench.layout import BoxFormat, Layout, convert
@@ -123,10 +123,16 @@ def _wrong_classes(scene: Scene, reading: Reading, geometry: str) -> list[Note]:
         )
         return [Note("unknown-class", message)]
     known = {name.casefold() for name in (*gt.classes, *reading.classes)}
-    used = [results.classes[label] for label in distinct(results.label)]
-    strange = [name for name in used if name.casefold() not in known]
+    below, sizes = _classes_below(scene, geometry), np.bincount(results.label).tolist()
+    # A few stray results of a class that happens to have no label are ordinary false positives.
+    strange = [
+        name
+        for name, size in zip(results.classes, sizes, strict=False)
+        if name.casefold() not in known
+        and (size > len(results) / 5 or below.get(name, Counter()).total() >= _LEAST_BOXES)
+    ]
     renames = {}
-    for name, labels in sorted(_classes_below(scene, geometry).items()):
+    for name, labels in sorted(below.items()):
         (other, size), total = labels.most_common(1)[0], labels.total()
         nearly_all = size >= max(_LEAST_BOXES, 0.8 * total) and other.casefold() != name.casefold()
         if nearly_all or name in strange:

@@ -8,15 +8,17 @@ import msgspec
 
 from detbench.analysis.breakdown import breakdown, class_confusion, labelled_classes, match_errors
 from detbench.analysis.outcomes import CAUSES, Outcomes, choose_view
+from detbench.analysis.slices import match_slices, parse_slices, slice_sheets
 from detbench.arrays import Columns
 from detbench.confusion import confusion_section, confusion_sheet
 from detbench.correlation import KINDS, correlations
 from detbench.detection.ledger import detection_ledger
 from detbench.keys import escape
-from detbench.result import Cell, Metrics, Number, Result, Sheet, cell
+from detbench.result import Cell, Metrics, Number, Result, Sheet, cell, measure
 from detbench.separation import separation
 
 _MOST_CLASSES_SHOWN = 12
+_SOLID = ("3d", "bev")
 
 
 def explain(result: Result, *, view: str | None = None, cutoff: float | None = None) -> Result:
@@ -38,7 +40,7 @@ def explain(result: Result, *, view: str | None = None, cutoff: float | None = N
     ]
     section: dict[str, object] = {"view": outcomes.view.name, "cutoff": cutoff}
     section |= {"breakdown": errors, "score_quality": quality}
-    if outcomes.view.geometry in ("3d", "bev"):
+    if outcomes.view.geometry in _SOLID:
         section["match_errors"] = offsets = match_errors(outcomes)
         sheets.insert(1, _match_sheet(offsets, where))
     details = {"explanation": section, "confusion": confusion_section(classes, matrix)}
@@ -134,7 +136,14 @@ def _quality_sheet(quality: dict[str, Metrics], where: str) -> Sheet:
 
 
 def explained(result: Result) -> Result:
-    """The result as reports show it: explained, if it can be and is not yet."""
-    if "explanation" in result.details or not result.scene or not result.headline:
+    """The result as reports show it: explained, and by distance if it is 3D and has no slices."""
+    if not result.scene or not result.headline:
         return result
-    return explain(result)
+    result = result if "explanation" in result.details else explain(result)
+    ledger, scene = detection_ledger(result, "a report"), result.scene
+    if len(result.ledgers) > 1 or not scene or choose_view(ledger, None).geometry not in _SOLID:
+        return result
+    ledgers = {"": ledger} | match_slices(ledger.protocol, scene, parse_slices("distance"), None)
+    metrics = measure(ledgers)
+    sheets = slice_sheets(ledgers, metrics, list(result.headline))
+    return replace(result, metrics=metrics, ledgers=ledgers, sheets=(*result.sheets, *sheets))

@@ -6,7 +6,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from detbench.arrays import Flags
 from detbench.boxes import Boxes, locate_typed
+from detbench.detection.ledger import DetectionLedger, DetectionProtocol
 from detbench.errors import DetbenchError
 from detbench.formats.delimited import fields_of, is_number
 from detbench.formats.sources import one_file
@@ -125,6 +126,15 @@ def parse_slices(requests: Iterable[str] | str) -> list[Slice]:
     if len({each.name for each in slices}) < len(slices):
         raise DetbenchError("two slices have the same name")
     return slices
+
+
+def match_slices(
+    protocol: DetectionProtocol, scene: Scene, slices: list[Slice], jobs: int | None
+) -> dict[str, DetectionLedger]:
+    return {
+        each.name: replace(protocol.match(scene, each.inside(scene), jobs), is_slice=True)
+        for each in slices
+    }
 
 
 def slice_signature(slices: list[Slice]) -> dict[str, object]:

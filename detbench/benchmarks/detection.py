@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from detbench.analysis import diagnoses
 from detbench.analysis.diagnoses import Reading
-from detbench.analysis.slices import Slice, slice_notes, slice_sheets, slice_signature
+from detbench.analysis.slices import Slice, match_slices, slice_notes, slice_sheets, slice_signature
 from detbench.boxes import Boxes
 from detbench.detection.ledger import DetectionLedger, DetectionProtocol, detach, merge
 from detbench.layout import Layout, changes, convert
@@ -62,11 +62,8 @@ class Scorer:
 
     def score(self, scene: Scene, written: Boxes, jobs: int | None) -> Scored:
         def ledgers() -> dict[str, DetectionLedger]:
-            matched = {"": self.protocol.match(scene, scene.everything(), jobs)}
-            for each in self.slices:
-                ledger = self.protocol.match(scene, each.inside(scene), jobs)
-                matched[each.name] = replace(ledger, is_slice=True)
-            return matched
+            whole = self.protocol.match(scene, scene.everything(), jobs)
+            return {"": whole} | match_slices(self.protocol, scene, self.slices, jobs)
 
         def checks() -> tuple[int, Counter[str], list[Note]]:
             digest = scene.gt.digest(_HASHED)

@@ -54,7 +54,8 @@ def evaluate_coco(
         raise DetbenchError(f"iou_type must be one of {', '.join(IOU_TYPES)}, not {iou_type!r}")
     yolo, layout = _as_yolo(yolo), as_layout(layout)
     truth = reused("coco", lambda: _coco_truth(gt, iou_type, yolo))()
-    notes, native = list(truth.notes), "xyxy"
+    notes = list(truth.notes)
+    native: BoxFormat = "xyxy"
     shapes: Any = None
     if isinstance(results, Boxes) or yolo.results:
         written, read_notes = _plain_results(results, truth, yolo)
@@ -69,9 +70,6 @@ def evaluate_coco(
         notes.append(Note("pycocotools-differs", message))
     if not len(truth.boxes):
         notes.append(Note("no-labels", "The ground truth holds no objects."))
-    # A list of results names only the images in which something was found.
-    answered = written.on_frames(written.frames[np.diff(written.offsets) > 0])
-    written = replace(answered, lists_empty_frames=False) if native == "xywh" else written
     labels, written = _aligned(truth.boxes, written, None, "", notes)
 
     thresholds = sorted(
@@ -79,10 +77,9 @@ def evaluate_coco(
     )
     caps = sorted({int(cap) for cap in (default_caps(iou_type) if max_dets is None else max_dets)})
     protocol = Coco(list(dict.fromkeys(labels.classes)), iou_type, thresholds, caps)
-    box_format: BoxFormat = "xywh" if native == "xywh" else "xyxy"
-    reading = Reading(layout, box_format, ("bbox",) * (iou_type == "bbox"), protocol.class_names)
+    reading = Reading(layout, native, ("bbox",) * (iou_type == "bbox"), protocol.class_names)
     reading = replace(reading, last_guess=_other_columns(yolo))
-    to_internal = partial(_with_areas, native=box_format)
+    to_internal = partial(_with_areas, native=native)
     scorer = Scorer(protocol, reading, parse_slices(slices), diagnose, to_internal)
     scene = scorer.scene(labels, written)
     if iou_type == "segm":

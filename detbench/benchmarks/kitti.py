@@ -19,8 +19,9 @@ from detbench.benchmarks.detection import Scored, Scorer, combine
 from detbench.benchmarks.joining import Join, Split, check_overlap, join, join_notes, split_names
 from detbench.benchmarks.workers import run_shards
 from detbench.boxes import Boxes, locate
-from detbench.detection.kitti import Kitti, KittiClass
+from detbench.detection.kitti import Kitti
 from detbench.detection.kitti_config import KittiConfig
+from detbench.detection.kitti_matching import KittiClass
 from detbench.errors import DetbenchError
 from detbench.files import PathLike
 from detbench.formats import kitti, parquet

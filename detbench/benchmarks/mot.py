@@ -93,7 +93,10 @@ def _find(
 ) -> tuple[dict[str, Reader], dict[str, Reader], BoxFormat]:
     """Readers for each side by sequence name, and how the results write their boxes."""
     source = stack.enter_context(open_source(results)) if _is_text(results) else None
-    answers, native = ({}, "xywh") if source else _other_readers(results, is_result=True)
+    answers: dict[str, Reader] = {}
+    native: BoxFormat = "xywh"
+    if not source:
+        answers, native = _other_readers(results, is_result=True)
     files: dict[str, mot.TruthFiles] = {}
     if isinstance(gt, TruthByName):
         files = gt
@@ -120,10 +123,10 @@ def _find(
             answers[name] = partial(read_results, member, class_names)
     elif len(truth) == 1 and list(answers) == [ONLY_SEQUENCE]:
         answers = dict(zip(truth, answers.values(), strict=True))
-    return truth, answers, "xywh" if native == "xywh" else "xyxy"
+    return truth, answers, native
 
 
-def _other_readers(given: Any, is_result: bool) -> tuple[dict[str, Reader], str]:
+def _other_readers(given: Any, is_result: bool) -> tuple[dict[str, Reader], BoxFormat]:
     if parquet.is_parquet(given):
         return tracking.shard_readers(given), "xyxy"
     by_name = given if isinstance(given, Mapping) else {ONLY_SEQUENCE: given}

@@ -2,41 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import msgspec
 import numpy as np
 
 from detbench import pairs
-from detbench.arrays import Array, Columns, Flags, Floats, IntTable
-from detbench.boxes import NO_ANGLE, NO_BOX3D, Boxes
+from detbench.arrays import Array, IntTable
 from detbench.detection.kitti_config import GEOMETRIES, OFFICIAL_CLASSES, OFFICIAL_LEVELS, Level
-from detbench.detection.ledger import DetectionLedger, View, entry_table, label_table
+from detbench.detection.kitti_matching import MATCHINGS, KittiClass, match_classes
+from detbench.detection.kitti_usable import tally
+from detbench.detection.ledger import DetectionLedger, View
 from detbench.kernels.curves import KITTI_SLOTS, kitti_curves
-from detbench.kernels.matching import ABSORBING, COUNTED, NORMAL, SMALL, match_kitti
 from detbench.keys import escape
 from detbench.pairs import Pairs
-from detbench.parallel import both, in_threads
+from detbench.parallel import in_threads
 from detbench.result import Cell, Metrics, Note, Sheet
 from detbench.scene import Inside, Scene
 
-MATCHINGS = ("bbox", "bev", "3d", "bev_loose", "3d_loose")
 REPORTED = ("bbox", "bev", "3d", "aos", "bev_loose", "3d_loose")
 AP_KINDS = ("AP_R40", "AP_R11", "AP_all")
-
-
-class Overlap(NamedTuple):
-    """One geometry's (result, label) IoUs, and what regions cover of each result."""
-
-    iou: Pairs
-    in_region: Pairs
-    size: Floats
-
-
-class KittiClass(msgspec.Struct, frozen=True):
-    name: str
-    iou: dict[str, float]
-    neighbours: list[str]
 
 
 class Kitti(msgspec.Struct, frozen=True, tag="kitti", tag_field="protocol"):
@@ -67,65 +50,10 @@ class Kitti(msgspec.Struct, frozen=True, tag="kitti", tag_field="protocol"):
         return pairs.overlaps(scene.results, scene.gt, geometry)
 
     def match(self, scene: Scene, inside: Inside, jobs: int | None) -> DetectionLedger:
-        gt, results = scene.gt, scene.results
-        region = gt.is_class(self.regions)
-        flat, solid = both(
-            lambda: _image_overlap(scene, region), lambda: _solid_overlaps(scene, region), jobs
-        )
-        overlap = {"bbox": flat, **solid}
-        counted = np.column_stack([_counts_at(gt, level) for level in self.levels.values()])
-        counted &= inside.labels[:, None]
-        small = np.column_stack([_is_small(results, level) for level in self.levels.values()])
-        by_score = np.argsort(-results["score"], kind="stable")
-        label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
-
-        def match_class(index: int) -> Columns:
-            rule, own = self.classes[index], result_class == index
-            label_roles = np.zeros(counted.shape, np.uint8)
-            label_roles[(label_class == index) | gt.is_class(rule.neighbours)] = ABSORBING
-            label_roles[(label_class == index)[:, None] & counted] = COUNTED
-            roles = np.where(small, SMALL, np.where(own, NORMAL, 0)[:, None]).astype(np.uint8)
-            takes_part = own.copy()
-            for each in overlap.values():
-                # A small result can take a label whatever its own class is.
-                near = each.iou.value > min(rule.iou.values(), default=1)
-                first, second = each.iou.first[near], each.iou.second[near]
-                takes_part[first[(label_roles[second, 0] > 0) & small[first].any(axis=1)]] = True
-            order = by_score[takes_part[by_score]]
-            matched = []
-            for matching in MATCHINGS:
-                each, threshold = overlap[matching.removesuffix("_loose")], rule.iou.get(matching)
-                entry_roles = roles[order] * (threshold is not None)
-                forgiven = (
-                    pairs.covered(each.in_region, each.size, threshold or 0) | ~inside.results
-                )
-                matched.append(
-                    match_kitti(
-                        order,
-                        results["score"],
-                        *each.iou.by_first(len(results)),
-                        threshold or 0,
-                        label_roles,
-                        entry_roles,
-                        forgiven[order],
-                        gt["alpha"],
-                        results["alpha"] if matching == "bbox" else np.zeros(0),
-                    )
-                )
-            steps, partner, similarity = zip(*matched, strict=True)
-            return entry_table(
-                scene,
-                np.broadcast_to(index, len(results)),
-                order,
-                steps=np.hstack(steps),
-                partner=np.hstack(partner),
-                similarity=similarity[0],
-            )
-
-        tables = in_threads(match_class, range(len(self.classes)), jobs)
-        entries = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-        labels = label_table(scene, label_class, np.tile(counted, len(MATCHINGS)))
-        tallies = _tallies(gt.take(~region), results, result_class, len(self.classes))
+        region, levels = scene.gt.is_class(self.regions), list(self.levels.values())
+        entries, labels = match_classes(self.classes, levels, region, scene, inside, jobs)
+        result_class = scene.results.class_index(self.class_names)
+        tallies = tally(scene.gt.take(~region), scene.results, result_class, len(self.classes))
         return DetectionLedger(self, scene.frames, entries, labels, tallies)
 
     def _labels_lack(self, ledger: DetectionLedger) -> list[str]:
@@ -308,85 +236,3 @@ class Kitti(msgspec.Struct, frozen=True, tag="kitti", tag_field="protocol"):
         ]
         message = f"R40 needs 41 labels to reach 100: {'; '.join(cells)}. AP_all has no such cap."
         return [Note("few-labels", message)] if cells else []
-
-
-def _counts_at(gt: Boxes, level: Level) -> Flags:
-    counted = np.ones(len(gt), bool)
-    if level.min_height is not None:
-        counted &= gt["box2d"][:, 3] - gt["box2d"][:, 1] > level.min_height
-    if level.max_occlusion is not None:
-        counted &= gt["occlusion"] <= level.max_occlusion
-    if level.max_truncation is not None:
-        counted &= gt["truncation"] <= level.max_truncation
-    return counted
-
-
-def _is_small(results: Boxes, level: Level) -> Flags:
-    small: Flags = np.abs(results["box2d"][:, 3] - results["box2d"][:, 1]) < (level.min_height or 0)
-    return small
-
-
-def _overlap(shared: Pairs, size: Floats, label_size: Floats, region: Flags) -> Overlap:
-    on_region = region[shared.second]
-    iou = pairs.union_ratio(shared.where(~on_region), size, label_size)
-    return Overlap(iou, shared.where(on_region), size)
-
-
-def _image_overlap(scene: Scene, region: Flags) -> Overlap:
-    areas = [pairs.rectangle_area(side["box2d"]) for side in (scene.results, scene.gt)]
-    return _overlap(pairs.shared_rectangles(scene.results, scene.gt), areas[0], areas[1], region)
-
-
-def _solid_overlaps(scene: Scene, region: Flags) -> dict[str, Overlap]:
-    found, truth = scene.results["box3d"], scene.gt["box3d"]
-    shared = pairs.shared_footprints(scene.results, scene.gt)
-    above = _overlap(shared, pairs.footprint_area(found), pairs.footprint_area(truth), region)
-    # To the devkit a placeholder is a unit square, so that of a DontCare covers a result's.
-    has_region = np.zeros(len(scene.frames), bool)
-    has_region[scene.gt.frame[region & _is_placeholder(truth)]] = True
-    hidden = np.flatnonzero(has_region[scene.results.frame] & _is_placeholder(found))
-    extra = Pairs(hidden, hidden, np.ones(len(hidden)))
-    in_region = pairs.chained([above.in_region, extra])
-    volumes = pairs.shared_volumes(shared, found, truth)
-    return {
-        "bev": above._replace(in_region=in_region),
-        "3d": _overlap(volumes, pairs.volume(found), pairs.volume(truth), region),
-    }
-
-
-def _is_placeholder(box3d: Array) -> Flags:
-    flags: Flags = np.all([box3d[:, index] == NO_BOX3D[index] for index in (0, 2, 4, 5)], axis=0)
-    return flags
-
-
-def _is_blank(boxes: Boxes) -> Flags:
-    """2D annotation tools fill alpha and every 3D field with 0, or with -1."""
-    alpha = boxes["alpha"]
-    blank: Flags = (alpha == 0) | (alpha == -1)
-    if blank.any():
-        blank &= (boxes["box3d"] == alpha[:, None]).all(axis=1)
-    return blank
-
-
-def _usable(boxes: Boxes) -> dict[str, Flags]:
-    """The devkit's test of whether a box has each geometry."""
-    x, y, z, height, width, length, _ = boxes["box3d"].T
-    unknown = NO_BOX3D[0]
-    above = (x != unknown) & (z != unknown) & (width > 0) & (length > 0)
-    flat = (boxes["box2d"][:, 0] >= 0) & ("box2d" in boxes)
-    return {"bbox": flat, "bev": above, "3d": above & (y != unknown) & (height > 0)}
-
-
-def _tallies(gt: Boxes, results: Boxes, result_class: Array, classes: int) -> dict[str, int]:
-    flags = {
-        "labels/3d": _usable(gt)["bev"],
-        "labels/bbox": pairs.rectangle_area(gt["box2d"]) > 0,
-        "labels/alpha": (gt["alpha"] != NO_ANGLE) & ~_is_blank(gt),
-        "results/no_alpha": results["alpha"] == NO_ANGLE,
-        "results/blank": _is_blank(results),
-    }
-    for geometry, usable in _usable(results).items():
-        for index in range(classes):
-            flags[f"usable/{index}/{geometry}"] = usable & (result_class == index)
-    tallies = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
-    return tallies | {"labels": len(gt), "results": len(results)}

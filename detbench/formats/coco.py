@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
@@ -302,7 +303,9 @@ def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Bo
         columns["score"] = found.score
     columns["box2d"] = box
     table = Boxes.build(truth.boxes.frames, frame, classes, label, np.arange(len(box)), columns)
-    return table, shapes.get(iou_type)
+    # A list of results names only the images in which something was found.
+    table = table.on_frames(table.frames[np.diff(table.offsets) > 0])
+    return replace(table, lists_empty_frames=False), shapes.get(iou_type)
 
 
 def _outline(box: Box) -> list[list[float]] | None:
