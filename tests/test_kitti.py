@@ -181,6 +181,14 @@ def test_labels_from_2d_tools_give_bbox_only(filler, tmp_path):
     assert "metric-left-out" in codes(found)
 
 
+def test_a_region_forgives_a_placeholder_box_from_above_as_in_the_devkit(tmp_path):
+    car, unknown = "Car 0 0 0 0 0 50 50 2 2 4 0 1 20 0", "-1 -1 -1 -1000 -1000 -1000 -10"
+    gt = write(tmp_path / "gt.txt", f"{car}\nDontCare -1 -1 -10 900 0 950 50 {unknown}")
+    found = write(tmp_path / "found.txt", f"{car} 0.5\nCar 0 0 0 300 0 350 50 {unknown} 0.9")
+    result = detbench.evaluate_kitti(gt, found)
+    assert [result.counts(f"Car/{m}/easy", 0).fp for m in ("bbox", "bev", "3d")] == [1, 0, 1]
+
+
 def test_the_table_needs_no_manual():
     table = run("kitti", *KITTI, "--cutoff", "best").stdout
     for words in ("40 and 11 recall points", "IoU >", "moderate*", "labels", "leaderboard", "F1"):

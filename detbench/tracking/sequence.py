@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,6 @@ from detbench.errors import DetbenchError
 from detbench.kernels.assignment import assign_frames
 from detbench.kernels.tracking import number_links
 from detbench.pairs import Pairs
-from detbench.result import Note
 from detbench.scene import Scene
 
 EPSILON = 2.0**-52
@@ -29,7 +28,6 @@ class Sequence:
     length: int | None = None
     gt_where: str = "the ground truth"
     results_where: str = "the results"
-    notes: list[Note] = field(default_factory=list)
 
     def scene(self) -> Scene:
         frames = distinct(self.gt.frames, self.results.frames)
