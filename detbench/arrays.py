@@ -1,5 +1,7 @@
-"""Names for the array types. In a kernel's annotations they are also its compiled signature."""
+"""Names for the array types, which are also the kernels' signatures, and small numeric tools."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +30,23 @@ def distinct(*arrays: Array) -> Array:
     """The sorted values that occur. `np.unique` would import `numpy.ma`, which slows start-up."""
     values = np.sort(np.concatenate(arrays))
     return values[np.concatenate([[True], values[1:] != values[:-1]])] if len(values) else values
+
+
+def dense_codes(numbers: Array) -> tuple[Ints, Ints]:
+    """The distinct whole numbers, and each one's index among them, however large they are."""
+    if len(numbers) and numbers.min() >= 0 and numbers.max() < 4 * len(numbers):
+        used = np.bincount(numbers) > 0
+        return np.flatnonzero(used), (np.cumsum(used) - 1)[numbers]
+    values, index = np.unique(numbers, return_inverse=True)
+    return values, index
+
+
+def add_counts(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
+    """The sum of several tallies. Unlike adding Counters, this keeps the keys that are 0."""
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update(part)
+    return total
 
 
 def divide(top: Any, bottom: Any, undefined: float = np.nan) -> Floats:

@@ -85,9 +85,7 @@ def check_submission(
     found: Counter[str] = Counter()
     notes = []
     with open_source(results) as source:
-        files = source.by_stem(".txt", kitti.RESULT_FOLDERS)
-        if not files:
-            raise DetbenchError(f"{source.where} holds no .txt files")
+        files = source.text_files(kitti.RESULT_FOLDERS)
         benchmark = benchmark or _recognise(list(files.values()))
         reading = READINGS[benchmark]
         for name, member in files.items():

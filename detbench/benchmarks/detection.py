@@ -10,6 +10,7 @@ from typing import NamedTuple
 from detbench.analysis import diagnoses
 from detbench.analysis.diagnoses import Reading
 from detbench.analysis.slices import Slice, match_slices, slice_notes, slice_sheets, slice_signature
+from detbench.arrays import add_counts
 from detbench.boxes import Boxes
 from detbench.detection.ledger import DetectionLedger, DetectionProtocol, detach, merge
 from detbench.layout import Layout, changes, convert
@@ -36,9 +37,7 @@ def combine(parts: list[Scored], jobs: int | None) -> Scored:
     ledgers = {
         name: merge([part.ledgers[name] for part in parts], jobs) for name in parts[0].ledgers
     }
-    census: Counter[str] = Counter()
-    for part in parts:
-        census.update(part.census)
+    census = add_counts(part.census for part in parts)
     notes = [note for part in parts for note in part.diagnoses]
     return Scored(ledgers, sum(part.digest for part in parts), census, notes)
 

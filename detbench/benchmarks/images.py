@@ -231,9 +231,7 @@ def _plain_results(results: Any, truth: Truth, yolo: Yolo) -> tuple[Boxes, list[
     if isinstance(results, Boxes):
         return results, []
     with open_source(results) as source:
-        files = source.by_stem(".txt", ["labels", "Main"], truth.file_stems)
-        if not files:
-            raise DetbenchError(f"{source.where} holds no .txt files")
+        files = source.text_files(["labels", "Main"], truth.file_stems)
         if not yolo.results:
             boxes, rows = voc.read_results(files, truth.file_stems)
             return yolo_files.name_classes(boxes, yolo.names) if yolo.names else boxes, rows.notes

@@ -154,11 +154,7 @@ def find_sequences(
             for name, boxes in by_name.items()
         }, isinstance(given, Boxes)
     source = stack.enter_context(open_source(given))
-    files = source.by_stem(
-        ".txt", kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS, wanted
-    )
-    if not files:
-        raise DetbenchError(f"{source.where} holds no .txt files")
+    files = source.text_files(kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS, wanted)
     lengths: dict[str, int] = {}
     for member in () if is_result else source.ending("evaluate_tracking.seqmap.training"):
         lengths |= kitti.read_seqmap(member)

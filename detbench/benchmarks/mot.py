@@ -113,9 +113,7 @@ def _find(
             {name: partial(_halved, read) for name, read in truth.items()} if val_half else truth
         )
     if source:
-        members = source.by_stem(".txt", ["data"], truth)
-        if not members:
-            raise DetbenchError(f"{source.where} holds no .txt files")
+        members = source.text_files(["data"], truth)
         if source.is_one_file and len(truth) == 1:
             members = dict(zip(truth, members.values(), strict=True))
         for name, member in members.items():

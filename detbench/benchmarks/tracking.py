@@ -15,7 +15,7 @@ from detbench.analysis import diagnoses
 from detbench.analysis.diagnoses import Reading
 from detbench.analysis.rereading import shifted_frames
 from detbench.analysis.slices import Slice, slice_notes, slice_sheets, slice_signature
-from detbench.arrays import Columns
+from detbench.arrays import Columns, add_counts
 from detbench.benchmarks.detection import ground_truth_hash
 from detbench.benchmarks.joining import check_overlap, join, join_notes
 from detbench.benchmarks.workers import run_shards
@@ -132,9 +132,7 @@ class Loader:
         return sequence, Inspected(digest, diagnoses.census(results, self.reading), sample, notes)
 
     def notes(self, parts: list[Inspected]) -> list[Note]:
-        census: Counter[str] = Counter()
-        for part in parts:
-            census.update(part.census)
+        census = add_counts(part.census for part in parts)
         notes = [note for part in parts for note in part.notes]
         samples = [part.sample for part in parts if len(part.sample.results)]
         if self.diagnose and samples:
@@ -237,9 +235,7 @@ def score_sequences(
         )
         for part in ["", *(each.name for each in slices)]
     }
-    tallies: Counter[str] = Counter()
-    for each in scored.values():
-        tallies.update(each.tallies)
+    tallies = add_counts(each.tallies for each in scored.values())
     rules = sorted({each.rules for each in scored.values()})
     inspected = [each.inspected for each in scored.values()]
     whole, metrics = ledgers[""], measure(ledgers)

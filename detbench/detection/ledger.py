@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,16 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from detbench.arrays import Array, Columns, Floats, Ints, IntTable, divide, group_offsets
+from detbench.arrays import (
+    Array,
+    Columns,
+    Floats,
+    Ints,
+    IntTable,
+    add_counts,
+    divide,
+    group_offsets,
+)
 from detbench.boxes import locate, stable_order
 from detbench.errors import DetbenchError, some
 from detbench.kernels.curves import running_totals
@@ -223,9 +231,8 @@ def merge(parts: list[DetectionLedger], jobs: int | None = 1) -> DetectionLedger
     units, repeats = np.unique(np.concatenate([part.units for part in parts]), return_counts=True)
     if (repeats > 1).any():
         raise DetbenchError(f"frame {units[repeats.argmax()]} is in more than one shard")
-    tallies: Counter[str] = Counter()
+    tallies = add_counts(part.tallies for part in parts)
     for part in parts:
-        tallies.update(part.tallies)
         place = locate(units, part.units)
         part.entries["frame"] = place[part.entries["frame"]]
         part.labels["frame"] = place[part.labels["frame"]]

@@ -8,7 +8,7 @@ from itertools import dropwhile
 
 import numpy as np
 
-from detbench.arrays import Array, Columns
+from detbench.arrays import Array, Columns, dense_codes
 from detbench.boxes import Boxes
 from detbench.errors import DetbenchError
 from detbench.files import PathLike
@@ -17,6 +17,7 @@ from detbench.formats.sources import Member, one_file
 
 LABEL_FOLDERS = ("label_2", "label_02", "labels", "label")
 RESULT_FOLDERS = ("data", "submit")
+_AB3DMOT_HINT = "This looks like AB3DMOT's input detections, which are not in KITTI's order"
 _FIELDS = (
     "type",
     "truncation",
@@ -42,7 +43,7 @@ def _object_hint(fields: list[str]) -> str:
     if numbers[:3] == [True, True, False]:
         return "This looks like KITTI tracking (frame and id first): use `detbench kitti-tracking`"
     if len(fields) == 15 and all(numbers):
-        return "This looks like AB3DMOT's input detections, which are not in KITTI's order"
+        return _AB3DMOT_HINT
     if numbers[:8] == [True] * 7 + [False]:
         return "This looks like OpenPCDet's LiDAR format: pass --text-format openpcdet"
     if numbers[:2] == [False, False] and len(fields) > 15:
@@ -112,8 +113,8 @@ def _reject_shifted(rows: Rows) -> None:
     # In AB3DMOT's detections the third field is x1, which is no occlusion level.
     occlusion = rows.numbers[2]
     shifted = numbered & ((occlusion > 4) | (occlusion != np.trunc(occlusion)))
-    hint = _object_hint(["0"] * 15)
-    rows.reject(shifted, lambda row: f"the type is a number and so is every other field. {hint}")
+    cause = f"the type is a number and so is every other field. {_AB3DMOT_HINT}"
+    rows.reject(shifted, lambda row: cause)
 
 
 def parse_tracks(member: Member, is_result: bool) -> tuple[Boxes, Rows]:
@@ -137,12 +138,7 @@ def numbered_frames(
     frame: Array, classes: list[str], label: Array, row: Array, columns: Columns
 ) -> Boxes:
     """A sequence's table. It lists only the frames in use, however high they are numbered."""
-    numbers = frame.astype(np.int64)
-    if len(numbers) and numbers.min() >= 0 and numbers.max() < 4 * len(numbers):
-        used = np.bincount(numbers) > 0
-        frames, index = np.flatnonzero(used), (np.cumsum(used) - 1)[numbers]
-    else:
-        frames, index = np.unique(numbers, return_inverse=True)
+    frames, index = dense_codes(frame.astype(np.int64))
     boxes = Boxes.build(frames, index, classes, label, row, columns)
     return replace(boxes, lists_empty_frames=False)
 

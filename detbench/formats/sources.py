@@ -82,6 +82,15 @@ class Source(NamedTuple):
         files = folders[names[0]] if names else {}
         return {stem: files[stem] for stem in sorted(files)}
 
+    def text_files(
+        self, preferred: Collection[str] = (), wanted: Collection[str] = ()
+    ) -> dict[str, Member]:
+        """As `by_stem` for .txt files, of which there must be at least one."""
+        files = self.by_stem(".txt", preferred, wanted)
+        if not files:
+            raise DetbenchError(f"{self.where} holds no .txt files")
+        return files
+
 
 def _unreadable(where: str, error: Exception) -> DetbenchError:
     return DetbenchError(f"cannot read {where}: {getattr(error, 'strerror', None) or error}")

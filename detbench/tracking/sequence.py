@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from detbench.arrays import Array, Flags, Floats, Ints, distinct, group_offsets
+from detbench.arrays import Flags, Floats, Ints, dense_codes, distinct, group_offsets
 from detbench.boxes import Boxes, stable_order
 from detbench.errors import DetbenchError
 from detbench.kernels.assignment import assign_frames
@@ -34,18 +34,9 @@ class Sequence:
         return Scene(self.gt, self.results).on_frames(frames)
 
 
-def dense_ids(ids: Array) -> tuple[Ints, Ints]:
-    """The distinct ids, and each box's index among them."""
-    if len(ids) and ids.min() >= 0 and ids.max() < 4 * len(ids):
-        used = np.bincount(ids) > 0
-        return np.flatnonzero(used), (np.cumsum(used) - 1)[ids]
-    names, index = np.unique(ids, return_inverse=True)
-    return names, index
-
-
 def repeated_ids(boxes: Boxes, rows: Ints, by_class: bool = False) -> list[tuple[int, int]]:
     """Among `rows`, each box that repeats an id within its frame, after the earlier box."""
-    names, index = dense_ids(boxes["id"][rows])
+    names, index = dense_codes(boxes["id"][rows])
     key = boxes.frame[rows] * len(names) + index
     if by_class:
         key = key * len(boxes.classes) + boxes.label[rows]
@@ -91,7 +82,7 @@ class Side:
 
     @cached_property
     def _ids(self) -> tuple[Ints, Ints]:
-        return dense_ids(self.boxes["id"][self.rows])
+        return dense_codes(self.boxes["id"][self.rows])
 
     @property
     def names(self) -> Ints:
