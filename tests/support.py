@@ -19,6 +19,7 @@ MOT = (SAMPLES / "mot/gt", SAMPLES / "mot/steady")
 KITTI_TRACKING = (SAMPLES / "kitti-tracking/label_02", SAMPLES / "kitti-tracking/tracker")
 COCO = (SAMPLES / "coco/gt.json", SAMPLES / "coco/results.json")
 VOC = (SAMPLES / "voc/Annotations", SAMPLES / "voc/results")
+LIDAR = (SAMPLES / "lidar/labels", SAMPLES / "lidar/results")
 LEVELS = ("easy", "moderate", "hard")
 KITTI_SETS = [
     "frustum-pointnets-a",

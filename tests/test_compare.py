@@ -13,7 +13,6 @@ from support import (
     KITTI,
     KITTI_TRACKING,
     MOT,
-    ROOT,
     SAMPLES,
     VOC,
     WORSE,
@@ -63,20 +62,6 @@ def test_a_saved_run_is_whole_and_equals_itself(name, tmp_path):
         + found["where"]["lost_objects"]
         + found["where"]["new_false_positives"]
     )
-
-
-@pytest.mark.parametrize("name", ["kitti", "coco", "voc", "mot"])
-def test_runs_stored_in_format_1_still_open(name, tmp_path):
-    """The stored files were written from tests/stored/inputs.py, and are never written again."""
-    from stored.inputs import score
-
-    stored, fresh = detbench.load_run(ROOT / f"tests/stored/format-1-{name}.run"), score(name)
-    assert_has(
-        stored.ledgers[""].metrics(), {k: v for k, v in stored.metrics.items() if "@" not in k}
-    )
-    changes = detbench.compare(stored, fresh, resamples=100).changes
-    assert {changes[key].delta for key in stored.metrics} <= {0, None}
-    detbench.write_html(stored, tmp_path / "report.html")
 
 
 def test_a_newer_or_damaged_run_is_refused(tmp_path):

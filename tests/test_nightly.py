@@ -149,7 +149,9 @@ def test_a_newer_or_foreign_database_is_refused_and_untouched(tmp_path):
 
 
 def test_a_history_stored_in_schema_1_still_opens(tmp_path):
-    history = shutil.copy(ROOT / "tests/stored/schema-1.sqlite", tmp_path / "history.sqlite")
+    history = shutil.copy(
+        ROOT / "tests/release/stored/schema-1.sqlite", tmp_path / "history.sqlite"
+    )
     (record,) = History(history).records()
     assert (record.entry, record.pinned, record.labels) == ("m/d", True, {"commit": "abc"})
     assert Nights(tmp_path).run(700, 800) == ["fail", "pass"]
