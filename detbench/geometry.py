@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detbench import pairs
-from detbench.arrays import Array, Floats, Ints
-from detbench.boxes import finite_array
-from detbench.errors import DetbenchError
+from detbench.base.arrays import Array, Floats, Ints
+from detbench.base.errors import DetbenchError
+from detbench.base.parallel import in_threads
+from detbench.data import overlaps
+from detbench.data.boxes import finite_array
+from detbench.data.layout import Layout, as_layout, to_camera
+from detbench.data.overlaps import Pairs
 from detbench.kernels.overlap import footprint_pairs, rectangle_pairs
-from detbench.layout import Layout, as_layout, to_camera
-from detbench.pairs import Pairs
-from detbench.parallel import in_threads
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -71,19 +71,23 @@ def _both(a: ArrayLike, b: ArrayLike, width: int) -> tuple[Array, Array]:
 def _upright(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
     group_a, group_b = np.zeros(len(a), np.int64), np.zeros(len(b), np.int64)
     found = rectangle_pairs(offsets_a, a, group_a, offsets_b, b, group_b, 0.0, _UNLIMITED)
-    return pairs.union_ratio(Pairs(*found[:3]), pairs.rectangle_area(a), pairs.rectangle_area(b))
+    return overlaps.union_ratio(
+        Pairs(*found[:3]), overlaps.rectangle_area(a), overlaps.rectangle_area(b)
+    )
 
 
 def _rotated(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
     found = footprint_pairs(offsets_a, a, offsets_b, b, _UNLIMITED)
     with np.errstate(over="ignore"):
-        return pairs.union_ratio(Pairs(*found[:3]), a[:, 2] * a[:, 3], b[:, 2] * b[:, 3])
+        return overlaps.union_ratio(Pairs(*found[:3]), a[:, 2] * a[:, 3], b[:, 2] * b[:, 3])
 
 
 def _solid(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
-    flat_a, flat_b = pairs.footprints(a), pairs.footprints(b)
+    flat_a, flat_b = overlaps.footprints(a), overlaps.footprints(b)
     areas = Pairs(*footprint_pairs(offsets_a, flat_a, offsets_b, flat_b, _UNLIMITED)[:3])
-    return pairs.union_ratio(pairs.shared_volumes(areas, a, b), pairs.volume(a), pairs.volume(b))
+    return overlaps.union_ratio(
+        overlaps.shared_volumes(areas, a, b), overlaps.volume(a), overlaps.volume(b)
+    )
 
 
 def _matrix(measure: Measure, a: Array, b: Array) -> Floats:

@@ -12,9 +12,9 @@ import pytest
 from support import COCO, CONFIGS, KITTI, KITTI_TRACKING, MOT, ROOT, SAMPLES, VOC, run, scored
 
 import detbench
-from detbench.analysis.leaderboard import Expectations
-from detbench.keys import field
 from detbench.regression.gates import Gate
+from detbench.results.metrics import field
+from detbench.workflows.leaderboard import Expectations
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.S | re.M)

@@ -15,7 +15,7 @@ from distributed import Client
 from support import KITTI, KITTI_TRACKING, MOT, WORSE, codes, refusal, run, scored, write
 
 import detbench
-from detbench.benchmarks import kitti
+from detbench.benchmarks.kitti import benchmark as kitti
 from detbench.formats import parquet
 
 SOURCES = {"kitti": KITTI, "mot": MOT, "kitti-tracking": KITTI_TRACKING}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from detbench.analysis.outcomes import CAUSES, LOCALISATION, NOT_DETECTED, WRONG_CLASS, Outcomes
-from detbench.arrays import Flags, Floats, Ints, IntTable
+from detbench.analysis.causes import CAUSES, LOCALISATION, NOT_DETECTED, WRONG_CLASS, Outcomes
+from detbench.base.arrays import Flags, Floats, Ints, IntTable
 
 
 def _area(score: Floats, true: Flags, labels: int) -> float:
@@ -69,8 +69,8 @@ def match_errors(outcomes: Outcomes) -> dict[str, dict[str, float]]:
         if not len(rows):
             continue
         error = (
-            outcomes.scene.results["box3d"][rows]
-            - outcomes.scene.gt["box3d"][outcomes.target[rows]]
+            outcomes.paired.results["box3d"][rows]
+            - outcomes.paired.gt["box3d"][outcomes.target[rows]]
         )
         # From the bottom faces to the centres.
         error[:, 1] -= error[:, 3] / 2

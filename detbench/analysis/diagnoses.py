@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detbench import pairs
-from detbench.analysis.rereading import Rescore, reread
-from detbench.arrays import Flags
-from detbench.boxes import NO_ANGLE, NO_BOX3D, Boxes
-from detbench.errors import count, some
-from detbench.layout import BoxFormat, Layout, convert
-from detbench.result import Note
-from detbench.scene import Scene
+from detbench.analysis.layout_search import Rescore, reread
+from detbench.base.arrays import Flags
+from detbench.base.errors import count, some
+from detbench.data import overlaps
+from detbench.data.boxes import NO_ANGLE, NO_BOX3D, Boxes
+from detbench.data.layout import BoxFormat, Layout, convert
+from detbench.data.paired import Paired
+from detbench.results.result import Note
 
 SAMPLE_FRAMES = 400
 _LEAST_BOXES = 5
@@ -99,21 +99,23 @@ def census_notes(found: Mapping[str, int], reading: Reading) -> list[Note]:
     return [Note(code, message) for code, message in messages.items()]
 
 
-def _classes_below(scene: Scene, geometry: str) -> dict[str, Counter[str]]:
+def _classes_below(paired: Paired, geometry: str) -> dict[str, Counter[str]]:
     """For each result class, the classes of the labels on which it is the surest result."""
-    found = pairs.overlaps(scene.results, scene.gt, geometry)
+    found = overlaps.ious(paired.results, paired.gt, geometry)
     found = found.where(found.value > 0.5)
-    order = np.argsort(scene.results["score"][found.first], kind="stable")
+    order = np.argsort(paired.results["score"][found.first], kind="stable")
     surest = dict(zip(found.second[order].tolist(), found.first[order].tolist(), strict=True))
     below: dict[str, Counter[str]] = defaultdict(Counter)
-    found_class, label_class = scene.results.label.tolist(), scene.gt.label.tolist()
+    found_class, label_class = paired.results.label.tolist(), paired.gt.label.tolist()
     for label, result in surest.items():
-        below[scene.results.classes[found_class[result]]][scene.gt.classes[label_class[label]]] += 1
+        below[paired.results.classes[found_class[result]]][
+            paired.gt.classes[label_class[label]]
+        ] += 1
     return below
 
 
-def _wrong_classes(scene: Scene, reading: Reading, geometry: str) -> list[Note]:
-    gt, results = scene.gt, scene.results
+def _wrong_classes(paired: Paired, reading: Reading, geometry: str) -> list[Note]:
+    gt, results = paired.gt, paired.results
     if reading.classes is None or not len(results) or not len(gt):
         return []
     if not results.is_class(reading.classes).any() and results.is_class(gt.classes).all():
@@ -123,7 +125,7 @@ def _wrong_classes(scene: Scene, reading: Reading, geometry: str) -> list[Note]:
         )
         return [Note("unknown-class", message)]
     known = {name.casefold() for name in (*gt.classes, *reading.classes)}
-    below, sizes = _classes_below(scene, geometry), np.bincount(results.label).tolist()
+    below, sizes = _classes_below(paired, geometry), np.bincount(results.label).tolist()
     # A few stray results of a class that happens to have no label are ordinary false positives.
     strange = [
         name
@@ -146,11 +148,11 @@ def _wrong_classes(scene: Scene, reading: Reading, geometry: str) -> list[Note]:
     return [Note("swapped-classes", f"{message}numbered differently? {advice}.")] if renames else []
 
 
-def _image_boxes(scene: Scene, reading: Reading) -> list[Note]:
+def _image_boxes(paired: Paired, reading: Reading) -> list[Note]:
     """Image boxes that are dummies, or that the height filter removes one and all."""
     if reading.min_height is None:
         return []
-    for side, boxes in (("labels", scene.gt), ("results", scene.results)):
+    for side, boxes in (("labels", paired.gt), ("results", paired.results)):
         box = boxes["box2d"]
         if not len(box):
             continue
@@ -179,8 +181,8 @@ def _image_boxes(scene: Scene, reading: Reading) -> list[Note]:
     return []
 
 
-def _fractions(scene: Scene) -> list[Note]:
-    found, truth = scene.results["box2d"], scene.gt["box2d"]
+def _fractions(paired: Paired) -> list[Note]:
+    found, truth = paired.results["box2d"], paired.gt["box2d"]
     if (
         not np.abs(found).max(initial=0) <= 2 < 10 < truth.max(initial=0)
         or len(np.unique(found)) < 4
@@ -206,12 +208,12 @@ def _lidar_labels(gt: Boxes) -> list[Note]:
     return [Note("lidar-frame", message)]
 
 
-def _copied_labels(scene: Scene, column: str) -> list[Note]:
+def _copied_labels(paired: Paired, column: str) -> list[Note]:
     def rows(boxes: Boxes) -> set[bytes]:
         return {row.tobytes() for row in np.column_stack([boxes.frame, boxes[column]])}
 
-    found = scene.results.take(np.arange(min(len(scene.results), 200)))
-    near = scene.gt.take(scene.gt.frame <= found.frame.max(initial=0))
+    found = paired.results.take(np.arange(min(len(paired.results), 200)))
+    near = paired.gt.take(paired.gt.frame <= found.frame.max(initial=0))
     if len(found) < _LEAST_BOXES or not rows(found) <= rows(near):
         return []
     message = "The results' boxes equal the labels' to the last digit. Is this the ground truth?"
@@ -233,22 +235,22 @@ def _constant_scores(results: Boxes, reading: Reading) -> list[Note]:
 def diagnose(gt: Boxes, written: Boxes, reading: Reading, rescore: Rescore | None) -> list[Note]:
     """Look at a sample of frames: the labels, and the results as their files have them."""
     gt = gt.take(~gt.is_class(["DontCare"]))
-    scene = Scene(gt, convert(written, reading.layout, reading.native))
+    paired = Paired(gt, convert(written, reading.layout, reading.native))
     flat = "bbox" in reading.geometries and "box2d" in written
     solid = "3d" in reading.geometries and bool(_has_solid(gt).any() and _has_solid(written).any())
-    notes = _fractions(scene) if flat else []
-    notes = notes or _image_boxes(scene, reading)
+    notes = _fractions(paired) if flat else []
+    notes = notes or _image_boxes(paired, reading)
     if flat and not notes:
         notes += reread(gt, written, reading.layout, reading.native, "bbox", rescore)
     if solid:
         notes += _lidar_labels(gt)
         notes += reread(gt, written, reading.layout, reading.native, "3d", rescore)
-    notes += _wrong_classes(scene, reading, "bev" if solid else "bbox")
+    notes += _wrong_classes(paired, reading, "bev" if solid else "bbox")
     notes += _constant_scores(written, reading)
     notes = [
         Note(note.code, note.message + reading.last_guess * (note.code == "poor-fit"))
         for note in notes
     ]
     if solid or flat:
-        notes += _copied_labels(scene, "box3d" if solid else "box2d")
+        notes += _copied_labels(paired, "box3d" if solid else "box2d")
     return notes

@@ -7,15 +7,15 @@ from dataclasses import replace
 import msgspec
 
 from detbench.analysis.breakdown import breakdown, class_confusion, labelled_classes, match_errors
-from detbench.analysis.outcomes import CAUSES, Outcomes, choose_view
+from detbench.analysis.causes import CAUSES, Outcomes, choose_view
 from detbench.analysis.slices import match_slices, parse_slices, slice_sheets
-from detbench.arrays import Columns
-from detbench.confusion import confusion_section, confusion_sheet
-from detbench.correlation import KINDS, correlations
-from detbench.detection.ledger import detection_ledger
-from detbench.keys import escape
-from detbench.result import Cell, Metrics, Number, Result, Sheet, cell, measure
-from detbench.separation import separation
+from detbench.base.arrays import Columns
+from detbench.results.metrics import escape
+from detbench.results.result import Cell, Metrics, Number, Result, Sheet, cell, measure
+from detbench.scoring.detection.ledger import detection_ledger
+from detbench.scoring.statistics.confusion import confusion_section, confusion_sheet
+from detbench.scoring.statistics.correlation import KINDS, correlations
+from detbench.scoring.statistics.separation import separation
 
 _MOST_CLASSES_SHOWN = 12
 _SOLID = ("3d", "bev")
@@ -137,13 +137,13 @@ def _quality_sheet(quality: dict[str, Metrics], where: str) -> Sheet:
 
 def explained(result: Result) -> Result:
     """The result as reports show it: explained, and by distance if it is 3D and has no slices."""
-    if not result.scene or not result.headline:
+    if not result.paired or not result.headline:
         return result
     result = result if "explanation" in result.details else explain(result)
-    ledger, scene = detection_ledger(result, "a report"), result.scene
-    if len(result.ledgers) > 1 or not scene or choose_view(ledger, None).geometry not in _SOLID:
+    ledger, paired = detection_ledger(result, "a report"), result.paired
+    if len(result.ledgers) > 1 or not paired or choose_view(ledger, None).geometry not in _SOLID:
         return result
-    ledgers = {"": ledger} | match_slices(ledger.protocol, scene, parse_slices("distance"), None)
+    ledgers = {"": ledger} | match_slices(ledger.protocol, paired, parse_slices("distance"), None)
     metrics = measure(ledgers)
     sheets = slice_sheets(ledgers, metrics, list(result.headline))
     return replace(result, metrics=metrics, ledgers=ledgers, sheets=(*result.sheets, *sheets))

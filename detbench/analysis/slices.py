@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from detbench.arrays import Flags
-from detbench.boxes import Boxes, locate_typed
-from detbench.detection.ledger import DetectionLedger, DetectionProtocol
-from detbench.errors import DetbenchError
+from detbench.base.arrays import Flags
+from detbench.base.errors import DetbenchError
+from detbench.data.boxes import Boxes, locate_typed
+from detbench.data.overlaps import rectangle_area
+from detbench.data.paired import Inside, Paired
 from detbench.formats.delimited import fields_of, is_number
 from detbench.formats.sources import one_file
 from detbench.formats.table import read_unit_table
-from detbench.keys import direction, field, in_slice, is_ratio
-from detbench.pairs import rectangle_area
-from detbench.result import Cell, Ledger, Metrics, Note, Sheet
-from detbench.scene import Inside, Scene
+from detbench.results.metrics import direction, field, in_slice, is_ratio
+from detbench.results.result import Cell, Ledger, Metrics, Note, Sheet
+from detbench.scoring.detection.ledger import DetectionLedger, DetectionProtocol
 
 _DEFAULT_EDGES = {"distance": "0,30,50", "size": "0,32,96"}
 _NEEDS = {"distance": "box3d", "region": "box3d", "size": "box2d", "occlusion": "occlusion"}
@@ -37,18 +37,18 @@ class Slice:
     kind: str
     bounds: Any
 
-    def inside(self, scene: Scene, sequence: str | None = None) -> Inside:
+    def inside(self, paired: Paired, sequence: str | None = None) -> Inside:
         """In tracking, tags name sequences; in detection, frames."""
-        if len(scene.gt) and self.kind in _NEEDS and _NEEDS[self.kind] not in scene.gt:
+        if len(paired.gt) and self.kind in _NEEDS and _NEEDS[self.kind] not in paired.gt:
             lacking = {"box3d": "3D boxes", "box2d": "image boxes"}.get(_NEEDS[self.kind], "it")
             raise DetbenchError(f"cannot slice by {self.kind}: the labels do not have {lacking}")
-        solid = (scene.results["box3d"][:, 3:6] > 0).all(axis=1)
-        if _NEEDS.get(self.kind) == "box3d" and len(scene.results) and not solid.any():
+        solid = (paired.results["box3d"][:, 3:6] > 0).all(axis=1)
+        if _NEEDS.get(self.kind) == "box3d" and len(paired.results) and not solid.any():
             raise DetbenchError(f"cannot slice by {self.kind}: the results do not have 3D boxes")
         if self.kind == "occlusion":
             # A false positive has no occlusion, so it counts in every slice.
-            return Inside(scene.gt["occlusion"] == self.bounds, scene.everything().results)
-        return Inside(self._holds(scene.gt, sequence), self._holds(scene.results, sequence))
+            return Inside(paired.gt["occlusion"] == self.bounds, paired.everything().results)
+        return Inside(self._holds(paired.gt, sequence), self._holds(paired.results, sequence))
 
     def _holds(self, boxes: Boxes, sequence: str | None) -> Flags:
         if self.kind == "tags" and sequence is not None:
@@ -129,10 +129,10 @@ def parse_slices(requests: Iterable[str] | str) -> list[Slice]:
 
 
 def match_slices(
-    protocol: DetectionProtocol, scene: Scene, slices: list[Slice], jobs: int | None
+    protocol: DetectionProtocol, paired: Paired, slices: list[Slice], jobs: int | None
 ) -> dict[str, DetectionLedger]:
     return {
-        each.name: replace(protocol.match(scene, each.inside(scene), jobs), is_slice=True)
+        each.name: replace(protocol.match(paired, each.inside(paired), jobs), is_slice=True)
         for each in slices
     }
 

@@ -11,25 +11,25 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detbench import pairs
 from detbench.analysis.diagnoses import Reading
 from detbench.analysis.slices import parse_slices
-from detbench.benchmarks.detection import Scorer
-from detbench.benchmarks.joining import Split, check_overlap, join, join_notes, split_names
-from detbench.boxes import Boxes, locate
-from detbench.detection import coco_shapes
-from detbench.detection.coco import IOU_TYPES, THRESHOLDS, Coco, default_caps
-from detbench.detection.voc import Voc
-from detbench.errors import DetbenchError, some
-from detbench.files import PathLike
+from detbench.base.errors import DetbenchError, some
+from detbench.base.files import PathLike
+from detbench.benchmarks.coco import shapes as coco_shapes
+from detbench.benchmarks.coco.rules import IOU_TYPES, THRESHOLDS, Coco, default_caps
+from detbench.benchmarks.voc.rules import Voc
+from detbench.data import overlaps
+from detbench.data.boxes import Boxes, locate
+from detbench.data.layout import BoxFormat, Layout, as_layout, convert
 from detbench.formats import coco, voc
 from detbench.formats import yolo as yolo_files
 from detbench.formats.coco import Truth
 from detbench.formats.sources import Source, open_source
 from detbench.formats.yolo import Yolo
-from detbench.layout import BoxFormat, Layout, as_layout, convert
-from detbench.result import Note, Result
-from detbench.reuse import reused
+from detbench.pipeline.detection import Scorer
+from detbench.pipeline.joining import Split, check_overlap, join, join_notes, split_names
+from detbench.pipeline.reuse import reused
+from detbench.results.result import Note, Result
 
 
 def evaluate_coco(
@@ -81,16 +81,16 @@ def evaluate_coco(
     reading = replace(reading, last_guess=_other_columns(yolo))
     to_internal = partial(_with_areas, native=native)
     scorer = Scorer(protocol, reading, parse_slices(slices), diagnose, to_internal)
-    scene = scorer.scene(labels, written)
+    paired = scorer.paired(labels, written)
     if iou_type == "segm":
-        masks = coco_shapes.mask_overlaps(scene, truth.shapes, shapes)
-        scene = replace(scene, overlaps={iou_type: masks})
+        masks = coco_shapes.mask_overlaps(paired, truth.shapes, shapes)
+        paired = replace(paired, overlaps={iou_type: masks})
     if iou_type == "keypoints":
-        points = coco_shapes.keypoint_overlaps(scene, truth.shapes, shapes)
-        scene = replace(scene, overlaps={iou_type: points})
+        points = coco_shapes.keypoint_overlaps(paired, truth.shapes, shapes)
+        paired = replace(paired, overlaps={iou_type: points})
     settings = msgspec.to_builtins(protocol) | _yolo_settings(yolo)
     del settings["class_names"]
-    return scorer.result(scorer.score(scene, written, jobs), scene, settings, notes, jobs)
+    return scorer.result(scorer.score(paired, written, jobs), paired, settings, notes, jobs)
 
 
 def evaluate_voc(
@@ -120,9 +120,9 @@ def evaluate_voc(
     reading = Reading(as_layout(layout), "xyxy", ("bbox",), protocol.class_names)
     reading = replace(reading, last_guess=_other_columns(yolo))
     scorer = Scorer(protocol, reading, parse_slices(slices), diagnose)
-    scene = scorer.scene(labels, written)
+    paired = scorer.paired(labels, written)
     settings = {"protocol": "voc", "iou": protocol.iou, **_yolo_settings(yolo)}
-    return scorer.result(scorer.score(scene, written, jobs), scene, settings, notes, jobs)
+    return scorer.result(scorer.score(paired, written, jobs), paired, settings, notes, jobs)
 
 
 def _as_yolo(given: Yolo | None) -> Yolo:
@@ -147,7 +147,7 @@ def _is_path(given: object) -> bool:
 def _with_areas(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
     """COCO takes a box's area from the width and height as written, not from its corners."""
     converted = convert(boxes, layout, native)
-    box_area = pairs.rectangle_area(converted["box2d"])
+    box_area = overlaps.rectangle_area(converted["box2d"])
     if (layout.box_format or native) != "xyxy" and not layout.image_size:
         with np.errstate(over="ignore"):
             box_area = boxes["box2d"][:, 2] * boxes["box2d"][:, 3]

@@ -6,9 +6,9 @@ import inspect
 from typing import Any
 
 import detbench
-from detbench.errors import DetbenchError
-from detbench.layout import Layout
-from detbench.result import Result
+from detbench.base.errors import DetbenchError
+from detbench.data.layout import Layout
+from detbench.results.result import Result
 
 BENCHMARKS = ("kitti", "mot", "kitti-tracking", "coco", "voc")
 _YOLO_FIELDS = {"yolo": "results", "names": "names", "gt_names": "gt_names", "images": "images"}

@@ -10,7 +10,7 @@ import sys
 import click
 
 import detbench
-from detbench.errors import DetbenchError
+from detbench.base.errors import DetbenchError
 
 COMMANDS = (
     "kitti",
@@ -53,7 +53,7 @@ class Commands(click.Group):
             # Status 1 means "regressed", so nothing else may end with it.
             if not isinstance(error, DetbenchError) and os.environ.get("DETBENCH_TRACEBACK"):
                 raise
-            from detbench.report.text import printable
+            from detbench.results.text import printable
 
             known = isinstance(error, DetbenchError)
             cause = (

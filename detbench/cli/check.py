@@ -2,12 +2,12 @@
 
 import click
 
-from detbench.benchmarks.checking import READINGS, check_submission
+from detbench.base.errors import count
 from detbench.cli import COULD_NOT_EVALUATE, options
 from detbench.cli.output import present
-from detbench.errors import count
-from detbench.report.text import printable
-from detbench.result import FORMAT, as_json
+from detbench.results.result import FORMAT, as_json
+from detbench.results.text import printable
+from detbench.workflows.check import READINGS, check_submission
 
 
 @click.command("check")

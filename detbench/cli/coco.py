@@ -1,8 +1,8 @@
 """`detbench coco`."""
 
+from detbench.benchmarks.coco.rules import IOU_TYPES
 from detbench.cli import options
 from detbench.cli.scoring import scoring_command
-from detbench.detection.coco import IOU_TYPES
 
 HELP = """Score boxes, masks or keypoints by the COCO rules.
 

@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 import detbench
+from detbench.base.errors import DetbenchError
+from detbench.base.files import write_file
 from detbench.cli import options
 from detbench.cli.output import present, protect_inputs, show_progress
-from detbench.errors import DetbenchError
-from detbench.files import write_file
 from detbench.regression.gates import EXIT_STATUS, Check
 from detbench.report import changes
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from detbench.benchmarks.converting import FORMATS, convert
+from detbench.base.errors import count
 from detbench.cli import options
-from detbench.errors import count
-from detbench.layout import Layout
+from detbench.data.layout import Layout
+from detbench.workflows.convert import FORMATS, convert
 
 
 @click.command("convert")

@@ -6,8 +6,8 @@ import click
 
 from detbench.cli import options
 from detbench.cli.output import Outputs
-from detbench.correlation import correlate
 from detbench.formats.table import read_columns
+from detbench.scoring.statistics.correlation import correlate
 
 
 @click.command("correlate")

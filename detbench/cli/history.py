@@ -2,14 +2,14 @@
 
 import click
 
+from detbench.base.errors import count
+from detbench.base.files import write_file
 from detbench.cli import options
 from detbench.cli.output import present
-from detbench.errors import count
-from detbench.files import write_file
 from detbench.regression.history import History
 from detbench.report import nights
-from detbench.report.text import plain, printable
-from detbench.result import FORMAT, as_json
+from detbench.results.result import FORMAT, as_json
+from detbench.results.text import plain, printable
 
 ENTRY = click.option("--entry", metavar="MODEL/DATASET", help="Only this entry.")
 STORE = click.argument("history", type=History)

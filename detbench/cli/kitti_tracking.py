@@ -2,10 +2,10 @@
 
 import click
 
-from detbench.benchmarks.kitti_tracking import PROTOCOLS
+from detbench.benchmarks.kitti_tracking.benchmark import PROTOCOLS
+from detbench.benchmarks.kitti_tracking.rules import SIMILARITIES
 from detbench.cli import options
 from detbench.cli.scoring import scoring_command
-from detbench.tracking.kitti import SIMILARITIES
 
 HELP = """Score KITTI tracks, in 2D or 3D.
 

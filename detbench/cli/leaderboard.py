@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from detbench.analysis.leaderboard import leaderboard
+from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import BENCHMARKS, evaluate
 from detbench.cli import options
 from detbench.cli.output import present, protect_inputs, show_progress
-from detbench.errors import DetbenchError
-from detbench.report import text
+from detbench.results import text
+from detbench.workflows.leaderboard import leaderboard
 
 
 @click.group("leaderboard")

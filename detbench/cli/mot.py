@@ -2,9 +2,9 @@
 
 import click
 
+from detbench.benchmarks.mot.rules import BENCHMARKS
 from detbench.cli import options
 from detbench.cli.scoring import scoring_command
-from detbench.tracking.motchallenge import BENCHMARKS
 
 HELP = """Score MOTChallenge tracks: HOTA, CLEAR and Identity.
 

@@ -10,8 +10,8 @@ from detbench.cli.output import present, protect_inputs, show_progress
 from detbench.regression.gates import EXIT_STATUS
 from detbench.report.changes import VERDICTS
 from detbench.report.nights import night_sheet
-from detbench.report.text import plain
-from detbench.result import Note
+from detbench.results.result import Note
+from detbench.results.text import plain
 
 
 @click.command("nightly")

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from detbench.layout import CHOICES
+from detbench.data.layout import CHOICES
 
 Decorator = Callable[[Callable[..., Any]], Any]
 

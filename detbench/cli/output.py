@@ -12,12 +12,12 @@ from typing import Any
 import click
 
 import detbench
-from detbench import parallel
+from detbench.base import parallel
+from detbench.base.errors import DetbenchError
+from detbench.base.files import write_file
 from detbench.cli.options import labels_of
-from detbench.errors import DetbenchError
-from detbench.files import write_file
-from detbench.report.text import note_lines
-from detbench.result import Note, Result
+from detbench.results.result import Note, Result
+from detbench.results.text import note_lines
 
 _QUIET_SECONDS = 1.0
 _FILES = ("json", "save", "curves", "objects", "events", "html", "markdown", "junit")
@@ -105,7 +105,7 @@ class Outputs:
             raise DetbenchError(f"--cutoff takes a score or 'best', not {self.cutoff!r}") from error
         from detbench.analysis.explanation import explain, with_counts
 
-        if self.explain or ((self.html or self.plots) and result.scene):
+        if self.explain or ((self.html or self.plots) and result.paired):
             return explain(result, view=self.view, cutoff=cutoff)
         return with_counts(result, self.view, cutoff)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import evaluate
 from detbench.cli import options
 from detbench.cli.output import Outputs, show_progress
-from detbench.errors import DetbenchError
 from detbench.formats.parquet import is_parquet
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detbench.arrays import Array
-from detbench.benchmarks.kitti import evaluate_kitti
-from detbench.boxes import Boxes
-from detbench.errors import DetbenchError
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError
+from detbench.benchmarks.kitti.benchmark import evaluate_kitti
+from detbench.data.boxes import Boxes
 
 Annotations = Sequence[Mapping[str, Any]]
 LEVELS = ("easy", "moderate", "hard")

@@ -4,8 +4,8 @@ import math
 from pathlib import Path
 from urllib.parse import unquote
 
-from detbench.files import PathLike, file_name, write_file
-from detbench.result import Result
+from detbench.base.files import PathLike, file_name, write_file
+from detbench.results.result import Result
 
 _SUFFIXES = {
     "bbox": "detection",

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
-from detbench.arrays import Array
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError
 from detbench.compat.annotations import LEVELS, METRICS, Annotations, kitti_curves, metric_line
-from detbench.errors import DetbenchError
 
 __all__ = ["kitti_eval"]
 _KEY_NAMES = {"3d": "3D", "bev": "BEV", "bbox": "2D"}

@@ -7,9 +7,9 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from detbench.keys import escape
-from detbench.result import Result
-from detbench.tracking.hota import ALPHAS
+from detbench.results.metrics import escape
+from detbench.results.result import Result
+from detbench.scoring.tracking.hota import ALPHAS
 
 
 class Family(NamedTuple):

@@ -10,16 +10,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from detbench.benchmarks.kitti_tracking import evaluate_kitti_tracking
-from detbench.benchmarks.mot import TruthByName, evaluate_mot
+from detbench.base.errors import DetbenchError, some
+from detbench.base.files import write_file
+from detbench.benchmarks.kitti_tracking.benchmark import evaluate_kitti_tracking
+from detbench.benchmarks.mot.benchmark import TruthByName, evaluate_mot
 from detbench.compat.trackeval_output import FAMILIES, Tables
-from detbench.errors import DetbenchError, some
-from detbench.files import write_file
 from detbench.formats import kitti, mot
 from detbench.formats.sources import one_file, open_source
-from detbench.report.text import note_lines, printable
-from detbench.result import Result
-from detbench.reuse import reusing_ground_truth
+from detbench.pipeline.reuse import reusing_ground_truth
+from detbench.results.result import Result
+from detbench.results.text import note_lines, printable
 
 # Each flag's default, whose type says how it is read.
 _COMMON: dict[str, Any] = {

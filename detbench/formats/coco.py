@@ -16,12 +16,12 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from detbench.arrays import Array, Floats
-from detbench.boxes import Boxes, locate, name_array
-from detbench.errors import DetbenchError, count, some
+from detbench.base.arrays import Array, Floats
+from detbench.base.errors import DetbenchError, count, some
+from detbench.data.boxes import Boxes, locate, name_array
 from detbench.formats import coco_masks
 from detbench.formats.sources import Member
-from detbench.result import Note
+from detbench.results.result import Note
 
 Id = int | float | str
 KEYPOINTS = 17

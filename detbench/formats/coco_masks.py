@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detbench.arrays import Array
-from detbench.errors import DetbenchError
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError
 
 LONGEST_SIDE = 50_000
 

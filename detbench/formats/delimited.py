@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detbench import limits
-from detbench.arrays import Array, Bytes, Flags, Floats, Ints, IntTable
-from detbench.boxes import is_whole
-from detbench.errors import DetbenchError, count
+from detbench.base import limits
+from detbench.base.arrays import Array, Bytes, Flags, Floats, Ints, IntTable
+from detbench.base.errors import DetbenchError, count
+from detbench.base.parallel import ForkSafeLock
+from detbench.data.boxes import is_whole
 from detbench.formats.sources import Member
 from detbench.kernels import text as lines
-from detbench.parallel import ForkSafeLock
-from detbench.result import Note
+from detbench.results.result import Note
 
 _FIELD = re.compile(r'[^\s,;"]+')
 # What pyarrow's parser takes for a finite number; used only to find the line of an error.

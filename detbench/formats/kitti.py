@@ -8,10 +8,10 @@ from itertools import dropwhile
 
 import numpy as np
 
-from detbench.arrays import Array, Columns, dense_codes
-from detbench.boxes import Boxes
-from detbench.errors import DetbenchError
-from detbench.files import PathLike
+from detbench.base.arrays import Array, Columns, dense_codes
+from detbench.base.errors import DetbenchError
+from detbench.base.files import PathLike
+from detbench.data.boxes import Boxes
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse, read_names
 from detbench.formats.sources import Member, one_file
 

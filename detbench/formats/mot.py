@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detbench import limits
-from detbench.arrays import Array, Ints, distinct
-from detbench.boxes import Boxes, finite_array, is_whole, whole_numbers
-from detbench.errors import DetbenchError, some
+from detbench.base import limits
+from detbench.base.arrays import Array, Ints, distinct
+from detbench.base.errors import DetbenchError, some
+from detbench.data.boxes import Boxes, finite_array, is_whole, whole_numbers
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse, read_names
 from detbench.formats.kitti import numbered_frames
 from detbench.formats.sources import Member, Source, one_file

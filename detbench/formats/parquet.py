@@ -15,10 +15,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from detbench.arrays import Array, Columns
-from detbench.boxes import Boxes, whole_numbers
-from detbench.errors import DetbenchError
-from detbench.files import PathLike
+from detbench.base.arrays import Array, Columns
+from detbench.base.errors import DetbenchError
+from detbench.base.files import PathLike
+from detbench.data.boxes import Boxes, whole_numbers
 from detbench.formats.sources import open_source
 
 SPREAD = {"box2d": ("x1", "y1", "x2", "y2"), "box3d": ("x", "y", "z", "h", "w", "l", "yaw")}

@@ -4,8 +4,8 @@ from typing import TypeVar
 
 import msgspec
 
-from detbench.errors import DetbenchError
-from detbench.files import PathLike
+from detbench.base.errors import DetbenchError
+from detbench.base.files import PathLike
 from detbench.formats.sources import one_file
 
 Settings = TypeVar("Settings")

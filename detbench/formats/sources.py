@@ -11,9 +11,9 @@ from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
-from detbench import limits
-from detbench.errors import DetbenchError, some
-from detbench.files import PathLike
+from detbench.base import limits
+from detbench.base.errors import DetbenchError, some
+from detbench.base.files import PathLike
 
 _CHUNK, _SMALL_FILE = 1 << 24, 1 << 14
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detbench.arrays import Floats
-from detbench.errors import DetbenchError, some
-from detbench.files import PathLike
+from detbench.base.arrays import Floats
+from detbench.base.errors import DetbenchError, some
+from detbench.base.files import PathLike
 from detbench.formats.delimited import is_number
 from detbench.formats.sources import Member, one_file
 

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from detbench.boxes import Boxes
-from detbench.errors import DetbenchError
+from detbench.base.errors import DetbenchError
+from detbench.data.boxes import Boxes
 from detbench.formats.coco import Truth
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse
 from detbench.formats.sources import Member

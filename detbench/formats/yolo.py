@@ -9,10 +9,10 @@ from typing import Literal
 
 import numpy as np
 
-from detbench.arrays import Array
-from detbench.boxes import Boxes, locate
-from detbench.errors import DetbenchError, needs_extra, some
-from detbench.files import PathLike
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError, needs_extra, some
+from detbench.base.files import PathLike
+from detbench.data.boxes import Boxes, locate
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse
 from detbench.formats.sources import Member, one_file, open_source
 

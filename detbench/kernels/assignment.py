@@ -10,7 +10,7 @@ import heapq
 
 import numpy as np
 
-from detbench.arrays import Flags, Floats, Ints
+from detbench.base.arrays import Flags, Floats, Ints
 from detbench.kernels.boundary import helper, kernel
 
 # Far above the solver's rounding at the weights in use, which stay below a few thousand.

@@ -18,7 +18,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from detbench.parallel import ForkSafeLock
+from detbench.base.parallel import ForkSafeLock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

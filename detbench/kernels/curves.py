@@ -8,7 +8,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from detbench.arrays import Array, Bytes, ByteTable, FlagTable, Floats, FloatTable, Ints, IntTable
+from detbench.base.arrays import (
+    Array,
+    Bytes,
+    ByteTable,
+    FlagTable,
+    Floats,
+    FloatTable,
+    Ints,
+    IntTable,
+)
 from detbench.kernels.boundary import helper, kernel
 from detbench.kernels.matching import FALSE, FOUND, RECORDED, TRUE
 

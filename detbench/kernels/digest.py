@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from detbench.arrays import Ints, IntTable
+from detbench.base.arrays import Ints, IntTable
 from detbench.kernels.boundary import kernel
 
 # The constants of the SplitMix64 finaliser.

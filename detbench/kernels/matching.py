@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from detbench.arrays import Array, ByteTable, Flags, FlagTable, Floats, FloatTable, Ints
+from detbench.base.arrays import Array, ByteTable, Flags, FlagTable, Floats, FloatTable, Ints
 from detbench.kernels.boundary import kernel
 
 # The bits of a step.

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from detbench.arrays import Array, Floats, FloatTable, Ints
+from detbench.base.arrays import Array, Floats, FloatTable, Ints
 from detbench.kernels.boundary import helper, kernel
 
 # A clip adds one corner to a convex polygon; overflowed coordinates could double them.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from detbench.arrays import Bytes, Flags, Ints, IntTable
+from detbench.base.arrays import Bytes, Flags, Ints, IntTable
 from detbench.kernels.boundary import helper, kernel
 
 # Why a line was set aside.

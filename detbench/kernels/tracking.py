@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from detbench.arrays import Flags, Floats, Ints
+from detbench.base.arrays import Flags, Floats, Ints
 from detbench.kernels.assignment import assign
 from detbench.kernels.boundary import kernel
 

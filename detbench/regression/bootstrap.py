@@ -7,14 +7,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from detbench.arrays import Array, Floats, Ints
-from detbench.boxes import locate, locate_typed
-from detbench.errors import DetbenchError, some
-from detbench.files import PathLike
+from detbench.base.arrays import Array, Floats, Ints
+from detbench.base.errors import DetbenchError, some
+from detbench.base.files import PathLike
+from detbench.base.parallel import in_threads
+from detbench.data.boxes import locate, locate_typed
 from detbench.formats.table import read_unit_table
-from detbench.keys import in_slice
-from detbench.parallel import in_threads
-from detbench.result import Ledger
+from detbench.results.metrics import in_slice
+from detbench.results.result import Ledger
 
 LEAST_GROUPS = 5
 ENOUGH_GROUPS = 30

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from detbench.boxes import locate
-from detbench.errors import DetbenchError, count
-from detbench.files import PathLike
+from detbench.base.errors import DetbenchError, count
+from detbench.base.files import PathLike
+from detbench.data.boxes import locate
 from detbench.regression import bootstrap
 from detbench.regression.gates import Change, Check, Status, apply_gate, overall, read_gate
+from detbench.regression.losses import Losses, losses
 from detbench.regression.runs import load_run
-from detbench.regression.where import Losses, losses
-from detbench.result import FORMAT, Metrics, Note, Result, as_json
-from detbench.tracking.ledger import TrackingLedger
+from detbench.results.result import FORMAT, Metrics, Note, Result, as_json
+from detbench.scoring.tracking.ledger import TrackingLedger
 
 Groups = PathLike | Mapping[str, str] | None
 
@@ -52,7 +52,7 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         from detbench.report.changes import comparison_sheets
-        from detbench.report.text import notebook
+        from detbench.results.text import notebook
 
         return notebook(comparison_sheets(self), self.notes)
 

@@ -8,12 +8,12 @@ from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 
-from detbench.benchmarks.joining import MISSING_RESULTS
-from detbench.errors import DetbenchError
-from detbench.files import PathLike
+from detbench.base.errors import DetbenchError
+from detbench.base.files import PathLike
 from detbench.formats.settings import read_settings
-from detbench.keys import direction, is_ratio, matching
-from detbench.result import Result
+from detbench.pipeline.joining import MISSING_RESULTS
+from detbench.results.metrics import direction, is_ratio, matching
+from detbench.results.result import Result
 
 Status: TypeAlias = Literal["pass", "fail", "error"]
 EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2}

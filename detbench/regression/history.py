@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
-from detbench.errors import DetbenchError, some
-from detbench.files import PathLike
+from detbench.base.errors import DetbenchError, some
+from detbench.base.files import PathLike
 from detbench.regression.gates import Status
 from detbench.regression.runs import pack, unpack
-from detbench.result import Metrics, Result
+from detbench.results.result import Metrics, Result
 
 SCHEMA_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"dtbn", "big")

@@ -14,20 +14,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from detbench import limits
-from detbench.arrays import Array, Columns
-from detbench.boxes import Boxes
-from detbench.detection.coco import Coco
-from detbench.detection.kitti import Kitti
-from detbench.detection.ledger import DetectionLedger
-from detbench.detection.voc import Voc
-from detbench.errors import DetbenchError
-from detbench.files import PathLike, write_file
+from detbench.base import limits
+from detbench.base.arrays import Array, Columns
+from detbench.base.errors import DetbenchError
+from detbench.base.files import PathLike, write_file
+from detbench.benchmarks.coco.rules import Coco
+from detbench.benchmarks.kitti.rules import Kitti
+from detbench.benchmarks.voc.rules import Voc
+from detbench.data.boxes import Boxes
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Paired
 from detbench.formats.sources import one_file
-from detbench.pairs import Pairs
-from detbench.result import FORMAT, Ledger, Metrics, Note, Result, Sheet, as_json
-from detbench.scene import Scene
-from detbench.tracking.ledger import TrackingLedger
+from detbench.results.result import FORMAT, Ledger, Metrics, Note, Result, Sheet, as_json
+from detbench.scoring.detection.ledger import DetectionLedger
+from detbench.scoring.tracking.ledger import TrackingLedger
 
 RUN_FORMAT = 1
 _BOX_FIELDS = ("frame", "label", "row")
@@ -72,7 +72,7 @@ class _Manifest(_Plain, kw_only=True):
     headline: tuple[str, ...]
     details: dict[str, Any]
     ledgers: dict[str, _Detection | _Tracking]
-    scene: _Scene | None
+    paired: _Scene | None = msgspec.field(name="scene")
     curves: list[str]
     has_objects: bool
 
@@ -140,15 +140,15 @@ def _unpack_ledger(
     return DetectionLedger(saved.protocol, names, entries, labels, saved.tallies, is_slice)
 
 
-def _scene_tables(scene: Scene) -> dict[str, Columns]:
+def _scene_tables(paired: Paired) -> dict[str, Columns]:
     tables = {
         name: {field: getattr(boxes, field) for field in _BOX_FIELDS} | dict(boxes.columns)
-        for name, boxes in (("gt", scene.gt), ("results", scene.results))
+        for name, boxes in (("gt", paired.gt), ("results", paired.results))
     }
-    return tables | {f"overlaps/{name}": pairs._asdict() for name, pairs in scene.overlaps.items()}
+    return tables | {f"overlaps/{name}": pairs._asdict() for name, pairs in paired.overlaps.items()}
 
 
-def _unpack_scene(saved: _Scene, table: Callable[[str], Columns], frames: Array) -> Scene:
+def _unpack_scene(saved: _Scene, table: Callable[[str], Columns], frames: Array) -> Paired:
     def boxes(name: str, classes: tuple[str, ...]) -> Boxes:
         columns = table(name)
         frame, label, row = (columns.pop(field) for field in _BOX_FIELDS)
@@ -157,21 +157,21 @@ def _unpack_scene(saved: _Scene, table: Callable[[str], Columns], frames: Array)
         return Boxes.build(frames, frame, classes, label, row, columns)
 
     overlaps = {name: Pairs(**table(f"overlaps/{name}")) for name in saved.overlaps}
-    return Scene(boxes("gt", saved.gt_classes), boxes("results", saved.result_classes), overlaps)
+    return Paired(boxes("gt", saved.gt_classes), boxes("results", saved.result_classes), overlaps)
 
 
 def pack(result: Result) -> bytes:
     """The bytes of a saved run. The same result always gives the same bytes."""
     tables: dict[str, Columns] = {}
-    ledgers, scene = {}, None
+    ledgers, paired = {}, None
     for place, (name, ledger) in enumerate(result.ledgers.items()):
         ledgers[name], own = _pack_ledger(ledger)
         tables |= {f"ledgers/{place}/{part}": columns for part, columns in own.items()}
-    if result.scene:
-        scene = _Scene(
-            result.scene.gt.classes, result.scene.results.classes, [*result.scene.overlaps]
+    if result.paired:
+        paired = _Scene(
+            result.paired.gt.classes, result.paired.results.classes, [*result.paired.overlaps]
         )
-        tables |= _scene_tables(result.scene)
+        tables |= _scene_tables(result.paired)
     if result.objects is not None:
         tables["objects"] = result.objects
     tables |= {f"curves/{place}": curve for place, curve in enumerate(result.plain_curves.values())}
@@ -186,7 +186,7 @@ def pack(result: Result) -> bytes:
         headline=result.headline,
         details=result.details,
         ledgers=ledgers,
-        scene=scene,
+        paired=paired,
         curves=list(result.plain_curves),
         has_objects=result.objects is not None,
     )
@@ -232,7 +232,7 @@ def _unpack(archive: zipfile.ZipFile, where: str) -> Result:
         headline=saved.headline,
         details=saved.details,
         ledgers=ledgers,
-        scene=_unpack_scene(saved.scene, table, ledgers[""].units) if saved.scene else None,
+        paired=_unpack_scene(saved.paired, table, ledgers[""].units) if saved.paired else None,
         objects=table("objects") if saved.has_objects else None,
         plain_curves={name: table(f"curves/{place}") for place, name in enumerate(saved.curves)},
     )

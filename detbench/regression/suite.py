@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from detbench.errors import DetbenchError
-from detbench.files import PathLike
+from detbench.base.errors import DetbenchError
+from detbench.base.files import PathLike
 from detbench.formats.settings import read_settings
-from detbench.keys import escape
+from detbench.results.metrics import escape
 
 # The scoring commands' options, by type.
 _OPTION_TYPES: list[tuple[Any, str]] = [

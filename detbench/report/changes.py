@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
-from detbench.keys import direction, field, is_ratio
-from detbench.report import text
-from detbench.result import Cell, Number, Sheet, cell
+from detbench.results import text
+from detbench.results.metrics import direction, field, is_ratio
+from detbench.results.result import Cell, Number, Sheet, cell
 
 if TYPE_CHECKING:
     from detbench.regression.comparison import Comparison
     from detbench.regression.gates import Change, Check
-    from detbench.regression.where import Records
+    from detbench.regression.losses import Records
 
 VERDICTS = {"pass": "PASS", "fail": "REGRESSED", "error": "COULD NOT EVALUATE"}
 _ROWS_OF_CHANGES, _ROWS_OF_CHECKS = 60, 40

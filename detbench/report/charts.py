@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from detbench.arrays import Array, Columns
-from detbench.detection.ledger import DetectionLedger
-from detbench.keys import escape, in_slice, is_ratio, short_names
-from detbench.result import Result
-from detbench.tracking.ledger import TrackingLedger
+from detbench.base.arrays import Array, Columns
+from detbench.results.metrics import escape, in_slice, is_ratio, short_names
+from detbench.results.result import Result
+from detbench.scoring.detection.ledger import DetectionLedger
+from detbench.scoring.tracking.ledger import TrackingLedger
 
 if TYPE_CHECKING:
     from detbench.regression.history import Record

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detbench.analysis.outcomes import CAUSES, Outcomes
-from detbench.arrays import Array, Columns
-from detbench.boxes import NO_BOX3D, locate
-from detbench.errors import DetbenchError, some
-from detbench.files import PathLike
+from detbench.analysis.causes import CAUSES, Outcomes
+from detbench.base.arrays import Array, Columns
+from detbench.base.errors import DetbenchError, some
+from detbench.base.files import PathLike
+from detbench.data.boxes import NO_BOX3D, locate
+from detbench.data.overlaps import footprints
 from detbench.formats.sources import open_source
 from detbench.formats.yolo import PICTURES
-from detbench.pairs import footprints
 
 _MOST_SHAPES = 300
 _PICTURE_SIDE = 1000
@@ -94,11 +94,11 @@ class Painter:
     def __init__(self, outcomes: Outcomes, cutoff: float | None) -> None:
         self.outcomes = outcomes
         self.active, self.missed = outcomes.at(cutoff)
-        box = outcomes.scene.gt["box2d"]
+        box = outcomes.paired.gt["box2d"]
         self.extent = [float(box[:, axis].max(initial=0)) for axis in (2, 3)]
 
     def _boxes(self, frame: int) -> list[tuple[str, Array, Array, str]]:
-        outcomes, gt, results = self.outcomes, self.outcomes.scene.gt, self.outcomes.scene.results
+        outcomes, gt, results = self.outcomes, self.outcomes.paired.gt, self.outcomes.paired.results
         found = []
         for row in range(*gt.offsets[frame : frame + 2]):
             kind = "miss" if self.missed[row] else "label" if outcomes.counted[row] else "ignored"
@@ -115,7 +115,7 @@ class Painter:
         return sorted(found, key=lambda box: box[0] in ("miss", "false"))[-_MOST_SHAPES:]
 
     def draw(self, name: Any, caption: str, picture: Picture | None) -> Drawing:
-        frame = int(locate(self.outcomes.scene.frames, np.array([name]))[0])
+        frame = int(locate(self.outcomes.paired.frames, np.array([name]))[0])
         boxes = self._boxes(frame) if frame >= 0 else []
         kinds = Counter(box[0] for box in boxes)
         flat = [

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from detbench.analysis.explanation import explained
-from detbench.errors import DetbenchError, needs_extra
-from detbench.files import PathLike, file_name, replacing
+from detbench.base.errors import DetbenchError, needs_extra
+from detbench.base.files import PathLike, file_name, replacing
 from detbench.report.charts import COLOURS, Chart, result_charts
-from detbench.report.text import printable
-from detbench.result import Result
+from detbench.results.result import Result
+from detbench.results.text import printable
 
 _DASHES = ("-", "--", "-.", ":")
 _STYLE: Any = {

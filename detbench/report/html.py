@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 import detbench
+from detbench.analysis.causes import Outcomes
 from detbench.analysis.explanation import explained
-from detbench.analysis.outcomes import Outcomes
-from detbench.errors import DetbenchError, needs_extra
-from detbench.files import PathLike, write_file
+from detbench.base.errors import DetbenchError, needs_extra
+from detbench.base.files import PathLike, write_file
+from detbench.nightly import Night
 from detbench.regression.comparison import Comparison
 from detbench.regression.history import History
-from detbench.regression.nightly import Night
-from detbench.regression.where import frame_errors
-from detbench.report import changes, charts, drawings, nights, text
+from detbench.regression.losses import frame_errors
+from detbench.report import changes, charts, drawings, nights
 from detbench.report.charts import Chart
 from detbench.report.drawings import Drawing, Painter, Timeline
-from detbench.result import Note, Result, Sheet, cell
+from detbench.results import text
+from detbench.results.result import Note, Result, Sheet, cell
 
 _FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 20
 
@@ -63,7 +64,7 @@ def _worst_frames(result: Result, pictures: PathLike | None) -> Section:
     outcomes = Outcomes.of(result, view)
     errors = sum(frame_errors(outcomes.ledger, outcomes.view, cutoff), np.zeros(1, np.int64))
     worst = np.argsort(-errors, kind="stable")[:_FRAMES_DRAWN]
-    names = outcomes.scene.frames[worst[errors[worst] > 0]].tolist()
+    names = outcomes.paired.frames[worst[errors[worst] > 0]].tolist()
     painter, found = Painter(outcomes, cutoff), drawings.read_pictures(pictures, names)
     at = "each class's best-F1 cut-off" if cutoff is None else f"score {cutoff:g}"
     return Section(
@@ -101,7 +102,7 @@ def _before_and_after(comparison: Comparison, pictures: PathLike | None, most: i
     if not where or len(comparison.runs) < 2:
         return section
     before, after = comparison.runs
-    if before.scene and after.scene and where.units:
+    if before.paired and after.paired and where.units:
         names = [record["frame"] for record in where.units[:most]]
         found = drawings.read_pictures(pictures, names)
         old, new = (

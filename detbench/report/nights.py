@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from detbench.errors import DetbenchError, some
-from detbench.files import write_file
-from detbench.keys import matching
-from detbench.report import text
+from detbench.base.errors import DetbenchError, some
+from detbench.base.files import write_file
 from detbench.report.changes import VERDICTS, comparison_markdown, junit
-from detbench.result import Cell, Sheet, cell
+from detbench.results import text
+from detbench.results.metrics import matching
+from detbench.results.result import Cell, Sheet, cell
 
 if TYPE_CHECKING:
+    from detbench.nightly import Night
     from detbench.regression.history import Record
-    from detbench.regression.nightly import Night
 
 _MOST_TRENDS = 8
 

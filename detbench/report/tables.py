@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from detbench.analysis.outcomes import Outcomes
-from detbench.arrays import Array, Columns
-from detbench.errors import DetbenchError
-from detbench.files import PathLike, replacing
-from detbench.report.text import spreadsheet_text
-from detbench.result import Result
-from detbench.tracking.outcomes import NO_ID, in_time_order
+from detbench.analysis.causes import Outcomes
+from detbench.base.arrays import Array, Columns
+from detbench.base.errors import DetbenchError
+from detbench.base.files import PathLike, replacing
+from detbench.results.result import Result
+from detbench.results.text import spreadsheet_text
+from detbench.scoring.tracking.outcomes import NO_ID, in_time_order
 
 _ERRORS = ("miss", "false_positive")
 
@@ -51,7 +51,7 @@ def write_objects(
     """
     if result.objects is not None:
         table = in_time_order(result.objects, errors_only)
-    elif result.scene:
+    elif result.paired:
         table = Outcomes.of(result, view).table()
         if errors_only:
             wrong = np.isin(table["outcome"], _ERRORS)

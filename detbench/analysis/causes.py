@@ -1,0 +1,157 @@
+"""What became of every detection and label in one view, and the cause of each error."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from detbench.base.arrays import Columns, Flags, Floats, Ints
+from detbench.base.errors import DetbenchError, some
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Paired
+from detbench.kernels.matching import FALSE, FOUND, TRUE
+from detbench.results.result import Result
+from detbench.scoring.detection.ledger import DetectionLedger, View, detection_ledger
+
+CAUSES = ("wrong_class", "localisation", "duplicate", "background", "not_detected")
+WRONG_CLASS, LOCALISATION, DUPLICATE, BACKGROUND, NOT_DETECTED = range(5)
+# Below this IoU a detection is not an attempt at the label.
+NEAR = 0.1
+
+
+def choose_view(ledger: DetectionLedger, name: str | None) -> View:
+    views = ledger.protocol.views(ledger)
+    if not views:
+        raise DetbenchError("no metric was scored, so there is nothing to explain")
+    wanted = (name or views[0].name).replace("medium", "moderate")
+    for view in views:
+        if wanted in (view.name, view.name.partition("/")[0]):
+            return view
+    raise DetbenchError(f"no view named {name!r}; there are: {some((v.name for v in views), 9)}")
+
+
+def cutoffs(ledger: DetectionLedger, view: View, cutoff: float | None) -> Floats:
+    """The score cut-off of each class: the one given, or else its best for F1."""
+    classes = range(len(ledger.protocol.class_names))
+    found = [ledger.counts(index, view.variant, cutoff).cutoff for index in classes]
+    return np.array([np.inf if each is None else each for each in found])
+
+
+def _nearest(pairs: Pairs, rows: int) -> tuple[Ints, Floats]:
+    """For each row of the first table, the partner with the most overlap (or -1), and its IoU."""
+    partner, overlap = np.full(rows, -1), np.zeros(rows)
+    order = np.lexsort((-pairs.value, pairs.first))
+    best = order[np.unique(pairs.first[order], return_index=True)[1]]
+    partner[pairs.first[best]], overlap[pairs.first[best]] = pairs.second[best], pairs.value[best]
+    return partner, overlap
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Arrays over the rows of the results and of the labels, with every detection taking part."""
+
+    paired: Paired
+    ledger: DetectionLedger
+    view: View
+    result_class: Ints
+    true: Flags
+    false: Flags
+    cause: Ints  # of a false positive, else -1
+    target: Ints  # the label that a detection found or aimed at, or -1
+    overlap: Floats  # with the nearest label of its own class
+    label_class: Ints
+    counted: Flags
+    finder: Ints  # the result that found the label, or -1
+
+    @classmethod
+    def of(cls, result: Result, view_name: str | None = None) -> Outcomes:
+        ledger, paired = detection_ledger(result, "explaining errors"), result.paired
+        if paired is None:
+            raise DetbenchError("a run scored in shards keeps no boxes, so it cannot be explained")
+        view, names, entries = (
+            choose_view(ledger, view_name),
+            ledger.protocol.class_names,
+            ledger.entries,
+        )
+        results, gt = paired.results, paired.gt
+        result_class, label_class = results.class_index(names), gt.class_index(names)
+        reported = np.isin(np.arange(len(names)), [index for index, _ in ledger.view_cells(view)])
+        steps = entries["steps"][:, view.variant] * reported[entries["class"]]
+        partner = entries["partner"][:, view.variant]
+        true, false = np.zeros(len(results), bool), np.zeros(len(results), bool)
+        true[entries["box"][steps & TRUE > 0]], false[entries["box"][steps & FALSE > 0]] = (
+            True,
+            True,
+        )
+        counted, finder = np.zeros(len(gt), bool), np.full(len(gt), -1)
+        labels = ledger.labels
+        # A class without results has no metric, but its labels are missed all the same.
+        judged = reported | (np.bincount(result_class + 1, minlength=len(names) + 1)[1:] == 0)
+        counted[labels["box"]] = labels["counted"][:, view.variant] & judged[labels["class"]]
+        for bit in (FOUND, TRUE):
+            finder[partner[steps & bit > 0]] = entries["box"][steps & bit > 0]
+
+        found = ledger.protocol.overlaps(paired, view.geometry)
+        found = found.where(~gt.is_class(["DontCare"])[found.second])
+        same = result_class[found.first] == label_class[found.second]
+        own, overlap = _nearest(found.where(same), len(results))
+        other, other_overlap = _nearest(found.where(~same), len(results))
+        threshold = np.array(view.thresholds)[result_class]
+        tests = [overlap > threshold, other_overlap > threshold, overlap >= NEAR]
+        cause = np.select(tests, [DUPLICATE, WRONG_CLASS, LOCALISATION], BACKGROUND)
+        # Exactly at the threshold the protocols differ; a label that was found tells which it was.
+        taken = np.append(finder, -1)[own] >= 0
+        cause = np.where(false, np.where(taken & (overlap == threshold), DUPLICATE, cause), -1)
+        target = np.select([cause == WRONG_CLASS, false & (cause != BACKGROUND)], [other, own], -1)
+        target[entries["box"][steps & TRUE > 0]] = partner[steps & TRUE > 0]
+        arrays = result_class, true, false, cause, target, overlap, label_class, counted, finder
+        return cls(paired, ledger, view, *arrays)
+
+    @property
+    def score(self) -> Floats:
+        return self.paired.results["score"]
+
+    def claims(self, cause: int, missed: Flags, among: Flags | bool = True) -> Ints:
+        """For each missed label, the best-scored false positive of this cause that aimed at it."""
+        rows = np.flatnonzero((self.cause == cause) & among)
+        rows = rows[missed[self.target[rows]]]
+        rows = rows[np.argsort(-self.score[rows], kind="stable")]
+        return rows[np.unique(self.target[rows], return_index=True)[1]]
+
+    @cached_property
+    def missed(self) -> Flags:
+        return self.counted & (self.finder < 0)
+
+    @cached_property
+    def miss_cause(self) -> Ints:
+        cause = np.where(self.missed, NOT_DETECTED, -1)
+        for each in (WRONG_CLASS, LOCALISATION):
+            cause[self.target[self.claims(each, self.missed)]] = each
+        return cause
+
+    def at(self, cutoff: float | None) -> tuple[Flags, Flags]:
+        """The detections that reach their class's cut-off, and the labels missed there."""
+        active = self.score >= cutoffs(self.ledger, self.view, cutoff)[self.result_class]
+        return active, self.counted & ~np.append(active, False)[self.finder]
+
+    def table(self) -> Columns:
+        """A row for each detection and each missed label, by frame."""
+        results, gt, missed = self.paired.results, self.paired.gt, np.flatnonzero(self.missed)
+        nothing, no_row = np.full(len(missed), np.nan), np.iinfo(np.int64).min
+        kinds = np.array(["ignored", "match", "false_positive", "miss"], object)
+        names = [np.array(side.classes, object)[side.label] for side in (results, gt)]
+        frame = np.concatenate([results.frame, gt.frame[missed]])
+        table = {
+            "frame": self.paired.frames[frame],
+            "class": np.concatenate([names[0], names[1][missed]]),
+            "outcome": kinds[np.r_[self.true + 2 * self.false, np.full(len(missed), 3)]],
+            "cause": np.array([*CAUSES, None], object)[np.r_[self.cause, self.miss_cause[missed]]],
+            "score": np.concatenate([self.score, nothing]),
+            "iou": np.concatenate([self.overlap, nothing]),
+            "result_row": np.concatenate([results.row, np.full(len(missed), no_row)]),
+            "label_row": np.append(gt.row, no_row)[np.concatenate([self.target, missed])],
+        }
+        order = np.argsort(frame, kind="stable")
+        return {name: column[order] for name, column in table.items()}

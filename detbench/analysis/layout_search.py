@@ -1,0 +1,143 @@
+"""Diagnoses by trial: would the results fit the labels far better if read another way?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import product
+
+import msgspec
+import numpy as np
+
+from detbench.base.errors import DetbenchError
+from detbench.data import overlaps
+from detbench.data.boxes import NO_ANGLE, Boxes, locate
+from detbench.data.layout import CHOICES, BoxFormat, Layout, convert
+from detbench.results.result import Note
+
+# Fit is the mean IoU of the surest results with their nearest labels. Sound results lie above the
+# first figure, and nothing is tried. A rereading must gain the second and reach the third.
+_GOOD_FIT, _LEAST_GAIN, _LEAST_FIT = 0.62, 0.1, 0.3
+_NO_FIT = 0.1
+_COST_OF_A_CHANGE = 0.02
+_LEAST_BOXES = 5
+# A shift of frames must close this share of the gap to a perfect fit; trackers that only lag close
+# about 0.03. It must also pass the noise of a mean over few boxes.
+_LEAST_SHIFT_GAIN, _NOISE_OF_ONE_BOX = 0.07, 0.2
+
+_READINGS = {
+    "size_order": ("size-order", "with sizes in the order {}"),
+    "axes": ("lidar-frame", "in {} axes"),
+    "origin": ("box-origin", "with the position at the {}"),
+    "yaw_unit": ("yaw-degrees", "with yaw in {}"),
+    "yaw_offset": ("yaw-turned", "with yaw turned by {} degrees"),
+    "box_format": ("box-format", "with image boxes as {}"),
+}
+
+# Scores a sample under a layout, giving the name and value of the headline metric.
+Rescore = Callable[[Layout, str], tuple[str, float] | None]
+
+
+def fit(gt: Boxes, results: Boxes, geometry: str) -> float:
+    """How well the results lie on the labels, from 0 to 1, whatever the classes."""
+    try:
+        found = overlaps.ious(results, gt, geometry)
+    except DetbenchError:
+        # A wrong reading can make every box overlap every other, past the limit on pairs.
+        return 0.0
+    best = np.zeros(len(results))
+    np.maximum.at(best, found.first, found.value)
+    return float(best.mean()) if len(results) else 0.0
+
+
+def _surest(gt: Boxes, results: Boxes) -> Boxes:
+    """The best-scored results, half as many as there are labels, and no more than a few hundred."""
+    most = min(max(len(gt) // 2, _LEAST_BOXES), 300)
+    return results.take(np.sort(np.argsort(-results["score"], kind="stable")[:most]))
+
+
+def _alternatives(layout: Layout, geometry: str, native: BoxFormat) -> Iterator[dict[str, object]]:
+    """Every other reading, as the settings that differ."""
+    current = msgspec.structs.asdict(layout) | {"box_format": layout.box_format or native}
+    options: dict[str, tuple[object, ...]] = {"box_format": CHOICES["box_format"]}
+    if geometry != "bbox":
+        options = {name: CHOICES[name] for name in ("size_order", "axes", "yaw_unit")}
+        options["origin"] = ("bottom", "center" if layout.origin == "bottom" else layout.origin)
+        options["yaw_offset"] = (layout.yaw_offset, 0 if layout.yaw_offset else 90)
+    for values in product(*options.values()):
+        yield {name: v for name, v in zip(options, values, strict=True) if v != current[name]}
+
+
+def _share_lengthwise(boxes: Boxes) -> float:
+    return float(np.mean(boxes["box3d"][:, 5] > boxes["box3d"][:, 4]))
+
+
+def reread(
+    gt: Boxes,
+    written: Boxes,
+    layout: Layout,
+    native: BoxFormat,
+    geometry: str,
+    rescore: Rescore | None,
+) -> list[Note]:
+    """`written` holds a sample of the results as their files have them."""
+    column = "box2d" if geometry == "bbox" else "box3d"
+    # With an unknown yaw any other angle would fit better by chance, and without size none would.
+    known = (written["box3d"][:, 6] != NO_ANGLE) & (written["box3d"][:, 3:6] > 0).all(axis=1)
+    sample = _surest(gt, written if geometry == "bbox" else written.take(known))
+    if min(len(gt), len(sample)) < _LEAST_BOXES or column not in sample or column not in gt:
+        return []
+    sample = replace(sample, columns={column: sample[column]})
+    before = fit(gt, convert(sample, layout, native), geometry)
+    if before >= _GOOD_FIT:
+        return []
+
+    def trial(change: dict[str, object]) -> tuple[float, float, dict[str, object]]:
+        boxes = convert(sample, msgspec.structs.replace(layout, **change), native)
+        after = fit(gt, boxes, geometry)
+        # Swapping length and width gives the same box as a quarter turn; the shapes tell which.
+        misshapen = abs(_share_lengthwise(boxes) - _share_lengthwise(gt))
+        return after - _COST_OF_A_CHANGE * (len(change) + 3 * misshapen), after, change
+
+    trials = map(trial, _alternatives(layout, geometry, native))
+    _, after, change = max(trials, key=lambda each: each[0])
+    if after < max(before + _LEAST_GAIN, _LEAST_FIT):
+        message = (
+            f"The surest results overlap their labels by only {before:.2f} ({geometry}), and no "
+            "other layout fits. Check that frames, units and image sizes are the labels' own."
+        )
+        return [Note("poor-fit", message)] if before < _NO_FIT else []
+    better = msgspec.structs.replace(layout, **change)
+    evidence = f"the surest results would overlap their labels by {after:.2f}, not {before:.2f}"
+    scores = [rescore(each, geometry) for each in (layout, better)] if rescore else [None, None]
+    if scores[1]:
+        now = scores[0][1] if scores[0] else 0
+        evidence = f"{scores[1][0]} would be about {100 * scores[1][1]:.0f}, not {100 * now:.0f}"
+    reading = " and ".join(_READINGS[name][1].format(value) for name, value in change.items())
+    options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in change.items())
+    message = f"Read {reading}, {evidence} (tried on a sample). If that is right, pass {options}."
+    return [Note(_READINGS[name][0], message) for name in change]
+
+
+def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> list[Note]:
+    """Whether tracks fit the labels of the next or the previous frame better than their own."""
+    inner = (locate(gt.frames, results.frames - 1) >= 0) & (
+        locate(gt.frames, results.frames + 1) >= 0
+    )
+    results = results.take(inner[results.frame])
+    if len(results) < 4 * _LEAST_BOXES:
+        return []
+    fits = {
+        step: fit(gt, replace(results, frames=results.frames + step).on_frames(gt.frames), geometry)
+        for step in (0, -1, 1)
+    }
+    step = max(fits, key=lambda each: fits[each])
+    least_gain = max(_LEAST_SHIFT_GAIN * (1 - fits[0]), _NOISE_OF_ONE_BOX / len(results) ** 0.5)
+    if fits[step] < max(fits[0] + least_gain, _LEAST_FIT):
+        return []
+    message = (
+        f"Moved one frame {'later' if step > 0 else 'earlier'}, the tracker's boxes would overlap "
+        f"their labels by {fits[step]:.3f}, not {fits[0]:.3f} (tried on a sample). If the frames "
+        f"are misnumbered, pass --frame-offset {offset + step}."
+    )
+    return [Note("frame-offset", message)]

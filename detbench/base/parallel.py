@@ -1,0 +1,76 @@
+"""Threads over independent pieces of work. Kernels and the parser release the GIL."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from detbench.base.errors import DetbenchError
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+# The command line sets this to draw a progress bar: (outcomes, total, label) -> outcomes.
+progress: ContextVar[Callable[[Iterable[Any], int, str], Iterable[Any]] | None] = ContextVar(
+    "progress", default=None
+)
+MOST_DEFAULT_JOBS = 8
+
+
+class ForkSafeLock:
+    """A lock that a forked child finds free, whichever thread held it in the parent."""
+
+    def __init__(self) -> None:
+        self._renew()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+def thread_count(jobs: int | None) -> int:
+    """`jobs`, or by default the cores that this process may use."""
+    if jobs is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(cores or 1, MOST_DEFAULT_JOBS)
+    if jobs < 1:
+        raise DetbenchError(f"jobs must be at least 1, not {jobs}")
+    return jobs
+
+
+def collect(outcomes: Iterable[Outcome], total: int, label: str) -> list[Outcome]:
+    """The outcomes as a list, shown as progress if they have a label."""
+    show = progress.get()
+    return list(show(outcomes, total, label) if show and label else outcomes)
+
+
+def in_threads(
+    work: Callable[[Item], Outcome], items: Sequence[Item], jobs: int | None, label: str = ""
+) -> list[Outcome]:
+    """`[work(item) for item in items]`. The pool ends with the call, so forking is safe."""
+    threads = min(thread_count(jobs), len(items))
+    if threads <= 1:
+        return collect(map(work, items), len(items), label)
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return collect(pool.map(work, items), len(items), label)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def both(
+    first: Callable[[], Item], second: Callable[[], Outcome], jobs: int | None
+) -> tuple[Item, Outcome]:
+    """Two different pieces of work at once."""
+    calls: list[Callable[[], Any]] = [first, second]
+    one, other = in_threads(lambda call: call(), calls, jobs)
+    return one, other

@@ -1,0 +1,211 @@
+"""The COCO protocol, for boxes, masks and keypoints. docs/coco-voc.md states the rules."""
+
+from __future__ import annotations
+
+import msgspec
+import numpy as np
+
+from detbench.base.arrays import Array, Ints, IntTable, divide
+from detbench.base.errors import DetbenchError, count
+from detbench.base.parallel import both
+from detbench.data import overlaps
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+from detbench.kernels.matching import TRUE, match_coco, rank_in_frame
+from detbench.results.metrics import escape
+from detbench.results.result import Cell, Metrics, Note, Sheet
+from detbench.scoring.detection.ledger import (
+    DetectionLedger,
+    View,
+    cell_names,
+    entry_table,
+    label_table,
+    ranking,
+)
+from detbench.scoring.detection.ranked import class_curves, mean_over_classes
+
+IOU_TYPES = ("bbox", "segm", "keypoints")
+# These grids must be built this way: some of their values are a step off the decimals.
+THRESHOLDS: list[float] = np.linspace(0.5, 0.95, 10).tolist()
+_RECALL_LEVELS = np.linspace(0, 1, 101)
+_SIZES = {"all": (0, 1e10), "small": (0, 1024), "medium": (1024, 9216), "large": (9216, 1e10)}
+
+
+def default_caps(iou_type: str) -> list[int]:
+    return [20] if iou_type == "keypoints" else [1, 10, 100]
+
+
+def overlap_ratio(shared: Pairs, result_size: Array, label_size: Array, crowd: Array) -> Pairs:
+    """IoU, except that a crowd is judged by the share of the detection that it covers."""
+    with np.errstate(all="ignore"):
+        own = result_size[shared.first]
+        union = own + label_size[shared.second] - shared.value
+        value = shared.value / np.where(crowd[shared.second], own, union)
+    return shared._replace(value=value).where(value > 0)
+
+
+class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
+    """Its variants are each size range at each threshold. Caps and thresholds ascend."""
+
+    class_names: list[str]
+    iou_type: str
+    thresholds: list[float]
+    caps: list[int]
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.thresholds) <= 100 or not all(0 < t <= 1 for t in self.thresholds):
+            raise DetbenchError("give 1 to 100 IoU thresholds, each above 0 and at most 1")
+        if not self.caps or min(self.caps) < 1:
+            raise DetbenchError("detection caps must be at least 1")
+        if not self.class_names:
+            raise DetbenchError("the ground truth has no categories")
+
+    @property
+    def sizes(self) -> list[str]:
+        return [name for name in _SIZES if (name, self.iou_type) != ("small", "keypoints")]
+
+    @property
+    def variants(self) -> list[str]:
+        prefixes = ["", *(f"{size}/" for size in self.sizes[1:])]
+        return [f"{prefix}{iou:g}" for prefix in prefixes for iou in self.thresholds]
+
+    def overlaps(
+        self, paired: Paired, geometry: str, groups: tuple[Ints, Ints] | None = None
+    ) -> Pairs:
+        if geometry != "bbox":
+            found = paired.overlaps[geometry]
+            return (
+                found.where(groups[0][found.first] == groups[1][found.second]) if groups else found
+            )
+        shared = overlaps.shared_rectangles(paired.results, paired.gt, groups=groups)
+        areas = paired.results["box_area"], paired.gt["box_area"]
+        return overlap_ratio(shared, *areas, paired.gt["crowd"] != 0)
+
+    def _in_sizes(self, area: Array, inside: Array) -> Array:
+        ranges = [_SIZES[size] for size in self.sizes]
+        return np.column_stack([inside & (low <= area) & (area <= high) for low, high in ranges])
+
+    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+        gt, results = paired.gt, paired.results
+        label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
+        crowd = gt["crowd"] != 0
+        counted = self._in_sizes(gt["area"], inside.labels & ~crowd & (gt["unlabelled"] == 0))
+        in_size = self._in_sizes(results["area"], inside.results)
+        order, overlap = both(
+            lambda: ranking(result_class, results["score"], len(self.class_names)),
+            lambda: self.overlaps(paired, self.iou_type, (result_class, label_class)),
+            jobs,
+        )
+        rank = rank_in_frame(result_class[order], results.frame[order], len(paired.frames))
+        within = rank < self.caps[-1]
+        order, rank = order[within], rank[within].astype(np.int32)
+        overlap = overlap.where(overlap.value >= min(self.thresholds[0], 1 - 1e-10))
+        candidates, thresholds = overlap.by_first(len(results)), np.array(self.thresholds)
+        matched, entries = both(
+            lambda: match_coco(order, *candidates, thresholds, crowd, counted, in_size),
+            lambda: entry_table(paired, result_class, order, rank=rank),
+            jobs,
+        )
+        entries |= {"steps": matched[0], "partner": matched[1]}
+        labels = label_table(paired, label_class, np.repeat(counted, len(self.thresholds), axis=1))
+        tallies = {"over_cap": len(within) - len(order)}
+        return DetectionLedger(self, paired.frames, entries, labels, tallies)
+
+    def _capped_recall(self, ledger: DetectionLedger, weights: IntTable) -> dict[int, Array]:
+        """For each cap but the largest, recall [class, resample] averaged over the thresholds."""
+        entries, labels, levels = ledger.entries, ledger.labels, len(self.thresholds)
+
+        def by_class(table: dict[str, Array], rows: Array, values: Array) -> Array:
+            classes, frame = table["class"][rows], table["frame"][rows]
+            sums = [np.bincount(classes, w[frame] * values, len(self.class_names)) for w in weights]
+            return np.array(sums).T
+
+        rows = np.flatnonzero(labels["counted"][:, 0])
+        totals = by_class(labels, rows, np.full(len(rows), levels))
+        hits = np.zeros(len(entries["rank"]), np.uint8)
+        for level in range(levels):
+            hits += entries["steps"][:, level] & TRUE
+        rows = np.flatnonzero(hits)
+        return {
+            cap: divide(by_class(entries, rows, hits[rows] * (entries["rank"][rows] < cap)), totals)
+            for cap in self.caps[:-1]
+        }
+
+    def summarise(
+        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
+    ) -> dict[str, Array]:
+        curves = class_curves(ledger, weights, _RECALL_LEVELS, 2.0**-52, jobs)
+        curves = curves.reshape(*curves.shape[:2], len(self.sizes), len(self.thresholds), 3)
+
+        def figures(name: str, values: Array) -> dict[str, Array]:
+            """From values [class, resample, size, threshold]."""
+            found = {name: values[:, :, 0].mean(axis=-1)}
+            for iou in (0.5, 0.75):
+                at = np.flatnonzero(np.isclose(self.thresholds, iou, rtol=0, atol=1e-12))
+                undefined = np.full(values.shape[:2], np.nan)
+                found[f"{name}{iou * 100:.0f}"] = values[:, :, 0, at[0]] if len(at) else undefined
+            for place, size in enumerate(self.sizes[1:], 1):
+                found[f"{name}_{size}"] = values[:, :, place].mean(axis=-1)
+            return found
+
+        by_class, recall = figures("AP", curves[..., 0]), figures("AR", curves[..., 2])
+        if self.iou_type != "keypoints":
+            capped = self._capped_recall(ledger, weights) | {self.caps[-1]: recall["AR"]}
+            by_size = {name: values for name, values in recall.items() if "_" in name}
+            recall = {f"AR{cap}": values for cap, values in capped.items()} | by_size
+        metrics = {f"all/{name}": mean_over_classes(v) for name, v in (by_class | recall).items()}
+        for index, name in enumerate(self.class_names):
+            for field in ("AP", "AP50", "AP75"):
+                metrics[f"{escape(name)}/{field}"] = by_class[field][index]
+        return metrics
+
+    def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
+        return cell_names(self.class_names, self.variants)
+
+    def views(self, ledger: DetectionLedger) -> list[View]:
+        thresholds = [self.thresholds[0]] * len(self.class_names)
+        return [View(0, self.variants[0], self.iou_type, thresholds)]
+
+    def headline(self, ledger: DetectionLedger) -> list[str]:
+        return ["all/AP", "all/AP50", "all/AP75"]
+
+    def details(self, ledger: DetectionLedger) -> dict[str, object]:
+        return {}
+
+    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+        fields = ["AP", "AP50", "AP75"]
+        rows: list[list[Cell]] = [
+            [name, labels, *(metrics[f"{escape(name)}/{field}"] for field in fields)]
+            for index, name in enumerate(self.class_names)
+            if (labels := ledger.label_count(index, 0))
+        ]
+        summary = {key[4:]: value for key, value in metrics.items() if key.startswith("all/")}
+        span = f"{self.thresholds[0]:g} to {self.thresholds[-1]:g}"
+        usual = (self.thresholds, self.caps) == (THRESHOLDS, default_caps(self.iou_type))
+        measure = "OKS" if self.iou_type == "keypoints" else "IoU"
+        caption = (
+            f"AP is the mean over 101 recall points and {measure} {span}, with at most "
+            f"{count(self.caps[-1], 'detection')} per image and class.\nAR is mean recall. "
+        ) + ("The leaderboard ranks by AP." if usual else "These are not the official settings.")
+        title = f"COCO {self.iou_type} in per cent, images: {len(ledger.units):,}"
+        return [
+            Sheet("Classes with labels, in per cent", ["class", "labels", *fields], rows),
+            Sheet(title, list(summary), [list(summary.values())], caption),
+        ]
+
+    def notes(self, ledger: DetectionLedger) -> list[Note]:
+        notes = []
+        if dropped := ledger.tallies["over_cap"]:
+            message = (
+                f"Dropped {count(dropped, 'detection')} past the cap of {self.caps[-1]} per image "
+                "and class; --max-dets changes it."
+            )
+            notes.append(Note("detection-cap", message))
+        usual = default_caps(self.iou_type)[-1]
+        if self.caps[-1] != usual:
+            message = (
+                f"AP is at the largest cap, {self.caps[-1]}. pycocotools asks for {usual} by "
+                "value, and prints -1 if that is not among the caps."
+            )
+            notes.append(Note("pycocotools-differs", message))
+        return notes

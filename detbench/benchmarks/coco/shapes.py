@@ -1,0 +1,57 @@
+"""The overlap of COCO masks, by pycocotools, and of keypoints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from detbench.base.arrays import Array
+from detbench.data.overlaps import Pairs, chained
+from detbench.data.paired import Paired
+
+SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 100 / 10
+
+
+def _by_frame(paired: Paired, matrix: Callable[[slice, slice], Array]) -> Pairs:
+    """The positive entries of each frame's (result, label) matrix."""
+    found, gt = paired.results.offsets.tolist(), paired.gt.offsets.tolist()
+    parts = [Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
+    for frame in range(len(paired.frames)):
+        if found[frame] < found[frame + 1] and gt[frame] < gt[frame + 1]:
+            values = matrix(slice(*found[frame : frame + 2]), slice(*gt[frame : frame + 2]))
+            rows, columns = np.nonzero(values > 0)
+            parts.append(Pairs(rows + found[frame], columns + gt[frame], values[rows, columns]))
+    return chained(parts)
+
+
+def mask_overlaps(paired: Paired, label_masks: list[Any], result_masks: list[Any]) -> Pairs:
+    """The masks are run-length encoded, in source order."""
+    from pycocotools import mask
+
+    labels = [label_masks[row] for row in paired.gt.row]
+    results = [result_masks[row] for row in paired.results.row]
+    crowd = (paired.gt["crowd"] != 0).astype(np.uint8)
+    return _by_frame(paired, lambda found, gt: mask.iou(results[found], labels[gt], crowd[gt]))
+
+
+def keypoint_overlaps(paired: Paired, label_points: Array, result_points: Array) -> Pairs:
+    """Object keypoint similarity. Points are [source row, keypoint, (x, y, visibility)]."""
+    labels, results = label_points[paired.gt.row], result_points[paired.results.row]
+    box, area = paired.gt["box2d"], paired.gt["area"]
+    extent = box[:, 2:] - box[:, :2]
+    low, high = box[:, None, :2] - extent[:, None], box[:, None, 2:] + extent[:, None]
+
+    def matrix(found: slice, gt: slice) -> Array:
+        points, seen = results[found, None, :, :2], labels[gt, :, 2] > 0
+        unlabelled: Array = seen.sum(axis=1) == 0
+        outside = np.maximum(0, low[gt] - points) + np.maximum(0, points - high[gt])
+        offset = np.where(unlabelled[:, None, None], outside, points - labels[gt, :, :2])
+        counts = seen | unlabelled[:, None]
+        with np.errstate(all="ignore"):
+            error = (offset**2).sum(axis=-1) / (2 * SIGMAS) ** 2 / (area[gt, None] + 2.0**-52) / 2
+            similarity: Array = (np.exp(-error) * counts).sum(axis=-1) / counts.sum(axis=-1)
+        return similarity
+
+    return _by_frame(paired, matrix)

@@ -1,0 +1,152 @@
+"""KITTI's matching: the role of each box at each level, and the overlaps that it goes by."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from detbench.base.arrays import Array, Columns, Flags, Floats
+from detbench.base.parallel import both, in_threads
+from detbench.benchmarks.kitti.config import Level
+from detbench.data import overlaps
+from detbench.data.boxes import NO_BOX3D, Boxes
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+from detbench.kernels.matching import ABSORBING, COUNTED, NORMAL, SMALL, match_kitti
+from detbench.scoring.detection.ledger import entry_table, label_table
+
+MATCHINGS = ("bbox", "bev", "3d", "bev_loose", "3d_loose")
+
+
+class KittiClass(msgspec.Struct, frozen=True):
+    name: str
+    iou: dict[str, float]
+    neighbours: list[str]
+
+
+class Overlap(NamedTuple):
+    """One geometry's (result, label) IoUs, and what regions cover of each result."""
+
+    iou: Pairs
+    in_region: Pairs
+    size: Floats
+
+
+def match_classes(
+    classes: list[KittiClass],
+    levels: list[Level],
+    region: Flags,
+    paired: Paired,
+    inside: Inside,
+    jobs: int | None,
+) -> tuple[Columns, Columns]:
+    """The ledger's entries and labels. `region` marks the labels that are DontCare regions."""
+    gt, results = paired.gt, paired.results
+    names = [rule.name for rule in classes]
+    flat, solid = both(
+        lambda: _image_overlap(paired, region), lambda: _solid_overlaps(paired, region), jobs
+    )
+    overlap = {"bbox": flat, **solid}
+    counted = np.column_stack([_counts_at(gt, level) for level in levels])
+    counted &= inside.labels[:, None]
+    small = np.column_stack([_is_small(results, level) for level in levels])
+    by_score = np.argsort(-results["score"], kind="stable")
+    label_class, result_class = (side.class_index(names) for side in (gt, results))
+
+    def match_class(index: int) -> Columns:
+        rule, own = classes[index], result_class == index
+        label_roles = np.zeros(counted.shape, np.uint8)
+        label_roles[(label_class == index) | gt.is_class(rule.neighbours)] = ABSORBING
+        label_roles[(label_class == index)[:, None] & counted] = COUNTED
+        roles = np.where(small, SMALL, np.where(own, NORMAL, 0)[:, None]).astype(np.uint8)
+        takes_part = own.copy()
+        for each in overlap.values():
+            # A small result can take a label whatever its own class is.
+            near = each.iou.value > min(rule.iou.values(), default=1)
+            first, second = each.iou.first[near], each.iou.second[near]
+            takes_part[first[(label_roles[second, 0] > 0) & small[first].any(axis=1)]] = True
+        order = by_score[takes_part[by_score]]
+        matched = []
+        for matching in MATCHINGS:
+            each, threshold = overlap[matching.removesuffix("_loose")], rule.iou.get(matching)
+            entry_roles = roles[order] * (threshold is not None)
+            forgiven = overlaps.covered(each.in_region, each.size, threshold or 0) | ~inside.results
+            matched.append(
+                match_kitti(
+                    order,
+                    results["score"],
+                    *each.iou.by_first(len(results)),
+                    threshold or 0,
+                    label_roles,
+                    entry_roles,
+                    forgiven[order],
+                    gt["alpha"],
+                    results["alpha"] if matching == "bbox" else np.zeros(0),
+                )
+            )
+        steps, partner, similarity = zip(*matched, strict=True)
+        return entry_table(
+            paired,
+            np.broadcast_to(index, len(results)),
+            order,
+            steps=np.hstack(steps),
+            partner=np.hstack(partner),
+            similarity=similarity[0],
+        )
+
+    tables = in_threads(match_class, range(len(classes)), jobs)
+    entries = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    return entries, label_table(paired, label_class, np.tile(counted, len(MATCHINGS)))
+
+
+def _counts_at(gt: Boxes, level: Level) -> Flags:
+    counted = np.ones(len(gt), bool)
+    if level.min_height is not None:
+        counted &= gt["box2d"][:, 3] - gt["box2d"][:, 1] > level.min_height
+    if level.max_occlusion is not None:
+        counted &= gt["occlusion"] <= level.max_occlusion
+    if level.max_truncation is not None:
+        counted &= gt["truncation"] <= level.max_truncation
+    return counted
+
+
+def _is_small(results: Boxes, level: Level) -> Flags:
+    small: Flags = np.abs(results["box2d"][:, 3] - results["box2d"][:, 1]) < (level.min_height or 0)
+    return small
+
+
+def _overlap(shared: Pairs, size: Floats, label_size: Floats, region: Flags) -> Overlap:
+    on_region = region[shared.second]
+    iou = overlaps.union_ratio(shared.where(~on_region), size, label_size)
+    return Overlap(iou, shared.where(on_region), size)
+
+
+def _image_overlap(paired: Paired, region: Flags) -> Overlap:
+    areas = [overlaps.rectangle_area(side["box2d"]) for side in (paired.results, paired.gt)]
+    return _overlap(
+        overlaps.shared_rectangles(paired.results, paired.gt), areas[0], areas[1], region
+    )
+
+
+def _solid_overlaps(paired: Paired, region: Flags) -> dict[str, Overlap]:
+    found, truth = paired.results["box3d"], paired.gt["box3d"]
+    shared = overlaps.shared_footprints(paired.results, paired.gt)
+    above = _overlap(shared, overlaps.footprint_area(found), overlaps.footprint_area(truth), region)
+    # To the devkit a placeholder is a unit square, so that of a DontCare covers a result's.
+    has_region = np.zeros(len(paired.frames), bool)
+    has_region[paired.gt.frame[region & _is_placeholder(truth)]] = True
+    hidden = np.flatnonzero(has_region[paired.results.frame] & _is_placeholder(found))
+    extra = Pairs(hidden, hidden, np.ones(len(hidden)))
+    in_region = overlaps.chained([above.in_region, extra])
+    volumes = overlaps.shared_volumes(shared, found, truth)
+    return {
+        "bev": above._replace(in_region=in_region),
+        "3d": _overlap(volumes, overlaps.volume(found), overlaps.volume(truth), region),
+    }
+
+
+def _is_placeholder(box3d: Array) -> Flags:
+    flags: Flags = np.all([box3d[:, index] == NO_BOX3D[index] for index in (0, 2, 4, 5)], axis=0)
+    return flags

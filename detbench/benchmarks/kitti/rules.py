@@ -1,0 +1,238 @@
+"""The KITTI object protocol. docs/kitti.md states the rules."""
+
+from __future__ import annotations
+
+import msgspec
+import numpy as np
+
+from detbench.base.arrays import Array, IntTable
+from detbench.base.parallel import in_threads
+from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, OFFICIAL_LEVELS, Level
+from detbench.benchmarks.kitti.matching import MATCHINGS, KittiClass, match_classes
+from detbench.benchmarks.kitti.usable import tally
+from detbench.data import overlaps
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+from detbench.kernels.curves import KITTI_SLOTS, kitti_curves
+from detbench.results.metrics import escape
+from detbench.results.result import Cell, Metrics, Note, Sheet
+from detbench.scoring.detection.ledger import DetectionLedger, View
+
+REPORTED = ("bbox", "bev", "3d", "aos", "bev_loose", "3d_loose")
+AP_KINDS = ("AP_R40", "AP_R11", "AP_all")
+
+
+class Kitti(msgspec.Struct, frozen=True, tag="kitti", tag_field="protocol"):
+    """Its variants are each matching at each level, in that order."""
+
+    classes: list[KittiClass]
+    levels: dict[str, Level]
+    metrics: list[str]
+    regions: list[str]
+
+    @property
+    def class_names(self) -> list[str]:
+        return [rule.name for rule in self.classes]
+
+    @property
+    def level_keys(self) -> list[str]:
+        return [name if name == "all" else escape(name) for name in self.levels]
+
+    @property
+    def variants(self) -> list[str]:
+        return [f"{matching}/{level}" for matching in MATCHINGS for level in self.level_keys]
+
+    @property
+    def usual_level(self) -> int:
+        return list(self.levels).index("moderate") if "moderate" in self.levels else 0
+
+    def overlaps(self, paired: Paired, geometry: str) -> Pairs:
+        return overlaps.ious(paired.results, paired.gt, geometry)
+
+    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+        region, levels = paired.gt.is_class(self.regions), list(self.levels.values())
+        entries, labels = match_classes(self.classes, levels, region, paired, inside, jobs)
+        result_class = paired.results.class_index(self.class_names)
+        tallies = tally(paired.gt.take(~region), paired.results, result_class, len(self.classes))
+        return DetectionLedger(self, paired.frames, entries, labels, tallies)
+
+    def _labels_lack(self, ledger: DetectionLedger) -> list[str]:
+        """The metrics that this ground truth cannot judge."""
+        tallies, lacking = ledger.tallies, []
+        if tallies["labels"] and not tallies["labels/3d"]:
+            lacking += ["bev", "3d"]
+        if tallies["labels"] and not tallies["labels/alpha"]:
+            lacking.append("aos")
+        no_heights = all(level.min_height is None for level in self.levels.values())
+        if tallies["labels"] and not tallies["labels/bbox"] and no_heights:
+            lacking += ["bbox", "aos"]
+        return lacking
+
+    def reported(self, ledger: DetectionLedger, index: int) -> list[str]:
+        """The metrics of one class that its results and the labels allow."""
+        tallies, lacking = ledger.tallies, self._labels_lack(ledger)
+        if tallies["results/no_alpha"] or tallies["results/blank"] == tallies["results"]:
+            lacking.append("aos")
+        allowed = []
+        for metric in REPORTED:
+            kind, matching = metric.removesuffix("_loose"), metric.replace("aos", "bbox")
+            usable = tallies[f"usable/{index}/{matching.removesuffix('_loose')}"]
+            wanted = kind in self.metrics and matching in self.classes[index].iou
+            if usable and wanted and kind not in lacking:
+                allowed.append(metric)
+        return allowed
+
+    def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
+        return {
+            f"{escape(name)}/{metric}/{level}": (index, self.variant(metric, place))
+            for index, name in enumerate(self.class_names)
+            for metric in self.reported(ledger, index)
+            for place, level in enumerate(self.level_keys)
+        }
+
+    def variant(self, metric: str, level: int) -> int:
+        return MATCHINGS.index(metric.replace("aos", "bbox")) * len(self.levels) + level
+
+    def samples(
+        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
+    ) -> dict[str, Array]:
+        """For each curve, [resample, 41 slots + area + labels]."""
+
+        def of_class(index: int) -> Array:
+            entries, labels = ledger.of_class(index)
+            return kitti_curves(
+                entries["frame"],
+                entries["score"],
+                entries["steps"],
+                entries["similarity"],
+                labels["frame"],
+                labels["counted"],
+                weights,
+            )
+
+        curves = in_threads(of_class, range(len(self.classes)), jobs)
+        orientation = len(self.variants)
+        return {
+            name: curves[index][:, variant + orientation * (name.split("/")[1] == "aos")]
+            for name, (index, variant) in self.cells(ledger).items()
+        }
+
+    def summarise(
+        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
+    ) -> dict[str, Array]:
+        metrics = {}
+        for name, curve in self.samples(ledger, weights, jobs).items():
+            # The devkit gives 0 with no labels; in a slice that would read as a failure.
+            blank = np.where(ledger.is_slice & (curve[:, -1] == 0), np.nan, 0)
+            metrics[f"{name}/AP_R40"] = curve[:, 1:KITTI_SLOTS].cumsum(axis=1)[:, -1] / 40 + blank
+            metrics[f"{name}/AP_R11"] = curve[:, :KITTI_SLOTS:4].cumsum(axis=1)[:, -1] / 11 + blank
+            metrics[f"{name}/AP_all"] = curve[:, KITTI_SLOTS] + blank
+        return metrics
+
+    def details(self, ledger: DetectionLedger) -> dict[str, object]:
+        curves = self.samples(ledger, np.ones((1, len(ledger.units)), np.int64), 1)
+        samples = {name: curve[0, :KITTI_SLOTS].tolist() for name, curve in curves.items()}
+        return {"samples": samples, "left_out": [escape(name) for name in self._left_out(ledger)]}
+
+    def views(self, ledger: DetectionLedger) -> list[View]:
+        reported = {variant for _, variant in self.cells(ledger).values()}
+        others = [level for level in range(len(self.levels)) if level != self.usual_level]
+        views = [
+            View(
+                self.variant(matching, level),
+                f"{matching}/{self.level_keys[level]}",
+                matching.removesuffix("_loose"),
+                [rule.iou.get(matching, 1.0) for rule in self.classes],
+            )
+            for level in (self.usual_level, *others)
+            for matching in ("3d", "bev", "bbox", "3d_loose", "bev_loose")
+        ]
+        return [view for view in views if view.variant in reported]
+
+    def headline(self, ledger: DetectionLedger) -> list[str]:
+        return [
+            f"{escape(name)}/{metric}/{self.level_keys[self.usual_level]}/AP_R40"
+            for metric in reversed(GEOMETRIES)
+            for index, name in enumerate(self.class_names)
+            if metric in self.reported(ledger, index)
+        ]
+
+    def is_official(self, rule: KittiClass) -> bool:
+        official = OFFICIAL_CLASSES.get(rule.name)
+        same = official and (official.thresholds(), official.neighbours) == (
+            rule.iou,
+            rule.neighbours,
+        )
+        return bool(same) and self.levels == OFFICIAL_LEVELS and self.regions == ["DontCare"]
+
+    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+        places = range(len(self.levels))
+        official = all(map(self.is_official, self.classes))
+        names = [f"{name}*" if official and name == "moderate" else name for name in self.levels]
+        header = ["class", "metric", "IoU >", *(f"R40 {name}" for name in names)]
+        header += [f"{kind} {name}" for kind in ("R11", "area") for name in self.levels]
+        rows: list[list[Cell]] = []
+        for index, rule in enumerate(self.classes):
+            counts = [ledger.label_count(index, level) for level in places]
+            rows.append([rule.name, "labels", "", *counts, *[""] * (2 * len(places))])
+            for metric in self.reported(ledger, index):
+                row: list[Cell] = [
+                    rule.name,
+                    metric,
+                    f"{rule.iou[metric.replace('aos', 'bbox')]:g}",
+                ]
+                prefix = f"{escape(rule.name)}/{metric}"
+                keys = [
+                    f"{prefix}/{level}/{kind}" for kind in AP_KINDS for level in self.level_keys
+                ]
+                rows.append([*row, *(metrics[key] for key in keys)])
+        caption = (
+            "R40 and R11: AP over 40 and 11 recall points. area: AP_all, the whole curve. "
+            "aos: AP weighted by orientation."
+        )
+        if official:
+            caption = f"* The leaderboard ranks by R40 moderate, not by the loose rows.\n{caption}"
+        rules = "official rules" if official else "custom rules"
+        title = f"KITTI object AP in per cent, {rules}, frames: {len(ledger.units):,}"
+        return [Sheet(title, header, rows, caption)]
+
+    def _left_out(self, ledger: DetectionLedger) -> list[str]:
+        """The classes that have labels and no metric."""
+        return [
+            name
+            for index, name in enumerate(self.class_names)
+            if not self.reported(ledger, index) and len(ledger.of_class(index)[1]["frame"])
+        ]
+
+    def notes(self, ledger: DetectionLedger) -> list[Note]:
+        notes = []
+        if not ledger.tallies["labels"]:
+            notes.append(Note("no-labels", "The ground truth holds no objects."))
+        lacking = [
+            name for name in dict.fromkeys(self._labels_lack(ledger)) if name in self.metrics
+        ]
+        if lacking:
+            message = f"The labels hold nothing to judge {', '.join(lacking)} by; left out."
+            notes.append(Note("metric-left-out", message))
+        if silent := self._left_out(ledger):
+            message = f"No usable result for {', '.join(silent)}; left out, as the devkit does."
+            notes.append(Note("class-left-out", message))
+        if (
+            "aos" in self.metrics
+            and 0 < ledger.tallies["results/no_alpha"] < ledger.tallies["results"]
+        ):
+            message = "Some results have alpha -10, which turns AOS off for the whole run."
+            notes.append(Note("aos-left-out", message))
+        return notes + self._few_labels(ledger)
+
+    def _few_labels(self, ledger: DetectionLedger) -> list[Note]:
+        """Each found label fills at most one of the 41 slots, and R40 skips the first."""
+        cells = [
+            f"{name} {level} has {labels}, so at most {2.5 * max(labels - 1, 0):g}"
+            for index, name in enumerate(self.class_names)
+            for place, level in enumerate(self.levels)
+            if (labels := ledger.label_count(index, place)) < KITTI_SLOTS
+            and self.reported(ledger, index)
+        ]
+        message = f"R40 needs 41 labels to reach 100: {'; '.join(cells)}. AP_all has no such cap."
+        return [Note("few-labels", message)] if cells else []

@@ -1,0 +1,43 @@
+"""Which geometries the labels and results have, which decides the metrics that KITTI reports."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from detbench.base.arrays import Array, Flags
+from detbench.data import overlaps
+from detbench.data.boxes import NO_ANGLE, NO_BOX3D, Boxes
+
+
+def _is_blank(boxes: Boxes) -> Flags:
+    """2D annotation tools fill alpha and every 3D field with 0, or with -1."""
+    alpha = boxes["alpha"]
+    blank: Flags = (alpha == 0) | (alpha == -1)
+    if blank.any():
+        blank &= (boxes["box3d"] == alpha[:, None]).all(axis=1)
+    return blank
+
+
+def _usable(boxes: Boxes) -> dict[str, Flags]:
+    """The devkit's test of whether a box has each geometry."""
+    x, y, z, height, width, length, _ = boxes["box3d"].T
+    unknown = NO_BOX3D[0]
+    above = (x != unknown) & (z != unknown) & (width > 0) & (length > 0)
+    flat = (boxes["box2d"][:, 0] >= 0) & ("box2d" in boxes)
+    return {"bbox": flat, "bev": above, "3d": above & (y != unknown) & (height > 0)}
+
+
+def tally(gt: Boxes, results: Boxes, result_class: Array, classes: int) -> dict[str, int]:
+    """Counts that add up across shards. `gt` is without its regions."""
+    flags = {
+        "labels/3d": _usable(gt)["bev"],
+        "labels/bbox": overlaps.rectangle_area(gt["box2d"]) > 0,
+        "labels/alpha": (gt["alpha"] != NO_ANGLE) & ~_is_blank(gt),
+        "results/no_alpha": results["alpha"] == NO_ANGLE,
+        "results/blank": _is_blank(results),
+    }
+    for geometry, usable in _usable(results).items():
+        for index in range(classes):
+            flags[f"usable/{index}/{geometry}"] = usable & (result_class == index)
+    tallies = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
+    return tallies | {"labels": len(gt), "results": len(results)}

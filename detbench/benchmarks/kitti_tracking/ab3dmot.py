@@ -1,0 +1,245 @@
+"""AB3DMOT's protocol for 3D tracking: sAMOTA, AMOTA and AMOTP, with the reference's quirks.
+
+Passes share the drifting track means and the marks on matched boxes, so they run in order.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from detbench.base.arrays import Columns, Flags, Floats, Ints, group_offsets
+from detbench.benchmarks.kitti_tracking.rules import MIN_HEIGHT, hard_to_see, in_dont_care
+from detbench.data import overlaps
+from detbench.data.boxes import Boxes
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Paired
+from detbench.kernels.tracking import follow_labels
+from detbench.scoring.tracking.outcomes import outcomes
+from detbench.scoring.tracking.sequence import Sequence, Tracks, check_ids
+
+NEIGHBOURS = {"car": ["van"], "pedestrian": ["person_sitting"], "cyclist": []}
+RECALL_POINTS = 40
+NO_THRESHOLD = -10000.0
+# Added to each IoU, so that the assignment takes as many pairs as it can before it weighs them.
+_PAIR_BONUS = 1000.0
+
+
+class Part(NamedTuple):
+    """One class in one sequence."""
+
+    sequence: str
+    tracks: Tracks
+    ignored: Flags
+    excusable: Flags
+    has_results: bool
+
+
+def _mentions(boxes: Boxes, words: list[str]) -> Flags:
+    return boxes.is_class([name for name in boxes.classes if any(w in name.lower() for w in words)])
+
+
+def prepare(sequence: Sequence, classes: tuple[str, ...], iou: float) -> dict[str, Part]:
+    paired = sequence.paired()
+    gt, results = paired.gt, paired.results
+    overlap = overlaps.ious(gt, results, "3d")
+    everything = Tracks.of(paired, overlap.where(1 - overlap.value <= 1 - iou))
+    height = np.abs(results["box2d"][:, 3] - results["box2d"][:, 1])
+    excusable = (height <= MIN_HEIGHT) | in_dont_care(paired, 0.5)
+    parts = {}
+    for name in classes:
+        neighbours = NEIGHBOURS.get(name, [])
+        labels = _mentions(gt, [name, *neighbours]) & (gt["id"] != -1)
+        own = _mentions(results, [name, *neighbours]) & (results["id"] != -1)
+        found = own | results.is_class(["DontCare"])
+        tracks = everything.keep(labels, found)
+        check_ids(results, tracks.found.rows, sequence.results_where)
+        ignored = (gt.is_class(neighbours) | hard_to_see(gt))[labels]
+        excused = (results.is_class(neighbours) | excusable)[found]
+        parts[name] = Part(sequence.name, tracks, ignored, excused, bool(own.any()))
+    return parts
+
+
+def _pool(parts: list[Part]) -> Tracks:
+    """The sequences end to end, with frames and ids numbered afresh."""
+    frame_starts = np.cumsum([0] + [len(part.tracks.gt.boxes.frames) for part in parts])
+    tables, row_starts = [], []
+    for sides in ([part.tracks.gt for part in parts], [part.tracks.found for part in parts]):
+        id_starts = np.cumsum([0] + [len(side.names) for side in sides])
+        frame = np.concatenate([side.frame + frame_starts[i] for i, side in enumerate(sides)])
+        columns = {
+            "id": np.concatenate([side.ids + id_starts[i] for i, side in enumerate(sides)]),
+            "score": np.concatenate([side.boxes["score"][side.rows] for side in sides]),
+        }
+        tables.append(Boxes(np.arange(frame_starts[-1]), frame, (), frame, frame, columns))
+        row_starts.append(np.cumsum([0] + [len(side) for side in sides]))
+    shifted = [
+        Pairs(first + row_starts[0][index], second + row_starts[1][index], value)
+        for index, (first, second, value) in enumerate(part.tracks.pairs for part in parts)
+    ]
+    return Tracks.of(Paired(tables[0], tables[1]), overlaps.chained(shifted))
+
+
+@dataclass(frozen=True)
+class Pass:
+    figures: dict[str, float]
+    matches: Pairs
+    replaced: Ints  # by label
+    false: Flags
+
+
+class Sweep:
+    """The passes of one class over all sequences."""
+
+    def __init__(self, parts: list[Part], frames: int, drift: bool) -> None:
+        self.parts, self.frames, self.drift = parts, frames, drift
+        self.tracks = tracks = _pool(parts)
+        self.ignored = np.concatenate([part.ignored for part in parts])
+        self.excusable = np.concatenate([part.excusable for part in parts])
+        self.scores: Floats = tracks.found.boxes["score"]
+        self.averaged = False
+        self.marked = np.zeros(len(tracks.found), bool)
+        self.by_object = np.argsort(tracks.gt.ids, kind="stable")
+        self.object_offsets = group_offsets(tracks.gt.ids, len(tracks.gt.names))
+        first, second, _ = tracks.pairs
+        # Only these need the solver; any other pair is a match whenever its box takes part.
+        self.contested = (np.bincount(first)[first] > 1) | (np.bincount(second)[second] > 1)
+
+    def _match(self, active: Flags) -> Pairs:
+        candidates = self.tracks.pairs
+        chosen = active[candidates.second]
+        undecided = chosen & self.contested
+        if undecided.any():
+            rivals = candidates.where(undecided)
+            chosen[undecided] = self.tracks.assign(
+                rivals._replace(value=rivals.value + _PAIR_BONUS)
+            )
+        return candidates.where(chosen)
+
+    def run(self, threshold: float) -> Pass:
+        gt, found = self.tracks.gt, self.tracks.found
+        if self.drift or not self.averaged:
+            # bincount adds one by one in row order, which gives the reference's exact bits.
+            self.scores = (np.bincount(found.ids, self.scores) / found.lengths)[found.ids]
+            self.averaged = True
+        active = self.scores >= threshold
+        matches = self._match(active)
+        self.marked[matches.second] = True
+        excused = active & self.excusable & ~self.marked
+        false = active & ~excused
+        false[matches.second] = False
+        track = np.full(len(gt), -1)
+        track[matches.first] = found.ids[matches.second]
+        order, replaced = self.by_object, np.empty(len(gt), np.int64)
+        replaced[order], fragments, share = follow_labels(
+            self.object_offsets, track[order], self.ignored[order]
+        )
+        share = share[~np.isnan(share)]
+        flags = {
+            "FP": false,
+            "FN": (track < 0) & ~self.ignored,
+            "IDS": replaced >= 0,
+            "ignored_TP": (track >= 0) & self.ignored,
+            "ignored_FN": (track < 0) & self.ignored,
+            "ignored_GT_objects": self.ignored,
+            "tracker_objects": active,
+            "ignored_tracker_objects": excused,
+        }
+        counts = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
+        counts |= {"TP": len(matches.value), "FRAG": fragments, "GT_objects": len(gt)}
+        counts |= {"GT_trajectories": len(gt.names), "tracker_trajectories": len(found.names)}
+        groups = {"MT": share > 0.8, "PT": (share >= 0.2) & (share <= 0.8), "ML": share < 0.2}
+        figures = _ratios(counts, float(matches.value.sum()), self.frames)
+        figures |= {name: int(flag.sum()) / max(len(share), 1) for name, flag in groups.items()}
+        return Pass(figures | counts, matches, replaced, false)
+
+    def evaluate(self) -> tuple[dict[str, float], Columns, Pass]:
+        """The reported figures, the sweep's curve and the last pass."""
+        first = self.run(NO_THRESHOLD)
+        total = int(first.figures["TP"] + first.figures["FN"])
+        points = _recall_points(np.sort(self.scores[first.matches.second])[::-1], total)
+        rows = [self.run(threshold).figures for threshold, _ in points]
+        curve = {name: np.array([row[name] for row in rows]) for name in ("MOTA", "MOTP")}
+        curve["sMOTA"] = np.array(
+            [_scaled(row, r) for row, (_, r) in zip(rows, points, strict=True)]
+        )
+        curve["score"], curve["recall"] = np.array(points).reshape(-1, 2).T
+        best = NO_THRESHOLD
+        if points and curve["MOTA"].max() > 0:
+            best = points[curve["MOTA"].argmax()][0]
+        last = self.run(best)
+        averages = {"sAMOTA": "sMOTA", "AMOTA": "MOTA", "AMOTP": "MOTP"}
+        figures = {name: math.fsum(curve[part]) / RECALL_POINTS for name, part in averages.items()}
+        extra = {"MODP": self._frame_precision(last.matches), "best_threshold": best}
+        return figures | last.figures | extra, curve, last
+
+    def _frame_precision(self, matches: Pairs) -> float:
+        counted = matches.where(~self.ignored[matches.first])
+        frame = self.tracks.gt.frame[counted.first]
+        sizes = np.bincount(frame)
+        means = np.bincount(frame, counted.value)[sizes > 0] / sizes[sizes > 0]
+        return float(means.sum() + self.frames - len(means)) / self.frames
+
+    def outcomes(self, last: Pass) -> list[Columns]:
+        """The outcomes of a pass, for each sequence."""
+        tables, label_start, result_start, id_start = [], 0, 0, 0
+        for part in self.parts:
+            label_end = label_start + len(part.tracks.gt)
+            result_end = result_start + len(part.tracks.found)
+            own = (label_start <= last.matches.first) & (last.matches.first < label_end)
+            first, second, value = last.matches.where(own)
+            matches = Pairs(first - label_start, second - result_start, value)
+            replaced = np.maximum(last.replaced[first] - id_start, -1)
+            false = last.false[result_start:result_end]
+            tables.append(outcomes(part.tracks, matches, replaced, ~part.ignored, false))
+            label_start, result_start = label_end, result_end
+            id_start += len(part.tracks.found.names)
+        return tables
+
+
+def _ratios(counts: dict[str, int], overlap: float, frames: int) -> dict[str, float]:
+    true, false, missed, switches = (counts[name] for name in ("TP", "FP", "FN", "IDS"))
+    labels = counts["GT_objects"] - counts["ignored_GT_objects"]
+    penalties = {"MOTA": switches, "MODA": 0, "MOTAL": math.log10(max(switches, 1))}
+    ratios = {
+        name: 1 - (missed + false + penalty) / labels if labels else -math.inf
+        for name, penalty in penalties.items()
+    }
+    recall, precision = (true / (true + missed), true / (true + false)) if true else (0.0, 0.0)
+    return ratios | {
+        "MOTP": overlap / true if true else 0.0,
+        "Recall": recall,
+        "Precision": precision,
+        "F1": 2 * precision * recall / (precision + recall) if true else 0.0,
+        "FAR": false / frames,
+    }
+
+
+def _scaled(figures: dict[str, float], recall: float) -> float:
+    """sMOTA at a recall target."""
+    labels = figures["GT_objects"] - figures["ignored_GT_objects"]
+    if not labels:
+        return -math.inf
+    errors = figures["FN"] + figures["FP"] + figures["IDS"]
+    return min(1.0, max(0.0, 1 - (errors - (1 - recall) * labels) / (recall * labels)))
+
+
+def _recall_points(scores: Floats, total: int) -> list[tuple[float, float]]:
+    """(score threshold, recall target) for each pass. The target grows by repeated addition."""
+    points, target = [], 0.0
+    for rank, score in enumerate(scores.tolist(), 1):
+        if rank == len(scores) or not (rank + 1) / total - target < target - rank / total:
+            points.append((score, target))
+            target += 1 / RECALL_POINTS
+    return points[1:]
+
+
+def with_scores(sequence: Sequence) -> Sequence:
+    """The reference gives results without a score the score -1."""
+    results = sequence.results
+    if "score" in results:
+        return sequence
+    return replace(sequence, results=results.with_columns(score=np.full(len(results), -1.0)))

@@ -1,0 +1,117 @@
+"""KITTI tracking: the official 2D rules, and the same rules on 3D similarity."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from detbench.base.arrays import Flags
+from detbench.base.errors import DetbenchError, count
+from detbench.benchmarks.mot import rules as motchallenge
+from detbench.data import overlaps
+from detbench.data.boxes import Boxes
+from detbench.data.paired import Paired
+from detbench.results.result import Note
+from detbench.scoring.tracking.protocol import Prepared, frame_count
+from detbench.scoring.tracking.sequence import EPSILON, Sequence, Tracks, check_ids
+
+SIMILARITIES = ("3d", "bev", "distance")
+NEIGHBOURS = {"car": ["van"], "pedestrian": ["person"], "cyclist": []}
+MIN_HEIGHT = 25
+
+
+def hard_to_see(gt: Boxes) -> Flags:
+    flags: Flags = (np.trunc(gt["truncation"]) > 0) | (np.trunc(gt["occlusion"]) > 2)
+    return flags
+
+
+def in_dont_care(paired: Paired, share: float) -> Flags:
+    """The results that have more than this share of their image box in one DontCare region."""
+    regions = paired.gt.take(paired.gt.is_class(["DontCare"]))
+    area = overlaps.rectangle_area(paired.results["box2d"])
+    shared = overlaps.shared_rectangles(paired.results, regions)
+    return overlaps.covered(shared, area, share) & (area > EPSILON)
+
+
+def _by_distance(paired: Paired, reach: float) -> overlaps.Pairs:
+    """Similarity that falls from 1 to 0 as the centres move `reach` apart on the ground."""
+    labels, results = (side["box3d"][:, [0, 2]] for side in (paired.gt, paired.results))
+    gt, found = (
+        side.with_columns(box2d=np.hstack([centre - reach / 2, centre + reach / 2]))
+        for side, centre in ((paired.gt, labels), (paired.results, results))
+    )
+    near = overlaps.shared_rectangles(gt, found)
+    value = 1 - np.hypot(*(labels[near.first] - results[near.second]).T) / reach
+    return near._replace(value=value).where(value > 0)
+
+
+@dataclass(frozen=True)
+class KittiTracking:
+    """`similarity` is "bbox" for the official protocol, else one of `SIMILARITIES`."""
+
+    classes: tuple[str, ...]
+    similarity: str = "bbox"
+    threshold: float = 0.5
+    max_distance: float = 2.0
+    with_totals: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.max_distance < math.inf:
+            raise DetbenchError(f"the distance must be above 0, not {self.max_distance}")
+
+    def _pairs(self, paired: Paired) -> overlaps.Pairs:
+        if self.similarity == "bbox":
+            return motchallenge.similarity(paired)
+        if self.similarity == "distance":
+            return _by_distance(paired, 2 * self.max_distance)
+        return overlaps.ious(paired.gt, paired.results, self.similarity)
+
+    def prepare(self, sequence: Sequence) -> Prepared:
+        frames, paired = frame_count(sequence, first=0), sequence.paired()
+        # TrackEval takes Car_2 for a car.
+        gt, results = (
+            replace(side, classes=tuple(name.partition("_")[0] for name in side.classes))
+            for side in (paired.gt, paired.results)
+        )
+        paired = Paired(gt, results)
+        box = results["box2d"]
+        excusable = (box[:, 3] - box[:, 1] <= MIN_HEIGHT) | in_dont_care(paired, 0.5 + EPSILON)
+        if self.similarity != "bbox":
+            excusable &= overlaps.rectangle_area(box) > 0
+        everything, hidden = Tracks.of(paired, self._pairs(paired)), hard_to_see(gt)
+        by_class, removed = {}, 0
+        for name in self.classes:
+            neighbour = gt.is_class(NEIGHBOURS.get(name, []))
+            labels = (gt.is_class([name]) | neighbour) & (gt["id"] >= 0)
+            found = results.is_class([name]) & (results["id"] >= 0)
+            tracks = everything.keep(labels, found).without_ignored(
+                self.threshold, (neighbour | hidden)[labels], excusable[found]
+            )
+            check_ids(gt, tracks.gt.rows, sequence.gt_where)
+            check_ids(results, tracks.found.rows, sequence.results_where)
+            by_class[name] = tracks
+            removed += int(found.sum()) - len(tracks.found)
+        untracked = int(np.count_nonzero((results["id"] < 0) & results.is_class(self.classes)))
+        rules = "KITTI 2D" if self.similarity == "bbox" else f"KITTI {self.similarity}-matched"
+        tallies = {"removed_results": removed, "negative_ids": untracked}
+        return Prepared(paired, frames, by_class, rules, tallies)
+
+    def settings(self, rules: list[str]) -> dict[str, object]:
+        name = "official" if self.similarity == "bbox" else "3d"
+        by_distance = self.similarity == "distance"
+        limit = {"max_distance": self.max_distance} if by_distance else {"iou": self.threshold}
+        return {"protocol": f"kitti-tracking/{name}", "similarity": self.similarity, **limit}
+
+    def notes(self, rules: list[str], tallies: dict[str, int]) -> list[Note]:
+        message = (
+            f"{rules[0]} rules. Preprocessing removed {count(tallies['removed_results'], 'box')}: "
+            "on ignored labels, or unmatched and either small or in a DontCare region."
+        )
+        return [Note("rules", message), *negative_id_notes(tallies["negative_ids"])]
+
+
+def negative_id_notes(dropped: int) -> list[Note]:
+    message = f"Dropped {count(dropped, 'result')} with a negative id, as the protocol says."
+    return [Note("negative-ids", message)] if dropped else []

@@ -1,0 +1,101 @@
+"""The Pascal VOC protocol. docs/coco-voc.md states the rules."""
+
+from __future__ import annotations
+
+import msgspec
+import numpy as np
+
+from detbench.base.arrays import Array, IntTable
+from detbench.base.errors import DetbenchError
+from detbench.data import overlaps
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+from detbench.kernels.matching import match_voc
+from detbench.results.metrics import escape
+from detbench.results.result import Cell, Metrics, Note, Sheet
+from detbench.scoring.detection.ledger import (
+    DetectionLedger,
+    View,
+    cell_names,
+    entry_table,
+    label_table,
+    ranking,
+)
+from detbench.scoring.detection.ranked import class_curves, mean_over_classes
+
+# As Octave and the Python ports build them: just above 0.3, 0.6 and 0.7.
+_RECALL_LEVELS = np.array([level * 0.1 for level in range(11)])
+_FIELDS = ("AP_11point", "AP_all")
+
+
+class Voc(msgspec.Struct, frozen=True, tag="voc", tag_field="protocol"):
+    class_names: list[str]
+    iou: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.iou <= 1:
+            raise DetbenchError(f"the IoU threshold must be above 0 and at most 1, not {self.iou}")
+        if not self.class_names:
+            raise DetbenchError("the ground truth has no objects")
+
+    @property
+    def variants(self) -> list[str]:
+        return [""]
+
+    def overlaps(self, paired: Paired, geometry: str) -> Pairs:
+        # Both corners are inside the box, so every length is one pixel more.
+        return overlaps.ious(paired.results, paired.gt, "bbox", pad=1.0)
+
+    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+        gt, results = paired.gt, paired.results
+        label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
+        found = self.overlaps(paired, "bbox")
+        found = found.where(result_class[found.first] == label_class[found.second])
+        # Ties go by file order, which in per-class files runs across images.
+        as_read = np.argsort(results["position"], kind="stable")
+        ranked = ranking(result_class[as_read], results["score"][as_read], len(self.class_names))
+        order = as_read[ranked]
+        counted = inside.labels & (gt["difficult"] == 0)
+        steps, partner = match_voc(
+            order, *found.by_first(len(results)), self.iou, counted, inside.results
+        )
+        entries = entry_table(paired, result_class, order, steps=steps, partner=partner)
+        labels = label_table(paired, label_class, counted[:, None])
+        return DetectionLedger(self, paired.frames, entries, labels, {})
+
+    def summarise(
+        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
+    ) -> dict[str, Array]:
+        curves = class_curves(ledger, weights, _RECALL_LEVELS, 0.0, jobs)[:, :, 0]
+        rows = {"all": mean_over_classes(curves)}
+        rows |= dict(zip(map(escape, self.class_names), curves, strict=True))
+        return {
+            f"{name}/{field}": values[:, place]
+            for name, values in rows.items()
+            for place, field in enumerate(_FIELDS)
+        }
+
+    def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
+        return cell_names(self.class_names, self.variants)
+
+    def views(self, ledger: DetectionLedger) -> list[View]:
+        return [View(0, "", "bbox", [self.iou] * len(self.class_names))]
+
+    def headline(self, ledger: DetectionLedger) -> list[str]:
+        return ["all/AP_all", "all/AP_11point"]
+
+    def details(self, ledger: DetectionLedger) -> dict[str, object]:
+        return {}
+
+    def notes(self, ledger: DetectionLedger) -> list[Note]:
+        return []
+
+    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+        rows: list[list[Cell]] = [
+            [name, ledger.label_count(index, 0), *(metrics[f"{escape(name)}/{f}"] for f in _FIELDS)]
+            for index, name in enumerate(self.class_names)
+        ]
+        rows.append(["mean", len(ledger.labels["frame"]), *(metrics[f"all/{f}"] for f in _FIELDS)])
+        title = f"Pascal VOC AP in per cent at IoU {self.iou:g}, images: {len(ledger.units):,}"
+        caption = "VOC2007 figures are 11-point; from VOC2010 on they are all-point."
+        return [Sheet(title, ["class", "labels", "11-point", "all-point"], rows, caption)]

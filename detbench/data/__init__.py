@@ -1,0 +1,1 @@
+"""Boxes, their columns and conventions, and how two tables of them overlap."""

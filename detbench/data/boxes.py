@@ -1,0 +1,298 @@
+"""The box table: one immutable set of NumPy columns for a whole data set."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from detbench.base import limits
+from detbench.base.arrays import Array, Columns, Flags, Ints, distinct, group_offsets
+from detbench.base.errors import DetbenchError
+from detbench.kernels.digest import mix_rows
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+# What a KITTI line holds for an unknown angle, and for an unknown box as x, y, z, h, w, l, yaw.
+NO_ANGLE = -10.0
+NO_BOX3D = (-1000.0, -1000.0, -1000.0, -1.0, -1.0, -1.0, NO_ANGLE)
+WIDTHS = {"box2d": 4, "box3d": 7}
+_DEFAULTS: dict[str, Any] = {"box3d": NO_BOX3D, "alpha": NO_ANGLE, "score": 1.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """Labels or results, sorted stably by frame. Build one with `Boxes.from_arrays`."""
+
+    frames: Array  # sorted, distinct names: all text or all whole numbers
+    frame: Ints  # index into frames
+    classes: tuple[str, ...]
+    label: Ints  # index into classes
+    row: Ints  # line in the source file, or position in the source arrays
+    columns: Mapping[str, Array]
+    # Whether a frame without boxes would be listed, as with one file per frame.
+    lists_empty_frames: bool = True
+
+    def __post_init__(self) -> None:
+        for array in (self.frames, self.frame, self.label, self.row, *self.columns.values()):
+            array.flags.writeable = False
+
+    @classmethod
+    def from_arrays(
+        cls,
+        frame: ArrayLike,
+        label: ArrayLike,
+        *,
+        frames: ArrayLike | None = None,
+        box2d: ArrayLike | None = None,
+        box3d: ArrayLike | None = None,
+        score: ArrayLike | None = None,
+        id: ArrayLike | None = None,
+        alpha: ArrayLike | None = None,
+        truncation: ArrayLike | None = None,
+        occlusion: ArrayLike | None = None,
+        difficult: ArrayLike | None = None,
+        crowd: ArrayLike | None = None,
+        area: ArrayLike | None = None,
+    ) -> Boxes:
+        """A table with one row per box. The arrays are checked and copied.
+
+        `frame` holds each box's frame name or number and `label` its class; either may be one
+        value for all. `frames` lists every frame, including those without a box. `box2d` is
+        x1, y1, x2, y2 and `box3d` is x, y, z, h, w, l, yaw, unless a `Layout` says otherwise.
+        """
+        given = {"box2d": box2d, "box3d": box3d, "score": score, "id": id, "alpha": alpha}
+        given |= {"truncation": truncation, "occlusion": occlusion, "difficult": difficult}
+        given |= {"crowd": crowd, "area": area}
+        if box2d is None and box3d is None:
+            raise DetbenchError("boxes need box2d, box3d or both")
+        columns = {
+            name: finite_array(values, name, WIDTHS.get(name))
+            for name, values in given.items()
+            if values is not None
+        }
+        size = len(next(iter(columns.values())))
+        frame_names, labels = _per_box(frame, "frame", size), _per_box(label, "label", size)
+        for name, values in {**columns, "frame": frame_names, "label": labels}.items():
+            if len(values) != size:
+                raise DetbenchError(f"{name} has {len(values)} rows, but there are {size} boxes")
+        if "id" in columns:
+            columns["id"] = whole_numbers(columns["id"], "id")
+        names = distinct(frame_names if frames is None else name_array(frames, "frames"))
+        index = locate(names, frame_names)
+        if (index < 0).any():
+            raise DetbenchError(f"frame {frame_names[index < 0][0]} is not among `frames`")
+        classes, codes = np.unique(labels, return_inverse=True)
+        boxes = cls.build(names, index, map(str, classes), codes, np.arange(size), columns)
+        return replace(boxes, lists_empty_frames=frames is not None)
+
+    @classmethod
+    def build(
+        cls,
+        frames: Array,
+        frame: Array,
+        classes: Iterable[str],
+        label: Array,
+        row: Array,
+        columns: Columns,
+    ) -> Boxes:
+        """A table from checked columns, with the distinct `frames` and the rows in any order."""
+        if (frames[1:] < frames[:-1]).any():
+            order = np.argsort(frames)
+            frames, frame = frames[order], np.argsort(order)[frame]
+        frame, label = frame.astype(np.int64, copy=False), label.astype(np.int64, copy=False)
+        boxes = cls(frames, frame, tuple(classes), label, row, columns)
+        if (frame[1:] < frame[:-1]).any():
+            boxes = boxes.take(stable_order(frame, len(frames)))
+        sizes = np.diff(boxes.offsets)
+        if len(boxes) and sizes.max() > limits.BOXES_PER_FRAME:
+            raise DetbenchError(
+                f"frame {frames[sizes.argmax()]} has {sizes.max():,} boxes; "
+                f"the limit is {limits.BOXES_PER_FRAME:,} a frame"
+            )
+        return boxes
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.columns
+
+    def __getitem__(self, column: str) -> Array:
+        """A column, or its value for "unknown" if the source has none."""
+        if column in self.columns:
+            return self.columns[column]
+        shape = (len(self), WIDTHS[column]) if column in WIDTHS else (len(self),)
+        return np.broadcast_to(_DEFAULTS.get(column, 0.0), shape)
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return group_offsets(self.frame, len(self.frames))
+
+    def take(self, rows: Array) -> Boxes:
+        """Some of the rows, by mask or index, on the same frames."""
+        if rows.dtype == bool:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)
+        columns = {name: values.take(rows, axis=0) for name, values in self.columns.items()}
+        return replace(
+            self,
+            frame=self.frame[rows],
+            label=self.label[rows],
+            row=self.row[rows],
+            columns=columns,
+        )
+
+    def with_columns(self, **columns: Array) -> Boxes:
+        return replace(self, columns={**self.columns, **columns})
+
+    def on_frames(self, frames: Array) -> Boxes:
+        """The boxes of the given sorted frames, joined by name."""
+        if np.array_equal(frames, self.frames):
+            return self
+        frame = locate(frames, self.frames)[self.frame]
+        moved = replace(self, frames=frames, frame=frame).take(frame >= 0)
+        if (moved.frame[1:] < moved.frame[:-1]).any():
+            return moved.take(stable_order(moved.frame, len(frames)))
+        return moved
+
+    def class_index(self, names: Sequence[str]) -> Ints:
+        """Each box's place in `names`, whatever the letter case, or -1."""
+        place = {name.casefold(): index for index, name in enumerate(names)}
+        place |= {name: index for index, name in enumerate(names)}
+        codes = [place.get(name, place.get(name.casefold(), -1)) for name in self.classes]
+        return np.array(codes, np.int64)[self.label]
+
+    def is_class(self, names: Sequence[str]) -> Flags:
+        return self.class_index(names) >= 0
+
+    def digest(self, columns: Iterable[str], scope: str = "") -> int:
+        """A 64-bit hash of the boxes. The hashes of disjoint frames add up to that of all."""
+        frames = [scope + str(name).lstrip("0") for name in self.frames.tolist()]
+        identity = [
+            _checksums(frames)[self.frame],
+            _checksums(name.casefold() for name in self.classes)[self.label],
+        ]
+        position = np.arange(len(self)) - self.offsets[self.frame]
+        state = mix_rows(position, np.column_stack(identity))
+        for name in columns:
+            # Adding 0.0 turns -0.0 into 0.0, and whole numbers into floats.
+            words = (self[name] + 0.0).view(np.int64)
+            state = mix_rows(state, words.reshape(len(self), WIDTHS.get(name, 1)))
+        return int(state.view(np.uint64).sum())
+
+
+def _checksums(names: Iterable[str]) -> Ints:
+    return np.array([zlib.crc32(name.encode(errors="replace")) for name in names], np.int64)
+
+
+def stable_order(codes: Array, distinct: int) -> Ints:
+    """A stable argsort of codes below `distinct`; NumPy radix-sorts 16-bit ones."""
+    return np.argsort(codes.astype(np.uint16) if distinct <= 1 << 16 else codes, kind="stable")
+
+
+def concatenate(parts: Sequence[Boxes]) -> Boxes:
+    """One table of all the rows."""
+    frames = distinct(*(part.frames for part in parts))
+    classes = sorted({name for part in parts for name in part.classes})
+    names = dict.fromkeys(name for part in parts if len(part) for name in part.columns)
+    return Boxes.build(
+        frames,
+        np.concatenate([locate(frames, part.frames)[part.frame] for part in parts]),
+        classes,
+        np.concatenate([part.class_index(classes) for part in parts]),
+        np.concatenate([part.row for part in parts]),
+        {
+            name: np.concatenate([part[name] for part in parts])
+            for name in names or parts[0].columns
+        },
+    )
+
+
+def locate(known: Array, names: Array) -> Ints:
+    """Each name's index in the sorted `known`, or -1. The number 7 finds the name "000007"."""
+    if len(known) == 0 or len(names) == 0:
+        return np.full(len(names), -1, np.int64)
+    if known.dtype.kind != names.dtype.kind:
+        place = {str(name).lstrip("0"): index for index, name in enumerate(known.tolist())}
+        return np.array([place.get(str(name).lstrip("0"), -1) for name in names.tolist()], np.int64)
+    if known.dtype.kind == "i" and known[0] >= 0 and known[-1] < 4 * len(names):
+        # A table is much faster than a search, and no larger than the question.
+        table = np.full(known[-1] + 2, -1)
+        table[known] = np.arange(len(known))
+        return np.asarray(table[np.clip(names, -1, known[-1] + 1)])
+    index = np.minimum(np.searchsorted(known, names), len(known) - 1)
+    return np.where(known[index] == names, index, -1)
+
+
+def locate_typed(known: Array, names: Array) -> Ints:
+    """As `locate`, also for text from which a spreadsheet has stripped the leading zeros."""
+    index = locate(known, names)
+    lost = np.flatnonzero(index < 0)
+    if len(lost) and names.dtype.kind == "U":
+        digits = [row for row in lost if names[row].isascii() and names[row].isdigit()]
+        digits = [row for row in digits if len(names[row]) < 18]
+        index[digits] = locate(known, names[digits].astype(np.int64))
+    return index
+
+
+def finite_array(values: ArrayLike, name: str, width: int | None = None) -> Array:
+    """A float64 copy of a user's array, of shape (N,) or (N, width)."""
+    try:
+        given = np.asarray(values)
+        if given.dtype.kind == "c":
+            raise TypeError("they are complex")
+        array = np.array(given, np.float64, order="C")
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        raise DetbenchError(f"{name} must be an array of real numbers: {error}") from error
+    tail = () if width is None else (width,)
+    if array.size == 0 and array.shape[0] == 0:
+        array = array.reshape(0, *tail)
+    if array.ndim == 0 or array.shape[1:] != tail:
+        wanted = "(N,)" if width is None else f"(N, {width})"
+        raise DetbenchError(f"{name} must have shape {wanted}, not {array.shape}")
+    if not np.isfinite(array).all():
+        row = np.argwhere(~np.isfinite(array))[0, 0]
+        raise DetbenchError(f"{name}, row {row}: {array[row]} is not a finite number")
+    return array
+
+
+def is_whole(values: Array) -> Flags:
+    whole: Flags = (values == np.trunc(values)) & (np.abs(values) < limits.WHOLE_NUMBER)
+    return whole
+
+
+def whole_numbers(values: Array, name: str) -> Ints:
+    whole = is_whole(values)
+    if not whole.all():
+        row = whole.argmin()
+        raise DetbenchError(f"{name}, row {row}: {values[row]} is not a whole number below 2^53")
+    return values.astype(np.int64)
+
+
+def name_array(values: ArrayLike, name: str) -> Array:
+    """A user's names as a flat array of text or of whole numbers."""
+    try:
+        array = np.asarray(values)
+        array = np.array(array.tolist()) if array.dtype.kind in "OT" else array
+        array = array.astype(str) if array.dtype.kind == "S" else array
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DetbenchError(f"{name} must be an array of names or numbers: {error}") from error
+    if array.ndim != 1:
+        raise DetbenchError(f"{name} must have shape (N,), not {array.shape}")
+    if array.dtype.kind == "U":
+        return array
+    if array.dtype.kind in "iub":
+        return array.astype(np.int64)
+    return whole_numbers(finite_array(array, name), name)
+
+
+def _per_box(values: ArrayLike, name: str, size: int) -> Array:
+    single = isinstance(values, (str, int, np.generic))
+    return name_array(np.full(size, values) if single else values, name)

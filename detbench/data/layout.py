@@ -1,0 +1,124 @@
+"""How a source spells its boxes, and the conversion to the one convention used inside."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Literal, TypeAlias, get_args
+
+import msgspec
+import numpy as np
+
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError
+from detbench.data.boxes import NO_BOX3D, Boxes
+
+SizeOrder: TypeAlias = Literal["hwl", "hlw", "whl", "wlh", "lhw", "lwh"]
+Axes: TypeAlias = Literal["camera", "lidar"]
+Origin: TypeAlias = Literal["bottom", "center", "centre"]
+YawUnit: TypeAlias = Literal["radians", "degrees"]
+BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
+CHOICES: dict[str, tuple[str, ...]] = {
+    "size_order": get_args(SizeOrder),
+    "axes": get_args(Axes),
+    "origin": get_args(Origin),
+    "yaw_unit": get_args(YawUnit),
+    "box_format": get_args(BoxFormat),
+}
+
+
+class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How boxes are written. The default is the file format's own way, and KITTI's for arrays.
+
+    size_order: the order of the three sizes.
+    axes: "camera" (x right, y down, z ahead) or "lidar" (x ahead, y left, z up, yaw about z).
+    origin: whether the position is that of the "bottom" face or the "center".
+    yaw_unit, yaw_offset: the unit of the yaw, and degrees to add to it.
+    box_format: what the four numbers of an image box are.
+    image_size: width and height, if those numbers are fractions of the image.
+    rename: class names to replace.
+    """
+
+    size_order: SizeOrder = "hwl"
+    axes: Axes = "camera"
+    origin: Origin = "bottom"
+    yaw_unit: YawUnit = "radians"
+    yaw_offset: float = 0.0
+    box_format: BoxFormat | None = None
+    image_size: tuple[float, float] | None = None
+    rename: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            value = getattr(self, name)
+            if value not in choices and (name, value) != ("box_format", None):
+                raise DetbenchError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        if not math.isfinite(self.yaw_offset):
+            raise DetbenchError("yaw_offset must be a finite number")
+        size = (1, 1) if self.image_size is None else self.image_size
+        if len(size) != 2 or not all(0 < side < math.inf for side in size):
+            raise DetbenchError("image_size must be a positive width and height")
+
+
+LIDAR = Layout(size_order="lwh", axes="lidar", origin="center")
+
+
+def as_layout(given: Layout | None) -> Layout:
+    if given is not None and not isinstance(given, Layout):
+        raise DetbenchError(f"layout must be a detbench.Layout, not {type(given).__name__}")
+    return given or Layout()
+
+
+def changes(layout: Layout) -> dict[str, object]:
+    """The settings that differ from the default, as they stand in a signature."""
+    default = msgspec.to_builtins(Layout())
+    given = msgspec.json.decode(msgspec.json.encode(layout, order="deterministic"))
+    given["origin"] = given["origin"].replace("centre", "center")
+    return {name: value for name, value in given.items() if value != default[name]}
+
+
+def overlay(base: Layout, top: Layout) -> Layout:
+    """`base` with the settings that `top` changes from the default."""
+    return msgspec.structs.replace(base, **{name: getattr(top, name) for name in changes(top)})
+
+
+def to_camera(boxes: Array, layout: Layout) -> Array:
+    """Rows of position, sizes and yaw as x, y, z, h, w, l, yaw in KITTI's convention."""
+    if not changes(layout).keys() - {"box_format", "image_size", "rename"}:
+        return boxes
+    x, y, z = boxes[:, :3].T
+    height, width, length = (boxes[:, 3 + layout.size_order.index(side)] for side in "hwl")
+    yaw = np.radians(boxes[:, 6]) if layout.yaw_unit == "degrees" else boxes[:, 6]
+    yaw = yaw + math.radians(layout.yaw_offset)
+    if layout.axes == "lidar":
+        x, y, z, yaw = -y, -z, x, -yaw - math.pi / 2
+    if layout.origin != "bottom":
+        y = y + height / 2
+    converted = np.column_stack([x, y, z, height, width, length, yaw])
+    return np.where(boxes[:, :1] == NO_BOX3D[0], boxes, converted)
+
+
+def to_corners(boxes: Array, layout: Layout, native: BoxFormat) -> Array:
+    """Image boxes as x1, y1, x2, y2 in pixels."""
+    if layout.image_size:
+        boxes = boxes * np.tile(layout.image_size, 2)
+    box_format = layout.box_format or native
+    if box_format == "xyxy":
+        return boxes
+    corners = boxes.copy()
+    # Column by column, which NumPy does far faster than in blocks two wide.
+    for axis in (0, 1):
+        if box_format == "cxcywh":
+            corners[:, axis] -= boxes[:, axis + 2] / 2
+        corners[:, axis + 2] += corners[:, axis]
+    return corners
+
+
+def convert(boxes: Boxes, layout: Layout, native: BoxFormat = "xyxy") -> Boxes:
+    """The table in the internal convention; `native` is how its source writes image boxes."""
+    if "box2d" in boxes:
+        boxes = boxes.with_columns(box2d=to_corners(boxes["box2d"], layout, native))
+    if "box3d" in boxes:
+        boxes = boxes.with_columns(box3d=to_camera(boxes["box3d"], layout))
+    names = {old.casefold(): new for old, new in layout.rename.items()}
+    return replace(boxes, classes=tuple(names.get(name.casefold(), name) for name in boxes.classes))

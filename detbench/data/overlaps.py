@@ -1,0 +1,134 @@
+"""The overlapping pairs of two box tables, and their IoU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from detbench.base import limits
+from detbench.base.arrays import Array, Flags, Floats, Ints, group_offsets
+from detbench.base.errors import DetbenchError
+from detbench.data.boxes import Boxes
+from detbench.kernels.overlap import footprint_pairs, rectangle_pairs
+
+
+class Pairs(NamedTuple):
+    """Rows of a first and a second table, sorted in that order, with a value for each pair."""
+
+    first: Ints
+    second: Ints
+    value: Floats
+
+    def where(self, keep: Flags) -> Pairs:
+        if keep.all():
+            return self
+        kept = np.flatnonzero(keep)
+        return Pairs(self.first[kept], self.second[kept], self.value[kept])
+
+    def by_first(self, rows: int) -> tuple[Ints, Ints, Floats]:
+        """Offsets for each of the first table's rows, then the partners and values."""
+        return group_offsets(self.first, rows), self.second, self.value
+
+
+def chained(parts: Sequence[Pairs]) -> Pairs:
+    first, second, value = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return Pairs(first, second, value)
+
+
+def checked(found: tuple[Ints, Ints, Floats, int], boxes: Boxes) -> Pairs:
+    """A kernel's pairs, unless it stopped at a crowded frame."""
+    if found[3] >= 0:
+        raise DetbenchError(
+            f"frame {boxes.frames[found[3]]} has more than {limits.PAIRS_PER_FRAME:,} overlapping "
+            "pairs of boxes, which is the limit"
+        )
+    return Pairs(*found[:3])
+
+
+def union_ratio(shared: Pairs, first_size: Floats, second_size: Floats) -> Pairs:
+    """IoU from the shared size and each box's own. Pairs that overflow are left out."""
+    with np.errstate(all="ignore"):
+        union = first_size[shared.first]
+        union += second_size[shared.second]
+        union -= shared.value
+        ratio = np.divide(shared.value, union, out=union)
+    return shared._replace(value=ratio).where((ratio > 0) & (ratio < np.inf))
+
+
+def covered(shared: Pairs, size: Floats, more_than: float) -> Flags:
+    """Which of the first table's boxes have more than this share of their size in one pair."""
+    flags = np.zeros(len(size), bool)
+    with np.errstate(all="ignore"):
+        flags[shared.first[shared.value / size[shared.first] > more_than]] = True
+    return flags
+
+
+def rectangle_area(box2d: Array, pad: float = 0.0) -> Floats:
+    with np.errstate(all="ignore"):
+        area: Floats = (box2d[:, 2] - box2d[:, 0] + pad) * (box2d[:, 3] - box2d[:, 1] + pad)
+    return area
+
+
+def shared_rectangles(
+    first: Boxes, second: Boxes, pad: float = 0.0, groups: tuple[Ints, Ints] | None = None
+) -> Pairs:
+    """Shared image area. With `groups`, only boxes of the same group pair up."""
+    groups = groups or (np.zeros(len(first), np.int64), np.zeros(len(second), np.int64))
+    found = rectangle_pairs(
+        first.offsets,
+        first["box2d"],
+        groups[0],
+        second.offsets,
+        second["box2d"],
+        groups[1],
+        pad,
+        limits.PAIRS_PER_FRAME,
+    )
+    return checked(found, first)
+
+
+def footprints(box3d: Array) -> Array:
+    """Boxes seen from above, as x, z, length, width and the angle from x towards z."""
+    return np.column_stack([box3d[:, 0], box3d[:, 2], box3d[:, 5], box3d[:, 4], -box3d[:, 6]])
+
+
+def footprint_area(box3d: Array) -> Floats:
+    with np.errstate(all="ignore"):
+        area: Floats = box3d[:, 5] * box3d[:, 4]
+    return area
+
+
+def volume(box3d: Array) -> Floats:
+    with np.errstate(all="ignore"):
+        size: Floats = footprint_area(box3d) * box3d[:, 3]
+    return size
+
+
+def shared_footprints(first: Boxes, second: Boxes) -> Pairs:
+    a, b = footprints(first["box3d"]), footprints(second["box3d"])
+    found = footprint_pairs(first.offsets, a, second.offsets, b, limits.PAIRS_PER_FRAME)
+    return checked(found, first)
+
+
+def shared_volumes(areas: Pairs, first: Array, second: Array) -> Pairs:
+    """Shared volume from shared footprint, measured from the first box's bottom face."""
+    with np.errstate(all="ignore"):
+        lower = second[:, 1][areas.second] - first[:, 1][areas.first]
+        first_height, second_height = first[:, 3][areas.first], second[:, 3][areas.second]
+        height = np.minimum(lower, 0) - np.maximum(-first_height, lower - second_height)
+        height = np.minimum(height, second_height)
+        return areas._replace(value=areas.value * height).where(height > 0)
+
+
+def ious(first: Boxes, second: Boxes, geometry: str, pad: float = 0.0) -> Pairs:
+    """The IoU of every overlapping pair, for the geometry "bbox", "bev" or "3d"."""
+    if geometry == "bbox":
+        areas = rectangle_area(first["box2d"], pad), rectangle_area(second["box2d"], pad)
+        return union_ratio(shared_rectangles(first, second, pad), *areas)
+    a, b = first["box3d"], second["box3d"]
+    shared = shared_footprints(first, second)
+    if geometry == "bev":
+        return union_ratio(shared, footprint_area(a), footprint_area(b))
+    return union_ratio(shared_volumes(shared, a, b), volume(a), volume(b))

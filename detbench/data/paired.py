@@ -1,0 +1,42 @@
+"""Ground truth and results joined on the same frames."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from detbench.base.arrays import Array, Flags
+from detbench.data.boxes import Boxes
+from detbench.data.overlaps import Pairs
+
+
+class Inside(NamedTuple):
+    """Which labels and results belong to a slice. The others are ignored, not penalised."""
+
+    labels: Flags
+    results: Flags
+
+
+@dataclass(frozen=True, eq=False)
+class Paired:
+    gt: Boxes
+    results: Boxes
+    # (result, label) overlaps that the boxes alone do not give: masks and keypoints.
+    overlaps: Mapping[str, Pairs] = field(default_factory=dict)
+
+    @property
+    def frames(self) -> Array:
+        return self.gt.frames
+
+    def everything(self) -> Inside:
+        return Inside(np.ones(len(self.gt), bool), np.ones(len(self.results), bool))
+
+    def on_frames(self, frames: Array) -> Paired:
+        return Paired(self.gt.on_frames(frames), self.results.on_frames(frames))
+
+    def sample(self, most: int) -> Paired:
+        """At most this many frames, evenly spread."""
+        return self.on_frames(self.frames[:: max(1, -(-len(self.frames) // most))])

@@ -1,1 +1,0 @@
-"""The detection ledger, and the protocols that fill it: KITTI, COCO and VOC."""

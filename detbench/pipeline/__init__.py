@@ -1,0 +1,1 @@
+"""The one way from two sources to a result, for every benchmark."""

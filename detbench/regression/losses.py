@@ -1,0 +1,183 @@
+"""Where a candidate lost ground: frames or sequences, lost objects and new false alarms."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detbench.analysis.causes import CAUSES, Outcomes, cutoffs
+from detbench.base.arrays import Columns, Flags, Ints
+from detbench.data import overlaps
+from detbench.data.boxes import locate
+from detbench.kernels.matching import FALSE, FOUND
+from detbench.results.metrics import escape
+from detbench.results.result import Result
+from detbench.scoring.detection.ledger import DetectionLedger, View
+from detbench.scoring.tracking.ledger import TrackingLedger
+
+LISTED = 100
+# A false positive that overlaps one of the baseline's by more than this is not new.
+_SAME_ALARM = 0.3
+Records = list[dict[str, Any]]
+
+
+class Losses(NamedTuple):
+    """Each list is worst first and cut at `LISTED`; `totals` has the uncut sizes."""
+
+    view: str
+    units: Records
+    lost_objects: Records
+    new_false_positives: Records
+    totals: dict[str, int]
+
+
+def shared_view(before: DetectionLedger, after: DetectionLedger) -> View | None:
+    others = after.protocol.views(after)
+    return next((view for view in before.protocol.views(before) if view in others), None)
+
+
+def frame_errors(ledger: DetectionLedger, view: View, cutoff: float | None) -> tuple[Ints, Ints]:
+    """The misses and the false positives in each frame, at a score cut-off."""
+    entries, labels, frames = ledger.entries, ledger.labels, len(ledger.units)
+    active = entries["score"] >= cutoffs(ledger, view, cutoff)[entries["class"]]
+    steps = entries["steps"][:, view.variant] * active
+    found, false = (
+        np.bincount(entries["frame"][steps & bit > 0], None, frames) for bit in (FOUND, FALSE)
+    )
+    return np.bincount(
+        labels["frame"][labels["counted"][:, view.variant]], None, frames
+    ) - found, false
+
+
+def _worst_frames(
+    before: DetectionLedger, after: DetectionLedger, view: View, cutoff: float | None
+) -> Records:
+    place = locate(before.units, after.units)
+    old = [np.append(errors, 0)[place] for errors in frame_errors(before, view, cutoff)]
+    new = frame_errors(after, view, cutoff)
+    growth = new[0] + new[1] - old[0] - old[1]
+    return [
+        {"frame": after.units[at].item(), "more_errors": int(growth[at])}
+        | {"misses_before": int(old[0][at]), "misses_after": int(new[0][at])}
+        | {"false_before": int(old[1][at]), "false_after": int(new[1][at])}
+        for at in np.argsort(-growth, kind="stable")[:LISTED]
+        if growth[at] > 0
+    ]
+
+
+def _new_alarms(old: Outcomes, was_false: Flags, new: Outcomes, is_false: Flags) -> Ints:
+    rows = np.flatnonzero(is_false)
+    earlier = old.paired.results.take(was_false).on_frames(new.paired.frames)
+    now = new.paired.results.take(rows)
+    found = overlaps.ious(now, earlier, "bev" if new.view.geometry in ("3d", "bev") else "bbox")
+    names = new.ledger.protocol.class_names
+    same = now.class_index(names)[found.first] == earlier.class_index(names)[found.second]
+    rows = np.delete(rows, found.first[same & (found.value > _SAME_ALARM)])
+    return rows[np.argsort(-new.score[rows], kind="stable")]
+
+
+def _detection_losses(
+    baseline: Result, candidate: Result, view: View, cutoff: float | None
+) -> Losses:
+    ledgers: list[Any] = [run.ledgers[""] for run in (baseline, candidate)]
+    frames = _worst_frames(ledgers[0], ledgers[1], view, cutoff)
+    if not baseline.paired or not candidate.paired:
+        return Losses(view.name, frames, [], [], {})
+    old, new = Outcomes.of(baseline, view.name), Outcomes.of(candidate, view.name)
+    (was_active, was_missed), (is_active, is_missed) = old.at(cutoff), new.at(cutoff)
+    gt, results = new.paired.gt, new.paired.results
+    lost = np.flatnonzero(old.counted & ~was_missed & is_missed)
+    lost = lost[np.argsort(-old.score[old.finder[lost]], kind="stable")]
+    alarms = _new_alarms(old, old.false & was_active, new, new.false & is_active)
+    objects = [
+        {"frame": gt.frames[gt.frame[row]].item(), "class": gt.classes[gt.label[row]]}
+        | {"label_row": int(gt.row[row]), "score_before": float(old.score[old.finder[row]])}
+        | {"cause": CAUSES[new.miss_cause[row]] if new.missed[row] else "low_score"}
+        for row in lost[:LISTED]
+    ]
+    false = [
+        {
+            "frame": gt.frames[results.frame[row]].item(),
+            "class": results.classes[results.label[row]],
+        }
+        | {"result_row": int(results.row[row]), "score": float(new.score[row])}
+        | {"cause": CAUSES[new.cause[row]]}
+        for row in alarms[:LISTED]
+    ]
+    gained = int(np.count_nonzero(was_missed & new.counted & ~is_missed))
+    totals = {
+        "lost_objects": len(lost),
+        "gained_objects": gained,
+        "new_false_positives": len(alarms),
+    }
+    return Losses(view.name, frames, objects, false, totals)
+
+
+def _rows(objects: Columns, outcome: str, id_column: str) -> list[tuple[Any, ...]]:
+    chosen = objects["outcome"] == outcome
+    columns = (objects[name][chosen].tolist() for name in ("sequence", "class", id_column, "frame"))
+    return list(zip(*columns, strict=True))
+
+
+def _by_id(rows: list[tuple[Any, ...]], id_column: str) -> Records:
+    """One record for each id, with how many frames it is in and the first of them."""
+    sizes = Counter(row[:3] for row in rows)
+    first = {row[:3]: row[3] for row in sorted(rows, reverse=True)}
+    return [
+        dict(zip(("sequence", "class", id_column), key, strict=True))
+        | {"frames": size, "first_frame": first[key]}
+        for key, size in sizes.most_common(LISTED)
+    ]
+
+
+def _worst_sequences(baseline: Result, candidate: Result, ledger: TrackingLedger) -> Records:
+    records = []
+    for name in ledger.classes:
+        for sequence in ledger.units.tolist():
+            prefix = f"{escape(name)}/{escape(sequence)}"
+            changes = {
+                f"{field}_change": (candidate.metrics.get(key) or 0)
+                - (baseline.metrics.get(key) or 0)
+                for field in ("HOTA", "MOTA", "IDF1", "IDSW")
+                for key in [f"{prefix}/{field}"]
+            }
+            if min(list(changes.values())[:3]) < 0:
+                records.append({"sequence": sequence, "class": name, **changes})
+    return sorted(records, key=lambda record: record["HOTA_change"])[:LISTED]
+
+
+def _tracking_losses(baseline: Result, candidate: Result) -> Losses:
+    ledger = candidate.ledgers.get("")
+    units = (
+        _worst_sequences(baseline, candidate, ledger) if isinstance(ledger, TrackingLedger) else []
+    )
+    if baseline.objects is None or candidate.objects is None:
+        return Losses("", units, [], [], {})
+    was_missed, is_missed = (
+        _rows(run, "miss", "gt_id") for run in (baseline.objects, candidate.objects)
+    )
+    known = set(was_missed)
+    lost = [row for row in is_missed if row not in known]
+    # Track ids differ between runs, so a false positive is new where its frame has more of them.
+    old, new = (
+        _rows(run, "false_positive", "track_id") for run in (baseline.objects, candidate.objects)
+    )
+    excess = Counter((*row[:2], row[3]) for row in new) - Counter((*row[:2], row[3]) for row in old)
+    alarms = [row for row in new if (*row[:2], row[3]) in excess]
+    totals = {"lost_objects": len(lost), "gained_objects": len(known - set(is_missed))}
+    totals["new_false_positives"] = excess.total()
+    return Losses("", units, _by_id(lost, "gt_id"), _by_id(alarms, "track_id"), totals)
+
+
+def losses(baseline: Result, candidate: Result, cutoff: float | None) -> Losses:
+    before, after = baseline.ledgers.get(""), candidate.ledgers.get("")
+    if isinstance(before, DetectionLedger) and isinstance(after, DetectionLedger):
+        view = shared_view(before, after)
+        return (
+            _detection_losses(baseline, candidate, view, cutoff)
+            if view
+            else Losses("", [], [], [], {})
+        )
+    return _tracking_losses(baseline, candidate)

@@ -1,0 +1,168 @@
+"""Sheets as plain text, Markdown, CSV, LaTeX or HTML. Users' text stays text in each."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+
+from detbench.results.result import Cell, Note, Number, Sheet
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+_LATEX |= {mark: "\\" + mark for mark in "&%$#_{}"}
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that it cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in text)
+
+
+def show(cell: Cell) -> str:
+    if cell is None:
+        return "n/a"
+    if isinstance(cell, str):
+        return printable(cell)
+    if isinstance(cell, Number):
+        return f"{cell.value:.{cell.digits if abs(cell.value) < 1000 else 8}g}"
+    return str(cell) if isinstance(cell, int) else f"{100 * cell:.2f}"
+
+
+def numeric_columns(sheet: Sheet) -> list[bool]:
+    return [
+        any(not isinstance(row[column], str) for row in sheet.rows)
+        for column in range(len(sheet.header))
+    ]
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(mark) in "WF") for mark in text)
+
+
+def _plain(sheet: Sheet) -> str:
+    numeric = numeric_columns(sheet)
+    # Two-word headings of figures take two lines, which keeps wide tables narrow.
+    headings = [
+        printable(name).rpartition(" ")[::2] if right else ("", printable(name))
+        for name, right in zip(sheet.header, numeric, strict=True)
+    ]
+    head = [list(line) for line in zip(*headings, strict=True) if any(line)]
+    body = [[show(cell) for cell in row] for row in sheet.rows]
+    widths = [max(map(_width, column)) for column in zip(*head, *body, strict=True)]
+
+    def line(cells: Sequence[str]) -> str:
+        gaps = [" " * (width - _width(text)) for text, width in zip(cells, widths, strict=True)]
+        padded = (
+            g + t if right else t + g for t, g, right in zip(cells, gaps, numeric, strict=True)
+        )
+        return "  ".join(padded).rstrip()
+
+    rule = ["-" * width for width in widths]
+    lines = [printable(sheet.title), *map(line, [*head, rule, *body])]
+    return "\n".join(lines + [printable(part) for part in sheet.caption.splitlines()])
+
+
+def plain(sheets: Iterable[Sheet]) -> str:
+    return "\n\n".join(map(_plain, sheets))
+
+
+def markdown_text(text: str) -> str:
+    """Escapes markup, and what a code host would turn into a mention, reference or link."""
+    escaped = re.sub(r"([\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))
+    return re.sub(r"((?<!\w)@|#(?=\d)|:(?=//)|(?<=www)\.)", "\\1&#8203;", escaped)
+
+
+def _markdown(sheet: Sheet) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    lines = [f"**{markdown_text(sheet.title)}**", "", line(map(markdown_text, sheet.header))]
+    lines.append(line("---:" if right else "---" for right in numeric_columns(sheet)))
+    lines += [line(markdown_text(show(cell)) for cell in row) for row in sheet.rows]
+    caption = " ".join(map(markdown_text, sheet.caption.splitlines()))
+    return "\n".join([*lines, "", caption]).rstrip()
+
+
+def markdown(sheets: Iterable[Sheet]) -> str:
+    return "\n\n".join(map(_markdown, sheets))
+
+
+def spreadsheet_text(text: str) -> str:
+    """A leading quote keeps a spreadsheet from taking the text for a formula."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def comma_separated(sheets: Iterable[Sheet]) -> str:
+    """The first sheet only, since a CSV file is one table."""
+    import csv
+    import io
+
+    sheet, out = next(iter(sheets)), io.StringIO()
+    rows: list[list[Cell]] = [[*sheet.header], *sheet.rows]
+    csv.writer(out, lineterminator="\n").writerows(
+        [
+            "" if c is None else spreadsheet_text(show(c)) if isinstance(c, str) else show(c)
+            for c in row
+        ]
+        for row in rows
+    )
+    return out.getvalue().rstrip("\n")
+
+
+def _latex(sheet: Sheet) -> str:
+    def line(cells: Iterable[Cell]) -> str:
+        return " & ".join(show(cell).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
+
+    columns = "".join("r" if right else "l" for right in numeric_columns(sheet))
+    head = [f"% {printable(sheet.title)}", rf"\begin{{tabular}}{{{columns}}}", r"\hline"]
+    body = [line(sheet.header), r"\hline", *map(line, sheet.rows)]
+    return "\n".join([*head, *body, r"\hline", r"\end{tabular}"])
+
+
+def latex(sheets: Iterable[Sheet]) -> str:
+    return "\n\n".join(map(_latex, sheets))
+
+
+def html_table(sheet: Sheet) -> str:
+    from html import escape
+
+    kinds = [' class="figure"' if right else "" for right in numeric_columns(sheet)]
+
+    def line(tag: str, cells: Iterable[Cell]) -> str:
+        parts = (f"<{tag}{k}>{escape(show(c))}</{tag}>" for k, c in zip(kinds, cells, strict=True))
+        return f"<tr>{''.join(parts)}</tr>"
+
+    body = "".join(line("td", row) for row in sheet.rows)
+    return (
+        f"<table><caption>{escape(printable(sheet.title))}</caption>"
+        f"<thead>{line('th', sheet.header)}</thead><tbody>{body}</tbody></table>"
+    )
+
+
+def notebook(sheets: Iterable[Sheet], notes: Iterable[Note]) -> str:
+    from html import escape
+
+    remarks = (f"<p><b>{escape(note.code)}</b>: {escape(note.message)}</p>" for note in notes)
+    tables = (f"{html_table(sheet)}<p>{escape(sheet.caption)}</p>" for sheet in sheets)
+    # The classes keep a notebook from typesetting dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join([*remarks, *tables])}</div>'
+
+
+def note_lines(notes: Iterable[Note]) -> list[str]:
+    """A line for each message, with the codes of all notes that share it."""
+    codes: dict[str, dict[str, None]] = {}
+    for note in notes:
+        codes.setdefault(note.message, {})[note.code] = None
+    return [f"[{', '.join(names)}] {printable(message)}" for message, names in codes.items()]
+
+
+RENDERERS: dict[str, Callable[[Iterable[Sheet]], str]] = {
+    "text": plain,
+    "markdown": markdown,
+    "csv": comma_separated,
+    "latex": latex,
+}

@@ -1,0 +1,1 @@
+"""The arithmetic that benchmarks share, without any benchmark's rules."""

@@ -1,0 +1,1 @@
+"""The detection ledger, and curves from it."""

@@ -1,0 +1,1 @@
+"""Classification, correlation and the quality of scores."""

@@ -1,0 +1,271 @@
+"""Classifier metrics. scikit-learn does the arithmetic; the checks and undefined cases are ours."""
+
+from __future__ import annotations
+
+import math
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from detbench.base import limits
+from detbench.base.arrays import Array, Columns, Ints, IntTable, divide
+from detbench.base.errors import DetbenchError, some
+from detbench.data.boxes import finite_array
+from detbench.formats.delimited import is_number
+from detbench.results.metrics import escape
+from detbench.results.result import Cell, Metrics, Note, Result, Sheet, cell, defined
+from detbench.scoring.statistics.confusion import confusion_section, confusion_sheet
+from detbench.scoring.statistics.separation import are_probabilities, separation
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_YES_AND_NO = (("1", "0"), ("1", "-1"), ("true", "false"), ("yes", "no"), ("positive", "negative"))
+_AVERAGES = ("macro", "micro", "weighted")
+_SUM_TOLERANCE = 1e-3
+
+
+def class_name(value: object) -> str:
+    """A label as text, with 3.0 and 3 the same."""
+    text = str(value).strip()
+    if value is None or text.lower() in ("", "nan"):
+        raise DetbenchError("a label or prediction is empty or NaN")
+    if is_number(text) and "." in text and float(text).is_integer():
+        return str(int(float(text)))
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _names(values: ArrayLike, what: str) -> list[str]:
+    array = np.asarray(values, dtype=object if isinstance(values, (list, tuple)) else None)
+    if array.ndim != 1 or not len(array):
+        raise DetbenchError(f"{what} must be a flat list with at least one row")
+    return [class_name(value) for value in array.tolist()]
+
+
+def _as_digits(names: list[str]) -> list[str]:
+    return [{"true": "1", "false": "0"}.get(name, name) for name in names]
+
+
+def _binary_classes(seen: list[str], positive: object) -> tuple[str, str]:
+    """The positive and the negative class that one score column stands between."""
+    keys = {name.casefold(): name for name in reversed(seen)}
+    if len(keys) > 2:
+        raise DetbenchError(
+            f"one score column serves two classes, not {len(keys)} ({some(keys.values())}); "
+            "give a score column for each class"
+        )
+    usual = next((pair for pair in _YES_AND_NO if keys.keys() <= set(pair)), None)
+    if positive is None and usual is None:
+        raise DetbenchError(
+            f"say with --positive which class the score is for: {some(keys.values())}"
+        )
+    yes = class_name(positive) if positive is not None or not usual else usual[0]
+    others = [name for key, name in keys.items() if key != yes.casefold()]
+    if len(others) > 1:
+        raise DetbenchError(f"the positive class {yes!r} is not among {some(keys.values())}")
+    spare = next((name for name in usual or () if name != yes.casefold()), f"not {yes}")
+    return keys.get(yes.casefold(), yes), others[0] if others else spare
+
+
+def evaluate_classifier(
+    labels: ArrayLike,
+    *,
+    scores: ArrayLike | Mapping[Any, ArrayLike] | None = None,
+    predicted: ArrayLike | None = None,
+    positive: object = None,
+    threshold: float = 0.5,
+    beta: float = 1.0,
+) -> Result:
+    """Score predictions, scores or both against the true labels.
+
+    scores: one column for the `positive` of two classes, a column for each class by name, or a
+        matrix whose columns are the classes 0, 1, 2 and so on.
+    predicted: by default a score of at least `threshold` is positive, or the best score wins.
+    beta: reports `fbeta` beside `f1`, weighing recall this many times as much as precision.
+    """
+    if scores is None and predicted is None:
+        raise DetbenchError("give scores (--score), predictions (--predicted) or both")
+    if not (0 < beta < 1e100 and math.isfinite(threshold)):
+        raise DetbenchError("beta must be above 0, and the threshold a finite number")
+    truth = _names(labels, "labels")
+    guesses = None if predicted is None else _names(predicted, "predicted")
+    if {"0", "1"} & {*truth, *(guesses or ())}:
+        truth, guesses = _as_digits(truth), guesses and _as_digits(guesses)
+    # Of several spellings of a class, the commonest comes first and names it.
+    seen = [name for name, _ in Counter([*truth, *(guesses or ())]).most_common()]
+    columns = _score_columns(scores)
+    settings: dict[str, object] = {"protocol": "classify", "beta": beta}
+    binary = None
+    if list(columns) == [""]:
+        binary = _binary_classes(seen, positive)
+        columns = {binary[0]: columns[""]}
+        settings |= {"positive": binary[0], "threshold": threshold if guesses is None else None}
+    for length in [*map(len, columns.values()), len(guesses or truth)]:
+        if length != len(truth):
+            raise DetbenchError(f"there are {len(truth)} labels, but a column of {length} rows")
+    spelling = {name.casefold(): name for name in [*columns, *(binary or ()), *seen[::-1]]}
+    classes = sorted(spelling.values(), key=lambda n: (float(n) if is_number(n) else math.inf, n))
+    if len(classes) > limits.CLASSIFIER_CLASSES:
+        raise DetbenchError(f"{len(classes):,} classes; the limit is {limits.CLASSIFIER_CLASSES:,}")
+    index = {name.casefold(): place for place, name in enumerate(classes)}
+
+    def coded(names: Any) -> Ints:
+        return np.array([index[name.casefold()] for name in names], np.int64)
+
+    actual, by_class = (
+        coded(truth),
+        dict(zip(coded(columns).tolist(), columns.values(), strict=True)),
+    )
+    if columns and not binary and len(by_class) < len(classes):
+        lacking = some(name for place, name in enumerate(classes) if place not in by_class)
+        raise DetbenchError(
+            f"there is no score column for {lacking}; name each column's class, with "
+            "--score CLASS=COLUMN or a dict of class to scores"
+        )
+    if guesses is not None:
+        chosen = coded(guesses)
+    elif binary:
+        yes, no = coded(binary)
+        chosen = np.where(columns[binary[0]] >= threshold, yes, no)
+    else:
+        chosen = np.argmax([by_class[place] for place in range(len(classes))], axis=0)
+
+    metrics, matrix = _from_predictions(actual, chosen, classes, beta)
+    ranked, curves = _from_scores(actual, by_class, classes)
+    metrics |= ranked
+    notes = _notes(metrics)
+    if guesses and len(classes) > 2 and set(actual).isdisjoint(chosen):
+        message = f"No prediction ({some(dict.fromkeys(guesses))}) is a class of the labels."
+        notes.insert(0, Note("unknown-class", message))
+    if binary:
+        notes.insert(0, Note("positive-class", f"A high score stands for the class {binary[0]}."))
+    checksum = zlib.crc32("\n".join(sorted(map(str.casefold, truth))).encode(errors="replace"))
+    return Result(
+        settings | {"rows": len(truth), "ground_truth": f"{checksum:08x}"},
+        metrics,
+        tuple(notes),
+        sheets=_sheets(metrics, classes, matrix, beta),
+        headline=tuple(
+            key for key in ("all/accuracy", "macro/f1", "all/roc_auc") if key in metrics
+        ),
+        details={"confusion": confusion_section(classes, matrix)},
+        plain_curves=curves,
+    )
+
+
+def _score_columns(scores: Any) -> dict[str, Array]:
+    """Columns by class; a lone one has the name ""."""
+    if scores is None:
+        return {}
+    if isinstance(scores, Mapping):
+        return {class_name(k): finite_array(v, f"scores[{k!r}]") for k, v in scores.items()}
+    shape = np.asarray(scores, dtype=object if isinstance(scores, list) else None).shape
+    if shape[1:] == (1,):
+        return {"": finite_array(scores, "scores", 1)[:, 0]}
+    if len(shape) == 2:
+        return {str(k): v for k, v in enumerate(finite_array(scores, "scores", shape[1]).T)}
+    return {"": finite_array(scores, "scores")}
+
+
+def _from_predictions(
+    actual: Ints, chosen: Ints, classes: list[str], beta: float
+) -> tuple[Metrics, IntTable]:
+    from sklearn import metrics as sk
+
+    every = np.arange(len(classes))
+    with warnings.catch_warnings():
+        # It warns of one-class input, which the notes cover.
+        warnings.simplefilter("ignore")
+        matrix = sk.confusion_matrix(actual, chosen, labels=every)
+        varied = len(np.unique(actual)) > 1 and len(np.unique(chosen)) > 1
+        metrics: Metrics = {
+            "all/accuracy": float(sk.accuracy_score(actual, chosen)),
+            "all/mcc": float(sk.matthews_corrcoef(actual, chosen)) if varied else None,
+        }
+        for average in (None, *_AVERAGES):
+            names = [average] if average else [escape(name) for name in classes]
+            for f_name, weight in ({"f1": 1.0} | ({} if beta == 1 else {"fbeta": beta})).items():
+                # An average counts an undefined class as 0, so that never predicting it costs.
+                figures = sk.precision_recall_fscore_support(
+                    actual,
+                    chosen,
+                    beta=weight,
+                    labels=np.union1d(actual, chosen) if average else every,
+                    average=average,
+                    zero_division=0 if average else np.nan,
+                )
+                for field, values in zip(("precision", "recall", f_name), figures, strict=False):
+                    for name, value in zip(names, np.atleast_1d(values).tolist(), strict=True):
+                        metrics[f"{name}/{field}"] = defined(value)
+    rates = divide(matrix.sum(axis=0) - matrix.diagonal(), len(actual) - matrix.sum(axis=1))
+    for name, rate in zip(classes, rates.tolist(), strict=True):
+        metrics[f"{escape(name)}/fpr"] = defined(rate)
+    return metrics, matrix
+
+
+def _from_scores(
+    actual: Ints, columns: dict[int, Array], classes: list[str]
+) -> tuple[Metrics, dict[str, Columns]]:
+    """One column stands for all. Several are each scored against the rest, and averaged."""
+    from sklearn.metrics import log_loss
+
+    metrics: Metrics = {}
+    curves: dict[str, Columns] = {}
+    for place, column in sorted(columns.items()):
+        name = "all" if len(columns) == 1 else escape(classes[place])
+        values, own_curves = separation(actual == place, column)
+        metrics |= {f"{name}/{k}": v for k, v in values.items() if name == "all" or k != "log_loss"}
+        curves |= {f"{name}/{kind}": curve for kind, curve in own_curves.items()}
+    if len(columns) > 1:
+        for field in ("roc_auc", "average_precision", "ks"):
+            known = [v for name in classes if (v := metrics[f"{escape(name)}/{field}"]) is not None]
+            metrics[f"all/{field}"] = float(np.mean(known)) if known else None
+        table = np.column_stack([columns[place] for place in sorted(columns)])
+        sums = table.sum(axis=1, keepdims=True)
+        metrics["all/log_loss"] = None
+        if are_probabilities(table.ravel()) and np.abs(sums - 1).max() < _SUM_TOLERANCE:
+            metrics["all/log_loss"] = float(log_loss(actual, table / sums, labels=sorted(columns)))
+    return metrics, curves
+
+
+def _notes(metrics: Metrics) -> list[Note]:
+    reasons = {
+        "precision": "the class is never predicted; averages count it as 0",
+        "recall": "the class has no labels; averages count it as 0 if it is predicted",
+        "f1": "the class is neither labelled nor predicted",
+        "fpr": "every label is of the class",
+        "mcc": "the labels or the predictions are all of one class",
+        "roc_auc": "it needs positive and negative labels",
+        "ks": "it needs positive and negative labels",
+        "average_precision": "it needs a positive label",
+        "log_loss": "the scores are not probabilities (0 to 1, adding up to 1 over classes)",
+    }
+    notes = []
+    for field, reason in reasons.items():
+        if keys := [k for k, value in metrics.items() if value is None and k.endswith(f"/{field}")]:
+            notes.append(Note("undefined", f"{some(keys)} is undefined: {reason}."))
+    return notes
+
+
+def _sheets(
+    metrics: Metrics, classes: list[str], matrix: IntTable, beta: float
+) -> tuple[Sheet, ...]:
+    fields = ["precision", "recall", "f1", *["fbeta"] * (beta != 1), "fpr"]
+    sizes = matrix.sum(axis=1).tolist()
+    named = [*zip(classes, map(escape, classes), sizes, strict=True)]
+    named += [(f"{name} average", name, sum(sizes)) for name in _AVERAGES]
+    rows: list[list[Cell]] = [
+        [name, size, *(metrics.get(f"{key}/{field}", "") for field in fields)]
+        for name, key, size in named
+    ]
+    overall = {key: value for key, value in metrics.items() if key.startswith("all/")}
+    summary = [[cell(key, value) for key, value in overall.items()]]
+    return (
+        confusion_sheet(classes, matrix),
+        Sheet("By class, in per cent", ["class", "labels", *fields], rows),
+        Sheet("Overall, in per cent but for mcc and log_loss", [k[4:] for k in overall], summary),
+    )

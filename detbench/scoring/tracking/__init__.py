@@ -1,0 +1,1 @@
+"""HOTA, CLEAR and Identity, and the tracking ledger."""

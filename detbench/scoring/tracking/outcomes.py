@@ -1,0 +1,68 @@
+"""What became of every box in a sequence: a match, a switch, a miss or a false positive."""
+
+import numpy as np
+
+from detbench.base.arrays import Columns, Flags, Ints
+from detbench.data.overlaps import Pairs
+from detbench.scoring.tracking.sequence import Tracks
+
+KINDS = np.array(["match", "switch", "miss", "false_positive"], object)
+MATCH, SWITCH, MISS, FALSE_POSITIVE = range(4)
+# Stands for "none" in the id columns, and is written out as an empty cell.
+NO_ID = np.iinfo(np.int64).min
+_COLUMNS = "sequence class frame outcome gt_id track_id previous_track_id similarity"
+
+
+def outcomes(
+    tracks: Tracks,
+    matches: Pairs,
+    replaced: Ints,
+    labels: Flags | bool = True,
+    results: Flags | bool = True,
+) -> Columns:
+    """A row for each match, then each of `labels` and `results` that has none."""
+    gt, found = tracks.gt, tracks.found
+    missed, false = np.full(len(gt), labels), np.full(len(found), results)
+    missed[matches.first], false[matches.second] = False, False
+    gt_ids, ids = gt.boxes["id"][gt.rows], found.boxes["id"][found.rows]
+    misses, alarms = int(missed.sum()), int(false.sum())
+    frame = np.concatenate([gt.frame[matches.first], gt.frame[missed], found.frame[false]])
+    kind = np.repeat(
+        np.array([MATCH, MISS, FALSE_POSITIVE], np.uint8), [len(replaced), misses, alarms]
+    )
+    switched = np.flatnonzero(replaced >= 0)
+    kind[switched] = SWITCH
+    previous = np.full(len(kind), NO_ID)
+    previous[switched] = found.names[replaced[switched]]
+    return {
+        "frame": gt.boxes.frames[frame],
+        "outcome": kind,
+        "gt_id": np.concatenate([gt_ids[matches.first], gt_ids[missed], np.full(alarms, NO_ID)]),
+        "track_id": np.concatenate([ids[matches.second], np.full(misses, NO_ID), ids[false]]),
+        "previous_track_id": previous,
+        "similarity": np.concatenate([matches.value, np.full(misses + alarms, np.nan)]),
+    }
+
+
+def table(parts: list[tuple[str, str, Columns]]) -> Columns:
+    """One table from (sequence, class, outcomes), with the names spelt out."""
+    if not parts:
+        return {name: np.zeros(0, object) for name in _COLUMNS.split()}
+    sizes = [len(part["frame"]) for _, _, part in parts]
+    columns = {
+        "sequence": np.repeat(np.array([part[0] for part in parts], object), sizes),
+        "class": np.repeat(np.array([part[1] for part in parts], object), sizes),
+    }
+    for name in list(parts[0][2]):
+        columns[name] = np.concatenate([part.pop(name) for _, _, part in parts])
+    return columns | {"outcome": KINDS[columns["outcome"]]}
+
+
+def in_time_order(objects: Columns, events_only: bool) -> Columns:
+    """The table by sequence and frame; with `events_only`, without the plain matches."""
+    names = objects["sequence"]
+    sequence = np.cumsum(names != np.roll(names, 1))
+    order = np.lexsort((objects["frame"], sequence))
+    if events_only:
+        order = order[objects["outcome"][order] != KINDS[MATCH]]
+    return {name: column[order] for name, column in objects.items()}

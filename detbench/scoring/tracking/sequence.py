@@ -1,0 +1,159 @@
+"""One sequence on its way from boxes to the ids and similarities that the metrics see."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from detbench.base.arrays import Flags, Floats, Ints, dense_codes, distinct, group_offsets
+from detbench.base.errors import DetbenchError
+from detbench.data.boxes import Boxes, stable_order
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Paired
+from detbench.kernels.assignment import assign_frames
+from detbench.kernels.tracking import number_links
+
+EPSILON = 2.0**-52
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """A sequence as read. `length` is its number of frames, where the source states it."""
+
+    name: str
+    gt: Boxes
+    results: Boxes
+    length: int | None = None
+    gt_where: str = "the ground truth"
+    results_where: str = "the results"
+
+    def paired(self) -> Paired:
+        frames = distinct(self.gt.frames, self.results.frames)
+        return Paired(self.gt, self.results).on_frames(frames)
+
+
+def repeated_ids(boxes: Boxes, rows: Ints, by_class: bool = False) -> list[tuple[int, int]]:
+    """Among `rows`, each box that repeats an id within its frame, after the earlier box."""
+    names, index = dense_codes(boxes["id"][rows])
+    key = boxes.frame[rows] * len(names) + index
+    if by_class:
+        key = key * len(boxes.classes) + boxes.label[rows]
+    order = np.argsort(key, kind="stable")
+    same = np.flatnonzero(np.diff(key[order]) == 0)
+    return list(zip(rows[order[same]].tolist(), rows[order[same + 1]].tolist(), strict=True))
+
+
+def repeat_message(boxes: Boxes, first: int, second: int, where: str) -> str:
+    return (
+        f"{where}, lines {boxes.row[first]} and {boxes.row[second]}: id {boxes['id'][first]} "
+        f"is in frame {boxes.frames[boxes.frame[first]]} twice"
+    )
+
+
+def check_ids(boxes: Boxes, rows: Ints, where: str, by_class: bool = False) -> None:
+    if repeats := repeated_ids(boxes, rows, by_class):
+        raise DetbenchError(repeat_message(boxes, *repeats[0], where))
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The boxes of one side that are still in play, as rows of its table."""
+
+    boxes: Boxes
+    rows: Ints
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def frame(self) -> Ints:
+        return self.boxes.frame[self.rows]
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return group_offsets(self.frame, len(self.boxes.frames))
+
+    @cached_property
+    def place(self) -> Ints:
+        """Each box's position within its frame."""
+        return np.arange(len(self)) - self.offsets[self.frame]
+
+    @cached_property
+    def _ids(self) -> tuple[Ints, Ints]:
+        return dense_codes(self.boxes["id"][self.rows])
+
+    @property
+    def names(self) -> Ints:
+        """The ids as written."""
+        return self._ids[0]
+
+    @property
+    def ids(self) -> Ints:
+        """Each box's index into `names`."""
+        return self._ids[1]
+
+    @cached_property
+    def lengths(self) -> Ints:
+        """The number of boxes of each id."""
+        return np.bincount(self.ids, minlength=len(self.names))
+
+
+@dataclass(frozen=True, eq=False)
+class Tracks:
+    """Labelled objects, tracker boxes, and the similarity of each (object box, tracker box)."""
+
+    gt: Side
+    found: Side
+    pairs: Pairs
+
+    @classmethod
+    def of(cls, paired: Paired, pairs: Pairs) -> Tracks:
+        gt, found = (Side(side, np.arange(len(side))) for side in (paired.gt, paired.results))
+        return cls(gt, found, pairs)
+
+    def keep(self, labels: Flags, results: Flags) -> Tracks:
+        if labels.all() and results.all():
+            return self
+        pairs = self.pairs.where(labels[self.pairs.first] & results[self.pairs.second])
+        first, second = (np.cumsum(labels) - 1)[pairs.first], (np.cumsum(results) - 1)[pairs.second]
+        gt, found = self.gt, self.found
+        sides = Side(gt.boxes, gt.rows[labels]), Side(found.boxes, found.rows[results])
+        return Tracks(*sides, Pairs(first, second, pairs.value))
+
+    def close(self, threshold: float) -> Pairs:
+        return self.pairs.where(self.pairs.value >= threshold - EPSILON)
+
+    def by_frame(self, pairs: Pairs) -> tuple[Ints, Ints, Ints, Floats, Ints, Ints]:
+        """The pairs as one sparse matrix for each frame, in the form that the solvers take."""
+        offsets = np.searchsorted(pairs.first, self.gt.offsets)
+        sizes = np.diff(self.gt.offsets), np.diff(self.found.offsets)
+        places = self.gt.place[pairs.first], self.found.place[pairs.second]
+        return offsets, *places, pairs.value, *sizes
+
+    def assign(self, pairs: Pairs) -> Flags:
+        """Which pairs make up the assignment of the largest total value in each frame."""
+        return assign_frames(*self.by_frame(pairs))
+
+    def without_ignored(
+        self, threshold: float, ignored: Flags, excusable: Flags, dropped: Flags | None = None
+    ) -> Tracks:
+        """Remove the ignored labels with the boxes that match them, and unmatched excusable boxes.
+
+        `dropped` labels go too, but a box that matched one stays.
+        """
+        removed = excusable.copy()
+        if ignored.any() or excusable.any():
+            close = self.close(threshold)
+            matches = close.where(self.assign(close))
+            removed[matches.second] = ignored[matches.first]
+        return self.keep(~ignored if dropped is None else ~(ignored | dropped), ~removed)
+
+    @cached_property
+    def links(self) -> tuple[Ints, Ints, Ints]:
+        """Each pair's link, and the object and track of every link. Links are sorted by object."""
+        by_object = stable_order(self.gt.ids, len(self.gt.names))
+        offsets, second, _ = self.pairs.by_first(len(self.gt))
+        tracks = self.found.ids[second]
+        return number_links(by_object, self.gt.ids, offsets, tracks, len(self.found.names))

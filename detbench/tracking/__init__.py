@@ -1,1 +1,0 @@
-"""Tracking metrics, which see only ids and similarities, and the protocols that prepare them."""

@@ -1,0 +1,1 @@
+"""Ways to use any benchmark: streaming, ranking, checking and converting."""
