@@ -11,13 +11,14 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from detbench.analysis.explanation import explain as explain
     from detbench.base.errors import DetbenchError as DetbenchError
-    from detbench.benchmarks.images import evaluate_coco as evaluate_coco
-    from detbench.benchmarks.images import evaluate_voc as evaluate_voc
-    from detbench.benchmarks.kitti.benchmark import evaluate_kitti as evaluate_kitti
-    from detbench.benchmarks.kitti_tracking.benchmark import (
+    from detbench.benchmarks.registry import evaluate as evaluate
+    from detbench.benchmarks.shorthands import evaluate_coco as evaluate_coco
+    from detbench.benchmarks.shorthands import evaluate_kitti as evaluate_kitti
+    from detbench.benchmarks.shorthands import (
         evaluate_kitti_tracking as evaluate_kitti_tracking,
     )
-    from detbench.benchmarks.mot.benchmark import evaluate_mot as evaluate_mot
+    from detbench.benchmarks.shorthands import evaluate_mot as evaluate_mot
+    from detbench.benchmarks.shorthands import evaluate_voc as evaluate_voc
     from detbench.data.boxes import Boxes as Boxes
     from detbench.data.layout import Layout as Layout
     from detbench.formats.yolo import Yolo as Yolo
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from detbench.report.figures import write_plots as write_plots
     from detbench.report.html import write_html as write_html
     from detbench.report.tables import write_objects as write_objects
-    from detbench.results.result import Counts as Counts
+    from detbench.results.ledger import Counts as Counts
     from detbench.results.result import Note as Note
     from detbench.results.result import Result as Result
     from detbench.scoring.statistics.classification import (
@@ -47,10 +48,10 @@ _MODULES = {
     "workflows.leaderboard": "Leaderboard leaderboard",
     "workflows.check": "check_submission",
     "workflows.convert": "convert",
-    "benchmarks.images": "evaluate_coco evaluate_voc",
-    "benchmarks.kitti.benchmark": "evaluate_kitti",
-    "benchmarks.kitti_tracking.benchmark": "evaluate_kitti_tracking",
-    "benchmarks.mot.benchmark": "evaluate_mot",
+    "benchmarks.registry": "evaluate",
+    "benchmarks.shorthands": (
+        "evaluate_coco evaluate_kitti evaluate_kitti_tracking evaluate_mot evaluate_voc"
+    ),
     "workflows.streaming": "Evaluator",
     "data.boxes": "Boxes",
     "scoring.statistics.classification": "evaluate_classifier",
@@ -64,7 +65,8 @@ _MODULES = {
     "report.figures": "write_plots",
     "report.html": "write_html",
     "report.tables": "write_objects",
-    "results.result": "Counts Note Result",
+    "results.ledger": "Counts",
+    "results.result": "Note Result",
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -14,7 +14,7 @@ from detbench.base.files import PathLike
 from detbench.benchmarks.registry import evaluate
 from detbench.formats.parquet import is_parquet
 from detbench.regression.baseline import choose_reference
-from detbench.regression.comparison import Comparison, changes_between, compare
+from detbench.regression.comparison import Comparison, NotComparable, changes_between, compare
 from detbench.regression.gates import WIDENED, Check, Status, apply_gate, overall, read_gate
 from detbench.regression.history import History
 from detbench.regression.suite import Entry, Suite, read_suite
@@ -84,7 +84,7 @@ def _gate(
     checks = apply_gate(rules, changes, baseline, result, reference.spreads)
     remarks = (Note("baseline", f"Measured against {reference.description}."), *paired.notes)
     against = f"against {reference.description}" + ("" if rules else "; no gate")
-    if any(WIDENED in check.message for check in checks):
+    if any(check.widened for check in checks):
         against += f"; within the limit only{WIDENED}"
     return replace(paired, changes=changes, checks=tuple(checks), notes=remarks), against
 
@@ -114,9 +114,8 @@ def _run_entry(
     except Exception as error:
         # Whatever breaks one entry, the others still run.
         message = str(error) if isinstance(error, DetbenchError) else repr(error)
-        message += (
-            ". To accept this run as the baseline, pin it" if result and "differ" in message else ""
-        )
+        if isinstance(error, NotComparable):
+            message += ". To accept this run as the baseline, pin it"
     try:
         run = history.record(entry.name, status, message, labels, result)
     except DetbenchError as error:

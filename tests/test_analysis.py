@@ -185,7 +185,7 @@ def test_a_leaderboard_ranks_by_the_metrics_direction():
 
 
 def test_a_leaderboard_reads_the_ground_truth_once(monkeypatch):
-    from detbench.formats.sources import Member
+    from detbench.formats.folders import Member
 
     read, names = Member.read, []
     monkeypatch.setattr(Member, "read", lambda member: names.append(member.where) or read(member))

@@ -39,7 +39,7 @@ def _areas(outcomes: Outcomes, fixed: int | None, classes: list[int]) -> list[fl
 
 
 def labelled_classes(outcomes: Outcomes) -> dict[int, str]:
-    names = outcomes.ledger.protocol.class_names
+    names = outcomes.ledger.rules.class_names
     present = np.unique(outcomes.label_class[outcomes.counted]).tolist()
     return {index: names[index] for index in present}
 
@@ -88,7 +88,7 @@ def match_errors(outcomes: Outcomes) -> dict[str, dict[str, float]]:
 def class_confusion(outcomes: Outcomes, cutoff: float | None) -> tuple[list[str], IntTable]:
     """True by predicted class at a cut-off. The last row and column are the background."""
     active, missed = outcomes.at(cutoff)
-    names = outcomes.ledger.protocol.class_names
+    names = outcomes.ledger.rules.class_names
     background = len(names)
     truth: Ints = np.where(outcomes.true, outcomes.result_class, background)
     mistaken = outcomes.claims(WRONG_CLASS, missed, active)

@@ -22,10 +22,10 @@ NEAR = 0.1
 
 
 def choose_view(ledger: DetectionLedger, name: str | None) -> View:
-    views = ledger.protocol.views(ledger)
+    views = ledger.rules.views(ledger)
     if not views:
         raise DetbenchError("no metric was scored, so there is nothing to explain")
-    wanted = (name or views[0].name).replace("medium", "moderate")
+    wanted = ledger.rules.meanings.respelt(name or views[0].name)
     for view in views:
         if wanted in (view.name, view.name.partition("/")[0]):
             return view
@@ -34,7 +34,7 @@ def choose_view(ledger: DetectionLedger, name: str | None) -> View:
 
 def cutoffs(ledger: DetectionLedger, view: View, cutoff: float | None) -> Floats:
     """The score cut-off of each class: the one given, or else its best for F1."""
-    classes = range(len(ledger.protocol.class_names))
+    classes = range(len(ledger.rules.class_names))
     found = [ledger.counts(index, view.variant, cutoff).cutoff for index in classes]
     return np.array([np.inf if each is None else each for each in found])
 
@@ -72,7 +72,7 @@ class Outcomes:
             raise DetbenchError("a run scored in shards keeps no boxes, so it cannot be explained")
         view, names, entries = (
             choose_view(ledger, view_name),
-            ledger.protocol.class_names,
+            ledger.rules.class_names,
             ledger.entries,
         )
         results, gt = paired.results, paired.gt
@@ -93,8 +93,8 @@ class Outcomes:
         for bit in (FOUND, TRUE):
             finder[partner[steps & bit > 0]] = entries["box"][steps & bit > 0]
 
-        found = ledger.protocol.overlaps(paired, view.geometry)
-        found = found.where(~gt.is_class(["DontCare"])[found.second])
+        found = ledger.rules.overlaps(paired, view.geometry)
+        found = found.where(~gt.is_class(ledger.rules.uses.regions)[found.second])
         same = result_class[found.first] == label_class[found.second]
         own, overlap = _nearest(found.where(same), len(results))
         other, other_overlap = _nearest(found.where(~same), len(results))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,26 +12,22 @@ from detbench.analysis.layout_search import Rescore, reread
 from detbench.base.arrays import Flags
 from detbench.base.errors import count, some
 from detbench.data import overlaps
-from detbench.data.boxes import NO_ANGLE, NO_BOX3D, Boxes
+from detbench.data.boxes import Boxes
+from detbench.data.columns import NO_ANGLE, NO_BOX3D
 from detbench.data.layout import BoxFormat, Layout, convert
 from detbench.data.paired import Paired
 from detbench.results.result import Note
+from detbench.scoring.rules import Uses
 
-SAMPLE_FRAMES = 400
 _LEAST_BOXES = 5
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How a benchmark reads and uses its results."""
+class Reading(NamedTuple):
+    """How the results are read, and what the rules make of them."""
 
     layout: Layout
     native: BoxFormat
-    geometries: tuple[str, ...]
-    classes: Sequence[str] | None  # those scored; None if classes play no part
-    ranks_by_score: bool = True
-    min_height: float | None = None  # of image boxes, where a filter has one
-    small_is_excused: bool = False
+    uses: Uses
     last_guess: str = ""  # what to try when the results fit nothing
 
 
@@ -45,20 +41,20 @@ def _has_solid(boxes: Boxes) -> Flags:
 def census(results: Boxes, reading: Reading) -> Counter[str]:
     """Counts over all results, which add up across shards and sequences."""
     found = Counter({"results": len(results), "unscored": len(results) * ("score" not in results)})
-    if "bbox" in reading.geometries and "box2d" in results:
+    if "bbox" in reading.uses.geometries and "box2d" in results:
         box = results["box2d"]
         found["invalid_2d"] = int(
             np.count_nonzero((box[:, 2] < box[:, 0]) | (box[:, 3] < box[:, 1]))
         )
-    if "3d" in reading.geometries:
+    if "3d" in reading.uses.geometries:
         box, solid = results["box3d"], _has_solid(results)
         flat = (box[:, 3] <= 0) | (box[:, 4] <= 0) | (box[:, 5] <= 0)
         found["invalid_3d"] = int(np.count_nonzero(solid & flat))
         found["no_yaw"] = int(np.count_nonzero(solid & (box[:, 6] == NO_ANGLE)))
         found["solid"] = int(np.count_nonzero(solid))
-    if reading.classes is not None:
+    if reading.uses.classes is not None:
         sizes = np.bincount(results.label, minlength=len(results.classes)).tolist()
-        scored = {name.casefold() for name in reading.classes}
+        scored = {name.casefold() for name in reading.uses.classes}
         for name, size in zip(results.classes, sizes, strict=True):
             if size and name.casefold() not in scored:
                 found[f"class:{name}"] += size
@@ -83,9 +79,9 @@ def census_notes(found: Mapping[str, int], reading: Reading) -> list[Note]:
             f"{count(found['no_yaw'], '3D box')} with yaw -10, KITTI's 'unknown', which is scored "
             "as an angle."
         )
-    if reading.geometries == ("3d",) and found["results"] and not found.get("solid"):
+    if reading.uses.geometries == ("3d",) and found["results"] and not found.get("solid"):
         messages["no-3d-boxes"] = "The results hold no 3D boxes; try --protocol official."
-    if reading.ranks_by_score and found.get("unscored"):
+    if reading.uses.ranks_by_score and found.get("unscored"):
         messages["no-scores"] = (
             "The results have no scores, so their ranking is undefined; all get the same one."
         )
@@ -116,15 +112,15 @@ def _classes_below(paired: Paired, geometry: str) -> dict[str, Counter[str]]:
 
 def _wrong_classes(paired: Paired, reading: Reading, geometry: str) -> list[Note]:
     gt, results = paired.gt, paired.results
-    if reading.classes is None or not len(results) or not len(gt):
+    if reading.uses.classes is None or not len(results) or not len(gt):
         return []
-    if not results.is_class(reading.classes).any() and results.is_class(gt.classes).all():
+    if not results.is_class(reading.uses.classes).any() and results.is_class(gt.classes).all():
         message = (
-            f"No result is of a scored class ({some(reading.classes)}). To score "
+            f"No result is of a scored class ({some(reading.uses.classes)}). To score "
             f"{some(results.classes)}, name them in --config, or in --classes for tracking."
         )
         return [Note("unknown-class", message)]
-    known = {name.casefold() for name in (*gt.classes, *reading.classes)}
+    known = {name.casefold() for name in (*gt.classes, *reading.uses.classes)}
     below, sizes = _classes_below(paired, geometry), np.bincount(results.label).tolist()
     # A few stray results of a class that happens to have no label are ordinary false positives.
     strange = [
@@ -150,32 +146,32 @@ def _wrong_classes(paired: Paired, reading: Reading, geometry: str) -> list[Note
 
 def _image_boxes(paired: Paired, reading: Reading) -> list[Note]:
     """Image boxes that are dummies, or that the height filter removes one and all."""
-    if reading.min_height is None:
+    if (lowest := reading.uses.min_height) is None:
         return []
     for side, boxes in (("labels", paired.gt), ("results", paired.results)):
         box = boxes["box2d"]
         if not len(box):
             continue
-        all_low = (np.abs(box[:, 3] - box[:, 1]) < reading.min_height).all()
-        if all_low and reading.small_is_excused and side == "results":
+        all_low = (np.abs(box[:, 3] - box[:, 1]) < lowest).all()
+        if all_low and reading.uses.small_is_excused and side == "results":
             message = (
-                f"No result's image box is {reading.min_height:g} pixels high, so every unmatched "
+                f"No result's image box is {lowest:g} pixels high, so every unmatched "
                 "box is excused and false positives go uncounted. Write real image boxes, or use "
                 "--protocol 3d."
             )
             return [Note("placeholder-2d-boxes", message)]
-        if reading.small_is_excused:
+        if reading.uses.small_is_excused:
             continue
         if all_low:
             message = (
-                f"No image box of the {side} is {reading.min_height:g} pixels high, so the height "
+                f"No image box of the {side} is {lowest:g} pixels high, so the height "
                 "filter removes them all, in 3D too. --no-levels scores without it."
             )
             return [Note("no-2d-boxes", message)]
         if len(box) >= _LEAST_BOXES and (box == box[0]).all():
             message = (
-                f"All {side} have the same image box, so bbox and aos mean nothing and the levels "
-                "do not tell boxes apart by height. --no-levels says so in the table."
+                f"All {side} have the same image box, so the 2D metrics mean nothing and the "
+                "levels do not tell boxes apart by height. --no-levels says so in the table."
             )
             return [Note("no-2d-boxes", message)]
     return []
@@ -202,8 +198,7 @@ def _lidar_labels(gt: Boxes) -> list[Note]:
         return []
     message = (
         f"The labels spread {box[:, 1].std():.0f} m along y, the camera's vertical, and only "
-        f'{box[:, 2].std():.1f} m along z. If z is up, set axes = "lidar" under [labels] and '
-        "[results] in --config."
+        f"{box[:, 2].std():.1f} m along z. If z is up, pass --gt-axes lidar --axes lidar."
     )
     return [Note("lidar-frame", message)]
 
@@ -221,7 +216,7 @@ def _copied_labels(paired: Paired, column: str) -> list[Note]:
 
 
 def _constant_scores(results: Boxes, reading: Reading) -> list[Note]:
-    if not reading.ranks_by_score or "score" not in results or len(results) < _LEAST_BOXES:
+    if not reading.uses.ranks_by_score or "score" not in results or len(results) < _LEAST_BOXES:
         return []
     if np.ptp(results["score"]):
         return []
@@ -234,10 +229,12 @@ def _constant_scores(results: Boxes, reading: Reading) -> list[Note]:
 
 def diagnose(gt: Boxes, written: Boxes, reading: Reading, rescore: Rescore | None) -> list[Note]:
     """Look at a sample of frames: the labels, and the results as their files have them."""
-    gt = gt.take(~gt.is_class(["DontCare"]))
+    gt = gt.take(~gt.is_class(reading.uses.regions))
     paired = Paired(gt, convert(written, reading.layout, reading.native))
-    flat = "bbox" in reading.geometries and "box2d" in written
-    solid = "3d" in reading.geometries and bool(_has_solid(gt).any() and _has_solid(written).any())
+    flat = "bbox" in reading.uses.geometries and "box2d" in written
+    solid = "3d" in reading.uses.geometries and bool(
+        _has_solid(gt).any() and _has_solid(written).any()
+    )
     notes = _fractions(paired) if flat else []
     notes = notes or _image_boxes(paired, reading)
     if flat and not notes:

@@ -8,10 +8,12 @@ import msgspec
 
 from detbench.analysis.breakdown import breakdown, class_confusion, labelled_classes, match_errors
 from detbench.analysis.causes import CAUSES, Outcomes, choose_view
-from detbench.analysis.slices import match_slices, parse_slices, slice_sheets
+from detbench.analysis.slices import parse_slices, slice_sheets
 from detbench.base.arrays import Columns
+from detbench.results.ledger import Metrics, measure
 from detbench.results.metrics import escape
-from detbench.results.result import Cell, Metrics, Number, Result, Sheet, cell, measure
+from detbench.results.result import Result
+from detbench.results.sheets import Cell, Number, Sheet, number
 from detbench.scoring.detection.ledger import detection_ledger
 from detbench.scoring.statistics.confusion import confusion_section, confusion_sheet
 from detbench.scoring.statistics.correlation import KINDS, correlations
@@ -56,17 +58,14 @@ def with_counts(result: Result, view: str | None, cutoff: float | None) -> Resul
     """The result with a table of TP, FP, FN, precision, recall and F1 at a score cut-off."""
     ledger = detection_ledger(result, "counts at a cut-off")
     chosen = choose_view(ledger, view)
-    cells = ledger.protocol.cells(ledger)
-    variants = (
-        {chosen.variant} if view else {each.variant for each in ledger.protocol.views(ledger)}
-    )
-    counts = {
-        name: ledger.counts(*place, cutoff)
-        for name, place in cells.items()
-        if place[1] in variants and "/aos/" not in name
-    }
+    cells = ledger.rules.cells(ledger)
+    variants = {chosen.variant} if view else {each.variant for each in ledger.rules.views(ledger)}
+    # Curves of one matching have the same counts, so the first of their names stands for all.
+    first = {place: name for name, place in reversed(cells.items()) if place[1] in variants}
+    counts = {name: ledger.counts(*place, cutoff) for place, name in first.items()}
+    counts = {name: counts[name] for name in cells if name in counts}
     rows: list[list[Cell]] = [
-        [name, cell("best_threshold", c.cutoff), *msgspec.structs.astuple(c)[1:]]
+        [name, number(c.cutoff), *msgspec.structs.astuple(c)[1:]]
         for name, c in counts.items()
         if cells[name][1] == chosen.variant and (c.labels or c.fp)
     ]
@@ -127,7 +126,10 @@ def _match_sheet(offsets: dict[str, dict[str, float]], where: str) -> Sheet:
 def _quality_sheet(quality: dict[str, Metrics], where: str) -> Sheet:
     fields = ["roc_auc", "ks", "log_loss", *KINDS]
     names = list(quality) if len(quality) <= _MOST_CLASSES_SHOWN else ["all"]
-    rows: list[list[Cell]] = [[n, *(cell(f, quality[n][f]) for f in fields)] for n in names]
+    rows: list[list[Cell]] = [
+        [n, *(quality[n][f] for f in fields[:2]), *(number(quality[n][f]) for f in fields[2:])]
+        for n in names
+    ]
     caption = (
         "roc_auc and ks, in per cent, and log_loss: true against false positives.\n"
         "The correlations: score against IoU. n/a: one outcome only, or not probabilities."
@@ -143,7 +145,10 @@ def explained(result: Result) -> Result:
     ledger, paired = detection_ledger(result, "a report"), result.paired
     if len(result.ledgers) > 1 or not paired or choose_view(ledger, None).geometry not in _SOLID:
         return result
-    ledgers = {"": ledger} | match_slices(ledger.protocol, paired, parse_slices("distance"), None)
+    match = ledger.rules.matcher(paired)
+    ledgers = {"": ledger} | {
+        s.name: match(s.inside(paired), None) for s in parse_slices("distance")
+    }
     metrics = measure(ledgers)
-    sheets = slice_sheets(ledgers, metrics, list(result.headline))
+    sheets = slice_sheets(ledgers, metrics, list(result.headline), ledger.rules.meanings)
     return replace(result, metrics=metrics, ledgers=ledgers, sheets=(*result.sheets, *sheets))

@@ -11,7 +11,8 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError
 from detbench.data import overlaps
-from detbench.data.boxes import NO_ANGLE, Boxes, locate
+from detbench.data.boxes import Boxes, locate
+from detbench.data.columns import NO_ANGLE
 from detbench.data.layout import CHOICES, BoxFormat, Layout, convert
 from detbench.results.result import Note
 

@@ -6,7 +6,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import Any
 
@@ -18,11 +18,12 @@ from detbench.data.boxes import Boxes, locate_typed
 from detbench.data.overlaps import rectangle_area
 from detbench.data.paired import Inside, Paired
 from detbench.formats.delimited import fields_of, is_number
-from detbench.formats.sources import one_file
+from detbench.formats.folders import one_file
 from detbench.formats.table import read_unit_table
-from detbench.results.metrics import direction, field, in_slice, is_ratio
-from detbench.results.result import Cell, Ledger, Metrics, Note, Sheet
-from detbench.scoring.detection.ledger import DetectionLedger, DetectionProtocol
+from detbench.results.ledger import Ledger, Metrics
+from detbench.results.metrics import Meanings, field, in_slice
+from detbench.results.result import Note
+from detbench.results.sheets import Cell, Sheet
 
 _DEFAULT_EDGES = {"distance": "0,30,50", "size": "0,32,96"}
 _NEEDS = {"distance": "box3d", "region": "box3d", "size": "box2d", "occlusion": "occlusion"}
@@ -128,35 +129,31 @@ def parse_slices(requests: Iterable[str] | str) -> list[Slice]:
     return slices
 
 
-def match_slices(
-    protocol: DetectionProtocol, paired: Paired, slices: list[Slice], jobs: int | None
-) -> dict[str, DetectionLedger]:
-    return {
-        each.name: replace(protocol.match(paired, each.inside(paired), jobs), is_slice=True)
-        for each in slices
-    }
-
-
 def slice_signature(slices: list[Slice]) -> dict[str, object]:
     """A checksum of each slice's definition, since one name could mean different things."""
     checksums = {each.name: f"{zlib.crc32(repr(each.bounds).encode()):08x}" for each in slices}
     return {"slices": checksums} if slices else {}
 
 
-def slice_sheets(ledgers: Mapping[str, Ledger], metrics: Metrics, keys: list[str]) -> list[Sheet]:
-    """The first few headline ratios in each slice; beside an R40, its AP_all."""
-    shown = [key for key in keys if is_ratio(key) and direction(key)][:6]
-    stepped = any(field(key) == "AP_R40" for key in shown)
-    shown = shown[:3] if stepped else shown
+def slice_sheets(
+    ledgers: Mapping[str, Ledger], metrics: Metrics, keys: list[str], meanings: Meanings
+) -> list[Sheet]:
+    """The first few headline figures in each slice, with those to read where labels are few."""
+    if len(ledgers) == 1:
+        return []
+    shown = [key for key in keys if meanings[key].unit != "count" and meanings[key].direction][:6]
+    capped = next((key for key in shown if meanings.steady(key) != key), None)
     rows: list[list[Cell]] = []
-    for key, (name, ledger) in product(shown, ledgers.items()):
-        own = [key, key.replace("/AP_R40", "/AP_all")][: 1 + stepped]
-        values = [metrics.get(in_slice(each, name)) for each in own]
+    for key, (name, ledger) in product(shown[:3] if capped else shown, ledgers.items()):
+        own = [key, meanings.steady(key)] if capped else [key]
+        values = [meanings.cell(each, metrics.get(in_slice(each, name))) for each in own]
         rows.append([key, name or "everything", ledger.labels_behind(key), *values])
+    header = ["metric", "slice", "labels", "value"]
     caption = "What lies outside a slice is ignored. In the JSON, keys end in @<slice>."
-    caption += "\nR40 cannot reach 100 with fewer than 41 labels; AP_all can." * stepped
-    header = ["metric", "slice", "labels", "value", *["AP_all"] * stepped]
-    return [Sheet("Slices, in per cent", header, rows, caption)] if len(ledgers) > 1 else []
+    if capped:
+        header.append(field(meanings.steady(capped)))
+        caption += f"\n{field(capped)} cannot reach 100 on few labels; {header[-1]} can."
+    return [Sheet("Slices, ratios in per cent", header, rows, caption, by_slice=True)]
 
 
 def slice_notes(ledgers: Mapping[str, Ledger]) -> list[Note]:

@@ -54,3 +54,20 @@ def divide(top: Any, bottom: Any, undefined: float = np.nan) -> Floats:
     out = np.full(np.broadcast(top, bottom).shape, undefined, np.float64)
     np.divide(top, bottom, out=out, where=np.not_equal(bottom, 0))
     return out
+
+
+def check_table(table: Columns, wanted: Mapping[str, tuple[Any, tuple[int, ...]]]) -> None:
+    """Raise ValueError unless a stored table has these columns, by type and shape of a row."""
+    for name, (dtype, shape) in wanted.items():
+        if name not in table:
+            raise ValueError(f"column {name!r} is missing")
+        if not np.issubdtype(table[name].dtype, dtype) or table[name].shape[1:] != shape:
+            raise ValueError(f"column {name!r} has the wrong type or width")
+
+
+def check_index(index: Array, size: int, name: str, rising: bool = False) -> None:
+    """Raise ValueError unless a stored index lies below `size`. Kernels do not check again."""
+    if index.dtype.kind != "i" or index.ndim != 1 or ((index < 0) | (index >= size)).any():
+        raise ValueError(f"column {name!r} points outside its table")
+    if rising and (index[1:] < index[:-1]).any():
+        raise ValueError(f"column {name!r} is out of order")

@@ -1,31 +1,79 @@
-"""The benchmarks by name, for callers whose options come flat: the command line and suites."""
+"""The benchmarks by name. Each is imported on first use, so a command pays only for its own."""
 
 from __future__ import annotations
 
-import inspect
-from typing import Any
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-import detbench
 from detbench.base.errors import DetbenchError
-from detbench.data.layout import Layout
-from detbench.results.result import Result
 
-BENCHMARKS = ("kitti", "mot", "kitti-tracking", "coco", "voc")
-_YOLO_FIELDS = {"yolo": "results", "names": "names", "gt_names": "gt_names", "images": "images"}
+if TYPE_CHECKING:
+    from detbench.pipeline.interface import Benchmark
+    from detbench.results.metrics import Meanings
+    from detbench.results.result import Result
+
+# The module that holds each one's BENCHMARK.
+MODULES = {
+    "kitti": "detbench.benchmarks.kitti.benchmark",
+    "kitti-tracking": "detbench.benchmarks.kitti_tracking.benchmark",
+    "mot": "detbench.benchmarks.mot.benchmark",
+    "coco": "detbench.benchmarks.coco.benchmark",
+    "voc": "detbench.benchmarks.voc.benchmark",
+}
+# Protocols that score no boxes, and the module that holds their MEANINGS.
+_STATISTICS = {
+    "classify": "detbench.scoring.statistics.classification",
+    "correlate": "detbench.scoring.statistics.correlation",
+}
 
 
-def evaluate(benchmark: str, gt: Any, results: Any, /, **flat: Any) -> Result:
-    """Call a benchmark's function. An option that is None was not given."""
-    function = getattr(detbench, f"evaluate_{benchmark.replace('-', '_')}")
-    accepted = inspect.signature(function).parameters
-    options = {name: value for name, value in flat.items() if value is not None}
-    if "yolo" in accepted:
-        yolo = {field: options.pop(name) for name, field in _YOLO_FIELDS.items() if name in options}
-        if "results" in yolo:
-            yolo["image_size"] = options.pop("image_size", None)
-        options["yolo"] = detbench.Yolo(**yolo)
-    layout = {name: options.pop(name) for name in Layout.__struct_fields__ if name in options}
-    if unknown := options.keys() - accepted.keys():
-        raise DetbenchError(f"{benchmark} has no option {', '.join(sorted(unknown))}")
-    result: Result = function(gt, results, layout=Layout(**layout), **options)
-    return result
+def find(name: str) -> Benchmark:
+    if name not in MODULES:
+        raise DetbenchError(f"there is no benchmark {name!r}; there are: {', '.join(MODULES)}")
+    benchmark: Benchmark = import_module(MODULES[name]).BENCHMARK
+    return benchmark
+
+
+def behind(signature: Mapping[str, Any]) -> Benchmark | None:
+    """The benchmark that gave a result. Its name is the protocol's, up to any slash."""
+    protocol = str(signature.get("protocol"))
+    name = protocol.partition("/")[0]
+    return find(name) if name in MODULES and protocol in find(name).protocols else None
+
+
+def meanings_of(signature: Mapping[str, Any]) -> Meanings:
+    """What the metrics of a result mean."""
+    protocol = str(signature.get("protocol"))
+    if benchmark := behind(signature):
+        return benchmark.protocols[protocol].meanings
+    if protocol in _STATISTICS:
+        meanings: Meanings = import_module(_STATISTICS[protocol]).MEANINGS
+        return meanings
+    return _of_own_results()
+
+
+@cache
+def _of_own_results() -> Meanings:
+    """For figures that users put together themselves, a field means what it first does here."""
+    from detbench.results.metrics import SCORE, Meanings
+
+    known = [rules.meanings for name in MODULES for rules in find(name).protocols.values()]
+    known += [import_module(module).MEANINGS for module in _STATISTICS.values()]
+    fields = {name: metric for each in reversed(known) for name, metric in each.fields.items()}
+    aliases = {alias: name for each in known for alias, name in each.aliases.items()}
+    return Meanings(fields, aliases, otherwise=SCORE)
+
+
+def evaluate(name: str, gt: Any, results: Any, **options: Any) -> Result:
+    """Score results by the rules of the benchmark of this name, which is also its command's.
+
+    gt, results: a path to the benchmark's own files or to Parquet, or `Boxes`.
+    options: the benchmark's own, and layout, gt_layout, slices, diagnose, jobs and scheduler.
+    """
+    from detbench.pipeline.evaluation import Evaluation
+
+    benchmark = find(name)
+    with Evaluation(benchmark, gt, benchmark.options.of(name, options)) as evaluation:
+        return evaluation.score(results)

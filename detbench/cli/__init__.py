@@ -11,13 +11,10 @@ import click
 
 import detbench
 from detbench.base.errors import DetbenchError
+from detbench.benchmarks.registry import MODULES
 
+# Besides these, each benchmark is a command.
 COMMANDS = (
-    "kitti",
-    "kitti-tracking",
-    "mot",
-    "coco",
-    "voc",
     "classify",
     "correlate",
     "leaderboard",
@@ -34,14 +31,16 @@ COULD_NOT_EVALUATE = 2
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [*MODULES, *COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in MODULES:
+            from detbench.cli.scoring import scoring_command
+
+            return scoring_command(cmd_name)
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(
-            f"detbench.cli.{cmd_name.replace('-', '_')}"
-        ).command
+        command: click.Command = importlib.import_module(f"detbench.cli.{cmd_name}").command
         return command
 
     def invoke(self, ctx: click.Context) -> object:

@@ -5,19 +5,23 @@ from typing import Any
 import click
 
 from detbench.base.errors import count
+from detbench.benchmarks.images import YOLO_FLAGS, ImageOptions
 from detbench.cli import options
-from detbench.data.layout import Layout
-from detbench.workflows.convert import FORMATS, convert
+from detbench.cli.flags import as_options, gathered
+from detbench.formats.yolo import Yolo
+from detbench.pipeline.options import LAYOUT_FLAGS
+from detbench.workflows.convert import convert, formats
 
 
 @click.command("convert")
-@click.argument("text_format", type=click.Choice(FORMATS))
+@click.argument("text_format", type=click.Choice(list(formats())))
 @click.argument("side", type=click.Choice(["gt", "results"]))
 @click.argument("source")
 @click.argument("target")
-@options.SOLID_LAYOUT
-def command(text_format: str, side: str, source: str, target: str, **layout: Any) -> None:
-    """Write text labels or results as Parquet, to be scored in shards.
+@options.path("--gt", "The labels, for VOC results by image and for YOLO results.", "PATH")
+@as_options(LAYOUT_FLAGS | YOLO_FLAGS)
+def command(text_format: str, side: str, source: str, target: str, **given: Any) -> None:
+    """Write labels or results as Parquet, to be scored in shards.
 
     The layout options describe SOURCE.
 
@@ -25,7 +29,16 @@ def command(text_format: str, side: str, source: str, target: str, **layout: Any
     Examples:
       detbench convert kitti gt label_2/ gt.parquet
       detbench convert kitti results pointpillars.zip results.parquet --size-order lhw
+      detbench convert coco results detections.json results.parquet
     """
-    given = Layout(**{name: value for name, value in layout.items() if value is not None})
-    boxes = convert(source, target, text_format=text_format, is_results=side != "gt", layout=given)
+    settings = gathered(ImageOptions, given)
+    boxes = convert(
+        source,
+        target,
+        text_format=text_format,
+        is_results=side != "gt",
+        layout=settings["layout"],
+        yolo=None if settings["yolo"] == Yolo() else settings["yolo"],
+        gt=given["gt"],
+    )
     click.echo(f"Wrote {count(boxes, 'box')} to {target}")

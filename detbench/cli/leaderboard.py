@@ -1,22 +1,29 @@
 """`detbench leaderboard`."""
 
-import importlib
 import os
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from detbench.base.errors import DetbenchError
-from detbench.benchmarks.registry import BENCHMARKS, evaluate
+from detbench.benchmarks.registry import MODULES, find
 from detbench.cli import options
+from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
 from detbench.cli.output import present, protect_inputs, show_progress
 from detbench.results import text
 from detbench.workflows.leaderboard import leaderboard
 
 
-@click.group("leaderboard")
+class Benchmarks(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _ranking_command(cmd_name) if cmd_name in MODULES else None
+
+
+@click.group("leaderboard", cls=Benchmarks)
 def command() -> None:
     """Rank many results against one ground truth, and check published figures.
 
@@ -41,10 +48,12 @@ def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:
     return named
 
 
-def _add(name: str) -> None:
-    module = importlib.import_module(f"detbench.cli.{name.replace('-', '_')}")
+def _ranking_command(name: str) -> click.Command:
+    own = find(name).options
 
-    @command.command(name, help=f"Rank results as `detbench {name}` scores them.")
+    @click.command(
+        name, help=f"Rank results as `detbench {name}` scores them.", epilog=LABEL_LAYOUT
+    )
     @click.argument("gt")
     @click.argument("results", nargs=-1, required=True, metavar="[NAME=]RESULTS...")
     @click.option(
@@ -53,18 +62,16 @@ def _add(name: str) -> None:
     @options.path("--expect", "TOML with published figures; exit 1 if one is not reproduced.")
     @options.choice("--format", tuple(text.RENDERERS), "The table's format. [default: text]")
     @options.JSON
-    @options.together(module.SETTINGS, options.SCORING)
+    @as_options(own.flags())
     def rank(gt: str, results: tuple[str, ...], json: str | None, **given: Any) -> None:
         style = given.pop("format") or "text"
         protect_inputs()
         show_progress()
-        board = leaderboard(partial(evaluate, name), gt, _by_name(results), **given)
+        board = leaderboard(name, gt, _by_name(results), **gathered(own, given))
         sheets = board.sheets
         present(text.RENDERERS[style](sheets), board.notes, json, board.to_json())
         if style == "csv" and sheets[1:]:
             click.echo(text.plain(sheets[1:]), err=True)
         click.get_current_context().exit(0 if board.reproduced else 1)
 
-
-for _name in BENCHMARKS:
-    _add(_name)
+    return rank

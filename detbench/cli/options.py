@@ -7,8 +7,6 @@ from typing import Any
 
 import click
 
-from detbench.data.layout import CHOICES
-
 Decorator = Callable[[Callable[..., Any]], Any]
 
 
@@ -33,79 +31,22 @@ def choice(name: str, values: tuple[str, ...], text: str) -> Decorator:
     return click.option(name, type=click.Choice(values, case_sensitive=False), help=text)
 
 
-def listed(name: str, kind: type, text: str) -> Decorator:
-    """An option that takes values separated by commas."""
-
-    def parse(ctx: click.Context, param: click.Parameter, value: str | None) -> list[Any] | None:
-        try:
-            return (
-                None if value is None else [kind(part) for part in value.replace(",", " ").split()]
-            )
-        except ValueError as error:
-            raise click.BadParameter(
-                f"{value!r} is not a list of {kind.__name__} values"
-            ) from error
-
-    return click.option(name, callback=parse, metavar="A,B,...", help=text)
-
-
-def _pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+def key_values(
+    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str]:
     if not all("=" in value for value in values):
         raise click.BadParameter(f"expected {param.metavar}")
     return dict(value.split("=", 1) for value in values)
 
 
 def pairs(name: str, metavar: str, text: str) -> Decorator:
-    return click.option(name, multiple=True, callback=_pairs, metavar=metavar, help=text)
+    return click.option(name, multiple=True, callback=key_values, metavar=metavar, help=text)
 
 
-FLAT_LAYOUT = together(
-    choice("--box-format", CHOICES["box_format"], "What the results' four image-box numbers are."),
-    click.option(
-        "--image-size", nargs=2, type=float, metavar="W H", help="For boxes given as fractions."
-    ),
-    pairs("--rename", "OLD=NEW", "Rename a class of the results. Repeatable."),
-)
-SOLID_LAYOUT = together(
-    choice("--size-order", CHOICES["size_order"], "Order of the results' sizes. [default: hwl]"),
-    choice("--axes", CHOICES["axes"], "The results' axes. [default: camera]"),
-    choice("--origin", CHOICES["origin"], "The point that positions a result. [default: bottom]"),
-    choice("--yaw-unit", CHOICES["yaw_unit"], "Unit of the results' yaw. [default: radians]"),
-    click.option("--yaw-offset", type=float, metavar="DEGREES", help="Added to the results' yaw."),
-    FLAT_LAYOUT,
-)
-FRAME_OFFSETS = together(
-    click.option("--frame-offset", type=int, metavar="N", help="Added to the results' frames."),
-    click.option("--gt-frame-offset", type=int, metavar="N", help="Added to the labels' frames."),
-)
-YOLO = together(
-    choice("--yolo", ("score-last", "score-second"), "The results are YOLO files, laid out so."),
-    path("--names", "Class list (.names or YAML) for results with numbered classes."),
-    path("--gt-names", "Class list for YOLO labels, if it differs."),
-    path("--images", "The pictures of YOLO labels, for their names and sizes.", "DIR"),
-)
 JOBS = click.option(
     "--jobs", type=click.IntRange(min=1), metavar="N", help="Threads. [default: the cores, up to 8]"
 )
 SCHEDULER = path("--scheduler", "Score Parquet shards on this Dask scheduler.", "ADDRESS")
-SCORING = together(
-    click.option(
-        "--slice",
-        "slices",
-        multiple=True,
-        metavar="KIND",
-        help="Also score slices: distance[=0,30,50], size[=0,32,96], occlusion, region=WKT_FILE "
-        "or tags=CSV_FILE. Repeatable.",
-    ),
-    click.option(
-        "--no-diagnose",
-        "diagnose",
-        flag_value=False,
-        default=True,
-        help="Skip the search for mistakes.",
-    ),
-    JOBS,
-)
 JSON = path("--json", "Write JSON; - for standard output, in place of the tables.", "PATH")
 LABELS = together(
     click.option("--name", help="A name to keep with the saved run."),

@@ -78,7 +78,6 @@ class Outputs:
     curves: str | None = None
     objects: str | None = None
     events: str | None = None
-    devkit_stats: str | None = None
     plots: str | None = None
     plot_format: str | None = None
     html: str | None = None
@@ -122,10 +121,6 @@ class Outputs:
             from detbench.report.tables import write_curves
 
             write_curves(result, self.curves)
-        if self.devkit_stats:
-            from detbench.compat.devkit import write_stats
-
-            write_stats(result, self.devkit_stats)
         if self.plots:
             detbench.write_plots(result, self.plots, file_format=self.plot_format or "png")
         if self.html:

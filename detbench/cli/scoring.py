@@ -1,4 +1,4 @@
-"""What the commands that score boxes have in common."""
+"""A benchmark's command, built from its options."""
 
 from __future__ import annotations
 
@@ -7,26 +7,32 @@ from typing import Any
 import click
 
 from detbench.base.errors import DetbenchError
-from detbench.benchmarks.registry import evaluate
+from detbench.benchmarks.registry import evaluate, find
 from detbench.cli import options
+from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
 from detbench.cli.output import Outputs, show_progress
 from detbench.formats.parquet import is_parquet
 
 
-def scoring_command(
-    name: str, text: str, settings: options.Decorator, outputs: options.Decorator
-) -> click.Command:
-    """`settings` are the benchmark's own options, which `leaderboard` takes as well."""
+def scoring_command(name: str) -> click.Command:
+    benchmark = find(name)
+    exports = [
+        options.path(f"--{flag.replace('_', '-')}", export.help, export.metavar)
+        for flag, export in benchmark.exports.items()
+    ]
 
-    @click.command(name, help=text)
+    @click.command(name, help=benchmark.help, epilog=LABEL_LAYOUT)
     @click.argument("gt")
     @click.argument("results")
-    @settings
-    @options.SCORING
+    @as_options(benchmark.options.flags())
     @options.OUTPUTS
-    @outputs
+    @options.OBJECTS
+    @options.together(
+        options.EVENTS if benchmark.unit.is_sequence else options.EXPLAINING, *exports
+    )
     def command(gt: str, results: str, **given: Any) -> None:
         wanted = Outputs.take(given)
+        paths = {flag: given.pop(flag) for flag in benchmark.exports}
         needs_boxes = wanted.events or wanted.objects or wanted.explain
         if needs_boxes and is_parquet(gt) and is_parquet(results):
             raise DetbenchError(
@@ -34,6 +40,10 @@ def scoring_command(
                 "--objects or --explain, give one side as text"
             )
         show_progress()
-        wanted.deliver(evaluate(name, gt, results, **given))
+        result = evaluate(name, gt, results, **gathered(benchmark.options, given))
+        wanted.deliver(result)
+        for flag, path in paths.items():
+            if path:
+                benchmark.exports[flag].write(result, path)
 
     return command

@@ -10,7 +10,7 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
-from detbench.benchmarks.kitti.benchmark import evaluate_kitti
+from detbench.benchmarks.shorthands import evaluate_kitti
 from detbench.data.boxes import Boxes
 
 Annotations = Sequence[Mapping[str, Any]]

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, count, some
 from detbench.base.files import write_file
-from detbench.benchmarks.kitti_tracking.benchmark import evaluate_kitti_tracking
-from detbench.benchmarks.mot.benchmark import TruthByName, evaluate_mot
+from detbench.benchmarks.mot.benchmark import TruthByName
+from detbench.benchmarks.registry import find
 from detbench.compat.trackeval_output import FAMILIES, Tables
 from detbench.formats import kitti, mot
-from detbench.formats.sources import one_file, open_source
-from detbench.pipeline.reuse import reusing_ground_truth
+from detbench.formats.folders import one_file, open_folder
+from detbench.pipeline.evaluation import Evaluation
 from detbench.results.result import Result
 from detbench.results.text import note_lines, printable
 
+Scorer = Callable[[Path], Result]
 # Each flag's default, whose type says how it is read.
 _COMMON: dict[str, Any] = {
     **dict.fromkeys(("USE_PARALLEL", "PRINT_ONLY_COMBINED", "INPUT_AS_ZIP"), False),
@@ -100,7 +101,24 @@ def _split_folder(flags: dict[str, Any], root: str) -> Path:
     return Path(flags[root], "" if skipped else f"{flags['BENCHMARK']}-{flags['SPLIT_TO_EVAL']}")
 
 
-def _score(script: str, flags: dict[str, Any], results: Path, stack: ExitStack) -> Result:
+def _evaluation(name: str, gt: object, stack: ExitStack, **options: Any) -> Scorer:
+    benchmark = find(name)
+    settings = benchmark.options.of(name, options)
+    evaluation = stack.enter_context(Evaluation(benchmark, gt, settings, keep_labels=True))
+
+    def score(results: Path) -> Result:
+        # TrackEval stops at a missing file, where our own commands score it as empty.
+        with open_folder(results) as folder:
+            files = folder.by_stem(".txt", ["data"], options["seqmap"])
+        if missing := [each for each in options["seqmap"] if each not in files]:
+            how_many = count(len(missing), "sequence")
+            raise DetbenchError(f"{results}: No results for {how_many} ({some(missing)})")
+        return evaluation.score(results)
+
+    return score
+
+
+def _scorer(script: str, flags: dict[str, Any], stack: ExitStack) -> Scorer:
     truth = _split_folder(flags, "GT_FOLDER")
     # With zipped results, TrackEval reads the labels from a zip too.
     archive = truth / "data.zip"
@@ -110,19 +128,13 @@ def _score(script: str, flags: dict[str, Any], results: Path, stack: ExitStack) 
         lengths = kitti.read_seqmap(
             one_file(truth / f"evaluate_tracking.seqmap.{flags['SPLIT_TO_EVAL']}")
         )
-        classes = flags["CLASSES_TO_EVAL"]
-        return evaluate_kitti_tracking(
-            archive if zipped else truth / "label_02",
-            results,
-            seqmap=lengths,
-            classes=classes,
-            jobs=jobs,
-        )
+        gt, classes = archive if zipped else truth / "label_02", flags["CLASSES_TO_EVAL"]
+        return _evaluation("kitti-tracking", gt, stack, seqmap=lengths, classes=classes, jobs=jobs)
     seqmaps = Path(flags["SEQMAP_FOLDER"] or Path(flags["GT_FOLDER"], "seqmaps"))
     seqmap = flags["SEQMAP_FILE"] or seqmaps / f"{flags['BENCHMARK']}-{flags['SPLIT_TO_EVAL']}.txt"
     names = flags["SEQ_INFO"] or mot.read_seqmap(one_file(seqmap))
     files = TruthByName()
-    members = stack.enter_context(open_source(archive)).by_stem(".txt") if zipped else {}
+    members = stack.enter_context(open_folder(archive)).by_stem(".txt") if zipped else {}
     for name in names:
         rows = flags["GT_LOC_FORMAT"].replace("{gt_folder}", str(truth)).replace("{seq}", name)
         seqinfo = truth / name / "seqinfo.ini"
@@ -131,8 +143,8 @@ def _score(script: str, flags: dict[str, Any], results: Path, stack: ExitStack) 
         )
     rules = flags["BENCHMARK"] if flags["BENCHMARK"] in ("MOT15", "MOT20") else "MOT17"
     benchmark = rules if flags["DO_PREPROC"] else "MOT15"
-    return evaluate_mot(
-        files, results, benchmark=benchmark, seqmap=names, iou=flags["THRESHOLD"], jobs=jobs
+    return _evaluation(
+        "mot", files, stack, benchmark=benchmark, seqmap=names, iou=flags["THRESHOLD"], jobs=jobs
     )
 
 
@@ -148,15 +160,11 @@ def _plot(result: Result, name: str, folder: Path) -> None:
             save_chart(chart, folder / f"{name}_plot.{suffix}")
 
 
-def _run_tracker(script: str, flags: dict[str, Any], tracker: str, shown: str) -> None:
+def _run_tracker(score: Scorer, flags: dict[str, Any], tracker: str, shown: str) -> None:
     trackers, start = _split_folder(flags, "TRACKERS_FOLDER"), time.monotonic()
     print(f"\nEvaluating {printable(tracker)}\n")
     data = trackers / tracker / (flags["TRACKER_SUB_FOLDER"] + ".zip" * flags["INPUT_AS_ZIP"])
-    with ExitStack() as stack:
-        result = _score(script, flags, data, stack)
-    for note in result.notes:
-        if note.code == "missing-results":
-            raise DetbenchError(f"{data}: {note.message.partition(';')[0]}")
+    result = score(data)
     for line in note_lines(result.notes):
         print(f"note {line}", file=sys.stderr)
     if flags["TIME_PROGRESS"]:
@@ -197,10 +205,11 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
     if len(shown) != len(trackers):
         raise DetbenchError("--TRACKER_DISPLAY_NAMES needs one name for each tracker")
     failed = []
-    with reusing_ground_truth():
+    with ExitStack() as stack:
+        score = _scorer(script, flags, stack)
         for tracker, name in zip(trackers, shown, strict=True):
             try:
-                _run_tracker(script, flags, tracker, name)
+                _run_tracker(score, flags, tracker, name)
             except DetbenchError as error:
                 if flags["BREAK_ON_ERROR"]:
                     raise

@@ -6,23 +6,18 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Columns, Flags, Ints, distinct, group_offsets
 from detbench.base.errors import DetbenchError
+from detbench.data.columns import column
 from detbench.kernels.digest import mix_rows
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-# What a KITTI line holds for an unknown angle, and for an unknown box as x, y, z, h, w, l, yaw.
-NO_ANGLE = -10.0
-NO_BOX3D = (-1000.0, -1000.0, -1000.0, -1.0, -1.0, -1.0, NO_ANGLE)
-WIDTHS = {"box2d": 4, "box3d": 7}
-_DEFAULTS: dict[str, Any] = {"box3d": NO_BOX3D, "alpha": NO_ANGLE, "score": 1.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +34,9 @@ class Boxes:
     lists_empty_frames: bool = True
 
     def __post_init__(self) -> None:
+        for name, values in self.columns.items():
+            if values.shape != (wanted := (len(self), *column(name).shape)):
+                raise DetbenchError(f"column {name!r} has shape {values.shape}, not {wanted}")
         for array in (self.frames, self.frame, self.label, self.row, *self.columns.values()):
             array.flags.writeable = False
 
@@ -59,30 +57,28 @@ class Boxes:
         difficult: ArrayLike | None = None,
         crowd: ArrayLike | None = None,
         area: ArrayLike | None = None,
+        **others: ArrayLike | None,
     ) -> Boxes:
         """A table with one row per box. The arrays are checked and copied.
 
         `frame` holds each box's frame name or number and `label` its class; either may be one
         value for all. `frames` lists every frame, including those without a box. `box2d` is
         x1, y1, x2, y2 and `box3d` is x, y, z, h, w, l, yaw, unless a `Layout` says otherwise.
+        `others` are columns that only some benchmarks have.
         """
         given = {"box2d": box2d, "box3d": box3d, "score": score, "id": id, "alpha": alpha}
         given |= {"truncation": truncation, "occlusion": occlusion, "difficult": difficult}
-        given |= {"crowd": crowd, "area": area}
+        given |= {"crowd": crowd, "area": area, **others}
         if box2d is None and box3d is None:
             raise DetbenchError("boxes need box2d, box3d or both")
         columns = {
-            name: finite_array(values, name, WIDTHS.get(name))
-            for name, values in given.items()
-            if values is not None
+            name: _checked(name, values) for name, values in given.items() if values is not None
         }
         size = len(next(iter(columns.values())))
         frame_names, labels = _per_box(frame, "frame", size), _per_box(label, "label", size)
         for name, values in {**columns, "frame": frame_names, "label": labels}.items():
             if len(values) != size:
                 raise DetbenchError(f"{name} has {len(values)} rows, but there are {size} boxes")
-        if "id" in columns:
-            columns["id"] = whole_numbers(columns["id"], "id")
         names = distinct(frame_names if frames is None else name_array(frames, "frames"))
         index = locate(names, frame_names)
         if (index < 0).any():
@@ -120,15 +116,14 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.frame)
 
-    def __contains__(self, column: str) -> bool:
-        return column in self.columns
+    def __contains__(self, name: str) -> bool:
+        return column(name).name in self.columns
 
-    def __getitem__(self, column: str) -> Array:
+    def __getitem__(self, name: str) -> Array:
         """A column, or its value for "unknown" if the source has none."""
-        if column in self.columns:
-            return self.columns[column]
-        shape = (len(self), WIDTHS[column]) if column in WIDTHS else (len(self),)
-        return np.broadcast_to(_DEFAULTS.get(column, 0.0), shape)
+        if name in self.columns:
+            return self.columns[name]
+        return np.broadcast_to(column(name).missing, (len(self), *column(name).shape))
 
     @cached_property
     def offsets(self) -> Ints:
@@ -184,7 +179,7 @@ class Boxes:
         for name in columns:
             # Adding 0.0 turns -0.0 into 0.0, and whole numbers into floats.
             words = (self[name] + 0.0).view(np.int64)
-            state = mix_rows(state, words.reshape(len(self), WIDTHS.get(name, 1)))
+            state = mix_rows(state, words.reshape(len(self), len(column(name).parts) or 1))
         return int(state.view(np.uint64).sum())
 
 
@@ -242,7 +237,17 @@ def locate_typed(known: Array, names: Array) -> Ints:
     return index
 
 
-def finite_array(values: ArrayLike, name: str, width: int | None = None) -> Array:
+def _checked(name: str, values: ArrayLike) -> Array:
+    declared = column(name)
+    if not declared.given:
+        raise DetbenchError(f"the column {name!r} is filled by detbench, and cannot be given")
+    array = finite_array(values, name, len(declared.parts) or None, declared.may_be_nan)
+    return whole_numbers(array, name) if declared.whole else array
+
+
+def finite_array(
+    values: ArrayLike, name: str, width: int | None = None, or_nan: bool = False
+) -> Array:
     """A float64 copy of a user's array, of shape (N,) or (N, width)."""
     try:
         given = np.asarray(values)
@@ -257,8 +262,8 @@ def finite_array(values: ArrayLike, name: str, width: int | None = None) -> Arra
     if array.ndim == 0 or array.shape[1:] != tail:
         wanted = "(N,)" if width is None else f"(N, {width})"
         raise DetbenchError(f"{name} must have shape {wanted}, not {array.shape}")
-    if not np.isfinite(array).all():
-        row = np.argwhere(~np.isfinite(array))[0, 0]
+    if (bad := np.isinf(array) if or_nan else ~np.isfinite(array)).any():
+        row = np.argwhere(bad)[0, 0]
         raise DetbenchError(f"{name}, row {row}: {array[row]} is not a finite number")
     return array
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
-from detbench.data.boxes import NO_BOX3D, Boxes
+from detbench.data.boxes import Boxes
+from detbench.data.columns import NO_BOX3D, column
 
 SizeOrder: TypeAlias = Literal["hwl", "hlw", "whl", "wlh", "lhw", "lwh"]
 Axes: TypeAlias = Literal["camera", "lidar"]
@@ -63,9 +65,9 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 LIDAR = Layout(size_order="lwh", axes="lidar", origin="center")
 
 
-def as_layout(given: Layout | None) -> Layout:
+def as_layout(given: Layout | None, name: str = "layout") -> Layout:
     if given is not None and not isinstance(given, Layout):
-        raise DetbenchError(f"layout must be a detbench.Layout, not {type(given).__name__}")
+        raise DetbenchError(f"{name} must be a detbench.Layout, not {type(given).__name__}")
     return given or Layout()
 
 
@@ -80,6 +82,13 @@ def changes(layout: Layout) -> dict[str, object]:
 def overlay(base: Layout, top: Layout) -> Layout:
     """`base` with the settings that `top` changes from the default."""
     return msgspec.structs.replace(base, **{name: getattr(top, name) for name in changes(top)})
+
+
+def remaining(layout: Layout, applied: Layout) -> Layout:
+    """`layout` less the settings that have been applied already."""
+    done = changes(applied)
+    left = [name for name, value in changes(layout).items() if value != done.get(name)]
+    return Layout(**{name: getattr(layout, name) for name in left})
 
 
 def to_camera(boxes: Array, layout: Layout) -> Array:
@@ -120,5 +129,13 @@ def convert(boxes: Boxes, layout: Layout, native: BoxFormat = "xyxy") -> Boxes:
         boxes = boxes.with_columns(box2d=to_corners(boxes["box2d"], layout, native))
     if "box3d" in boxes:
         boxes = boxes.with_columns(box3d=to_camera(boxes["box3d"], layout))
-    names = {old.casefold(): new for old, new in layout.rename.items()}
-    return replace(boxes, classes=tuple(names.get(name.casefold(), name) for name in boxes.classes))
+    for name, values in boxes.columns.items():
+        if column(name).turns and layout.axes == "lidar":
+            x, y, z = values.T
+            boxes = boxes.with_columns(**{name: np.column_stack([-y, -z, x])})
+    return replace(boxes, classes=renamed(boxes.classes, layout.rename))
+
+
+def renamed(classes: Iterable[str], rename: Mapping[str, str]) -> tuple[str, ...]:
+    names = {old.casefold(): new for old, new in rename.items()}
+    return tuple(names.get(name.casefold(), name) for name in classes)

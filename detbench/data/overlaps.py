@@ -132,3 +132,12 @@ def ious(first: Boxes, second: Boxes, geometry: str, pad: float = 0.0) -> Pairs:
     if geometry == "bev":
         return union_ratio(shared, footprint_area(a), footprint_area(b))
     return union_ratio(shared_volumes(shared, a, b), volume(a), volume(b))
+
+
+def crowd_ious(shared: Pairs, result_size: Array, label_size: Array, crowd: Array) -> Pairs:
+    """IoU, except that a crowd is judged by the share of the detection that it covers."""
+    with np.errstate(all="ignore"):
+        own = result_size[shared.first]
+        union = own + label_size[shared.second] - shared.value
+        value = shared.value / np.where(crowd[shared.second], own, union)
+    return shared._replace(value=value).where(value > 0)

@@ -20,7 +20,7 @@ from detbench.base.arrays import Array, Floats
 from detbench.base.errors import DetbenchError, count, some
 from detbench.data.boxes import Boxes, locate, name_array
 from detbench.formats import coco_masks
-from detbench.formats.sources import Member
+from detbench.formats.folders import Member
 from detbench.results.result import Note
 
 Id = int | float | str
@@ -266,6 +266,17 @@ def read_detections(source: Member | object, iou_type: str) -> Detections:
     return Detections(where, *_columns(entries, where), entries)
 
 
+def unnamed_category(category_id: object) -> str:
+    return f"category {category_id}"
+
+
+def images_of(found: Detections) -> Truth:
+    """A ground truth of nothing but the images that the results name."""
+    none, frames = np.zeros(0, np.int64), np.unique(found.image_ids)
+    unknown = np.full((len(frames), 2), np.nan)
+    return Truth(Boxes(frames, none, (), none, none, {}), unknown, [], [])
+
+
 def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Boxes, Any]:
     """The results on the ground truth's images and categories, and their masks or keypoints."""
     where, entries, box = found.where, found.shaped, found.box
@@ -276,7 +287,7 @@ def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Bo
     label = locate(truth.category_ids, found.category_ids)
     unknown, index = np.unique(found.category_ids[label < 0], return_inverse=True)
     label[label < 0] = len(truth.category_ids) + index
-    classes = [*truth.boxes.classes, *(f"category {name}" for name in unknown)]
+    classes = [*truth.boxes.classes, *map(unnamed_category, unknown.tolist())]
 
     # As in pycocotools, the first result decides how the size of all is measured.
     has_boxes = not len(box) or not np.isnan(box[0, 0])

@@ -15,7 +15,7 @@ from detbench.base.arrays import Array, Bytes, Flags, Floats, Ints, IntTable
 from detbench.base.errors import DetbenchError, count
 from detbench.base.parallel import ForkSafeLock
 from detbench.data.boxes import is_whole
-from detbench.formats.sources import Member
+from detbench.formats.folders import Member
 from detbench.kernels import text as lines
 from detbench.results.result import Note
 

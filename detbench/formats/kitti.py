@@ -13,7 +13,7 @@ from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse, read_names
-from detbench.formats.sources import Member, one_file
+from detbench.formats.folders import Member, one_file
 
 LABEL_FOLDERS = ("label_2", "label_02", "labels", "label")
 RESULT_FOLDERS = ("data", "submit")

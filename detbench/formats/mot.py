@@ -6,7 +6,6 @@ import os
 import posixpath
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +15,8 @@ from detbench.base.arrays import Array, Ints, distinct
 from detbench.base.errors import DetbenchError, some
 from detbench.data.boxes import Boxes, finite_array, is_whole, whole_numbers
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse, read_names
+from detbench.formats.folders import Folder, Member, one_file
 from detbench.formats.kitti import numbered_frames
-from detbench.formats.sources import Member, Source, one_file
 
 NO_CLASS = "-1"
 
@@ -91,11 +90,10 @@ def from_rows(values: object, name: str, is_result: bool) -> Boxes:
     return _table(columns, np.arange(1, len(array) + 1), is_result)
 
 
-def name_classes(boxes: Boxes, names: Member) -> Boxes:
+def class_names(names: Member) -> dict[str, str]:
     """CVAT numbers its classes from 1, in the order of labels.txt."""
     listed = [line.strip() for line in names.text().splitlines() if line.strip()]
-    known = {str(number): name for number, name in enumerate(listed, 1)}
-    return replace(boxes, classes=tuple(known.get(name, name) for name in boxes.classes))
+    return {str(number): name for number, name in enumerate(listed, 1)}
 
 
 def sequence_length(seqinfo: Member) -> int:
@@ -121,7 +119,7 @@ def _beside_one_file(member: Member) -> dict[str, TruthFiles]:
     return {os.path.basename(sequence): TruthFiles(member, seqinfo, names)}
 
 
-def find_truth(source: Source, wanted: Collection[str], val_half: bool) -> dict[str, TruthFiles]:
+def find_truth(source: Folder, wanted: Collection[str], val_half: bool) -> dict[str, TruthFiles]:
     """Each sequence's files. In a tree of several splits, take the one with `wanted` sequences."""
     if source.is_one_file:
         return _beside_one_file(source.members[0])

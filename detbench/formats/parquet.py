@@ -6,25 +6,24 @@ docs/scale.md gives the schema.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
 
-from detbench.base.arrays import Array, Columns
+from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes, whole_numbers
-from detbench.formats.sources import open_source
+from detbench.data.columns import COLUMNS
+from detbench.formats.folders import open_folder
 
-SPREAD = {"box2d": ("x1", "y1", "x2", "y2"), "box3d": ("x", "y", "z", "h", "w", "l", "yaw")}
-_SINGLE = ("score", "id", "alpha", "truncation", "occlusion", "flag")
+_USUAL = ("box2d", "box3d", "score", "id", "alpha", "truncation", "occlusion", "flag")
 _ROW_GROUP = 1 << 16
-_SAMPLE_STEP = 1000
 
 
 def is_parquet(path: object) -> bool:
@@ -61,41 +60,53 @@ class Piece(NamedTuple):
     low: Any
     high: Any
 
+    def read(self, only: str | None = None) -> Any:
+        import pyarrow.parquet as pq
+
+        with _reading(self.path), pq.ParquetFile(self.path) as file:
+            return _row_group(file, self.group, self.partition, only)
+
 
 @dataclass(frozen=True)
 class Shard:
-    """The rows whose key is at least `low` and below `high`; None is no bound."""
+    """The rows whose key is from `low` to `high`, both included. With None it has no rows."""
 
     where: str
     key: str
     pieces: list[Piece]
+    metadata: Mapping[bytes, bytes]
     low: Any = None
     high: Any = None
 
     def between(self, low: Any, high: Any) -> Shard:
-        pieces = [
-            piece
-            for piece in self.pieces
-            if (low is None or piece.high >= low) and (high is None or piece.low < high)
-        ]
+        pieces = [p for p in self.pieces if low is not None and p.high >= low and p.low <= high]
         # With no piece in range, one still supplies the columns.
-        return replace(self, pieces=pieces or self.pieces[:1], low=low, high=high)
+        return Shard(self.where, self.key, pieces or self.pieces[:1], {}, low, high)
 
     def table(self) -> Any:
         import pyarrow as pa
         import pyarrow.compute as pc
-        import pyarrow.parquet as pq
 
         tables = []
         for piece in self.pieces:
-            with _reading(piece.path), pq.ParquetFile(piece.path) as file:
-                table = _row_group(file, piece.group, piece.partition)
-                for bound, test in ((self.low, pc.greater_equal), (self.high, pc.less)):
-                    if bound is not None:
-                        table = table.filter(test(_plain(table[self.key]), bound))
-                tables.append(table)
+            table = piece.read()
+            if self.low is None:
+                table = table.slice(0, 0)
+            elif piece.low < self.low or piece.high > self.high:
+                key = _plain(table[self.key])
+                within = pc.and_(pc.greater_equal(key, self.low), pc.less_equal(key, self.high))
+                table = table.filter(within)
+            tables.append(table)
         with _reading(self.where):
             return pa.concat_tables(tables, promote_options="permissive") if tables else None
+
+    def classes(self) -> list[str]:
+        found: set[object] = set()
+        for piece in self.pieces:
+            if "class" not in (table := piece.read("class")).column_names:
+                raise DetbenchError(f"{self.where}: there is no column 'class'")
+            found.update(_plain(table["class"]).unique().drop_null().to_pylist())
+        return sorted(map(str, found))
 
 
 def _row_group(file: Any, group: int, partition: dict[str, str], only: str | None = None) -> Any:
@@ -114,14 +125,14 @@ def _plain(column: Any) -> Any:
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
-def survey(path: PathLike, key: str, distinct: bool = False) -> tuple[Shard, list[Any]]:
-    """The whole data set as one shard, and a sample of its keys, or each `distinct` one."""
+def survey(path: PathLike, key: str) -> tuple[Shard, Array, Ints]:
+    """The whole data set as one shard, its sorted keys, and the number of rows of each."""
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
-    with open_source(path) as source:
+    with open_folder(path) as source:
         members = source.ending(".parquet")
-    pieces, keys = [], []
+    pieces, keys, sizes, metadata = [], [], [], dict[bytes, bytes]()
     for member in members:
         each = os.path.abspath(member.where)
         folders = [name.split("=", 1) for name in member.name.split("/")[:-1] if "=" in name]
@@ -129,6 +140,7 @@ def survey(path: PathLike, key: str, distinct: bool = False) -> tuple[Shard, lis
         with _reading(each), pq.ParquetFile(each) as file:
             if key not in [*file.schema_arrow.names, *partition]:
                 raise DetbenchError(f"{each}: there is no column {key!r}")
+            metadata |= file.schema_arrow.metadata or {}
             for group in range(file.num_row_groups):
                 column = _plain(_row_group(file, group, partition, key)[key])
                 if column.null_count:
@@ -137,17 +149,14 @@ def survey(path: PathLike, key: str, distinct: bool = False) -> tuple[Shard, lis
                     pieces.append(
                         Piece(each, partition, group, *pc.min_max(column).as_py().values())
                     )
-                    sample = np.arange(0, len(column), _SAMPLE_STEP)
-                    keys += (column.unique() if distinct else column.take(sample)).to_pylist()
+                    counted = column.value_counts()
+                    keys += counted.field("values").to_pylist()
+                    sizes.append(counted.field("counts").to_numpy())
     if {type(value) for value in keys} not in (set(), {str}, {int}):
         raise DetbenchError(f"{path}: column {key!r} must be all text or all whole numbers")
-    return Shard(os.fspath(path), key, pieces), keys
-
-
-def cut_points(keys: list[Any], rows: int) -> list[Any]:
-    """Keys that cut the surveyed rows into ranges of about `rows` each, between open ends."""
-    step = max(1, rows // _SAMPLE_STEP)
-    return [None, *sorted(set(sorted(keys)[step::step])), None]
+    names, index = np.unique(np.array(keys, None if keys else np.int64), return_inverse=True)
+    rows = np.bincount(index, np.concatenate([[], *sizes]), len(names)).astype(np.int64)
+    return Shard(os.fspath(path), key, pieces, metadata), names, rows
 
 
 def _encoded(column: Any) -> tuple[list[Any], Array]:
@@ -155,16 +164,18 @@ def _encoded(column: Any) -> tuple[list[Any], Array]:
     return encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy()
 
 
-def to_boxes(table: Any, where: str) -> Boxes:
-    """A row with no class marks a frame without boxes."""
+def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
+    """The usual and the `further` columns. A row with no class marks a frame without boxes."""
     import pyarrow as pa
 
     if table is None:
         empty = np.zeros(0, np.int64)
         return Boxes.build(empty, empty, (), empty, empty, {"id": empty, "score": np.zeros(0)})
     names = set(table.column_names)
-    geometry = [name for name, parts in SPREAD.items() if names.intersection(parts)] or ["box2d"]
-    needed = ["frame", "class", *(part for name in geometry for part in SPREAD[name])]
+    parts = {name: COLUMNS[name].parts or (name,) for name in (*_USUAL, *further)}
+    present = [name for name in parts if names.intersection(parts[name])]
+    present += [] if {"box2d", "box3d"}.intersection(present) else ["box2d"]
+    needed = ["frame", "class", *(part for name in present for part in parts[name])]
     if missing := [name for name in needed if name not in names]:
         raise DetbenchError(f"{where}: there is no column {missing[0]!r}")
     with _reading(where):
@@ -174,18 +185,20 @@ def to_boxes(table: Any, where: str) -> Boxes:
         raise DetbenchError(f"{where}: column 'frame' must be all text or all whole numbers")
     rows = np.flatnonzero(label >= 0)
 
-    def numbers(name: str) -> Array:
+    def numbers(name: str, may_be_nan: bool) -> Array:
         with _reading(f"column {name!r} of {where}"):
             values: Array = table[name].cast(pa.float64()).to_numpy()[rows]
-        if not np.isfinite(values).all():
-            at = frames[frame[rows[np.isfinite(values).argmin()]]]
+        if (bad := np.isinf(values) if may_be_nan else ~np.isfinite(values)).any():
+            at = frames[frame[rows[bad.argmax()]]]
             raise DetbenchError(f"{where}, frame {at}: {name} is empty or not a finite number")
         return values
 
-    columns = {name: np.column_stack([numbers(part) for part in SPREAD[name]]) for name in geometry}
-    columns |= {name: numbers(name) for name in _SINGLE if name in names}
-    if "id" in columns:
-        columns["id"] = whole_numbers(columns["id"], f"{where}: id")
+    columns = {}
+    for name in present:
+        declared = COLUMNS[name]
+        found = [numbers(part, declared.may_be_nan) for part in parts[name]]
+        values = np.column_stack(found) if declared.parts else found[0]
+        columns[name] = whole_numbers(values, f"{where}: {name}") if declared.whole else values
     listed = np.array(frames) if frames else np.zeros(0, np.int64)
     return Boxes.build(listed, frame[rows], classes, label[rows], rows + 1, columns)
 
@@ -200,9 +213,8 @@ def from_boxes(boxes: Boxes, constants: Mapping[str, object] = {}) -> Any:
     rows = pa.array(order, mask=order >= len(boxes))
     columns: Columns = {}
     for name, values in boxes.columns.items():
-        columns |= (
-            dict(zip(SPREAD[name], values.T, strict=True)) if name in SPREAD else {name: values}
-        )
+        parts = COLUMNS[name].parts
+        columns |= dict(zip(parts, values.T, strict=True)) if parts else {name: values}
     table = {name: pa.repeat(value, len(frame)) for name, value in constants.items()}
     table["frame"] = pa.array(boxes.frames).take(frame[order])
     table["class"] = pa.array(boxes.classes, pa.string()).take(boxes.label).take(rows)
@@ -210,7 +222,7 @@ def from_boxes(boxes: Boxes, constants: Mapping[str, object] = {}) -> Any:
 
 
 @contextmanager
-def writing(path: PathLike) -> Iterator[Any]:
+def writing(path: PathLike, metadata: Mapping[bytes, bytes]) -> Iterator[Any]:
     """Yield a function that appends tables to one Parquet file."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -219,7 +231,7 @@ def writing(path: PathLike) -> Iterator[Any]:
 
     def append(table: Any) -> None:
         if not writers:
-            writers.append(pq.ParquetWriter(path, table.schema))
+            writers.append(pq.ParquetWriter(path, table.schema.with_metadata(metadata)))
         schema = writers[0].schema
         if table["class"].null_count < len(table) and set(table.column_names) != set(schema.names):
             raise DetbenchError("some files have columns, such as the score, that others lack")

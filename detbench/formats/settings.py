@@ -6,7 +6,7 @@ import msgspec
 
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
-from detbench.formats.sources import one_file
+from detbench.formats.folders import one_file
 
 Settings = TypeVar("Settings")
 

@@ -16,7 +16,7 @@ from detbench.base.arrays import Floats
 from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
 from detbench.formats.delimited import is_number
-from detbench.formats.sources import Member, one_file
+from detbench.formats.folders import Member, one_file
 
 _UNIT_HEADINGS = (
     "frame",

@@ -14,10 +14,11 @@ from detbench.base.errors import DetbenchError
 from detbench.data.boxes import Boxes
 from detbench.formats.coco import Truth
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse
-from detbench.formats.sources import Member
+from detbench.formats.folders import Member
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 BY_CLASS = RowFormat("VOC result", ("image", "score", *_CORNERS), 6, 6, text_field=0)
+CLASS_FILE = re.compile(r"^(comp\d+.*?_)?det_[^_]+_")
 BY_IMAGE = replace(BY_CLASS, fields=("class", "score", *_CORNERS))
 _FLAGS = {"": 0.0, "false": 0.0, "true": 1.0, "unspecified": 0.0}
 
@@ -78,7 +79,7 @@ def read_results(files: Mapping[str, Member], images: Collection[str]) -> tuple[
     if by_image:
         frames = np.array(list(files))
         return Boxes.build(frames, rows.file, rows.names, rows.name, rows.line, columns), rows
-    classes = [re.sub(r"^(comp\d+.*?_)?det_[^_]+_", "", stem) for stem in files]
+    classes = [CLASS_FILE.sub("", stem) for stem in files]
     columns["position"] = np.arange(len(rows), dtype=float)
     boxes = Boxes.build(
         np.array(rows.names, str), rows.name, classes, rows.file, rows.line, columns

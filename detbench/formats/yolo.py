@@ -14,7 +14,7 @@ from detbench.base.errors import DetbenchError, needs_extra, some
 from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes, locate
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse
-from detbench.formats.sources import Member, one_file, open_source
+from detbench.formats.folders import Member, one_file, open_folder
 
 SCORE_COLUMNS = ("score-last", "score-second")
 PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -122,7 +122,7 @@ def picture_sizes(path: PathLike) -> tuple[Array, Array]:
     with needs_extra("yolo"):
         from PIL import Image
     sizes = {}
-    with open_source(path) as source:
+    with open_folder(path) as source:
         for member in (each for suffix in PICTURES for each in source.ending(suffix)):
             try:
                 with Image.open(io.BytesIO(member.read())) as picture:

@@ -28,6 +28,15 @@ class Join(NamedTuple):
     outside_split: Array
 
 
+class Selection(NamedTuple):
+    """Which units a user chose, and the flags that messages name for choosing them."""
+
+    names: Array | None = None
+    flag: str = ""
+    keep_unlabelled: bool = False
+    keep_flag: str = ""
+
+
 def split_names(split: Split | None) -> Array | None:
     if split is None:
         return None
@@ -35,6 +44,13 @@ def split_names(split: Split | None) -> Array | None:
     if not names:
         raise DetbenchError("the split lists nothing")
     return name_array(names, "split")
+
+
+def seqmap_names(names: Iterable[str] | None) -> Array | None:
+    listed = None if names is None else np.array(list(names), str)
+    if listed is not None and not len(listed):
+        raise DetbenchError("the seqmap lists nothing")
+    return listed
 
 
 def join(labelled: Array, answered: Array, split: Array | None, keep_unlabelled: bool) -> Join:
@@ -69,9 +85,9 @@ def check_overlap(found: Join, unit: str) -> None:
         )
 
 
-def join_notes(found: Join, unit: str, option: str, lists_empty: bool = True) -> list[Note]:
+def join_notes(found: Join, unit: str, chosen: Selection, lists_empty: bool) -> list[Note]:
     """`lists_empty` says whether results would name a frame in which nothing was found."""
-    messages = {}
+    messages, option = {}, chosen.flag
     share = len(found.missing) / len(found.scored)
     how_many = f"{len(found.missing):,} of {count(len(found.scored), unit)} ({some(found.missing)})"
     advice = f" If the results cover only a subset, list it with {option}." * bool(option)
@@ -82,7 +98,7 @@ def join_notes(found: Join, unit: str, option: str, lists_empty: bool = True) ->
     elif share > 0.4:
         messages["sparse-results"] = f"No detection in {how_many}.{advice}"
     if len(found.unlabelled):
-        remedy = " --keep-unlabelled scores them as empty." if unit == "frame" else ""
+        remedy = f" {chosen.keep_flag} scores them as empty." * bool(chosen.keep_flag)
         messages["no-ground-truth"] = (
             f"Left out the results of {count(len(found.unlabelled), unit)} with no ground truth "
             f"({some(found.unlabelled)}).{remedy}"

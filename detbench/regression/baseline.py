@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.base.errors import DetbenchError
+from detbench.benchmarks.registry import meanings_of
 from detbench.regression.history import Record
-from detbench.results.metrics import direction
-from detbench.results.result import Metrics
+from detbench.results.ledger import Metrics
 
 LEAST_RUNS_FOR_SPREAD = 4
 _SHORTEST_STRETCH = 3
@@ -67,7 +67,10 @@ def choose_reference(records: list[Record], mode: str, window: int) -> Reference
     spreads = {key: _spread(_series(accepted[-window:], key)) for key in keys}
     if pinned and mode != "recent":
         return Reference(pinned.metrics, spreads, pinned, f"pinned run {pinned.id}")
-    metrics = {key: _best_stretch(_series(accepted, key), window, direction(key)) for key in keys}
+    meanings = meanings_of(accepted[-1].signature)
+    metrics = {
+        key: _best_stretch(_series(accepted, key), window, meanings[key].direction) for key in keys
+    }
     lead = (accepted[-1].headline or [""])[0]
     whole = [record for record in reversed(accepted) if not record.pruned]
     run = min(whole, key=lambda r: abs((r.metrics.get(lead) or 0) - (metrics.get(lead) or 0)))

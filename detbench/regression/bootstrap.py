@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from detbench.base.files import PathLike
 from detbench.base.parallel import in_threads
 from detbench.data.boxes import locate, locate_typed
 from detbench.formats.table import read_unit_table
+from detbench.results.ledger import Ledger
 from detbench.results.metrics import in_slice
-from detbench.results.result import Ledger
 
 LEAST_GROUPS = 5
 ENOUGH_GROUPS = 30
@@ -22,13 +21,13 @@ _WEIGHTS_PER_BATCH = 1 << 21
 _RESAMPLES_PER_BATCH = 50
 
 
-def group_index(units: Array, groups: PathLike | Mapping[str, str] | None) -> Ints:
-    """Each unit's group. By default only MOT17's three copies of a video go together."""
+def group_index(
+    units: Array, groups: PathLike | Mapping[str, str] | None, usual: Callable[[str], str] | None
+) -> Ints:
+    """Each unit's group: the one that `groups` gives, or else the benchmark's `usual` one."""
     if groups is None:
-        if units.dtype.kind != "U" or not any("MOT17" in name for name in units[:100].tolist()):
-            return np.arange(len(units))
-        videos = [re.sub(r"-(DPM|FRCNN|SDP)$", "", name) for name in units.tolist()]
-        return np.unique(videos, return_inverse=True)[1]
+        names = [usual(name) for name in units.tolist()] if usual else units
+        return np.unique(names, return_inverse=True)[1]
     rows = list(groups.items()) if isinstance(groups, Mapping) else read_unit_table(groups)[1]
     place = locate_typed(units, np.array([str(row[0]) for row in rows], str))
     named: dict[int, str] = {}

@@ -10,15 +10,21 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError, count
 from detbench.base.files import PathLike
+from detbench.benchmarks.registry import behind
 from detbench.data.boxes import locate
+from detbench.pipeline.evaluation import HOW_WRITTEN
 from detbench.regression import bootstrap
 from detbench.regression.gates import Change, Check, Status, apply_gate, overall, read_gate
 from detbench.regression.losses import Losses, losses
 from detbench.regression.runs import load_run
-from detbench.results.result import FORMAT, Metrics, Note, Result, as_json
-from detbench.scoring.tracking.ledger import TrackingLedger
+from detbench.results.ledger import Metrics
+from detbench.results.result import FORMAT, Note, Result, as_json
 
 Groups = PathLike | Mapping[str, str] | None
+
+
+class NotComparable(DetbenchError):
+    """Two runs differ in their ground truth or in the settings of the protocol."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,11 +79,15 @@ def _differences(before: Any, after: Any, path: str) -> Iterator[str]:
 
 
 def check_comparable(baseline: dict[str, Any], candidate: dict[str, Any]) -> None:
-    """Refuse signatures that differ, naming how."""
+    """Refuse signatures that differ, naming how. How the files were written is no difference."""
+    baseline, candidate = (
+        {key: value for key, value in each.items() if key not in HOW_WRITTEN}
+        for each in (baseline, candidate)
+    )
     if baseline.get("protocol") != candidate.get("protocol"):
         baseline, candidate = ({"protocol": each.get("protocol")} for each in (baseline, candidate))
     if found := list(_differences(baseline, candidate, "")):
-        raise DetbenchError(f"the runs differ in ground truth or settings: {'; '.join(found[:6])}")
+        raise NotComparable(f"the runs differ in ground truth or settings: {'; '.join(found[:6])}")
 
 
 def changes_between(before: Metrics, after: Metrics) -> dict[str, Change]:
@@ -95,7 +105,8 @@ def _with_intervals(
         return replace(comparison, notes=(*comparison.notes, Note(code, message)))
 
     baseline, candidate = (run.ledgers for run in comparison.runs)
-    if not baseline or not candidate:
+    benchmark = behind(comparison.runs[1].signature)
+    if not baseline or not candidate or not benchmark:
         return noted(
             "no-interval",
             "No intervals: they need both runs' ledgers, which plain JSON results, classifiers and "
@@ -104,9 +115,9 @@ def _with_intervals(
     known, others = baseline[""].units, candidate[""].units
     extra = others[locate(known, others) < 0]
     units = np.union1d(known, extra) if len(extra) else known
-    group = bootstrap.group_index(units, groups)
+    group = bootstrap.group_index(units, groups, benchmark.group_of)
     size = int(group.max()) + 1
-    unit = "sequence" if isinstance(candidate[""], TrackingLedger) else "frame"
+    unit = "sequence" if benchmark.unit.is_sequence else "frame"
     what = count(size, unit) if size == len(units) else f"{count(size, 'group')} of {unit}s"
     if size < bootstrap.LEAST_GROUPS:
         return noted(

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
+from detbench.benchmarks.registry import meanings_of
 from detbench.formats.settings import read_settings
 from detbench.pipeline.joining import MISSING_RESULTS
-from detbench.results.metrics import direction, is_ratio, matching
+from detbench.results.metrics import Metric
 from detbench.results.result import Result
 
 Status: TypeAlias = Literal["pass", "fail", "error"]
@@ -69,11 +70,18 @@ class Gate(msgspec.Struct, forbid_unknown_fields=True):
     rule: Annotated[list[Rule], msgspec.Meta(min_length=1)]
 
 
-class Check(msgspec.Struct, frozen=True):
+class Check(msgspec.Struct, frozen=True, omit_defaults=True):
     rule: str
     metric: str
     status: Status
     message: str
+    widened: bool = False  # whether it passed only because `spreads` widened the allowed drop
+
+
+class _Finding(NamedTuple):
+    status: Status
+    message: str
+    widened: bool = False
 
 
 def read_gate(path: PathLike) -> list[Rule]:
@@ -85,39 +93,43 @@ def overall(statuses: list[Status]) -> Status:
     return max(statuses, key=EXIT_STATUS.__getitem__, default="pass")
 
 
-def _judge_drop(rule: Rule, key: str, change: Change, spread: float) -> tuple[Status, str]:
-    drop = -(change.delta or 0.0) * direction(key) + 0.0
+def _judge_drop(rule: Rule, metric: Metric, change: Change, spread: float) -> _Finding:
+    drop = -(change.delta or 0.0) * metric.direction + 0.0
     allowances = [] if rule.max_drop is None else [rule.max_drop]
     if rule.max_relative_drop is not None:
         allowances.append(rule.max_relative_drop * abs(change.baseline or 0))
     stated = min(allowances)
     allowed = max(stated, min((rule.spreads or 0) * spread, MOST_WIDENING * stated))
     if drop <= 0:
-        return "pass", "no drop"
+        return _Finding("pass", "no drop")
     if drop <= allowed + _ROUNDING:
-        return "pass", f"dropped {drop:.4g}, within {allowed:.4g}" + WIDENED * (drop > stated)
+        within = f"dropped {drop:.4g}, within {allowed:.4g}"
+        return _Finding("pass", within + WIDENED * (drop > stated), drop > stated)
     excess = f"dropped {drop:.4g}, more than {allowed:.4g}"
     if not rule.significant:
-        return "fail", excess
+        return _Finding("fail", excess)
     if change.low is None or change.high is None:
-        return "error", f"{excess}, and there is no interval to tell whether that is significant"
+        unknown = "there is no interval to tell whether that is significant"
+        return _Finding("error", f"{excess}, and {unknown}")
     bounds = f"the interval ({change.low:.4g}, {change.high:.4g})"
-    if max(change.low * direction(key), change.high * direction(key)) < 0:
-        return "fail", f"{excess}, and {bounds} excludes 0"
-    return "pass", f"{excess}, but {bounds} does not show a drop"
+    if max(change.low * metric.direction, change.high * metric.direction) < 0:
+        return _Finding("fail", f"{excess}, and {bounds} excludes 0")
+    return _Finding("pass", f"{excess}, but {bounds} does not show a drop")
 
 
 def _judge(
-    rule: Rule, key: str, change: Change, spread: float, has_baseline: bool
-) -> tuple[Status, str] | None:
+    rule: Rule, metric: Metric, change: Change, spread: float, has_baseline: bool
+) -> _Finding | None:
     """None if the rule has nothing to say about this metric."""
     value = change.candidate
     if value is None:
-        return None if change.baseline is None else ("error", "vanished or became undefined")
-    largest_drop = max(rule.max_drop or 0, (rule.max_relative_drop or 0) * direction(key))
-    if is_ratio(key) and (max(rule.max or 0, rule.min or 0) > 1 or largest_drop >= 1):
-        return "error", "the limit looks like per cent, but gates use the 0 to 1 scale"
-    verdicts: list[tuple[Status, str]] = []
+        return (
+            None if change.baseline is None else _Finding("error", "vanished or became undefined")
+        )
+    largest_drop = max(rule.max_drop or 0, (rule.max_relative_drop or 0) * metric.direction)
+    if metric.is_ratio and (max(rule.max or 0, rule.min or 0) > 1 or largest_drop >= 1):
+        return _Finding("error", "the limit looks like per cent, but gates use the 0 to 1 scale")
+    verdicts: list[_Finding] = []
     if rule.min is not None:
         holds = value >= rule.min
         verdicts.append(
@@ -128,22 +140,24 @@ def _judge(
         verdicts.append(
             _limit(holds, f"{value:.6g} is {'at most' if holds else 'above'} {rule.max:g}")
         )
-    if rule.limits_drop and direction(key):
+    if rule.limits_drop and metric.direction:
         if change.baseline is not None:
-            verdicts.append(_judge_drop(rule, key, change, spread))
+            verdicts.append(_judge_drop(rule, metric, change, spread))
         elif not has_baseline:
-            verdicts.append(("pass", "first run: no baseline to drop from yet"))
+            verdicts.append(_Finding("pass", "first run: no baseline to drop from yet"))
     if not verdicts:
         return None
-    return overall([status for status, _ in verdicts]), "; ".join(text for _, text in verdicts)
+    statuses, messages, widened = zip(*verdicts, strict=True)
+    return _Finding(overall(list(statuses)), "; ".join(messages), any(widened))
 
 
-def _limit(holds: bool, message: str) -> tuple[Status, str]:
-    return "pass" if holds else "fail", message
+def _limit(holds: bool, message: str) -> _Finding:
+    return _Finding("pass" if holds else "fail", message)
 
 
 def _unmet_floors(rule: Rule, candidate: Result) -> list[Check]:
     """A protocol leaves out a class that has no results, which must not spare it a floor."""
+    matching = meanings_of(candidate.signature).matching
     endings = {key.partition("/")[2] for key in candidate.metrics}
     return [
         Check(str(rule), name, "error", "has no results, so its floor cannot be checked")
@@ -165,12 +179,17 @@ def apply_gate(
         for note in (run.notes if run else ())
         if note.code == MISSING_RESULTS
     ]
+    meanings = meanings_of(candidate.signature)
     for rule in rules:
-        keys = matching(rule.metric, changes)
+        keys = meanings.matching(rule.metric, changes)
         judged = [
             Check(str(rule), key, *verdict)
             for key in keys
-            if (verdict := _judge(rule, key, changes[key], spreads.get(key, 0), bool(baseline)))
+            if (
+                verdict := _judge(
+                    rule, meanings[key], changes[key], spreads.get(key, 0), bool(baseline)
+                )
+            )
         ]
         reason = "only metrics that are undefined, new, or neither better nor worse"
         unjudged = Check(

@@ -16,7 +16,8 @@ from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
 from detbench.regression.gates import Status
 from detbench.regression.runs import pack, unpack
-from detbench.results.result import Metrics, Result
+from detbench.results.ledger import Metrics
+from detbench.results.result import Result
 
 SCHEMA_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"dtbn", "big")

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detbench.analysis.causes import CAUSES, Outcomes, cutoffs
 from detbench.base.arrays import Columns, Flags, Ints
+from detbench.benchmarks.registry import behind, meanings_of
 from detbench.data import overlaps
 from detbench.data.boxes import locate
 from detbench.kernels.matching import FALSE, FOUND
-from detbench.results.metrics import escape
+from detbench.results.metrics import field
 from detbench.results.result import Result
-from detbench.scoring.detection.ledger import DetectionLedger, View
-from detbench.scoring.tracking.ledger import TrackingLedger
+from detbench.scoring.detection.ledger import DetectionLedger, View, detection_ledger
 
 LISTED = 100
 # A false positive that overlaps one of the baseline's by more than this is not new.
@@ -34,8 +35,8 @@ class Losses(NamedTuple):
 
 
 def shared_view(before: DetectionLedger, after: DetectionLedger) -> View | None:
-    others = after.protocol.views(after)
-    return next((view for view in before.protocol.views(before) if view in others), None)
+    others = after.rules.views(after)
+    return next((view for view in before.rules.views(before) if view in others), None)
 
 
 def frame_errors(ledger: DetectionLedger, view: View, cutoff: float | None) -> tuple[Ints, Ints]:
@@ -72,7 +73,7 @@ def _new_alarms(old: Outcomes, was_false: Flags, new: Outcomes, is_false: Flags)
     earlier = old.paired.results.take(was_false).on_frames(new.paired.frames)
     now = new.paired.results.take(rows)
     found = overlaps.ious(now, earlier, "bev" if new.view.geometry in ("3d", "bev") else "bbox")
-    names = new.ledger.protocol.class_names
+    names = new.ledger.rules.class_names
     same = now.class_index(names)[found.first] == earlier.class_index(names)[found.second]
     rows = np.delete(rows, found.first[same & (found.value > _SAME_ALARM)])
     return rows[np.argsort(-new.score[rows], kind="stable")]
@@ -132,27 +133,24 @@ def _by_id(rows: list[tuple[Any, ...]], id_column: str) -> Records:
     ]
 
 
-def _worst_sequences(baseline: Result, candidate: Result, ledger: TrackingLedger) -> Records:
-    records = []
-    for name in ledger.classes:
-        for sequence in ledger.units.tolist():
-            prefix = f"{escape(name)}/{escape(sequence)}"
-            changes = {
-                f"{field}_change": (candidate.metrics.get(key) or 0)
-                - (baseline.metrics.get(key) or 0)
-                for field in ("HOTA", "MOTA", "IDF1", "IDSW")
-                for key in [f"{prefix}/{field}"]
-            }
-            if min(list(changes.values())[:3]) < 0:
-                records.append({"sequence": sequence, "class": name, **changes})
-    return sorted(records, key=lambda record: record["HOTA_change"])[:LISTED]
+def _worst_sequences(baseline: Result, candidate: Result) -> Records:
+    """Where a ratio fell, ordered by the first of the figures that the ledger keeps by sequence."""
+    if "" not in candidate.ledgers:
+        return []
+    meanings, found = meanings_of(candidate.signature), []
+    for (sequence, name), keys in candidate.ledgers[""].keys_by_sequence().items():
+        changes = {
+            k: (candidate.metrics.get(k) or 0) - (baseline.metrics.get(k) or 0) for k in keys
+        }
+        gains = [v * meanings[k].direction for k, v in changes.items() if meanings[k].is_ratio]
+        if min(gains) < 0:
+            named = {f"{field(key)}_change": change for key, change in changes.items()}
+            found.append((gains[0], {"sequence": sequence, "class": name, **named}))
+    return [record for _, record in sorted(found, key=itemgetter(0))[:LISTED]]
 
 
 def _tracking_losses(baseline: Result, candidate: Result) -> Losses:
-    ledger = candidate.ledgers.get("")
-    units = (
-        _worst_sequences(baseline, candidate, ledger) if isinstance(ledger, TrackingLedger) else []
-    )
+    units = _worst_sequences(baseline, candidate)
     if baseline.objects is None or candidate.objects is None:
         return Losses("", units, [], [], {})
     was_missed, is_missed = (
@@ -172,12 +170,11 @@ def _tracking_losses(baseline: Result, candidate: Result) -> Losses:
 
 
 def losses(baseline: Result, candidate: Result, cutoff: float | None) -> Losses:
-    before, after = baseline.ledgers.get(""), candidate.ledgers.get("")
-    if isinstance(before, DetectionLedger) and isinstance(after, DetectionLedger):
-        view = shared_view(before, after)
-        return (
-            _detection_losses(baseline, candidate, view, cutoff)
-            if view
-            else Losses("", [], [], [], {})
-        )
-    return _tracking_losses(baseline, candidate)
+    benchmark = behind(candidate.signature)
+    if benchmark and benchmark.unit.is_sequence:
+        return _tracking_losses(baseline, candidate)
+    if baseline.ledgers and candidate.ledgers:
+        before, after = (detection_ledger(run, "lost objects") for run in (baseline, candidate))
+        if view := shared_view(before, after):
+            return _detection_losses(baseline, candidate, view, cutoff)
+    return Losses("", [], [], [], {})

@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,19 +16,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from detbench.base import limits
-from detbench.base.arrays import Array, Columns
+from detbench.base.arrays import Array, Columns, check_index, check_table
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike, write_file
-from detbench.benchmarks.coco.rules import Coco
-from detbench.benchmarks.kitti.rules import Kitti
-from detbench.benchmarks.voc.rules import Voc
+from detbench.benchmarks.registry import behind
 from detbench.data.boxes import Boxes
+from detbench.data.columns import column
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
-from detbench.formats.sources import one_file
-from detbench.results.result import FORMAT, Ledger, Metrics, Note, Result, Sheet, as_json
-from detbench.scoring.detection.ledger import DetectionLedger
-from detbench.scoring.tracking.ledger import TrackingLedger
+from detbench.formats.folders import one_file
+from detbench.results.ledger import Ledger, Metrics, Tables
+from detbench.results.result import FORMAT, Note, Result, as_json
+from detbench.results.sheets import Sheet
+from detbench.scoring.tracking import outcomes
 
 RUN_FORMAT = 1
 _BOX_FIELDS = ("frame", "label", "row")
@@ -49,16 +50,6 @@ class _Document(_Plain):
     left_out: list[str] = []
 
 
-class _Detection(msgspec.Struct, tag="detection", tag_field="kind"):
-    protocol: Kitti | Coco | Voc
-    tallies: dict[str, int]
-
-
-class _Tracking(msgspec.Struct, tag="tracking", tag_field="kind"):
-    classes: list[str]
-    with_totals: bool
-
-
 class _Scene(msgspec.Struct):
     gt_classes: tuple[str, ...]
     result_classes: tuple[str, ...]
@@ -71,7 +62,7 @@ class _Manifest(_Plain, kw_only=True):
     analyses: tuple[Sheet, ...]
     headline: tuple[str, ...]
     details: dict[str, Any]
-    ledgers: dict[str, _Detection | _Tracking]
+    ledgers: dict[str, dict[str, Any]]
     paired: _Scene | None = msgspec.field(name="scene")
     curves: list[str]
     has_objects: bool
@@ -104,42 +95,6 @@ def _from_parquet(data: bytes) -> Columns:
     return {name: flat(table[name]) for name in table.column_names}
 
 
-def _names(column: Array) -> Array:
-    return column.astype(str) if column.dtype == object else column
-
-
-def _pack_ledger(ledger: Ledger) -> tuple[_Detection | _Tracking, dict[str, Columns]]:
-    units = {"name": ledger.units}
-    if isinstance(ledger, TrackingLedger):
-        counts = {name: values.swapaxes(0, 1) for name, values in ledger.counts.items()}
-        tables = {"units": units | {"frames": ledger.frames}, "counts": counts}
-        return _Tracking(ledger.classes, ledger.with_totals), tables
-    detection: Any = ledger
-    tables = {"units": units, "entries": detection.entries, "labels": detection.labels}
-    return _Detection(detection.protocol, detection.tallies), tables
-
-
-def _unpack_ledger(
-    saved: _Detection | _Tracking, table: Callable[[str], Columns], prefix: str, is_slice: bool
-) -> Ledger:
-    units = table(f"{prefix}/units")
-    names = _names(units["name"])
-    if isinstance(saved, _Tracking):
-        counts = {name: v.swapaxes(0, 1).copy() for name, v in table(f"{prefix}/counts").items()}
-        return TrackingLedger(
-            saved.classes, names, units["frames"], counts, saved.with_totals, is_slice
-        )
-    entries, labels = table(f"{prefix}/entries"), table(f"{prefix}/labels")
-    # Kernels index by these without checking.
-    variants = len(saved.protocol.variants)
-    sound = entries["steps"].shape[1:] == labels["counted"].shape[1:] == (variants,)
-    for frame in (entries["frame"], labels["frame"]):
-        sound = sound and bool(((frame >= 0) & (frame < len(names))).all())
-    if not sound or entries.get("similarity", entries["steps"]).shape[1] > variants:
-        raise ValueError("the ledger does not fit its protocol")
-    return DetectionLedger(saved.protocol, names, entries, labels, saved.tallies, is_slice)
-
-
 def _scene_tables(paired: Paired) -> dict[str, Columns]:
     tables = {
         name: {field: getattr(boxes, field) for field in _BOX_FIELDS} | dict(boxes.columns)
@@ -148,16 +103,46 @@ def _scene_tables(paired: Paired) -> dict[str, Columns]:
     return tables | {f"overlaps/{name}": pairs._asdict() for name, pairs in paired.overlaps.items()}
 
 
-def _unpack_scene(saved: _Scene, table: Callable[[str], Columns], frames: Array) -> Paired:
+def _unpack_scene(saved: _Scene, table: Tables, frames: Array) -> Paired:
     def boxes(name: str, classes: tuple[str, ...]) -> Boxes:
         columns = table(name)
         frame, label, row = (columns.pop(field) for field in _BOX_FIELDS)
-        if not ((frame >= 0) & (frame < len(frames))).all():
-            raise ValueError("a box lies outside the frames")
+        check_index(frame, len(frames), "frame", rising=True)
+        check_index(label, len(classes), "label")
+        check_table({"row": row}, {"row": (np.integer, ())})
+        check_table(columns, {name: (np.number, column(name).shape) for name in columns})
         return Boxes.build(frames, frame, classes, label, row, columns)
 
+    gt, results = boxes("gt", saved.gt_classes), boxes("results", saved.result_classes)
     overlaps = {name: Pairs(**table(f"overlaps/{name}")) for name in saved.overlaps}
-    return Paired(boxes("gt", saved.gt_classes), boxes("results", saved.result_classes), overlaps)
+    for pairs in overlaps.values():
+        check_index(pairs.first, len(results), "first", rising=True)
+        check_index(pairs.second, len(gt), "second")
+        check_table(pairs._asdict(), {"value": (np.float64, ())})
+    return Paired(gt, results, overlaps)
+
+
+def _unpack_ledgers(saved: _Manifest, table: Tables) -> dict[str, Ledger]:
+    benchmark = behind(saved.signature)
+    if not benchmark:
+        if saved.ledgers:
+            raise ValueError(f"this release has no protocol {saved.signature.get('protocol')!r}")
+        return {}
+
+    def own(place: int, name: str) -> Columns:
+        columns = table(f"ledgers/{place}/{name}")
+        if name == "units":
+            names = columns["name"]
+            columns["name"] = names = names.astype(str) if names.dtype == object else names
+            if names.ndim != 1 or names.dtype.kind not in "iU" or (names[1:] <= names[:-1]).any():
+                raise ValueError("the names of the units are out of order")
+        return columns
+
+    rules = benchmark.protocols[saved.signature["protocol"]]
+    return {
+        name: rules.restore(facts, partial(own, place), bool(name))
+        for place, (name, facts) in enumerate(saved.ledgers.items())
+    }
 
 
 def pack(result: Result) -> bytes:
@@ -165,7 +150,7 @@ def pack(result: Result) -> bytes:
     tables: dict[str, Columns] = {}
     ledgers, paired = {}, None
     for place, (name, ledger) in enumerate(result.ledgers.items()):
-        ledgers[name], own = _pack_ledger(ledger)
+        ledgers[name], own = ledger.stored()
         tables |= {f"ledgers/{place}/{part}": columns for part, columns in own.items()}
     if result.paired:
         paired = _Scene(
@@ -218,22 +203,33 @@ def _unpack(archive: zipfile.ZipFile, where: str) -> Result:
     def table(name: str) -> Columns:
         return _from_parquet(archive.read(f"{name}.parquet"))
 
-    ledgers = {
-        name: _unpack_ledger(ledger, table, f"ledgers/{place}", bool(name))
-        for place, (name, ledger) in enumerate(saved.ledgers.items())
-    }
+    try:
+        ledgers = _unpack_ledgers(saved, table)
+        paired = _unpack_scene(saved.paired, table, ledgers[""].units) if saved.paired else None
+    except DetbenchError as error:
+        raise ValueError(error) from error
+    if paired:
+        for ledger in ledgers.values():
+            ledger.check_against(paired)
+    objects = table("objects") if saved.has_objects else None
+    if objects is not None:
+        outcomes.check(objects)
+    sheets = saved.sheets
+    if len(ledgers) > 1 and sheets:
+        # Runs from before this mark existed lack it; the table of slices always comes last.
+        sheets = (*sheets[:-1], msgspec.structs.replace(sheets[-1], by_slice=True))
     return Result(
         saved.signature,
         saved.metrics,
         tuple(saved.notes),
         saved.labels,
-        sheets=saved.sheets,
+        sheets=sheets,
         analyses=saved.analyses,
         headline=saved.headline,
         details=saved.details,
         ledgers=ledgers,
-        paired=_unpack_scene(saved.paired, table, ledgers[""].units) if saved.paired else None,
-        objects=table("objects") if saved.has_objects else None,
+        paired=paired,
+        objects=objects,
         plain_curves={name: table(f"curves/{place}") for place, name in enumerate(saved.curves)},
     )
 

@@ -9,32 +9,20 @@ import msgspec
 
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
+from detbench.benchmarks.registry import find
 from detbench.formats.settings import read_settings
 from detbench.results.metrics import escape
 
-# The scoring commands' options, by type.
-_OPTION_TYPES: list[tuple[Any, str]] = [
-    (Path, "split config seqmap names gt_names images"),
-    (str, "size_order axes origin yaw_unit box_format benchmark protocol similarity iou_type"),
-    (str, "text_format yolo"),
-    (bool, "no_levels keep_unlabelled val_half multi_class drift_free diagnose"),
-    (int, "frame_offset gt_frame_offset"),
-    (float, "iou max_distance yaw_offset"),
-    (list[str], "classes slices"),
-    (list[float], "iou_thresholds"),
-    (list[int], "max_dets"),
-    (tuple[float, float], "image_size"),
-    (dict[str, str], "rename"),
-]
-_OPTIONS = {name: kind for kind, names in _OPTION_TYPES for name in names.split()}
-
 
 class Dataset(msgspec.Struct, forbid_unknown_fields=True):
-    benchmark: Literal["kitti", "mot", "kitti-tracking", "coco", "voc"]
+    benchmark: str
     gt: str
     gate: str | None = None
     groups: str | None = None
     options: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        find(self.benchmark)
 
 
 class Model(msgspec.Struct, forbid_unknown_fields=True):
@@ -69,18 +57,23 @@ class Entry(NamedTuple):
         return self.folder / Path(given).expanduser()
 
     def options(self) -> dict[str, Any]:
-        """The data set's options and then the model's, checked, with paths resolved."""
+        """The data set's options and then the model's, as the arguments of `evaluate`."""
+        own = find(self.dataset.benchmark).options
+        flags = {name: flag for name, flag in own.flags().items() if flag.only != "command"}
         options: dict[str, Any] = {}
         for written, value in (self.dataset.options | self.model.options).items():
             name = written.replace("-", "_")
-            if name not in _OPTIONS:
-                raise DetbenchError(f"unknown option {written!r}")
+            if name not in flags:
+                raise DetbenchError(f"{self.dataset.benchmark} has no option {written!r}")
+            kind = flags[name].kind
+            is_text = kind is Path or isinstance(kind, tuple)
             try:
-                value = msgspec.convert(value, str if _OPTIONS[name] is Path else _OPTIONS[name])
+                value = msgspec.convert(value, str if is_text else kind)
             except msgspec.ValidationError as error:
                 raise DetbenchError(f"option {written!r}: {error}") from error
-            options[name] = self.path(value) if _OPTIONS[name] is Path else value
-        return options | {"slices": [self._slice(each) for each in options.get("slices", ())]}
+            options[name] = self.path(value) if kind is Path else value
+        slices = [self._slice(each) for each in options.get("slices", ())]
+        return own.gathered(options | {"slices": slices})
 
     def _slice(self, request: str) -> str:
         kind, _, value = request.partition("=")

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
+from detbench.benchmarks.registry import meanings_of
 from detbench.results import text
-from detbench.results.metrics import direction, field, is_ratio
-from detbench.results.result import Cell, Number, Sheet, cell
+from detbench.results.metrics import Meanings, Metric
+from detbench.results.sheets import Cell, Number, Sheet
 
 if TYPE_CHECKING:
     from detbench.regression.comparison import Comparison
@@ -19,13 +20,13 @@ VERDICTS = {"pass": "PASS", "fail": "REGRESSED", "error": "COULD NOT EVALUATE"}
 _ROWS_OF_CHANGES, _ROWS_OF_CHECKS = 60, 40
 
 
-def _signed(key: str, value: float | None) -> str:
+def _signed(metric: Metric, value: float | None) -> str:
     if value is None:
         return "n/a"
-    return f"{100 * value:+.2f}" if is_ratio(key) else f"{value:+.6g}"
+    return f"{100 * value:+.2f}" if metric.is_ratio else f"{value:+.6g}"
 
 
-def _finding(key: str, change: Change) -> str:
+def _finding(metric: Metric, change: Change) -> str:
     if change.delta is None:
         return (
             ""
@@ -36,40 +37,37 @@ def _finding(key: str, change: Change) -> str:
         )
     if change.low is None or change.high is None or change.low <= 0 <= change.high:
         return ""
-    return ("worse", "changed", "better")[1 + direction(key) * (1 if change.low > 0 else -1)]
+    return ("worse", "changed", "better")[1 + metric.direction * (1 if change.low > 0 else -1)]
 
 
-def _shown_keys(comparison: Comparison) -> list[str]:
-    """The headline figures with their slices, AP_all beside each R40, and what stopped a gate."""
+def _shown_keys(comparison: Comparison, meanings: Meanings) -> list[str]:
+    """The headline figures with their slices and steadier fellows, and what stopped a gate."""
     changes = comparison.changes
     headline = [key for run in comparison.runs for key in run.headline]
-    headline = headline or [
-        k for k in changes if k.endswith("/moderate/AP_R40") and "_loose" not in k
-    ]
-    headline = (
-        headline or [k for k in changes if "/COMBINED/" in k or k.startswith("all/")] or [*changes]
-    )
+    quoted = {key for glob in meanings.quoted for key in meanings.matching(glob, changes)}
+    headline = headline or [key for key in changes if key in quoted] or [*changes]
     wanted = headline + [
         key for key in changes if "@" in key and key.partition("@")[0] in headline[:3]
     ]
     stopped = [check.metric for check in comparison.checks if check.status != "pass"]
     keys = []
     for key in wanted[: _ROWS_OF_CHANGES // 2] + stopped:
-        keys += [key, key.replace("/AP_R40", "/AP_all")] if field(key) == "AP_R40" else [key]
+        keys += [key, meanings.steady(key)] if key in changes else []
     return [key for key in dict.fromkeys(keys) if key in changes][:_ROWS_OF_CHANGES]
 
 
 def changes_sheet(comparison: Comparison, everything: bool = False) -> Sheet:
+    meanings = meanings_of(comparison.runs[-1].signature)
     rows: list[list[Cell]] = []
-    for key in comparison.changes if everything else _shown_keys(comparison):
-        change = comparison.changes[key]
+    for key in comparison.changes if everything else _shown_keys(comparison, meanings):
+        change, metric = comparison.changes[key], meanings[key]
         bounds = (
             ""
             if change.low is None
-            else f"{_signed(key, change.low)} to {_signed(key, change.high)}"
+            else f"{_signed(metric, change.low)} to {_signed(metric, change.high)}"
         )
-        values = cell(key, change.baseline), cell(key, change.candidate)
-        rows.append([key, *values, _signed(key, change.delta), bounds, _finding(key, change)])
+        values = meanings.cell(key, change.baseline), meanings.cell(key, change.candidate)
+        rows.append([key, *values, _signed(metric, change.delta), bounds, _finding(metric, change)])
     header = ["metric", "baseline", "candidate", "change", "95% interval", "beyond noise"]
     others = len(comparison.changes) - len(rows)
     caption = (

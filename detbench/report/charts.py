@@ -9,10 +9,10 @@ from urllib.parse import unquote
 import numpy as np
 
 from detbench.base.arrays import Array, Columns
-from detbench.results.metrics import escape, in_slice, is_ratio, short_names
+from detbench.benchmarks.registry import meanings_of
+from detbench.results.ledger import Plot
+from detbench.results.metrics import in_slice, short_names
 from detbench.results.result import Result
-from detbench.scoring.detection.ledger import DetectionLedger
-from detbench.scoring.tracking.ledger import TrackingLedger
 
 if TYPE_CHECKING:
     from detbench.regression.history import Record
@@ -43,6 +43,7 @@ class Chart(NamedTuple):
     y_label: str
     series: list[Series]
     kind: Literal["unit", "line", "trend", "bars", "matrix"] = "unit"
+    main: str | None = None  # the series that stands for the rest when two runs share the chart
 
 
 def _line(name: str, curve: Columns, x: str, y: str) -> Series:
@@ -60,51 +61,9 @@ def _line(name: str, curve: Columns, x: str, y: str) -> Series:
     return Series(name, curve[x][known].tolist(), curve[y][known].tolist(), score)
 
 
-def _detection_charts(ledger: DetectionLedger) -> Iterator[Chart]:
-    """With levels, a chart for each class and metric; otherwise one with the commonest classes."""
-    cells, views = ledger.protocol.cells(ledger), ledger.protocol.views(ledger)
-    grouped: dict[str, list[Series]] = {}
-    if views and "/" in views[0].name:
-        for name, place in cells.items():
-            group, _, level = name.rpartition("/")
-            y = "orientation" if group.endswith("/aos") else "precision"
-            if not group.endswith("_loose") and ledger.label_count(*place):
-                grouped.setdefault(group, []).append(
-                    _line(level, ledger.points(*place), "recall", y)
-                )
-    elif views:
-        classes = sorted(ledger.view_cells(views[0]), key=lambda c: -ledger.label_count(c[0], 0))
-        classes = [each for each in classes if ledger.label_count(each[0], 0)]
-        for start in range(0, min(len(classes), 24), 6):
-            part = f", classes {start + 1} to {min(start + 6, len(classes))}" if classes[6:] else ""
-            grouped[views[0].title + part] = [
-                _line(name, ledger.points(index, 0), "recall", "precision")
-                for index, name in classes[start : start + 6]
-            ]
-    for group, series in grouped.items():
-        oriented = group.endswith("/aos")
-        title, y_label = (
-            group.replace("/", " "),
-            "orientation similarity" if oriented else "precision",
-        )
-        title = unquote(title)
-        yield Chart(
-            f"{'aos' if oriented else 'pr'} {title.removesuffix(' aos')}",
-            title,
-            "recall",
-            y_label,
-            series,
-        )
-
-
-def _hota_charts(ledger: TrackingLedger) -> Iterator[Chart]:
-    curves = ledger.curves()
-    for name in ledger.classes[:12]:
-        curve = curves[f"{escape(name)}/COMBINED"]
-        series = [_line(part, curve, "alpha", part) for part in ("HOTA", "DetA", "AssA", "LocA")]
-        yield Chart(
-            f"hota {name}", f"HOTA by threshold: {name}", "similarity threshold", "value", series
-        )
+def _plot_chart(plot: Plot) -> Chart:
+    series = [_line(name, *line) for name, line in plot.lines.items()]
+    return Chart(plot.name, plot.title, plot.x_label, plot.y_label, series, main=plot.main)
 
 
 def _plain_charts(curves: Mapping[str, Columns]) -> Iterator[Chart]:
@@ -141,8 +100,8 @@ def _slice_charts(result: Result) -> Iterator[Chart]:
     kinds: dict[str, list[str]] = {}
     for name in filter(None, result.ledgers):
         kinds.setdefault(name.partition("=")[0], []).append(name)
-    # R40 is capped by the number of labels, which would make every small slice look bad.
-    keys = [key.replace("/AP_R40", "/AP_all") for key in result.headline if is_ratio(key)][:3]
+    meanings = meanings_of(result.signature)
+    keys = [meanings.steady(key) for key in result.headline if meanings[key].is_ratio][:3]
     short = short_names(keys)
     for kind, names in kinds.items() if keys else ():
         labels = [name.partition("=")[2] for name in names]
@@ -157,11 +116,7 @@ def _slice_charts(result: Result) -> Iterator[Chart]:
 
 
 def result_charts(result: Result) -> list[Chart]:
-    ledger, charts = result.ledgers.get(""), list[Chart]()
-    if isinstance(ledger, DetectionLedger):
-        charts += _detection_charts(ledger)
-    if isinstance(ledger, TrackingLedger):
-        charts += _hota_charts(ledger)
+    charts = [_plot_chart(plot) for plot in result.ledgers[""].plots()] if result.ledgers else []
     charts += [*_slice_charts(result), *_plain_charts(result.plain_curves)]
     if confusion := result.details.get("confusion"):
         charts.append(_confusion_chart(confusion["classes"], confusion["matrix"]))
@@ -173,7 +128,7 @@ def paired_charts(baseline: Result, candidate: Result) -> list[Chart]:
     before, charts = {chart.name: chart for chart in result_charts(baseline)}, []
     for chart in result_charts(candidate):
         if chart.name in before and chart.kind in ("unit", "bars"):
-            main = [s for s in chart.series if s.name in ("moderate", "HOTA")] or chart.series[:3]
+            main = [s for s in chart.series if s.name == chart.main] or chart.series[:3]
             series = [
                 each._replace(name=f"{each.name}, {side}")
                 for wanted in main

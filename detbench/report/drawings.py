@@ -14,9 +14,10 @@ from detbench.analysis.causes import CAUSES, Outcomes
 from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
-from detbench.data.boxes import NO_BOX3D, locate
+from detbench.data.boxes import locate
+from detbench.data.columns import NO_BOX3D
 from detbench.data.overlaps import footprints
-from detbench.formats.sources import open_source
+from detbench.formats.folders import open_folder
 from detbench.formats.yolo import PICTURES
 
 _MOST_SHAPES = 300
@@ -59,7 +60,7 @@ def read_pictures(folder: PathLike | None, frames: Iterable[Any]) -> dict[Any, P
     from PIL import Image
 
     wanted, pictures = {str(frame).lstrip("0"): frame for frame in frames}, {}
-    with open_source(folder) as source:
+    with open_folder(folder) as source:
         for member in (each for suffix in PICTURES for each in source.ending(suffix)):
             if (frame := wanted.get(member.stem.lstrip("0"))) is None or frame in pictures:
                 continue

@@ -14,6 +14,7 @@ from detbench.analysis.causes import Outcomes
 from detbench.analysis.explanation import explained
 from detbench.base.errors import DetbenchError, needs_extra
 from detbench.base.files import PathLike, write_file
+from detbench.benchmarks.registry import meanings_of
 from detbench.nightly import Night
 from detbench.regression.comparison import Comparison
 from detbench.regression.history import History
@@ -22,7 +23,8 @@ from detbench.report import changes, charts, drawings, nights
 from detbench.report.charts import Chart
 from detbench.report.drawings import Drawing, Painter, Timeline
 from detbench.results import text
-from detbench.results.result import Note, Result, Sheet, cell
+from detbench.results.result import Note, Result
+from detbench.results.sheets import Sheet
 
 _FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 20
 
@@ -80,7 +82,7 @@ def _result_page(result: Result, pictures: PathLike | None) -> Page:
     if not result.sheets:
         raise DetbenchError("a report needs a run saved with --save, not a JSON result")
     result = explained(result)
-    sliced = [sheet for sheet in result.sheets if sheet.title.startswith("Slices")]
+    sliced = [sheet for sheet in result.sheets if sheet.by_slice]
     tracks = [] if result.objects is None else list(drawings.timelines(result.objects).values())
     sections = [
         Section("Notes", notes=list(result.notes)),
@@ -91,6 +93,7 @@ def _result_page(result: Result, pictures: PathLike | None) -> Page:
         _worst_frames(result, pictures),
         Section("Identities", timelines=tracks),
     ]
+    cell = meanings_of(result.signature).cell
     figures = {key: text.show(cell(key, result.metrics[key])) for key in result.headline[:6]}
     figures = {key.replace("/", " / "): value for key, value in figures.items()}
     title = result.labels.get("name", f"Results: {result.signature['protocol']}")

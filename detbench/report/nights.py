@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from detbench.base.errors import DetbenchError, some
 from detbench.base.files import write_file
+from detbench.benchmarks.registry import meanings_of
 from detbench.report.changes import VERDICTS, comparison_markdown, junit
 from detbench.results import text
-from detbench.results.metrics import matching
-from detbench.results.result import Cell, Sheet, cell
+from detbench.results.result import Result
+from detbench.results.sheets import Cell, Sheet
 
 if TYPE_CHECKING:
     from detbench.nightly import Night
@@ -18,12 +19,16 @@ if TYPE_CHECKING:
 _MOST_TRENDS = 8
 
 
+def _cell(run: Result | Record, key: str) -> Cell:
+    return meanings_of(run.signature).cell(key, run.metrics.get(key))
+
+
 def night_sheet(night: Night) -> Sheet:
     rows: list[list[Cell]] = []
     for each in night.verdicts:
         result = each.comparison.runs[-1] if each.comparison else None
         key = result.headline[0] if result and result.headline else ""
-        value = cell(key, result.metrics[key]) if result and key else None
+        value = _cell(result, key) if result else None
         rows.append([each.entry, each.run, each.status.upper(), key, value, each.message])
     return Sheet("Tonight", ["entry", "run", "status", "metric", "value", "detail"], rows)
 
@@ -48,7 +53,7 @@ def records_sheet(records: list[Record]) -> Sheet:
     for record in records:
         key = (record.headline or [""])[0]
         labels = " ".join(f"{name}={value}" for name, value in record.labels.items())
-        rows.append([*_described(record), key, cell(key, record.metrics.get(key)), labels])
+        rows.append([*_described(record), key, _cell(record, key), labels])
     return Sheet("Runs", ["run", "recorded", "entry", "status", "metric", "value", "labels"], rows)
 
 
@@ -57,7 +62,9 @@ def trend_keys(records: list[Record], pattern: str | None) -> list[str]:
     if pattern is None:
         return list(dict.fromkeys(key for record in records for key in record.headline[:1]))
     known = dict.fromkeys(key for record in records for key in record.metrics)
-    keys = matching(pattern, known)
+    protocols = {record.signature.get("protocol"): record.signature for record in records}
+    found = [meanings_of(each).matching(pattern, known) for each in protocols.values()]
+    keys = list(dict.fromkeys(key for own in found for key in own))
     if not keys or len(keys) > _MOST_TRENDS:
         raise DetbenchError(
             f"{pattern!r} matches {len(keys)} metrics, and a trend shows 1 to {_MOST_TRENDS}; "
@@ -68,7 +75,7 @@ def trend_keys(records: list[Record], pattern: str | None) -> list[str]:
 
 def trend_sheet(records: list[Record], keys: list[str]) -> Sheet:
     rows = [
-        [*_described(record), *(cell(key, record.metrics.get(key)) for key in keys)]
+        [*_described(record), *(_cell(record, key) for key in keys)]
         for record in records
         if not record.metrics.keys().isdisjoint(keys)
     ]

@@ -1,25 +1,96 @@
-"""Metric keys: how names are escaped in them, and what each kind of metric means."""
+"""Metric keys: how names are escaped in them, and what the metric behind a key means."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
+
+from detbench.base.errors import DetbenchError
+from detbench.results.sheets import Cell, Number
 
 RESERVED = frozenset(
     {"all", "COMBINED", "macro", "micro", "weighted", "class_averaged", "detection_averaged"}
 )
 
-_HIGHER_COUNTS = "CLR_TP IDTP HOTA_TP TP MOTP_sum"
-_LOWER_COUNTS = "CLR_FN CLR_FP IDSW Frag IDFN IDFP HOTA_FN HOTA_FP FP FN IDS FRAG"
-_LOWER_NUMBERS = "FP_per_frame FAR log_loss"
-_HIGHER_NUMBERS = "mcc pearson spearman kendall"
-_NEUTRAL_NUMBERS = (
-    "Dets GT_Dets IDs GT_IDs Frames CLR_Frames best_threshold ignored_TP ignored_FN GT_objects "
-    "ignored_GT_objects GT_trajectories tracker_objects ignored_tracker_objects "
-    "tracker_trajectories pearson_p spearman_p kendall_p"
-)
-_LOWER = frozenset(f"{_LOWER_COUNTS} {_LOWER_NUMBERS} ML MLR fpr".split())
-_NEUTRAL = frozenset(f"{_NEUTRAL_NUMBERS} PT PTR".split())
-_NUMBERS = f"{_LOWER_NUMBERS} {_HIGHER_NUMBERS} {_NEUTRAL_NUMBERS}"
-_PLAIN = frozenset(f"{_HIGHER_COUNTS} {_LOWER_COUNTS} {_NUMBERS}".split())
+
+class Metric(NamedTuple):
+    """Which way a metric gets better, and its unit. Only ratios print in per cent."""
+
+    better: Literal["higher", "lower", "neither"]
+    unit: Literal["ratio", "count", "metres", "radians", "number"]
+    # The field to read in its place on few labels, if this one cannot reach its best there.
+    on_few_labels: str | None = None
+
+    @property
+    def direction(self) -> int:
+        return {"higher": 1, "lower": -1, "neither": 0}[self.better]
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.unit == "ratio"
+
+    def of(self, fields: str) -> dict[str, Metric]:
+        """A declaration of this meaning for each of the fields, which spaces separate."""
+        return dict.fromkeys(fields.split(), self)
+
+
+SCORE = Metric("higher", "ratio")
+
+
+class Meanings:
+    """What one protocol declares about its keys.
+
+    fields: the meaning of each last part of a key, or of a glob for several.
+    aliases: other spellings that users may give for a part of a key.
+    quoted: globs for the keys to show of a JSON result, which has no headline.
+    otherwise: the meaning of any other field. Without one, an undeclared field is an error.
+    """
+
+    def __init__(
+        self,
+        fields: Mapping[str, Metric],
+        aliases: Mapping[str, str] = {},
+        quoted: Sequence[str] = (),
+        otherwise: Metric | None = None,
+    ) -> None:
+        self.fields, self.aliases, self.quoted, self._otherwise = fields, aliases, quoted, otherwise
+
+    def __getitem__(self, key: str) -> Metric:
+        name = field(key)
+        by_glob = (each for glob, each in self.fields.items() if fnmatchcase(name, glob))
+        metric = self.fields.get(name) or next(by_glob, self._otherwise)
+        if metric is None:
+            raise DetbenchError(f"the protocol does not declare the metric {name!r}")
+        return metric
+
+    def require(self, keys: Iterable[str]) -> None:
+        """Raise unless every key is declared."""
+        for name in set(map(field, keys)):
+            self[name]
+
+    def cell(self, key: str, value: float | None) -> Cell:
+        """A metric's value as a sheet holds it."""
+        if value is None:
+            return None
+        if self[key].is_ratio:
+            return float(value)
+        return value if isinstance(value, int) else Number(value)
+
+    def steady(self, key: str) -> str:
+        """The key to read where labels are few, as in a slice or a sample."""
+        name, at, within = key.partition("@")
+        other = self[key].on_few_labels
+        return f"{name.removesuffix(field(key))}{other}{at}{within}" if other else key
+
+    def respelt(self, name: str) -> str:
+        """A key, or part of one, without aliases."""
+        return "/".join(self.aliases.get(part, part) for part in name.split("/"))
+
+    def matching(self, pattern: str, keys: Iterable[str]) -> list[str]:
+        """The keys that a glob matches."""
+        spellings = {pattern, self.respelt(pattern)}
+        return [key for key in keys if any(key == s or fnmatchcase(key, s) for s in spellings)]
 
 
 def escape(name: str) -> str:
@@ -37,27 +108,6 @@ def in_slice(key: str, slice_name: str) -> str:
 def field(key: str) -> str:
     """The metric's own name, without class, level or slice."""
     return key.partition("@")[0].rpartition("/")[2]
-
-
-def direction(key: str) -> int:
-    """1 if higher is better, -1 if lower is, 0 for a figure that is neither."""
-    name = field(key)
-    return -1 if name in _LOWER else 0 if name in _NEUTRAL else 1
-
-
-def is_ratio(key: str) -> bool:
-    """Whether tables print this metric in per cent."""
-    name = field(key)
-    if name in ("MT", "PT", "ML"):
-        # Shares under the ab3dmot protocol, whose keys have no sequence; counts elsewhere.
-        return key.count("/") == 1
-    return name not in _PLAIN
-
-
-def matching(pattern: str, keys: Iterable[str]) -> list[str]:
-    """The keys that a glob matches. "medium" is accepted for the moderate level."""
-    spellings = {pattern, pattern.replace("/medium/", "/moderate/")}
-    return [key for key in keys if any(key == s or fnmatchcase(key, s) for s in spellings)]
 
 
 def short_names(keys: list[str]) -> dict[str, str]:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from detbench.base.arrays import Array, Columns, Floats, IntTable
+from detbench.base.arrays import Columns, Floats
 from detbench.base.errors import DetbenchError, some
-from detbench.results.metrics import in_slice, is_ratio
+from detbench.results.ledger import Counts, Ledger, Metrics, needs_detections
+from detbench.results.sheets import Sheet
 
 if TYPE_CHECKING:
     from detbench.data.paired import Paired
 
 FORMAT = 1
-Metrics: TypeAlias = dict[str, float | None]
 
 
 class Note(msgspec.Struct, frozen=True):
@@ -27,79 +27,8 @@ class Note(msgspec.Struct, frozen=True):
     message: str
 
 
-class Number(msgspec.Struct, frozen=True):
-    """A figure in a sheet that is neither a count nor a ratio."""
-
-    value: float
-    digits: int = 4
-
-
-# In a sheet an int is a count, a float is a ratio that prints in per cent, and None is undefined.
-Cell: TypeAlias = str | int | float | Number | None
-
-
-class Sheet(msgspec.Struct, frozen=True):
-    """A table of unrounded values. Protocols lay it out; `report` rounds and draws it."""
-
-    title: str
-    header: list[str]
-    rows: list[list[Cell]]
-    caption: str = ""
-
-
-def cell(key: str, value: float | None) -> Cell:
-    """A metric's value as a sheet holds it."""
-    if value is None:
-        return None
-    if is_ratio(key):
-        return float(value)
-    return value if isinstance(value, int) else Number(value)
-
-
-class Ledger(Protocol):
-    """What became of every box, kept by unit: frames in detection, sequences in tracking."""
-
-    @property
-    def units(self) -> Array: ...
-
-    def metrics(self, jobs: int | None = 1) -> Metrics: ...
-
-    def resample(self, weights: IntTable) -> dict[str, Array]:
-        """Each metric that pools the units, for each row of weights; NaN where undefined."""
-
-    def labels_behind(self, key: str) -> int:
-        """How many labels count towards a metric."""
-
-    def curves(self) -> dict[str, Columns]:
-        """Every curve, by name."""
-
-    def curve(self, name: str) -> Columns: ...
-
-
-def measure(ledgers: Mapping[str, Ledger], jobs: int | None = 1) -> Metrics:
-    """The metrics of the whole data set and its slices."""
-    return {
-        in_slice(key, name): value
-        for name, ledger in ledgers.items()
-        for key, value in ledger.metrics(jobs).items()
-    }
-
-
 def defined(value: float) -> float | None:
     return value if math.isfinite(value) else None
-
-
-class Counts(msgspec.Struct, frozen=True):
-    """Outcomes of the detections that score at least `cutoff`. Recall is tp / labels."""
-
-    cutoff: float | None
-    labels: int
-    tp: int
-    fp: int
-    fn: int
-    precision: float | None
-    recall: float | None
-    f1: float | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,10 +70,9 @@ class Result:
 
     def counts(self, name: str, cutoff: float | None = None) -> Counts:
         """TP, FP, FN, precision, recall and F1 at a score cut-off; by default the best for F1."""
-        from detbench.scoring.detection.ledger import detection_ledger
-
-        ledger = detection_ledger(self, "counts at a cut-off")
-        return ledger.counts(*ledger.find(name), cutoff)
+        if "" not in self.ledgers:
+            raise needs_detections("counts at a cut-off")
+        return self.ledgers[""].counts_at(name, cutoff)
 
     def __repr__(self) -> str:
         return f"<Result {self.signature.get('protocol')}: {len(self.metrics)} metrics>"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,16 +16,19 @@ from detbench.data.boxes import Boxes, locate_typed
 from detbench.data.layout import Layout, convert
 from detbench.formats import kitti, mot
 from detbench.formats.delimited import Rows, fields_of, is_number
-from detbench.formats.sources import Member, open_source
+from detbench.formats.folders import Member, open_folder
 from detbench.pipeline.joining import Split, split_names
 from detbench.results.result import Note
+from detbench.scoring.rules import Uses
 from detbench.scoring.tracking.sequence import repeat_message, repeated_ids
 
 _CLASSES = list(OFFICIAL_CLASSES)
 READINGS = {
-    "kitti": Reading(Layout(), "xyxy", ("bbox", "3d"), _CLASSES),
-    "kitti-tracking": Reading(Layout(), "xyxy", ("bbox", "3d"), _CLASSES, ranks_by_score=False),
-    "mot": Reading(Layout(), "xywh", ("bbox",), None, ranks_by_score=False),
+    "kitti": Reading(Layout(), "xyxy", Uses(("bbox", "3d"), _CLASSES, ranks_by_score=False)),
+    "kitti-tracking": Reading(
+        Layout(), "xyxy", Uses(("bbox", "3d"), _CLASSES, ranks_by_score=False)
+    ),
+    "mot": Reading(Layout(), "xywh", Uses(("bbox",), None, ranks_by_score=False)),
 }
 
 
@@ -84,7 +86,7 @@ def check_submission(
     problems: list[str] = []
     found: Counter[str] = Counter()
     notes = []
-    with open_source(results) as source:
+    with open_folder(results) as source:
         files = source.text_files(kitti.RESULT_FOLDERS)
         benchmark = benchmark or _recognise(list(files.values()))
         reading = READINGS[benchmark]
@@ -104,5 +106,5 @@ def check_submission(
             wanted = np.array([fields_of(str(n))[0] for n in wanted if str(n).lower() != "name"])
         absent = wanted[locate_typed(np.array(list(files)), wanted) < 0]
         problems += [f"{name}: there is no result file" for name in absent]
-    notes += census_notes(found, replace(reading, ranks_by_score=False))
+    notes += census_notes(found, reading)
     return Findings(benchmark, len(files), found["results"], problems, notes)

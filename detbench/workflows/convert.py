@@ -1,25 +1,37 @@
-"""From the text formats to Parquet, a batch of files at a time."""
+"""From a benchmark's own files to Parquet, a batch at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike, replacing
-from detbench.benchmarks.kitti_tracking import benchmark as kitti_tracking
-from detbench.benchmarks.mot import benchmark as mot
-from detbench.data import layout as layouts
-from detbench.data.layout import LIDAR, Layout, as_layout, overlay
-from detbench.formats import kitti, parquet
-from detbench.formats import mot as mot_files
-from detbench.formats.sources import open_source
+from detbench.benchmarks.registry import MODULES, find
+from detbench.data.layout import Layout, as_layout, overlay, remaining, renamed
+from detbench.formats import parquet
+from detbench.formats.dataset import METADATA_KEY, Origin
+from detbench.formats.source import Source
+from detbench.pipeline.interface import Benchmark, Opening
+from detbench.pipeline.units import Sequences
 
-FORMATS = ("kitti", "openpcdet", "mot", "kitti-tracking")
-_FILES_PER_BATCH = 5000
+if TYPE_CHECKING:
+    from detbench.formats.yolo import Yolo
+
+_FRAMES_PER_BATCH = 5000
+
+
+def formats() -> dict[str, tuple[Benchmark, Mapping[str, Any]]]:
+    """What can be converted, with the benchmark that reads it and the options that it takes."""
+    return {
+        text_format: (benchmark, options)
+        for benchmark in map(find, MODULES)
+        for text_format, options in {benchmark.name: {}, **benchmark.other_formats}.items()
+    }
 
 
 def convert(
@@ -29,66 +41,71 @@ def convert(
     text_format: str,
     is_results: bool,
     layout: Layout | None = None,
+    yolo: Yolo | None = None,
+    gt: PathLike | None = None,
 ) -> int:
     """Write labels or results as one Parquet file, in detbench's convention; return the box count.
 
-    text_format: "kitti", "openpcdet", "mot" or "kitti-tracking".
+    text_format: the name of a benchmark, or "openpcdet".
     layout: how the source writes its boxes.
+    yolo: what YOLO files leave unsaid, for "coco" and "voc".
+    gt: the labels, for results that cannot be read without them.
     """
-    if text_format not in FORMATS:
-        raise DetbenchError(f"the format must be one of {', '.join(FORMATS)}")
+    if text_format not in formats():
+        raise DetbenchError(f"the format must be one of {', '.join(formats())}")
     if not str(target).endswith(".parquet"):
         raise DetbenchError(f"the name of {target} must end in .parquet")
-    layout = overlay(LIDAR if text_format == "openpcdet" else Layout(), as_layout(layout))
-    read = _frames if text_format in FORMATS[:2] else _sequences
+    benchmark, given = formats()[text_format]
+    options = benchmark.options.of(text_format, {**given, **({"yolo": yolo} if yolo else {})})
     total = 0
-    with ExitStack() as stack:
-        append = stack.enter_context(parquet.writing(stack.enter_context(replacing(target))))
+    with Opening(benchmark) as opening:
+        if is_results:
+            labels = benchmark.open_labels(gt, options, opening) if gt else None
+            side = benchmark.open_results(source, options, opening, labels)
+        else:
+            side = benchmark.open_labels(source, options, opening)
+            side = side.facing(np.zeros(0, str)) if side.facing else side
+        layout = overlay(side.implied, as_layout(layout))
+        metadata = {METADATA_KEY: msgspec.json.encode(_origin(side, layout))}
+        path = opening.enter_context(replacing(target))
+        append = opening.enter_context(parquet.writing(path, metadata))
         waiting: list[Any] = []
-        for boxes, table in read(source, stack, text_format, is_results, layout):
+        for boxes, table in _tables(benchmark, side, remaining(layout, side.applied), is_results):
             # Files without boxes wait for one that shows which columns there are.
             waiting.insert(0 if boxes else len(waiting), table)
             total += boxes
             while total and waiting:
                 append(waiting.pop(0))
         if not total and not waiting:
-            raise DetbenchError(f"{source} holds no .txt files")
+            raise DetbenchError(f"{source} holds nothing to convert")
         for table in waiting:
             append(table)
     return total
 
 
-def _frames(
-    path: PathLike, stack: ExitStack, text_format: str, is_results: bool, layout: Layout
-) -> Iterator[tuple[int, Any]]:
-    folders = kitti.RESULT_FOLDERS if is_results else kitti.LABEL_FOLDERS
-    files = list(stack.enter_context(open_source(path)).by_stem(".txt", folders).items())
-    for start in range(0, len(files), _FILES_PER_BATCH):
-        batch = dict(files[start : start + _FILES_PER_BATCH])
-        boxes, rows = kitti.parse_objects(batch, is_results, text_format)
-        rows.stop_at_problems()
-        yield len(boxes), parquet.from_boxes(layouts.convert(boxes, layout))
+def _origin(side: Source, layout: Layout) -> Origin:
+    numbering = {
+        unit: dict(zip(names, renamed(names.values(), layout.rename), strict=True))
+        for unit, names in side.numbering.items()
+    }
+    classes = renamed(side.classes, layout.rename)
+    applied = overlay(side.applied, layout)
+    return Origin(applied, side.lists_empty, classes, numbering, side.by_number)
 
 
-def _sequences(
-    path: PathLike, stack: ExitStack, text_format: str, is_results: bool, layout: Layout
+def _tables(
+    benchmark: Benchmark, side: Source, layout: Layout, is_results: bool
 ) -> Iterator[tuple[int, Any]]:
-    native: layouts.BoxFormat = "xywh" if text_format == "mot" and is_results else "xyxy"
-    if text_format != "mot":
-        readers = kitti_tracking.find_sequences(path, stack, is_results, ())[0]
-        reads = ((name, read()) for name, read in readers.items())
-    elif is_results:
-        files = stack.enter_context(open_source(path)).by_stem(".txt", ["data"])
-        reads = ((name, mot.read_results(file)) for name, file in files.items())
-    else:
-        found = mot_files.find_truth(stack.enter_context(open_source(path)), (), False)
-        reads = ((name, mot.read_truth(each)) for name, each in found.items())
-    for name, read in reads:
-        boxes = layouts.convert(read.boxes, layout, native)
-        if not len(boxes):
-            # An empty first frame keeps the sequence in the data set.
-            boxes = boxes.on_frames(np.array([int(text_format == "mot")]))
-        constants = {"sequence": name} | (
-            {} if is_results else {"sequence_length": read.length or 0}
-        )
+    """Each batch's number of boxes, and its rows."""
+    unit, size = benchmark.unit, 1 if benchmark.unit.is_sequence else _FRAMES_PER_BATCH
+    for start in range(0, len(side.units) or not unit.is_sequence, size):
+        names = side.units[start : start + size]
+        read = side.reader(names)()
+        boxes = benchmark.to_internal(read.boxes, layout, side.box_format)
+        constants: dict[str, object] = {}
+        if isinstance(unit, Sequences):
+            constants = {"sequence": str(names[0])}
+            constants |= {} if is_results else {"sequence_length": read.length or 0}
+            # An empty first frame keeps a sequence without boxes in the data set.
+            boxes = boxes if len(boxes) else replace(boxes, frames=np.array([unit.first_frame]))
         yield len(boxes), parquet.from_boxes(boxes, constants)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from itertools import combinations
@@ -13,10 +14,13 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
+from detbench.benchmarks.registry import find, meanings_of
+from detbench.benchmarks.shorthands import benchmark_name
 from detbench.formats.settings import read_settings
-from detbench.pipeline.reuse import reusing_ground_truth
-from detbench.results.metrics import direction, is_ratio, matching, short_names
-from detbench.results.result import FORMAT, Cell, Note, Number, Result, Sheet, as_json, cell
+from detbench.pipeline.evaluation import Evaluation
+from detbench.results.metrics import Meanings, short_names
+from detbench.results.result import FORMAT, Note, Result, as_json
+from detbench.results.sheets import Cell, Number, Sheet, number
 from detbench.scoring.statistics.correlation import correlations
 
 
@@ -80,7 +84,10 @@ class Leaderboard:
             [
                 leading.index(value) + 1,
                 name,
-                *(cell(k, result.metrics.get(k)) for k in self.columns),
+                *(
+                    meanings_of(result.signature).cell(k, result.metrics.get(k))
+                    for k in self.columns
+                ),
             ]
             for value, (name, result) in zip(leading, self.results.items(), strict=True)
         ]
@@ -88,7 +95,7 @@ class Leaderboard:
         sheets = [Sheet(title, ["rank", "name", *short.values()], rows)]
         if self.agreement:
             rows = [
-                [*(short[key] for key in each["metrics"]), *(cell(k, each[k]) for k in _RANK_KINDS)]
+                [*(short[key] for key in each["metrics"]), *(number(each[k]) for k in _RANK_KINDS)]
                 for each in self.agreement
                 if self.columns[0] in each["metrics"]
             ]
@@ -120,7 +127,7 @@ def _resolve(pattern: str, result: Result) -> list[str]:
     """The keys for a glob, or for a bare field such as MOTA in the headline rows."""
     prefixes = dict.fromkeys(key.rpartition("/")[0] for key in result.headline)
     beside = [key for prefix in prefixes if (key := f"{prefix}/{pattern}") in result.metrics]
-    return matching(pattern, result.metrics) or beside
+    return meanings_of(result.signature).matching(pattern, result.metrics) or beside
 
 
 def _reproduce(row: Published, key: str, figure: str | int, result: Result) -> Reproduction:
@@ -133,7 +140,7 @@ def _reproduce(row: Published, key: str, figure: str | int, result: Result) -> R
     if len(keys) > 1:
         raise DetbenchError(f"{row.name}: {key!r} could mean {some(keys)}; give the whole key")
     value = result.metrics[keys[0]] if keys else None
-    if value is not None and is_ratio(keys[0]):
+    if value is not None and meanings_of(result.signature)[keys[0]].is_ratio:
         value *= 100
     # Half a unit of the last published digit, with room for either way of rounding a tie.
     agrees = value is not None and abs(value - float(published)) <= float(step) * (0.5 + 1e-9)
@@ -159,12 +166,19 @@ def _check(
     return checked, [Note("row-not-checked", message)] if unused else []
 
 
-def _agreement(results: list[Result], columns: list[str]) -> list[dict[str, Any]]:
+def _agreement(
+    results: list[Result], columns: list[str], meanings: Meanings
+) -> list[dict[str, Any]]:
     merit = {
-        key: np.array([result.metrics.get(key) for result in results], float) * direction(key)
+        key: np.array([result.metrics.get(key) for result in results], float)
+        * meanings[key].direction
         for key in columns[:12]
     }
-    usable = [key for key, values in merit.items() if direction(key) and np.isfinite(values).all()]
+    usable = [
+        key
+        for key, values in merit.items()
+        if meanings[key].direction and np.isfinite(values).all()
+    ]
     return [
         {"metrics": [first, second], **{kind: found[kind] for kind in _RANK_KINDS}}
         for first, second in combinations(usable if len(results) > 2 else [], 2)
@@ -172,8 +186,24 @@ def _agreement(results: list[Result], columns: list[str]) -> list[dict[str, Any]
     ]
 
 
+@contextmanager
+def _scorer(evaluate: Any, gt: Any, options: dict[str, Any]) -> Iterator[Callable[[Any], Result]]:
+    if name := benchmark_name(evaluate):
+        settings = find(name).options.of(name, options)
+        with Evaluation(find(name), gt, settings, keep_labels=True) as evaluation:
+            yield evaluation.score
+    else:
+        yield lambda results: evaluate(gt, results, **options)
+
+
+def _figures_of(result: Result) -> Result:
+    """Without the boxes, so that memory grows little with the number of results."""
+    ledgers = {name: ledger.detached() for name, ledger in result.ledgers.items()}
+    return replace(result, ledgers=ledgers, paired=None, objects=None)
+
+
 def leaderboard(
-    evaluate: Callable[..., Result],
+    evaluate: str | Callable[..., Result],
     gt: Any,
     results: Mapping[str, Any],
     *,
@@ -181,20 +211,18 @@ def leaderboard(
     expect: PathLike | None = None,
     **options: Any,
 ) -> Leaderboard:
-    """Rank `results`, by name, with `evaluate(gt, each, **options)`. The labels are read once.
+    """Rank `results`, by name, with `evaluate(gt, each, **options)`.
 
+    evaluate: a benchmark's name or its function, for which the labels are read only once, or any
+        other function that gives a `Result`.
     metrics: the columns, as keys, globs or bare fields; the first one ranks.
     expect: a TOML file of published figures to check.
     """
     if not results:
         raise DetbenchError("a leaderboard needs at least one result")
     published = read_settings(expect, Expectations).row if expect else None
-    with reusing_ground_truth():
-        # Only the figures are kept, so that memory does not grow with the number of results.
-        scored = {
-            name: replace(evaluate(gt, each, **options), paired=None, objects=None)
-            for name, each in results.items()
-        }
+    with _scorer(evaluate, gt, options) as score:
+        scored = {name: _figures_of(score(each)) for name, each in results.items()}
     columns = [key for result in scored.values() for key in result.headline if not metrics]
     for pattern in metrics:
         if not (keys := [key for result in scored.values() for key in _resolve(pattern, result)]):
@@ -204,12 +232,14 @@ def leaderboard(
     if not columns:
         raise DetbenchError("no result has a metric to rank by")
 
+    meanings = meanings_of(next(iter(scored.values())).signature)
+
     def shortfall(name: str) -> float:
         value = scored[name].metrics.get(columns[0])
-        return np.inf if value is None else -value * (direction(columns[0]) or 1)
+        return np.inf if value is None else -value * (meanings[columns[0]].direction or 1)
 
     ranked = {name: scored[name] for name in sorted(scored, key=shortfall)}
     notes = [Note(n.code, f"{name}: {n.message}") for name in ranked for n in ranked[name].notes]
     checked, check_notes = ([], []) if published is None else _check(published, ranked)
-    agreement = _agreement(list(ranked.values()), columns)
+    agreement = _agreement(list(ranked.values()), columns, meanings)
     return Leaderboard(ranked, columns, agreement, checked, notes + check_notes)

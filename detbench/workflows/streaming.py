@@ -1,113 +1,116 @@
-"""An evaluator for validation loops, fed a frame or a batch at a time on any number of ranks."""
+"""An evaluator for validation loops, fed a unit or a batch at a time on any number of ranks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from detbench.base.errors import DetbenchError, count, some
+from detbench.benchmarks import registry
+from detbench.benchmarks.shorthands import benchmark_name
 from detbench.data.boxes import Boxes, concatenate, name_array
 from detbench.results.result import Note, Result
 
-Frame = Mapping[str, Any]
-_FIELDS = [
-    "label",
-    "box2d",
-    "box3d",
-    "score",
-    "alpha",
-    "truncation",
-    "occlusion",
-    "difficult",
-    "crowd",
-    "area",
-]
+Arrays = Mapping[str, Any]
 
 
 class Evaluator:
-    """Collects frames, then scores them with `evaluate(gt, results, **options)`.
+    """Collects frames, or in tracking whole sequences, and then scores them with the options.
 
-    `evaluate` is `evaluate_kitti`, `evaluate_coco` or `evaluate_voc`. An evaluator pickles, and
-    the result does not depend on the order of the frames or on how they were shared out.
+    `evaluate` is a benchmark's name, or a function such as `evaluate_kitti`. An evaluator pickles,
+    and the result does not depend on the order of the updates or on how they were shared out.
     """
 
-    def __init__(self, evaluate: Callable[..., Result], **options: Any) -> None:
-        if getattr(evaluate, "__name__", "") in ("evaluate_mot", "evaluate_kitti_tracking"):
-            raise DetbenchError("tracks are scored by whole sequences, not frame by frame")
-        self._evaluate, self._options = evaluate, options
-        self._frames: dict[str | int, tuple[Boxes, Boxes]] = {}
+    def __init__(self, evaluate: str | Callable[..., Result], **options: Any) -> None:
+        name = benchmark_name(evaluate)
+        self._evaluate: Any = name or evaluate
+        self._options = options
+        self._by_sequence = name is not None and registry.find(name).unit.is_sequence
+        self._units: dict[str | int, tuple[Boxes, Boxes]] = {}
         self._repeats: list[str | int] = []
 
-    def update(
-        self, frame: Any, gt: Frame | Sequence[Frame], results: Frame | Sequence[Frame]
-    ) -> None:
-        """Add one frame by name or number, or a batch as three equally long lists.
+    @property
+    def _word(self) -> str:
+        return "sequence" if self._by_sequence else "frame"
 
-        `gt` and `results` map the column names of `Boxes.from_arrays` to arrays or CPU tensors.
-        An empty mapping stands for no boxes.
+    def update(
+        self, frame: Any, gt: Arrays | Sequence[Arrays], results: Arrays | Sequence[Arrays]
+    ) -> None:
+        """Add one frame or sequence by name or number, or a batch as three equally long lists.
+
+        `gt` and `results` map the argument names of `Boxes.from_arrays` to arrays or CPU tensors;
+        only a sequence has `frame` among them. An empty mapping stands for no boxes.
         """
         truths = gt if isinstance(gt, Sequence) else [gt]
         answers = results if isinstance(results, Sequence) else [results]
-        names = name_array(np.atleast_1d(np.asarray(frame)), "frame").tolist()
+        names = name_array(np.atleast_1d(np.asarray(frame)), self._word).tolist()
         if not len(names) == len(truths) == len(answers):
-            raise DetbenchError("a batch needs as many frames as labels and results")
+            raise DetbenchError(f"a batch needs as many {self._word}s as labels and results")
         batch = [
-            (name, (_table(name, truth), _table(name, answer)))
+            (name, (self._table(name, truth), self._table(name, answer)))
             for name, truth, answer in zip(names, truths, answers, strict=True)
         ]
         for name, tables in batch:
             self._add(name, tables)
 
     def merge(self, *others: Evaluator) -> Evaluator:
-        """Take in the frames of other evaluators with the same settings, and return this one."""
+        """Take in what other evaluators with the same settings hold, and return this one."""
         for other in others:
             if other is self:
                 continue
             if (other._evaluate, repr(other._options)) != (self._evaluate, repr(self._options)):
                 raise DetbenchError("only evaluators with the same settings can be merged")
             self._repeats += other._repeats
-            for name, tables in other._frames.items():
+            for name, tables in other._units.items():
                 self._add(name, tables)
         return self
 
     def compute(self) -> Result:
-        if not self._frames:
-            raise DetbenchError("no frames have been added")
-        if len({type(name) for name in self._frames}) > 1:
-            raise DetbenchError("frames must all have names or all have numbers")
-        gt, results = (concatenate(side) for side in zip(*self._frames.values(), strict=True))
-        result = self._evaluate(gt, results, **self._options)
+        if not self._units:
+            raise DetbenchError(f"no {self._word}s have been added")
+        if len({type(name) for name in self._units}) > 1:
+            raise DetbenchError(f"{self._word}s must all have names or all have numbers")
+        gt, results = (
+            dict(zip(self._units, side, strict=True)) if self._by_sequence else concatenate(side)
+            for side in zip(*self._units.values(), strict=True)
+        )
+        evaluate = self._evaluate
+        evaluate = partial(registry.evaluate, evaluate) if isinstance(evaluate, str) else evaluate
+        result: Result = evaluate(gt, results, **self._options)
         if not self._repeats:
             return result
         names = sorted(set(self._repeats))
-        message = f"{count(len(names), 'frame')} came more than once ({some(names)}); counted once."
+        message = (
+            f"{count(len(names), self._word)} came more than once ({some(names)}); counted once."
+        )
         return replace(result, notes=(*result.notes, Note("repeated-frames", message)))
 
     def _add(self, name: str | int, tables: tuple[Boxes, Boxes]) -> None:
-        if name in self._frames:
+        if name in self._units:
             self._repeats.append(name)
             # Copies can differ in their last bits; which is kept must not depend on the order.
-            tables = min(self._frames[name], tables, key=_fingerprint)
-        self._frames[name] = tables
+            tables = min(self._units[name], tables, key=_fingerprint)
+        self._units[name] = tables
+
+    def _table(self, name: str | int, columns: Arrays) -> Boxes:
+        needed = ["frame", "id", "label"] if self._by_sequence else ["label"]
+        given: dict[str, Any] = dict(columns or dict.fromkeys([*needed, "box2d"], ()))
+        try:
+            if missing := [column for column in needed if column not in given]:
+                whole = "; tracks are scored by whole sequences" * self._by_sequence
+                raise DetbenchError(f"the column {missing[0]!r} is missing{whole}")
+            if self._by_sequence:
+                return Boxes.from_arrays(**given)
+            if given.keys() & {"frame", "frames"}:
+                raise DetbenchError("the first argument names the frame, so no column may")
+            return Boxes.from_arrays(name, frames=[name], **given)
+        except DetbenchError as error:
+            raise DetbenchError(f"{self._word} {name}: {error}") from error
 
 
 def _fingerprint(tables: tuple[Boxes, Boxes]) -> list[int]:
     return [table.digest(sorted(table.columns)) for table in tables]
-
-
-def _table(frame: str | int, columns: Frame) -> Boxes:
-    if not columns:
-        columns = {"label": [], "box2d": []}
-    if unknown := [name for name in columns if name not in _FIELDS]:
-        raise DetbenchError(
-            f"frame {frame}: unknown column {unknown[0]!r}; use {', '.join(_FIELDS)}"
-        )
-    if "label" not in columns:
-        raise DetbenchError(f"frame {frame}: the column 'label' is missing")
-    try:
-        return Boxes.from_arrays(frame, frames=[frame], **columns)
-    except DetbenchError as error:
-        raise DetbenchError(f"frame {frame}: {error}") from error

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-import msgspec
+from dataclasses import replace
+from typing import ClassVar
+
 import numpy as np
 
 from detbench.base.arrays import Array, Ints, IntTable, divide
 from detbench.base.errors import DetbenchError, count
 from detbench.base.parallel import both
+from detbench.benchmarks.coco import shapes
 from detbench.data import overlaps
-from detbench.data.overlaps import Pairs
+from detbench.data.batch import Batch
+from detbench.data.overlaps import Pairs, crowd_ious
 from detbench.data.paired import Inside, Paired
 from detbench.kernels.matching import TRUE, match_coco, rank_in_frame
-from detbench.results.metrics import escape
-from detbench.results.result import Cell, Metrics, Note, Sheet
+from detbench.results.ledger import Metrics
+from detbench.results.metrics import SCORE, Meanings, escape
+from detbench.results.result import Note
+from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import (
     DetectionLedger,
     View,
-    cell_names,
     entry_table,
     label_table,
     ranking,
 )
 from detbench.scoring.detection.ranked import class_curves, mean_over_classes
+from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.rules import Uses
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
 # These grids must be built this way: some of their values are a step off the decimals.
@@ -35,22 +42,15 @@ def default_caps(iou_type: str) -> list[int]:
     return [20] if iou_type == "keypoints" else [1, 10, 100]
 
 
-def overlap_ratio(shared: Pairs, result_size: Array, label_size: Array, crowd: Array) -> Pairs:
-    """IoU, except that a crowd is judged by the share of the detection that it covers."""
-    with np.errstate(all="ignore"):
-        own = result_size[shared.first]
-        union = own + label_size[shared.second] - shared.value
-        value = shared.value / np.where(crowd[shared.second], own, union)
-    return shared._replace(value=value).where(value > 0)
-
-
-class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
+class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
     """Its variants are each size range at each threshold. Caps and thresholds ascend."""
 
     class_names: list[str]
     iou_type: str
     thresholds: list[float]
     caps: list[int]
+
+    meanings: ClassVar[Meanings] = Meanings(SCORE.of("AP AR A[PR][0-9]* A[PR]_*"), quoted=["all/*"])
 
     def __post_init__(self) -> None:
         if not 0 < len(self.thresholds) <= 100 or not all(0 < t <= 1 for t in self.thresholds):
@@ -59,6 +59,24 @@ class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
             raise DetbenchError("detection caps must be at least 1")
         if not self.class_names:
             raise DetbenchError("the ground truth has no categories")
+
+    @property
+    def uses(self) -> Uses:
+        return Uses(("bbox",) * (self.iou_type == "bbox"), self.class_names)
+
+    def signature(self, ledger: DetectionLedger) -> dict[str, object]:
+        settings = {"thresholds": list(self.thresholds), "caps": list(self.caps)}
+        return {"protocol": "coco", "iou_type": self.iou_type, **settings}
+
+    def pair(self, batch: Batch) -> Paired:
+        paired = batch.paired()
+        if self.iou_type == "bbox":
+            return paired
+        if batch.gt_extra is None or batch.results_extra is None:
+            raise DetbenchError(f"{self.iou_type} needs COCO JSON on both sides")
+        measure = shapes.mask_overlaps if self.iou_type == "segm" else shapes.keypoint_overlaps
+        found = measure(paired, batch.gt_extra, batch.results_extra)
+        return replace(paired, overlaps={self.iou_type: found})
 
     @property
     def sizes(self) -> list[str]:
@@ -79,7 +97,7 @@ class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
             )
         shared = overlaps.shared_rectangles(paired.results, paired.gt, groups=groups)
         areas = paired.results["box_area"], paired.gt["box_area"]
-        return overlap_ratio(shared, *areas, paired.gt["crowd"] != 0)
+        return crowd_ious(shared, *areas, paired.gt["crowd"] != 0)
 
     def _in_sizes(self, area: Array, inside: Array) -> Array:
         ranges = [_SIZES[size] for size in self.sizes]
@@ -108,7 +126,7 @@ class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
         )
         entries |= {"steps": matched[0], "partner": matched[1]}
         labels = label_table(paired, label_class, np.repeat(counted, len(self.thresholds), axis=1))
-        tallies = {"over_cap": len(within) - len(order)}
+        tallies = {"over_cap": len(within) - len(order), "labels": len(gt), "results": len(results)}
         return DetectionLedger(self, paired.frames, entries, labels, tallies)
 
     def _capped_recall(self, ledger: DetectionLedger, weights: IntTable) -> dict[int, Array]:
@@ -159,18 +177,12 @@ class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
                 metrics[f"{escape(name)}/{field}"] = by_class[field][index]
         return metrics
 
-    def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
-        return cell_names(self.class_names, self.variants)
-
     def views(self, ledger: DetectionLedger) -> list[View]:
         thresholds = [self.thresholds[0]] * len(self.class_names)
         return [View(0, self.variants[0], self.iou_type, thresholds)]
 
     def headline(self, ledger: DetectionLedger) -> list[str]:
         return ["all/AP", "all/AP50", "all/AP75"]
-
-    def details(self, ledger: DetectionLedger) -> dict[str, object]:
-        return {}
 
     def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
         fields = ["AP", "AP50", "AP75"]
@@ -195,6 +207,11 @@ class Coco(msgspec.Struct, frozen=True, tag="coco", tag_field="protocol"):
 
     def notes(self, ledger: DetectionLedger) -> list[Note]:
         notes = []
+        if not ledger.tallies["results"]:
+            message = "With no results pycocotools fails. AP is 0 wherever there are labels."
+            notes.append(Note("pycocotools-differs", message))
+        if not ledger.tallies["labels"]:
+            notes.append(Note("no-labels", "The ground truth holds no objects."))
         if dropped := ledger.tallies["over_cap"]:
             message = (
                 f"Dropped {count(dropped, 'detection')} past the cap of {self.caps[-1]} per image "

@@ -11,7 +11,8 @@ from detbench.base.arrays import Array, Columns, Flags, Floats
 from detbench.base.parallel import both, in_threads
 from detbench.benchmarks.kitti.config import Level
 from detbench.data import overlaps
-from detbench.data.boxes import NO_BOX3D, Boxes
+from detbench.data.boxes import Boxes
+from detbench.data.columns import NO_BOX3D
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.kernels.matching import ABSORBING, COUNTED, NORMAL, SMALL, match_kitti

@@ -2,33 +2,82 @@
 
 from __future__ import annotations
 
-import msgspec
+import copy
+from collections.abc import Iterator
+from typing import ClassVar
+
 import numpy as np
 
 from detbench.base.arrays import Array, IntTable
+from detbench.base.errors import DetbenchError
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, OFFICIAL_LEVELS, Level
 from detbench.benchmarks.kitti.matching import MATCHINGS, KittiClass, match_classes
 from detbench.benchmarks.kitti.usable import tally
 from detbench.data import overlaps
+from detbench.data.batch import Batch
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.kernels.curves import KITTI_SLOTS, kitti_curves
-from detbench.results.metrics import escape
-from detbench.results.result import Cell, Metrics, Note, Sheet
+from detbench.results.ledger import Metrics, Plot
+from detbench.results.metrics import SCORE, Meanings, escape
+from detbench.results.result import Note
+from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import DetectionLedger, View
+from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.rules import Uses
 
 REPORTED = ("bbox", "bev", "3d", "aos", "bev_loose", "3d_loose")
 AP_KINDS = ("AP_R40", "AP_R11", "AP_all")
 
 
-class Kitti(msgspec.Struct, frozen=True, tag="kitti", tag_field="protocol"):
+class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
     """Its variants are each matching at each level, in that order."""
 
     classes: list[KittiClass]
     levels: dict[str, Level]
     metrics: list[str]
     regions: list[str]
+
+    meanings: ClassVar[Meanings] = Meanings(
+        SCORE.of("AP_R11 AP_all") | {"AP_R40": SCORE._replace(on_few_labels="AP_all")},
+        aliases={"medium": "moderate"},
+        quoted=[f"*/{metric}/moderate/AP_R40" for metric in (*GEOMETRIES, "aos")],
+    )
+
+    @property
+    def uses(self) -> Uses:
+        heights = [level.min_height for level in self.levels.values()]
+        lowest = None if None in heights else min(height or 0 for height in heights)
+        return Uses(("bbox", "3d"), self.class_names, min_height=lowest, regions=self.regions)
+
+    def signature(self, ledger: DetectionLedger) -> dict[str, object]:
+        settings = {
+            "classes": [
+                {"name": rule.name, "iou": rule.iou, "neighbours": rule.neighbours}
+                for rule in self.classes
+            ],
+            "levels": {
+                name: {
+                    "min_height": level.min_height,
+                    "max_occlusion": level.max_occlusion,
+                    "max_truncation": level.max_truncation,
+                }
+                for name, level in self.levels.items()
+            },
+            "metrics": self.metrics,
+            "regions": self.regions,
+        }
+        return {"protocol": "kitti", **copy.deepcopy(settings), "label_layout": {}}
+
+    def pair(self, batch: Batch) -> Paired:
+        lacking = any(len(side) and "box2d" not in side for side in (batch.gt, batch.results))
+        if lacking and self.uses.min_height is not None:
+            raise DetbenchError(
+                "the levels go by the height of image boxes, and there are none; pass --no-levels, "
+                'or set levels = "none" in the config'
+            )
+        return batch.paired()
 
     @property
     def class_names(self) -> list[str]:
@@ -148,6 +197,20 @@ class Kitti(msgspec.Struct, frozen=True, tag="kitti", tag_field="protocol"):
             for matching in ("3d", "bev", "bbox", "3d_loose", "bev_loose")
         ]
         return [view for view in views if view.variant in reported]
+
+    def plots(self, ledger: DetectionLedger) -> Iterator[Plot]:
+        """A chart for each class and metric, with a line for each level."""
+        for index, name in enumerate(self.class_names):
+            for metric in (each for each in self.reported(ledger, index) if each in self.metrics):
+                y = "orientation" if metric == "aos" else "precision"
+                lines = {
+                    level: (ledger.points(index, self.variant(metric, place)), "recall", y)
+                    for place, level in enumerate(self.level_keys)
+                    if ledger.label_count(index, self.variant(metric, place))
+                }
+                file = f"aos {name}" if metric == "aos" else f"pr {name} {metric}"
+                y_label = y.replace("orientation", "orientation similarity")
+                yield Plot(file, f"{name} {metric}", "recall", y_label, lines, "moderate")
 
     def headline(self, ledger: DetectionLedger) -> list[str]:
         return [

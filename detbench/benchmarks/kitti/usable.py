@@ -6,7 +6,8 @@ import numpy as np
 
 from detbench.base.arrays import Array, Flags
 from detbench.data import overlaps
-from detbench.data.boxes import NO_ANGLE, NO_BOX3D, Boxes
+from detbench.data.boxes import Boxes
+from detbench.data.columns import NO_ANGLE, NO_BOX3D
 
 
 def _is_blank(boxes: Boxes) -> Flags:

@@ -14,12 +14,13 @@ import numpy as np
 from detbench.base.arrays import Columns, Flags, Floats, Ints, group_offsets
 from detbench.benchmarks.kitti_tracking.rules import MIN_HEIGHT, hard_to_see, in_dont_care
 from detbench.data import overlaps
+from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
 from detbench.kernels.tracking import follow_labels
 from detbench.scoring.tracking.outcomes import outcomes
-from detbench.scoring.tracking.sequence import Sequence, Tracks, check_ids
+from detbench.scoring.tracking.sequence import Tracks, check_ids
 
 NEIGHBOURS = {"car": ["van"], "pedestrian": ["person_sitting"], "cyclist": []}
 RECALL_POINTS = 40
@@ -42,7 +43,7 @@ def _mentions(boxes: Boxes, words: list[str]) -> Flags:
     return boxes.is_class([name for name in boxes.classes if any(w in name.lower() for w in words)])
 
 
-def prepare(sequence: Sequence, classes: tuple[str, ...], iou: float) -> dict[str, Part]:
+def prepare(sequence: Batch, classes: tuple[str, ...], iou: float) -> dict[str, Part]:
     paired = sequence.paired()
     gt, results = paired.gt, paired.results
     overlap = overlaps.ious(gt, results, "3d")
@@ -237,7 +238,7 @@ def _recall_points(scores: Floats, total: int) -> list[tuple[float, float]]:
     return points[1:]
 
 
-def with_scores(sequence: Sequence) -> Sequence:
+def with_scores(sequence: Batch) -> Batch:
     """The reference gives results without a score the score -1."""
     results = sequence.results
     if "score" in results:

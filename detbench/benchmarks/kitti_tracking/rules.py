@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from detbench.base.arrays import Flags
 from detbench.base.errors import DetbenchError, count
-from detbench.benchmarks.mot import rules as motchallenge
 from detbench.data import overlaps
+from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.paired import Paired
 from detbench.results.result import Note
-from detbench.scoring.tracking.protocol import Prepared, frame_count
-from detbench.scoring.tracking.sequence import EPSILON, Sequence, Tracks, check_ids
+from detbench.scoring.rules import Uses
+from detbench.scoring.tracking.ledger import TrackingLedger
+from detbench.scoring.tracking.rules import Preprocessed, TrackingRules, frame_count
+from detbench.scoring.tracking.sequence import EPSILON, Tracks, check_ids, image_similarity
 
 SIMILARITIES = ("3d", "bev", "distance")
 NEIGHBOURS = {"car": ["van"], "pedestrian": ["person"], "cyclist": []}
 MIN_HEIGHT = 25
+REGIONS = ("DontCare",)
 
 
 def hard_to_see(gt: Boxes) -> Flags:
@@ -29,7 +32,7 @@ def hard_to_see(gt: Boxes) -> Flags:
 
 def in_dont_care(paired: Paired, share: float) -> Flags:
     """The results that have more than this share of their image box in one DontCare region."""
-    regions = paired.gt.take(paired.gt.is_class(["DontCare"]))
+    regions = paired.gt.take(paired.gt.is_class(REGIONS))
     area = overlaps.rectangle_area(paired.results["box2d"])
     shared = overlaps.shared_rectangles(paired.results, regions)
     return overlaps.covered(shared, area, share) & (area > EPSILON)
@@ -47,32 +50,38 @@ def _by_distance(paired: Paired, reach: float) -> overlaps.Pairs:
     return near._replace(value=value).where(value > 0)
 
 
-@dataclass(frozen=True)
-class KittiTracking:
+class KittiTracking(TrackingRules, frozen=True):
     """`similarity` is "bbox" for the official protocol, else one of `SIMILARITIES`."""
 
     classes: tuple[str, ...]
     similarity: str = "bbox"
-    threshold: float = 0.5
     max_distance: float = 2.0
-    with_totals: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.max_distance < math.inf:
             raise DetbenchError(f"the distance must be above 0, not {self.max_distance}")
 
+    @property
+    def uses(self) -> Uses:
+        flat = self.similarity == "bbox"
+        lowest = MIN_HEIGHT if flat else None
+        return Uses(("bbox" if flat else "3d",), self.classes, False, lowest, True, REGIONS)
+
+    def _kind(self, name: str) -> str:
+        """TrackEval takes Car_2 for a car. A scored class such as traffic_cone stays whole."""
+        return name if name.lower() in self.classes else name.partition("_")[0]
+
     def _pairs(self, paired: Paired) -> overlaps.Pairs:
         if self.similarity == "bbox":
-            return motchallenge.similarity(paired)
+            return image_similarity(paired)
         if self.similarity == "distance":
             return _by_distance(paired, 2 * self.max_distance)
         return overlaps.ious(paired.gt, paired.results, self.similarity)
 
-    def prepare(self, sequence: Sequence) -> Prepared:
+    def preprocess(self, sequence: Batch) -> Preprocessed:
         frames, paired = frame_count(sequence, first=0), sequence.paired()
-        # TrackEval takes Car_2 for a car.
         gt, results = (
-            replace(side, classes=tuple(name.partition("_")[0] for name in side.classes))
+            replace(side, classes=tuple(map(self._kind, side.classes)))
             for side in (paired.gt, paired.results)
         )
         paired = Paired(gt, results)
@@ -94,22 +103,26 @@ class KittiTracking:
             by_class[name] = tracks
             removed += int(found.sum()) - len(tracks.found)
         untracked = int(np.count_nonzero((results["id"] < 0) & results.is_class(self.classes)))
-        rules = "KITTI 2D" if self.similarity == "bbox" else f"KITTI {self.similarity}-matched"
         tallies = {"removed_results": removed, "negative_ids": untracked}
-        return Prepared(paired, frames, by_class, rules, tallies)
+        return Preprocessed(paired, frames, by_class, tallies)
 
-    def settings(self, rules: list[str]) -> dict[str, object]:
+    def title(self, ledger: TrackingLedger) -> str:
+        matched = "2D" if self.similarity == "bbox" else f"{self.similarity}-matched"
+        return f"KITTI {matched} rules"
+
+    def signature(self, ledger: TrackingLedger) -> dict[str, object]:
         name = "official" if self.similarity == "bbox" else "3d"
         by_distance = self.similarity == "distance"
         limit = {"max_distance": self.max_distance} if by_distance else {"iou": self.threshold}
         return {"protocol": f"kitti-tracking/{name}", "similarity": self.similarity, **limit}
 
-    def notes(self, rules: list[str], tallies: dict[str, int]) -> list[Note]:
+    def notes(self, ledger: TrackingLedger) -> list[Note]:
+        removed, untracked = ledger.tallies["removed_results"], ledger.tallies["negative_ids"]
         message = (
-            f"{rules[0]} rules. Preprocessing removed {count(tallies['removed_results'], 'box')}: "
+            f"{self.title(ledger)}. Preprocessing removed {count(removed, 'box')}: "
             "on ignored labels, or unmatched and either small or in a DontCare region."
         )
-        return [Note("rules", message), *negative_id_notes(tallies["negative_ids"])]
+        return [*super().notes(ledger), Note("rules", message), *negative_id_notes(untracked)]
 
 
 def negative_id_notes(dropped: int) -> list[Note]:

@@ -1,165 +1,169 @@
-"""MOTChallenge tracking, from text files, arrays or Parquet shards."""
+"""MOTChallenge tracking: its options and readers."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
 
-from detbench.analysis.diagnoses import Reading
-from detbench.analysis.slices import parse_slices
+import numpy as np
+
+from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.benchmarks.mot.rules import BENCHMARKS, MotChallenge, half_way
 from detbench.data.boxes import Boxes
-from detbench.data.layout import BoxFormat, Layout, as_layout, convert
-from detbench.formats import mot, parquet
-from detbench.formats.sources import Member, one_file, open_source
-from detbench.pipeline import tracking
-from detbench.pipeline.reuse import reused
-from detbench.pipeline.tracking import Loader, Read, Reader, from_memory, no_boxes
-from detbench.results.result import Result
+from detbench.formats import mot
+from detbench.formats.folders import Member, one_file
+from detbench.formats.parquet import is_parquet
+from detbench.formats.source import ONLY_SEQUENCE, Read, Reader, Source, of_sequences
+from detbench.pipeline.interface import Benchmark, Opening
+from detbench.pipeline.joining import Selection, seqmap_names
+from detbench.pipeline.options import SequenceOptions, option
+from detbench.pipeline.units import Sequences
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+HELP = """Score MOTChallenge tracks: HOTA, CLEAR and Identity.
 
-    Tracks = PathLike | Boxes | ArrayLike | Mapping[str, Boxes | ArrayLike]
+GT and RESULTS are two files, folders or zips, TrackEval's tree, or Parquet data sets.
 
-ONLY_SEQUENCE = "sequence"
+\b
+Examples:
+  detbench mot MOT17/train/ tracker/
+  detbench mot gt.txt output.txt --frame-offset 1 --events events.csv
+  detbench mot MOT17/train/ bytetrack/ --val-half
+"""
 
 
-class TruthByName(dict[str, Any]):
-    """Each sequence's `TruthFiles`, for a caller that has found them itself."""
-
-
-def evaluate_mot(
-    gt: Tracks,
-    results: Tracks,
-    *,
-    benchmark: str | None = None,
-    seqmap: PathLike | Iterable[str] | None = None,
-    frame_offset: int = 0,
-    gt_frame_offset: int = 0,
-    val_half: bool = False,
-    multi_class: bool = False,
-    iou: float = 0.5,
-    layout: Layout | None = None,
-    slices: Iterable[str] = (),
-    diagnose: bool = True,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-) -> Result:
-    """Score tracks with HOTA, CLEAR and Identity, as TrackEval does.
-
-    gt, results: a file, folder or zip, a Parquet data set, an array whose rows are those of the
-        text format, `Boxes` with ids, or a mapping of sequence names to arrays or `Boxes`.
-    benchmark: whose rules apply; by default the names and the ground truth decide.
-    seqmap: the sequences to score, or a file that lists them.
-    frame_offset, gt_frame_offset: added to the frame numbers, which must then count from 1.
-    val_half: score the second half of each sequence, renumbered from 1.
-    multi_class: take column 8 as the class on both sides, and score each class apart.
-    """
-    spelling = {name.lower(): name for name in BENCHMARKS}
-    protocol = MotChallenge(
-        benchmark and spelling.get(benchmark.lower(), benchmark), iou, multi_class
+@dataclass(frozen=True, kw_only=True)
+class MotOptions(SequenceOptions):
+    benchmark: str | None = option(
+        None, BENCHMARKS, "Whose rules apply. [default: from names and GT]"
     )
-    wanted = mot.read_seqmap(one_file(seqmap)) if isinstance(seqmap, (str, os.PathLike)) else seqmap
-    with ExitStack() as stack:
-        truth, answers, native = _find(gt, results, stack, val_half, multi_class)
-        if val_half and wanted is None:
-            copies = [name for name in truth if re.sub("-(DPM|SDP)$", "-FRCNN", name) != name]
-            unused = [name for name in copies if name not in answers]
-            truth = {name: read for name, read in truth.items() if name not in unused}
-        names, notes = tracking.choose_sequences(truth, answers, wanted)
-        readers = {name: (reused(name, truth[name]), answers.get(name, no_boxes)) for name in names}
-        reading = Reading(as_layout(layout), native, ("bbox",), None, ranks_by_score=False)
-        loader = Loader(reading, frame_offset, gt_frame_offset, diagnose)
-        sharded = parquet.is_parquet(gt) and parquet.is_parquet(results)
-        return tracking.score_sequences(
-            protocol, loader, readers, parse_slices(slices), notes, jobs, scheduler, sharded
+    seqmap: PathLike | Iterable[str] | None = option(
+        None, Path, "The sequences to score, one a line. [default: those of GT]"
+    )
+    val_half: bool = option(
+        False, bool, "Score the second half of each sequence, renumbered from 1."
+    )
+    multi_class: bool = option(
+        False, bool, "Take column 8 as the class, and score each class apart."
+    )
+    iou: float = option(0.5, float, "Threshold of CLEAR and Identity. [default: 0.5]")
+
+    @cached_property
+    def selection(self) -> Selection:
+        seqmap = self.seqmap
+        names = (
+            mot.read_seqmap(one_file(seqmap)) if isinstance(seqmap, (str, os.PathLike)) else seqmap
         )
+        return Selection(seqmap_names(names), "--seqmap")
+
+
+class TruthByName(dict[str, mot.TruthFiles]):
+    """Each sequence's files, for a caller that has found them itself."""
+
+
+def _rules(options: MotOptions, labels: Source) -> MotChallenge:
+    spelling = {name.lower(): name for name in BENCHMARKS}
+    benchmark = options.benchmark and spelling.get(options.benchmark.lower(), options.benchmark)
+    return MotChallenge(benchmark, threshold=options.iou, with_totals=options.multi_class)
+
+
+def _video(sequence: str) -> str:
+    """MOT17 holds each video three times, once for each detector."""
+    return re.sub("(MOT17.*)-(DPM|FRCNN|SDP)$", r"\1", sequence)
 
 
 def _is_text(given: object) -> bool:
-    return isinstance(given, (str, os.PathLike)) and not parquet.is_parquet(given)
+    return isinstance(given, (str, os.PathLike)) and not is_parquet(given)
 
 
-def _find(
-    gt: Any, results: Any, stack: ExitStack, val_half: bool, multi_class: bool
-) -> tuple[dict[str, Reader], dict[str, Reader], BoxFormat]:
-    """Readers for each side by sequence name, and how the results write their boxes."""
-    source = stack.enter_context(open_source(results)) if _is_text(results) else None
-    answers: dict[str, Reader] = {}
-    native: BoxFormat = "xywh"
-    if not source:
-        answers, native = _other_readers(results, is_result=True)
-    files: dict[str, mot.TruthFiles] = {}
-    if isinstance(gt, TruthByName):
-        files = gt
-    elif _is_text(gt):
-        offered = [member.stem for member in source.members] if source else list(answers)
-        files = mot.find_truth(stack.enter_context(open_source(gt)), offered, val_half)
-    if files or _is_text(gt):
-        truth: dict[str, Reader] = {
-            name: partial(read_truth, each, val_half) for name, each in files.items()
-        }
-    else:
-        truth = _other_readers(gt, is_result=False)[0]
-        truth = (
-            {name: partial(_halved, read) for name, read in truth.items()} if val_half else truth
-        )
-    if source:
-        members = source.text_files(["data"], truth)
-        if source.is_one_file and len(truth) == 1:
-            members = dict(zip(truth, members.values(), strict=True))
-        for name, member in members.items():
-            class_names = files[name].names if multi_class and name in files else None
-            answers[name] = partial(read_results, member, class_names)
-    elif len(truth) == 1 and list(answers) == [ONLY_SEQUENCE]:
-        answers = dict(zip(truth, answers.values(), strict=True))
-    return truth, answers, native
-
-
-def _other_readers(given: Any, is_result: bool) -> tuple[dict[str, Reader], BoxFormat]:
-    if parquet.is_parquet(given):
-        return tracking.shard_readers(given), "xyxy"
+def _open_other(given: Any, opening: Opening, is_result: bool) -> Source:
+    """Parquet, `Boxes`, or arrays whose rows are those of the text format."""
+    side = "results" if is_result else "ground truth"
     by_name = given if isinstance(given, Mapping) else {ONLY_SEQUENCE: given}
-    kinds = {isinstance(each, Boxes) for each in by_name.values()}
+    kinds = {isinstance(each, Boxes) or is_parquet(each) for each in by_name.values()}
     if len(kinds) > 1:
         raise DetbenchError("give all sequences as arrays, or all as Boxes")
-    readers: dict[str, Reader] = {
-        str(name): partial(_from_memory, each, str(name), is_result)
-        for name, each in by_name.items()
+    if kinds == {True} and (general := opening.general(given, side)):
+        return general
+
+    def read(name: str, rows: object) -> Read:
+        where = f"the {side} of {name}"
+        return Read(mot.from_rows(rows, where, is_result), where)
+
+    readers = {str(name): partial(read, str(name), rows) for name, rows in by_name.items()}
+    return of_sequences(readers, box_format="xywh", is_bare=list(readers) == [ONLY_SEQUENCE])
+
+
+def _open_labels(given: Any, options: MotOptions, opening: Opening) -> Source:
+    folder = opening.folder(given) if _is_text(given) else None
+    if folder:
+        # Which split of a tree is meant shows only in the results, so offer them every name.
+        names = {part for each in folder.members for part in [*each.name.split("/"), each.stem]}
+        source = replace(of_sequences({}), units=np.array(sorted(names), str))
+    elif isinstance(given, TruthByName):
+        source = _from_files(given, options.val_half)
+    else:
+        source = _open_other(given, opening, is_result=False)
+        whole = source.reader
+        if options.val_half:
+            source = replace(source, reader=lambda names: partial(_halved, whole(names)))
+
+    def facing(answered: Array) -> Source:
+        labels, offered = source, answered.tolist()
+        if folder:
+            labels = _from_files(
+                mot.find_truth(folder, offered, options.val_half), options.val_half
+            )
+        if not options.val_half or options.seqmap is not None:
+            return labels
+        names = labels.units.tolist()
+        used = [name in offered or not name.endswith(("-DPM", "-SDP")) for name in names]
+        rows = None if labels.rows is None else labels.rows[used]
+        return replace(labels, units=labels.units[used], rows=rows)
+
+    return replace(source, facing=facing)
+
+
+def _from_files(files: Mapping[str, mot.TruthFiles], val_half: bool) -> Source:
+    numbering = {name: mot.class_names(each.names) for name, each in files.items() if each.names}
+    readers = {
+        name: partial(_read_truth, each, numbering.get(name, {}), val_half)
+        for name, each in files.items()
     }
-    return readers, "xyxy" if kinds == {True} else "xywh"
+    return of_sequences(readers, box_format="xywh", numbering=numbering)
 
 
-def _from_memory(given: object, name: str, is_result: bool) -> Read:
-    where = f"the {'results' if is_result else 'ground truth'} of {name}"
-    if isinstance(given, Boxes):
-        return from_memory(given, where, 1)
-    boxes = mot.from_rows(given, where, is_result)
-    return Read(boxes if is_result else convert(boxes, Layout(), "xywh"), where, [])
+def _open_results(
+    given: Any, options: MotOptions, opening: Opening, labels: Source | None
+) -> Source:
+    if not _is_text(given):
+        return replace(_open_other(given, opening, is_result=True), by_number=options.multi_class)
+    folder = opening.folder(given)
+    files = folder.text_files(["data"], labels.units.tolist() if labels else ())
+    return of_sequences(
+        {name: partial(_read_results, member) for name, member in files.items()},
+        box_format="xywh",
+        is_bare=folder.is_one_file,
+        by_number=options.multi_class,
+    )
 
 
-def read_results(member: Member, class_names: Member | None = None) -> Read:
+def _read_results(member: Member) -> Read:
     boxes, rows = mot.parse_tracks(member, is_result=True)
     rows.stop_at_problems()
-    return Read(
-        mot.name_classes(boxes, class_names) if class_names else boxes, member.where, rows.notes
-    )
+    return Read(boxes, member.where, rows.notes)
 
 
-def read_truth(files: mot.TruthFiles, val_half: bool = False) -> Read:
+def _read_truth(files: mot.TruthFiles, names: Mapping[str, str], val_half: bool) -> Read:
     boxes, rows = mot.parse_tracks(files.rows, is_result=False)
     rows.stop_at_problems()
-    boxes = convert(
-        mot.name_classes(boxes, files.names) if files.names else boxes, Layout(), "xywh"
-    )
+    boxes = replace(boxes, classes=tuple(names.get(name, name) for name in boxes.classes))
     length = mot.sequence_length(files.seqinfo) if files.seqinfo else None
     read = Read(boxes, files.rows.where, rows.notes, length)
     if files.rows.stem != "gt_val_half":
@@ -178,3 +182,16 @@ def _halved(reader: Reader) -> Read:
     return read._replace(
         boxes=replace(boxes, frames=boxes.frames - cut), length=max(length - cut, 0)
     )
+
+
+BENCHMARK = Benchmark(
+    name="mot",
+    help=HELP,
+    unit=Sequences(first_frame=1),
+    options=MotOptions,
+    open_labels=_open_labels,
+    open_results=_open_results,
+    rules=_rules,
+    protocols={"mot": MotChallenge},
+    group_of=_video,
+)

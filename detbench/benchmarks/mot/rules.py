@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
 from detbench.base.errors import DetbenchError, count, some
-from detbench.data import overlaps
+from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
-from detbench.data.paired import Paired
 from detbench.results.result import Note
-from detbench.scoring.tracking.protocol import Prepared, frame_count
+from detbench.scoring.rules import Uses
+from detbench.scoring.tracking.ledger import TrackingLedger
+from detbench.scoring.tracking.rules import NO_LABELS, Preprocessed, TrackingRules, frame_count
 from detbench.scoring.tracking.sequence import (
-    EPSILON,
-    Sequence,
     Tracks,
+    image_similarity,
     repeat_message,
     repeated_ids,
 )
@@ -36,13 +35,13 @@ _DISTRACTORS = ["2", "7", "8", "12"]
 _PREPROCESSING_IOU = 0.5
 
 
-@dataclass(frozen=True)
-class MotChallenge:
-    """With no `benchmark`, each sequence's name and ground truth decide it."""
+class MotChallenge(TrackingRules, frozen=True):
+    """With no `benchmark`, each sequence's name and ground truth decide it.
+
+    `with_totals` takes column 8 as the class, and scores each class apart.
+    """
 
     benchmark: str | None = None
-    threshold: float = 0.5
-    multi_class: bool = False
 
     def __post_init__(self) -> None:
         if self.benchmark not in (None, *BENCHMARKS):
@@ -53,10 +52,10 @@ class MotChallenge:
             )
 
     @property
-    def with_totals(self) -> bool:
-        return self.multi_class
+    def uses(self) -> Uses:
+        return Uses(("bbox",), None, ranks_by_score=False)
 
-    def _rules(self, sequence: Sequence) -> str:
+    def _rules(self, sequence: Batch) -> str:
         has_classes = set(sequence.gt.classes) <= _CLASSES
         if self.benchmark is None:
             names = (sequence.name, sequence.results_where.rpartition("/")[2])
@@ -74,16 +73,16 @@ class MotChallenge:
             )
         return self.benchmark
 
-    def prepare(self, sequence: Sequence) -> Prepared:
+    def preprocess(self, sequence: Batch) -> Preprocessed:
         frames, paired = frame_count(sequence, first=1), sequence.paired()
         gt, results = paired.gt, paired.results
         for boxes, where in ((gt, sequence.gt_where), (results, sequence.results_where)):
-            for problem in id_problems(boxes, where, self.multi_class):
+            for problem in id_problems(boxes, where, self.with_totals):
                 raise DetbenchError(problem)
         flag = gt["flag"] if "flag" in gt else np.ones(len(gt))
         scored = np.trunc(flag) != 0
-        tracks = Tracks.of(paired, similarity(paired))
-        if self.multi_class:
+        tracks = Tracks.of(paired, image_similarity(paired))
+        if self.with_totals:
             rules = "multi-class"
             by_class = {
                 name: tracks.keep(scored & gt.is_class([name]), results.is_class([name]))
@@ -105,19 +104,24 @@ class MotChallenge:
             "odd_flags": int(((flag != 0) & (flag != 1)).sum()),
             "past_labels": int(past_labels.sum()) if sequence.length is None else 0,
             "first_half_only": _covers_first_half(sequence, frames),
-            "several_classes": len(results.classes) > 1 and not self.multi_class,
+            "several_classes": len(results.classes) > 1 and not self.with_totals,
             "with_results": len(results) > 0,
+            f"rules/{rules}": 1,
         }
-        return Prepared(paired, frames, by_class, rules, tallies)
+        return Preprocessed(paired, frames, by_class, tallies)
 
-    def settings(self, rules: list[str]) -> dict[str, object]:
-        return {"protocol": "mot", "benchmark": "+".join(rules), "iou": self.threshold}
+    def signature(self, ledger: TrackingLedger) -> dict[str, object]:
+        return {"protocol": "mot", "benchmark": "+".join(_applied(ledger)), "iou": self.threshold}
 
-    def notes(self, rules: list[str], tallies: dict[str, int]) -> list[Note]:
-        chosen = not self.benchmark and not self.multi_class
+    def title(self, ledger: TrackingLedger) -> str:
+        return f"{' and '.join(_applied(ledger))} rules"
+
+    def notes(self, ledger: TrackingLedger) -> list[Note]:
+        tallies = ledger.tallies
+        chosen = not self.benchmark and not self.with_totals
         source = " (from the names and the ground truth; --benchmark overrides)" if chosen else ""
         messages = {
-            "rules": f"{' and '.join(rules)} rules{source}. Preprocessing removed "
+            "rules": f"{self.title(ledger)}{source}. Preprocessing removed "
             f"{count(tallies['removed_results'], 'tracker box')} on distractors and "
             f"{count(tallies['removed_labels'], 'label')} flagged 0 or of other classes."
         }
@@ -140,7 +144,24 @@ class MotChallenge:
             messages["classes-ignored"] = (
                 "Column 8 of the results varies. If it holds classes, pass --multi-class."
             )
+        labels, found = (ledger.counts[name].sum(axis=1) for name in ("GT_Dets", "Dets"))
+        strange = [name for at, name in enumerate(ledger.classes) if found[at] and not labels[at]]
+        if not labels.any():
+            messages["no-labels"] = (
+                f"{NO_LABELS} For data with classes of its own, pass --multi-class or "
+                "--benchmark MOT15."
+            )
+        elif strange and self.with_totals:
+            messages["unknown-class"] = (
+                f"No label is of the results' class {some(strange)}, which still enters the "
+                "averages. Column 8 must hold the class (-1 is none); --rename OLD=NEW maps it."
+            )
         return [Note(code, message) for code, message in messages.items()]
+
+
+def _applied(ledger: TrackingLedger) -> list[str]:
+    """The rules that the sequences got."""
+    return sorted(name.removeprefix("rules/") for name in ledger.tallies if "/" in name)
 
 
 def half_way(frames: int) -> int:
@@ -148,20 +169,9 @@ def half_way(frames: int) -> int:
     return frames // 2 + 1
 
 
-def _covers_first_half(sequence: Sequence, frames: int) -> bool:
+def _covers_first_half(sequence: Batch, frames: int) -> bool:
     last = int(sequence.results.frames.max(initial=0))
     return frames >= 20 and 0.4 * frames <= last <= frames - half_way(frames)
-
-
-def similarity(paired: Paired) -> overlaps.Pairs:
-    """Image IoU of (label, result). A box with next to no area overlaps nothing."""
-    found = overlaps.ious(paired.gt, paired.results, "bbox")
-    labels, results = (
-        overlaps.rectangle_area(side["box2d"]) > EPSILON for side in (paired.gt, paired.results)
-    )
-    if labels.all() and results.all():
-        return found
-    return found.where(labels[found.first] & results[found.second])
 
 
 def id_problems(boxes: Boxes, where: str, by_class: bool) -> list[str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import msgspec
+from typing import ClassVar
+
 import numpy as np
 
 from detbench.base.arrays import Array, IntTable
@@ -11,32 +12,43 @@ from detbench.data import overlaps
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.kernels.matching import match_voc
-from detbench.results.metrics import escape
-from detbench.results.result import Cell, Metrics, Note, Sheet
+from detbench.results.ledger import Metrics
+from detbench.results.metrics import SCORE, Meanings, escape
+from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import (
     DetectionLedger,
     View,
-    cell_names,
     entry_table,
     label_table,
     ranking,
 )
 from detbench.scoring.detection.ranked import class_curves, mean_over_classes
+from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.rules import Uses
 
 # As Octave and the Python ports build them: just above 0.3, 0.6 and 0.7.
 _RECALL_LEVELS = np.array([level * 0.1 for level in range(11)])
 _FIELDS = ("AP_11point", "AP_all")
 
 
-class Voc(msgspec.Struct, frozen=True, tag="voc", tag_field="protocol"):
+class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
     class_names: list[str]
     iou: float
+
+    meanings: ClassVar[Meanings] = Meanings(dict.fromkeys(_FIELDS, SCORE), quoted=["all/*"])
 
     def __post_init__(self) -> None:
         if not 0 < self.iou <= 1:
             raise DetbenchError(f"the IoU threshold must be above 0 and at most 1, not {self.iou}")
         if not self.class_names:
             raise DetbenchError("the ground truth has no objects")
+
+    @property
+    def uses(self) -> Uses:
+        return Uses(("bbox",), self.class_names)
+
+    def signature(self, ledger: DetectionLedger) -> dict[str, object]:
+        return {"protocol": "voc", "iou": self.iou}
 
     @property
     def variants(self) -> list[str]:
@@ -60,6 +72,8 @@ class Voc(msgspec.Struct, frozen=True, tag="voc", tag_field="protocol"):
             order, *found.by_first(len(results)), self.iou, counted, inside.results
         )
         entries = entry_table(paired, result_class, order, steps=steps, partner=partner)
+        if "position" in results:
+            entries["position"] = results["position"][order]
         labels = label_table(paired, label_class, counted[:, None])
         return DetectionLedger(self, paired.frames, entries, labels, {})
 
@@ -75,20 +89,11 @@ class Voc(msgspec.Struct, frozen=True, tag="voc", tag_field="protocol"):
             for place, field in enumerate(_FIELDS)
         }
 
-    def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
-        return cell_names(self.class_names, self.variants)
-
     def views(self, ledger: DetectionLedger) -> list[View]:
         return [View(0, "", "bbox", [self.iou] * len(self.class_names))]
 
     def headline(self, ledger: DetectionLedger) -> list[str]:
         return ["all/AP_all", "all/AP_11point"]
-
-    def details(self, ledger: DetectionLedger) -> dict[str, object]:
-        return {}
-
-    def notes(self, ledger: DetectionLedger) -> list[Note]:
-        return []
 
     def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
         rows: list[list[Cell]] = [

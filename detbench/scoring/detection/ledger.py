@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,17 +17,22 @@ from detbench.base.arrays import (
     Ints,
     IntTable,
     add_counts,
+    check_index,
+    distinct,
     divide,
     group_offsets,
 )
 from detbench.base.errors import DetbenchError, some
 from detbench.base.parallel import in_threads
 from detbench.data.boxes import locate, stable_order
-from detbench.data.overlaps import Pairs
-from detbench.data.paired import Inside, Paired
+from detbench.data.paired import Paired
 from detbench.kernels.curves import running_totals
+from detbench.results.ledger import Counts, Ledger, Metrics, Plot, needs_detections
 from detbench.results.metrics import escape
-from detbench.results.result import Counts, Metrics, Note, Result, Sheet, defined
+from detbench.results.result import Result, defined
+
+if TYPE_CHECKING:
+    from detbench.scoring.detection.rules import DetectionRules
 
 
 class View(NamedTuple):
@@ -44,59 +49,69 @@ class View(NamedTuple):
         return self.name if "/" in self.name else f"{measure} {self.thresholds[0]:g}"
 
 
-class DetectionProtocol(Protocol):
-    """A benchmark's rules. It matches each class in several variants, such as levels or IoUs."""
-
-    @property
-    def class_names(self) -> list[str]: ...
-
-    @property
-    def variants(self) -> list[str]: ...
-
-    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger: ...
-
-    def summarise(
-        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
-    ) -> dict[str, Array]: ...
-
-    def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
-        """The class and variant of every curve that is reported, by name."""
-
-    def views(self, ledger: DetectionLedger) -> list[View]:
-        """The variants whose partners the ledger holds, the usual one first."""
-
-    def overlaps(self, paired: Paired, geometry: str) -> Pairs:
-        """(result, label) overlaps, whatever the classes."""
-
-    def headline(self, ledger: DetectionLedger) -> list[str]: ...
-
-    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]: ...
-
-    def notes(self, ledger: DetectionLedger) -> list[Note]: ...
-
-    def details(self, ledger: DetectionLedger) -> dict[str, object]: ...
-
-
 @dataclass(frozen=True, eq=False)
-class DetectionLedger:
+class DetectionLedger(Ledger):
     """Two tables, each sorted by class; the entries then by falling score.
 
     entries: class, box (row of the results), frame, score, steps[variant], and for the first few
-        variants partner (the label that the step finds, or -1) and similarity.
+        variants partner (the label that the step finds, or -1) and similarity. Rules may add
+        columns of their own; one named position breaks ties in score, as the frame otherwise does.
     labels: class, box (row of the ground truth), frame, counted[variant].
     tallies: counts that add up across shards, from which notes and reported metrics follow.
     """
 
-    protocol: DetectionProtocol
+    rules: DetectionRules
     units: Array
     entries: Columns
     labels: Columns
     tallies: dict[str, int]
     is_slice: bool = False
 
+    @classmethod
+    def merge(cls, parts: Sequence[DetectionLedger], jobs: int | None = 1) -> DetectionLedger:
+        if len(parts) == 1:
+            return parts[0]
+        units, rules = distinct(*(part.units for part in parts)), parts[0].rules
+        for part in parts:
+            place = locate(units, part.units)
+            part.entries["frame"] = place[part.entries["frame"]]
+            part.labels["frame"] = place[part.labels["frame"]]
+
+        def joined(tables: list[Columns]) -> Columns:
+            table = {name: np.concatenate([t.pop(name) for t in tables]) for name in [*tables[0]]}
+            order = np.argsort(table.get("position", table["frame"]), kind="stable")
+            score = table["score"][order] if "score" in table else np.zeros(len(order))
+            order = order[ranking(table["class"][order], score, len(rules.class_names))]
+            return {name: table.pop(name).take(order, axis=0) for name in [*table]}
+
+        sides = [[part.entries for part in parts], [part.labels for part in parts]]
+        entries, labels = in_threads(joined, sides, jobs)
+        tallies = dict(add_counts(part.tallies for part in parts))
+        return cls(rules, units, entries, labels, tallies, parts[0].is_slice)
+
+    def detached(self) -> DetectionLedger:
+        entries, labels = (
+            {name: column for name, column in table.items() if name not in ("box", "partner")}
+            for table in (self.entries, self.labels)
+        )
+        return replace(self, entries=entries, labels=labels)
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Columns]]:
+        facts = {"kind": "detection", "protocol": self.rules, "tallies": self.tallies}
+        return facts, {
+            "units": {"name": self.units},
+            "entries": self.entries,
+            "labels": self.labels,
+        }
+
+    def check_against(self, paired: Paired) -> None:
+        check_index(self.entries["box"], len(paired.results), "box")
+        check_index(self.labels["box"], len(paired.gt), "box")
+        check_index(self.entries["partner"].ravel() + 1, len(paired.gt) + 1, "partner")
+
     @cached_property
     def _offsets(self) -> tuple[Ints, Ints]:
-        classes = len(self.protocol.class_names)
+        classes = len(self.rules.class_names)
         tables = self.entries, self.labels
         first, second = (group_offsets(table["class"], classes) for table in tables)
         return first, second
@@ -114,20 +129,20 @@ class DetectionLedger:
         return int(np.count_nonzero(self.labels["counted"][start:end, variant]))
 
     def labels_behind(self, key: str) -> int:
-        cell = self.protocol.cells(self).get(key.rpartition("/")[0])
+        cell = self.rules.cells(self).get(key.rpartition("/")[0])
         return self.label_count(*cell) if cell else len(self.labels["frame"])
 
     def metrics(self, jobs: int | None = 1) -> Metrics:
-        values = self.protocol.summarise(self, np.ones((1, len(self.units)), np.int64), jobs)
+        values = self.rules.summarise(self, np.ones((1, len(self.units)), np.int64), jobs)
         return {key: defined(value.item()) for key, value in values.items()}
 
     def resample(self, weights: IntTable) -> dict[str, Array]:
-        return self.protocol.summarise(self, weights, 1)
+        return self.rules.summarise(self, weights, 1)
 
     def find(self, name: str) -> tuple[int, int]:
         """The class and variant of a curve."""
-        cells = self.protocol.cells(self)
-        for spelling in (name, name.replace("/medium", "/moderate")):
+        cells = self.rules.cells(self)
+        for spelling in (name, self.rules.meanings.respelt(name)):
             if spelling in cells:
                 return cells[spelling]
         raise DetbenchError(f"no curve named {name!r}; there are: {some(cells)}")
@@ -148,7 +163,7 @@ class DetectionLedger:
         return self.points(*self.find(name))
 
     def curves(self) -> dict[str, Columns]:
-        return {name: self.points(*cell) for name, cell in self.protocol.cells(self).items()}
+        return {name: self.points(*cell) for name, cell in self.rules.cells(self).items()}
 
     def counts(self, index: int, variant: int, cutoff: float | None) -> Counts:
         """The outcomes at a cut-off, or at the highest of those with the best F1."""
@@ -168,10 +183,16 @@ class DetectionLedger:
         ratios = divide([true, true, 2 * true], [true + false, labels, true + false + labels])
         return Counts(cutoff, labels, true, false, missed, *map(defined, ratios.tolist()))
 
+    def plots(self) -> Iterable[Plot]:
+        return self.rules.plots(self)
+
+    def counts_at(self, name: str, cutoff: float | None) -> Counts:
+        return self.counts(*self.find(name), cutoff)
+
     def view_cells(self, view: View) -> Iterator[tuple[int, str]]:
         """The index and name of each class that the protocol reports in this view."""
-        reported = set(self.protocol.cells(self).values())
-        for index, name in enumerate(self.protocol.class_names):
+        reported = set(self.rules.cells(self).values())
+        for index, name in enumerate(self.rules.class_names):
             if (index, view.variant) in reported:
                 yield index, name
 
@@ -179,7 +200,7 @@ class DetectionLedger:
 def detection_ledger(result: Result, purpose: str) -> DetectionLedger:
     ledger = result.ledgers.get("")
     if not isinstance(ledger, DetectionLedger):
-        raise DetbenchError(f"{purpose}: this needs the result of a detection benchmark")
+        raise needs_detections(purpose)
     return ledger
 
 
@@ -213,38 +234,3 @@ def cell_names(names: Sequence[str], variants: Sequence[str]) -> dict[str, tuple
         for index, name in enumerate(names)
         for column, variant in enumerate(variants)
     }
-
-
-def detach(ledger: DetectionLedger) -> DetectionLedger:
-    """A ledger without the columns that point into its box tables."""
-    entries, labels = (
-        {name: column for name, column in table.items() if name not in ("box", "partner")}
-        for table in (ledger.entries, ledger.labels)
-    )
-    return DetectionLedger(
-        ledger.protocol, ledger.units, entries, labels, ledger.tallies, ledger.is_slice
-    )
-
-
-def merge(parts: list[DetectionLedger], jobs: int | None = 1) -> DetectionLedger:
-    """The ledger of all the parts' frames, in any order. The parts are emptied, to save memory."""
-    units, repeats = np.unique(np.concatenate([part.units for part in parts]), return_counts=True)
-    if (repeats > 1).any():
-        raise DetbenchError(f"frame {units[repeats.argmax()]} is in more than one shard")
-    tallies = add_counts(part.tallies for part in parts)
-    for part in parts:
-        place = locate(units, part.units)
-        part.entries["frame"] = place[part.entries["frame"]]
-        part.labels["frame"] = place[part.labels["frame"]]
-
-    def joined(tables: list[Columns]) -> Columns:
-        table = {name: np.concatenate([each.pop(name) for each in tables]) for name in [*tables[0]]}
-        order = np.argsort(table["frame"], kind="stable")
-        score = table["score"][order] if "score" in table else np.zeros(len(order))
-        order = order[ranking(table["class"][order], score, len(protocol.class_names))]
-        return {name: table.pop(name).take(order, axis=0) for name in [*table]}
-
-    protocol = parts[0].protocol
-    sides = [[part.entries for part in parts], [part.labels for part in parts]]
-    entries, labels = in_threads(joined, sides, jobs)
-    return DetectionLedger(protocol, units, entries, labels, dict(tallies), parts[0].is_slice)

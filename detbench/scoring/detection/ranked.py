@@ -19,7 +19,7 @@ def class_curves(
         curves = ranked_curves(*tables, weights, levels, epsilon)
         return np.dstack([curves[..., :-2].mean(axis=-1), curves[..., -2:]])
 
-    return np.array(in_threads(of_class, range(len(ledger.protocol.class_names)), jobs))
+    return np.array(in_threads(of_class, range(len(ledger.rules.class_names)), jobs))
 
 
 def mean_over_classes(values: Array) -> Array:

@@ -16,14 +16,23 @@ from detbench.base.arrays import Array, Columns, Ints, IntTable, divide
 from detbench.base.errors import DetbenchError, some
 from detbench.data.boxes import finite_array
 from detbench.formats.delimited import is_number
-from detbench.results.metrics import escape
-from detbench.results.result import Cell, Metrics, Note, Result, Sheet, cell, defined
+from detbench.results.ledger import Metrics
+from detbench.results.metrics import SCORE, Meanings, Metric, escape
+from detbench.results.result import Note, Result, defined
+from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.statistics.confusion import confusion_section, confusion_sheet
 from detbench.scoring.statistics.separation import are_probabilities, separation
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+MEANINGS = Meanings(
+    SCORE.of("accuracy precision recall f1 fbeta roc_auc average_precision ks")
+    | Metric("lower", "ratio").of("fpr")
+    | Metric("higher", "number").of("mcc")
+    | Metric("lower", "number").of("log_loss"),
+    quoted=["all/*"],
+)
 _YES_AND_NO = (("1", "0"), ("1", "-1"), ("true", "false"), ("yes", "no"), ("positive", "negative"))
 _AVERAGES = ("macro", "micro", "weighted")
 _SUM_TOLERANCE = 1e-3
@@ -263,7 +272,7 @@ def _sheets(
         for name, key, size in named
     ]
     overall = {key: value for key, value in metrics.items() if key.startswith("all/")}
-    summary = [[cell(key, value) for key, value in overall.items()]]
+    summary = [[MEANINGS.cell(key, value) for key, value in overall.items()]]
     return (
         confusion_sheet(classes, matrix),
         Sheet("By class, in per cent", ["class", "labels", *fields], rows),

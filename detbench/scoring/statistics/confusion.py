@@ -3,7 +3,7 @@
 import numpy as np
 
 from detbench.base.arrays import IntTable
-from detbench.results.result import Cell, Sheet
+from detbench.results.sheets import Cell, Sheet
 
 _WIDEST = 12
 _LISTED = 15

@@ -8,12 +8,19 @@ from typing import TYPE_CHECKING
 from detbench.base.arrays import Floats
 from detbench.base.errors import DetbenchError
 from detbench.data.boxes import finite_array
-from detbench.results.result import Cell, Metrics, Note, Result, Sheet, cell, defined
+from detbench.results.ledger import Metrics
+from detbench.results.metrics import Meanings, Metric
+from detbench.results.result import Note, Result, defined
+from detbench.results.sheets import Cell, Sheet, number
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 KINDS = ("pearson", "spearman", "kendall")
+MEANINGS = Meanings(
+    {name: Metric("higher", "number") for name in KINDS}
+    | {f"{name}_p": Metric("neither", "number") for name in KINDS}
+)
 
 
 def correlations(x: Floats, y: Floats) -> Metrics:
@@ -41,7 +48,7 @@ def correlate(x: ArrayLike, y: ArrayLike) -> Result:
         message = "A correlation needs two columns that both vary, and a p-value enough rows."
         notes.append(Note("undefined", message))
     rows: list[list[Cell]] = [
-        [name, *(cell(key, values[key]) for key in (name, f"{name}_p"))] for name in KINDS
+        [name, *(number(values[key]) for key in (name, f"{name}_p"))] for name in KINDS
     ]
     sheet = Sheet(f"Correlation, rows: {len(first):,}", ["kind", "coefficient", "p-value"], rows)
     return Result(

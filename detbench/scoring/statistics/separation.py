@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from detbench.base.arrays import Columns, Flags, Floats
-from detbench.results.result import Metrics
+from detbench.results.ledger import Metrics
 
 
 def are_probabilities(scores: Floats) -> bool:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from detbench.base.arrays import Array, Columns, IntTable
-from detbench.base.errors import DetbenchError, some
+from detbench.base.arrays import Array, Columns, IntTable, add_counts
+from detbench.base.errors import DetbenchError
+from detbench.results.ledger import Ledger, Metrics, Plot
 from detbench.results.metrics import escape
-from detbench.results.result import Cell, Metrics, Sheet, cell
 from detbench.scoring.tracking import clear, hota, identity
 from detbench.scoring.tracking.outcomes import outcomes
+from detbench.scoring.tracking.outcomes import table as outcome_table
 from detbench.scoring.tracking.sequence import Tracks
 
 TOTALS = ("class_averaged", "detection_averaged")
+MAIN_FIELDS = ("HOTA", "MOTA", "IDF1", "IDSW")
 _SIZES = ("Dets", "GT_Dets", "IDs", "GT_IDs")
 _HOTA_COUNTS = ("HOTA_TP", "HOTA_FN", "HOTA_FP")
-_SHOWN = "HOTA DetA AssA LocA MOTA MOTP IDF1 CLR_FP CLR_FN IDSW Frag MT PT ML GT_Dets"
 
 
 def count_sequence(tracks: Tracks, threshold: float, frames: int) -> tuple[Columns, Columns]:
@@ -37,7 +40,7 @@ def _figures(counts: Columns) -> dict[str, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class TrackingLedger:
+class TrackingLedger(Ledger):
     """Every count has the axes [class, sequence], and HOTA's then alpha."""
 
     classes: list[str]
@@ -46,29 +49,50 @@ class TrackingLedger:
     counts: Columns
     with_totals: bool = False
     is_slice: bool = False
+    tallies: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    # The outcome of every box, as (sequence, class, table). Merging makes one table of them.
+    outcomes: Sequence[tuple[str, str, Columns]] | None = None
+    table: Columns | None = None
 
     @classmethod
-    def merge(
-        cls,
-        sequences: Mapping[str, Mapping[str, Columns]],
-        frames: Mapping[str, int],
-        with_totals: bool,
-        is_slice: bool,
-    ) -> TrackingLedger:
-        """From each sequence's counts by class. A class that a sequence lacks counts as empty."""
-        names = sorted(sequences)
-        classes = list(dict.fromkeys(name for each in names for name in sequences[each]))
+    def merge(cls, parts: Sequence[TrackingLedger], jobs: int | None = 1) -> TrackingLedger:
+        """A class that a sequence lacks counts as empty there."""
+        first = parts[0]
+        classes = list(dict.fromkeys(name for part in parts for name in part.classes))
         if not classes:
             raise DetbenchError("there is no box of any class to score")
-        classes = sorted(classes) if with_totals else classes
-        example = next(counts for each in names for counts in sequences[each].values())
-        empty = {field: np.zeros_like(value) for field, value in example.items()}
+        classes = sorted(classes) if first.with_totals else classes
+        example = next(part.counts for part in parts if part.classes)
         counts = {
-            field: np.array([[sequences[s].get(c, empty)[field] for s in names] for c in classes])
-            for field in example
+            field: np.zeros((len(classes), len(parts), *values.shape[2:]), values.dtype)
+            for field, values in example.items()
         }
-        lengths = np.array([frames[name] for name in names])
-        return cls(classes, np.array(names), lengths, counts, with_totals, is_slice)
+        for place, part in enumerate(parts):
+            rows = [classes.index(name) for name in part.classes]
+            for field, values in part.counts.items():
+                counts[field][rows, place] = values[:, 0]
+        found = [each for part in parts for each in part.outcomes or ()]
+        return cls(
+            classes,
+            np.concatenate([part.units for part in parts]),
+            np.concatenate([part.frames for part in parts]),
+            counts,
+            first.with_totals,
+            first.is_slice,
+            add_counts(part.tallies for part in parts),
+            table=None if first.outcomes is None else outcome_table(found),
+        )
+
+    def detached(self) -> TrackingLedger:
+        return dataclasses.replace(self, outcomes=None, table=None)
+
+    def objects(self) -> Columns | None:
+        return self.table
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Columns]]:
+        facts = {"kind": "tracking", "classes": self.classes, "with_totals": self.with_totals}
+        counts = {name: values.swapaxes(0, 1) for name, values in self.counts.items()}
+        return facts, {"units": {"name": self.units, "frames": self.frames}, "counts": counts}
 
     def _pooled(self, weights: IntTable) -> Columns:
         """Counts with the axes [class, resample]."""
@@ -139,32 +163,19 @@ class TrackingLedger:
             for place, sequence in enumerate(names)
         }
 
-    def curve(self, name: str) -> Columns:
+    def plots(self) -> Iterator[Plot]:
         curves = self.curves()
-        if name not in curves:
-            raise DetbenchError(f"no curve named {name!r}; there are: {some(curves)}")
-        return curves[name]
+        for name in self.classes[:12]:
+            curve = curves[f"{escape(name)}/COMBINED"]
+            lines = {part: (curve, "alpha", part) for part in ("HOTA", "DetA", "AssA", "LocA")}
+            title = f"HOTA by threshold: {name}"
+            yield Plot(f"hota {name}", title, "similarity threshold", "value", lines, "HOTA")
 
-    def headline(self) -> list[str]:
-        names = list(TOTALS) if self.with_totals else [escape(name) for name in self.classes]
-        fields = ("HOTA", "MOTA", "IDF1", "IDSW")
-        return [f"{name}/COMBINED/{field}" for name in names for field in fields]
-
-    def sheets(self, metrics: Metrics, rules: str) -> list[Sheet]:
-        fields = _SHOWN.split()
-        header = [field.removeprefix("CLR_").replace("GT_Dets", "labels") for field in fields]
-
-        def row(name: str, prefix: str) -> list[Cell]:
-            keys = [f"{prefix}/{field}" for field in fields]
-            return [name, *(cell(key, metrics[key]) for key in keys)]
-
-        sheets = []
-        for name in self.classes:
-            rows = [row(each, f"{escape(name)}/{escape(each)}") for each in self.units.tolist()]
-            rows.append(row("COMBINED", f"{escape(name)}/COMBINED"))
-            title = f"{name}: {rules}, ratios in per cent"
-            sheets.append(Sheet(title, ["sequence", *header], rows))
-        if self.with_totals:
-            rows = [row(name.replace("_", "-"), f"{name}/COMBINED") for name in TOTALS]
-            sheets.append(Sheet("All classes", ["total", *header], rows))
-        return sheets
+    def keys_by_sequence(self) -> dict[tuple[str, str], list[str]]:
+        return {
+            (sequence, name): [
+                f"{escape(name)}/{escape(sequence)}/{field}" for field in MAIN_FIELDS
+            ]
+            for name in self.classes
+            for sequence in self.units.tolist()
+        }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detbench.base.arrays import Columns, Flags, Ints
+from detbench.base.arrays import Columns, Flags, Ints, check_table
 from detbench.data.overlaps import Pairs
 from detbench.scoring.tracking.sequence import Tracks
 
@@ -10,7 +10,9 @@ KINDS = np.array(["match", "switch", "miss", "false_positive"], object)
 MATCH, SWITCH, MISS, FALSE_POSITIVE = range(4)
 # Stands for "none" in the id columns, and is written out as an empty cell.
 NO_ID = np.iinfo(np.int64).min
-_COLUMNS = "sequence class frame outcome gt_id track_id previous_track_id similarity"
+_TYPES = {"sequence": object, "class": object, "frame": np.int64, "outcome": object}
+_TYPES |= {"gt_id": np.int64, "track_id": np.int64, "previous_track_id": np.int64}
+_TYPES |= {"similarity": np.float64}
 
 
 def outcomes(
@@ -47,7 +49,7 @@ def outcomes(
 def table(parts: list[tuple[str, str, Columns]]) -> Columns:
     """One table from (sequence, class, outcomes), with the names spelt out."""
     if not parts:
-        return {name: np.zeros(0, object) for name in _COLUMNS.split()}
+        return {name: np.zeros(0, dtype) for name, dtype in _TYPES.items()}
     sizes = [len(part["frame"]) for _, _, part in parts]
     columns = {
         "sequence": np.repeat(np.array([part[0] for part in parts], object), sizes),
@@ -56,6 +58,12 @@ def table(parts: list[tuple[str, str, Columns]]) -> Columns:
     for name in list(parts[0][2]):
         columns[name] = np.concatenate([part.pop(name) for _, _, part in parts])
     return columns | {"outcome": KINDS[columns["outcome"]]}
+
+
+def check(objects: Columns) -> None:
+    """Raise ValueError if a stored table of outcomes is damaged."""
+    if len(objects["frame"]):
+        check_table(objects, {name: (dtype, ()) for name, dtype in _TYPES.items()})
 
 
 def in_time_order(objects: Columns, events_only: bool) -> Columns:

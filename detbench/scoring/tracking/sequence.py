@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from detbench.base.arrays import Flags, Floats, Ints, dense_codes, distinct, group_offsets
+from detbench.base.arrays import Flags, Floats, Ints, dense_codes, group_offsets
 from detbench.base.errors import DetbenchError
+from detbench.data import overlaps
 from detbench.data.boxes import Boxes, stable_order
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
@@ -18,20 +19,15 @@ from detbench.kernels.tracking import number_links
 EPSILON = 2.0**-52
 
 
-@dataclass(frozen=True)
-class Sequence:
-    """A sequence as read. `length` is its number of frames, where the source states it."""
-
-    name: str
-    gt: Boxes
-    results: Boxes
-    length: int | None = None
-    gt_where: str = "the ground truth"
-    results_where: str = "the results"
-
-    def paired(self) -> Paired:
-        frames = distinct(self.gt.frames, self.results.frames)
-        return Paired(self.gt, self.results).on_frames(frames)
+def image_similarity(paired: Paired) -> overlaps.Pairs:
+    """Image IoU of (label, result). A box with next to no area overlaps nothing."""
+    found = overlaps.ious(paired.gt, paired.results, "bbox")
+    labels, results = (
+        overlaps.rectangle_area(side["box2d"]) > EPSILON for side in (paired.gt, paired.results)
+    )
+    if labels.all() and results.all():
+        return found
+    return found.where(labels[found.first] & results[found.second])
 
 
 def repeated_ids(boxes: Boxes, rows: Ints, by_class: bool = False) -> list[tuple[int, int]]:
@@ -112,6 +108,11 @@ class Tracks:
     def of(cls, paired: Paired, pairs: Pairs) -> Tracks:
         gt, found = (Side(side, np.arange(len(side))) for side in (paired.gt, paired.results))
         return cls(gt, found, pairs)
+
+    @classmethod
+    def empty(cls) -> Tracks:
+        boxes = Boxes.from_arrays([], [], box2d=[], id=[])
+        return cls.of(Paired(boxes, boxes), Pairs(boxes.row, boxes.row, np.zeros(0)))
 
     def keep(self, labels: Flags, results: Flags) -> Tracks:
         if labels.all() and results.all():

@@ -45,7 +45,7 @@ class Member(NamedTuple):
             raise DetbenchError(message) from error
 
 
-class Source(NamedTuple):
+class Folder(NamedTuple):
     where: str
     members: list[Member]
     is_one_file: bool = False
@@ -166,7 +166,7 @@ def _walk(folder: str, prefix: str) -> Iterator[Member]:
 
 
 @contextmanager
-def _open_zip(where: str) -> Iterator[Source]:
+def _open_zip(where: str) -> Iterator[Folder]:
     import lzma
     import threading
     import zipfile
@@ -199,18 +199,18 @@ def _open_zip(where: str) -> Iterator[Source]:
             name = posixpath.normpath(info.filename.replace("\\", "/"))
             if not info.filename.endswith("/") and not any(map(_is_stray, name.split("/"))):
                 members.append(Member(name, f"{where}/{name}", partial(load, info)))
-        yield Source(where, members)
+        yield Folder(where, members)
 
 
 @contextmanager
-def open_source(path: PathLike) -> Iterator[Source]:
+def open_folder(path: PathLike) -> Iterator[Folder]:
     """Whatever is at `path`. A folder that holds a zip and no text stands for that zip."""
     if not isinstance(path, (str, os.PathLike)):
         raise DetbenchError(f"expected a path or detbench.Boxes, not {type(path).__name__}")
     where = os.fspath(path)
     if os.path.isdir(where):
         try:
-            source = Source(where, list(_walk(where, "")))
+            source = Folder(where, list(_walk(where, "")))
         except OSError as error:
             raise _unreadable(error.filename or where, error) from error
         has_text = any(member.name.lower().endswith((".txt", ".xml")) for member in source.members)
@@ -224,4 +224,4 @@ def open_source(path: PathLike) -> Iterator[Source]:
         with _open_zip(where) as source:
             yield source
     else:
-        yield Source(where, [one_file(where)], is_one_file=True)
+        yield Folder(where, [one_file(where)], is_one_file=True)

@@ -1,0 +1,34 @@
+"""What is scored in one go: some frames, or one sequence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from detbench.base.arrays import distinct
+from detbench.data.boxes import Boxes
+from detbench.data.paired import Paired
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Labels and results in the internal convention.
+
+    name, length: a sequence's name, and its number of frames where the source states it.
+    gt_extra, results_extra: what the readers pass on to the rules besides boxes.
+    """
+
+    gt: Boxes
+    results: Boxes
+    name: str = ""
+    length: int | None = None
+    gt_where: str = "the ground truth"
+    results_where: str = "the results"
+    gt_extra: Any = None
+    results_extra: Any = None
+
+    def paired(self) -> Paired:
+        paired = Paired(self.gt, self.results)
+        if self.gt.frames is self.results.frames:
+            return paired
+        return paired.on_frames(distinct(self.gt.frames, self.results.frames))

@@ -1,0 +1,71 @@
+"""The columns that a box table may hold. Readers, Parquet, layouts and the hash all go by this."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from detbench.base.errors import DetbenchError
+
+# What a KITTI line holds for an unknown angle, and for an unknown box as x, y, z, h, w, l, yaw.
+NO_ANGLE = -10.0
+NO_BOX3D = (-1000.0, -1000.0, -1000.0, -1.0, -1.0, -1.0, NO_ANGLE)
+
+
+class Column(NamedTuple):
+    """A column of a box table.
+
+    parts: the names of its numbers in Parquet, if a row holds more than one.
+    missing: the value of every row when the source lacks the column.
+    whole: whether it holds whole numbers.
+    turns: whether it is a vector of x, y and z, which a layout's axes turn.
+    may_be_nan: whether NaN is allowed, for "not known in this row".
+    given: whether it is part of the data, and so of the labels' hash; detbench derives the others.
+    """
+
+    name: str
+    parts: tuple[str, ...] = ()
+    missing: float | tuple[float, ...] = 0.0
+    whole: bool = False
+    turns: bool = False
+    may_be_nan: bool = False
+    given: bool = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row."""
+        return (len(self.parts),) if self.parts else ()
+
+
+COLUMNS: dict[str, Column] = {}
+
+
+def declare(*columns: Column) -> None:
+    for each in columns:
+        # As text, because NaN is not equal to itself.
+        if repr(COLUMNS.setdefault(each.name, each)) != repr(each):
+            raise DetbenchError(f"the column {each.name!r} is already declared otherwise")
+
+
+def column(name: str) -> Column:
+    if name not in COLUMNS:
+        known = ", ".join(each.name for each in COLUMNS.values() if each.given)
+        raise DetbenchError(f"there is no column {name!r}; the columns are {known}")
+    return COLUMNS[name]
+
+
+declare(
+    Column("box2d", ("x1", "y1", "x2", "y2")),
+    Column("box3d", ("x", "y", "z", "h", "w", "l", "yaw"), NO_BOX3D),
+    Column("score", missing=1.0),
+    Column("id", whole=True),
+    Column("alpha", missing=NO_ANGLE),
+    Column("truncation"),
+    Column("occlusion"),
+    Column("difficult"),
+    Column("crowd"),
+    Column("area"),
+    Column("flag", missing=1.0, given=False),  # 0 where a label is not to be scored
+    Column("box_area", given=False),  # from the width and height as written
+    Column("unlabelled", given=False),  # 1 for a person with no keypoints
+    Column("position", given=False),  # the order in which the rows were read
+)

@@ -1,0 +1,108 @@
+"""One side of an evaluation, opened: the units that it has, and a way to read some of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from detbench.base.arrays import Array, Ints
+from detbench.base.errors import DetbenchError
+from detbench.data.boxes import Boxes
+from detbench.data.layout import BoxFormat, Layout
+from detbench.results.result import Note
+
+ONLY_SEQUENCE = "sequence"
+
+
+class Read(NamedTuple):
+    """Boxes as they were written.
+
+    length: the number of frames of a sequence, where the source states it.
+    extra: what only the benchmark's own rules understand, such as masks.
+    """
+
+    boxes: Boxes
+    where: str
+    notes: Sequence[Note] = ()
+    length: int | None = None
+    extra: Any = None
+
+
+Reader: TypeAlias = Callable[[], Read]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Source:
+    """Labels or results, from files or from memory. A unit is a frame or a sequence.
+
+    units: the sorted names of its units.
+    reader: given some frames, or one sequence, a function that reads them.
+    lists_empty: whether it would name a unit that has no boxes.
+    is_bare: whether it is one file or array, whose name says nothing.
+    rows: the rows of each unit, if any range of units can be read alone, on any machine.
+    classes: its class names, where they are known before reading.
+    numbering: the class that each class number stands for, by sequence, or under "" for all.
+    by_number: whether its classes are such numbers, which the labels' numbering names.
+    box_format, implied: how its format writes boxes, unless a layout says otherwise.
+    applied: the layout that `convert` has applied already.
+    facing: for labels that hold several splits, the source to use with results of these names.
+    last_guess: what to try if these results fit nothing.
+    context: what the reader of the results needs to know of these labels.
+    """
+
+    units: Array
+    reader: Callable[[Array], Reader]
+    lists_empty: bool = True
+    is_bare: bool = False
+    rows: Ints | None = None
+    classes: tuple[str, ...] = ()
+    numbering: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    by_number: bool = False
+    box_format: BoxFormat = "xyxy"
+    implied: Layout = field(default_factory=Layout)
+    applied: Layout = field(default_factory=Layout)
+    facing: Callable[[Array], Source] | None = None
+    last_guess: str = ""
+    context: Any = None
+
+
+def of_frames(read: Read, **facts: Any) -> Source:
+    """A source for frames that are in memory."""
+    boxes = read.boxes
+    return Source(
+        units=boxes.frames,
+        reader=lambda frames: lambda: read._replace(boxes=boxes.on_frames(frames)),
+        lists_empty=boxes.lists_empty_frames,
+        classes=boxes.classes,
+        **facts,
+    )
+
+
+def of_sequences(readers: Mapping[str, Reader], **facts: Any) -> Source:
+    """A source with a reader for each sequence."""
+    units = np.array(sorted(readers), str)
+    return Source(units=units, reader=lambda names: readers[str(names[0])], **facts)
+
+
+def tracks_in_memory(given: Any, side: str, first_frame: int) -> Source:
+    """A source for one sequence's `Boxes`, or for a mapping of names to them."""
+    by_name = given if isinstance(given, Mapping) else {ONLY_SEQUENCE: given}
+    readers: dict[str, Reader] = {
+        str(name): partial(as_tracks, boxes, f"the {side} of {name}", first_frame)
+        for name, boxes in by_name.items()
+    }
+    return of_sequences(readers, is_bare=not isinstance(given, Mapping))
+
+
+def as_tracks(boxes: Boxes, where: str, first_frame: int) -> Read:
+    if not isinstance(boxes, Boxes):
+        raise DetbenchError(f"{where} must be detbench.Boxes, not {type(boxes).__name__}")
+    if len(boxes) and ("id" not in boxes or boxes.frames.dtype.kind != "i"):
+        raise DetbenchError(f"{where} needs an id for each box, and whole numbers for frames")
+    boxes = boxes.with_columns(id=boxes["id"].astype(np.int64))
+    length = int(boxes.frames.max(initial=0)) + 1 - first_frame
+    return Read(boxes, where, length=length if boxes.lists_empty_frames else None)

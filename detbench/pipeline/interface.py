@@ -1,0 +1,85 @@
+"""What a benchmark is: its readers, its rules and its options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from detbench.base.files import PathLike
+from detbench.data.boxes import Boxes
+from detbench.data.columns import Column, declare
+from detbench.data.layout import BoxFormat, Layout, convert
+from detbench.formats import parquet
+from detbench.formats.folders import Folder, open_folder
+from detbench.formats.source import Source
+from detbench.pipeline.options import Options
+from detbench.pipeline.units import Unit
+from detbench.results.result import Result
+from detbench.scoring.rules import Rules
+
+
+class Export(NamedTuple):
+    """A further output of a benchmark's command, written to the path that its flag gives."""
+
+    help: str
+    metavar: str
+    write: Callable[[Result, str], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    """All that the shared code knows of a benchmark. docs/architecture.md shows how to add one.
+
+    help: the text of its command.
+    open_labels(given, options, opening): a source for whatever the user gave.
+    open_results(given, options, opening, labels): likewise; `labels` is None only in `convert`.
+    rules(options, labels): the rules to score by.
+    protocols: the class of rules behind each protocol's name in a signature.
+    columns: those that it uses besides the usual ones.
+    to_internal: how boxes as written become boxes in the internal convention.
+    group_of: from a unit's name, a name shared by the units that must be resampled together.
+    other_formats: further names that `convert` takes, with the options that they stand for.
+    """
+
+    name: str
+    help: str
+    unit: Unit
+    options: type[Options]
+    open_labels: Callable[[Any, Any, Opening], Source]
+    open_results: Callable[[Any, Any, Opening, Source | None], Source]
+    rules: Callable[[Any, Source], Rules]
+    protocols: Mapping[str, type[Rules]]
+    columns: tuple[Column, ...] = ()
+    to_internal: Callable[[Boxes, Layout, BoxFormat], Boxes] = convert
+    group_of: Callable[[str], str] | None = None
+    other_formats: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    exports: Mapping[str, Export] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        declare(*self.columns)
+
+    @property
+    def hashed(self) -> tuple[str, ...]:
+        """The columns of the labels that the signature's hash covers."""
+        own = (column.name for column in self.columns if column.given)
+        return tuple(dict.fromkeys([*self.unit.hashed, *own]))
+
+
+class Opening(ExitStack):
+    """Keeps a benchmark's files open until the evaluation ends."""
+
+    def __init__(self, benchmark: Benchmark) -> None:
+        super().__init__()
+        self._benchmark = benchmark
+
+    def folder(self, path: PathLike) -> Folder:
+        return self.enter_context(open_folder(path))
+
+    def general(self, given: Any, side: str) -> Source | None:
+        """A source for what every benchmark takes, Parquet and `Boxes`; otherwise None."""
+        unit = self._benchmark.unit
+        if parquet.is_parquet(given):
+            return unit.from_parquet(given, [column.name for column in self._benchmark.columns])
+        return unit.from_memory(given, side)

@@ -1,0 +1,145 @@
+"""A benchmark's options. Python arguments, command-line flags and suite keys all come from them."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from detbench.base import limits
+from detbench.base.errors import DetbenchError
+from detbench.data.layout import CHOICES, Layout, as_layout
+from detbench.pipeline.joining import Selection
+
+Own = TypeVar("Own", bound="Options")
+
+
+class Flag(NamedTuple):
+    """An option as the command line and suites take it.
+
+    kind: bool, int, float, str, Path, a list or dict of them, a pair, or a tuple of choices.
+    spelling: the flag, if it is not the option's name.
+    repeated: whether a list is given by repeating the flag, and not with commas.
+    only: where it applies, if not everywhere.
+    """
+
+    kind: Any
+    help: str
+    metavar: str | None = None
+    spelling: str | None = None
+    repeated: bool = False
+    hidden: bool = False
+    only: Literal["command", "suite", None] = None
+
+
+def option(default: Any, kind: Any, text: str, metavar: str | None = None, **more: Any) -> Any:
+    """A field of an `Options` class that is also a flag."""
+    return dataclasses.field(default=default, metadata={"flag": Flag(kind, text, metavar, **more)})
+
+
+_SOLID = {
+    "size_order": Flag(CHOICES["size_order"], "Order of the results' sizes. [default: hwl]"),
+    "axes": Flag(CHOICES["axes"], "The results' axes. [default: camera]"),
+    "origin": Flag(CHOICES["origin"], "The point that positions a result. [default: bottom]"),
+    "yaw_unit": Flag(CHOICES["yaw_unit"], "Unit of the results' yaw. [default: radians]"),
+    "yaw_offset": Flag(float, "Added to the results' yaw.", "DEGREES"),
+}
+LAYOUT_FLAGS = _SOLID | {
+    "box_format": Flag(CHOICES["box_format"], "What the results' four image-box numbers are."),
+    "image_size": Flag(tuple[float, float], "For boxes given as fractions.", "W H"),
+    "rename": Flag(dict[str, str], "Rename a class of the results. Repeatable.", "OLD=NEW"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What every benchmark takes. A subclass adds its own fields with `option`."""
+
+    has_3d: ClassVar[bool] = False
+
+    layout: Layout | None = None
+    gt_layout: Layout | None = None
+    slices: Iterable[str] = option(
+        (),
+        list[str],
+        "Also score slices: distance[=0,30,50], size[=0,32,96], occlusion, region=WKT_FILE or "
+        "tags=CSV_FILE. Repeatable.",
+        "KIND",
+        spelling="--slice",
+        repeated=True,
+    )
+    diagnose: bool = option(True, bool, "Skip the search for mistakes.", spelling="--no-diagnose")
+    jobs: int | None = option(
+        None, int, "Threads. [default: the cores, up to 8]", "N", only="command"
+    )
+    scheduler: str | None = option(
+        None, str, "Score Parquet shards on this Dask scheduler.", "ADDRESS", only="command"
+    )
+
+    @classmethod
+    def own_flags(cls) -> dict[str, Flag]:
+        """The flags of the fields that subclasses add, the last subclass's first."""
+        return {
+            name: cls.__dataclass_fields__[name].metadata["flag"]
+            for owner in cls.__mro__[: cls.__mro__.index(Options)]
+            for name in inspect.get_annotations(owner)
+            if cls.__dataclass_fields__[name].metadata
+        }
+
+    @classmethod
+    def flags(cls) -> dict[str, Flag]:
+        """The options in their flat form: the benchmark's own, the layouts, and the rest."""
+        fields = cls.own_flags()
+        common = {f.name: f.metadata["flag"] for f in dataclasses.fields(Options) if f.metadata}
+        for name, flag in LAYOUT_FLAGS.items():
+            flag = flag._replace(only="suite") if name in _SOLID and not cls.has_3d else flag
+            fields |= {name: flag, f"gt_{name}": flag._replace(hidden=True)}
+        return fields | common
+
+    @classmethod
+    def gathered(cls, flat: Mapping[str, Any]) -> dict[str, Any]:
+        """Flat options as the arguments of this class."""
+        given = dict(flat)
+        for prefix in ("", "gt_"):
+            own = {name: given.pop(prefix + name) for name in LAYOUT_FLAGS if prefix + name in flat}
+            given[f"{prefix}layout"] = Layout(**own)
+        return given
+
+    @classmethod
+    def of(cls: type[Own], benchmark: str, given: Mapping[str, Any]) -> Own:
+        if unknown := given.keys() - {each.name for each in dataclasses.fields(cls)}:
+            raise DetbenchError(f"{benchmark} has no option {', '.join(sorted(unknown))}")
+        return cls(**given)
+
+    def layouts(self) -> tuple[Layout, Layout]:
+        """How the labels and the results are written."""
+        return as_layout(self.gt_layout, "gt_layout"), as_layout(self.layout)
+
+    def offsets(self) -> tuple[int, int]:
+        """What is added to the frame numbers of the labels and the results."""
+        return 0, 0
+
+    @cached_property
+    def selection(self) -> Selection:
+        return Selection()
+
+    def recorded(self) -> dict[str, object]:
+        """What the signature says, besides the layouts, of how the files were written."""
+        return {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SequenceOptions(Options):
+    frame_offset: int = option(0, int, "Added to the results' frames.", "N")
+    gt_frame_offset: int = option(0, int, "Added to the labels' frames.", "N")
+
+    def offsets(self) -> tuple[int, int]:
+        if max(abs(self.frame_offset), abs(self.gt_frame_offset)) > limits.FRAME_NUMBER:
+            raise DetbenchError(f"a frame offset is above the limit of {limits.FRAME_NUMBER:,}")
+        return self.gt_frame_offset, self.frame_offset
+
+    def recorded(self) -> dict[str, object]:
+        return {"frame_offset": self.frame_offset}

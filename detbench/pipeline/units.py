@@ -1,0 +1,127 @@
+"""The two kinds of unit. Frames are scored together or in shards, and sequences one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from detbench.base import limits
+from detbench.base.arrays import Array
+from detbench.data.boxes import Boxes, concatenate, locate
+from detbench.data.paired import Paired
+from detbench.formats import dataset
+from detbench.formats.source import Read, Reader, Source, of_frames, tracks_in_memory
+
+SHARD_ROWS = 200_000
+_SAMPLED_FRAMES, _SAMPLED_SEQUENCES, _FRAMES_OF_A_SEQUENCE = 400, 12, 25
+
+
+@dataclass(frozen=True)
+class Frames:
+    """`word` is what messages call one; `strict` refuses results on frames with no labels."""
+
+    word: str = "frame"
+    strict: bool = False
+
+    is_sequence: ClassVar[bool] = False
+    plural: ClassVar[str] = "frames"
+    hashed: ClassVar[tuple[str, ...]] = (
+        *("box2d", "box3d", "alpha", "truncation", "occlusion", "area", "crowd", "difficult"),
+    )
+
+    def from_parquet(self, path: Any, columns: Sequence[str]) -> Source:
+        return dataset.open_frames(path, columns)
+
+    def from_memory(self, given: Any, side: str) -> Source | None:
+        return of_frames(Read(given, f"the {side}")) if isinstance(given, Boxes) else None
+
+    def named_alike(self, labels: Source, results: Source) -> Source:
+        """Two bare files are one frame, whatever their names."""
+        if not (labels.is_bare and results.is_bare):
+            return results
+        read = results.reader(results.units)()
+        named = of_frames(read._replace(boxes=replace(read.boxes, frames=labels.units)))
+        return replace(results, units=named.units, reader=named.reader)
+
+    def batches(self, scored: Array, labels: Source, results: Source) -> list[Array]:
+        if labels.rows is None or results.rows is None:
+            return [scored]
+        rows = sum(
+            np.append(sizes, 0)[locate(side.units, scored)]
+            for side, sizes in ((labels, labels.rows), (results, results.rows))
+        )
+        shard = (np.cumsum(rows) - rows) // SHARD_ROWS
+        return np.split(scored, np.flatnonzero(np.diff(shard)) + 1)
+
+    def reader(self, source: Source, units: Array) -> Reader:
+        return source.reader(units)
+
+    def digest(self, gt: Boxes, name: str, columns: Sequence[str]) -> int:
+        return gt.digest(columns)
+
+    def sample(self, written: Paired) -> Paired:
+        """What the diagnoses look at."""
+        return written.sample(_SAMPLED_FRAMES)
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """`first_frame` is the number of a sequence's first frame."""
+
+    first_frame: int
+
+    is_sequence: ClassVar[bool] = True
+    word: ClassVar[str] = "sequence"
+    plural: ClassVar[str] = "sequences"
+    strict: ClassVar[bool] = False
+    hashed: ClassVar[tuple[str, ...]] = ("id", "box2d", "box3d", "truncation", "occlusion", "flag")
+
+    def from_parquet(self, path: Any, columns: Sequence[str]) -> Source:
+        return dataset.open_sequences(path, columns)
+
+    def from_memory(self, given: Any, side: str) -> Source | None:
+        in_memory = isinstance(given, (Boxes, Mapping))
+        return tracks_in_memory(given, side, self.first_frame) if in_memory else None
+
+    def named_alike(self, labels: Source, results: Source) -> Source:
+        """A bare file or array belongs to the only labelled sequence."""
+        if not (results.is_bare and len(labels.units) == 1):
+            return results
+        return replace(results, units=labels.units, reader=lambda _: results.reader(results.units))
+
+    def batches(self, scored: Array, labels: Source, results: Source) -> list[Array]:
+        return list(scored.reshape(-1, 1))
+
+    def reader(self, source: Source, units: Array) -> Reader:
+        place = locate(source.units, units)
+        return source.reader(source.units[place]) if place[0] >= 0 else no_results
+
+    def digest(self, gt: Boxes, name: str, columns: Sequence[str]) -> int:
+        return gt.digest([column for column in columns if column in gt], f"{name}/")
+
+    def sample(self, written: Paired) -> Paired:
+        """Consecutive frames from the middle, in which a shift in time shows."""
+        frames = written.results.frames
+        middle = max(0, (len(frames) - _FRAMES_OF_A_SEQUENCE) // 2)
+        return written.on_frames(frames[middle : middle + _FRAMES_OF_A_SEQUENCE])
+
+
+Unit = Frames | Sequences
+
+
+def no_results() -> Read:
+    return Read(Boxes.from_arrays([], [], box2d=[], id=[], score=[]), "the results")
+
+
+def end_to_end(samples: list[Paired]) -> Paired:
+    """Some of the samples of sequences as one, far enough apart that no shift mixes them."""
+    chosen = samples[:: -(-len(samples) // _SAMPLED_SEQUENCES)]
+    gap = 4 * limits.FRAME_NUMBER
+
+    def joined(tables: list[Boxes]) -> Boxes:
+        return concatenate([replace(t, frames=t.frames + i * gap) for i, t in enumerate(tables)])
+
+    return Paired(joined([each.gt for each in chosen]), joined([each.results for each in chosen]))

@@ -1,0 +1,115 @@
+"""What every ledger offers. A ledger records what became of every box, by unit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from detbench.base.arrays import Array, Columns, IntTable
+from detbench.base.errors import DetbenchError, some
+from detbench.data.paired import Paired
+from detbench.results.metrics import in_slice
+
+Metrics: TypeAlias = dict[str, float | None]
+# Reads one of the tables that `Ledger.stored` gave.
+Tables: TypeAlias = Callable[[str], Columns]
+
+
+class Counts(msgspec.Struct, frozen=True):
+    """Outcomes of the detections that score at least `cutoff`. Recall is tp / labels."""
+
+    cutoff: float | None
+    labels: int
+    tp: int
+    fp: int
+    fn: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
+class Plot(NamedTuple):
+    """Curves that belong on one chart. `lines` gives each one's curve, and its x and y columns.
+
+    main: the line that stands for the rest when two runs share the chart.
+    """
+
+    name: str
+    title: str
+    x_label: str
+    y_label: str
+    lines: dict[str, tuple[Columns, str, str]]
+    main: str | None = None
+
+
+class Ledger:
+    """Metrics, intervals and curves all follow from a ledger, without matching again."""
+
+    units: Array  # the sorted names of the frames or sequences
+
+    @classmethod
+    def merge(cls, parts: Sequence[Any], jobs: int | None = 1) -> Ledger:
+        """The ledger of all the parts' units. The parts may be emptied, to save memory."""
+        raise NotImplementedError
+
+    def detached(self) -> Ledger:
+        """This ledger without what describes single boxes."""
+        raise NotImplementedError
+
+    def metrics(self, jobs: int | None = 1) -> Metrics:
+        raise NotImplementedError
+
+    def resample(self, weights: IntTable) -> dict[str, Array]:
+        """Each metric that pools the units, for each row of weights; NaN where undefined."""
+        raise NotImplementedError
+
+    def labels_behind(self, key: str) -> int:
+        """How many labels count towards a metric."""
+        raise NotImplementedError
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Columns]]:
+        """What a saved run keeps: facts for its JSON, and tables. `Rules.restore` reads them."""
+        raise NotImplementedError
+
+    def check_against(self, paired: Paired) -> None:
+        """Raise ValueError if this ledger points at boxes that a saved run does not hold."""
+
+    def curves(self) -> dict[str, Columns]:
+        """Every curve, by name."""
+        raise NotImplementedError
+
+    def curve(self, name: str) -> Columns:
+        curves = self.curves()
+        if name not in curves:
+            raise DetbenchError(f"no curve named {name!r}; there are: {some(curves)}")
+        return curves[name]
+
+    def counts_at(self, name: str, cutoff: float | None) -> Counts:
+        raise needs_detections("counts at a cut-off")
+
+    def plots(self) -> Iterable[Plot]:
+        """The curves that a report draws."""
+        return ()
+
+    def keys_by_sequence(self) -> dict[tuple[str, str], list[str]]:
+        """For each sequence and class, the keys of its main figures, the ranking one first."""
+        return {}
+
+    def objects(self) -> Columns | None:
+        """The outcome of every box, where no score cut-off is needed to tell it."""
+        return None
+
+
+def needs_detections(purpose: str) -> DetbenchError:
+    return DetbenchError(f"{purpose}: this needs the result of a detection benchmark")
+
+
+def measure(ledgers: Mapping[str, Ledger], jobs: int | None = 1) -> Metrics:
+    """The metrics of the whole data set and its slices."""
+    return {
+        in_slice(key, name): value
+        for name, ledger in ledgers.items()
+        for key, value in ledger.metrics(jobs).items()
+    }

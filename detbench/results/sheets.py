@@ -1,0 +1,30 @@
+"""Tables of results, before any rounding or drawing."""
+
+from typing import TypeAlias
+
+import msgspec
+
+
+class Number(msgspec.Struct, frozen=True):
+    """A figure in a sheet that is neither a count nor a ratio."""
+
+    value: float
+    digits: int = 4
+
+
+# In a sheet an int is a count, a float is a ratio that prints in per cent, and None is undefined.
+Cell: TypeAlias = str | int | float | Number | None
+
+
+class Sheet(msgspec.Struct, frozen=True):
+    """A table of unrounded values. Rules lay it out; `text` and `report` round and draw it."""
+
+    title: str
+    header: list[str]
+    rows: list[list[Cell]]
+    caption: str = ""
+    by_slice: bool = False  # the report draws a chart beside such a table
+
+
+def number(value: float | None) -> Number | None:
+    return None if value is None else Number(value)

@@ -1,0 +1,106 @@
+"""What a detection benchmark supplies: how to match, and how to sum the matches up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from detbench.base.arrays import Array, IntTable, check_index, check_table
+from detbench.data.batch import Batch
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+from detbench.results.ledger import Plot, Tables
+from detbench.scoring.detection.ledger import DetectionLedger, View, cell_names
+from detbench.scoring.rules import Prepared, Rules
+
+
+class DetectionRules(Rules, frozen=True):
+    """Each class is matched in several variants, such as levels or IoU thresholds.
+
+    A subclass has `class_names`, as a field or a property. Saved runs store its fields.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def class_names(self) -> list[str]: ...
+
+    @property
+    def variants(self) -> list[str]:
+        raise NotImplementedError
+
+    def pair(self, batch: Batch) -> Paired:
+        """The boxes that are matched."""
+        return batch.paired()
+
+    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+        raise NotImplementedError
+
+    def summarise(
+        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
+    ) -> dict[str, Array]:
+        """Every metric, for each row of weights on the frames."""
+        raise NotImplementedError
+
+    def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
+        """The class and variant of every curve that is reported, by name."""
+        return cell_names(self.class_names, self.variants)
+
+    def views(self, ledger: DetectionLedger) -> list[View]:
+        """The variants whose partners the ledger holds, the usual one first."""
+        raise NotImplementedError
+
+    def overlaps(self, paired: Paired, geometry: str) -> Pairs:
+        """(result, label) similarities from 0 to 1, whatever the classes."""
+        raise NotImplementedError
+
+    def plots(self, ledger: DetectionLedger) -> Iterator[Plot]:
+        """Precision and recall of the commonest classes in the usual view, six to a chart."""
+        for view in self.views(ledger)[:1]:
+            sizes = {
+                cell: ledger.label_count(cell[0], view.variant) for cell in ledger.view_cells(view)
+            }
+            classes = sorted(filter(sizes.get, sizes), key=lambda cell: -sizes[cell])
+            for start in range(0, min(len(classes), 24), 6):
+                part = f", classes {start + 1} to {min(start + 6, len(classes))}" * (
+                    len(classes) > 6
+                )
+                lines = {
+                    name: (ledger.points(index, view.variant), "recall", "precision")
+                    for index, name in classes[start : start + 6]
+                }
+                title = view.title + part
+                yield Plot(f"pr {title}", title, "recall", "precision", lines)
+
+    def prepare(self, batch: Batch) -> Prepared:
+        paired = self.pair(batch)
+        return Prepared(paired, self.matcher(paired))
+
+    def matcher(self, paired: Paired) -> Callable[[Inside | None, int | None], DetectionLedger]:
+        def match(inside: Inside | None, jobs: int | None) -> DetectionLedger:
+            ledger = self.match(paired, inside or paired.everything(), jobs)
+            return replace(ledger, is_slice=inside is not None)
+
+        return match
+
+    @classmethod
+    def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> DetectionLedger:
+        rules = msgspec.convert(facts["protocol"], cls)
+        tallies = msgspec.convert(facts["tallies"], dict[str, int])
+        units, entries, labels = table("units")["name"], table("entries"), table("labels")
+        variants = (len(rules.variants),)
+        place = {"class": (np.int32, ()), "frame": (np.int64, ())}
+        check_table(entries, place | {"score": (np.float64, ()), "steps": (np.uint8, variants)})
+        check_table(labels, place | {"counted": (np.bool_, variants)})
+        for name, dtype in (("partner", np.int32), ("similarity", np.float64)):
+            values = entries.get(name, np.zeros((0, 0), dtype))
+            if values.dtype != dtype or values.ndim != 2 or values.shape[1] > variants[0]:
+                raise ValueError(f"column {name!r} does not fit the protocol")
+        for columns in (entries, labels):
+            check_index(columns["frame"], len(units), "frame")
+            check_index(columns["class"], len(rules.class_names), "class", rising=True)
+        return DetectionLedger(rules, units, entries, labels, tallies, is_slice)

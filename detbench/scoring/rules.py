@@ -1,0 +1,74 @@
+"""What a benchmark's rules supply to the pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+
+from detbench.data.batch import Batch
+from detbench.data.paired import Inside, Paired
+from detbench.results.ledger import Ledger, Metrics, Tables
+from detbench.results.metrics import Meanings
+from detbench.results.result import Note
+from detbench.results.sheets import Sheet
+
+
+class Uses(NamedTuple):
+    """What the rules make of the boxes, so that the diagnoses know what to look at."""
+
+    geometries: tuple[str, ...]
+    classes: Sequence[str] | None  # those scored; None if classes play no part
+    ranks_by_score: bool = True
+    min_height: float | None = None  # of image boxes, where a filter has one
+    small_is_excused: bool = False
+    regions: Sequence[str] = ()  # the classes of labels that mark an area and not an object
+
+
+class Prepared(NamedTuple):
+    """A batch ready for matching: `match(inside, jobs)` takes a slice, or None for the whole."""
+
+    paired: Paired
+    match: Callable[[Inside | None, int | None], Ledger]
+
+
+class Rules(msgspec.Struct, frozen=True):
+    """A protocol with its settings. Most extend `DetectionRules` or `TrackingRules`."""
+
+    meanings: ClassVar[Meanings]
+    # Those of "slices", "shards" and "intervals" that the protocol cannot have, and why.
+    gaps: ClassVar[Mapping[str, str]] = {}
+
+    @property
+    def uses(self) -> Uses:
+        raise NotImplementedError
+
+    def prepare(self, batch: Batch) -> Prepared:
+        raise NotImplementedError
+
+    def signature(self, ledger: Any) -> dict[str, object]:
+        """The protocol's name and every setting that changes a score.
+
+        A setting added later must be left out at its default, or old runs would stop comparing.
+        """
+        raise NotImplementedError
+
+    def headline(self, ledger: Any) -> list[str]:
+        """The keys that people quote, the ranking one first."""
+        raise NotImplementedError
+
+    def sheets(self, ledger: Any, metrics: Metrics) -> list[Sheet]:
+        raise NotImplementedError
+
+    def notes(self, ledger: Any) -> list[Note]:
+        return []
+
+    def details(self, ledger: Any) -> dict[str, object]:
+        """Further sections of the JSON."""
+        return {}
+
+    @classmethod
+    def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> Ledger:
+        """The ledger that `Ledger.stored` described. Raises ValueError if it is damaged."""
+        raise NotImplementedError

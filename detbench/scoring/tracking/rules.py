@@ -1,0 +1,154 @@
+"""What a tracking benchmark supplies: the rules that turn a sequence into tracks."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+import numpy as np
+
+from detbench.base.arrays import Columns, check_table
+from detbench.base.errors import DetbenchError
+from detbench.data.batch import Batch
+from detbench.data.paired import Inside, Paired
+from detbench.results.ledger import Metrics, Tables
+from detbench.results.metrics import SCORE, Meanings, Metric, escape
+from detbench.results.result import Note
+from detbench.results.sheets import Cell, Sheet
+from detbench.scoring.rules import Prepared, Rules
+from detbench.scoring.tracking.ledger import MAIN_FIELDS, TOTALS, TrackingLedger, count_sequence
+from detbench.scoring.tracking.sequence import Tracks
+
+MEANINGS = Meanings(
+    SCORE.of("HOTA DetA AssA DetRe DetPr AssRe AssPr LocA OWTA HOTA(0) LocA(0) HOTALocA(0)")
+    | SCORE.of("MOTA MOTP MODA MOTAL sMOTA CLR_Re CLR_Pr CLR_F1 MTR IDF1 IDR IDP")
+    | Metric("lower", "ratio").of("MLR")
+    | Metric("neither", "ratio").of("PTR")
+    | Metric("higher", "count").of("CLR_TP IDTP HOTA_TP MT")
+    | Metric("lower", "count").of("CLR_FN CLR_FP IDSW Frag ML IDFN IDFP HOTA_FN HOTA_FP")
+    | Metric("neither", "count").of("PT Dets GT_Dets IDs GT_IDs Frames CLR_Frames")
+    | Metric("higher", "number").of("MOTP_sum")
+    | Metric("lower", "number").of("FP_per_frame"),
+    quoted=["*/COMBINED/*"],
+)
+NO_LABELS = "No label counts: the ground truth is empty, or the rules removed all of it."
+_SHOWN = "HOTA DetA AssA LocA MOTA MOTP IDF1 CLR_FP CLR_FN IDSW Frag MT PT ML GT_Dets"
+
+
+class Preprocessed(NamedTuple):
+    """A sequence after the rules have removed what they ignore. `tallies` add up."""
+
+    paired: Paired
+    frames: int
+    by_class: dict[str, Tracks]
+    tallies: dict[str, int]
+
+
+class TrackingRules(Rules, frozen=True, kw_only=True):
+    """HOTA, CLEAR and Identity on whatever tracks `preprocess` leaves.
+
+    threshold: the least similarity that CLEAR and Identity take for a match.
+    with_totals: whether the classes are also averaged.
+    """
+
+    meanings: ClassVar[Meanings] = MEANINGS
+    threshold: float = 0.5
+    with_totals: bool = False
+
+    def preprocess(self, sequence: Batch) -> Preprocessed:
+        raise NotImplementedError
+
+    def title(self, ledger: TrackingLedger) -> str:
+        """What to call these rules above a table."""
+        raise NotImplementedError
+
+    def prepare(self, batch: Batch) -> Prepared:
+        paired, frames, by_class, tallies = self.preprocess(batch)
+
+        def count(tracks: Tracks, inside: Inside | None) -> tuple[Columns, Columns]:
+            if inside:
+                outside = ~inside.labels[tracks.gt.rows], ~inside.results[tracks.found.rows]
+                tracks = tracks.without_ignored(self.threshold, *outside)
+            return count_sequence(tracks, self.threshold, frames)
+
+        def match(inside: Inside | None, jobs: int | None) -> TrackingLedger:
+            counted = {name: count(tracks, inside) for name, tracks in by_class.items()}
+            rows = [counts for counts, _ in counted.values()]
+            return TrackingLedger(
+                list(by_class),
+                np.array([batch.name]),
+                np.array([frames]),
+                {name: np.array([[row[name]] for row in rows]) for name in (rows or [{}])[0]},
+                self.with_totals,
+                inside is not None,
+                tallies,
+                None if inside else [(batch.name, name, own[1]) for name, own in counted.items()],
+            )
+
+        return Prepared(paired, match)
+
+    def headline(self, ledger: TrackingLedger) -> list[str]:
+        names = TOTALS if self.with_totals else [escape(name) for name in ledger.classes]
+        return [f"{name}/COMBINED/{field}" for name in names for field in MAIN_FIELDS]
+
+    def sheets(self, ledger: TrackingLedger, metrics: Metrics) -> list[Sheet]:
+        fields = _SHOWN.split()
+        header = [field.removeprefix("CLR_").replace("GT_Dets", "labels") for field in fields]
+
+        def row(name: str, prefix: str) -> list[Cell]:
+            keys = [f"{prefix}/{field}" for field in fields]
+            return [name, *(self.meanings.cell(key, metrics[key]) for key in keys)]
+
+        sheets = []
+        for name in ledger.classes:
+            rows = [row(each, f"{escape(name)}/{escape(each)}") for each in ledger.units.tolist()]
+            rows.append(row("COMBINED", f"{escape(name)}/COMBINED"))
+            title = f"{name}: {self.title(ledger)}, ratios in per cent"
+            sheets.append(Sheet(title, ["sequence", *header], rows))
+        if self.with_totals:
+            rows = [row(name.replace("_", "-"), f"{name}/COMBINED") for name in TOTALS]
+            sheets.append(Sheet("All classes", ["total", *header], rows))
+        return sheets
+
+    def notes(self, ledger: TrackingLedger) -> list[Note]:
+        return [] if ledger.labels_behind("") else [Note("no-labels", NO_LABELS)]
+
+    @classmethod
+    def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> TrackingLedger:
+        classes = msgspec.convert(facts["classes"], list[str])
+        units, counts = table("units"), table("counts")
+        check_table(units, {"frames": (np.integer, ())})
+        example = count_sequence(Tracks.empty(), 1.0, 0)[0]
+        check_table(counts, {k: (v.dtype, (len(classes), *v.shape)) for k, v in example.items()})
+        if len(counts["Dets"]) != len(units["name"]):
+            raise ValueError("the counts are not those of the sequences")
+        by_class = {name: values.swapaxes(0, 1).copy() for name, values in counts.items()}
+        with_totals = bool(facts["with_totals"])
+        return TrackingLedger(
+            classes, units["name"], units["frames"], by_class, with_totals, is_slice
+        )
+
+
+def frame_count(sequence: Batch, first: int, spare: int = 0) -> int:
+    """The sequence's length, after checking that every box lies within it, or `spare` beyond."""
+    last = first - 1
+    for boxes, where, option in (
+        (sequence.gt, sequence.gt_where, "--gt-frame-offset"),
+        (sequence.results, sequence.results_where, "--frame-offset"),
+    ):
+        if not len(boxes):
+            continue
+        low, high = boxes.frames[boxes.frame[[0, -1]]].tolist()
+        if low < first:
+            raise DetbenchError(
+                f"{where}, line {boxes.row[0]}: frame {low}, but frames count from {first}. If all "
+                f"are numbered that way, pass {option} {first - low} (--frame-offset moves results)"
+            )
+        if sequence.length is not None and high >= first + sequence.length + spare:
+            raise DetbenchError(
+                f"{where}, line {boxes.row[-1]}: frames run from {low} to {high}, but "
+                f"{sequence.name} has frames {first} to {first + sequence.length - 1}. "
+                f"Check the split (--val-half halves it), or shift them with {option}"
+            )
+        last = max(last, high)
+    return last - first + 1 if sequence.length is None else sequence.length
