@@ -6,7 +6,9 @@ Names are imported on first use, so that a command pays only for what it runs.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from detbench.base.version import VERSION
+
+__version__ = VERSION
 
 if TYPE_CHECKING:
     from detbench.analysis.explanation import explain as explain

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -15,47 +14,11 @@ from detbench.benchmarks.registry import evaluate
 from detbench.formats.parquet import is_parquet
 from detbench.regression.baseline import choose_reference
 from detbench.regression.comparison import Comparison, NotComparable, changes_between, compare
-from detbench.regression.gates import WIDENED, Check, Status, apply_gate, overall, read_gate
+from detbench.regression.gates import WIDENED, Status, apply_gate, read_gate
 from detbench.regression.history import History
+from detbench.regression.night import Night, Verdict
 from detbench.regression.suite import Entry, Suite, read_suite
-from detbench.results.result import FORMAT, Note, Result, as_json
-
-
-class Verdict(NamedTuple):
-    """One entry's night. `comparison` is None if it could not be scored."""
-
-    entry: str
-    run: int | None
-    status: Status
-    message: str
-    comparison: Comparison | None
-
-    @property
-    def checks(self) -> tuple[Check, ...]:
-        found = self.comparison.checks if self.comparison else ()
-        return found or (Check("evaluation", self.entry, self.status, self.message),)
-
-
-@dataclass(frozen=True)
-class Night:
-    """The verdicts of a suite. `status` is the worst of them."""
-
-    verdicts: list[Verdict]
-    history: Path
-    reports: Path
-
-    @property
-    def status(self) -> Status:
-        return overall([verdict.status for verdict in self.verdicts])
-
-    def to_json(self) -> str:
-        entries = [
-            {"entry": each.entry, "run": each.run, "status": each.status, "message": each.message}
-            | {"checks": each.checks, "changes": each.comparison.changes if each.comparison else {}}
-            | {"notes": each.comparison.notes if each.comparison else []}
-            for each in self.verdicts
-        ]
-        return as_json({"format": FORMAT, "status": self.status, "entries": entries})
+from detbench.results.result import Note, Result
 
 
 def _gate(

@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 from support import ROOT, require
 
+from detbench.benchmarks import registry
+
+registry.register("toy", "toy_benchmark")
+
 
 @pytest.fixture(scope="session")
 def reference():

@@ -29,6 +29,12 @@ _STATISTICS = {
 }
 
 
+def register(name: str, module: str) -> None:
+    """Add the BENCHMARK of a module that is not part of detbench."""
+    MODULES[name] = module
+    _of_own_results.cache_clear()
+
+
 def find(name: str) -> Benchmark:
     if name not in MODULES:
         raise DetbenchError(f"there is no benchmark {name!r}; there are: {', '.join(MODULES)}")

@@ -49,7 +49,7 @@ def declare(*columns: Column) -> None:
 def column(name: str) -> Column:
     if name not in COLUMNS:
         known = ", ".join(each.name for each in COLUMNS.values() if each.given)
-        raise DetbenchError(f"there is no column {name!r}; the columns are {known}")
+        raise DetbenchError(f"unknown column {name!r}; the columns are {known}")
     return COLUMNS[name]
 
 
@@ -64,7 +64,7 @@ declare(
     Column("difficult"),
     Column("crowd"),
     Column("area"),
-    Column("flag", missing=1.0, given=False),  # 0 where a label is not to be scored
+    Column("flag", missing=1.0),  # 0 where a label is not to be scored
     Column("box_area", given=False),  # from the width and height as written
     Column("unlabelled", given=False),  # 1 for a person with no keypoints
     Column("position", given=False),  # the order in which the rows were read

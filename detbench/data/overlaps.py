@@ -141,3 +141,23 @@ def crowd_ious(shared: Pairs, result_size: Array, label_size: Array, crowd: Arra
         union = own + label_size[shared.second] - shared.value
         value = shared.value / np.where(crowd[shared.second], own, union)
     return shared._replace(value=value).where(value > 0)
+
+
+def centre_distances(first: Boxes, second: Boxes, reach: float) -> Pairs:
+    """How far apart on the ground the centres are, for the pairs nearer than `reach`."""
+    centres = [side["box3d"][:, [0, 2]] for side in (first, second)]
+    # A hair wider, so that rounding in the search loses no pair.
+    half = reach * (0.5 + 1e-9)
+    squares = [
+        side.with_columns(box2d=np.hstack([centre - half, centre + half]))
+        for side, centre in zip((first, second), centres, strict=True)
+    ]
+    near = shared_rectangles(squares[0], squares[1])
+    distance = np.hypot(*(centres[0][near.first] - centres[1][near.second]).T)
+    return near._replace(value=distance).where(distance < reach)
+
+
+def nearness(first: Boxes, second: Boxes, reach: float) -> Pairs:
+    """Similarity that falls from 1 to 0 as the centres move `reach` apart on the ground."""
+    near = centre_distances(first, second, reach)
+    return near._replace(value=1 - near.value / reach)

@@ -99,7 +99,7 @@ def assign(row: Ints, column: Ints, weight: Floats, rows: int, columns: int, cho
         _solve(row, column, weight, rows, columns, chosen)
 
 
-@kernel
+@kernel(pair_offsets="F+1 -> P", row="P", column="P", rows="F", columns="F", weight="P")
 def assign_frames(
     pair_offsets: Ints, row: Ints, column: Ints, weight: Floats, rows: Ints, columns: Ints
 ) -> Flags:
@@ -112,7 +112,7 @@ def assign_frames(
     return chosen
 
 
-@kernel
+@kernel(row_offsets="R+1 -> P", column="P", weight="P")
 def largest_total(row_offsets: Ints, column: Ints, weight: Ints, columns: int) -> int:
     """The total of the best assignment, for matrices too large to scan and where ties are moot.
 

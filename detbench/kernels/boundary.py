@@ -1,7 +1,7 @@
 """The one way into compiled code.
 
-A kernel's annotations are its explicit signature. Calls are coerced to it, because code compiled
-ahead of time checks nothing, and go to the module built with the wheel or else to numba's JIT.
+A kernel's annotations are its signature. Compiled code checks nothing, so calls are coerced
+to it and their shapes are checked. They go to the module built with the wheel, or to numba's JIT.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import importlib
 import os
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, cast
@@ -112,21 +112,46 @@ def _coerce(value: Any, dtype: str, ndim: int) -> Any:
     return array
 
 
-def kernel(function: Function) -> Function:
-    """Mark a function that Python calls. Its arguments are read-only."""
-    KERNELS.append(function)
-    parameters = _parameters(function)
+def _check_shapes(shapes: Mapping[str, str], arrays: Mapping[str, Any], where: str) -> None:
+    sizes: dict[str, int] = {}
+    for name, shape in shapes.items():
+        axes, _, end = shape.partition(" -> ")
+        found = [*zip(axes.split(), arrays[name].shape, strict=True)]
+        found += [(end, arrays[name][-1])] if end and len(arrays[name]) else []
+        for axis, size in found:
+            own = int(size) - axis.endswith("+1")
+            wanted = int(axis) if axis.isdigit() else sizes.setdefault(axis.removesuffix("+1"), own)
+            if own != wanted or own < 0:
+                raise TypeError(
+                    f"{where}: {name} has shape {arrays[name].shape}, which is not {shape}"
+                )
 
-    @functools.wraps(function)
-    def call(*values: Any) -> Any:
-        arguments = [_coerce(value, *kind) for value, kind in zip(values, parameters, strict=True)]
-        if module := compiled_module():
-            return getattr(module, function.__name__)(*arguments)
-        with _compiling:
-            compiled = _jit(function)
-        return compiled(*arguments)
 
-    return cast("Function", call)
+def kernel(**shapes: str) -> Callable[[Function], Function]:
+    """Mark a function that Python calls. Its arguments are read-only.
+
+    `shapes` gives the axes of arguments, as in "N 4". One letter is one length throughout a call.
+    "F+1 -> N" is a list of offsets that ends at N.
+    """
+
+    def mark(function: Function) -> Function:
+        KERNELS.append(function)
+        parameters = _parameters(function)
+
+        @functools.wraps(function)
+        def call(*values: Any) -> Any:
+            arguments = [_coerce(v, *kind) for v, kind in zip(values, parameters, strict=True)]
+            named = dict(zip(function.__annotations__, arguments, strict=False))
+            _check_shapes(shapes, named, function.__name__)
+            if module := compiled_module():
+                return getattr(module, function.__name__)(*arguments)
+            with _compiling:
+                compiled = _jit(function)
+            return compiled(*arguments)
+
+        return cast("Function", call)
+
+    return mark
 
 
 def helper(function: Function) -> Function:

@@ -67,7 +67,7 @@ def _sample_kitti(
             slots[slot] = best
 
 
-@kernel
+@kernel(frame="E", steps="E V", label_frame="L", counted="L V", score="E", similarity="E S")
 def kitti_curves(
     frame: Ints,
     score: Floats,
@@ -126,7 +126,7 @@ def kitti_curves(
     return curves
 
 
-@kernel
+@kernel(frame="E", steps="E V", label_frame="L", counted="L V")
 def ranked_curves(
     frame: Ints,
     steps: ByteTable,
@@ -176,7 +176,7 @@ def ranked_curves(
     return curves
 
 
-@kernel
+@kernel(score="E", steps="E")
 def running_totals(score: Floats, steps: Bytes, similarity: Floats) -> FloatTable:
     """Rows of cut-off, true, false, found and similarity, with a column for each distinct score."""
     totals = np.empty((5, len(score)))

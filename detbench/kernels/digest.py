@@ -11,7 +11,7 @@ from detbench.kernels.boundary import kernel
 FIRST_FACTOR, SECOND_FACTOR = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 
-@kernel
+@kernel(state="N", words="N W")
 def mix_rows(state: Ints, words: IntTable) -> Ints:
     """Each row's state after mixing in that row's words."""
     mixed = np.empty(len(state), np.int64)

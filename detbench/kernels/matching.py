@@ -23,7 +23,17 @@ NORMAL, SMALL = 1, 2
 LOWEST_KITTI_SCORE = -1e7
 
 
-@kernel
+@kernel(
+    order="E",
+    score="D",
+    pair_offsets="D+1 -> P",
+    pair_label="P",
+    pair_overlap="P",
+    label_roles="L V",
+    entry_roles="E V",
+    forgiven="E",
+    label_alpha="L",
+)
 def match_kitti(
     order: Ints,
     score: Floats,
@@ -105,7 +115,7 @@ def match_kitti(
     return steps, partner, similarity
 
 
-@kernel
+@kernel(group="E", frame="E")
 def rank_in_frame(group: Ints, frame: Ints, frames: int) -> Ints:
     """How many earlier entries share each entry's group and frame. Groups are contiguous."""
     rank = np.empty(len(frame), np.int64)
@@ -119,7 +129,14 @@ def rank_in_frame(group: Ints, frame: Ints, frames: int) -> Ints:
     return rank
 
 
-@kernel
+@kernel(
+    pair_offsets="D+1 -> P",
+    pair_label="P",
+    pair_overlap="P",
+    crowd="L",
+    counted="L S",
+    inside="D S",
+)
 def match_coco(
     order: Ints,
     pair_offsets: Ints,
@@ -168,7 +185,7 @@ def match_coco(
     return steps, partner
 
 
-@kernel
+@kernel(pair_offsets="D+1 -> P", pair_label="P", pair_overlap="P", inside="D")
 def match_voc(
     order: Ints,
     pair_offsets: Ints,

@@ -27,7 +27,7 @@ def _with_room(values: Array, used: int, room: int) -> Array:
     return larger
 
 
-@kernel
+@kernel(offsets_a="F+1 -> A", a="A 4", group_a="A", offsets_b="F+1 -> B", b="B 4", group_b="B")
 def rectangle_pairs(
     offsets_a: Ints,
     a: FloatTable,
@@ -111,7 +111,7 @@ def _cos_sin_radius(boxes: FloatTable) -> FloatTable:
     return table
 
 
-@kernel
+@kernel(offsets_a="F+1 -> A", a="A 5", offsets_b="F+1 -> B", b="B 5")
 def footprint_pairs(
     offsets_a: Ints, a: FloatTable, offsets_b: Ints, b: FloatTable, most: int
 ) -> tuple[Ints, Ints, Floats, int]:

@@ -37,7 +37,7 @@ def _holds_number(row: Bytes, numeric: Flags) -> bool:
     return False
 
 
-@kernel
+@kernel(text="N", file_ends="F -> N")
 def normalise(
     text: Bytes, file_ends: Ints, numeric: Flags, least: int, most: int, longest: int, listed: int
 ) -> tuple[Bytes, IntTable, IntTable]:

@@ -11,7 +11,16 @@ from detbench.kernels.boundary import kernel
 CARRY_OVER_BONUS = 1000.0
 
 
-@kernel
+@kernel(
+    pair_offsets="F+1 -> P",
+    row="P",
+    column="P",
+    rows="F",
+    columns="F",
+    similarity="P",
+    pair_object="P",
+    pair_track="P",
+)
 def match_clear(
     pair_offsets: Ints,
     row: Ints,
@@ -50,7 +59,7 @@ def match_clear(
     return chosen, replaced, runs
 
 
-@kernel
+@kernel(rows_by_object="R", row_object="R", pair_offsets="R+1 -> P", pair_track="P")
 def number_links(
     rows_by_object: Ints, row_object: Ints, pair_offsets: Ints, pair_track: Ints, tracks: int
 ) -> tuple[Ints, Ints, Ints]:
@@ -70,7 +79,7 @@ def number_links(
     return link, link_object[:links], link_track[:links]
 
 
-@kernel
+@kernel(offsets="O+1 -> N", track="N", ignored="N")
 def follow_labels(offsets: Ints, track: Ints, ignored: Flags) -> tuple[Ints, int, Floats]:
     """AB3DMOT's walk along each labelled object, given its matched track (or -1) frame by frame.
 

@@ -134,7 +134,7 @@ class Evaluation(Opening):
             "ground_truth": f"{sum(part.digest for part in parts) % 2**64:016x}",
         }
         samples = [part.sample for part in parts if part.sample and len(part.sample.results)]
-        notes = [note for part in parts for note in part.read_notes] + joining
+        notes = joining + [note for part in parts for note in part.read_notes]
         notes += [note for part in parts for note in part.diagnoses]
         notes += job.diagnose_sequences(samples)
         notes += diagnoses.census_notes(add_counts(part.census for part in parts), job.reading)

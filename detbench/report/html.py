@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-import detbench
 from detbench.analysis.causes import Outcomes
 from detbench.analysis.explanation import explained
 from detbench.base.errors import DetbenchError, needs_extra
 from detbench.base.files import PathLike, write_file
+from detbench.base.version import VERSION
 from detbench.benchmarks.registry import meanings_of
-from detbench.nightly import Night
 from detbench.regression.comparison import Comparison
 from detbench.regression.history import History
 from detbench.regression.losses import frame_errors
+from detbench.regression.night import Night
 from detbench.report import changes, charts, drawings, nights
 from detbench.report.charts import Chart
 from detbench.report.drawings import Drawing, Painter, Timeline
@@ -208,6 +208,6 @@ def write_html(
         style=style,
         script=script,
         plotly=get_plotlyjs() if any(section.charts for section in sections) else "",
-        version=detbench.__version__,
+        version=VERSION,
     )
     write_file(path, document)

@@ -13,8 +13,8 @@ from detbench.results.result import Result
 from detbench.results.sheets import Cell, Sheet
 
 if TYPE_CHECKING:
-    from detbench.nightly import Night
     from detbench.regression.history import Record
+    from detbench.regression.night import Night
 
 _MOST_TRENDS = 8
 

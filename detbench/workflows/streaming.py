@@ -13,6 +13,7 @@ from detbench.base.errors import DetbenchError, count, some
 from detbench.benchmarks import registry
 from detbench.benchmarks.shorthands import benchmark_name
 from detbench.data.boxes import Boxes, concatenate, name_array
+from detbench.data.columns import column
 from detbench.results.result import Note, Result
 
 Arrays = Mapping[str, Any]
@@ -100,7 +101,9 @@ class Evaluator:
         needed = ["frame", "id", "label"] if self._by_sequence else ["label"]
         given: dict[str, Any] = dict(columns or dict.fromkeys([*needed, "box2d"], ()))
         try:
-            if missing := [column for column in needed if column not in given]:
+            for unknown in given.keys() - {"frame", "frames", "label"}:
+                column(unknown)
+            if missing := [each for each in needed if each not in given]:
                 whole = "; tracks are scored by whole sequences" * self._by_sequence
                 raise DetbenchError(f"the column {missing[0]!r} is missing{whole}")
             if self._by_sequence:

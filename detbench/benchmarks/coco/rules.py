@@ -79,6 +79,10 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         return replace(paired, overlaps={self.iou_type: found})
 
     @property
+    def measure(self) -> str:
+        return "OKS" if self.iou_type == "keypoints" else "IoU"
+
+    @property
     def sizes(self) -> list[str]:
         return [name for name in _SIZES if (name, self.iou_type) != ("small", "keypoints")]
 
@@ -179,7 +183,11 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
 
     def views(self, ledger: DetectionLedger) -> list[View]:
         thresholds = [self.thresholds[0]] * len(self.class_names)
-        return [View(0, self.variants[0], self.iou_type, thresholds)]
+        return [
+            View(
+                0, self.variants[0], self.iou_type, thresholds, f"{self.measure} {thresholds[0]:g}"
+            )
+        ]
 
     def headline(self, ledger: DetectionLedger) -> list[str]:
         return ["all/AP", "all/AP50", "all/AP75"]
@@ -194,9 +202,8 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         summary = {key[4:]: value for key, value in metrics.items() if key.startswith("all/")}
         span = f"{self.thresholds[0]:g} to {self.thresholds[-1]:g}"
         usual = (self.thresholds, self.caps) == (THRESHOLDS, default_caps(self.iou_type))
-        measure = "OKS" if self.iou_type == "keypoints" else "IoU"
         caption = (
-            f"AP is the mean over 101 recall points and {measure} {span}, with at most "
+            f"AP is the mean over 101 recall points and {self.measure} {span}, with at most "
             f"{count(self.caps[-1], 'detection')} per image and class.\nAR is mean recall. "
         ) + ("The leaderboard ranks by AP." if usual else "These are not the official settings.")
         title = f"COCO {self.iou_type} in per cent, images: {len(ledger.units):,}"

@@ -192,6 +192,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
                 f"{matching}/{self.level_keys[level]}",
                 matching.removesuffix("_loose"),
                 [rule.iou.get(matching, 1.0) for rule in self.classes],
+                f"{matching}/{self.level_keys[level]}",
             )
             for level in (self.usual_level, *others)
             for matching in ("3d", "bev", "bbox", "3d_loose", "bev_loose")

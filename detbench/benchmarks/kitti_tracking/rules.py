@@ -38,18 +38,6 @@ def in_dont_care(paired: Paired, share: float) -> Flags:
     return overlaps.covered(shared, area, share) & (area > EPSILON)
 
 
-def _by_distance(paired: Paired, reach: float) -> overlaps.Pairs:
-    """Similarity that falls from 1 to 0 as the centres move `reach` apart on the ground."""
-    labels, results = (side["box3d"][:, [0, 2]] for side in (paired.gt, paired.results))
-    gt, found = (
-        side.with_columns(box2d=np.hstack([centre - reach / 2, centre + reach / 2]))
-        for side, centre in ((paired.gt, labels), (paired.results, results))
-    )
-    near = overlaps.shared_rectangles(gt, found)
-    value = 1 - np.hypot(*(labels[near.first] - results[near.second]).T) / reach
-    return near._replace(value=value).where(value > 0)
-
-
 class KittiTracking(TrackingRules, frozen=True):
     """`similarity` is "bbox" for the official protocol, else one of `SIMILARITIES`."""
 
@@ -75,7 +63,7 @@ class KittiTracking(TrackingRules, frozen=True):
         if self.similarity == "bbox":
             return image_similarity(paired)
         if self.similarity == "distance":
-            return _by_distance(paired, 2 * self.max_distance)
+            return overlaps.nearness(paired.gt, paired.results, 2 * self.max_distance)
         return overlaps.ious(paired.gt, paired.results, self.similarity)
 
     def preprocess(self, sequence: Batch) -> Preprocessed:

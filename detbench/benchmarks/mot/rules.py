@@ -79,7 +79,7 @@ class MotChallenge(TrackingRules, frozen=True):
         for boxes, where in ((gt, sequence.gt_where), (results, sequence.results_where)):
             for problem in id_problems(boxes, where, self.with_totals):
                 raise DetbenchError(problem)
-        flag = gt["flag"] if "flag" in gt else np.ones(len(gt))
+        flag = gt["flag"]
         scored = np.trunc(flag) != 0
         tracks = Tracks.of(paired, image_similarity(paired))
         if self.with_totals:

@@ -90,7 +90,7 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
         }
 
     def views(self, ledger: DetectionLedger) -> list[View]:
-        return [View(0, "", "bbox", [self.iou] * len(self.class_names))]
+        return [View(0, "", "bbox", [self.iou] * len(self.class_names), f"IoU {self.iou:g}")]
 
     def headline(self, ledger: DetectionLedger) -> list[str]:
         return ["all/AP_all", "all/AP_11point"]

@@ -42,11 +42,7 @@ class View(NamedTuple):
     name: str
     geometry: str
     thresholds: list[float]  # by class
-
-    @property
-    def title(self) -> str:
-        measure = "OKS" if self.geometry == "keypoints" else "IoU"
-        return self.name if "/" in self.name else f"{measure} {self.thresholds[0]:g}"
+    title: str
 
 
 @dataclass(frozen=True, eq=False)

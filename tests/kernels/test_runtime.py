@@ -5,13 +5,14 @@ import os
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import COCO, KITTI, KITTI_TRACKING, MOT, VOC, run
 
 import detbench
-from detbench.cli import COMMANDS, output
+from detbench.cli import cli, output
 from detbench.kernels import boundary
 from detbench.kernels.overlap import rectangle_pairs
 
@@ -52,13 +53,28 @@ def test_the_version_names_the_kernels_in_use():
 
 
 def test_a_module_older_than_the_sources_is_never_used(monkeypatch):
-    monkeypatch.setattr(boundary, "fingerprint", lambda: -1)
-    assert boundary.compiled_module.__wrapped__() is None
+    monkeypatch.delenv("DETBENCH_KERNELS", raising=False)
+    for age, is_used in ((0, True), (1, False)):
+        module = SimpleNamespace(fingerprint=lambda age=age: boundary.fingerprint() - age)
+        monkeypatch.setitem(sys.modules, "detbench.kernels._compiled", module)
+        assert (boundary.compiled_module.__wrapped__() is module) == is_used
 
 
 def test_the_boundary_refuses_the_wrong_dimensions():
     with pytest.raises(TypeError, match="dimensions"):
         rectangle_pairs([0, 1], np.zeros(4), [0], [0, 1], np.zeros((1, 4)), [0], 0, 9)
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"),
+    [("a", np.zeros((1, 2))), ("group_a", [0, 0]), ("offsets_a", [0, 5]), ("offsets_b", [0, 0, 1])],
+)
+def test_the_boundary_refuses_shapes_that_would_read_past_an_array(name, wrong):
+    side = {"offsets_{}": [0, 1], "{}": [[0, 0, 1, 1]], "group_{}": [0]}
+    arguments = {key.format(each): value for each in "ab" for key, value in side.items()}
+    assert len(rectangle_pairs(*arguments.values(), 0, 9)[0]) == 1
+    with pytest.raises(TypeError, match="which is not"):
+        rectangle_pairs(*(arguments | {name: wrong}).values(), 0, 9)
 
 
 def test_kernels_release_the_gil():
@@ -105,6 +121,6 @@ def test_long_work_draws_a_bar_and_passes_everything_on(monkeypatch, capsys):
     assert "shards" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", cli.list_commands(None))
 def test_every_command_has_help_with_an_example(command):
     assert f"  detbench {command} " in run(command, "--help").stdout

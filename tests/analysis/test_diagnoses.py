@@ -153,7 +153,9 @@ def test_results_that_fit_nothing():
 
 def test_lidar_axes_on_both_sides(tmp_path):
     sides = [rewritten(side, tmp_path / side.name, REREADINGS["lidar-frame"]) for side in KITTI]
-    assert "[labels]" in advice(scored("kitti", *sides), "lidar-frame")
+    flags = "--gt-axes lidar --axes lidar"
+    assert flags in advice(scored("kitti", *sides), "lidar-frame")
+    assert "lidar-frame" not in codes(scored("kitti", *sides, *flags.split()))
 
 
 def test_own_classes_under_the_official_rules(tmp_path):

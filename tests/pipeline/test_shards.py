@@ -15,16 +15,14 @@ from distributed import Client
 from support import KITTI, KITTI_TRACKING, MOT, WORSE, codes, refusal, run, scored, write
 
 import detbench
-from detbench.benchmarks.kitti import benchmark as kitti
-from detbench.formats import parquet
+from detbench.pipeline import units
 
 SOURCES = {"kitti": KITTI, "mot": MOT, "kitti-tracking": KITTI_TRACKING}
 
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr(kitti, "SHARD_ROWS", 60)
-    monkeypatch.setattr(parquet, "_SAMPLE_STEP", 10)
+    monkeypatch.setattr(units, "SHARD_ROWS", 60)
 
 
 def converted(command, folder, sources=None):

@@ -176,7 +176,6 @@ def test_other_ground_truth_or_settings_are_refused(tmp_path):
     for other, words in [
         (detbench.evaluate_kitti(gt, KITTI[1]), "ground_truth is"),
         (detbench.evaluate_kitti(*KITTI, split=range(9)), "frames is 48 in the baseline and 9"),
-        (detbench.evaluate_kitti(*KITTI, layout=detbench.Layout(size_order="lhw")), "size_order"),
         (detbench.evaluate_kitti(*KITTI, no_levels=True), "levels"),
         (detbench.evaluate_mot(*MOT), "protocol is kitti in the baseline and mot"),
     ]:

@@ -1,0 +1,285 @@
+"""What the registry gives to every benchmark, tried on each protocol and on a toy benchmark."""
+
+import json
+import pickle
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from support import COCO, KITTI, KITTI_TRACKING, MOT, VOC, close, refusal, run, scored, write
+
+import detbench
+from detbench.benchmarks import registry
+from detbench.data.columns import COLUMNS
+from detbench.pipeline import units
+
+# By protocol: the sample files, the options, and a slice.
+PROTOCOLS = {
+    "kitti": (KITTI, {}, "distance"),
+    "kitti-tracking/official": (KITTI_TRACKING, {}, "size"),
+    "kitti-tracking/3d": (KITTI_TRACKING, {"protocol": "3d"}, "distance"),
+    "kitti-tracking/ab3dmot": (KITTI_TRACKING, {"protocol": "ab3dmot"}, "distance"),
+    "mot": (MOT, {}, "size"),
+    "coco": (COCO, {}, "size"),
+    "voc": (VOC, {}, "size"),
+    "toy": (None, {"reach": 1.5}, "distance"),
+}
+# What a benchmark may lack besides the gaps that its rules declare, and why.
+NO_BREAKDOWN = "the errors by cause rank detections by score, which tracks do not have"
+
+
+def toy_files(folder):
+    random = np.random.default_rng(5)
+    for frame in range(30):
+        sides = {"labels": "", "results": ""}
+        for place in range(6):
+            name = ("car", "walker")[place % 2]
+            row = np.array([8 + 9 * place, random.uniform(-9, 9), 0, 4, 2, 1.5, 0.3, 5, 1, 0])
+            sides["labels"] += f"{name} {' '.join(map(str, row))}\n"
+            row[[0, 1, 7, 8]] += random.normal(0, 0.6, 4)
+            sides["results"] += f"{name} {' '.join(map(str, row))} {random.random()}\n"
+        for side, text in sides.items():
+            write(folder / side / f"{frame:03}.txt", text)
+    return folder / "labels", folder / "results"
+
+
+def columns_of(table):
+    """A Parquet table's boxes as the arguments of `Boxes.from_arrays`."""
+    table = table.filter(table["class"].is_valid())
+    found = {"frame": np.array(table["frame"].to_pylist()), "label": table["class"].to_pylist()}
+    for column in COLUMNS.values():
+        parts = column.parts or [column.name]
+        if column.given and set(parts) <= set(table.column_names):
+            values = np.column_stack([table[part].to_numpy() for part in parts])
+            found[column.name] = values if column.parts else values[:, 0]
+    return found
+
+
+class Case:
+    def __init__(self, protocol, folder):
+        files, self.options, self.slice = PROTOCOLS[protocol]
+        self.protocol, self.folder = protocol, folder
+        self.name = protocol.partition("/")[0]
+        self.files = files or toy_files(folder)
+        self.benchmark = registry.find(self.name)
+        self.gaps = self.benchmark.protocols[protocol].gaps
+        self.by_sequence = self.benchmark.unit.is_sequence
+        self.key = "sequence" if self.by_sequence else "frame"
+        self.flags = [each for k, v in self.options.items() for each in (f"--{k}", v)]
+
+    def evaluate(self, gt, results, **more):
+        return detbench.evaluate(self.name, gt, results, **self.options, **more)
+
+    def command(self, *more, results=None):
+        return [self.name, self.files[0], results or self.files[1], *self.flags, *more]
+
+    @cached_property
+    def result(self):
+        return self.evaluate(*self.files)
+
+    @cached_property
+    def parquet(self):
+        paths = self.folder / "gt.parquet", self.folder / "results.parquet"
+        run("convert", self.name, "gt", self.files[0], paths[0])
+        run("convert", self.name, "results", self.files[1], paths[1], "--gt", self.files[0])
+        return paths
+
+    @cached_property
+    def worse(self):
+        """The results without every other box."""
+        table = pq.read_table(self.parquet[1])
+        pq.write_table(table.take(np.arange(0, len(table), 2)), self.folder / "worse.parquet")
+        return self.folder / "worse.parquet"
+
+    @cached_property
+    def by_unit(self):
+        """For each unit, its labels and results as arrays."""
+        tables = [pq.read_table(path) for path in self.parquet]
+        return {
+            name: [
+                columns_of(table.filter(np.array(table[self.key].to_pylist()) == name))
+                for table in tables
+            ]
+            for name in tables[0][self.key].unique().to_pylist()
+        }
+
+    def arrays(self, side, change=lambda columns: columns):
+        if self.by_sequence:
+            return {
+                name: detbench.Boxes.from_arrays(**change(sides[side]))
+                for name, sides in self.by_unit.items()
+            }
+        columns = change(columns_of(pq.read_table(self.parquet[side])))
+        return detbench.Boxes.from_arrays(**columns, frames=list(self.by_unit))
+
+
+@pytest.fixture(scope="module", params=PROTOCOLS)
+def case(request, tmp_path_factory):
+    return Case(request.param, tmp_path_factory.mktemp("case"))
+
+
+def defined(result):
+    """Arrays cannot name a class that has no box, whose metrics are undefined."""
+    return {key: value for key, value in result.metrics.items() if value is not None}
+
+
+def test_every_registered_protocol_is_tried():
+    known = {each for name in registry.MODULES for each in registry.find(name).protocols}
+    assert known == set(PROTOCOLS)
+
+
+def test_the_command_prints_what_the_function_gives(case):
+    assert case.result.signature["protocol"] == case.protocol
+    assert scored(*case.command()) == json.loads(case.result.to_json())
+    assert run(*case.command()).stdout == f"{case.result}\n"
+    assert "no option nonsense" in str(
+        pytest.raises(detbench.DetbenchError, case.evaluate, *case.files, nonsense=1).value
+    )
+
+
+def test_a_saved_run_loads_whole(case, tmp_path):
+    run(*case.command("--save", tmp_path / "a.run"))
+    loaded = detbench.load_run(tmp_path / "a.run")
+    assert (loaded.to_json(), str(loaded)) == (case.result.to_json(), str(case.result))
+    if "intervals" not in case.gaps:
+        assert loaded.ledgers[""].metrics() == case.result.metrics
+
+
+def test_intervals(case):
+    worse = case.evaluate(case.files[0], case.worse)
+    comparison = detbench.compare(case.result, worse, resamples=100)
+    change = comparison.changes[case.result.headline[0]]
+    assert change.delta < 0
+    notes = {note.code for note in comparison.notes}
+    if "intervals" in case.gaps:
+        assert "no-interval" in notes
+    elif len(case.by_unit) < 5:
+        assert "too-few-units" in notes
+    else:
+        assert change.low < change.delta < change.high < 0
+
+
+def test_a_gate_knows_which_way_each_metric_gets_worse(case, tmp_path):
+    gate = write(tmp_path / "gate.toml", '[[rule]]\nmetric = "*"\nmax_drop = 0')
+    meanings, values = registry.meanings_of(case.result.signature), defined(case.result)
+    for step in (-1, 1):
+        moved = detbench.Result(case.result.signature, {k: v + step for k, v in values.items()})
+        checks = detbench.compare(case.result, moved, gate=gate, resamples=0).checks
+        failed = {check.metric for check in checks if check.status == "fail"}
+        assert failed == {key for key in values if meanings[key].direction == -step}
+
+
+def test_a_nightly_passes_the_same_results_and_fails_worse_ones(case, tmp_path):
+    key = case.result.headline[0]
+    write(tmp_path / "gate.toml", f'[[rule]]\nmetric = "{key}"\nmax_drop = 0.01')
+    options = ", ".join(f"{name} = {value!r}" for name, value in case.options.items())
+    for results, status in ((case.files[1], 0), (case.parquet[1], 0), (case.worse, 1)):
+        suite = (
+            f'gate = "gate.toml"\nresamples = 100\n[datasets.d]\nbenchmark = "{case.name}"\n'
+            f"gt = '{case.files[0]}'\noptions = {{ {options} }}\n"
+            f"[models.m]\nresults = {{ d = '{results}' }}\n"
+        )
+        done = run("nightly", write(tmp_path / "suite.toml", suite), status=status)
+    assert key in done.stdout
+
+
+def test_a_leaderboard_puts_the_better_first(case):
+    entries = {"worse": case.worse, "better": case.files[1]}
+    board = detbench.leaderboard(case.name, case.files[0], entries, **case.options)
+    assert list(board.results) == ["better", "worse"]
+    assert board.results["better"].metrics == case.result.metrics
+    named = [f"{name}={path}" for name, path in entries.items()]
+    ranking = scored("leaderboard", case.name, case.files[0], *named, *case.flags)["ranking"]
+    assert [each["name"] for each in ranking] == ["better", "worse"]
+
+
+def test_slices(case):
+    if "slices" in case.gaps:
+        assert case.gaps["slices"] in refusal(*case.command("--slice", case.slice))
+        return
+    metrics = scored(*case.command("--slice", f"{case.slice}=0"))["metrics"]
+    key = case.result.headline[0]
+    assert metrics[f"{key}@{case.slice}=0+"] == close(case.result.metrics[key])
+    assert (
+        len(
+            {
+                metric.partition("@")[2]
+                for metric in scored(*case.command("--slice", case.slice))["metrics"]
+            }
+        )
+        == 4
+    )
+
+
+def test_the_breakdown_and_the_outcome_of_every_box(case, tmp_path):
+    run(*case.command("--objects", tmp_path / "objects.parquet"))
+    assert len(pq.read_table(tmp_path / "objects.parquet")) > 20
+    if case.by_sequence:
+        assert "No such option" in refusal(*case.command("--explain")), NO_BREAKDOWN
+        return
+    errors = scored(*case.command("--explain", results=case.worse))["explanation"]["errors"]
+    assert sum(cause["misses"] for causes in errors.values() for cause in causes.values()) > 0
+
+
+def test_the_report_shows_the_headline(case, tmp_path):
+    run(*case.command("--html", tmp_path / "report.html"))
+    key = case.result.headline[0]
+    page = Path(tmp_path / "report.html").read_text()
+    assert key.replace("/", " / ") in page and f"{100 * case.result.metrics[key]:.2f}" in page
+
+
+def test_shards_equal_files(case, monkeypatch):
+    monkeypatch.setattr(units, "SHARD_ROWS", 40)
+    for sides in (case.parquet, (case.files[0], case.parquet[1]), (case.parquet[0], case.files[1])):
+        found = case.evaluate(*sides)
+        assert found.metrics == case.result.metrics
+        assert {note.code for note in found.notes} == {note.code for note in case.result.notes}
+        assert not detbench.compare(case.result, found, resamples=0).where.units
+    in_shards = case.evaluate(*case.parquet)
+    assert in_shards.paired is None and (in_shards.objects is None) != ("shards" in case.gaps)
+
+
+def test_arrays_and_streaming_equal_files(case):
+    whole = case.evaluate(case.arrays(0), case.arrays(1))
+    assert defined(whole) == close(defined(case.result))
+    assert whole.signature["ground_truth"] == case.result.signature["ground_truth"]
+    ranks = [detbench.Evaluator(case.name, **case.options) for _ in range(2)]
+    for place, (name, sides) in enumerate(reversed(case.by_unit.items())):
+        unwanted = () if case.by_sequence else ("frame",)
+        sides = [{k: v for k, v in side.items() if k not in unwanted} for side in sides]
+        ranks[place % 2].update(name, *sides)
+    streamed = pickle.loads(pickle.dumps(ranks[0])).merge(ranks[1]).compute()
+    assert streamed.metrics == close(whole.metrics)
+
+
+def written_otherwise(columns):
+    """In LiDAR axes, with image boxes by width and height, and with other names for the classes."""
+    columns = columns | {"label": [f"my {name}" for name in columns["label"]]}
+    if "box2d" in columns:
+        box = columns["box2d"]
+        columns["box2d"] = np.hstack([box[:, :2], box[:, 2:] - box[:, :2]])
+    if "box3d" in columns:
+        x, y, z, height, width, length, yaw = columns["box3d"].T
+        turned = np.column_stack([z, -x, -y, height, width, length, -yaw - np.pi / 2])
+        columns["box3d"] = np.where(x[:, None] == -1000, columns["box3d"], turned)
+    if "velocity" in columns:
+        x, y, z = columns["velocity"].T
+        columns["velocity"] = np.column_stack([z, -x, -y])
+    return columns
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_either_side_takes_a_layout(case, side):
+    names = {name for sides in case.by_unit.values() for name in sides[side]["label"]}
+    rename = {f"my {name}": name for name in names}
+    layout = detbench.Layout(axes="lidar", box_format="xywh", rename=rename)
+    sides = [case.arrays(0), case.arrays(1)]
+    plain = case.evaluate(*sides)
+    sides[side] = case.arrays(side, written_otherwise)
+    found = case.evaluate(*sides, **{("gt_layout", "layout")[side]: layout})
+    assert defined(found) == close(defined(plain), 1e-9)
+    if side:
+        changes = detbench.compare(plain, found, resamples=0).changes
+        assert changes[plain.headline[0]].delta == close(0, 1e-9)

@@ -1,0 +1,195 @@
+"""Routes that must agree, and what a benchmark must declare."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import toy_benchmark
+from support import (
+    COCO,
+    CONFIGS,
+    KITTI,
+    LIDAR,
+    ROOT,
+    VOC,
+    assert_has,
+    close,
+    codes,
+    load,
+    refusal,
+    rewritten,
+    run,
+    scored,
+    squares,
+    write,
+)
+
+import detbench
+from detbench.pipeline import units
+from detbench.results.metrics import SCORE, Meanings
+
+LIDAR_ONLY = ["--config", CONFIGS / "lidar-only.toml"]
+
+
+def converted(text_format, sources, folder, *flags):
+    paths = folder / "gt.parquet", folder / "results.parquet"
+    for side, source, path in zip(("gt", "results"), sources, paths, strict=True):
+        run("convert", text_format, side, source, path, *flags)
+    return paths
+
+
+def test_the_toy_benchmark_by_hand(tmp_path):
+    """One result is 0.5 m and 2 m/s off, and the other, which scores lower, is 3 m off."""
+    box = "0 4 2 1.5 0"
+    write(tmp_path / "gt/0.txt", f"car 10 0 {box} 5 0 0\ncar 30 0 {box} 0 0 0\n")
+    write(tmp_path / "near/0.txt", f"car 10.3 0.4 {box} 5 2 0 0.9\ncar 33 0 {box} 0 0 0 0.8\n")
+    write(tmp_path / "far/0.txt", f"car 10.9 0 {box} 5 2 0 0.9\ncar 33 0 {box} 0 0 0 0.8\n")
+    for name in ("near", "far"):
+        table = run("toy", tmp_path / "gt", tmp_path / name, "--save", tmp_path / f"{name}.run")
+    assert table.stdout.split()[-3:] == ["50.00", "0.9000", "2.0000"]
+    near = detbench.load_run(tmp_path / "near.run").metrics
+    assert near == close({"all/AP": 0.5, "all/ATE": 0.5, "all/AVE": 2.0})
+    gate = write(tmp_path / "gate.toml", '[[rule]]\nmetric = "all/ATE"\nmax_drop = 0.1')
+    run("compare", tmp_path / "near.run", tmp_path / "far.run", "--gate", gate, status=1)
+    run("compare", tmp_path / "far.run", tmp_path / "near.run", "--gate", gate, status=0)
+
+
+def test_a_benchmarks_own_column_is_part_of_the_hash(tmp_path):
+    rows = [f"car 10 0 0 4 2 1.5 0 {speed} 0 0\n" for speed in (5, 6)]
+    folders = [write(tmp_path / str(at) / "0.txt", row).parent for at, row in enumerate(rows)]
+    hashes = {scored("toy", each, folders[0])["signature"]["ground_truth"] for each in folders}
+    assert len(hashes) == 2
+
+
+def test_an_undeclared_metric_is_an_error(monkeypatch, tmp_path):
+    folder = write(tmp_path / "0.txt", "car 10 0 0 4 2 1.5 0 5 0 0\n").parent
+    monkeypatch.setattr(toy_benchmark.Toy, "meanings", Meanings(SCORE.of("AP AVE")))
+    assert "does not declare the metric 'ATE'" in refusal("toy", folder, folder)
+
+
+def test_an_undeclared_column_is_an_error():
+    with pytest.raises(detbench.DetbenchError, match="unknown column 'scores'"):
+        squares((0, "a", 0))["scores"]
+    with pytest.raises(detbench.DetbenchError, match="unknown column 'scores'"):
+        detbench.Boxes.from_arrays([0], ["a"], box2d=[[0, 0, 1, 1]], scores=[1])
+
+
+def test_converted_openpcdet_rows_are_not_turned_a_second_time(tmp_path):
+    stored = [ROOT / f"tests/release/stored/openpcdet-{side}.parquet" for side in ("gt", "results")]
+    text = scored("kitti", *LIDAR, *LIDAR_ONLY)
+    for sides in (converted("openpcdet", LIDAR, tmp_path), stored, (LIDAR[0], stored[1])):
+        assert scored("kitti", *sides, *LIDAR_ONLY)["metrics"] == text["metrics"]
+
+
+def test_a_layout_given_to_convert_and_again_when_scoring_applies_once(tmp_path):
+    swapped = rewritten(KITTI[1], tmp_path / "lhw", lambda r: [*r[:8], r[10], r[8], r[9], *r[11:]])
+    flags, expected = ["--size-order", "lhw"], scored("kitti", *KITTI)["metrics"]
+    for when_converting, when_scoring in ((flags, flags), (flags, []), ([], flags)):
+        run("convert", "kitti", "results", swapped, tmp_path / "r.parquet", *when_converting)
+        assert (
+            scored("kitti", KITTI[0], tmp_path / "r.parquet", *when_scoring)["metrics"] == expected
+        )
+
+
+def test_runs_that_differ_only_in_how_they_were_written_compare(tmp_path):
+    swapped = rewritten(KITTI[1], tmp_path / "lhw", lambda r: [*r[:8], r[10], r[8], r[9], *r[11:]])
+    run("kitti", *KITTI, "--save", tmp_path / "a.run")
+    run("kitti", KITTI[0], swapped, "--size-order", "lhw", "--save", tmp_path / "b.run")
+    changes = scored("compare", tmp_path / "a.run", tmp_path / "b.run", "--resamples", 0)["changes"]
+    assert {change["delta"] for change in changes.values()} == {0}
+
+
+def test_cvats_class_names_reach_results_in_any_form(tmp_path):
+    rows = [[frame, kind, 100 * kind, 0, 50, 50, 1, kind] for frame in (1, 2) for kind in (1, 2)]
+    text = "".join(",".join(map(str, row)) + ",1\n" for row in rows)
+    write(tmp_path / "export/clip/gt/gt.txt", text)
+    write(tmp_path / "export/clip/gt/labels.txt", "boat\nbuoy\n")
+    files = tmp_path / "export", write(tmp_path / "results/clip.txt", text).parent
+    parquet = converted("mot", files, tmp_path)
+    for gt in (files[0], parquet[0]):
+        for results in (files[1], parquet[1], {"clip": np.array(rows)}):
+            metrics = detbench.evaluate_mot(gt, results, multi_class=True).metrics
+            assert_has(metrics, {f"{name}/COMBINED/HOTA": 1 for name in ("boat", "class_averaged")})
+
+
+def test_a_leaderboards_callback_may_score_other_labels(tmp_path):
+    other = load(COCO[0])
+    other["annotations"] = other["annotations"][::2]
+    path = write(tmp_path / "other.json", json.dumps(other))
+
+    def on_other(gt, results):
+        detbench.evaluate_coco(gt, results)
+        return detbench.evaluate_coco(path, results)
+
+    board = detbench.leaderboard(on_other, COCO[0], {"a": COCO[1]})
+    assert board.results["a"].metrics == detbench.evaluate_coco(path, COCO[1]).metrics
+
+
+def z_up_tracks(y):
+    frames = np.repeat(np.arange(12), 2)
+    box = [[10 + frame, y + 20 * (at % 2), 0, 1, 1, 1, 0] for at, frame in enumerate(frames)]
+    label = ["traffic_cone", "fork_lift"] * 12
+    return detbench.Boxes.from_arrays(frames, label, box3d=box, id=[1, 2] * 12)
+
+
+@pytest.mark.parametrize("similarity", ["3d", "distance"])
+@pytest.mark.parametrize(("apart", "hota"), [(0, 1), (50, 0)])
+def test_z_up_tracks_of_ones_own_classes(similarity, apart, hota):
+    lidar = detbench.Layout(axes="lidar", origin="center", size_order="lwh")
+    result = detbench.evaluate(
+        "kitti-tracking",
+        z_up_tracks(0),
+        z_up_tracks(apart),
+        protocol="3d",
+        similarity=similarity,
+        classes=["traffic_cone", "fork_lift"],
+        layout=lidar,
+        gt_layout=lidar,
+    )
+    assert_has(
+        result.metrics, {"traffic_cone/COMBINED/HOTA": hota, "fork_lift/COMBINED/HOTA": hota}
+    )
+    assert result.metrics["fork_lift/COMBINED/GT_Dets"] == 12
+
+
+def test_the_advice_for_z_up_tracks_works_when_followed(tmp_path):
+    def rows(y):
+        return "".join(
+            f"{frame} {track} Car 0 0 0 0 0 99 99 1.5 2 4 {frame} {y + 20 * track} 0 0\n"
+            for frame in range(20)
+            for track in range(3)
+        )
+
+    files = write(tmp_path / "gt.txt", rows(0)), write(tmp_path / "far.txt", rows(500))
+    command = ["kitti-tracking", *files, "--protocol", "3d", "--similarity", "distance"]
+    note = next(n for n in scored(*command)["notes"] if n["code"] == "lidar-frame")
+    followed = scored(*command, *note["message"].rstrip(".").partition("pass ")[2].split())
+    assert followed["metrics"]["car/COMBINED/HOTA"] == 0 and "lidar-frame" not in codes(followed)
+
+
+def test_coco_results_convert_without_their_labels(tmp_path, monkeypatch):
+    monkeypatch.setattr(units, "SHARD_ROWS", 40)
+    paths, expected = converted("coco", COCO, tmp_path), scored("coco", *COCO)
+    for gt in (COCO[0], paths[0]):
+        assert scored("coco", gt, paths[1]) == expected
+    assert "needs COCO JSON" in refusal("coco", *paths, "--iou-type", "segm")
+
+
+def test_voc_shards_keep_the_order_of_tied_scores(tmp_path, monkeypatch):
+    """The miss stands first in the file, so precision at the one find is 1/2, on half the labels."""
+    monkeypatch.setattr(units, "SHARD_ROWS", 1)
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+    for image in "ab":
+        xml = f"<annotation><object><name>cat</name>{box}</object></annotation>"
+        write(tmp_path / f"labels/{image}.xml", xml)
+    write(tmp_path / "found/comp4_det_test_cat.txt", "b 0.5 50 50 60 60\na 0.5 1 1 9 9\n")
+    files = tmp_path / "labels", tmp_path / "found"
+    for sides in (files, converted("voc", files, tmp_path)):
+        assert scored("voc", *sides)["metrics"]["cat/AP_all"] == close(0.25)
+
+
+def test_results_that_need_their_labels_to_be_converted_say_so(tmp_path):
+    results = shutil.copytree(VOC[1], tmp_path / "results")
+    assert "pass --gt" in refusal("convert", "voc", "results", results, tmp_path / "r.parquet")
+    assert not (tmp_path / "r.parquet").exists()

@@ -1,0 +1,130 @@
+"""A benchmark that detbench knows nothing of, to show that one registration is all it takes.
+
+A folder holds a text file for each frame, with rows of `class x y z length width height yaw vx vy
+vz [score]` in LiDAR axes. A result finds a label of its class whose centre is near enough.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from detbench.base.arrays import divide
+from detbench.data import overlaps
+from detbench.data.boxes import Boxes
+from detbench.data.columns import Column
+from detbench.data.layout import LIDAR
+from detbench.formats.source import Read, of_frames
+from detbench.kernels.matching import TRUE, match_voc
+from detbench.pipeline.interface import Benchmark
+from detbench.pipeline.options import Options, option
+from detbench.pipeline.units import Frames
+from detbench.results.metrics import SCORE, Meanings, Metric
+from detbench.results.sheets import Sheet
+from detbench.scoring.detection.ledger import (
+    DetectionLedger,
+    View,
+    entry_table,
+    label_table,
+    ranking,
+)
+from detbench.scoring.detection.ranked import class_curves, mean_over_classes
+from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.rules import Uses
+
+ERRORS = ("ATE", "AVE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToyOptions(Options):
+    has_3d: ClassVar[bool] = True
+
+    reach: float = option(2.0, float, "How far a result may lie from its label.", "METRES")
+
+
+class Toy(DetectionRules, frozen=True):
+    class_names: list[str]
+    reach: float
+
+    meanings: ClassVar[Meanings] = Meanings(
+        {"AP": SCORE, "ATE": Metric("lower", "metres"), "AVE": Metric("lower", "number")}
+    )
+
+    @property
+    def variants(self):
+        return [""]
+
+    @property
+    def uses(self):
+        return Uses(("3d",), self.class_names)
+
+    def overlaps(self, paired, geometry):
+        return overlaps.nearness(paired.results, paired.gt, 2 * self.reach)
+
+    def match(self, paired, inside, jobs):
+        gt, results = paired.gt, paired.results
+        label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
+        near = self.overlaps(paired, "bev")
+        near = near.where(result_class[near.first] == label_class[near.second])
+        order = ranking(result_class, results["score"], len(self.class_names))
+        steps, partner = match_voc(
+            order, *near.by_first(len(results)), 0.5, inside.labels, inside.results
+        )
+        hit = steps[:, 0] & TRUE > 0
+        errors = {name: np.zeros(len(order)) for name in ERRORS}
+        for name, column in zip(ERRORS, ("box3d", "velocity"), strict=True):
+            apart = results[column][order[hit]] - gt[column][partner[hit, 0]]
+            errors[name][hit] = np.hypot(apart[:, 0], apart[:, 2])
+        entries = entry_table(paired, result_class, order, steps=steps, partner=partner, **errors)
+        labels = label_table(paired, label_class, inside.labels[:, None])
+        return DetectionLedger(self, paired.frames, entries, labels, {})
+
+    def summarise(self, ledger, weights, jobs):
+        areas = class_curves(ledger, weights, np.zeros(1), 0.0, jobs)[:, :, 0, 1]
+        hits = weights[:, ledger.entries["frame"]] * (ledger.entries["steps"][:, 0] & TRUE > 0)
+        errors = {name: (hits * ledger.entries[name]).sum(axis=1) for name in ERRORS}
+        means = {f"all/{name}": divide(total, hits.sum(axis=1)) for name, total in errors.items()}
+        return {"all/AP": mean_over_classes(areas)} | means
+
+    def views(self, ledger):
+        return [View(0, "", "bev", [0.5] * len(self.class_names), f"within {self.reach:g} m")]
+
+    def signature(self, ledger):
+        return {"protocol": "toy", "reach": self.reach}
+
+    def headline(self, ledger):
+        return ["all/AP", "all/ATE"]
+
+    def sheets(self, ledger, metrics):
+        row = [self.meanings.cell(key, value) for key, value in metrics.items()]
+        return [Sheet("Toy", list(metrics), [row])]
+
+
+def open_side(given, options, opening, labels=None):
+    if general := opening.general(given, "boxes"):
+        return general
+    files = opening.folder(given).text_files()
+    rows = [[name, *line.split()] for name in files for line in files[name].text().splitlines()]
+    numbers = np.array([row[2:] for row in rows], float)
+    boxes = Boxes.from_arrays(
+        [row[0] for row in rows],
+        [row[1] for row in rows],
+        frames=list(files),
+        box3d=numbers[:, :7],
+        velocity=numbers[:, 7:10],
+        score=numbers[:, 10] if numbers.shape[1] > 10 else None,
+    )
+    return of_frames(Read(boxes, str(given)), implied=LIDAR)
+
+
+BENCHMARK = Benchmark(
+    name="toy",
+    help="Score by centre distance.\n\n\b\nExamples:\n  detbench toy labels/ results/",
+    unit=Frames(),
+    options=ToyOptions,
+    open_labels=open_side,
+    open_results=open_side,
+    rules=lambda options, labels: Toy(["car", "walker"], options.reach),
+    protocols={"toy": Toy},
+    columns=(Column("velocity", ("vx", "vy", "vz"), turns=True),),
+)
