@@ -13,12 +13,13 @@ from detbench.base.files import PathLike
 from detbench.benchmarks.registry import evaluate
 from detbench.formats.parquet import is_parquet
 from detbench.regression.baseline import choose_reference
-from detbench.regression.comparison import Comparison, NotComparable, changes_between, compare
+from detbench.regression.comparison import Comparison, changes_between, compare
 from detbench.regression.gates import WIDENED, Status, apply_gate, read_gate
 from detbench.regression.history import History
 from detbench.regression.night import Night, Verdict
 from detbench.regression.suite import Entry, Suite, read_suite
 from detbench.results.result import Note, Result
+from detbench.results.signature import NotComparable
 
 
 def _gate(

@@ -50,15 +50,20 @@ def test_the_links_lead_somewhere(page):
             ]
 
 
+COMMON_OPTIONS = ["layout", "gt_layout", "slices", "diagnose", "jobs", "scheduler"]
+
+
 def test_the_api_reference_lists_every_public_name_and_argument():
     text = (ROOT / "docs/api.md").read_text()
     for name in detbench.__all__:
         member = getattr(detbench, name)
-        words = [
-            name,
-            *(inspect.signature(member).parameters if inspect.isfunction(member) else ()),
-        ]
-        assert all(re.search(rf"\b{word}\b", text) for word in words), name
+        assert f"`{name}" in text, name
+        if inspect.isfunction(member):
+            listed = re.findall(r"\w+", re.search(rf"`{name}\(([^`]*)\)`", text)[1])
+            # The page states once what every benchmark takes.
+            common = COMMON_OPTIONS if "gt_layout" in inspect.signature(member).parameters else []
+            assert sorted(listed + common) == sorted(inspect.signature(member).parameters), name
+    assert all(f"`{option}`" in text for option in COMMON_OPTIONS)
 
 
 def test_every_metric_is_defined():

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+import detbench
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import MODULES, find
 from detbench.cli import options
@@ -67,7 +68,11 @@ def _ranking_command(name: str) -> click.Command:
         style = given.pop("format") or "text"
         protect_inputs()
         show_progress()
-        board = leaderboard(name, gt, _by_name(results), **gathered(own, given))
+        entries = {
+            entry: detbench.load_run(path) if path.endswith(".run") else path
+            for entry, path in _by_name(results).items()
+        }
+        board = leaderboard(name, gt, entries, **gathered(own, given))
         sheets = board.sheets
         present(text.RENDERERS[style](sheets), board.notes, json, board.to_json())
         if style == "csv" and sheets[1:]:

@@ -22,9 +22,6 @@ from detbench.pipeline.workers import run_shards
 from detbench.results.ledger import measure
 from detbench.results.result import Note, Result
 
-# Keys of a signature that say how the files were written, and not what was scored.
-HOW_WRITTEN = ("layout", "label_layout", "yolo", "frame_offset")
-
 
 class Evaluation(Opening):
     """A benchmark with its labels open, to score results against within a `with` block.

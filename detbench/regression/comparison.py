@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,19 +12,15 @@ from detbench.base.errors import DetbenchError, count
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import behind
 from detbench.data.boxes import locate
-from detbench.pipeline.evaluation import HOW_WRITTEN
 from detbench.regression import bootstrap
 from detbench.regression.gates import Change, Check, Status, apply_gate, overall, read_gate
 from detbench.regression.losses import Losses, losses
 from detbench.regression.runs import load_run
 from detbench.results.ledger import Metrics
 from detbench.results.result import FORMAT, Note, Result, as_json
+from detbench.results.signature import check_comparable
 
 Groups = PathLike | Mapping[str, str] | None
-
-
-class NotComparable(DetbenchError):
-    """Two runs differ in their ground truth or in the settings of the protocol."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,33 +57,6 @@ class Comparison:
         from detbench.results.text import notebook
 
         return notebook(comparison_sheets(self), self.notes)
-
-
-def _differences(before: Any, after: Any, path: str) -> Iterator[str]:
-    if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        before, after = dict(enumerate(before)), dict(enumerate(after))
-    if isinstance(before, dict) and isinstance(after, dict):
-        # A slice that only one run has is a new or vanished metric, not another setting.
-        keys = [k for k in before if k in after] if path == "slices" else list(before | after)
-        for key in keys:
-            absent: object = {} if key == "slices" else None
-            inner = f"{path}.{key}".lstrip(".")
-            yield from _differences(before.get(key, absent), after.get(key, absent), inner)
-    elif before != after:
-        old, new = ("not set" if each is None else str(each)[:60] for each in (before, after))
-        yield f"{path} is {old} in the baseline and {new} in the candidate"
-
-
-def check_comparable(baseline: dict[str, Any], candidate: dict[str, Any]) -> None:
-    """Refuse signatures that differ, naming how. How the files were written is no difference."""
-    baseline, candidate = (
-        {key: value for key, value in each.items() if key not in HOW_WRITTEN}
-        for each in (baseline, candidate)
-    )
-    if baseline.get("protocol") != candidate.get("protocol"):
-        baseline, candidate = ({"protocol": each.get("protocol")} for each in (baseline, candidate))
-    if found := list(_differences(baseline, candidate, "")):
-        raise NotComparable(f"the runs differ in ground truth or settings: {'; '.join(found[:6])}")
 
 
 def changes_between(before: Metrics, after: Metrics) -> dict[str, Change]:

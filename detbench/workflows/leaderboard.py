@@ -21,6 +21,7 @@ from detbench.pipeline.evaluation import Evaluation
 from detbench.results.metrics import Meanings, short_names
 from detbench.results.result import FORMAT, Note, Result, as_json
 from detbench.results.sheets import Cell, Number, Sheet, number
+from detbench.results.signature import check_comparable
 from detbench.scoring.statistics.correlation import correlations
 
 
@@ -215,6 +216,7 @@ def leaderboard(
 
     evaluate: a benchmark's name or its function, for which the labels are read only once, or any
         other function that gives a `Result`.
+    results: what `evaluate` takes, or a `Result` of the same ground truth and settings.
     metrics: the columns, as keys, globs or bare fields; the first one ranks.
     expect: a TOML file of published figures to check.
     """
@@ -222,7 +224,13 @@ def leaderboard(
         raise DetbenchError("a leaderboard needs at least one result")
     published = read_settings(expect, Expectations).row if expect else None
     with _scorer(evaluate, gt, options) as score:
-        scored = {name: _figures_of(score(each)) for name, each in results.items()}
+        scored = {
+            name: _figures_of(each if isinstance(each, Result) else score(each))
+            for name, each in results.items()
+        }
+    first = next(iter(scored))
+    for name in scored if any(isinstance(each, Result) for each in results.values()) else ():
+        check_comparable(scored[first].signature, scored[name].signature, (first, name))
     columns = [key for result in scored.values() for key in result.headline if not metrics]
     for pattern in metrics:
         if not (keys := [key for result in scored.values() for key in _resolve(pattern, result)]):
@@ -232,7 +240,7 @@ def leaderboard(
     if not columns:
         raise DetbenchError("no result has a metric to rank by")
 
-    meanings = meanings_of(next(iter(scored.values())).signature)
+    meanings = meanings_of(scored[first].signature)
 
     def shortfall(name: str) -> float:
         value = scored[name].metrics.get(columns[0])

@@ -117,10 +117,9 @@ def test_kitti_loose_thresholds_agree_with_openpcdet(name, reference, kitti_real
         for key, value in kitti_real(name).metrics.items()
         if "_loose" in key and "AP_R" in key
     }
+    # Only bev and 3d have a loose threshold; OpenPCDet's other rows repeat the strict ones.
     expected = kitti_keys(loose, "_loose")
-    classes = {key.partition("/")[0] for key in kitti_real(name).metrics}
-    # OpenPCDet gives 0 for a class without results, which the devkit's rules leave out.
-    assert found == close({k: v for k, v in expected.items() if k.partition("/")[0] in classes})
+    assert found == close({k: v for k, v in expected.items() if "/bev_" in k or "/3d_" in k})
 
 
 @cases("mot")

@@ -1,9 +1,8 @@
-"""The drop-ins, TrackEval's scripts and the streaming evaluator."""
+"""The drop-ins and TrackEval's scripts."""
 
 import contextlib
 import csv
 import io
-import pickle
 import re
 import shutil
 import zipfile
@@ -13,23 +12,17 @@ import pytest
 import trackeval
 from support import (
     CASES,
-    KITTI,
     KITTI_SETS,
     KITTI_TRACKING,
     LEVELS,
     MOT,
-    assert_has,
     close,
-    codes,
-    kitti_boxes,
-    kitti_frames,
     load,
     refusal,
     run,
     write,
 )
 
-import detbench
 from detbench.compat.mmdet3d import kitti_eval
 from detbench.compat.openpcdet import get_official_eval_result
 
@@ -209,53 +202,3 @@ def test_trackevals_kitti_script(tmp_path):
 )
 def test_an_unsupported_flag_is_named(flags):
     assert re.search(f"{flags[0]}", refusal("trackeval", "mot", *flags))
-
-
-class Tensor:
-    """Stands for a framework's CPU tensor, which offers only `__array__`."""
-
-    def __init__(self, values):
-        self.values = values
-
-    def __array__(self, dtype=None, copy=None):
-        return self.values
-
-
-@pytest.mark.parametrize(
-    "evaluate", [detbench.evaluate_kitti, detbench.evaluate_coco, detbench.evaluate_voc]
-)
-@pytest.mark.parametrize("seed", range(3))
-def test_any_order_and_sharding_gives_the_one_shot_result(evaluate, seed):
-    rng = np.random.default_rng(seed)
-    gt, results = (kitti_frames(folder) for folder in KITTI)
-    gt[3], results[5] = [], []
-
-    def columns(frame, is_result):
-        table = kitti_boxes([frame], is_result)
-        return {"label": [name for name, _ in frame]} | {
-            k: Tensor(v) for k, v in table.columns.items()
-        }
-
-    ranks = [detbench.Evaluator(evaluate, slices=["distance"]) for _ in range(3)]
-    for batch in np.array_split(rng.permutation([*range(48), 0, 7]), 20):
-        labels, found = (
-            [columns(side[i], side is results) for i in batch] for side in (gt, results)
-        )
-        ranks[rng.integers(3)].update(Tensor(batch), labels, found)
-    streamed = ranks[0].merge(*pickle.loads(pickle.dumps(ranks[1:]))).compute()
-    whole = evaluate(kitti_boxes(gt, False), kitti_boxes(results, True), slices=["distance"])
-    assert (streamed.metrics, streamed.signature) == (whole.metrics, whole.signature)
-    assert codes(streamed) - codes(whole) == {"repeated-frames"}
-
-
-def test_a_bad_update_adds_nothing():
-    evaluator, box = (
-        detbench.Evaluator(detbench.evaluate_voc),
-        {"label": "a", "box2d": [[0, 0, 9, 9]]},
-    )
-    evaluator.update("x", box, box | {"score": [1]})
-    with pytest.raises(detbench.DetbenchError, match="frame z: unknown column 'boxes'"):
-        evaluator.update(["y", "z"], [box, box], [{}, {"boxes": []}])
-    assert_has(evaluator.compute().metrics, {"a/AP_all": 1})
-    with pytest.raises(detbench.DetbenchError, match="same settings"):
-        evaluator.merge(detbench.Evaluator(detbench.evaluate_voc, iou=0.7))

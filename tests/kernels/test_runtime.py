@@ -82,7 +82,7 @@ def test_kernels_release_the_gil():
     size = 30_000
     a, b = np.tile([0.0, 0, 1, 1], (size, 1)), np.tile([5.0, 5, 6, 6], (size, 1))
     groups, offsets, found = np.zeros(size, np.int64), np.array([0, size]), []
-    rectangle_pairs([0, 0], a, groups, [0, 0], b, groups, 0, size)
+    rectangle_pairs([0, 1], a[:1], [0], [0, 1], b[:1], [0], 0, size)
     interval = sys.getswitchinterval()
     sys.setswitchinterval(100)
     try:

@@ -45,8 +45,10 @@ def toy_files(folder):
     return folder / "labels", folder / "results"
 
 
-def columns_of(table):
+def columns_of(table, first_frame=0):
     """A Parquet table's boxes as the arguments of `Boxes.from_arrays`."""
+    stated = "sequence_length" in table.column_names and table["sequence_length"][0].as_py()
+    lengths = {"frames": first_frame + np.arange(stated)} if stated else {}
     table = table.filter(table["class"].is_valid())
     found = {"frame": np.array(table["frame"].to_pylist()), "label": table["class"].to_pylist()}
     for column in COLUMNS.values():
@@ -54,7 +56,7 @@ def columns_of(table):
         if column.given and set(parts) <= set(table.column_names):
             values = np.column_stack([table[part].to_numpy() for part in parts])
             found[column.name] = values if column.parts else values[:, 0]
-    return found
+    return found | lengths
 
 
 class Case:
@@ -97,9 +99,10 @@ class Case:
     def by_unit(self):
         """For each unit, its labels and results as arrays."""
         tables = [pq.read_table(path) for path in self.parquet]
+        first = getattr(self.benchmark.unit, "first_frame", 0)
         return {
             name: [
-                columns_of(table.filter(np.array(table[self.key].to_pylist()) == name))
+                columns_of(table.filter(np.array(table[self.key].to_pylist()) == name), first)
                 for table in tables
             ]
             for name in tables[0][self.key].unique().to_pylist()
@@ -134,9 +137,8 @@ def test_the_command_prints_what_the_function_gives(case):
     assert case.result.signature["protocol"] == case.protocol
     assert scored(*case.command()) == json.loads(case.result.to_json())
     assert run(*case.command()).stdout == f"{case.result}\n"
-    assert "no option nonsense" in str(
-        pytest.raises(detbench.DetbenchError, case.evaluate, *case.files, nonsense=1).value
-    )
+    with pytest.raises(detbench.DetbenchError, match="no option nonsense"):
+        case.evaluate(*case.files, nonsense=1)
 
 
 def test_a_saved_run_loads_whole(case, tmp_path):
@@ -219,7 +221,7 @@ def test_the_breakdown_and_the_outcome_of_every_box(case, tmp_path):
     if case.by_sequence:
         assert "No such option" in refusal(*case.command("--explain")), NO_BREAKDOWN
         return
-    errors = scored(*case.command("--explain", results=case.worse))["explanation"]["errors"]
+    errors = scored(*case.command("--explain", results=case.worse))["explanation"]["breakdown"]
     assert sum(cause["misses"] for causes in errors.values() for cause in causes.values()) > 0
 
 

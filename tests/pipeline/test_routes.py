@@ -13,6 +13,7 @@ from support import (
     LIDAR,
     ROOT,
     VOC,
+    WORSE,
     assert_has,
     close,
     codes,
@@ -47,7 +48,7 @@ def test_the_toy_benchmark_by_hand(tmp_path):
     write(tmp_path / "far/0.txt", f"car 10.9 0 {box} 5 2 0 0.9\ncar 33 0 {box} 0 0 0 0.8\n")
     for name in ("near", "far"):
         table = run("toy", tmp_path / "gt", tmp_path / name, "--save", tmp_path / f"{name}.run")
-    assert table.stdout.split()[-3:] == ["50.00", "0.9000", "2.0000"]
+    assert table.stdout.split()[-3:] == ["50.00", "0.9", "2"]
     near = detbench.load_run(tmp_path / "near.run").metrics
     assert near == close({"all/AP": 0.5, "all/ATE": 0.5, "all/AVE": 2.0})
     gate = write(tmp_path / "gate.toml", '[[rule]]\nmetric = "all/ATE"\nmax_drop = 0.1')
@@ -92,12 +93,15 @@ def test_a_layout_given_to_convert_and_again_when_scoring_applies_once(tmp_path)
         )
 
 
-def test_runs_that_differ_only_in_how_they_were_written_compare(tmp_path):
+def test_runs_that_differ_only_in_how_they_were_written_compare_and_rank(tmp_path):
     swapped = rewritten(KITTI[1], tmp_path / "lhw", lambda r: [*r[:8], r[10], r[8], r[9], *r[11:]])
     run("kitti", *KITTI, "--save", tmp_path / "a.run")
     run("kitti", KITTI[0], swapped, "--size-order", "lhw", "--save", tmp_path / "b.run")
     changes = scored("compare", tmp_path / "a.run", tmp_path / "b.run", "--resamples", 0)["changes"]
     assert {change["delta"] for change in changes.values()} == {0}
+    ranking = scored("leaderboard", "kitti", *WORSE, tmp_path / "b.run")["ranking"]
+    assert [each["name"] for each in ranking] == ["b", "candidate"]
+    assert "levels" in refusal("leaderboard", "kitti", *WORSE, tmp_path / "b.run", "--no-levels")
 
 
 def test_cvats_class_names_reach_results_in_any_form(tmp_path):
@@ -177,7 +181,7 @@ def test_coco_results_convert_without_their_labels(tmp_path, monkeypatch):
 
 
 def test_voc_shards_keep_the_order_of_tied_scores(tmp_path, monkeypatch):
-    """The miss stands first in the file, so precision at the one find is 1/2, on half the labels."""
+    """The miss stands first in the file, so the one find has precision 1/2 at recall 1/2."""
     monkeypatch.setattr(units, "SHARD_ROWS", 1)
     box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
     for image in "ab":
