@@ -1,4 +1,4 @@
-"""Error breakdown, slices and leaderboards."""
+"""The breakdown of errors, and slices."""
 
 import json
 

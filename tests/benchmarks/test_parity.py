@@ -118,8 +118,9 @@ def test_kitti_loose_thresholds_agree_with_openpcdet(name, reference, kitti_real
         if "_loose" in key and "AP_R" in key
     }
     # Only bev and 3d have a loose threshold; OpenPCDet's other rows repeat the strict ones.
-    expected = kitti_keys(loose, "_loose")
-    assert found == close({k: v for k, v in expected.items() if "/bev_" in k or "/3d_" in k})
+    # It also gives 0 for a class without results, which the devkit's rules leave out.
+    expected = kitti_keys(loose, "_loose").items()
+    assert found == close({k: v for k, v in expected if v and ("/bev_" in k or "/3d_" in k)})
 
 
 @cases("mot")

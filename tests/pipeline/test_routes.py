@@ -100,7 +100,10 @@ def test_runs_that_differ_only_in_how_they_were_written_compare_and_rank(tmp_pat
     changes = scored("compare", tmp_path / "a.run", tmp_path / "b.run", "--resamples", 0)["changes"]
     assert {change["delta"] for change in changes.values()} == {0}
     ranking = scored("leaderboard", "kitti", *WORSE, tmp_path / "b.run")["ranking"]
-    assert [each["name"] for each in ranking] == ["b", "candidate"]
+    expected = {"b": scored("kitti", *KITTI), "candidate": scored("kitti", *WORSE)}
+    assert {e["name"]: e["metrics"] for e in ranking} == {
+        n: e["metrics"] for n, e in expected.items()
+    }
     assert "levels" in refusal("leaderboard", "kitti", *WORSE, tmp_path / "b.run", "--no-levels")
 
 
