@@ -119,8 +119,10 @@ def test_kitti_loose_thresholds_agree_with_openpcdet(name, reference, kitti_real
     }
     # Only bev and 3d have a loose threshold; OpenPCDet's other rows repeat the strict ones.
     # It also gives 0 for a class without results, which the devkit's rules leave out.
+    classes = ["Car"] if name == "point-gnn" else ["Car", "Pedestrian", "Cyclist"]
+    rows = tuple(f"{each}/{metric}_loose/" for each in classes for metric in ("bev", "3d"))
     expected = kitti_keys(loose, "_loose").items()
-    assert found == close({k: v for k, v in expected if v and ("/bev_" in k or "/3d_" in k)})
+    assert found == close({key: value for key, value in expected if key.startswith(rows)})
 
 
 @cases("mot")
