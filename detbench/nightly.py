@@ -3,88 +3,115 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, cause_of
 from detbench.base.files import PathLike
-from detbench.benchmarks.registry import evaluate
+from detbench.benchmarks.registry import find, meanings_of
 from detbench.formats.parquet import is_parquet
+from detbench.pipeline.evaluation import Evaluation
 from detbench.regression.baseline import choose_reference
-from detbench.regression.comparison import Comparison, changes_between, compare
-from detbench.regression.gates import WIDENED, Status, apply_gate, read_gate
+from detbench.regression.comparison import COMPLETE, Comparison, Settings, judge, mean_of
+from detbench.regression.completeness import faults
+from detbench.regression.gates import Check, Status, keys_under, read_gate, tightest
 from detbench.regression.history import History
 from detbench.regression.night import Night, Verdict
-from detbench.regression.suite import Entry, Suite, read_suite
+from detbench.regression.records import Basis, Record, own_lineage
+from detbench.regression.suite import Entry, Suite, read_suite, reports_folder
+from detbench.report.nights import UNFINISHED, write_reports
+from detbench.report.summary import one_line
 from detbench.results.result import Note, Result
 from detbench.results.signature import NotComparable
 
 
+def _score(entry: Entry, suite: Suite, night: Night, jobs: int | None) -> list[Result]:
+    """The result of each seed."""
+    benchmark = find(entry.dataset.benchmark)
+    gt, *paths = map(entry.path, [entry.dataset.gt, *entry.results])
+    cluster = suite.scheduler if all(map(is_parquet, [gt, *paths])) else None
+    given = entry.options() | {"jobs": jobs, "scheduler": cluster}
+    options = benchmark.options.of(benchmark.name, given)
+    with Evaluation(benchmark, gt, options, keep_labels=len(paths) > 1) as evaluation:
+        return [replace(evaluation.score(path), labels=night.labels) for path in paths]
+
+
 def _gate(
-    entry: Entry, suite: Suite, history: History, result: Result, jobs: int | None
-) -> tuple[Comparison, str]:
-    rules = read_gate(entry.path(entry.gate)) if entry.gate else []
-    reference = choose_reference(history.records(entry.name), suite.baseline, suite.window)
+    entry: Entry, suite: Suite, history: History, seeds: list[Result], jobs: int | None
+) -> tuple[Comparison, Record | None]:
+    """Tonight against the history, and the stored run that it was paired with."""
+    rules = [] if entry.gate is None else read_gate(entry.path(entry.gate))
+    groups = None if entry.dataset.groups is None else entry.path(entry.dataset.groups)
+    settings = Settings(rules, groups, suite.resamples, rescore=True, jobs=jobs)
+    signature = seeds[0].signature
+    noisy = keys_under((r for r in rules if r.spreads), meanings_of(signature), seeds[0].metrics)
+    reference = choose_reference(
+        history.records(entry.name), suite.baseline, suite.window, noisy, signature["ground_truth"]
+    )
     if reference is None:
-        changes = changes_between({}, result.metrics)
-        checks = apply_gate(rules, changes, None, result)
-        return Comparison(
-            changes, result.notes, tuple(checks), (result,)
-        ), "first run, no baseline yet"
-    baseline = history.load(reference.run.id)
-    groups = entry.path(entry.dataset.groups) if entry.dataset.groups else None
-    paired = compare(baseline, result, groups=groups, resamples=suite.resamples, jobs=jobs)
-    changes = changes_between(reference.metrics, result.metrics)
-    for key, change in changes.items():
-        own = paired.changes.get(key)
-        if own and own.low is not None and own.high is not None and change.delta is not None:
-            # The paired run gives the interval its width; the reference gives it its place.
-            shift = change.delta - (own.delta or 0)
-            changes[key] = msgspec.structs.replace(
-                change, low=own.low + shift, high=own.high + shift
-            )
-    checks = apply_gate(rules, changes, baseline, result, reference.spreads)
-    remarks = (Note("baseline", f"Measured against {reference.description}."), *paired.notes)
-    against = f"against {reference.description}" + ("" if rules else "; no gate")
-    if any(check.widened for check in checks):
-        against += f"; within the limit only{WIDENED}"
-    return replace(paired, changes=changes, checks=tuple(checks), notes=remarks), against
+        comparison = judge([], seeds, settings)
+        cause = "the history has none. If it was lost, restore it; to start one, pass --first-run"
+        lacking = [Check("require_baseline", "baseline", "error", cause)] * suite.require_baseline
+        return replace(comparison, checks=(*comparison.checks, *lacking)), None
+    baselines = history.load(reference.run.id)
+    comparison = judge(baselines, seeds, settings, reference.metrics, reference.noise)
+    notes = (Note("baseline", f"Measured against {reference.description}."), *comparison.notes)
+    return replace(comparison, against=reference.description, notes=notes), reference.run
+
+
+def _basis(comparison: Comparison, paired_with: Record | None) -> Basis:
+    offsets = dict(paired_with.basis.offsets) if paired_with else {}
+    for key, shift in comparison.due_to_labels.items():
+        offsets[key] = offsets.get(key, 0) + shift
+    limits: dict[str, list[float]] = {}
+    for check in comparison.checks:
+        if check.limit is not None:
+            limits.setdefault(check.metric, []).append(check.limit)
+    bands = {}
+    for key, own in limits.items():
+        change, limit = comparison.changes[key], tightest(own, comparison.meanings[key]) or 0.0
+        # The gate saw only the shared frames, and a trend shows all of them.
+        shift = (comparison.values[key] or 0) - (change.candidate or 0)
+        bands[key] = None if change.baseline is None else change.baseline + shift, limit + shift
+    shown = {*limits, *comparison.runs[-1].headline}
+    return Basis(
+        paired_with.lineage if paired_with else own_lineage(comparison.runs[-1].signature),
+        {key: offset for key, offset in offsets.items() if offset},
+        bands,
+        {key: value for key, value in comparison.deviations.items() if key in shown},
+        [c.message for c in comparison.checks if c.rule == COMPLETE and c.metric != "baseline"],
+        comparison.lead,
+        [check.metric for check in comparison.stopped],
+    )
 
 
 def _run_entry(
-    entry: Entry,
-    suite: Suite,
-    history: History,
-    labels: dict[str, str],
-    scheduler: str | None,
-    jobs: int | None,
+    entry: Entry, suite: Suite, history: History, night: Night, jobs: int | None
 ) -> Verdict:
-    result, comparison, run = None, None, None
+    seeds: list[Result] = []
+    comparison, basis = None, Basis()
     status: Status = "error"
     try:
-        paths = entry.path(entry.dataset.gt), entry.path(entry.results)
-        cluster = scheduler if all(map(is_parquet, paths)) else None
-        result = evaluate(
-            entry.dataset.benchmark, *paths, **entry.options(), jobs=jobs, scheduler=cluster
-        )
-        result = replace(result, labels=labels)
-        comparison, message = _gate(entry, suite, history, result, jobs)
-        status = comparison.status
-        if findings := [check for check in comparison.checks if check.status == status != "pass"]:
-            more = f" (and {len(findings) - 1} more)" if findings[1:] else ""
-            message = f"{findings[0].metric}: {findings[0].message}{more}"
+        seeds = _score(entry, suite, night, jobs)
+        basis = Basis(own_lineage(seeds[0].signature), faults=[f for s in seeds for f in faults(s)])
+        judged, paired_with = _gate(entry, suite, history, seeds, jobs)
+        basis, message = _basis(judged, paired_with), one_line(judged)
+        comparison, status = judged, judged.status
+    except NotComparable as error:
+        message = f"{error}. To accept this run as the baseline, pin it"
     except Exception as error:
         # Whatever breaks one entry, the others still run.
-        message = str(error) if isinstance(error, DetbenchError) else repr(error)
-        if isinstance(error, NotComparable):
-            message += ". To accept this run as the baseline, pin it"
+        message = cause_of(error)
+    first = seeds[0] if seeds else Result({}, {})
+    figures = first.signature, list(first.headline), mean_of(seeds or [first])
+    record = Record(
+        0, entry.name, night.time, status, message, night.labels, *figures, False, False, basis
+    )
     try:
-        run = history.record(entry.name, status, message, labels, result)
+        return Verdict(entry.name, history.record(record, seeds, jobs), status, message, comparison)
     except DetbenchError as error:
-        status, message, comparison = "error", f"not recorded: {error}", None
-    return Verdict(entry.name, run, status, message, comparison)
+        return Verdict(entry.name, None, "error", f"not recorded: {error}", None)
 
 
 def run_suite(
@@ -93,6 +120,7 @@ def run_suite(
     history: PathLike | None = None,
     reports: PathLike | None = None,
     labels: Mapping[str, str] | None = None,
+    first_run: bool = False,
     scheduler: str | None = None,
     jobs: int | None = None,
 ) -> Night:
@@ -100,15 +128,26 @@ def run_suite(
 
     history, reports, scheduler: in place of what the suite says.
     labels: the name, commit and tags to keep with each run.
+    first_run: let an entry start its baseline, though the suite sets `require_baseline`.
     """
-    from detbench.report.nights import write_reports
-
-    settings, entries = read_suite(suite)
-    store = History(history or entries[0].path(settings.history), create=True)
-    # A history that cannot be used stops the night before any work is done.
-    store.records("")
-    cluster = scheduler or settings.scheduler
-    verdicts = [_run_entry(e, settings, store, dict(labels or {}), cluster, jobs) for e in entries]
-    night = Night(verdicts, Path(store.path), Path(reports or entries[0].path(settings.reports)))
-    write_reports(night)
+    night = Night([], Path(), Path(reports or reports_folder(suite)), dict(labels or {}))
+    try:
+        # Yesterday's reports must not outlive a night that is killed.
+        write_reports(replace(night, error=UNFINISHED), only_stale=True)
+        settings, entries = read_suite(suite)
+        settings.scheduler = scheduler or settings.scheduler
+        settings.require_baseline &= not first_run
+        store = History(history or entries[0].path(settings.history), create=True)
+        # A history that cannot be used stops the night before any work is done.
+        store.records("")
+        verdicts = [_run_entry(entry, settings, store, night, jobs) for entry in entries]
+        if settings.keep is not None:
+            for entry in entries:
+                store.prune(settings.keep, entry.name)
+        night = replace(night, verdicts=verdicts, history=Path(store.path))
+        write_reports(night)
+    except (Exception, KeyboardInterrupt) as error:
+        with suppress(DetbenchError):
+            write_reports(replace(night, error=cause_of(error)), not Path(suite).is_file())
+        raise
     return night

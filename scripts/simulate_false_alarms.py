@@ -1,20 +1,25 @@
-"""How often the paired interval tells two equally good detectors apart. Seeded.
+"""How often detbench's gate raises a false alarm, and how soon it sees a real drop. Seeded.
 
-python scripts/simulate_false_alarms.py [TRIALS]
+python scripts/simulate_false_alarms.py [TRIALS [SERIES]]
 """
 
 import sys
+from collections.abc import Iterator
 
 import numpy as np
 
 import detbench
+from detbench.regression.baseline import choose_reference
+from detbench.regression.comparison import Settings, judge
+from detbench.regression.gates import Rule
+from detbench.regression.records import Record
 
+NIGHTS, WARM_UP, WINDOW = 30, 5, 10
 CLASSES = np.array(["Car", "Pedestrian", "Cyclist"])
 FRAMES, PER_FRAME = 300, 6
 
 
-def trial(seed: int) -> dict[str, int]:
-    """For each metric: -1, 0 or 1, as its interval lies below, across or above zero."""
+def equally_good(seed: int) -> tuple[detbench.Result, detbench.Result]:
     rng, size = np.random.default_rng(seed), FRAMES * PER_FRAME
     frame, place = np.divmod(np.arange(size), PER_FRAME)
     names, heights = rng.choice(CLASSES, size), rng.uniform(26, 90, size)
@@ -36,27 +41,74 @@ def trial(seed: int) -> dict[str, int]:
         )
         return detbench.evaluate_kitti(gt, results, diagnose=False)
 
-    changes = detbench.compare(detector(), detector(), seed=seed).changes
-    return {key: (each.low > 0) - (each.high < 0) for key, each in changes.items()}
+    return detector(), detector()
 
 
-def main(trials: int) -> None:
-    outcomes = [trial(seed) for seed in range(trials)]
-    print("| metrics watched | any interval excludes 0 | any shows a drop |\n|---|---|---|")
-    for kind in ("AP_R40", "AP_all"):
-        strict = [key for key in outcomes[0] if key.endswith(kind) and "loose" not in key]
-        signs = {key: np.array([each[key] for each in outcomes]) for key in strict}
-        every = np.array(list(signs.values()))
-        three = np.array([signs[key] for key in strict if "/3d/moderate/" in key])
-        shares = f"{(every != 0).mean():.1%} | {(every < 0).mean():.1%}"
-        print(f"| one `{kind}` (mean over the {len(every)}) | {shares} |")
-        for name, group in (
-            (f"3: `*/3d/moderate/{kind}`", three),
-            (f"all {len(every)} strict `{kind}`", every),
-        ):
-            shares = f"{group.any(axis=0).mean():.1%} | {(group < 0).any(axis=0).mean():.1%}"
-            print(f"| {name} | {shares} |")
+def alarms(seed: int) -> dict[tuple[str, str], bool]:
+    """Whether each gate calls a drop between two equally good detectors."""
+    before, after = equally_good(seed)
+    watched = {
+        "1: `Car/3d/moderate/AP_R40`": ["Car/3d/moderate/AP_R40"],
+        "3: `*/3d/moderate/AP_R40`": ["*/3d/moderate/AP_R40"],
+        "27: every strict `AP_R40`": [f"*/{kind}/*/AP_R40" for kind in ("bbox", "bev", "3d")],
+    }
+    found = {}
+    for name, globs in watched.items():
+        rules = [
+            Rule(glob, max_drop=0, significant=way) for way in (True, "family") for glob in globs
+        ]
+        checks = judge([before], [after], Settings(rules, seed=seed)).checks
+        failed = {"family" in check.rule for check in checks if check.status == "fail"}
+        found |= {(name, "true"): False in failed, (name, "family"): True in failed}
+    return found
+
+
+def failures(values: np.ndarray) -> Iterator[bool]:
+    """Whether each night fails, given its three metrics, by the nightly's baseline and gate."""
+    keys = [f"{name}/3d/moderate/AP_R40" for name in CLASSES]
+    settings = Settings([Rule("*/3d/moderate/AP_R40", max_drop=0.01, spreads=4)], resamples=0)
+    signature, records = {"protocol": "kitti"}, []
+    for night, row in enumerate(values.tolist(), 1):
+        tonight, status = detbench.Result(signature, dict(zip(keys, row, strict=True))), "pass"
+        if reference := choose_reference(records, "auto", WINDOW, keys, None):
+            baseline = detbench.Result(signature, reference.run.metrics)
+            status = judge([baseline], [tonight], settings, *reference[:2]).status
+        figures = signature, keys, tonight.metrics
+        records.append(Record(night, "entry", "", status, "", {}, *figures, False, False))
+        yield status != "pass"
+
+
+def nights(deviation: float, series: int) -> list[float]:
+    """The shares of harmless nights that fail, early and later, and of the real drops caught."""
+    random, harmless, stepped, slid = np.random.default_rng(0), [], [], []
+    for _ in range(series):
+        noise = 0.7 + random.normal(0, deviation, (NIGHTS, 3))
+        harmless.append(list(failures(noise)))
+        # One of the metrics gets worse from a random night after the warm-up.
+        start = int(random.integers(WARM_UP, NIGHTS - 11))
+        age = np.outer(np.maximum(np.arange(NIGHTS) - start + 1, 0), [deviation, 0, 0])
+        stepped.append(
+            any(list(failures((noise - 5 * deviation * (age > 0))[: start + 2]))[start:])
+        )
+        slid.append(any(list(failures((noise - age / 2)[: start + 11]))[start:]))
+    early, later = np.split(np.array(harmless), [WARM_UP], axis=1)
+    return [early[:, 1:].mean(), later.mean(), np.mean(stepped), np.mean(slid)]
+
+
+def main(trials: int = 400, series: int = 1000) -> None:
+    outcomes = [alarms(seed) for seed in range(trials)]
+    print('| metrics watched | `significant = true` | `"family"` |\n|---|---|---|')
+    for name in dict.fromkeys(name for name, _ in outcomes[0]):
+        shares = [np.mean([each[name, way] for each in outcomes]) for way in ("true", "family")]
+        print(f"| {name} | {shares[0]:.1%} | {shares[1]:.1%} |")
+    print(
+        "\n| noise s, in points | harmless nights 2 to 5 that fail | later ones that fail "
+        "| drops of 5 s caught in two nights | slides caught before 6 s |\n|---|---|---|---|---|"
+    )
+    for deviation in (0.005, 0.01, 0.025):
+        shares = " | ".join(f"{share:.1%}" for share in nights(deviation, series))
+        print(f"| {100 * deviation:g} | {shares} |")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 400)
+    main(*map(int, sys.argv[1:]))

@@ -117,7 +117,7 @@ def _wrong_classes(paired: Paired, reading: Reading, geometry: str) -> list[Note
     if not results.is_class(reading.uses.classes).any() and results.is_class(gt.classes).all():
         message = (
             f"No result is of a scored class ({some(reading.uses.classes)}). To score "
-            f"{some(results.classes)}, name them in --config, or in --classes for tracking."
+            f"{some(results.classes)}, name them in {reading.uses.classes_flag}."
         )
         return [Note("unknown-class", message)]
     known = {name.casefold() for name in (*gt.classes, *reading.uses.classes)}
@@ -240,8 +240,9 @@ def diagnose(gt: Boxes, written: Boxes, reading: Reading, rescore: Rescore | Non
     if flat and not notes:
         notes += reread(gt, written, reading.layout, reading.native, "bbox", rescore)
     if solid:
-        notes += _lidar_labels(gt)
-        notes += reread(gt, written, reading.layout, reading.native, "3d", rescore)
+        # While the labels are read wrongly, a better fit of the results means nothing.
+        turned = _lidar_labels(gt)
+        notes += turned or reread(gt, written, reading.layout, reading.native, "3d", rescore)
     notes += _wrong_classes(paired, reading, "bev" if solid else "bbox")
     notes += _constant_scores(written, reading)
     notes = [

@@ -38,6 +38,13 @@ class Slice:
     kind: str
     bounds: Any
 
+    @classmethod
+    def restored(cls, name: str, kind: str, bounds: Any) -> Slice:
+        """From JSON, which has lists for tuples and null for an open end."""
+        if isinstance(bounds, list):
+            bounds = tuple(math.inf if each is None else each for each in bounds)
+        return cls(name, kind, bounds)
+
     def inside(self, paired: Paired, sequence: str | None = None) -> Inside:
         """In tracking, tags name sequences; in detection, frames."""
         if len(paired.gt) and self.kind in _NEEDS and _NEEDS[self.kind] not in paired.gt:

@@ -31,3 +31,10 @@ def needs_extra(extra: str) -> Iterator[None]:
             f"this needs the package {error.name}: install detbench with its `{extra}` extra, "
             f'as in pip install ".[{extra}]"'
         ) from error
+
+
+def cause_of(error: BaseException) -> str:
+    """What to tell a user about any error."""
+    if isinstance(error, DetbenchError):
+        return str(error)
+    return f"stopped by {error!r}; DETBENCH_TRACEBACK=1 shows where"

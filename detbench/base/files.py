@@ -17,6 +17,8 @@ _SQLITE = b"SQLite format 3\0"
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block has succeeded."""
+    if path == "":
+        raise DetbenchError("cannot write to an empty path")
     target = Path(path)
     try:
         if target.is_char_device() or target.is_fifo():
@@ -51,3 +53,13 @@ def file_name(name: str) -> str:
     """A user's name made safe as a file name; different names stay different."""
     safe = re.sub(r"[^\w.=+-]", "_", name).lstrip(".")[:80]
     return safe if safe == name and name else f"{safe}-{zlib.crc32(name.encode()):08x}"
+
+
+def is_stale(path: PathLike) -> bool:
+    """Whether an earlier run has left a file here. A pipe or a terminal holds nothing."""
+    return os.path.isfile(path) and os.path.getsize(path) > 0
+
+
+def replace_stale(path: PathLike, content: str | bytes) -> None:
+    if is_stale(path):
+        write_file(path, content)

@@ -6,11 +6,13 @@ import gc
 import importlib
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import click
 
 import detbench
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, cause_of
 from detbench.benchmarks.registry import MODULES
 
 # Besides these, each benchmark is a command.
@@ -43,23 +45,33 @@ class Commands(click.Group):
         command: click.Command = importlib.import_module(f"detbench.cli.{cmd_name}").command
         return command
 
-    def invoke(self, ctx: click.Context) -> object:
-        try:
-            return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
-            raise
-        except (Exception, KeyboardInterrupt) as error:
-            # Status 1 means "regressed", so nothing else may end with it.
-            if not isinstance(error, DetbenchError) and os.environ.get("DETBENCH_TRACEBACK"):
-                raise
-            from detbench.results.text import printable
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _ending_with_2():
+            return super().parse_args(ctx, args)
 
-            known = isinstance(error, DetbenchError)
-            cause = (
-                str(error) if known else f"stopped by {error!r}; DETBENCH_TRACEBACK=1 shows where"
-            )
-            click.echo(f"error: {printable(cause)}", err=True)
-            ctx.exit(COULD_NOT_EVALUATE)
+    def invoke(self, ctx: click.Context) -> object:
+        with _ending_with_2():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _ending_with_2() -> Iterator[None]:
+    """Status 1 means "regressed", so no error may end with it."""
+    try:
+        yield
+    except (click.UsageError, click.exceptions.Exit):
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        from detbench.results.text import printable
+
+        if not isinstance(error, DetbenchError) and os.environ.get("DETBENCH_TRACEBACK"):
+            import traceback
+
+            traceback.print_exc()
+        elif not isinstance(error, BrokenPipeError):
+            with suppress(OSError):
+                click.echo(f"error: {printable(cause_of(error))}", err=True)
+        raise click.exceptions.Exit(COULD_NOT_EVALUATE) from error
 
 
 def _show_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -103,6 +115,15 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name="detbench")
+    except OSError:
+        # Not even the usage message could be written.
+        sys.exit(COULD_NOT_EVALUATE)
     finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:
+                # Python would try again on its way out, and end with status 120.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         # Spares the interpreter a last search for garbage on its way out.
         gc.freeze()

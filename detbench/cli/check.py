@@ -28,5 +28,5 @@ def command(results: str, benchmark: str | None, split: str | None, json: str | 
     sizes = f"{count(found.files, 'file')}, {count(found.boxes, 'box')}"
     summary = f"{found.benchmark}: {sizes}, {count(len(found.problems), 'problem')}"
     lines = "\n".join([*map(printable, found.problems), summary])
-    present(lines, found.notes, json, as_json({"format": FORMAT, **found._asdict()}))
+    present(lines, found.notes, json, lambda: as_json({"format": FORMAT, **found._asdict()}))
     click.get_current_context().exit(COULD_NOT_EVALUATE if found.problems else 0)

@@ -1,21 +1,49 @@
 """`detbench compare`."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
 
 import detbench
+from detbench.base.clock import now
 from detbench.base.errors import DetbenchError
-from detbench.base.files import write_file
+from detbench.base.files import is_stale, write_file
 from detbench.cli import options
-from detbench.cli.output import present, protect_inputs, show_progress
+from detbench.cli.output import present, show_progress
+from detbench.cli.verdicts import VerdictCommand
 from detbench.regression.gates import EXIT_STATUS, Check
 from detbench.report import changes
+from detbench.report.junit import Suite, junit
+from detbench.report.summary import findings
+from detbench.results.result import FORMAT, as_json
+
+_SETTINGS = ("gate", "groups", "resamples", "seed", "cutoff", "rescore", "jobs")
 
 
-@click.command("compare")
-@click.argument("baseline")
-@click.argument("candidate")
+def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
+    def wanted(name: str) -> bool:
+        path = given.get(name)
+        return bool(path) and path != "-" and (is_stale(path or "") or not only_stale)
+
+    checks, time = [Check("evaluation", "runs", "error", cause)], now()
+    if wanted("json"):
+        document = {"format": FORMAT, "status": "error", "time": time, "error": cause}
+        write_file(given["json"], as_json(document | {"changes": {}, "checks": checks}))
+    if wanted("junit"):
+        write_file(given["junit"], junit([Suite("compare", checks)], time, {}))
+    if wanted("markdown"):
+        write_file(given["markdown"], changes.refusal_markdown(cause))
+    if wanted("html"):
+        from detbench.report.html import write_page
+        from detbench.report.pages import refusal_page
+
+        write_page(refusal_page("Comparison", cause, time, {}), given["html"])
+
+
+@click.command("compare", cls=VerdictCommand, refuse=_refuse)
+@click.argument("baseline", type=options.PATH)
+@click.argument("candidate", type=options.PATH)
 @options.path("--gate", "TOML rules that decide the exit status.")
 @options.path("--groups", "CSV of frame or sequence, and group. Groups are resampled whole.")
 @click.option(
@@ -23,12 +51,13 @@ from detbench.report import changes
 )
 @click.option("--seed", default=0, show_default=True)
 @click.option("--cutoff", type=float, help="The score for lost objects. [default: best F1]")
+@options.flag("--rescore", "If the labels differ, score both runs on the candidate's.")
 @options.flag("--all", "Show every metric, not only the main ones.")
 @options.JSON
 @options.path("--markdown", "Write Markdown for a pull request.")
 @options.path("--junit", "Write the gate's checks as JUnit XML.")
 @options.together(options.HTML, options.PICTURES, options.JOBS)
-def command(baseline: str, candidate: str, **given: Any) -> None:
+def command(baseline: str, candidate: str, **given: Any) -> Callable[[], None]:
     """Say whether CANDIDATE is worse than BASELINE, beyond noise, and where.
 
     Each is a run written by --save or, without intervals, a result written by --json. With a gate
@@ -39,30 +68,23 @@ def command(baseline: str, candidate: str, **given: Any) -> None:
       detbench compare main.run branch.run
       detbench compare main.run branch.run --gate gate.toml --markdown comment.md --junit gate.xml
     """
-    names = ("all", "json", "markdown", "junit", "html", "pictures")
-    everything, json, markdown, junit, html, pictures = map(given.pop, names)
-    if junit and not given["gate"]:
+    if given["junit"] and not given["gate"]:
         raise DetbenchError("--junit reports the checks of a gate; pass --gate")
-    protect_inputs()
     show_progress()
-    try:
-        comparison = detbench.compare(baseline, candidate, **given)
-    except DetbenchError as error:
-        # Last night's report must not stand for a comparison that failed.
-        if junit:
-            write_file(
-                junit,
-                changes.junit({"compare": [Check("evaluation", "runs", "error", str(error))]}),
-            )
-        if markdown:
-            write_file(markdown, changes.refusal_markdown(str(error)))
-        raise
-    tables = changes.comparison_text(comparison, everything)
-    present(tables, comparison.notes, json, comparison.to_json())
-    if markdown:
-        write_file(markdown, changes.comparison_markdown(comparison))
-    if junit:
-        write_file(junit, changes.junit({"compare": comparison.checks}))
-    if html:
-        detbench.write_html(comparison, html, pictures=pictures)
-    click.get_current_context().exit(EXIT_STATUS[comparison.status])
+    comparison = detbench.compare(baseline, candidate, **{name: given[name] for name in _SETTINGS})
+    if given["json"] not in (None, "-"):
+        write_file(given["json"], comparison.to_json())
+    if given["markdown"]:
+        write_file(given["markdown"], changes.comparison_markdown(comparison))
+    if given["junit"]:
+        suite = Suite("compare", comparison.checks, findings(comparison))
+        write_file(given["junit"], junit([suite], now(), comparison.runs[-1].labels))
+    if given["html"]:
+        detbench.write_html(comparison, given["html"], pictures=given["pictures"])
+
+    def deliver() -> None:
+        tables = changes.comparison_text(comparison, given["all"])
+        present(tables, comparison.notes, "-" if given["json"] == "-" else None, comparison.to_json)
+        click.get_current_context().exit(EXIT_STATUS[comparison.status])
+
+    return deliver

@@ -9,12 +9,12 @@ from typing import Any, get_args, get_origin
 
 import click
 
-from detbench.cli.options import Decorator, key_values, together
+from detbench.cli.options import PATH, Decorator, key_values, together
 from detbench.pipeline.options import Flag, Options
 
 LABEL_LAYOUT = (
-    "The options that say how the results' boxes are written, from --rename upwards, describe "
-    "the labels when they start with --gt-, as in --gt-box-format."
+    "Options on how boxes are written, such as --box-format and --rename, describe the results. "
+    "With the prefix --gt-, as in --gt-rename, they describe the labels."
 )
 
 
@@ -40,7 +40,7 @@ def _settings(flag: Flag) -> dict[str, Any]:
         return {"multiple": True}
     if origin is list:
         return {"callback": partial(_split, *get_args(kind)), "metavar": "A,B,..."}
-    return {"metavar": flag.metavar or "FILE"} if kind is Path else {"type": kind}
+    return {"type": PATH, "metavar": flag.metavar or "FILE"} if kind is Path else {"type": kind}
 
 
 def as_options(flags: Mapping[str, Flag]) -> Decorator:

@@ -2,12 +2,12 @@
 
 import click
 
-from detbench.base.errors import count
+from detbench.base.errors import DetbenchError, count
 from detbench.base.files import write_file
 from detbench.cli import options
 from detbench.cli.output import present
 from detbench.regression.history import History
-from detbench.report import nights
+from detbench.report import trends
 from detbench.results.result import FORMAT, as_json
 from detbench.results.text import plain, printable
 
@@ -34,10 +34,10 @@ def list_runs(history: History, entry: str | None, json: str | None) -> None:
     """List the runs that have not been pruned."""
     records = [record for record in history.of_entry(entry) if not record.pruned]
     present(
-        plain([nights.records_sheet(records)]),
+        plain([trends.records_sheet(records)]),
         (),
         json,
-        as_json({"format": FORMAT, "runs": records}),
+        lambda: as_json({"format": FORMAT, "runs": records}),
     )
 
 
@@ -55,30 +55,30 @@ def trend(
 ) -> None:
     """Show a metric, given as a key or a glob, run by run. By default, the headline one."""
     records = history.of_entry(entry)
-    keys = nights.trend_keys(records, metric)
+    keys = trends.trend_keys(records, metric)
     points = [
         {"id": each.id, "entry": each.entry, "recorded": each.recorded, "status": each.status}
         | {"metrics": {key: each.metrics.get(key) for key in keys}}
         for each in records
     ]
     present(
-        plain([nights.trend_sheet(records, keys)]),
+        plain([trends.trend_sheet(records, keys)]),
         (),
         json,
-        as_json({"format": FORMAT, "runs": points}),
+        lambda: as_json({"format": FORMAT, "runs": points}),
     )
     if plots:
-        from detbench.report.charts import trend_charts
         from detbench.report.figures import save_charts
 
-        save_charts(trend_charts(records, keys), plots, plot_format or "png")
+        save_charts(trends.trend_charts(records, keys), plots, plot_format or "png")
 
 
 @command.command()
 @options.together(STORE, click.argument("run", type=int))
-def pin(history: History, run: int) -> None:
+@options.flag("--force", "Pin it even if some of its results are missing or empty.")
+def pin(history: History, run: int, force: bool) -> None:
     """Make RUN the baseline of its entry."""
-    click.echo(f"Run {run} is now the baseline of {printable(history.pin(run))}")
+    click.echo(f"Run {run} is now the baseline of {printable(history.pin(run, force))}")
 
 
 @command.command()
@@ -95,14 +95,18 @@ def unpin(history: History, entry: str) -> None:
     "--keep", type=click.IntRange(min=0), required=True, help="Newest runs of each entry."
 )
 def prune(history: History, entry: str | None, keep: int) -> None:
-    """Drop the boxes and ledgers of old runs. Metrics, pins and the last pass stay."""
+    """Drop the boxes and ledgers of old runs. Metrics, pins, and all since the last pass stay."""
     history.of_entry(entry)
     click.echo(f"Pruned {count(history.prune(keep, entry), 'run')}")
 
 
 @command.command()
 @options.together(STORE, click.argument("run", type=int), click.argument("target"))
-def export(history: History, run: int, target: str) -> None:
+@click.option("--seed", type=click.IntRange(min=1), default=1, help="Which of the model's results.")
+def export(history: History, run: int, target: str, seed: int) -> None:
     """Write RUN to the file TARGET, for compare and report."""
-    write_file(target, history.saved(run))
+    seeds = history.saved(run)
+    if seed > len(seeds):
+        raise DetbenchError(f"run {run} has {count(len(seeds), 'seed')}")
+    write_file(target, seeds[seed - 1])
     click.echo(f"Wrote run {run} to {printable(target)}")

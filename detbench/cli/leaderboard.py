@@ -74,7 +74,7 @@ def _ranking_command(name: str) -> click.Command:
         }
         board = leaderboard(name, gt, entries, **gathered(own, given))
         sheets = board.sheets
-        present(text.RENDERERS[style](sheets), board.notes, json, board.to_json())
+        present(text.RENDERERS[style](sheets), board.notes, json, board.to_json)
         if style == "csv" and sheets[1:]:
             click.echo(text.plain(sheets[1:]), err=True)
         click.get_current_context().exit(0 if board.reproduced else 1)

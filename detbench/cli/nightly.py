@@ -1,25 +1,51 @@
 """`detbench nightly`."""
 
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import click
 
 import detbench
+from detbench.base.files import is_stale, write_file
 from detbench.cli import options
-from detbench.cli.output import present, protect_inputs, show_progress
+from detbench.cli.output import present, show_progress
+from detbench.cli.verdicts import VerdictCommand
 from detbench.regression.gates import EXIT_STATUS
-from detbench.report.changes import VERDICTS
-from detbench.report.nights import night_sheet
+from detbench.regression.night import Night
+from detbench.regression.suite import reports_folder
+from detbench.report.nights import night_text, write_reports
 from detbench.results.result import Note
-from detbench.results.text import plain
 
 
-@click.command("nightly")
-@click.argument("suite")
+def _labels(given: Mapping[str, Any]) -> dict[str, str]:
+    commit = os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA")
+    return ({"commit": commit} if commit else {}) | options.labels_of(dict(given))
+
+
+def _write(night: Night, given: Mapping[str, Any], only_stale: bool = False) -> None:
+    json, html = (given.get(name) for name in ("json", "html"))
+    if json and json != "-" and (is_stale(json) or not only_stale):
+        write_file(json, night.to_json())
+    if html and (is_stale(html) or not only_stale):
+        detbench.write_html(night, html)
+
+
+def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
+    reports = Path(given.get("reports") or reports_folder(given.get("suite") or ""))
+    night = Night([], Path(), reports, _labels(given), error=cause)
+    write_reports(night, only_stale=True)
+    _write(night, given, only_stale)
+
+
+@click.command("nightly", cls=VerdictCommand, refuse=_refuse)
+@click.argument("suite", type=options.PATH)
 @options.path("--history", "The SQLite history, in place of the suite's.")
 @options.path("--reports", "The folder for reports, in place of the suite's.", "DIR")
+@options.flag("--first-run", "Let entries start a baseline, though the suite requires one.")
 @options.together(options.LABELS, options.JSON, options.HTML, options.SCHEDULER, options.JOBS)
-def command(suite: str, json: str | None, html: str | None, **given: Any) -> None:
+def command(suite: str, **given: Any) -> Callable[[], None]:
     """Score, gate and record every model and data set of a TOML suite.
 
     The exit status is 2 if an entry could not be evaluated, else 1 if one regressed, else 0.
@@ -28,19 +54,21 @@ def command(suite: str, json: str | None, html: str | None, **given: Any) -> Non
     Example:
       detbench nightly suite.toml --commit "$(git rev-parse HEAD)" --html nightly.html
     """
-    protect_inputs()
     show_progress()
-    labels = options.labels_of(given)
-    night = detbench.run_suite(suite, labels=labels, **given)
+    settings = {
+        name: given[name] for name in ("history", "reports", "first_run", "scheduler", "jobs")
+    }
+    night = detbench.run_suite(suite, labels=_labels(given), **settings)
+    _write(night, given)
     notes = [
         Note(note.code, f"{verdict.entry}: {note.message}")
         for verdict in night.verdicts
         for note in (verdict.comparison.runs[-1].notes if verdict.comparison else ())
+        if note.code != "rules"
     ]
-    tables = (
-        f"{plain([night_sheet(night)])}\n\n{VERDICTS[night.status]}; reports are in {night.reports}"
-    )
-    present(tables, notes, json, night.to_json())
-    if html:
-        detbench.write_html(night, html)
-    click.get_current_context().exit(EXIT_STATUS[night.status])
+
+    def deliver() -> None:
+        present(night_text(night), notes, "-" if given["json"] == "-" else None, night.to_json)
+        click.get_current_context().exit(EXIT_STATUS[night.status])
+
+    return deliver

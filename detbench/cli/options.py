@@ -10,6 +10,15 @@ import click
 Decorator = Callable[[Callable[..., Any]], Any]
 
 
+def _given(path: str) -> str:
+    if not path:
+        raise ValueError("the path is empty; is a variable unset?")
+    return path
+
+
+PATH = click.types.FuncParamType(_given)
+
+
 def together(*decorators: Decorator) -> Decorator:
     def apply(function: Callable[..., Any]) -> Any:
         for decorator in reversed(decorators):
@@ -24,7 +33,7 @@ def flag(name: str, text: str) -> Decorator:
 
 
 def path(name: str, text: str, metavar: str = "FILE") -> Decorator:
-    return click.option(name, metavar=metavar, help=text)
+    return click.option(name, type=PATH, metavar=metavar, help=text)
 
 
 def choice(name: str, values: tuple[str, ...], text: str) -> Decorator:
@@ -82,4 +91,6 @@ EVENTS = path("--events", "Write every miss, false positive and switch, as .csv 
 def labels_of(options: dict[str, Any]) -> dict[str, str]:
     """Take --name, --commit and --tag out of a command's options."""
     named = {key: options.pop(key, None) for key in ("name", "commit")}
-    return {key: value for key, value in named.items() if value} | dict(options.pop("tag", {}))
+    return {key: value for key, value in named.items() if value} | dict(
+        options.pop("tag", None) or {}
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -58,15 +58,15 @@ def protect_inputs() -> None:
             raise DetbenchError(f"--{name} {given[name]} is also an input or another output")
 
 
-def present(tables: str, notes: Iterable[Note], json_path: str | None, document: str) -> None:
-    if json_path == "-":
-        click.echo(document.encode(), nl=False)
-    else:
-        click.echo(tables)
+def present(
+    tables: str, notes: Iterable[Note], json_path: str | None, document: Callable[[], str]
+) -> None:
+    """The file comes first, since a closed terminal stops what follows."""
+    if json_path and json_path != "-":
+        write_file(json_path, document())
+    click.echo(document().encode() if json_path == "-" else f"{tables}\n", nl=False)
     for line in note_lines(notes):
         click.echo(f"note {line}", err=True)
-    if json_path and json_path != "-":
-        write_file(json_path, document)
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,13 @@ class Outputs:
 
     def deliver(self, result: Result) -> None:
         result = self._analysed(replace(result, labels=result.labels | self.labels))
-        present(str(result), result.notes, self.json, result.to_json() if self.json else "")
+        try:
+            present(str(result), result.notes, self.json, result.to_json)
+        finally:
+            # A closed terminal must not cost the files.
+            self._write(result)
+
+    def _write(self, result: Result) -> None:
         if self.save:
             detbench.save_run(result, self.save)
         if self.objects:

@@ -7,11 +7,12 @@ from typing import Any
 import click
 
 from detbench.base.errors import DetbenchError
-from detbench.benchmarks.registry import evaluate, find
+from detbench.benchmarks.registry import find
 from detbench.cli import options
 from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
 from detbench.cli.output import Outputs, show_progress
 from detbench.formats.parquet import is_parquet
+from detbench.pipeline.evaluation import Evaluation
 
 
 def scoring_command(name: str) -> click.Command:
@@ -40,10 +41,12 @@ def scoring_command(name: str) -> click.Command:
                 "--objects or --explain, give one side as text"
             )
         show_progress()
-        result = evaluate(name, gt, results, **gathered(benchmark.options, given))
-        wanted.deliver(result)
+        settings = benchmark.options.of(name, gathered(benchmark.options, given))
+        with Evaluation(benchmark, gt, settings, keep_tracks=bool(wanted.save)) as evaluation:
+            result = evaluation.score(results)
         for flag, path in paths.items():
             if path:
                 benchmark.exports[flag].write(result, path)
+        wanted.deliver(result)
 
     return command

@@ -104,7 +104,9 @@ def _split_folder(flags: dict[str, Any], root: str) -> Path:
 def _evaluation(name: str, gt: object, stack: ExitStack, **options: Any) -> Scorer:
     benchmark = find(name)
     settings = benchmark.options.of(name, options)
-    evaluation = stack.enter_context(Evaluation(benchmark, gt, settings, keep_labels=True))
+    evaluation = stack.enter_context(
+        Evaluation(benchmark, gt, settings, keep_labels=True, keep_tracks=False)
+    )
 
     def score(results: Path) -> Result:
         # TrackEval stops at a missing file, where our own commands score it as empty.

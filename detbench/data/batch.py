@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from detbench.base.arrays import distinct
+from detbench.base.arrays import Array, distinct
 from detbench.data.boxes import Boxes
+from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
 
 
@@ -26,9 +28,16 @@ class Batch:
     results_where: str = "the results"
     gt_extra: Any = None
     results_extra: Any = None
+    overlaps: Mapping[str, Pairs] = field(
+        default_factory=dict
+    )  # as in `Paired`, if measured before
 
     def paired(self) -> Paired:
-        paired = Paired(self.gt, self.results)
+        paired = Paired(self.gt, self.results, self.overlaps)
         if self.gt.frames is self.results.frames:
             return paired
         return paired.on_frames(distinct(self.gt.frames, self.results.frames))
+
+    def on_frames(self, frames: Array) -> Batch:
+        cut = Paired(self.gt, self.results, self.overlaps).on_frames(frames)
+        return replace(self, gt=cut.gt, results=cut.results, overlaps=cut.overlaps)

@@ -169,18 +169,26 @@ class Boxes:
 
     def digest(self, columns: Iterable[str], scope: str = "") -> int:
         """A 64-bit hash of the boxes. The hashes of disjoint frames add up to that of all."""
+        position = np.arange(len(self)) - self.offsets[self.frame]
+        return int(self.row_hashes(columns, scope, position).view(np.uint64).sum())
+
+    def row_hashes(
+        self, columns: Iterable[str], scope: str = "", start: Ints | None = None
+    ) -> Ints:
+        """A hash of each row's frame, class and `columns`, mixed into `start`."""
         frames = [scope + str(name).lstrip("0") for name in self.frames.tolist()]
         identity = [
             _checksums(frames)[self.frame],
             _checksums(name.casefold() for name in self.classes)[self.label],
         ]
-        position = np.arange(len(self)) - self.offsets[self.frame]
-        state = mix_rows(position, np.column_stack(identity))
+        state = mix_rows(
+            np.zeros_like(self.row) if start is None else start, np.column_stack(identity)
+        )
         for name in columns:
             # Adding 0.0 turns -0.0 into 0.0, and whole numbers into floats.
             words = (self[name] + 0.0).view(np.int64)
             state = mix_rows(state, words.reshape(len(self), len(column(name).parts) or 1))
-        return int(state.view(np.uint64).sum())
+        return state
 
 
 def _checksums(names: Iterable[str]) -> Ints:

@@ -84,13 +84,6 @@ def overlay(base: Layout, top: Layout) -> Layout:
     return msgspec.structs.replace(base, **{name: getattr(top, name) for name in changes(top)})
 
 
-def remaining(layout: Layout, applied: Layout) -> Layout:
-    """`layout` less the settings that have been applied already."""
-    done = changes(applied)
-    left = [name for name, value in changes(layout).items() if value != done.get(name)]
-    return Layout(**{name: getattr(layout, name) for name in left})
-
-
 def to_camera(boxes: Array, layout: Layout) -> Array:
     """Rows of position, sizes and yaw as x, y, z, h, w, l, yaw in KITTI's convention."""
     if not changes(layout).keys() - {"box_format", "image_size", "rename"}:

@@ -27,6 +27,11 @@ class Pairs(NamedTuple):
         kept = np.flatnonzero(keep)
         return Pairs(self.first[kept], self.second[kept], self.value[kept])
 
+    def among(self, firsts: Flags, seconds: Flags) -> Pairs:
+        """The pairs between the rows that are kept, which are numbered afresh."""
+        first, second, value = self.where(firsts[self.first] & seconds[self.second])
+        return Pairs((np.cumsum(firsts) - 1)[first], (np.cumsum(seconds) - 1)[second], value)
+
     def by_first(self, rows: int) -> tuple[Ints, Ints, Floats]:
         """Offsets for each of the first table's rows, then the partners and values."""
         return group_offsets(self.first, rows), self.second, self.value

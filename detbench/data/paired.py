@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.base.arrays import Array, Flags
-from detbench.data.boxes import Boxes
+from detbench.data.boxes import Boxes, locate
 from detbench.data.overlaps import Pairs
 
 
@@ -35,7 +35,13 @@ class Paired:
         return Inside(np.ones(len(self.gt), bool), np.ones(len(self.results), bool))
 
     def on_frames(self, frames: Array) -> Paired:
-        return Paired(self.gt.on_frames(frames), self.results.on_frames(frames))
+        overlaps = {}
+        for name, pairs in self.overlaps.items():
+            results, labels = (
+                locate(frames, side.frames)[side.frame] >= 0 for side in (self.results, self.gt)
+            )
+            overlaps[name] = pairs.among(results, labels)
+        return Paired(self.gt.on_frames(frames), self.results.on_frames(frames), overlaps)
 
     def sample(self, most: int) -> Paired:
         """At most this many frames, evenly spread."""

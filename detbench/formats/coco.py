@@ -16,7 +16,7 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Floats
+from detbench.base.arrays import Array, Floats, dense_codes
 from detbench.base.errors import DetbenchError, count, some
 from detbench.data.boxes import Boxes, locate, name_array
 from detbench.formats import coco_masks
@@ -278,16 +278,15 @@ def images_of(found: Detections) -> Truth:
 
 
 def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Boxes, Any]:
-    """The results on the ground truth's images and categories, and their masks or keypoints."""
+    """The results on the ground truth's images, with numbered classes, and their shapes."""
     where, entries, box = found.where, found.shaped, found.box
     frame = locate(truth.boxes.frames, found.image_ids)
     if (frame < 0).any():
         strangers = some(np.unique(found.image_ids[frame < 0]))
         raise DetbenchError(f"{where}: results on images that the ground truth lacks: {strangers}")
-    label = locate(truth.category_ids, found.category_ids)
-    unknown, index = np.unique(found.category_ids[label < 0], return_inverse=True)
-    label[label < 0] = len(truth.category_ids) + index
-    classes = [*truth.boxes.classes, *map(unnamed_category, unknown.tolist())]
+    ids = found.category_ids
+    categories, label = dense_codes(ids) if ids.dtype.kind == "i" else np.unique(ids, False, True)
+    classes = map(unnamed_category, categories.tolist())
 
     # As in pycocotools, the first result decides how the size of all is measured.
     has_boxes = not len(box) or not np.isnan(box[0, 0])

@@ -24,6 +24,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     """The facts of a `Source` that the rows cannot tell. They stand in the schema's metadata."""
 
     applied: Layout = msgspec.field(default_factory=Layout)
+    implied: Layout = msgspec.field(default_factory=Layout)
     lists_empty: bool = True
     classes: tuple[str, ...] = ()
     numbering: dict[str, dict[str, str]] = {}

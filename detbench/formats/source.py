@@ -12,7 +12,7 @@ import numpy as np
 from detbench.base.arrays import Array, Ints
 from detbench.base.errors import DetbenchError
 from detbench.data.boxes import Boxes
-from detbench.data.layout import BoxFormat, Layout
+from detbench.data.layout import BoxFormat, Layout, changes, overlay
 from detbench.results.result import Note
 
 ONLY_SEQUENCE = "sequence"
@@ -68,6 +68,21 @@ class Source:
     facing: Callable[[Array], Source] | None = None
     last_guess: str = ""
     context: Any = None
+
+    def layout(self, given: Layout) -> Layout:
+        """What is left to apply, if the user says that the boxes are written as `given`."""
+        done, whole = changes(self.applied), overlay(self.implied, given)
+        if whole.box_format and done.get("box_format", whole.box_format) != whole.box_format:
+            raise DetbenchError(
+                f"the Parquet file was converted from {done['box_format']} boxes, not "
+                f"{whole.box_format}; give --box-format to `detbench convert` and convert again"
+            )
+        left = {
+            name: getattr(whole, name) for name, v in changes(whole).items() if v != done.get(name)
+        }
+        renames = (self.implied.rename | given.rename).items() - self.applied.rename.items()
+        left["rename"] = dict(sorted(renames))
+        return Layout(**left)
 
 
 def of_frames(read: Read, **facts: Any) -> Source:

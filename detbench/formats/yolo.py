@@ -112,7 +112,9 @@ def in_pixels(boxes: Boxes, frames: Array, sizes: Array) -> Boxes:
     unknown = ~(size > 0).all(axis=1)
     if unknown.any():
         names = some(np.unique(boxes.frames[boxes.frame[unknown]]))
-        raise DetbenchError(f"YOLO boxes need the image size, which is unknown for {names}")
+        raise DetbenchError(
+            f"YOLO boxes need the image size, which is unknown for {names}; pass --image-size W H"
+        )
     centre, half = boxes["box2d"][:, :2], boxes["box2d"][:, 2:] / 2
     return boxes.with_columns(box2d=np.hstack([(centre - half) * size, (centre + half) * size]))
 

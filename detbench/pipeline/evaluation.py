@@ -12,30 +12,36 @@ from detbench.analysis.diagnoses import Reading
 from detbench.analysis.slices import parse_slices, slice_notes, slice_sheets, slice_signature
 from detbench.base.arrays import Array, add_counts
 from detbench.base.errors import DetbenchError, some
-from detbench.data.layout import changes, overlay, remaining, renamed
+from detbench.data.layout import changes, renamed
 from detbench.formats.source import Reader, Source
 from detbench.pipeline.interface import Benchmark, Opening
-from detbench.pipeline.job import Job, Scored, Written
+from detbench.pipeline.job import Job, Scored, Written, merged
 from detbench.pipeline.joining import check_overlap, join, join_notes
 from detbench.pipeline.options import Options
 from detbench.pipeline.workers import run_shards
 from detbench.results.ledger import measure
-from detbench.results.result import Note, Result
+from detbench.results.result import Note, Replay, Result
 
 
 class Evaluation(Opening):
     """A benchmark with its labels open, to score results against within a `with` block.
 
-    With `keep_labels` the labels are read only once, however many results are scored.
+    With `keep_labels` the labels are read only once, however many results are scored. With
+    `keep_tracks` a tracking result holds its boxes, which only a later change of labels needs.
     """
 
     def __init__(
-        self, benchmark: Benchmark, gt: Any, options: Options, keep_labels: bool = False
+        self,
+        benchmark: Benchmark,
+        gt: Any,
+        options: Options,
+        keep_labels: bool = False,
+        keep_tracks: bool = True,
     ) -> None:
         super().__init__(benchmark)
         self._options, self._slices = options, parse_slices(options.slices)
         self._kept: dict[bytes, Reader] | None = {} if keep_labels else None
-        self._gt = gt
+        self._gt, self._keep_tracks = gt, keep_tracks
 
     @cached_property
     def _labels(self) -> Source:
@@ -74,7 +80,7 @@ class Evaluation(Opening):
     def _job(self, labels: Source, results: Source, batches: int) -> Job:
         benchmark, options = self._benchmark, self._options
         sides = [
-            Written(remaining(overlay(side.implied, layout), side.applied), side.box_format, offset)
+            Written(side.layout(layout), side.box_format, offset)
             for side, layout, offset in zip(
                 (labels, results), options.layouts(), options.offsets(), strict=True
             )
@@ -97,6 +103,7 @@ class Evaluation(Opening):
             Reading(sides[1].layout, results.box_format, rules.uses, results.last_guess),
             self._slices,
             in_shards and "shards" not in rules.gaps,
+            self._keep_tracks and not in_shards,
             options.jobs if batches == 1 else 1,
         )
 
@@ -107,7 +114,9 @@ class Evaluation(Opening):
         read_labels = job.unit.reader(labels, units)
         if self._kept is not None and not job.in_shards:
             read_labels = self._kept.setdefault(units.tobytes(), cache(read_labels))
-        numbering = labels.numbering.get(name, {}) if results.by_number else {}
+        known = labels.numbering.get(name, {}) if results.by_number else {}
+        # A number stands for the labels' class under whatever name the user gives that.
+        numbering = dict(zip(known, renamed(known.values(), job.labels.layout.rename), strict=True))
         # The first shard is sample enough for the diagnoses.
         diagnose = self._options.diagnose and (is_first or job.unit.is_sequence)
         read_results = job.unit.reader(results, units)
@@ -115,10 +124,7 @@ class Evaluation(Opening):
 
     def _result(self, job: Job, parts: list[Scored], joining: list[Note]) -> Result:
         rules, jobs = job.rules, self._options.jobs
-        ledgers = {
-            name: first.merge([part.ledgers[name] for part in parts], jobs)
-            for name, first in parts[0].ledgers.items()
-        }
+        ledgers = merged([part.ledgers for part in parts], jobs)
         whole, metrics = ledgers[""], measure(ledgers, jobs)
         rules.meanings.require(metrics)
         headline = rules.headline(whole)
@@ -149,4 +155,5 @@ class Evaluation(Opening):
             paired=parts[0].paired,
             objects=whole.objects(),
             plain_curves={} if has_intervals else whole.curves(),
+            replay=Replay(rules, job.slices, [part.sequence for part in parts if part.sequence]),
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from detbench.formats.source import Reader
 from detbench.pipeline.units import Unit, end_to_end, no_results
 from detbench.results.ledger import Ledger
 from detbench.results.result import Note
-from detbench.scoring.rules import Rules
+from detbench.scoring.rules import Prepared, Rules
 
 
 class Written(NamedTuple):
@@ -36,6 +36,7 @@ class Scored(NamedTuple):
 
     ledgers: dict[str, Ledger]
     paired: Paired | None
+    sequence: Batch | None
     read_notes: list[Note]
     digest: int
     census: Counter[str]
@@ -56,6 +57,7 @@ class Job:
     reading: Reading
     slices: list[Slice]
     in_shards: bool
+    keeps_tracks: bool
     jobs: int | None
 
     def score(
@@ -73,15 +75,14 @@ class Job:
         written = replace(written, classes=tuple(numbering.get(n, n) for n in written.classes))
         results = self._converted(written, self.results)
         wheres, extras = (truth.where, answers.where), (truth.extra, answers.extra)
-        paired, match = self.rules.prepare(Batch(gt, results, name, truth.length, *wheres, *extras))
+        batch = Batch(gt, results, name, truth.length, *wheres, *extras)
+        prepared = self.rules.prepare(batch)
         notes = [*truth.notes, *answers.notes]
         if self.unit.is_sequence and read_results is not no_results and not len(results):
             notes.append(Note("empty-sequence", f"There are no boxes in {answers.where}."))
 
         def matched() -> dict[str, Ledger]:
-            ledgers = {"": match(None, self.jobs)}
-            for each in self.slices:
-                ledgers[each.name] = match(each.inside(paired, name or None), self.jobs)
+            ledgers = match_slices(prepared, self.slices, name, self.jobs)
             return (
                 {n: each.detached() for n, each in ledgers.items()} if self.in_shards else ledgers
             )
@@ -97,8 +98,9 @@ class Job:
             return *counted, [], sample
 
         ledgers, checked = both(matched, checks, self.jobs)
-        keeps_boxes = not self.in_shards and not self.unit.is_sequence
-        return Scored(ledgers, paired if keeps_boxes else None, notes, *checked)
+        if self.unit.is_sequence:
+            return Scored(ledgers, None, batch if self.keeps_tracks else None, notes, *checked)
+        return Scored(ledgers, None if self.in_shards else prepared.paired, None, notes, *checked)
 
     def _converted(self, boxes: Boxes, written: Written) -> Boxes:
         return self.to_internal(boxes, written.layout, written.box_format)
@@ -127,6 +129,22 @@ class Job:
         geometry, offset = self.rules.uses.geometries[0], self.results.frame_offset
         shift = shifted_frames(sample.gt, results, geometry, offset)
         return diagnoses.diagnose(sample.gt, sample.results, self.reading, None) + shift
+
+
+def match_slices(
+    prepared: Prepared, slices: Sequence[Slice], sequence: str, jobs: int | None
+) -> dict[str, Ledger]:
+    """The ledger of the whole batch under "", and of each slice under its name."""
+    ledgers = {"": prepared.match(None, jobs)}
+    for each in slices:
+        ledgers[each.name] = prepared.match(each.inside(prepared.paired, sequence or None), jobs)
+    return ledgers
+
+
+def merged(parts: Sequence[Mapping[str, Ledger]], jobs: int | None) -> dict[str, Ledger]:
+    return {
+        name: first.merge([part[name] for part in parts], jobs) for name, first in parts[0].items()
+    }
 
 
 def _shifted(boxes: Boxes, written: Written) -> Boxes:

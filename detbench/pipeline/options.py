@@ -41,16 +41,16 @@ def option(default: Any, kind: Any, text: str, metavar: str | None = None, **mor
 
 
 _SOLID = {
-    "size_order": Flag(CHOICES["size_order"], "Order of the results' sizes. [default: hwl]"),
-    "axes": Flag(CHOICES["axes"], "The results' axes. [default: camera]"),
-    "origin": Flag(CHOICES["origin"], "The point that positions a result. [default: bottom]"),
-    "yaw_unit": Flag(CHOICES["yaw_unit"], "Unit of the results' yaw. [default: radians]"),
-    "yaw_offset": Flag(float, "Added to the results' yaw.", "DEGREES"),
+    "size_order": Flag(CHOICES["size_order"], "Order of the sizes. [default: hwl]"),
+    "axes": Flag(CHOICES["axes"], "The boxes' axes. [default: camera]"),
+    "origin": Flag(CHOICES["origin"], "The point that positions a box. [default: bottom]"),
+    "yaw_unit": Flag(CHOICES["yaw_unit"], "Unit of the yaw. [default: radians]"),
+    "yaw_offset": Flag(float, "Added to the yaw.", "DEGREES"),
 }
 LAYOUT_FLAGS = _SOLID | {
-    "box_format": Flag(CHOICES["box_format"], "What the results' four image-box numbers are."),
+    "box_format": Flag(CHOICES["box_format"], "What an image box's four numbers are."),
     "image_size": Flag(tuple[float, float], "For boxes given as fractions.", "W H"),
-    "rename": Flag(dict[str, str], "Rename a class of the results. Repeatable.", "OLD=NEW"),
+    "rename": Flag(dict[str, str], "Rename a class. Repeatable.", "OLD=NEW"),
 }
 
 
@@ -111,7 +111,8 @@ class Options:
     @classmethod
     def of(cls: type[Own], benchmark: str, given: Mapping[str, Any]) -> Own:
         if unknown := given.keys() - {each.name for each in dataclasses.fields(cls)}:
-            raise DetbenchError(f"{benchmark} has no option {', '.join(sorted(unknown))}")
+            known = ", ".join(each.name for each in dataclasses.fields(cls))
+            raise DetbenchError(f"{benchmark} has no option {min(unknown)}; it has {known}")
         return cls(**given)
 
     def layouts(self) -> tuple[Layout, Layout]:

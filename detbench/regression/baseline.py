@@ -2,81 +2,117 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, count
 from detbench.benchmarks.registry import meanings_of
-from detbench.regression.history import Record
+from detbench.regression.noise import Noise
+from detbench.regression.records import Record
 from detbench.results.ledger import Metrics
 
-LEAST_RUNS_FOR_SPREAD = 4
 _SHORTEST_STRETCH = 3
-# For normal noise, the standard deviation over the median size of a difference.
-_SIGMA_PER_DIFFERENCE = 1.048
+_SAME_LEVEL_IN_DEVIATIONS = 3
 
 
 class Reference(NamedTuple):
-    """`run` is the stored run that stands for `metrics` in intervals and lists of losses."""
+    """`run` is the stored run that stands for `metrics`, which are as on that run's labels."""
 
     metrics: Metrics
-    spreads: dict[str, float]
+    noise: dict[str, Noise]
     run: Record
     description: str
 
 
 def _series(records: list[Record], key: str) -> list[float]:
-    return [value for record in records if (value := record.metrics.get(key)) is not None]
+    return [value for record in records if (value := record.levelled(key)) is not None]
 
 
 def _best_stretch(values: list[float], window: int, sign: int) -> float | None:
     """The best that the running mean has been. It cannot sink, so a slow slide adds up."""
-    if not values:
-        return None
-    # Measured from the first value, so that a constant series gives exactly that value.
-    sums = np.cumsum([0, *(np.array(values) - values[0])])
+    if len(set(values)) < 2:
+        return values[0] if values else None
+    sums = np.cumsum([0, *values])
     ends = np.arange(min(_SHORTEST_STRETCH, window, len(values)), len(values) + 1)
     starts = np.maximum(ends - window, 0)
     means = (sums[ends] - sums[starts]) / (ends - starts)
-    return values[0] + float(means[(means * sign).argmax() if sign else -1])
+    return float(means[(means * sign).argmax() if sign else -1])
 
 
-def _spread(values: list[float]) -> float:
-    """The standard deviation by the median night-to-night difference, which ignores a real step."""
-    if len(values) < LEAST_RUNS_FOR_SPREAD:
-        return 0.0
-    return _SIGMA_PER_DIFFERENCE * float(np.median(np.abs(np.diff(values))))
+def _at_its_level(pinned: Record, earlier: list[Record], key: str, noise: Noise) -> list[float]:
+    """The pinned value, after those just before it that had its verdict and agree with it."""
+    values = _series([pinned], key)
+    for record in reversed(earlier if values else []):
+        if record.status != pinned.status == "pass":
+            continue
+        value = record.levelled(key)
+        reach = _SAME_LEVEL_IN_DEVIATIONS * noise.deviation * math.sqrt(1 + 1 / len(values))
+        if record.status != pinned.status or value is None or abs(value - np.mean(values)) > reach:
+            break
+        values.insert(0, value)
+    return values
 
 
-def choose_reference(records: list[Record], mode: str, window: int) -> Reference | None:
-    """None for a first run. Only a pin makes a run that did not pass count."""
+def choose_reference(
+    records: list[Record], mode: str, window: int, noisy: Collection[str], truth: object
+) -> Reference | None:
+    """None for a first run. Only a pin makes a run that did not pass count.
+
+    noisy: the keys under a `spreads` rule. truth: the hash of tonight's labels.
+    """
     pinned = next((record for record in records if record.pinned), None)
     if mode == "pinned" and not pinned:
         raise DetbenchError("no baseline is pinned yet; choose one with `detbench history pin`")
-    accepted = [
-        record
-        for record in records
-        if record.pinned or (record.status == "pass" and record.id > (pinned.id if pinned else 0))
-    ]
+    since = pinned.id if pinned else 0
+    accepted = [r for r in records if r.pinned or (r.may_be_baseline and r.id > since)]
     if not accepted:
         return None
-    truth = (pinned or accepted[-1]).signature.get("ground_truth")
-    accepted = [record for record in accepted if record.signature.get("ground_truth") == truth]
-    keys = list((pinned if pinned and mode != "recent" else accepted[-1]).metrics)
-    spreads = {key: _spread(_series(accepted[-window:], key)) for key in keys}
-    if pinned and mode != "recent":
-        return Reference(pinned.metrics, spreads, pinned, f"pinned run {pinned.id}")
+    lineage = (pinned or accepted[-1]).lineage
+    accepted = [record for record in accepted if record.lineage == lineage]
+    judged = [r for r in records if r.lineage == lineage and (r.status != "error" or r.pinned)]
+    noise = {key: Noise.of(_series(judged, key)) for key in noisy}
+    fixed = pinned if mode != "recent" else None
     meanings = meanings_of(accepted[-1].signature)
+
+    def level(key: str) -> float | None:
+        values = _series(accepted[:1] if fixed and key not in noise else accepted, key)
+        if pinned and key in noise:
+            own = _at_its_level(pinned, [r for r in judged if r.id < since], key, noise[key])
+            values = own[-window:] + _series(accepted[1:], key)
+            if fixed and len(own) >= window:
+                return float(np.mean(own[-window:]))
+        return _best_stretch(values[:window] if fixed else values, window, meanings[key].direction)
+
+    levels = {key: level(key) for key in (fixed or accepted[-1]).metrics}
+    run = fixed or _nearest(accepted, levels, truth)
     metrics = {
-        key: _best_stretch(_series(accepted, key), window, meanings[key].direction) for key in keys
+        key: value
+        if value is None or key not in run.basis.offsets
+        else value + run.basis.offsets[key]
+        for key, value in levels.items()
     }
+    if fixed:
+        description = f"{'the nights at the level of ' * bool(noisy)}pinned run {run}"
+    elif accepted[1:]:
+        how_many = count(len(accepted), "passing run")
+        description = (
+            f"the best running mean of {how_many}, with objects and intervals by run {run}"
+        )
+    else:
+        description = f"run {run}"
+    return Reference(metrics, noise, run, description)
+
+
+def _nearest(accepted: list[Record], levels: Metrics, truth: object) -> Record:
+    """The whole run most like the reference, on tonight's labels or else on the latest."""
+    whole = [record for record in reversed(accepted) if not record.pruned] or accepted[-1:]
+    truths = [record.signature.get("ground_truth") for record in whole]
+    wanted = truth if truth in truths else truths[0]
     lead = (accepted[-1].headline or [""])[0]
-    whole = [record for record in reversed(accepted) if not record.pruned]
-    run = min(whole, key=lambda r: abs((r.metrics.get(lead) or 0) - (metrics.get(lead) or 0)))
-    description = (
-        f"the best running mean of {len(accepted)} passing runs (intervals by run {run.id})"
-    )
-    return Reference(
-        metrics, spreads, run, description if accepted[1:] else f"passing run {run.id}"
+    return min(
+        (record for record, own in zip(whole, truths, strict=True) if own == wanted),
+        key=lambda record: abs((record.levelled(lead) or 0) - (levels.get(lead) or 0)),
     )

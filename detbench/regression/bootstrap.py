@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from detbench.base.arrays import Array, Floats, Ints
-from detbench.base.errors import DetbenchError, some
+from detbench.base.arrays import Array, Floats, Ints, divide
+from detbench.base.errors import DetbenchError, count, some
 from detbench.base.files import PathLike
 from detbench.base.parallel import in_threads
+from detbench.benchmarks.registry import behind
 from detbench.data.boxes import locate, locate_typed
 from detbench.formats.table import read_unit_table
-from detbench.results.ledger import Ledger
 from detbench.results.metrics import in_slice
+from detbench.results.result import Note, Result
 
 LEAST_GROUPS = 5
 ENOUGH_GROUPS = 30
 _WEIGHTS_PER_BATCH = 1 << 21
 _RESAMPLES_PER_BATCH = 50
+Groups: TypeAlias = PathLike | Mapping[str, str] | None
 
 
-def group_index(
-    units: Array, groups: PathLike | Mapping[str, str] | None, usual: Callable[[str], str] | None
-) -> Ints:
+class Intervals(NamedTuple):
+    """`bounds` holds each change's own 95% interval, and `margins` those of a family."""
+
+    bounds: Mapping[str, Sequence[float]] = {}
+    margins: Mapping[str, float] = {}
+    notes: Sequence[Note] = ()
+    settings: Mapping[str, object] = {}
+
+
+def group_index(units: Array, groups: Groups, usual: Callable[[str], str] | None) -> Ints:
     """Each unit's group: the one that `groups` gives, or else the benchmark's `usual` one."""
     if groups is None:
         names = [usual(name) for name in units.tolist()] if usual else units
@@ -42,19 +52,25 @@ def group_index(
     return np.array([numbers.setdefault(named[at], len(numbers)) for at in range(len(units))])
 
 
-def resampled_changes(
-    baseline: Mapping[str, Ledger],
-    candidate: Mapping[str, Ledger],
+def check_settings(resamples: int, seed: int) -> None:
+    if seed < 0 or not (resamples == 0 or 100 <= resamples <= 100_000):
+        raise DetbenchError("resamples must be 0 or from 100 to 100,000, and the seed at least 0")
+
+
+def _resampled_changes(
+    baselines: Sequence[Result],
+    candidates: Sequence[Result],
     units: Array,
     group: Ints,
     resamples: int,
     seed: int,
     jobs: int | None,
 ) -> dict[str, Floats]:
-    """For each metric of both runs, its change in every resample of the groups."""
-    groups = int(group.max()) + 1
+    """For each metric of all the runs, the change of its mean in every resample of the groups."""
+    groups, runs = int(group.max()) + 1, [*baselines, *candidates]
     size = max(1, min(_RESAMPLES_PER_BATCH, _WEIGHTS_PER_BATCH // len(units)))
-    columns = [group[locate(units, run[""].units)] for run in (baseline, candidate)]
+    columns = [group[locate(units, run.ledgers[""].units)] for run in runs]
+    slices = [name for name in runs[0].ledgers if all(name in run.ledgers for run in runs)]
 
     def batch(start: int) -> dict[str, Floats]:
         # A generator for each resample makes the draws independent of batches and threads.
@@ -66,24 +82,78 @@ def resampled_changes(
         ]
         weights = [np.array(draws).take(column, axis=1) for column in columns]
         changes: dict[str, Floats] = {}
-        for name in filter(candidate.__contains__, baseline):
-            before, after = (
-                baseline[name].resample(weights[0]),
-                candidate[name].resample(weights[1]),
-            )
-            changes |= {
-                in_slice(key, name): after[key] - before[key] for key in before if key in after
-            }
+        for name in slices:
+            found = [run.ledgers[name].resample(w) for run, w in zip(runs, weights, strict=True)]
+            before, after = found[: len(baselines)], found[len(baselines) :]
+            for key in set(found[0]).intersection(*found):
+                old, new = (sum(each[key] for each in side) / len(side) for side in (before, after))
+                changes[in_slice(key, name)] = np.asarray(new - old)
         return changes
 
     batches = in_threads(batch, range(0, resamples, size), jobs, "resampling")
     return {key: np.concatenate([each[key] for each in batches]) for key in batches[0]}
 
 
-def interval(changes: Floats) -> tuple[float, float] | None:
-    """The central 95% of the resamples in which the metric is defined, if that is most of them."""
-    known = changes[np.isfinite(changes)]
-    if 2 * len(known) <= len(changes):
-        return None
-    low, high = np.quantile(known, [0.025, 0.975]).tolist()
-    return low, high
+def simultaneous_margins(resampled: Mapping[str, Floats]) -> dict[str, float]:
+    """Half-widths within which all the changes lie together in 95% of the resamples (max-T)."""
+    if not resampled:
+        return {}
+    changes = np.array(list(resampled.values()))
+    deviations = np.nanstd(changes, axis=1, keepdims=True)
+    distances = divide(np.abs(changes - np.nanmean(changes, axis=1, keepdims=True)), deviations, 0)
+    critical = np.quantile(np.nan_to_num(distances).max(axis=0), 0.95)
+    return dict(zip(resampled, (critical * deviations[:, 0]).tolist(), strict=True))
+
+
+def intervals(
+    baselines: Sequence[Result],
+    candidates: Sequence[Result],
+    family: Sequence[str],
+    groups: Groups,
+    resamples: int,
+    seed: int,
+    jobs: int | None,
+) -> Intervals:
+    """Each side holds a run for each of its seeds. `family` names the keys to hold together."""
+
+    def none(code: str, message: str) -> Intervals:
+        return Intervals(notes=[Note(code, message)])
+
+    benchmark, runs = behind(candidates[0].signature), [*baselines, *candidates]
+    if not benchmark or not all(run.ledgers for run in runs):
+        return none(
+            "no-interval",
+            "No intervals: they need both runs' ledgers, which plain JSON results, classifiers and "
+            "the ab3dmot protocol do not have.",
+        )
+    units = runs[0].ledgers[""].units
+    for others in (run.ledgers[""].units for run in runs[1:]):
+        extra = others[locate(units, others) < 0]
+        units = np.union1d(units, extra) if len(extra) else units
+    group = group_index(units, groups, benchmark.group_of)
+    size, unit = int(group.max()) + 1, "sequence" if benchmark.unit.is_sequence else "frame"
+    what = count(size, unit) if size == len(units) else f"{count(size, 'group')} of {unit}s"
+    if size < LEAST_GROUPS:
+        return none("too-few-units", f"No intervals from {what}; it takes {LEAST_GROUPS}.")
+    if np.bincount(group).max() > len(group) / 2:
+        return none("too-few-units", f"No intervals: one of the {what} holds most of the data.")
+    resampled = _resampled_changes(baselines, candidates, units, group, resamples, seed, jobs)
+    known = {key: values[np.isfinite(values)] for key, values in resampled.items()}
+    # A metric that is undefined in most resamples gets no interval.
+    bounds = {
+        key: np.quantile(values, [0.025, 0.975]).tolist()
+        for key, values in known.items()
+        if 2 * len(values) > resamples
+    }
+    message = (
+        f"95% intervals from {resamples:,} paired resamples of {what}. They cover the choice of "
+        "test data, not training seeds."
+    )
+    if groups is None and unit == "frame":
+        message += " If frames come from the same drives, --groups gives honest, wider intervals."
+    notes = [Note("interval", message)]
+    if size < ENOUGH_GROUPS:
+        notes.append(Note("few-units", f"With only {what}, the intervals tend to be too narrow."))
+    margins = simultaneous_margins({key: resampled[key] for key in family if key in bounds})
+    settings = {"resamples": resamples, "seed": seed, "unit": unit, "groups": size}
+    return Intervals(bounds, margins, notes, settings)

@@ -2,25 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import statistics
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+import msgspec
 
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
-from detbench.benchmarks.registry import behind
-from detbench.data.boxes import locate
-from detbench.regression import bootstrap
-from detbench.regression.gates import Change, Check, Status, apply_gate, overall, read_gate
+from detbench.benchmarks.registry import meanings_of
+from detbench.regression import bootstrap, completeness
+from detbench.regression.bootstrap import Groups
+from detbench.regression.gates import (
+    Change,
+    Check,
+    Evidence,
+    Rule,
+    Status,
+    apply_gate,
+    keys_under,
+    overall,
+    read_gate,
+)
 from detbench.regression.losses import Losses, losses
+from detbench.regression.noise import Noise
+from detbench.regression.relabel import LabelChanges, relabel
 from detbench.regression.runs import load_run
 from detbench.results.ledger import Metrics
+from detbench.results.metrics import Meanings
 from detbench.results.result import FORMAT, Note, Result, as_json
-from detbench.results.signature import check_comparable
+from detbench.results.signature import OtherLabels, check_comparable
 
-Groups = PathLike | Mapping[str, str] | None
+COMPLETE = "complete results"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,21 +45,65 @@ class Comparison:
     notes: tuple[Note, ...]
     checks: tuple[Check, ...] = ()
     # The fields below are internal.
-    runs: tuple[Result, ...] = ()
+    runs: tuple[Result, ...] = ()  # the baseline, if there is one, and the candidate
     where: Losses | None = None
     resampling: dict[str, Any] = field(default_factory=dict)
     cutoff: float | None = None
+    against: str = ""  # what the baseline is, in words
+    values: Metrics = field(default_factory=dict)  # the candidate's, on all its frames
+    seeds: int = 1
+    deviations: dict[str, float] = field(default_factory=dict)  # over the seeds
+    label_changes: LabelChanges | None = None
+    due_to_labels: dict[str, float] = field(default_factory=dict)
 
     @property
     def status(self) -> Status:
         """ "pass", "fail" (regressed) or "error" (the gate could not be evaluated)."""
-        return overall([check.status for check in self.checks])
+        return overall(check.status for check in self.checks)
+
+    @property
+    def meanings(self) -> Meanings:
+        return meanings_of(self.runs[-1].signature)
+
+    @property
+    def stopped(self) -> list[Check]:
+        """The checks that did not pass: errors, and then failures by how far they went."""
+
+        def urgency(check: Check) -> tuple[bool, float]:
+            value = self.changes[check.metric].candidate if check.status == "fail" else None
+            if value is None or check.limit is None:
+                return True, 0.0
+            return False, abs(value - check.limit) / (max(abs(value), abs(check.limit)) or 1)
+
+        found = [check for check in self.checks if check.status != "pass"]
+        return sorted(found, key=urgency, reverse=True)
+
+    @property
+    def lead(self) -> str:
+        """The key that a summary shows: the worst that was gated, or else the headline."""
+        checks = [*self.stopped, *(check for check in self.checks if check.widened), *self.checks]
+        keys = [*(check.metric for check in checks), *self.runs[-1].headline]
+        return next((key for key in keys if key in self.changes), "")
+
+    def sections(self) -> dict[str, object]:
+        """What the JSON of `compare` and of a night's entry have in common."""
+        found: dict[str, object] = {"changes": self.changes, "notes": self.notes}
+        found |= {"status": self.status, "checks": self.checks}
+        found |= {"where": self.where and self.where._asdict()}
+        if self.label_changes:
+            changes = msgspec.structs.asdict(self.label_changes)
+            found["label_changes"] = changes | {"due_to_labels": self.due_to_labels}
+        if self.seeds > 1:
+            found |= {"seeds": self.seeds, "deviations": self.deviations}
+        return found
 
     def to_json(self) -> str:
-        document = {"format": FORMAT, "signature": self.runs[-1].signature, "changes": self.changes}
-        sections = {"notes": self.notes, "status": self.status, "checks": self.checks}
-        where = self.where and self.where._asdict()
-        return as_json(document | sections | {"bootstrap": self.resampling or None, "where": where})
+        head = {
+            "format": FORMAT,
+            "signature": self.runs[-1].signature,
+            "labels": self.runs[-1].labels,
+        }
+        return as_json(head | self.sections() | {"bootstrap": self.resampling or None})
 
     def __str__(self) -> str:
         from detbench.report.changes import comparison_text
@@ -59,62 +117,136 @@ class Comparison:
         return notebook(comparison_sheets(self), self.notes)
 
 
-def changes_between(before: Metrics, after: Metrics) -> dict[str, Change]:
-    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
-    return {
-        key: Change(old, new, None if old is None or new is None else new - old)
-        for key, (old, new) in pairs.items()
+class Settings(NamedTuple):
+    """How to compare. With `rules` None there is no gate, so nothing is checked."""
+
+    rules: Sequence[Rule] | None
+    groups: Groups = None
+    resamples: int = 1000
+    seed: int = 0
+    cutoff: float | None = None
+    rescore: bool = False
+    jobs: int | None = None
+
+
+def over_seeds(runs: Sequence[Result], statistic: Callable[[list[float]], float]) -> Metrics:
+    """A statistic of each metric. It is undefined unless every seed has the metric."""
+    values: dict[str, list[Any]] = {
+        key: [run.metrics.get(key) for run in runs] for each in runs for key in each.metrics
     }
+    return {key: None if None in own else statistic(own) for key, own in values.items()}
 
 
-def _with_intervals(
-    comparison: Comparison, groups: Groups, resamples: int, seed: int, jobs: int | None
+def mean_of(runs: Sequence[Result]) -> Metrics:
+    return runs[0].metrics if len(runs) == 1 else over_seeds(runs, statistics.fmean)
+
+
+def _less(
+    first: Mapping[str, float | None], second: Mapping[str, float | None]
+) -> dict[str, float]:
+    pairs = ((key, value, second.get(key)) for key, value in first.items())
+    return {key: one - other for key, one, other in pairs if one is not None and other is not None}
+
+
+def _changes(
+    before: Metrics, after: Metrics, shifts: Mapping[str, float], found: bootstrap.Intervals
+) -> dict[str, Change]:
+    """`shifts` moves the baseline, and each interval with it: the runs give only its width."""
+    changes = {}
+    for key in before | after:
+        old, new, shift = before.get(key), after.get(key), shifts.get(key, 0)
+        old = None if old is None else old + shift
+        if old is None or new is None:
+            changes[key] = Change(old, new, None)
+        else:
+            bounds = [end - shift for end in found.bounds.get(key, ())]
+            changes[key] = Change(old, new, new - old, *bounds)
+    return changes
+
+
+def _completeness(baselines: Sequence[Result], candidates: Sequence[Result]) -> list[Check]:
+    checks = [
+        Check(COMPLETE, "baseline", "error", fault)
+        for run in baselines
+        for fault in completeness.faults(run, run)
+    ]
+    for place, run in enumerate(candidates, 1):
+        name = "candidate" if len(candidates) == 1 else f"seed {place}"
+        found = completeness.faults(run, baselines[0] if baselines else None)
+        checks += [Check(COMPLETE, name, "error", fault) for fault in found]
+    return checks
+
+
+def judge(
+    baselines: Sequence[Result],
+    candidates: Sequence[Result],
+    settings: Settings,
+    level: Mapping[str, float | None] = {},
+    noise: Mapping[str, Noise] = {},
 ) -> Comparison:
-    def noted(code: str, message: str) -> Comparison:
-        return replace(comparison, notes=(*comparison.notes, Note(code, message)))
+    """Compare the means over each side's seeds. There may be no baseline.
 
-    baseline, candidate = (run.ledgers for run in comparison.runs)
-    benchmark = behind(comparison.runs[1].signature)
-    if not baseline or not candidate or not benchmark:
-        return noted(
-            "no-interval",
-            "No intervals: they need both runs' ledgers, which plain JSON results, classifiers and "
-            "the ab3dmot protocol do not have.",
+    level: where the baseline's metrics really lie, if that is known from more runs than these.
+    """
+    candidate, rules = candidates[0], settings.rules or ()
+    meanings, values, as_saved = meanings_of(candidate.signature), mean_of(candidates), {}
+    fresh = [note for note in candidate.notes if not baselines or note not in baselines[0].notes]
+    notes = [Note(n.code, f"Candidate: {n.message}") for n in fresh if n.code != "rules"]
+    checks = [] if settings.rules is None else _completeness(baselines, candidates)
+    deviations = over_seeds(candidates, statistics.stdev) if candidates[1:] else {}
+    absent = [key for run in candidates for key in completeness.absent_keys(run)]
+    label_changes, found = None, bootstrap.Intervals()
+    if baselines:
+        as_saved, signature = mean_of(baselines), baselines[0].signature
+        # Converting from another layout rounds the labels, which the hash takes for a change.
+        rewritten = signature.get("label_layout") != candidate.signature.get("label_layout")
+        check_comparable(signature, candidate.signature, other_labels=settings.rescore or rewritten)
+        if signature.get("ground_truth") != candidate.signature.get("ground_truth"):
+            baselines, candidates, label_changes = relabel(baselines, candidates, settings.jobs)
+        if label_changes and label_changes.listed and not settings.rescore:
+            raise OtherLabels(f"the runs differ in their ground truth: {label_changes}")
+    before, after = mean_of(baselines) if baselines else {}, mean_of(candidates)
+    if baselines and settings.resamples:
+        family = keys_under((r for r in rules if r.significant == "family"), meanings, after)
+        found = bootstrap.intervals(
+            baselines,
+            candidates,
+            family,
+            settings.groups,
+            settings.resamples,
+            settings.seed,
+            settings.jobs,
         )
-    known, others = baseline[""].units, candidate[""].units
-    extra = others[locate(known, others) < 0]
-    units = np.union1d(known, extra) if len(extra) else known
-    group = bootstrap.group_index(units, groups, benchmark.group_of)
-    size = int(group.max()) + 1
-    unit = "sequence" if benchmark.unit.is_sequence else "frame"
-    what = count(size, unit) if size == len(units) else f"{count(size, 'group')} of {unit}s"
-    if size < bootstrap.LEAST_GROUPS:
-        return noted(
-            "too-few-units", f"No intervals from {what}; it takes {bootstrap.LEAST_GROUPS}."
-        )
-    sizes = np.bincount(group)
-    if sizes.max() > sizes.sum() / 2:
-        return noted("too-few-units", f"No intervals: one of the {what} holds most of the data.")
-    resampled = bootstrap.resampled_changes(
-        baseline, candidate, units, group, resamples, seed, jobs
+    if not label_changes:
+        # A metric that the stored run lacks may still have a level.
+        before = before | {key: value for key, value in level.items() if before.get(key) is None}
+    changes = _changes(before, values | after, _less(level, as_saved), found)
+    evidence = Evidence(meanings, changes, values, bool(baselines), absent, noise, found.margins)
+    # The whole move, less the part that the two runs show on the same labels.
+    moved, own = _less(values, as_saved), _less(after, before)
+    comparison = Comparison(
+        changes,
+        (*notes, *found.notes),
+        (*checks, *apply_gate(rules, evidence)),
+        resampling=dict(found.settings),
+        runs=(*baselines[:1], candidates[0]),
+        cutoff=settings.cutoff,
+        values=values,
+        seeds=len(candidates),
+        deviations={key: value for key, value in deviations.items() if value is not None},
+        label_changes=label_changes,
+        due_to_labels=_less(moved, own) if label_changes else {},
     )
-    changes = dict(comparison.changes)
-    for key, values in resampled.items():
-        if changes[key].delta is not None and (bounds := bootstrap.interval(values)):
-            changes[key] = Change(
-                changes[key].baseline, changes[key].candidate, changes[key].delta, *bounds
-            )
-    message = (
-        f"95% intervals from {resamples:,} paired resamples of {what}. They cover the choice of "
-        "test data, not training seeds."
-    )
-    if groups is None and unit == "frame":
-        message += " If frames come from the same drives, --groups gives honest, wider intervals."
-    comparison = noted("interval", message)
-    if size < bootstrap.ENOUGH_GROUPS:
-        comparison = noted("few-units", f"With only {what}, the intervals tend to be too narrow.")
-    resampling = {"resamples": resamples, "seed": seed, "unit": unit, "groups": size}
-    return replace(comparison, changes=changes, resampling=resampling)
+    return _located(comparison, candidates, settings) if baselines else comparison
+
+
+def _located(comparison: Comparison, seeds: Sequence[Result], settings: Settings) -> Comparison:
+    """With the losses behind the worst failure, in the seed that did worst there."""
+    failed = next((c.metric for c in comparison.stopped if c.metric in comparison.changes), "")
+    sign = comparison.meanings[failed].direction if failed else 0
+    worst = min(seeds, key=lambda run: sign * (run.metrics.get(failed) or 0))
+    where = losses(comparison.runs[0], worst, settings.cutoff, failed, settings.jobs)
+    return replace(comparison, runs=(comparison.runs[0], worst), where=where)
 
 
 def compare(
@@ -126,6 +258,7 @@ def compare(
     resamples: int = 1000,
     seed: int = 0,
     cutoff: float | None = None,
+    rescore: bool = False,
     jobs: int | None = None,
 ) -> Comparison:
     """Compare two results, saved runs or JSON results of the same ground truth and settings.
@@ -134,24 +267,21 @@ def compare(
     groups: each frame's or sequence's group, as a mapping or a CSV file, to resample together.
     resamples: of the paired bootstrap; 0 for no intervals.
     cutoff: the score at which lost objects are listed; by default each run's best for F1.
+    rescore: if the labels differ, score both on the candidate's, over the frames that both have.
     """
-    if seed < 0 or not (resamples == 0 or 100 <= resamples <= 100_000):
-        raise DetbenchError("resamples must be 0 or from 100 to 100,000, and the seed at least 0")
-    rules = read_gate(gate) if gate else None
+    bootstrap.check_settings(resamples, seed)
+    rules = None if gate is None else read_gate(gate)
     before, after = (
         run if isinstance(run, Result) else load_run(run) for run in (baseline, candidate)
     )
-    check_comparable(before.signature, after.signature)
-    fresh = tuple(note for note in after.notes if note not in before.notes and note.code != "rules")
-    comparison = Comparison(
-        changes_between(before.metrics, after.metrics),
-        tuple(Note(note.code, f"Candidate: {note.message}") for note in fresh),
-        runs=(before, after),
-        where=losses(before, after, cutoff),
-        cutoff=cutoff,
-    )
-    if resamples:
-        comparison = _with_intervals(comparison, groups, resamples, seed, jobs)
-    if rules is None:
-        return comparison
-    return replace(comparison, checks=tuple(apply_gate(rules, comparison.changes, before, after)))
+    settings = Settings(rules, groups, resamples, seed, cutoff, rescore, jobs)
+    try:
+        comparison = judge([before], [after], settings)
+    except OtherLabels as error:
+        advice = "--rescore scores the baseline on the candidate's labels"
+        raise DetbenchError(f"{error}; {advice}") from error
+    named = [
+        f"{name} {before.labels[name]}" for name in ("name", "commit") if name in before.labels
+    ]
+    source = [] if isinstance(baseline, Result) else [str(baseline)]
+    return replace(comparison, against=", ".join(source + named) or "the baseline")

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
-from detbench.benchmarks.registry import meanings_of
 from detbench.formats.settings import read_settings
-from detbench.pipeline.joining import MISSING_RESULTS
-from detbench.results.metrics import Metric
-from detbench.results.result import Result
+from detbench.regression.noise import WARM_UP_NIGHTS, Noise
+from detbench.results.ledger import Metrics
+from detbench.results.metrics import Meanings, Metric
 
 Status: TypeAlias = Literal["pass", "fail", "error"]
 EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2}
 Allowance = Annotated[float, msgspec.Meta(ge=0)]
 # Lets a drop of exactly the allowance pass, whatever the last bit of the subtraction.
 _ROUNDING = 1e-12
-# Drops that pass feed the spread, so without a cap they could open a gate ever wider.
-MOST_WIDENING = 5
-WIDENED = " as widened by the night-to-night spread"
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -42,7 +38,7 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max: float | None = None
     max_drop: Allowance | None = None
     max_relative_drop: Allowance | None = None
-    significant: bool = False
+    significant: bool | Literal["family"] = False
     spreads: Allowance | None = None
 
     def __post_init__(self) -> None:
@@ -63,7 +59,8 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __str__(self) -> str:
         given = msgspec.structs.asdict(self).items()
         limits = [f"{name} {value:g}" for name, value in given if isinstance(value, float)]
-        return f"{self.metric}: {', '.join(limits + ['significant'] * self.significant)}"
+        limits += ["significant" + " as a family" * (self.significant == "family")]
+        return f"{self.metric}: {', '.join(limits if self.significant else limits[:-1])}"
 
 
 class Gate(msgspec.Struct, forbid_unknown_fields=True):
@@ -71,129 +68,164 @@ class Gate(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Check(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One rule's finding on one metric.
+
+    limit: the worst value that would have passed.
+    widened: it passed only because `spreads` widened the allowed drop.
+    skipped: the rule limits a drop, and there was no baseline to drop from.
+    """
+
     rule: str
     metric: str
     status: Status
     message: str
-    widened: bool = False  # whether it passed only because `spreads` widened the allowed drop
-
-
-class _Finding(NamedTuple):
-    status: Status
-    message: str
+    limit: float | None = None
     widened: bool = False
+    skipped: bool = False
+
+
+class Evidence(NamedTuple):
+    """What a gate goes by.
+
+    values: the candidate's metrics on all its frames, which `min` and `max` apply to.
+    absent: the keys that are left out because a class has no usable result.
+    noise: for the keys under `spreads`, in a suite.
+    margins: for the keys under "family", the half-widths of the simultaneous intervals.
+    """
+
+    meanings: Meanings
+    changes: Mapping[str, Change]
+    values: Metrics
+    has_baseline: bool
+    absent: Sequence[str] = ()
+    noise: Mapping[str, Noise] = {}
+    margins: Mapping[str, float] = {}
 
 
 def read_gate(path: PathLike) -> list[Rule]:
     return read_settings(path, Gate).rule
 
 
-def overall(statuses: list[Status]) -> Status:
+def keys_under(rules: Iterable[Rule], meanings: Meanings, keys: Iterable[str]) -> list[str]:
+    """Those of the keys that a rule matches and that can get worse."""
+    known = list(keys)
+    matched = dict.fromkeys(key for rule in rules for key in meanings.matching(rule.metric, known))
+    return [key for key in matched if meanings[key].direction]
+
+
+def overall(statuses: Iterable[Status]) -> Status:
     """Not being able to evaluate outranks a regression."""
     return max(statuses, key=EXIT_STATUS.__getitem__, default="pass")
 
 
-def _judge_drop(rule: Rule, metric: Metric, change: Change, spread: float) -> _Finding:
-    drop = -(change.delta or 0.0) * metric.direction + 0.0
+def _interval(rule: Rule, key: str, evidence: Evidence) -> tuple[float, float] | None:
+    change = evidence.changes[key]
+    if rule.significant != "family":
+        return None if change.low is None or change.high is None else (change.low, change.high)
+    margin, delta = evidence.margins.get(key), change.delta or 0.0
+    return None if margin is None else (delta - margin, delta + margin)
+
+
+def _judge_drop(rule: Rule, key: str, baseline: float, evidence: Evidence) -> Check:
+    metric, delta = evidence.meanings[key], evidence.changes[key].delta or 0.0
+    sign, drop = metric.direction, -delta * metric.direction
     allowances = [] if rule.max_drop is None else [rule.max_drop]
     if rule.max_relative_drop is not None:
-        allowances.append(rule.max_relative_drop * abs(change.baseline or 0))
-    stated = min(allowances)
-    allowed = max(stated, min((rule.spreads or 0) * spread, MOST_WIDENING * stated))
+        allowances.append(rule.max_relative_drop * abs(baseline))
+    allowed = stated = min(allowances)
+    reason = ""
+    if rule.spreads and (noise := evidence.noise.get(key)):
+        allowed = noise.allowance(stated, rule.spreads)
+        known = noise.nights >= WARM_UP_NIGHTS
+        reason = " for night-to-night noise" if known else " while the noise is being learnt"
+    moved = metric.movement(baseline, baseline + delta)
+    allows = f"{metric.amount(allowed)} allowed{reason * (allowed > stated)}"
+    interval = _interval(rule, key, evidence) if rule.significant else None
+    # How far the metric could drop before its interval would leave zero.
+    needed = max(sign * (end - delta) for end in interval) if interval else 0.0
+
+    def finding(status: Status, message: str, widened: bool = False) -> Check:
+        limit = baseline - sign * max(allowed, needed)
+        return Check(str(rule), key, status, message, limit, widened)
+
     if drop <= 0:
-        return _Finding("pass", "no drop")
+        return finding("pass", moved)
     if drop <= allowed + _ROUNDING:
-        within = f"dropped {drop:.4g}, within {allowed:.4g}"
-        return _Finding("pass", within + WIDENED * (drop > stated), drop > stated)
-    excess = f"dropped {drop:.4g}, more than {allowed:.4g}"
+        return finding("pass", f"{moved}, within the {allows}", drop > stated + _ROUNDING)
+    excess = f"{moved}, more than the {allows}"
     if not rule.significant:
-        return _Finding("fail", excess)
-    if change.low is None or change.high is None:
-        unknown = "there is no interval to tell whether that is significant"
-        return _Finding("error", f"{excess}, and {unknown}")
-    bounds = f"the interval ({change.low:.4g}, {change.high:.4g})"
-    if max(change.low * metric.direction, change.high * metric.direction) < 0:
-        return _Finding("fail", f"{excess}, and {bounds} excludes 0")
-    return _Finding("pass", f"{excess}, but {bounds} does not show a drop")
+        return finding("fail", excess)
+    if not interval:
+        return finding("error", f"{excess}, and there is no interval to tell if that is chance")
+    kind = "simultaneous interval" if rule.significant == "family" else "interval"
+    bounds = f"the {kind} ({metric.signed(interval[0])} to {metric.signed(interval[1])})"
+    if drop > needed:
+        return finding("fail", f"{excess}, and {bounds} excludes 0")
+    return finding("pass", f"{excess}, but {bounds} includes 0")
 
 
-def _judge(
-    rule: Rule, metric: Metric, change: Change, spread: float, has_baseline: bool
-) -> _Finding | None:
+def _judge_bounds(rule: Rule, key: str, value: float, metric: Metric) -> list[Check]:
+    checks = []
+    for limit, sign, holds, fails in (
+        (rule.min, 1, "at or above the floor", "below the floor"),
+        (rule.max, -1, "at or below the ceiling", "above the ceiling"),
+    ):
+        if limit is not None:
+            passes = sign * value >= sign * limit
+            message = (
+                f"is {metric.show(value)}, {holds if passes else fails} of {metric.show(limit)}"
+            )
+            checks.append(Check(str(rule), key, "pass" if passes else "fail", message, limit))
+    return checks
+
+
+def _judge(rule: Rule, key: str, evidence: Evidence) -> Check | None:
     """None if the rule has nothing to say about this metric."""
-    value = change.candidate
-    if value is None:
-        return (
-            None if change.baseline is None else _Finding("error", "vanished or became undefined")
-        )
+    metric, change, value = evidence.meanings[key], evidence.changes[key], evidence.values.get(key)
+    if value is None or (change.candidate is None and change.baseline is not None):
+        vanished = Check(str(rule), key, "error", "vanished or became undefined")
+        return None if change.baseline is None else vanished
     largest_drop = max(rule.max_drop or 0, (rule.max_relative_drop or 0) * metric.direction)
     if metric.is_ratio and (max(rule.max or 0, rule.min or 0) > 1 or largest_drop >= 1):
-        return _Finding("error", "the limit looks like per cent, but gates use the 0 to 1 scale")
-    verdicts: list[_Finding] = []
-    if rule.min is not None:
-        holds = value >= rule.min
-        verdicts.append(
-            _limit(holds, f"{value:.6g} is {'at least' if holds else 'below'} {rule.min:g}")
-        )
-    if rule.max is not None:
-        holds = value <= rule.max
-        verdicts.append(
-            _limit(holds, f"{value:.6g} is {'at most' if holds else 'above'} {rule.max:g}")
-        )
+        message = "has a limit that looks like per cent, but gates use the 0 to 1 scale"
+        return Check(str(rule), key, "error", message)
+    checks = _judge_bounds(rule, key, value, metric)
     if rule.limits_drop and metric.direction:
         if change.baseline is not None:
-            verdicts.append(_judge_drop(rule, metric, change, spread))
-        elif not has_baseline:
-            verdicts.append(_Finding("pass", "first run: no baseline to drop from yet"))
-    if not verdicts:
+            checks.append(_judge_drop(rule, key, change.baseline, evidence))
+        elif not evidence.has_baseline:
+            checks.append(Check(str(rule), key, "pass", "has no baseline yet", skipped=True))
+    if not checks:
         return None
-    statuses, messages, widened = zip(*verdicts, strict=True)
-    return _Finding(overall(list(statuses)), "; ".join(messages), any(widened))
+    limits = [check.limit for check in checks if check.limit is not None]
+    return Check(
+        str(rule),
+        key,
+        overall(check.status for check in checks),
+        "; ".join(check.message for check in sorted(checks, key=lambda c: c.status == "pass")),
+        tightest(limits, metric),
+        any(check.widened for check in checks),
+        any(check.skipped for check in checks),
+    )
 
 
-def _limit(holds: bool, message: str) -> _Finding:
-    return _Finding("pass" if holds else "fail", message)
+def tightest(limits: Iterable[float], metric: Metric) -> float | None:
+    return max(limits, key=lambda limit: limit * metric.direction, default=None)
 
 
-def _unmet_floors(rule: Rule, candidate: Result) -> list[Check]:
-    """A protocol leaves out a class that has no results, which must not spare it a floor."""
-    matching = meanings_of(candidate.signature).matching
-    endings = {key.partition("/")[2] for key in candidate.metrics}
-    return [
-        Check(str(rule), name, "error", "has no results, so its floor cannot be checked")
-        for name in candidate.details.get("left_out", ())
-        if rule.min is not None and matching(rule.metric, [f"{name}/{end}" for end in endings])
-    ]
-
-
-def apply_gate(
-    rules: list[Rule],
-    changes: Mapping[str, Change],
-    baseline: Result | None,
-    candidate: Result,
-    spreads: Mapping[str, float] = {},
-) -> list[Check]:
-    checks = [
-        Check("complete results", side, "error", note.message)
-        for side, run in (("baseline", baseline), ("candidate", candidate))
-        for note in (run.notes if run else ())
-        if note.code == MISSING_RESULTS
-    ]
-    meanings = meanings_of(candidate.signature)
+def apply_gate(rules: Iterable[Rule], evidence: Evidence) -> list[Check]:
+    checks = []
     for rule in rules:
-        keys = meanings.matching(rule.metric, changes)
-        judged = [
-            Check(str(rule), key, *verdict)
-            for key in keys
-            if (
-                verdict := _judge(
-                    rule, meanings[key], changes[key], spreads.get(key, 0), bool(baseline)
-                )
-            )
+        keys = evidence.meanings.matching(rule.metric, evidence.changes)
+        judged = [check for key in keys if (check := _judge(rule, key, evidence))]
+        # A protocol leaves out a class that has no results, which must not spare it a floor.
+        spared = evidence.meanings.matching(rule.metric, evidence.absent)
+        judged += [
+            Check(str(rule), key, "error", "has no usable results, so its floor cannot be checked")
+            for key in spared
+            if rule.min is not None and key not in evidence.changes
         ]
         reason = "only metrics that are undefined, new, or neither better nor worse"
-        unjudged = Check(
-            str(rule), rule.metric, "error", f"matches {reason if keys else 'no metric'}"
-        )
-        checks += (judged or [unjudged]) + _unmet_floors(rule, candidate)
+        message = f"matches {reason if keys else 'no metric'}"
+        checks += judged or [Check(str(rule), rule.metric, "error", message)]
     return checks

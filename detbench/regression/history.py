@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -14,48 +14,13 @@ import msgspec
 
 from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
-from detbench.regression.gates import Status
-from detbench.regression.runs import pack, unpack
-from detbench.results.ledger import Metrics
+from detbench.regression import runs, schema
+from detbench.regression.records import Basis, Record
 from detbench.results.result import Result
 
-SCHEMA_VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"dtbn", "big")
 _LOCK_SECONDS = 120
-_SCHEMA = (
-    """CREATE TABLE runs (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        entry TEXT NOT NULL,
-        recorded TEXT NOT NULL,
-        status TEXT NOT NULL,
-        message TEXT NOT NULL,
-        labels TEXT NOT NULL,
-        signature TEXT NOT NULL,
-        headline TEXT NOT NULL,
-        metrics TEXT NOT NULL,
-        pruned INTEGER NOT NULL DEFAULT 0)""",
-    "CREATE INDEX runs_by_entry ON runs (entry, id)",
-    "CREATE TABLE saved (run INTEGER PRIMARY KEY REFERENCES runs (id), data BLOB NOT NULL)",
-    "CREATE TABLE pins (entry TEXT PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs (id))",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {SCHEMA_VERSION}",
-)
-
-
-class Record(msgspec.Struct, frozen=True):
-    """A run as listed. One that could not be scored has no metrics."""
-
-    id: int
-    entry: str
-    recorded: str
-    status: Status
-    message: str
-    labels: dict[str, str]
-    signature: dict[str, Any]
-    headline: list[str]
-    metrics: Metrics
-    pruned: bool
-    pinned: bool
+_UNRESOLVED_KEPT = 10
+_COLUMNS = "id, entry, recorded, status, message, labels, signature, headline, metrics, pruned"
 
 
 @dataclass(frozen=True)
@@ -64,76 +29,72 @@ class History:
     create: bool = False
 
     @contextmanager
-    def _transaction(self, writing: bool = False) -> Iterator[sqlite3.Connection]:
+    def _connection(self) -> Iterator[sqlite3.Connection]:
         path = Path(self.path)
         if not self.create and not path.is_file():
             raise DetbenchError(f"there is no history at {path}")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            connection = sqlite3.connect(path, _LOCK_SECONDS, isolation_level=None)
-            # Closing without the commit rolls back.
-            with closing(connection) as database:
-                database.execute("BEGIN IMMEDIATE" if writing or self.create else "BEGIN")
-                self._check_schema(database)
+            # Closing without a commit rolls back.
+            with closing(sqlite3.connect(path, _LOCK_SECONDS, isolation_level=None)) as database:
                 yield database
-                database.execute("COMMIT")
-        except (sqlite3.Error, OSError, OverflowError) as error:
+        except (sqlite3.Error, OSError, OverflowError, msgspec.MsgspecError) as error:
             raise DetbenchError(f"cannot use the history at {path}: {error}") from error
 
-    def _check_schema(self, database: sqlite3.Connection) -> None:
-        application, version, tables = (
-            database.execute(query).fetchone()[0]
-            for query in (
-                "PRAGMA application_id",
-                "PRAGMA user_version",
-                "SELECT count(*) FROM sqlite_master",
-            )
-        )
-        if not (application or version or tables):
-            for statement in _SCHEMA:
-                database.execute(statement)
-        elif application != _APPLICATION_ID:
-            raise DetbenchError(f"{self.path} is a database, but not a detbench history")
-        elif version > SCHEMA_VERSION:
-            raise DetbenchError(
-                f"{self.path} has schema {version}, and this release reads up to {SCHEMA_VERSION}; "
-                "upgrade detbench"
-            )
+    @contextmanager
+    def _transaction(self, writing: bool = False) -> Iterator[sqlite3.Connection]:
+        with self._connection() as database, ExitStack() as stack:
+            writing = writing or self.create
+            database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+            version = schema.version_of(database, self.path)
+            if version < schema.SCHEMA_VERSION and not writing:
+                # Reading upgrades a scratch copy, since an older release may still use the file.
+                copy = stack.enter_context(closing(sqlite3.connect("", isolation_level=None)))
+                database.backup(copy)
+                database = copy.execute("BEGIN").connection
+            schema.upgrade(database, version)
+            yield database
+            database.execute("COMMIT")
 
-    def record(
-        self,
-        entry: str,
-        status: Status,
-        message: str,
-        labels: dict[str, str],
-        result: Result | None,
-    ) -> int:
-        """Store a run with its verdict, and return its number."""
-        parts = (result.signature, result.headline, result.metrics) if result else ({}, [], {})
-        texts = [msgspec.json.encode(part).decode() for part in (labels, *parts)]
-        data = result and pack(result)
-        now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+    def record(self, record: Record, seeds: Sequence[Result], jobs: int | None = None) -> int:
+        """Store a run, whatever its `id`, with the result of each seed. Returns its number."""
+        parts = record.labels, record.signature, record.headline, record.metrics, record.basis
+        texts = [msgspec.json.encode(part).decode() for part in parts]
+        packed = [runs.members(result, jobs) for result in seeds]
         with self._transaction(writing=True) as database:
             run = database.execute(
                 "INSERT INTO runs (entry, recorded, status, message, labels, signature, headline,"
-                " metrics) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (entry, now, status, message, *texts),
+                " metrics, basis) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (record.entry, record.recorded, record.status, record.message, *texts),
             ).lastrowid
-            if data:
-                database.execute("INSERT INTO saved VALUES (?, ?)", (run, data))
+            for seed, members in enumerate(packed):
+                manifest = runs.zipped({runs.MANIFEST: members.pop(runs.MANIFEST)})
+                database.execute("INSERT INTO saved VALUES (?, ?, ?)", (run, seed, manifest))
+                # Tables go by their contents, so labels that stay the same are stored once.
+                for name, data in members.items():
+                    digest = hashlib.sha256(data).digest()
+                    database.execute("INSERT OR IGNORE INTO tables VALUES (?, ?)", (digest, data))
+                    link = run, seed, name, digest
+                    database.execute("INSERT INTO links VALUES (?, ?, ?, ?)", link)
         return int(run or 0)
 
     def records(self, entry: str | None = None) -> list[Record]:
         """Oldest first, pruned runs included."""
         with self._transaction() as database:
             rows = database.execute(
-                "SELECT *, id IN (SELECT run FROM pins) FROM runs"
+                f"SELECT {_COLUMNS}, id IN (SELECT run FROM pins), basis FROM runs"
                 " WHERE :entry IS NULL OR entry = :entry ORDER BY id",
                 {"entry": entry},
             ).fetchall()
-        decoded: list[list[Any]] = [
-            [*row[:5], *map(msgspec.json.decode, row[5:9]), *map(bool, row[9:])] for row in rows
-        ]
+            decoded: list[list[Any]] = [
+                [
+                    *row[:5],
+                    *map(msgspec.json.decode, row[5:9]),
+                    *map(bool, row[9:11]),
+                    _basis(row[11]),
+                ]
+                for row in rows
+            ]
         return [Record(*fields) for fields in decoded]
 
     def of_entry(self, entry: str | None) -> list[Record]:
@@ -144,25 +105,36 @@ class History:
             raise DetbenchError(f"no entry named {entry!r}; there are: {known}")
         return found
 
-    def saved(self, run: int) -> bytes:
+    def saved(self, run: int) -> list[bytes]:
+        """The saved run of each seed."""
         with self._transaction() as database:
-            return bytes(self._saved(database, run, "data"))
+            seeds = database.execute(
+                "SELECT seed, data FROM saved WHERE run = ? ORDER BY seed", (run,)
+            ).fetchall()
+            query = (
+                "SELECT name, data FROM links JOIN tables USING (digest)"
+                " WHERE run = ? AND seed = ? ORDER BY links.rowid"
+            )
+            found = [(data, dict(database.execute(query, (run, seed)))) for seed, data in seeds]
+        if not found:
+            raise _no_such(run)
+        return [runs.zipped(tables, onto=data) if tables else data for data, tables in found]
 
-    def load(self, run: int) -> Result:
-        return unpack(self.saved(run), f"run {run} of {self.path}")
+    def load(self, run: int) -> list[Result]:
+        return [runs.unpack(data, f"run {run} of {self.path}") for data in self.saved(run)]
 
-    def _saved(self, database: sqlite3.Connection, run: int, column: str) -> Any:
-        query = f"SELECT {column} FROM runs JOIN saved ON run = id WHERE id = ?"
-        if row := database.execute(query, (run,)).fetchone():
-            return row[0]
-        raise DetbenchError(f"there is no run {run}, or it was pruned or could not be scored")
-
-    def pin(self, run: int) -> str:
+    def pin(self, run: int, force: bool = False) -> str:
         """Make a run the baseline of its entry, and return the entry."""
         with self._transaction(writing=True) as database:
-            entry = str(self._saved(database, run, "entry"))
-            database.execute("INSERT OR REPLACE INTO pins VALUES (?, ?)", (entry, run))
-        return entry
+            query = "SELECT entry, basis FROM runs JOIN saved ON run = id WHERE id = ?"
+            if not (row := database.execute(query, (run,)).fetchone()):
+                raise _no_such(run)
+            if (faults := _basis(row[1]).faults) and not force:
+                raise DetbenchError(
+                    f"run {run} is not whole: {faults[0].rstrip('.')}; --force pins it anyway"
+                )
+            database.execute("INSERT OR REPLACE INTO pins VALUES (?, ?)", (row[0], run))
+        return str(row[0])
 
     def unpin(self, entry: str) -> None:
         with self._transaction(writing=True) as database:
@@ -172,17 +144,44 @@ class History:
     def prune(self, keep: int, entry: str | None = None) -> int:
         """Drop the boxes and ledgers of all but each entry's newest runs; return how many went.
 
-        The pinned run and the newest passing one stay whole. Every run's metrics stay, so that
-        trends remain and pruning cannot hide a slow slide.
+        The pinned run and the newest passing one stay whole, as do the last few since then, which
+        someone may yet pin. Every run's metrics stay, so that pruning cannot hide a slow slide.
         """
         with self._transaction(writing=True) as database:
             pruned = database.execute(
-                "UPDATE runs SET pruned = 1 WHERE NOT pruned AND (:entry IS NULL OR entry = :entry)"
-                " AND id NOT IN (SELECT run FROM pins)"
-                " AND id NOT IN (SELECT max(id) FROM runs WHERE status = 'pass' GROUP BY entry)"
-                " AND (SELECT count(*) FROM runs AS newer"
-                "      WHERE newer.entry = runs.entry AND newer.id > runs.id) >= :keep",
-                {"entry": entry, "keep": keep},
-            ).rowcount
-            database.execute("DELETE FROM saved WHERE run IN (SELECT id FROM runs WHERE pruned)")
-        return pruned
+                "WITH passed AS (SELECT entry, max(id) AS id FROM runs WHERE status = 'pass'"
+                "                GROUP BY entry),"
+                " aged AS (SELECT id, entry,"
+                "   row_number() OVER (PARTITION BY entry ORDER BY id DESC) AS age,"
+                "   sum(metrics != '{}') OVER (PARTITION BY entry ORDER BY id DESC) AS scored_age"
+                "   FROM runs WHERE NOT pruned AND (:entry IS NULL OR entry = :entry))"
+                " SELECT aged.id FROM aged LEFT JOIN passed USING (entry)"
+                " WHERE age > :keep AND aged.id NOT IN (SELECT run FROM pins)"
+                " AND aged.id IS NOT passed.id"
+                " AND (aged.id < ifnull(passed.id, 0) OR scored_age > :unresolved)",
+                {"entry": entry, "keep": keep, "unresolved": _UNRESOLVED_KEPT},
+            ).fetchall()
+            database.executemany("UPDATE runs SET pruned = 1 WHERE id = ?", pruned)
+            database.executemany("DELETE FROM saved WHERE run = ?", pruned)
+            database.executemany("DELETE FROM links WHERE run = ?", pruned)
+            database.execute("DELETE FROM tables WHERE digest NOT IN (SELECT digest FROM links)")
+        self._shrink()
+        return len(pruned)
+
+    def _shrink(self) -> None:
+        """SQLite reuses free pages, so the file is rewritten only once they are most of it."""
+        with self._connection() as database:
+            free, pages = (
+                database.execute(f"PRAGMA {name}").fetchone()[0]
+                for name in ("freelist_count", "page_count")
+            )
+            if 2 * free > pages:
+                database.execute("VACUUM")
+
+
+def _basis(text: str) -> Basis:
+    return msgspec.json.decode(text, type=Basis)
+
+
+def _no_such(run: int) -> DetbenchError:
+    return DetbenchError(f"there is no run {run}, or it was pruned or could not be scored")

@@ -14,7 +14,8 @@ from detbench.benchmarks.registry import behind, meanings_of
 from detbench.data import overlaps
 from detbench.data.boxes import locate
 from detbench.kernels.matching import FALSE, FOUND
-from detbench.results.metrics import field
+from detbench.regression.worst_slice import worst_slice
+from detbench.results.metrics import escape, field
 from detbench.results.result import Result
 from detbench.scoring.detection.ledger import DetectionLedger, View, detection_ledger
 
@@ -25,23 +26,37 @@ Records = list[dict[str, Any]]
 
 
 class Losses(NamedTuple):
-    """Each list is worst first and cut at `LISTED`; `totals` has the uncut sizes."""
+    """Each list is worst first and cut at `LISTED`; `totals` has the uncut sizes.
+
+    focus: the class of the metric that failed, if the lists are of that class alone.
+    slice, slice_share: the slice that carries most of that metric's drop, and about how much.
+    """
 
     view: str
     units: Records
     lost_objects: Records
     new_false_positives: Records
     totals: dict[str, int]
+    focus: str | None = None
+    slice: str | None = None
+    slice_share: float | None = None
 
 
-def shared_view(before: DetectionLedger, after: DetectionLedger) -> View | None:
+def _shared_view(before: DetectionLedger, after: DetectionLedger, key: str) -> View | None:
+    """The view in which the metric was matched, or else the usual one."""
     others = after.rules.views(after)
-    return next((view for view in before.rules.views(before) if view in others), None)
+    shared = [view for view in before.rules.views(before) if view in others]
+    cell = after.rules.cells(after).get(key.partition("@")[0].rpartition("/")[0])
+    return next(iter([view for view in shared if cell and view.variant == cell[1]] + shared), None)
 
 
-def frame_errors(ledger: DetectionLedger, view: View, cutoff: float | None) -> tuple[Ints, Ints]:
-    """The misses and the false positives in each frame, at a score cut-off."""
+def frame_errors(
+    ledger: DetectionLedger, view: View, cutoff: float | None, focus: str | None = None
+) -> tuple[Ints, Ints]:
+    """The misses and the false positives in each frame at a score cut-off, of one class or all."""
     entries, labels, frames = ledger.entries, ledger.labels, len(ledger.units)
+    if focus is not None:
+        entries, labels = ledger.of_class(ledger.rules.class_names.index(focus))
     active = entries["score"] >= cutoffs(ledger, view, cutoff)[entries["class"]]
     steps = entries["steps"][:, view.variant] * active
     found, false = (
@@ -53,11 +68,15 @@ def frame_errors(ledger: DetectionLedger, view: View, cutoff: float | None) -> t
 
 
 def _worst_frames(
-    before: DetectionLedger, after: DetectionLedger, view: View, cutoff: float | None
+    before: DetectionLedger,
+    after: DetectionLedger,
+    view: View,
+    cutoff: float | None,
+    focus: str | None,
 ) -> Records:
     place = locate(before.units, after.units)
-    old = [np.append(errors, 0)[place] for errors in frame_errors(before, view, cutoff)]
-    new = frame_errors(after, view, cutoff)
+    old = [np.append(errors, 0)[place] for errors in frame_errors(before, view, cutoff, focus)]
+    new = frame_errors(after, view, cutoff, focus)
     growth = new[0] + new[1] - old[0] - old[1]
     return [
         {"frame": after.units[at].item(), "more_errors": int(growth[at])}
@@ -80,15 +99,20 @@ def _new_alarms(old: Outcomes, was_false: Flags, new: Outcomes, is_false: Flags)
 
 
 def _detection_losses(
-    baseline: Result, candidate: Result, view: View, cutoff: float | None
+    baseline: Result, candidate: Result, view: View, cutoff: float | None, focus: str | None
 ) -> Losses:
     ledgers: list[Any] = [run.ledgers[""] for run in (baseline, candidate)]
-    frames = _worst_frames(ledgers[0], ledgers[1], view, cutoff)
+    frames = _worst_frames(ledgers[0], ledgers[1], view, cutoff, focus)
     if not baseline.paired or not candidate.paired:
         return Losses(view.name, frames, [], [], {})
     old, new = Outcomes.of(baseline, view.name), Outcomes.of(candidate, view.name)
     (was_active, was_missed), (is_active, is_missed) = old.at(cutoff), new.at(cutoff)
     gt, results = new.paired.gt, new.paired.results
+    if focus is not None:
+        was_missed, is_missed = (
+            missed & gt.is_class([focus]) for missed in (was_missed, is_missed)
+        )
+        is_active = is_active & results.is_class([focus])
     lost = np.flatnonzero(old.counted & ~was_missed & is_missed)
     lost = lost[np.argsort(-old.score[old.finder[lost]], kind="stable")]
     alarms = _new_alarms(old, old.false & was_active, new, new.false & is_active)
@@ -116,8 +140,11 @@ def _detection_losses(
     return Losses(view.name, frames, objects, false, totals)
 
 
-def _rows(objects: Columns, outcome: str, id_column: str) -> list[tuple[Any, ...]]:
-    chosen = objects["outcome"] == outcome
+def _rows(
+    objects: Columns, outcome: str, id_column: str, focus: str | None
+) -> list[tuple[Any, ...]]:
+    chosen = np.flatnonzero(objects["outcome"] == outcome)
+    chosen = chosen if focus is None else chosen[objects["class"][chosen] == focus]
     columns = (objects[name][chosen].tolist() for name in ("sequence", "class", id_column, "frame"))
     return list(zip(*columns, strict=True))
 
@@ -133,34 +160,37 @@ def _by_id(rows: list[tuple[Any, ...]], id_column: str) -> Records:
     ]
 
 
-def _worst_sequences(baseline: Result, candidate: Result) -> Records:
-    """Where a ratio fell, ordered by the first of the figures that the ledger keeps by sequence."""
+def _worst_sequences(baseline: Result, candidate: Result, key: str, focus: str | None) -> Records:
+    """Those that got worse, ordered by the metric of `key` or else by the ranking one."""
     if "" not in candidate.ledgers:
         return []
     meanings, found = meanings_of(candidate.signature), []
     for (sequence, name), keys in candidate.ledgers[""].keys_by_sequence().items():
+        own = f"{keys[0].rpartition('/')[0]}/{field(key)}"
         changes = {
-            k: (candidate.metrics.get(k) or 0) - (baseline.metrics.get(k) or 0) for k in keys
+            each: (candidate.metrics.get(each) or 0) - (baseline.metrics.get(each) or 0)
+            for each in [own] * (own in candidate.metrics) + keys
         }
-        gains = [v * meanings[k].direction for k, v in changes.items() if meanings[k].is_ratio]
-        if min(gains) < 0:
-            named = {f"{field(key)}_change": change for key, change in changes.items()}
+        gains = [change * meanings[each].direction for each, change in changes.items()]
+        if (gains[0] if key else min(gains)) < 0 and focus in (None, name):
+            named = {f"{field(each)}_change": change for each, change in changes.items()}
             found.append((gains[0], {"sequence": sequence, "class": name, **named}))
     return [record for _, record in sorted(found, key=itemgetter(0))[:LISTED]]
 
 
-def _tracking_losses(baseline: Result, candidate: Result) -> Losses:
-    units = _worst_sequences(baseline, candidate)
+def _tracking_losses(baseline: Result, candidate: Result, key: str, focus: str | None) -> Losses:
+    units = _worst_sequences(baseline, candidate, key, focus)
     if baseline.objects is None or candidate.objects is None:
         return Losses("", units, [], [], {})
     was_missed, is_missed = (
-        _rows(run, "miss", "gt_id") for run in (baseline.objects, candidate.objects)
+        _rows(run, "miss", "gt_id", focus) for run in (baseline.objects, candidate.objects)
     )
     known = set(was_missed)
     lost = [row for row in is_missed if row not in known]
     # Track ids differ between runs, so a false positive is new where its frame has more of them.
     old, new = (
-        _rows(run, "false_positive", "track_id") for run in (baseline.objects, candidate.objects)
+        _rows(run, "false_positive", "track_id", focus)
+        for run in (baseline.objects, candidate.objects)
     )
     excess = Counter((*row[:2], row[3]) for row in new) - Counter((*row[:2], row[3]) for row in old)
     alarms = [row for row in new if (*row[:2], row[3]) in excess]
@@ -169,12 +199,20 @@ def _tracking_losses(baseline: Result, candidate: Result) -> Losses:
     return Losses("", units, _by_id(lost, "gt_id"), _by_id(alarms, "track_id"), totals)
 
 
-def losses(baseline: Result, candidate: Result, cutoff: float | None) -> Losses:
-    benchmark = behind(candidate.signature)
+def losses(
+    baseline: Result, candidate: Result, cutoff: float | None, key: str, jobs: int | None
+) -> Losses:
+    """`key` is the metric that failed, whose class and matching the lists then follow, or ""."""
+    benchmark, found = behind(candidate.signature), Losses("", [], [], [], {})
+    classes = [
+        set(run.ledgers[""].by_class()) if run.ledgers else set() for run in (baseline, candidate)
+    ]
+    focus = next((n for n in classes[0] & classes[1] if escape(n) == key.partition("/")[0]), None)
     if benchmark and benchmark.unit.is_sequence:
-        return _tracking_losses(baseline, candidate)
-    if baseline.ledgers and candidate.ledgers:
+        found = _tracking_losses(baseline, candidate, key, focus)
+    elif baseline.ledgers and candidate.ledgers:
         before, after = (detection_ledger(run, "lost objects") for run in (baseline, candidate))
-        if view := shared_view(before, after):
-            return _detection_losses(baseline, candidate, view, cutoff)
-    return Losses("", [], [], [], {})
+        if view := _shared_view(before, after, key):
+            found = _detection_losses(baseline, candidate, view, cutoff, focus)
+    name, share = worst_slice(baseline, candidate, key, jobs) if key else (None, None)
+    return found._replace(focus=focus, slice=name, slice_share=share)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from detbench.base.clock import now
 from detbench.regression.comparison import Comparison
 from detbench.regression.gates import Check, Status, overall
 from detbench.results.result import FORMAT, as_json
 
 
 class Verdict(NamedTuple):
-    """One entry's night. `comparison` is None if it could not be scored."""
+    """One entry's night. `comparison` is None if it could not be scored or compared."""
 
     entry: str
     run: int | None
@@ -23,26 +24,43 @@ class Verdict(NamedTuple):
     @property
     def checks(self) -> tuple[Check, ...]:
         found = self.comparison.checks if self.comparison else ()
-        return found or (Check("evaluation", self.entry, self.status, self.message),)
+        skipped = self.status == "pass"
+        return found or (
+            Check("evaluation", self.entry, self.status, self.message, skipped=skipped),
+        )
+
+    def as_document(self) -> dict[str, object]:
+        comparison = self.comparison
+        sections = comparison.sections() if comparison else {"changes": {}, "notes": []}
+        head = {
+            "entry": self.entry,
+            "run": self.run,
+            "status": self.status,
+            "message": self.message,
+        }
+        baseline = comparison.against if comparison and comparison.runs[1:] else None
+        return head | {"baseline": baseline} | sections | head | {"checks": self.checks}
 
 
 @dataclass(frozen=True)
 class Night:
-    """The verdicts of a suite. `status` is the worst of them."""
+    """The verdicts of a suite. `status` is the worst of them.
+
+    `error` says why the suite as a whole could not be run, and then there are no verdicts.
+    """
 
     verdicts: list[Verdict]
     history: Path
     reports: Path
+    labels: dict[str, str] = field(default_factory=dict)
+    time: str = field(default_factory=now)
+    error: str | None = None
 
     @property
     def status(self) -> Status:
-        return overall([verdict.status for verdict in self.verdicts])
+        return "error" if self.error else overall(verdict.status for verdict in self.verdicts)
 
     def to_json(self) -> str:
-        entries = [
-            {"entry": each.entry, "run": each.run, "status": each.status, "message": each.message}
-            | {"checks": each.checks, "changes": each.comparison.changes if each.comparison else {}}
-            | {"notes": each.comparison.notes if each.comparison else []}
-            for each in self.verdicts
-        ]
-        return as_json({"format": FORMAT, "status": self.status, "entries": entries})
+        head = {"format": FORMAT, "status": self.status, "time": self.time, "labels": self.labels}
+        entries = [verdict.as_document() for verdict in self.verdicts]
+        return as_json(head | {"error": self.error, "entries": entries})

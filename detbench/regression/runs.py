@@ -11,27 +11,23 @@ from functools import partial
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from detbench.base import limits
-from detbench.base.arrays import Array, Columns, check_index, check_table
+from detbench.base.arrays import Columns
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike, write_file
+from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import behind
-from detbench.data.boxes import Boxes
-from detbench.data.columns import column
-from detbench.data.overlaps import Pairs
-from detbench.data.paired import Paired
 from detbench.formats.folders import one_file
+from detbench.regression import stored
 from detbench.results.ledger import Ledger, Metrics, Tables
-from detbench.results.result import FORMAT, Note, Result, as_json
+from detbench.results.result import FORMAT, Note, Replay, Result, as_json
 from detbench.results.sheets import Sheet
 from detbench.scoring.tracking import outcomes
 
 RUN_FORMAT = 1
-_BOX_FIELDS = ("frame", "label", "row")
+MANIFEST = "run.json"
 
 
 class _Versioned(msgspec.Struct):
@@ -50,12 +46,6 @@ class _Document(_Plain):
     left_out: list[str] = []
 
 
-class _Scene(msgspec.Struct):
-    gt_classes: tuple[str, ...]
-    result_classes: tuple[str, ...]
-    overlaps: list[str]
-
-
 class _Manifest(_Plain, kw_only=True):
     labels: dict[str, str]
     sheets: tuple[Sheet, ...]
@@ -63,63 +53,10 @@ class _Manifest(_Plain, kw_only=True):
     headline: tuple[str, ...]
     details: dict[str, Any]
     ledgers: dict[str, dict[str, Any]]
-    paired: _Scene | None = msgspec.field(name="scene")
+    paired: stored.Scene | None = msgspec.field(name="scene")
     curves: list[str]
     has_objects: bool
-
-
-def _to_parquet(columns: Mapping[str, Array]) -> bytes:
-    """Axes after the first are stored as fixed-size lists."""
-
-    def nested(values: Array) -> Any:
-        array = pa.array(np.ascontiguousarray(values).ravel())
-        for size in reversed(values.shape[1:]):
-            array = pa.FixedSizeListArray.from_arrays(array, size)
-        return array
-
-    buffer = io.BytesIO()
-    table = pa.table({name: nested(values) for name, values in columns.items()})
-    pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
-    return buffer.getvalue()
-
-
-def _from_parquet(data: bytes) -> Columns:
-    def flat(column: Any) -> Array:
-        array, shape = column.combine_chunks(), [len(column)]
-        while pa.types.is_fixed_size_list(array.type):
-            shape, array = [*shape, array.type.list_size], array.flatten()
-        values: Array = array.to_numpy(zero_copy_only=False)
-        return values.reshape(shape)
-
-    table = pq.ParquetFile(pa.BufferReader(data)).read()
-    return {name: flat(table[name]) for name in table.column_names}
-
-
-def _scene_tables(paired: Paired) -> dict[str, Columns]:
-    tables = {
-        name: {field: getattr(boxes, field) for field in _BOX_FIELDS} | dict(boxes.columns)
-        for name, boxes in (("gt", paired.gt), ("results", paired.results))
-    }
-    return tables | {f"overlaps/{name}": pairs._asdict() for name, pairs in paired.overlaps.items()}
-
-
-def _unpack_scene(saved: _Scene, table: Tables, frames: Array) -> Paired:
-    def boxes(name: str, classes: tuple[str, ...]) -> Boxes:
-        columns = table(name)
-        frame, label, row = (columns.pop(field) for field in _BOX_FIELDS)
-        check_index(frame, len(frames), "frame", rising=True)
-        check_index(label, len(classes), "label")
-        check_table({"row": row}, {"row": (np.integer, ())})
-        check_table(columns, {name: (np.number, column(name).shape) for name in columns})
-        return Boxes.build(frames, frame, classes, label, row, columns)
-
-    gt, results = boxes("gt", saved.gt_classes), boxes("results", saved.result_classes)
-    overlaps = {name: Pairs(**table(f"overlaps/{name}")) for name in saved.overlaps}
-    for pairs in overlaps.values():
-        check_index(pairs.first, len(results), "first", rising=True)
-        check_index(pairs.second, len(gt), "second")
-        check_table(pairs._asdict(), {"value": (np.float64, ())})
-    return Paired(gt, results, overlaps)
+    replay: stored.StoredReplay | None = None
 
 
 def _unpack_ledgers(saved: _Manifest, table: Tables) -> dict[str, Ledger]:
@@ -145,18 +82,29 @@ def _unpack_ledgers(saved: _Manifest, table: Tables) -> dict[str, Ledger]:
     }
 
 
-def pack(result: Result) -> bytes:
-    """The bytes of a saved run. The same result always gives the same bytes."""
+def _unpack_replay(saved: _Manifest, table: Tables, ledgers: dict[str, Ledger]) -> Replay | None:
+    benchmark = behind(saved.signature)
+    if saved.replay and benchmark:
+        rules = benchmark.protocols[saved.signature["protocol"]]
+        return stored.unpack_replay(saved.replay, table, rules)
+    # Older detection runs hold their rules in the ledger, and no definitions of their slices.
+    own = getattr(ledgers.get(""), "rules", None)
+    return Replay(own, [], []) if own else None
+
+
+def members(result: Result, jobs: int | None = None) -> dict[str, bytes]:
+    """The files of a saved run. The same result always gives the same bytes."""
     tables: dict[str, Columns] = {}
-    ledgers, paired = {}, None
+    ledgers, paired, replay = {}, None, None
     for place, (name, ledger) in enumerate(result.ledgers.items()):
         ledgers[name], own = ledger.stored()
         tables |= {f"ledgers/{place}/{part}": columns for part, columns in own.items()}
     if result.paired:
-        paired = _Scene(
-            result.paired.gt.classes, result.paired.results.classes, [*result.paired.overlaps]
-        )
-        tables |= _scene_tables(result.paired)
+        paired, own = stored.pack_scene(result.paired)
+        tables |= own
+    if result.replay:
+        replay, own = stored.pack_replay(result.replay)
+        tables |= own
     if result.objects is not None:
         tables["objects"] = result.objects
     tables |= {f"curves/{place}": curve for place, curve in enumerate(result.plain_curves.values())}
@@ -174,12 +122,20 @@ def pack(result: Result) -> bytes:
         paired=paired,
         curves=list(result.plain_curves),
         has_objects=result.objects is not None,
+        replay=replay,
     )
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("run.json"), as_json(manifest), zipfile.ZIP_DEFLATED)
-        for name, columns in tables.items():
-            archive.writestr(zipfile.ZipInfo(f"{name}.parquet"), _to_parquet(columns))
+    encoded = in_threads(stored.to_parquet, list(tables.values()), jobs)
+    files = {f"{name}.parquet": data for name, data in zip(tables, encoded, strict=True)}
+    return {MANIFEST: as_json(manifest).encode()} | files
+
+
+def zipped(files: Mapping[str, bytes], onto: bytes = b"") -> bytes:
+    """A zip of the files, after those of the zip `onto`. Parquet is compressed already."""
+    buffer = io.BytesIO(onto)
+    with zipfile.ZipFile(buffer, "a") as archive:
+        for name, data in files.items():
+            method = zipfile.ZIP_DEFLATED if name == MANIFEST else zipfile.ZIP_STORED
+            archive.writestr(zipfile.ZipInfo(name), data, method)
     return buffer.getvalue()
 
 
@@ -198,14 +154,21 @@ def _unpack(archive: zipfile.ZipFile, where: str) -> Result:
         raise DetbenchError(
             f"{where} holds more than the limit of {limits.ARCHIVE_BYTES >> 30} GiB"
         )
-    saved: _Manifest = _decode(archive.read("run.json"), _Manifest, RUN_FORMAT, where)
+    saved: _Manifest = _decode(archive.read(MANIFEST), _Manifest, RUN_FORMAT, where)
+
+    names = [name for name in archive.namelist() if name.endswith(".parquet")]
+    decoded = in_threads(stored.from_parquet, [archive.read(name) for name in names], None)
+    tables = dict(zip(names, decoded, strict=True))
 
     def table(name: str) -> Columns:
-        return _from_parquet(archive.read(f"{name}.parquet"))
+        return tables[f"{name}.parquet"]
 
     try:
         ledgers = _unpack_ledgers(saved, table)
-        paired = _unpack_scene(saved.paired, table, ledgers[""].units) if saved.paired else None
+        paired = (
+            stored.unpack_scene(saved.paired, table, ledgers[""].units) if saved.paired else None
+        )
+        replay = _unpack_replay(saved, table, ledgers)
     except DetbenchError as error:
         raise ValueError(error) from error
     if paired:
@@ -231,6 +194,7 @@ def _unpack(archive: zipfile.ZipFile, where: str) -> Result:
         paired=paired,
         objects=objects,
         plain_curves={name: table(f"curves/{place}") for place, name in enumerate(saved.curves)},
+        replay=replay,
     )
 
 
@@ -266,7 +230,7 @@ def unpack(data: bytes, where: str) -> Result:
 def save_run(result: Result, path: PathLike, *, labels: Mapping[str, str] | None = None) -> None:
     """Write the result, its ledger and its boxes as one file, whole or not at all."""
     given = {str(name): str(value) for name, value in (labels or {}).items()}
-    data = pack(replace(result, labels=result.labels | given))
+    data = zipped(members(replace(result, labels=result.labels | given)))
     if len(data) > limits.FILE_BYTES:
         raise DetbenchError(
             "the run is over the limit of 1 GiB for one file; keep its --json instead"

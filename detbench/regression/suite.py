@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -11,6 +13,7 @@ from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import find
 from detbench.formats.settings import read_settings
+from detbench.regression.bootstrap import check_settings
 from detbench.results.metrics import escape
 
 
@@ -26,7 +29,7 @@ class Dataset(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Model(msgspec.Struct, forbid_unknown_fields=True):
-    results: dict[str, str]
+    results: dict[str, str | Annotated[list[str], msgspec.Meta(min_length=1)]]
     gate: str | None = None
     options: dict[str, Any] = {}
 
@@ -39,8 +42,13 @@ class Suite(msgspec.Struct, forbid_unknown_fields=True):
     gate: str | None = None
     baseline: Literal["auto", "pinned", "recent"] = "auto"
     window: Annotated[int, msgspec.Meta(ge=1)] = 10
+    require_baseline: bool = False
+    keep: Annotated[int, msgspec.Meta(ge=1)] | None = None
     resamples: int = 1000
     scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        check_settings(self.resamples, 0)
 
 
 class Entry(NamedTuple):
@@ -50,10 +58,12 @@ class Entry(NamedTuple):
     folder: Path
     dataset: Dataset
     model: Model
-    results: str
+    results: list[str]  # one for each seed
     gate: str | None
 
     def path(self, given: str) -> Path:
+        if not given:
+            raise DetbenchError("a path in the suite is empty")
         return self.folder / Path(given).expanduser()
 
     def options(self) -> dict[str, Any]:
@@ -64,7 +74,8 @@ class Entry(NamedTuple):
         for written, value in (self.dataset.options | self.model.options).items():
             name = written.replace("-", "_")
             if name not in flags:
-                raise DetbenchError(f"{self.dataset.benchmark} has no option {written!r}")
+                close = "".join(f"; did you mean {n}?" for n in get_close_matches(name, flags, 1))
+                raise DetbenchError(f"{self.dataset.benchmark} has no option {written!r}{close}")
             kind = flags[name].kind
             is_text = kind is Path or isinstance(kind, tuple)
             try:
@@ -93,9 +104,25 @@ def read_suite(path: PathLike) -> tuple[Suite, list[Entry]]:
                     f"{path}: model {name!r} names no data set with {dataset_name!r}"
                 )
             dataset = suite.datasets[dataset_name]
-            gate = model.gate or dataset.gate or suite.gate
+            gate = next((g for g in (model.gate, dataset.gate) if g is not None), suite.gate)
+            seeds = [results] if isinstance(results, str) else results
+            if len(set(seeds)) < len(seeds):
+                raise DetbenchError(f"{path}: model {name!r} lists the same results twice")
             entry = f"{escape(name)}/{escape(dataset_name)}"
-            entries.append(Entry(entry, Path(path).parent, dataset, model, results, gate))
+            entries.append(Entry(entry, Path(path).parent, dataset, model, seeds, gate))
     if not entries:
         raise DetbenchError(f"{path}: no model has any results")
     return suite, entries
+
+
+def reports_folder(path: PathLike) -> Path:
+    """Where a suite's reports go, as far as that can be told even if the suite is broken."""
+    folder = Path(path).parent
+    try:
+        return folder / Path(read_settings(path, Suite).reports).expanduser()
+    except DetbenchError:
+        text = Path(path).read_text("utf-8-sig", "replace") if Path(path).is_file() else ""
+    paths = dict(re.findall(r"""^\s*(\w+)\s*=\s*["'](.*?)["']""", text, re.MULTILINE))
+    # The misspelt key may be this very one.
+    key = get_close_matches("reports", paths, 1, 0.8)
+    return folder / Path(paths[key[0]] if key else "reports").expanduser()

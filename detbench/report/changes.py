@@ -1,12 +1,14 @@
-"""A comparison as sheets, terminal text, Markdown and JUnit XML."""
+"""A comparison as sheets, terminal text and Markdown."""
 
 from __future__ import annotations
 
+import html
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
-from xml.etree import ElementTree
 
+from detbench.base.clock import in_words, now
 from detbench.benchmarks.registry import meanings_of
+from detbench.report.summary import VERDICTS, findings
 from detbench.results import text
 from detbench.results.metrics import Meanings, Metric
 from detbench.results.sheets import Cell, Number, Sheet
@@ -16,14 +18,12 @@ if TYPE_CHECKING:
     from detbench.regression.gates import Change, Check
     from detbench.regression.losses import Records
 
-VERDICTS = {"pass": "PASS", "fail": "REGRESSED", "error": "COULD NOT EVALUATE"}
 _ROWS_OF_CHANGES, _ROWS_OF_CHECKS = 60, 40
+_COMMENT_BYTES = 60_000  # GitHub allows 65,536 characters
 
 
-def _signed(metric: Metric, value: float | None) -> str:
-    if value is None:
-        return "n/a"
-    return f"{100 * value:+.2f}" if metric.is_ratio else f"{value:+.6g}"
+def signed(metric: Metric, value: float | None) -> str:
+    return "n/a" if value is None else metric.signed(value)
 
 
 def _finding(metric: Metric, change: Change) -> str:
@@ -41,7 +41,7 @@ def _finding(metric: Metric, change: Change) -> str:
 
 
 def _shown_keys(comparison: Comparison, meanings: Meanings) -> list[str]:
-    """The headline figures with their slices and steadier fellows, and what stopped a gate."""
+    """What stopped a gate, and the headline figures with their slices and steadier fellows."""
     changes = comparison.changes
     headline = [key for run in comparison.runs for key in run.headline]
     quoted = {key for glob in meanings.quoted for key in meanings.matching(glob, changes)}
@@ -49,9 +49,9 @@ def _shown_keys(comparison: Comparison, meanings: Meanings) -> list[str]:
     wanted = headline + [
         key for key in changes if "@" in key and key.partition("@")[0] in headline[:3]
     ]
-    stopped = [check.metric for check in comparison.checks if check.status != "pass"]
+    stopped = [check.metric for check in comparison.stopped]
     keys = []
-    for key in wanted[: _ROWS_OF_CHANGES // 2] + stopped:
+    for key in stopped + wanted[: _ROWS_OF_CHANGES // 2]:
         keys += [key, meanings.steady(key)] if key in changes else []
     return [key for key in dict.fromkeys(keys) if key in changes][:_ROWS_OF_CHANGES]
 
@@ -64,10 +64,10 @@ def changes_sheet(comparison: Comparison, everything: bool = False) -> Sheet:
         bounds = (
             ""
             if change.low is None
-            else f"{_signed(metric, change.low)} to {_signed(metric, change.high)}"
+            else f"{signed(metric, change.low)} to {signed(metric, change.high)}"
         )
         values = meanings.cell(key, change.baseline), meanings.cell(key, change.candidate)
-        rows.append([key, *values, _signed(metric, change.delta), bounds, _finding(metric, change)])
+        rows.append([key, *values, signed(metric, change.delta), bounds, _finding(metric, change)])
     header = ["metric", "baseline", "candidate", "change", "95% interval", "beyond noise"]
     others = len(comparison.changes) - len(rows)
     caption = (
@@ -86,7 +86,7 @@ def gate_sheet(checks: Iterable[Check]) -> Sheet:
     caption = (
         f"{len(ordered) - len(rows):,} more checks are in the JSON." if ordered[len(rows) :] else ""
     )
-    return Sheet("Gate, on the 0 to 1 scale", ["status", "metric", "finding"], rows, caption)
+    return Sheet("Gate, ratios in per cent", ["status", "metric", "finding"], rows, caption)
 
 
 def _records_sheet(title: str, records: Records, most: int, caption: str = "") -> Sheet:
@@ -106,16 +106,19 @@ def where_sheets(comparison: Comparison, most: int) -> list[Sheet]:
         if comparison.cutoff is None
         else f"score {comparison.cutoff:g}"
     )
+    kinds = ("lost_objects", "gained_objects", "new_false_positives")
+    lost, gained, alarms = (where.totals.get(kind, 0) for kind in kinds)
     by_frame = any("frame" in record for record in where.units)
     titles = [
         "Frames that lost most" if by_frame else "Sequences that lost most, ratios in per cent",
-        "Found before and missed now: {lost_objects:,} (the other way round: {gained_objects:,})",
-        "New false positives: {new_false_positives:,}",
+        f"Found before and missed now: {lost:,} (the other way round: {gained:,})",
+        f"New false positives: {alarms:,}",
     ]
     captions = [f"Matching: {where.view or 'as scored'}, at {at}." if by_frame else "", "", ""]
+    titles = [f"{where.focus}: {title}" if where.focus else title for title in titles]
     lists = where.units, where.lost_objects, where.new_false_positives
     return [
-        _records_sheet(title.format(**where.totals), records, most, caption)
+        _records_sheet(title, records, most, caption)
         for title, records, caption in zip(titles, lists, captions, strict=True)
         if records
     ]
@@ -126,46 +129,57 @@ def comparison_sheets(comparison: Comparison, everything: bool = False) -> list[
     return [changes_sheet(comparison, everything), *where_sheets(comparison, 5), *gate]
 
 
+def detail_sheets(comparison: Comparison) -> list[Sheet]:
+    gate = [gate_sheet(comparison.stopped)] if comparison.stopped else []
+    return [*gate, changes_sheet(comparison), *where_sheets(comparison, 10)]
+
+
 def comparison_text(comparison: Comparison, everything: bool = False) -> str:
-    verdict = f"\n\n{VERDICTS[comparison.status]}" if comparison.checks else ""
-    return text.plain(comparison_sheets(comparison, everything)) + verdict
+    """On a terminal the verdict comes last as well, where the eye is."""
+    verdict = VERDICTS[comparison.status] if comparison.checks else ""
+    opening = "\n".join(filter(None, [verdict, text.paragraphs(findings(comparison), "  ")]))
+    tables = text.plain([changes_sheet(comparison, everything), *where_sheets(comparison, 5)])
+    checks = sorted(comparison.checks, key=lambda check: check.status == "pass")[:_ROWS_OF_CHECKS]
+    gate = text.paragraphs(f"{c.status.upper():5} {c.metric}: {c.message}" for c in checks)
+    return "\n\n".join(filter(None, [opening, tables, gate, verdict]))
 
 
-def comparison_markdown(comparison: Comparison, title: str = "detbench") -> str:
+def stamp(time: str, labels: Mapping[str, str]) -> str:
+    """When a report was made, and of what."""
+    named = [
+        f"{name} {text.clipped(labels[name], 60)}" for name in ("name", "commit") if name in labels
+    ]
+    return ", ".join([in_words(time), *named])
+
+
+def folded(title: str, sheets: Iterable[Sheet]) -> str:
+    summary = html.escape(text.printable(title)).replace("@", "@&#8203;")
+    return f"<details><summary>{summary}</summary>\n\n{text.markdown(sheets)}\n\n</details>"
+
+
+def within_comment(parts: Iterable[str]) -> str:
+    """As many of the parts as fit in a comment on GitHub."""
+    kept, room = [], _COMMENT_BYTES
+    for part in filter(None, parts):
+        room -= len(part.encode()) + 2
+        if room < 0:
+            kept.append("The rest does not fit in a comment; it is in the JSON and the HTML page.")
+            break
+        kept.append(part)
+    return "\n\n".join(kept) + "\n"
+
+
+def comparison_markdown(comparison: Comparison) -> str:
     """For a pull request: the verdict and main table, with the rest folded away."""
     verdict = f": {VERDICTS[comparison.status]}" if comparison.checks else ""
-    stopped = [check for check in comparison.checks if check.status != "pass"]
-    parts = [f"### {text.markdown_text(title)}{verdict}"]
-    parts.append(text.markdown([gate_sheet(stopped)] * bool(stopped) + [changes_sheet(comparison)]))
-    if where := where_sheets(comparison, 10):
-        parts.append(f"<details><summary>Where</summary>\n\n{text.markdown(where)}\n\n</details>")
-    parts.append("\n".join(f"- {text.markdown_text(note.message)}" for note in comparison.notes))
-    return "\n\n".join(parts).rstrip() + "\n"
+    parts = [f"### detbench{verdict}", text.markdown_text(stamp(now(), comparison.runs[-1].labels))]
+    parts += [text.bullets(findings(comparison)), text.markdown([changes_sheet(comparison)])]
+    gate = [gate_sheet(comparison.stopped)] if comparison.stopped else []
+    if details := gate + where_sheets(comparison, 10):
+        parts.append(folded("Where", details))
+    return within_comment([*parts, text.bullets(note.message for note in comparison.notes)])
 
 
 def refusal_markdown(cause: str) -> str:
-    return f"### detbench: {VERDICTS['error']}\n\n{text.markdown_text(cause)}\n"
-
-
-def junit(suites: Mapping[str, Iterable[Check]]) -> bytes:
-    """A test case for each check. A failure is a regression; an error could not be evaluated."""
-    root = ElementTree.Element("testsuites", name="detbench")
-    for name, given in suites.items():
-        checks = list(given)
-        sizes = {
-            "tests": str(len(checks)),
-            "failures": str(sum(check.status == "fail" for check in checks)),
-            "errors": str(sum(check.status == "error" for check in checks)),
-        }
-        suite = ElementTree.SubElement(root, "testsuite", sizes, name=text.printable(name))
-        for check in checks:
-            label = text.printable(f"{check.metric} [{check.rule}]")
-            case = ElementTree.SubElement(
-                suite, "testcase", classname=text.printable(name), name=label
-            )
-            if check.status != "pass":
-                tag = "failure" if check.status == "fail" else "error"
-                ElementTree.SubElement(case, tag, message=text.printable(check.message))
-    ElementTree.indent(root)
-    document: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
-    return document + b"\n"
+    head = f"### detbench: {VERDICTS['error']}"
+    return within_comment([head, stamp(now(), {}), text.markdown_text(cause)])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -13,9 +13,6 @@ from detbench.benchmarks.registry import meanings_of
 from detbench.results.ledger import Plot
 from detbench.results.metrics import in_slice, short_names
 from detbench.results.result import Result
-
-if TYPE_CHECKING:
-    from detbench.regression.history import Record
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart; dashes help in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")
@@ -44,6 +41,8 @@ class Chart(NamedTuple):
     series: list[Series]
     kind: Literal["unit", "line", "trend", "bars", "matrix"] = "unit"
     main: str | None = None  # the series that stands for the rest when two runs share the chart
+    marks: Series | None = None  # in a trend, the runs that did not pass
+    band: Sequence[Series] = ()  # in a trend, the baseline and the limit
 
 
 def _line(name: str, curve: Columns, x: str, y: str) -> Series:
@@ -138,21 +137,3 @@ def paired_charts(baseline: Result, candidate: Result) -> list[Chart]:
             ]
             charts.append(chart._replace(series=series))
     return charts
-
-
-def trend_charts(records: Iterable[Record], keys: list[str]) -> list[Chart]:
-    """A chart for each metric, with a line for each entry and marks on runs that did not pass."""
-    charts, listed = [], list(records)
-    for key in keys:
-        known = [record for record in listed if record.metrics.get(key) is not None]
-        groups = {
-            entry: [r for r in known if r.entry == entry] for entry in {r.entry: 0 for r in known}
-        }
-        groups |= {"did not pass": [record for record in known if record.status != "pass"]}
-        series = [
-            Series(name, [r.id for r in own], [r.metrics[key] for r in own])
-            for name, own in groups.items()
-            if own
-        ]
-        charts.append(Chart(f"trend {key.replace('/', ' ')}", key, "run", "value", series, "trend"))
-    return [chart for chart in charts if chart.series]

@@ -33,19 +33,30 @@ _STYLE: Any = {
 }
 
 
+def _mark_trend(axes: Any, chart: Chart) -> None:
+    if chart.marks:
+        axes.plot(chart.marks.x, chart.marks.y, "kx")
+    if chart.band:
+        baseline, limit = (np.array(each.y, float) for each in chart.band)
+        axes.fill_between(
+            chart.band[0].x, baseline, limit, color=COLOURS[2], alpha=0.2, linewidth=0
+        )
+    ticks = axes.get_xticks()
+    axes.set_xticks(ticks[:: -(-len(ticks) // 6)])
+    axes.tick_params("x", labelrotation=30)
+
+
 def _draw_lines(axes: Any, chart: Chart) -> list[Any]:
     handles = []
     for place, series in enumerate(chart.series):
         style = {"color": COLOURS[place % len(COLOURS)], "linestyle": _DASHES[place % len(_DASHES)]}
         if chart.kind == "trend" or len(series.x) == 1:
             style["marker"] = "."
-        if chart.kind == "trend" and series.name == "did not pass":
-            style = {"color": "black", "linestyle": "", "marker": "x"}
         handles += axes.plot(series.x, series.y, linewidth=1.4, **style)
     if chart.kind == "unit":
         axes.set(xlim=(0, 1), ylim=(0, 1.02))
     if chart.kind == "trend":
-        axes.xaxis.get_major_locator().set_params(integer=True)
+        _mark_trend(axes, chart)
     axes.grid()
     return handles
 

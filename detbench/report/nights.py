@@ -1,82 +1,99 @@
-"""A night's verdicts and a history's records, as sheets and report files."""
+"""A night's verdicts as terminal text and as report files."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from detbench.base.errors import DetbenchError, some
-from detbench.base.files import write_file
-from detbench.benchmarks.registry import meanings_of
-from detbench.report.changes import VERDICTS, comparison_markdown, junit
+from detbench.base.files import replace_stale, write_file
+from detbench.regression.gates import EXIT_STATUS, Check
+from detbench.regression.night import Night, Verdict
+from detbench.report import changes
+from detbench.report.junit import Suite, junit
+from detbench.report.summary import NO_BASELINE, NOT_GATED, VERDICTS, findings, verdict_word
 from detbench.results import text
-from detbench.results.result import Result
 from detbench.results.sheets import Cell, Sheet
 
-if TYPE_CHECKING:
-    from detbench.regression.history import Record
-    from detbench.regression.night import Night
-
-_MOST_TRENDS = 8
-
-
-def _cell(run: Result | Record, key: str) -> Cell:
-    return meanings_of(run.signature).cell(key, run.metrics.get(key))
+UNFINISHED = "this run has not finished: it is still going, or it was killed"
+# These keep a passing night's Markdown within 25 lines.
+_PASSING_ROWS, _PASSING_REMARKS = 12, 4
+_MOST_ROWS = 100
 
 
-def night_sheet(night: Night) -> Sheet:
+def night_word(night: Night) -> str:
+    words = {verdict_word(each.status, each.comparison) for each in night.verdicts}
+    if night.status == "pass" and NO_BASELINE in words:
+        return NO_BASELINE
+    return NOT_GATED if words == {NOT_GATED} else VERDICTS[night.status]
+
+
+def worst_first(night: Night) -> list[Verdict]:
+    def urgency(verdict: Verdict) -> tuple[int, bool]:
+        is_plain = verdict_word(verdict.status, verdict.comparison) == VERDICTS["pass"]
+        return -EXIT_STATUS[verdict.status], is_plain
+
+    return sorted(night.verdicts, key=urgency)
+
+
+def story(verdict: Verdict) -> list[str]:
+    return findings(verdict.comparison) if verdict.comparison else [f"{verdict.message}."]
+
+
+def night_sheet(night: Night, most: int = _MOST_ROWS) -> Sheet:
     rows: list[list[Cell]] = []
-    for each in night.verdicts:
-        result = each.comparison.runs[-1] if each.comparison else None
-        key = result.headline[0] if result and result.headline else ""
-        value = _cell(result, key) if result else None
-        rows.append([each.entry, each.run, each.status.upper(), key, value, each.message])
-    return Sheet("Tonight", ["entry", "run", "status", "metric", "value", "detail"], rows)
+    for each in worst_first(night)[:most]:
+        figures: list[Cell] = ["", None, None, ""]
+        if (comparison := each.comparison) and (key := comparison.lead):
+            change, meanings = comparison.changes[key], comparison.meanings
+            values = [meanings.cell(key, value) for value in (change.baseline, change.candidate)]
+            figures = [key, *values, changes.signed(meanings[key], change.delta)]
+        word = verdict_word(each.status, each.comparison)
+        rows.append([text.clipped(each.entry, 60), each.run, word, *figures])
+    header = ["entry", "run", "verdict", "metric", "baseline", "tonight", "change"]
+    others = len(night.verdicts) - len(rows)
+    caption = f"{others:,} more are in nightly.json." * bool(others)
+    return Sheet("Entries, ratios in per cent", header, rows, caption)
 
 
-def write_reports(night: Night) -> None:
-    parts = [
-        f"## detbench nightly: {VERDICTS[night.status]}\n",
-        text.markdown([night_sheet(night)]) + "\n",
+def night_text(night: Night) -> str:
+    parts = [f"{night_word(night)}: {changes.stamp(night.time, night.labels)}"]
+    for each in worst_first(night):
+        if lines := story(each):
+            word = verdict_word(each.status, each.comparison)
+            parts.append(f"{text.printable(each.entry)}: {word}\n{text.paragraphs(lines, '  ')}")
+    parts.append(text.plain([night_sheet(night, len(night.verdicts))]))
+    return "\n\n".join([*parts, f"The reports are in {text.printable(str(night.reports))}"])
+
+
+def night_markdown(night: Night) -> str:
+    stamp = text.markdown_text(changes.stamp(night.time, night.labels))
+    head = f"## detbench nightly: {night_word(night)}\n\n{stamp}"
+    if night.error:
+        return changes.within_comment([head, text.markdown_text(night.error)])
+    if night.status == "pass":
+        remarks = [
+            f"{each.entry}: {' '.join(story(each))}" for each in night.verdicts if story(each)
+        ]
+        table = text.markdown([night_sheet(night, _PASSING_ROWS)])
+        return changes.within_comment([head, table, text.bullets(remarks[:_PASSING_REMARKS])])
+    stopped = [each for each in worst_first(night) if each.status != "pass"]
+    stories = [
+        f"**{text.markdown_text(each.entry)}: {VERDICTS[each.status]}**\n\n"
+        + text.bullets(story(each))
+        for each in stopped
     ]
-    parts += [comparison_markdown(v.comparison, v.entry) for v in night.verdicts if v.comparison]
-    write_file(night.reports / "nightly.md", "\n".join(parts))
-    write_file(night.reports / "nightly.json", night.to_json())
-    write_file(night.reports / "junit.xml", junit({v.entry: v.checks for v in night.verdicts}))
-
-
-def _described(record: Record) -> list[Cell]:
-    return [record.id, record.recorded, record.entry, record.status + " (pinned)" * record.pinned]
-
-
-def records_sheet(records: list[Record]) -> Sheet:
-    rows: list[list[Cell]] = []
-    for record in records:
-        key = (record.headline or [""])[0]
-        labels = " ".join(f"{name}={value}" for name, value in record.labels.items())
-        rows.append([*_described(record), key, _cell(record, key), labels])
-    return Sheet("Runs", ["run", "recorded", "entry", "status", "metric", "value", "labels"], rows)
-
-
-def trend_keys(records: list[Record], pattern: str | None) -> list[str]:
-    """The metrics that a glob matches; by default each entry's headline one."""
-    if pattern is None:
-        return list(dict.fromkeys(key for record in records for key in record.headline[:1]))
-    known = dict.fromkeys(key for record in records for key in record.metrics)
-    protocols = {record.signature.get("protocol"): record.signature for record in records}
-    found = [meanings_of(each).matching(pattern, known) for each in protocols.values()]
-    keys = list(dict.fromkeys(key for own in found for key in own))
-    if not keys or len(keys) > _MOST_TRENDS:
-        raise DetbenchError(
-            f"{pattern!r} matches {len(keys)} metrics, and a trend shows 1 to {_MOST_TRENDS}; "
-            f"there are: {some(keys or known)}"
-        )
-    return keys
-
-
-def trend_sheet(records: list[Record], keys: list[str]) -> Sheet:
-    rows = [
-        [*_described(record), *(_cell(record, key) for key in keys)]
-        for record in records
-        if not record.metrics.keys().isdisjoint(keys)
+    details = [
+        changes.folded(each.entry, changes.detail_sheets(each.comparison))
+        for each in stopped
+        if each.comparison and each.comparison.runs[1:]
     ]
-    return Sheet("Trend, ratios in per cent", ["run", "recorded", "entry", "status", *keys], rows)
+    table = text.markdown([night_sheet(night)])
+    return changes.within_comment([head, *stories[:3], table, *stories[3:], *details])
+
+
+def write_reports(night: Night, only_stale: bool = False) -> None:
+    """With `only_stale`, just the files of an earlier night are replaced."""
+    suites = [Suite(each.entry, each.checks, story(each)) for each in night.verdicts]
+    if night.error:
+        suites = [Suite("nightly", [Check("evaluation", "suite", "error", night.error)])]
+    write = replace_stale if only_stale else write_file
+    write(night.reports / "nightly.json", night.to_json())
+    write(night.reports / "junit.xml", junit(suites, night.time, night.labels))
+    write(night.reports / "nightly.md", night_markdown(night))

@@ -30,6 +30,13 @@ class Counts(msgspec.Struct, frozen=True):
     f1: float | None
 
 
+class Presence(NamedTuple):
+    """How many labels and results take part."""
+
+    labels: int
+    results: int
+
+
 class Plot(NamedTuple):
     """Curves that belong on one chart. `lines` gives each one's curve, and its x and y columns.
 
@@ -92,6 +99,16 @@ class Ledger:
     def plots(self) -> Iterable[Plot]:
         """The curves that a report draws."""
         return ()
+
+    def by_class(self) -> dict[str, Presence]:
+        raise NotImplementedError
+
+    def by_sequence(self) -> dict[str, Presence]:
+        return {}
+
+    def absent_keys(self) -> list[str]:
+        """The keys that are left out because a labelled class has no usable result."""
+        return []
 
     def keys_by_sequence(self) -> dict[tuple[str, str], list[str]]:
         """For each sequence and class, the keys of its main figures, the ranking one first."""

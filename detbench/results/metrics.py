@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
@@ -29,6 +30,26 @@ class Metric(NamedTuple):
     @property
     def is_ratio(self) -> bool:
         return self.unit == "ratio"
+
+    def show(self, value: float) -> str:
+        """A value on the scale of the tables, where ratios are in per cent."""
+        if not self.is_ratio:
+            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return f"{100 * value:.2g}" if 0 < abs(value) < 1e-4 else f"{100 * value:.2f}"
+
+    def signed(self, change: float) -> str:
+        return "+" * (change >= 0) + self.show(change + 0.0)
+
+    def amount(self, size: float) -> str:
+        units = {"ratio": " points", "metres": " m", "radians": " rad"}
+        return self.show(size) + units.get(self.unit, "")
+
+    def movement(self, before: float, after: float) -> str:
+        if math.isclose(before, after, abs_tol=1e-12):
+            return f"stayed at {self.show(after)}"
+        verb = "rose" if after > before else "fell"
+        span = f"from {self.show(before)} to {self.show(after)}"
+        return f"{verb} by {self.amount(abs(after - before))}, {span}"
 
     def of(self, fields: str) -> dict[str, Metric]:
         """A declaration of this meaning for each of the fields, which spaces separate."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,7 @@ from detbench.results.ledger import Counts, Ledger, Metrics, needs_detections
 from detbench.results.sheets import Sheet
 
 if TYPE_CHECKING:
+    from detbench.data.batch import Batch
     from detbench.data.paired import Paired
 
 FORMAT = 1
@@ -29,6 +30,14 @@ class Note(msgspec.Struct, frozen=True):
 
 def defined(value: float) -> float | None:
     return value if math.isfinite(value) else None
+
+
+class Replay(NamedTuple):
+    """What it takes to score a result's boxes again. Those of frames are in `Result.paired`."""
+
+    rules: Any
+    slices: Sequence[Any]
+    sequences: Sequence[Batch]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +63,7 @@ class Result:
     paired: Paired | None = None
     objects: Columns | None = None  # the outcome of every box
     plain_curves: Mapping[str, Columns] = field(default_factory=dict)  # not from a ledger
+    replay: Replay | None = None
 
     def to_json(self) -> str:
         """The document that `--json` writes."""

@@ -9,10 +9,15 @@ from detbench.base.errors import DetbenchError
 
 # Keys of a signature that say how the files were written, and not what was scored.
 HOW_WRITTEN = ("layout", "label_layout", "yolo", "frame_offset")
+_OF_THE_LABELS = ("ground_truth", "frames", "sequences")
 
 
 class NotComparable(DetbenchError):
     """Two runs differ in their ground truth or in the settings of the protocol."""
+
+
+class OtherLabels(NotComparable):
+    """Two runs differ in their ground truth alone."""
 
 
 def _differences(before: Any, after: Any, path: str) -> Iterator[tuple[str, str, str]]:
@@ -34,14 +39,21 @@ def check_comparable(
     first: dict[str, Any],
     second: dict[str, Any],
     names: tuple[str, str] = ("the baseline", "the candidate"),
+    other_labels: bool = False,
 ) -> None:
-    """Refuse signatures that differ, naming how. How the files were written is no difference."""
+    """Refuse signatures that differ, naming how. How the files were written is no difference.
+
+    With `other_labels` the ground truths may differ, as long as the settings do not.
+    """
     same = first.get("protocol") == second.get("protocol")
     keys = [key for key in first | second if key not in HOW_WRITTEN] if same else ["protocol"]
     before, after = ({key: each[key] for key in keys if key in each} for each in (first, second))
-    found = [
-        f"{path} is {old} in {names[0]} and {new} in {names[1]}"
+    found = {
+        path: f"{path} is {old} in {names[0]} and {new} in {names[1]}"
         for path, old, new in _differences(before, after, "")
-    ]
-    if found:
-        raise NotComparable(f"the runs differ in ground truth or settings: {'; '.join(found[:6])}")
+    }
+    settings = [text for path, text in found.items() if path not in _OF_THE_LABELS]
+    if settings:
+        raise NotComparable(f"the runs differ in their settings: {'; '.join(settings[:6])}")
+    if found and not other_labels:
+        raise OtherLabels(f"the runs differ in their ground truth: {'; '.join(found.values())}")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import textwrap
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 from detbench.results.result import Note
 from detbench.results.sheets import Cell, Number, Sheet
 
+_TERMINAL_WIDTH = 100
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 _LATEX |= {mark: "\\" + mark for mark in "&%$#_{}"}
@@ -167,3 +169,19 @@ RENDERERS: dict[str, Callable[[Iterable[Sheet]], str]] = {
     "csv": comma_separated,
     "latex": latex,
 }
+
+
+def clipped(line: str, most: int = 600) -> str:
+    return line if len(line) <= most else f"{line[: most - 3]}..."
+
+
+def paragraphs(lines: Iterable[str], indent: str = "") -> str:
+    """Sentences wrapped for a terminal."""
+    wrapper = textwrap.TextWrapper(
+        _TERMINAL_WIDTH, indent, f"{indent}  ", break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(wrapper.fill(printable(line)) for line in lines)
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {markdown_text(clipped(line))}" for line in lines)

@@ -24,6 +24,7 @@ class Uses(NamedTuple):
     min_height: float | None = None  # of image boxes, where a filter has one
     small_is_excused: bool = False
     regions: Sequence[str] = ()  # the classes of labels that mark an area and not an object
+    classes_flag: str = "the labels"  # where users name the classes to score
 
 
 class Prepared(NamedTuple):

@@ -12,10 +12,10 @@ import numpy as np
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike, replacing
 from detbench.benchmarks.registry import MODULES, find
-from detbench.data.layout import Layout, as_layout, overlay, remaining, renamed
+from detbench.data.layout import Layout, as_layout, overlay, renamed
 from detbench.formats import parquet
 from detbench.formats.dataset import METADATA_KEY, Origin
-from detbench.formats.source import Source
+from detbench.formats.source import Source, of_frames
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.units import Sequences
 
@@ -61,16 +61,16 @@ def convert(
     with Opening(benchmark) as opening:
         if is_results:
             labels = benchmark.open_labels(gt, options, opening) if gt else None
-            side = benchmark.open_results(source, options, opening, labels)
+            side = _named(benchmark.open_results(source, options, opening, labels), labels)
         else:
             side = benchmark.open_labels(source, options, opening)
             side = side.facing(np.zeros(0, str)) if side.facing else side
-        layout = overlay(side.implied, as_layout(layout))
-        metadata = {METADATA_KEY: msgspec.json.encode(_origin(side, layout))}
+        layout, origin = _plan(side, side.layout(as_layout(layout)), is_results)
+        metadata = {METADATA_KEY: msgspec.json.encode(origin)}
         path = opening.enter_context(replacing(target))
         append = opening.enter_context(parquet.writing(path, metadata))
         waiting: list[Any] = []
-        for boxes, table in _tables(benchmark, side, remaining(layout, side.applied), is_results):
+        for boxes, table in _tables(benchmark, side, layout, is_results):
             # Files without boxes wait for one that shows which columns there are.
             waiting.insert(0 if boxes else len(waiting), table)
             total += boxes
@@ -83,14 +83,34 @@ def convert(
     return total
 
 
-def _origin(side: Source, layout: Layout) -> Origin:
+def _named(results: Source, labels: Source | None) -> Source:
+    """The results with names for their numbered classes, if the labels tell them."""
+    if not results.by_number or not labels or "" not in labels.numbering:
+        return results
+    names, read = labels.numbering[""], results.reader(results.units)()
+    boxes = replace(read.boxes, classes=tuple(names.get(n, n) for n in read.boxes.classes))
+    return of_frames(read._replace(boxes=boxes), box_format=results.box_format)
+
+
+def _plan(side: Source, layout: Layout, is_results: bool) -> tuple[Layout, Origin]:
+    """The layout to apply now, and what to note in the file for the time of scoring."""
+    # Numbered classes get their names only from the labels, so a renaming may have to wait.
+    targets = {name.casefold() for name in layout.rename.values()}
+    harmless_twice = is_results and not targets & {name.casefold() for name in layout.rename}
+    later = layout.rename if side.by_number or harmless_twice else {}
+    layout = msgspec.structs.replace(layout, rename={} if side.by_number else layout.rename)
+    box_format = layout.box_format or side.box_format
+    applied = msgspec.structs.replace(
+        layout,
+        box_format=None if box_format == side.box_format == "xyxy" else box_format,
+        rename={} if later else layout.rename,
+    )
     numbering = {
         unit: dict(zip(names, renamed(names.values(), layout.rename), strict=True))
         for unit, names in side.numbering.items()
     }
-    classes = renamed(side.classes, layout.rename)
-    applied = overlay(side.applied, layout)
-    return Origin(applied, side.lists_empty, classes, numbering, side.by_number)
+    facts = side.lists_empty, renamed(side.classes, layout.rename), numbering, side.by_number
+    return layout, Origin(overlay(side.applied, applied), Layout(rename=later), *facts)
 
 
 def _tables(

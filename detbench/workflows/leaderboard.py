@@ -191,7 +191,9 @@ def _agreement(
 def _scorer(evaluate: Any, gt: Any, options: dict[str, Any]) -> Iterator[Callable[[Any], Result]]:
     if name := benchmark_name(evaluate):
         settings = find(name).options.of(name, options)
-        with Evaluation(find(name), gt, settings, keep_labels=True) as evaluation:
+        with Evaluation(
+            find(name), gt, settings, keep_labels=True, keep_tracks=False
+        ) as evaluation:
             yield evaluation.score
     else:
         yield lambda results: evaluate(gt, results, **options)
@@ -200,7 +202,7 @@ def _scorer(evaluate: Any, gt: Any, options: dict[str, Any]) -> Iterator[Callabl
 def _figures_of(result: Result) -> Result:
     """Without the boxes, so that memory grows little with the number of results."""
     ledgers = {name: ledger.detached() for name, ledger in result.ledgers.items()}
-    return replace(result, ledgers=ledgers, paired=None, objects=None)
+    return replace(result, ledgers=ledgers, paired=None, objects=None, replay=None)
 
 
 def leaderboard(
@@ -220,9 +222,9 @@ def leaderboard(
     metrics: the columns, as keys, globs or bare fields; the first one ranks.
     expect: a TOML file of published figures to check.
     """
-    if not results:
-        raise DetbenchError("a leaderboard needs at least one result")
-    published = read_settings(expect, Expectations).row if expect else None
+    if not isinstance(results, Mapping) or not results:
+        raise DetbenchError("a leaderboard needs a dict of names and results, with at least one")
+    published = read_settings(expect, Expectations).row if expect is not None else None
     with _scorer(evaluate, gt, options) as score:
         scored = {
             name: _figures_of(each if isinstance(each, Result) else score(each))

@@ -31,6 +31,9 @@ class Evaluator:
         self._evaluate: Any = name or evaluate
         self._options = options
         self._by_sequence = name is not None and registry.find(name).unit.is_sequence
+        if name:
+            # A wrong option should show now, and not after the whole validation loop.
+            registry.find(name).options.of(name, options)
         self._units: dict[str | int, tuple[Boxes, Boxes]] = {}
         self._repeats: list[str | int] = []
 
@@ -98,6 +101,9 @@ class Evaluator:
         self._units[name] = tables
 
     def _table(self, name: str | int, columns: Arrays) -> Boxes:
+        if not isinstance(columns, Mapping):
+            kind = type(columns).__name__
+            raise DetbenchError(f"{self._word} {name}: expected a dict of columns, not {kind}")
         needed = ["frame", "id", "label"] if self._by_sequence else ["label"]
         given: dict[str, Any] = dict(columns or dict.fromkeys([*needed, "box2d"], ()))
         try:

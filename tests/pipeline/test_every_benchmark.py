@@ -90,9 +90,9 @@ class Case:
 
     @cached_property
     def worse(self):
-        """The results without every other box."""
+        """The results without half of their boxes."""
         table = pq.read_table(self.parquet[1])
-        pq.write_table(table.take(np.arange(0, len(table), 2)), self.folder / "worse.parquet")
+        pq.write_table(table.filter(np.arange(len(table)) % 4 < 2), self.folder / "worse.parquet")
         return self.folder / "worse.parquet"
 
     @cached_property

@@ -11,6 +11,7 @@ from support import (
     CONFIGS,
     KITTI,
     LIDAR,
+    MOT,
     ROOT,
     VOC,
     WORSE,
@@ -200,3 +201,63 @@ def test_results_that_need_their_labels_to_be_converted_say_so(tmp_path):
     results = shutil.copytree(VOC[1], tmp_path / "results")
     assert "pass --gt" in refusal("convert", "voc", "results", results, tmp_path / "r.parquet")
     assert not (tmp_path / "r.parquet").exists()
+
+
+@pytest.fixture
+def gaps_in_ids(tmp_path):
+    """The COCO sample with category ids 7, 14, 21, as real ones have gaps."""
+    gt, results = map(load, COCO)
+    for each in gt["categories"]:
+        each["id"] *= 7
+    for each in gt["annotations"] + results:
+        each["category_id"] *= 7
+    names = [each["name"] for each in gt["categories"]]
+    return (
+        write(tmp_path / "g.json", json.dumps(gt)),
+        write(tmp_path / "r.json", json.dumps(results)),
+        names,
+    )
+
+
+def test_category_ids_and_renames_mean_the_same_on_every_route(gaps_in_ids, tmp_path):
+    *files, names = gaps_in_ids
+    labels, results = converted("coco", files, tmp_path)
+    plain = scored("coco", *COCO)["metrics"]
+    assert scored("coco", labels, files[1])["metrics"] == plain
+    renamed = scored("coco", *files, "--gt-rename", f"{names[0]}=other")["metrics"]
+    assert (renamed["other/AP"], renamed["all/AP"]) == (plain[f"{names[0]}/AP"], plain["all/AP"])
+    swap = ["--rename", f"{names[0]}={names[1]}", "--rename", f"{names[1]}={names[0]}"]
+    expected = scored("coco", *files, *swap)["metrics"]
+    assert expected["all/AP"] < plain["all/AP"]
+    run("convert", "coco", "results", files[1], results, *swap)
+    for again in ([], swap):
+        assert scored("coco", labels, results, *again)["metrics"] == expected
+
+
+@pytest.mark.parametrize(("name", "files"), [("coco", COCO), ("mot", MOT)])
+def test_a_box_format_means_the_sources_on_converted_files(name, files, tmp_path):
+    paths = converted(name, files, tmp_path)
+    own = ["--box-format", "xywh", "--gt-box-format", "xywh"]
+    assert scored(name, *paths, *own)["metrics"] == scored(name, *files)["metrics"]
+    assert "convert again" in refusal(name, *paths, "--box-format", "xyxy")
+
+
+def test_labels_in_another_layout_compare_despite_rounding(tmp_path):
+    def labels(folder, *boxes):
+        text = "".join(f"{at},1,{box},1,1,1\n" for at, box in enumerate(boxes, 1))
+        return write(tmp_path / folder / "a.txt", text)
+
+    found = labels("found", "0.1,0.1,0.2,0.2", "5,5,1,1")
+    run("mot", found, found, "--save", tmp_path / "a.run")
+    for last, status in (("5,5,6,6", 0), ("5,5,6,7", 2)):
+        corners = labels("corners", "0.1,0.1,0.3,0.3", last)
+        run("mot", corners, found, "--gt-box-format", "xyxy", "--save", tmp_path / "b.run")
+        done = run("compare", tmp_path / "a.run", tmp_path / "b.run", status=status)
+    assert "1 label edited" in done.stderr
+
+
+def test_an_evaluator_refuses_wrong_options_and_rows_at_once():
+    with pytest.raises(detbench.DetbenchError, match="coco has no option bogus"):
+        detbench.Evaluator("coco", bogus=1)
+    with pytest.raises(detbench.DetbenchError, match="expected a dict of columns, not ndarray"):
+        detbench.Evaluator("mot").update("a", np.ones((2, 9)), np.ones((2, 9)))

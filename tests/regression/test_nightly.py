@@ -1,46 +1,12 @@
-import json
+import runpy
 import shutil
-import signal
-import sqlite3
-import subprocess
-import sys
-import time
-from contextlib import closing
 
 import numpy as np
-import pytest
-from support import CONFIGS, ROOT, SAMPLES, load, refusal, run, scored, write
+from nights import Nights
+from support import CONFIGS, ROOT, SAMPLES, close, load, refusal, run, scored, write
 
 import detbench
 from detbench.regression.history import History
-
-SUITE = """
-gate = "gate.toml"
-{settings}
-[datasets.d]
-benchmark = "mot"
-gt = "gt.txt"
-[models.m]
-results = {{ d = "tonight.txt" }}
-"""
-
-
-class Nights:
-    """A suite whose tracker finds a chosen number of 1,000 labels, so MOTA is that over 1,000."""
-
-    def __init__(self, folder, rule="max_drop = 0.02", settings=""):
-        self.folder, self.history = folder, folder / "history.sqlite"
-        self.rows = [f"{frame},1,0,0,9,9\n" for frame in range(1, 1001)]
-        write(folder / "gt.txt", "".join(self.rows))
-        write(folder / "gate.toml", f'[[rule]]\nmetric = "*/COMBINED/MOTA"\n{rule}')
-        self.suite = write(folder / "suite.toml", SUITE.format(settings=settings))
-
-    def run(self, *found):
-        statuses = []
-        for each in found:
-            write(self.folder / "tonight.txt", "".join(self.rows[: round(each)]))
-            statuses.append(detbench.run_suite(self.suite).status)
-        return statuses
 
 
 def test_ten_noisy_nights_pass_and_a_real_drop_fails(tmp_path):
@@ -134,83 +100,51 @@ def test_the_example_suite_catches_the_worse_detector(tmp_path):
     assert "excludes 0" in entries[0]["message"] and entries[1]["status"] == "pass"
 
 
-def test_a_newer_or_foreign_database_is_refused_and_untouched(tmp_path):
+def test_a_lucky_first_night_does_not_fail_the_ordinary_ones(tmp_path):
+    found = [5 * each for each in (176, 169, 171, 164, 173, 167, 170, 163, 175, 168, 140)]
+    assert Nights(tmp_path, "max_drop = 0.01\nspreads = 4").run(*found) == ["pass"] * 10 + ["fail"]
+
+
+def test_a_pin_keeps_the_running_mean(tmp_path):
+    """Pinned is the luckiest night, 816. The six up to it have a mean of 803."""
+    nights = Nights(tmp_path, "max_drop = 0.01\nspreads = 4")
+    nights.run(800, 792, 806, 796, 808, 816)
+    run("history", "pin", nights.history, 6)
+    assert nights.run(790) == ["pass"]
+    (entry,) = load(tmp_path / "reports/nightly.json")["entries"]
+    assert entry["changes"]["pedestrian/COMBINED/MOTA"]["baseline"] == close(0.803)
+
+
+def test_a_pin_that_accepts_a_drop_forgets_the_level_before_it(tmp_path):
+    nights = Nights(tmp_path, "max_drop = 0.01\nspreads = 4")
+    assert nights.run(800, 804, 797, 802, 799, 760, 764)[-2:] == ["fail", "fail"]
+    run("history", "pin", nights.history, 7)
+    assert nights.run(758, 730) == ["pass", "fail"]
+
+
+def test_seeds_are_gated_on_their_mean(tmp_path):
     nights = Nights(tmp_path)
-    nights.run(800)
-    for statement, words in (
-        ("PRAGMA user_version = 2", "upgrade"),
-        ("PRAGMA application_id = 5", "not a detbench"),
-    ):
-        with closing(sqlite3.connect(nights.history)) as database:
-            database.execute(statement)
-        before = nights.history.read_bytes()
-        assert words in refusal("nightly", nights.suite)
-        assert nights.history.read_bytes() == before
-
-
-def test_a_history_stored_in_schema_1_still_opens(tmp_path):
-    history = shutil.copy(
-        ROOT / "tests/release/stored/schema-1.sqlite", tmp_path / "history.sqlite"
+    write(
+        nights.suite,
+        nights.suite.read_text().replace('"tonight.txt"', '["a.txt", "b.txt", "c.txt"]'),
     )
-    (record,) = History(history).records()
-    assert (record.entry, record.pinned, record.labels) == ("m/d", True, {"commit": "abc"})
-    assert Nights(tmp_path).run(700, 800) == ["fail", "pass"]
+    statuses = []
+    for seeds in ((780, 800, 820), (750, 800, 850), (770, 770, 770), (800, 800, 0)):
+        for name, found in zip("abc", seeds, strict=True):
+            write(tmp_path / f"{name}.txt", "".join(nights.rows[:found]))
+        statuses.append(detbench.run_suite(nights.suite).status)
+        if len(statuses) == 2:
+            (entry,) = load(tmp_path / "reports/nightly.json")["entries"]
+            page = (tmp_path / "reports/nightly.md").read_text()
+    assert statuses == ["pass", "pass", "fail", "error"]
+    key = "pedestrian/COMBINED/MOTA"
+    assert [entry["changes"][key]["candidate"], entry["deviations"][key]] == close([0.8, 0.05])
+    assert "means of 3 seeds" in page and "deviation of 5.00 points" in page
+    run("history", "export", nights.history, 2, tmp_path / "c.run", "--seed", 3)
+    assert detbench.load_run(tmp_path / "c.run").metrics[key] == 0.85
 
 
-WRITER = """
-import sys, detbench
-for _ in range(int(sys.argv[2])):
-    print(detbench.run_suite(sys.argv[1]).verdicts[0].run, flush=True)
-"""
-
-
-def writer(nights, runs, prelude=""):
-    command = [sys.executable, "-c", prelude + WRITER, nights.suite, str(runs)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-
-
-def assert_whole(nights, reported):
-    history = History(nights.history)
-    stored = [record.id for record in history.records()]
-    assert set(reported) <= set(stored)
-    assert {history.load(run).metrics["pedestrian/COMBINED/MOTA"] for run in stored} == {0.8}
-    return stored
-
-
-def test_two_writers_at_once_lose_nothing(tmp_path):
-    nights = Nights(tmp_path)
-    write(tmp_path / "tonight.txt", "".join(nights.rows[:800]))
-    outputs = [each.communicate()[0] for each in [writer(nights, 12), writer(nights, 12)]]
-    reported = [int(line) for output in outputs for line in output.split()]
-    assert sorted(reported) == assert_whole(nights, reported) == list(range(1, 25))
-    assert json.loads((tmp_path / "reports/nightly.json").read_text())["status"] == "pass"
-
-
-def test_a_kill_at_any_moment_loses_no_recorded_run(tmp_path):
-    nights, reported = Nights(tmp_path), []
-    nights.run(800)
-    for delay in np.random.default_rng(0).uniform(0, 0.05, 5):
-        with writer(nights, 1000) as process:
-            reported.append(int(process.stdout.readline()))
-            time.sleep(delay)
-            process.kill()
-            reported += map(int, process.stdout.read().split())
-    assert len(assert_whole(nights, reported)) > 5
-
-
-@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
-def test_a_kill_between_the_two_inserts_leaves_no_half_run(tmp_path):
-    prelude = """
-import os, sqlite3
-connect = sqlite3.connect
-def dying(*arguments, **options):
-    database = connect(*arguments, **options)
-    database.set_trace_callback(lambda sql: "INSERT INTO saved" in sql and os.kill(os.getpid(), 9))
-    return database
-sqlite3.connect = dying
-"""
-    nights = Nights(tmp_path)
-    nights.run(800)
-    with writer(nights, 1, prelude) as process:
-        assert process.wait() == -signal.SIGKILL
-    assert assert_whole(nights, [1]) == [1]
+def test_the_simulation_meets_its_figures():
+    simulation = runpy.run_path(str(ROOT / "scripts/simulate_false_alarms.py"))
+    _, harmless, stepped, slid = simulation["nights"](0.01, 120)
+    assert harmless <= 0.02 and stepped >= 0.9 and slid >= 0.9

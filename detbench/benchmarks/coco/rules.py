@@ -70,7 +70,7 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
 
     def pair(self, batch: Batch) -> Paired:
         paired = batch.paired()
-        if self.iou_type == "bbox":
+        if self.iou_type in ("bbox", *paired.overlaps):
             return paired
         if batch.gt_extra is None or batch.results_extra is None:
             raise DetbenchError(f"{self.iou_type} needs COCO JSON on both sides")

@@ -49,7 +49,13 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
     def uses(self) -> Uses:
         heights = [level.min_height for level in self.levels.values()]
         lowest = None if None in heights else min(height or 0 for height in heights)
-        return Uses(("bbox", "3d"), self.class_names, min_height=lowest, regions=self.regions)
+        return Uses(
+            ("bbox", "3d"),
+            self.class_names,
+            min_height=lowest,
+            regions=self.regions,
+            classes_flag="--config",
+        )
 
     def signature(self, ledger: DetectionLedger) -> dict[str, object]:
         settings = {
@@ -130,6 +136,18 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             if usable and wanted and kind not in lacking:
                 allowed.append(metric)
         return allowed
+
+    def absent_keys(self, ledger: DetectionLedger) -> list[str]:
+        judged = set(self.metrics) - set(self._labels_lack(ledger))
+        return [
+            f"{escape(rule.name)}/{metric}/{level}/{kind}"
+            for index, rule in enumerate(self.classes)
+            if len(ledger.of_class(index)[1]["frame"])
+            for metric in sorted(set(REPORTED) - set(self.reported(ledger, index)))
+            if metric.removesuffix("_loose") in judged and metric.replace("aos", "bbox") in rule.iou
+            for level in self.level_keys
+            for kind in AP_KINDS
+        ]
 
     def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
         return {

@@ -99,7 +99,7 @@ class Ab3dmot(Rules, frozen=True):
 
     @property
     def uses(self) -> Uses:
-        return Uses(("3d",), self.classes, True, MIN_HEIGHT, True, REGIONS)
+        return Uses(("3d",), self.classes, True, MIN_HEIGHT, True, REGIONS, "--classes")
 
     def prepare(self, batch: Batch) -> Prepared:
         # The reference gives every sequence one frame more than its seqmap says.

@@ -53,7 +53,9 @@ class KittiTracking(TrackingRules, frozen=True):
     def uses(self) -> Uses:
         flat = self.similarity == "bbox"
         lowest = MIN_HEIGHT if flat else None
-        return Uses(("bbox" if flat else "3d",), self.classes, False, lowest, True, REGIONS)
+        return Uses(
+            ("bbox" if flat else "3d",), self.classes, False, lowest, True, REGIONS, "--classes"
+        )
 
     def _kind(self, name: str) -> str:
         """TrackEval takes Car_2 for a car. A scored class such as traffic_cone stays whole."""

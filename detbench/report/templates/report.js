@@ -40,12 +40,27 @@ function seriesTrace(chart, series, place) {
     const pattern = { shape: ["", "/", "."][place % 3], fgcolor: "#fff", bgcolor: color };
     return { ...trace, type: "bar", marker: { color, pattern } };
   }
-  if (chart.kind === "trend" && series.name === "did not pass") {
-    return { ...trace, mode: "markers", marker: { symbol: "x", size: 10, color: "#000" } };
-  }
   const dash = ["solid", "dash", "dashdot", "dot"][place % 4];
   const dotted = chart.kind === "trend" || series.x.length === 1;
   return { ...trace, mode: dotted ? "lines+markers" : "lines", line: { color, dash, width: 1.8 } };
+}
+
+function trendTraces(chart) {
+  const [baseline, limit] = chart.band;
+  const traces = [];
+  if (limit) {
+    const edge = { mode: "lines", line: { width: 1, color: "#009E73" }, hovertemplate: "%{y}" };
+    const fill = baseline.y.some((value) => value !== null) ? "tonexty" : "none";
+    traces.push(
+      { ...edge, name: "baseline", x: baseline.x, y: baseline.y, line: { width: 0 }, showlegend: false },
+      { ...edge, name: "allowed", x: limit.x, y: limit.y, fill, fillcolor: "#009E7326" },
+    );
+  }
+  if (chart.marks?.x.length) {
+    const marker = { symbol: "x", size: 10, color: "#D55E00" };
+    traces.push({ name: chart.marks.name, x: chart.marks.x, y: chart.marks.y, mode: "markers", marker });
+  }
+  return traces;
 }
 
 function drawChart(element) {
@@ -66,10 +81,11 @@ function drawChart(element) {
   }
   if (chart.kind === "trend") {
     // Left alone, Plotly pads a flat line by a whole unit.
-    const values = chart.series.flatMap((series) => series.y);
+    const values = [...chart.series, ...chart.band].flatMap((each) => each.y).filter(Number.isFinite);
     const [low, high] = [Math.min(...values), Math.max(...values)];
     const pad = (high - low) / 10 || Math.abs(high) / 50 || 1;
     layout.yaxis.range = [low - pad, high + pad];
+    layout.xaxis.nticks = 7;
   }
   if (["bars", "matrix", "trend"].includes(chart.kind)) layout.xaxis.type = "category";
   if (chart.kind === "matrix") Object.assign(layout.yaxis, { type: "category", autorange: "reversed" });
@@ -77,6 +93,7 @@ function drawChart(element) {
     chart.kind === "matrix"
       ? [matrixTrace(chart)]
       : chart.series.map((series, place) => seriesTrace(chart, series, place));
+  if (chart.kind === "trend") traces.push(...trendTraces(chart));
   Plotly.newPlot(element, traces, layout, { displayModeBar: false, responsive: true });
 }
 

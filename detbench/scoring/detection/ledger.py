@@ -27,7 +27,7 @@ from detbench.base.parallel import in_threads
 from detbench.data.boxes import locate, stable_order
 from detbench.data.paired import Paired
 from detbench.kernels.curves import running_totals
-from detbench.results.ledger import Counts, Ledger, Metrics, Plot, needs_detections
+from detbench.results.ledger import Counts, Ledger, Metrics, Plot, Presence, needs_detections
 from detbench.results.metrics import escape
 from detbench.results.result import Result, defined
 
@@ -181,6 +181,13 @@ class DetectionLedger(Ledger):
 
     def plots(self) -> Iterable[Plot]:
         return self.rules.plots(self)
+
+    def by_class(self) -> dict[str, Presence]:
+        results, labels = (np.diff(offsets).tolist() for offsets in self._offsets)
+        return dict(zip(self.rules.class_names, map(Presence, labels, results), strict=True))
+
+    def absent_keys(self) -> list[str]:
+        return self.rules.absent_keys(self)
 
     def counts_at(self, name: str, cutoff: float | None) -> Counts:
         return self.counts(*self.find(name), cutoff)

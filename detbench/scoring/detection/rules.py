@@ -58,6 +58,9 @@ class DetectionRules(Rules, frozen=True):
         """(result, label) similarities from 0 to 1, whatever the classes."""
         raise NotImplementedError
 
+    def absent_keys(self, ledger: DetectionLedger) -> list[str]:
+        return []
+
     def plots(self, ledger: DetectionLedger) -> Iterator[Plot]:
         """Precision and recall of the commonest classes in the usual view, six to a chart."""
         for view in self.views(ledger)[:1]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, IntTable, add_counts
 from detbench.base.errors import DetbenchError
-from detbench.results.ledger import Ledger, Metrics, Plot
+from detbench.results.ledger import Ledger, Metrics, Plot, Presence
 from detbench.results.metrics import escape
 from detbench.scoring.tracking import clear, hota, identity
 from detbench.scoring.tracking.outcomes import outcomes
@@ -170,6 +170,16 @@ class TrackingLedger(Ledger):
             lines = {part: (curve, "alpha", part) for part in ("HOTA", "DetA", "AssA", "LocA")}
             title = f"HOTA by threshold: {name}"
             yield Plot(f"hota {name}", title, "similarity threshold", "value", lines, "HOTA")
+
+    def _presence(self, names: list[str], axis: int) -> dict[str, Presence]:
+        labels, results = (self.counts[name].sum(axis).tolist() for name in ("GT_Dets", "Dets"))
+        return dict(zip(names, map(Presence, labels, results), strict=True))
+
+    def by_class(self) -> dict[str, Presence]:
+        return self._presence(self.classes, 1)
+
+    def by_sequence(self) -> dict[str, Presence]:
+        return self._presence(self.units.tolist(), 0)
 
     def keys_by_sequence(self) -> dict[tuple[str, str], list[str]]:
         return {

@@ -117,11 +117,9 @@ class Tracks:
     def keep(self, labels: Flags, results: Flags) -> Tracks:
         if labels.all() and results.all():
             return self
-        pairs = self.pairs.where(labels[self.pairs.first] & results[self.pairs.second])
-        first, second = (np.cumsum(labels) - 1)[pairs.first], (np.cumsum(results) - 1)[pairs.second]
         gt, found = self.gt, self.found
         sides = Side(gt.boxes, gt.rows[labels]), Side(found.boxes, found.rows[results])
-        return Tracks(*sides, Pairs(first, second, pairs.value))
+        return Tracks(*sides, self.pairs.among(labels, results))
 
     def close(self, threshold: float) -> Pairs:
         return self.pairs.where(self.pairs.value >= threshold - EPSILON)

@@ -1,0 +1,46 @@
+"""Commands that give a verdict. Their outputs never keep an earlier run's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from detbench.base.errors import DetbenchError, cause_of
+from detbench.cli.output import protect_inputs
+from detbench.report.nights import UNFINISHED
+
+
+class VerdictCommand(click.Command):
+    """`refuse(options, cause, only_stale)` writes to every output that there is no verdict."""
+
+    def __init__(
+        self, *given: Any, refuse: Callable[[Mapping[str, Any], str, bool], None], **named: Any
+    ) -> None:
+        super().__init__(*given, **named)
+        self._refuse = refuse
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except click.UsageError as error:
+            lenient = click.Context(self, resilient_parsing=True, ignore_unknown_options=True)
+            super().parse_args(lenient, args)
+            with suppress(DetbenchError), lenient:
+                protect_inputs()
+                self._refuse(lenient.params, error.format_message(), True)
+            raise
+
+    def invoke(self, ctx: click.Context) -> Any:
+        protect_inputs()
+        self._refuse(ctx.params, UNFINISHED, True)
+        try:
+            deliver = super().invoke(ctx)
+        except (Exception, KeyboardInterrupt) as error:
+            with suppress(DetbenchError):
+                self._refuse(ctx.params, cause_of(error), False)
+            raise
+        # The files hold the verdict by now, whatever becomes of the terminal.
+        return deliver()

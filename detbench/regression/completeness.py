@@ -1,0 +1,68 @@
+"""Whether a run is whole enough to be judged. Results that are not must never pass."""
+
+from __future__ import annotations
+
+from urllib.parse import unquote
+
+from detbench.base.errors import some
+from detbench.pipeline.joining import MISSING_RESULTS
+from detbench.results.ledger import Presence
+from detbench.results.result import Result
+
+# A rare class comes and goes by chance. It is rare below both this many results and this share.
+_LEAST_RESULTS, _LEAST_SHARE = 20, 0.01
+
+
+def _noted(run: Result | None, code: str) -> list[str]:
+    return [note.message for note in run.notes if note.code == code] if run else []
+
+
+def _is_empty(run: Result) -> bool:
+    if not run.ledgers:
+        return bool(_noted(run, "empty-results")) or not run.metrics
+    return not any(each.results for each in run.ledgers[""].by_class().values())
+
+
+def _unanswered(presence: dict[str, Presence]) -> list[str]:
+    return [name for name, each in presence.items() if each.labels and not each.results]
+
+
+def _silent_sequences(candidate: Result, baseline: Result | None) -> list[str]:
+    """Even without a baseline, since a tracker that writes nothing has most likely crashed."""
+    if not candidate.ledgers or (baseline and not baseline.ledgers):
+        now, before = (_noted(run, "empty-sequence") for run in (candidate, baseline))
+        return now if len(now) > len(before) else []
+    known = _unanswered(baseline.ledgers[""].by_sequence()) if baseline else []
+    names = [name for name in _unanswered(candidate.ledgers[""].by_sequence()) if name not in known]
+    return [f"no results in {some(names)}, where there are labels"] if names else []
+
+
+def _silent_classes(candidate: Result, baseline: Result) -> list[str]:
+    if candidate.ledgers and baseline.ledgers:
+        before = baseline.ledgers[""].by_class()
+        least = min(_LEAST_RESULTS, _LEAST_SHARE * sum(each.results for each in before.values()))
+        common = [name for name, each in before.items() if each.results >= max(least, 1)]
+        names = [name for name in _unanswered(candidate.ledgers[""].by_class()) if name in common]
+    else:
+        known = baseline.details.get("left_out", ())
+        names = [unquote(n) for n in candidate.details.get("left_out", ()) if n not in known]
+    return [f"no results for {some(names)}, which the baseline had"] if names else []
+
+
+def faults(run: Result, baseline: Result | None = None) -> list[str]:
+    """Why this run cannot pass, or stand as a baseline."""
+    if missing := _noted(run, MISSING_RESULTS):
+        return missing
+    if unlabelled := _noted(run, "no-labels"):
+        return unlabelled
+    if _is_empty(run):
+        return ["the results hold no box that is scored"]
+    return _silent_sequences(run, baseline) + (_silent_classes(run, baseline) if baseline else [])
+
+
+def absent_keys(run: Result) -> list[str]:
+    """The keys that the protocol leaves out because a labelled class has no usable result."""
+    if run.ledgers:
+        return run.ledgers[""].absent_keys()
+    endings = dict.fromkeys(key.partition("/")[2] for key in run.metrics)
+    return [f"{name}/{end}" for name in run.details.get("left_out", ()) for end in endings]

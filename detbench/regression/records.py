@@ -1,0 +1,78 @@
+"""What a history knows of a run without opening its boxes."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any
+
+import msgspec
+
+from detbench.regression.gates import Status
+from detbench.results.ledger import Metrics
+from detbench.results.signature import HOW_WRITTEN
+
+
+class Basis(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a run was judged.
+
+    lineage: shared by runs that have been compared with one another, across changes of labels.
+    offsets: how much of each metric is due to the changes of labels within the lineage.
+    bands: for each gated metric, its baseline and the worst value that would have passed.
+    deviations: of the gated and headline metrics over the seeds, if there were several.
+    faults: why the results were not whole.
+    lead, stopped: the key that its summary showed, and those whose checks did not pass.
+    """
+
+    lineage: str = ""
+    offsets: dict[str, float] = {}
+    bands: dict[str, tuple[float | None, float]] = {}
+    deviations: dict[str, float] = {}
+    faults: list[str] = []
+    lead: str = ""
+    stopped: list[str] = []
+
+
+def own_lineage(signature: dict[str, Any]) -> str:
+    settings = {k: v for k, v in signature.items() if k not in (*HOW_WRITTEN, "slices")}
+    return f"{zlib.crc32(msgspec.json.encode(settings, order='sorted')):08x}"
+
+
+class Record(msgspec.Struct, frozen=True):
+    """A run as listed. One that could not be scored has no metrics; with seeds they are means."""
+
+    id: int
+    entry: str
+    recorded: str
+    status: Status
+    message: str
+    labels: dict[str, str]
+    signature: dict[str, Any]
+    headline: list[str]
+    metrics: Metrics
+    pruned: bool
+    pinned: bool
+    basis: Basis = msgspec.field(default_factory=Basis)
+
+    @property
+    def lineage(self) -> str:
+        return self.basis.lineage or own_lineage(self.signature)
+
+    @property
+    def may_be_baseline(self) -> bool:
+        # Schema 1 has no lineage, and let empty results pass.
+        found = self.basis.lineage or any(self.metrics.get(key) for key in self.headline)
+        return self.status == "pass" and bool(found)
+
+    @property
+    def is_void(self) -> bool:
+        """Whether it did not pass, for a reason that no single metric is known to hold."""
+        return self.status == "error" or (self.status == "fail" and not self.basis.stopped)
+
+    def levelled(self, key: str) -> float | None:
+        """A metric without what changes of labels have added to it."""
+        value = self.metrics.get(key)
+        return None if value is None else value - self.basis.offsets.get(key, 0)
+
+    def __str__(self) -> str:
+        commit = f", commit {self.labels['commit'][:12]}" if "commit" in self.labels else ""
+        return f"{self.id} ({self.recorded[:10]}{commit})"

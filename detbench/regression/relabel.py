@@ -1,0 +1,161 @@
+"""When labels have changed: both runs are scored on the newer ones, on the frames they share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from detbench.base.errors import count, some
+from detbench.benchmarks.registry import behind
+from detbench.data.batch import Batch
+from detbench.data.boxes import Boxes, locate
+from detbench.pipeline.replay import batches_of, replayed
+from detbench.results.result import Result
+from detbench.results.signature import NotComparable
+
+MOST_FRAMES_GONE = 0.05
+
+
+class LabelChanges(msgspec.Struct, frozen=True):
+    """What differs between two ground truths. Labels are counted on the shared frames."""
+
+    frames_shared: int
+    frames_added: int
+    frames_removed: int
+    labels_added: int
+    labels_removed: int
+    labels_edited: int
+
+    @property
+    def listed(self) -> list[str]:
+        return [
+            f"{count(size, name.partition('_')[0].removesuffix('s'))} {name.partition('_')[2]}"
+            for name, size in list(msgspec.structs.asdict(self).items())[1:]
+            if size
+        ]
+
+    def __str__(self) -> str:
+        return ", ".join(self.listed) or "only in their order or last digits"
+
+
+class Relabelled(NamedTuple):
+    baselines: list[Result]
+    candidates: list[Result]
+    changes: LabelChanges
+
+
+class _Shared(NamedTuple):
+    """One batch of each run, cut to the frames that both have."""
+
+    before: Batch
+    after: Batch
+    frames: int
+
+
+def _frames(batch: Batch, first: int | None) -> int:
+    """`first` is the number of a sequence's first frame, and None for a batch of frames."""
+    if first is None:
+        return len(batch.gt.frames)
+    return batch.length or int(batch.gt.frames.max(initial=first - 1)) + 1 - first
+
+
+def _share(before: Batch, after: Batch, first: int | None) -> _Shared:
+    if first is None:
+        frames = after.gt.frames[locate(before.gt.frames, after.gt.frames) >= 0]
+        return _Shared(before.on_frames(frames), after.on_frames(frames), len(frames))
+    size = min(_frames(before, first), _frames(after, first))
+    if _frames(before, first) == _frames(after, first):
+        return _Shared(before, after, size)
+    frames = np.arange(first, first + size)
+    old, new = (replace(each.on_frames(frames), length=size) for each in (before, after))
+    return _Shared(old, new, size)
+
+
+def _shared(baseline: Result, candidate: Result, first: int | None) -> list[_Shared]:
+    earlier = {batch.name: batch for batch in batches_of(baseline)}
+    return [_share(earlier[b.name], b, first) for b in batches_of(candidate) if b.name in earlier]
+
+
+def _edits(before: Boxes, after: Boxes, hashed: Sequence[str]) -> tuple[int, int, int]:
+    """Labels added, removed and edited. One that goes where another comes counts as edited."""
+    columns = [name for name in hashed if name in before and name in after]
+    old, new = (
+        boxes.with_columns(**{name: boxes[name].round(6) for name in columns}).row_hashes(columns)
+        for boxes in (before, after)
+    )
+    gone = before.frames[before.frame[~np.isin(old, new)]]
+    come = after.frames[after.frame[~np.isin(new, old)]]
+    frames, place = np.unique(np.concatenate([gone, come]), return_inverse=True)
+    by_frame = [np.bincount(own, None, len(frames)) for own in np.split(place, [len(gone)])]
+    edited = int(np.minimum(*by_frame).sum())
+    return len(come) - edited, len(gone) - edited, edited
+
+
+def relabel(
+    baselines: Sequence[Result], candidates: Sequence[Result], jobs: int | None
+) -> Relabelled:
+    """Each list holds the runs of a model's seeds, which have one ground truth."""
+    baseline, candidate = baselines[0], candidates[0]
+    benchmark, replay = behind(candidate.signature), candidate.replay
+    if not benchmark or not replay or not all(map(batches_of, [*baselines, *candidates])):
+        raise NotComparable(
+            "the labels have changed, and the baseline cannot be scored on the new ones: that "
+            "takes both runs' boxes, which JSON results, runs scored in shards and tracking runs "
+            "saved by detbench 0.1 do not hold"
+        )
+    first = getattr(benchmark.unit, "first_frame", None)
+    shared = _shared(baseline, candidate, first)
+    size = sum(each.frames for each in shared)
+    old, new = (sum(_frames(b, first) for b in batches_of(run)) for run in (baseline, candidate))
+    if old - size > MOST_FRAMES_GONE * old or not size:
+        raise NotComparable(
+            f"the labels have lost {old - size:,} of the baseline's {count(old, 'frame')}, more "
+            f"than {MOST_FRAMES_GONE:.0%}{_examples(baseline, candidate)}"
+        )
+    edits = np.sum([_edits(s.before.gt, s.after.gt, benchmark.hashed) for s in shared], axis=0)
+    changes = LabelChanges(size, new - size, old - size, *edits.tolist())
+    measured = shared[0].before.overlaps
+    if measured and edits.any():
+        raise NotComparable(
+            f"the labels have changed ({changes}), and saved runs hold no masks or keypoints to "
+            "score the baseline again"
+        )
+
+    def on_new_labels(run: Result) -> Result:
+        batches = [
+            each.before if measured else replace(each.after, results=each.before.results)
+            for each in _shared(run, candidate, first)
+        ]
+        return replayed(run, replay.rules, replay.slices, batches, jobs)
+
+    def on_shared_frames(run: Result) -> Result:
+        if size == new and len(run.ledgers) <= 1 + len(replay.slices):
+            return run
+        batches = [each.after for each in _shared(baseline, run, first)]
+        return replayed(run, replay.rules, replay.slices, batches, jobs)
+
+    rescored = [on_new_labels(run) for run in baselines]
+    _check_fit(baseline, rescored[0], changes)
+    return Relabelled(rescored, [on_shared_frames(run) for run in candidates], changes)
+
+
+def _examples(baseline: Result, candidate: Result) -> str:
+    if not baseline.ledgers or not candidate.ledgers:
+        return ""
+    before, after = baseline.ledgers[""].units, candidate.ledgers[""].units
+    gone = before[locate(after, before) < 0]
+    return f" ({some(gone)})" if len(gone) else ""
+
+
+def _check_fit(baseline: Result, rescored: Result, changes: LabelChanges) -> None:
+    """On broken labels both runs score nothing, and that would pass for no change."""
+    for key in baseline.headline[:1]:
+        if (rescored.metrics.get(key) or 0) < (baseline.metrics.get(key) or 0) / 2:
+            raise NotComparable(
+                f"the labels have changed ({changes}), and on them the baseline loses over half "
+                f"of its {key}; are they the right ones?"
+            )

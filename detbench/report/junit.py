@@ -1,0 +1,50 @@
+"""Checks as JUnit XML, which CI systems show as tests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from detbench.results.text import printable
+
+if TYPE_CHECKING:
+    from detbench.regression.gates import Check
+
+
+class Suite(NamedTuple):
+    """`story` is added to the text of each check that did not pass."""
+
+    name: str
+    checks: Iterable[Check]
+    story: Iterable[str] = ()
+
+
+def junit(suites: Iterable[Suite], time: str, labels: Mapping[str, str]) -> bytes:
+    """A test case for each check. A failure is a regression; an error could not be evaluated."""
+    root = Element("testsuites", name="detbench", timestamp=time)
+    for name, given, story in suites:
+        checks = list(given)
+        sizes = {
+            "tests": len(checks),
+            "failures": sum(check.status == "fail" for check in checks),
+            "errors": sum(check.status == "error" for check in checks),
+            "skipped": sum(check.status == "pass" and check.skipped for check in checks),
+        }
+        counts = {kind: str(size) for kind, size in sizes.items()}
+        suite = SubElement(root, "testsuite", counts, name=printable(name), timestamp=time)
+        properties = SubElement(suite, "properties")
+        for key, value in labels.items():
+            SubElement(properties, "property", name=printable(key), value=printable(value))
+        for check in checks:
+            label = printable(f"{check.metric} [{check.rule}]")
+            case = SubElement(suite, "testcase", classname=printable(name), name=label)
+            tag = {"fail": "failure", "error": "error"}.get(check.status, "skipped" * check.skipped)
+            if tag:
+                # GitHub's reporters show the attribute, and GitLab the text.
+                lines = [f"{check.metric}: {check.message}", *(story if tag != "skipped" else ())]
+                found = SubElement(case, tag, message=printable(check.message))
+                found.text = "\n".join(map(printable, lines))
+    indent(root)
+    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"

@@ -1,0 +1,104 @@
+"""A history's records as sheets and charts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from detbench.base.errors import DetbenchError, some
+from detbench.benchmarks.registry import meanings_of
+from detbench.report.charts import Chart, Series
+from detbench.results.sheets import Cell, Sheet
+
+if TYPE_CHECKING:
+    from detbench.regression.records import Record
+
+MOST_TRENDS = 8
+
+
+def _cell(record: Record, key: str) -> Cell:
+    return meanings_of(record.signature).cell(key, record.metrics.get(key))
+
+
+def _described(record: Record) -> list[Cell]:
+    return [record.id, record.recorded, record.entry, record.status + " (pinned)" * record.pinned]
+
+
+def records_sheet(records: list[Record]) -> Sheet:
+    rows: list[list[Cell]] = []
+    for record in records:
+        key = record.basis.lead or (record.headline or [""])[0]
+        labels = " ".join(f"{name}={value}" for name, value in record.labels.items())
+        rows.append([*_described(record), key, _cell(record, key), labels])
+    return Sheet("Runs", ["run", "recorded", "entry", "status", "metric", "value", "labels"], rows)
+
+
+def trend_keys(records: list[Record], pattern: str | None) -> list[str]:
+    """The metrics that a glob matches; by default each entry's headline one."""
+    if pattern is None:
+        return list(dict.fromkeys(key for record in records for key in record.headline[:1]))
+    known = dict.fromkeys(key for record in records for key in record.metrics)
+    protocols = {record.signature.get("protocol"): record.signature for record in records}
+    found = [meanings_of(each).matching(pattern, known) for each in protocols.values()]
+    keys = list(dict.fromkeys(key for own in found for key in own))
+    if not keys or len(keys) > MOST_TRENDS:
+        raise DetbenchError(
+            f"{pattern!r} matches {len(keys)} metrics, and a trend shows 1 to {MOST_TRENDS}; "
+            f"there are: {some(keys or known)}"
+        )
+    return keys
+
+
+def trend_sheet(records: list[Record], keys: list[str]) -> Sheet:
+    rows = [
+        [*_described(record), *(_cell(record, key) for key in keys)]
+        for record in records
+        if not record.metrics.keys().isdisjoint(keys)
+    ]
+    return Sheet("Trend, ratios in per cent", ["run", "recorded", "entry", "status", *keys], rows)
+
+
+def _dates(records: Sequence[Record]) -> dict[int, str]:
+    """Each run's day. An entry's further runs on one day are numbered."""
+    seen: Counter[tuple[str, str]] = Counter()
+    dates = {}
+    for record in records:
+        day = record.recorded[:10]
+        seen[record.entry, day] += 1
+        dates[record.id] = day + f" ({seen[record.entry, day]})" * (seen[record.entry, day] > 1)
+    return dates
+
+
+def _trend(records: Sequence[Record], key: str) -> Chart:
+    metric, dates = meanings_of(records[-1].signature)[key], _dates(records)
+    scale = 100 if metric.is_ratio else 1
+
+    def line(name: str, own: Sequence[Record], values: Sequence[float | None]) -> Series:
+        scaled = [None if value is None else scale * value for value in values]
+        return Series(name, [dates[record.id] for record in own], scaled)
+
+    entries = dict.fromkeys(record.entry for record in records)
+    groups = {entry: [record for record in records if record.entry == entry] for entry in entries}
+    series = [line(name, own, [r.metrics[key] for r in own]) for name, own in groups.items()]
+    stopped = [record for record in records if key in record.basis.stopped or record.is_void]
+    banded = [record for record in records if key in record.basis.bands and len(entries) == 1]
+    ends = zip(*(record.basis.bands[key] for record in banded), strict=True)
+    return Chart(
+        f"trend {key.replace('/', ' ')}",
+        key,
+        "date",
+        "per cent" if metric.is_ratio else metric.unit,
+        series,
+        "trend",
+        marks=line("did not pass", stopped, [r.metrics[key] for r in stopped]),
+        band=[
+            line(name, banded, own) for name, own in zip(("baseline", "limit"), ends, strict=False)
+        ],
+    )
+
+
+def trend_charts(records: Sequence[Record], keys: Sequence[str]) -> list[Chart]:
+    """A chart for each metric, with a line for each entry and, for one entry, the allowed band."""
+    known = {key: [each for each in records if each.metrics.get(key) is not None] for key in keys}
+    return [_trend(own, key) for key, own in known.items() if own]
