@@ -46,9 +46,7 @@ def _gate(
     settings = Settings(rules, groups, suite.resamples, rescore=True, jobs=jobs)
     signature = seeds[0].signature
     noisy = keys_under((r for r in rules if r.spreads), meanings_of(signature), seeds[0].metrics)
-    reference = choose_reference(
-        history.records(entry.name), suite.baseline, suite.window, noisy, signature["ground_truth"]
-    )
+    reference = choose_reference(history.records(entry.name), suite.baseline, suite.window, noisy)
     if reference is None:
         comparison = judge([], seeds, settings)
         cause = "the history has none. If it was lost, restore it; to start one, pass --first-run"

@@ -12,7 +12,7 @@ import detbench
 from detbench.regression.baseline import choose_reference
 from detbench.regression.comparison import Settings, judge
 from detbench.regression.gates import Rule
-from detbench.regression.records import Record
+from detbench.regression.records import Basis, Record
 
 NIGHTS, WARM_UP, WINDOW = 30, 5, 10
 CLASSES = np.array(["Car", "Pedestrian", "Cyclist"])
@@ -69,13 +69,15 @@ def failures(values: np.ndarray) -> Iterator[bool]:
     settings = Settings([Rule("*/3d/moderate/AP_R40", max_drop=0.01, spreads=4)], resamples=0)
     signature, records = {"protocol": "kitti"}, []
     for night, row in enumerate(values.tolist(), 1):
-        tonight, status = detbench.Result(signature, dict(zip(keys, row, strict=True))), "pass"
-        if reference := choose_reference(records, "auto", WINDOW, keys, None):
+        tonight, stopped = detbench.Result(signature, dict(zip(keys, row, strict=True))), []
+        if reference := choose_reference(records, "auto", WINDOW, keys):
             baseline = detbench.Result(signature, reference.run.metrics)
-            status = judge([baseline], [tonight], settings, *reference[:2]).status
-        figures = signature, keys, tonight.metrics
-        records.append(Record(night, "entry", "", status, "", {}, *figures, False, False))
-        yield status != "pass"
+            checks = judge([baseline], [tonight], settings, *reference[:2]).stopped
+            stopped = [check.metric for check in checks]
+        status, figures = "fail" if stopped else "pass", (signature, keys, tonight.metrics)
+        basis = Basis("one lineage", stopped=stopped)
+        records.append(Record(night, "entry", "", status, "", {}, *figures, False, False, basis))
+        yield bool(stopped)
 
 
 def nights(deviation: float, series: int) -> list[float]:

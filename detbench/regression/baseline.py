@@ -57,11 +57,11 @@ def _at_its_level(pinned: Record, earlier: list[Record], key: str, noise: Noise)
 
 
 def choose_reference(
-    records: list[Record], mode: str, window: int, noisy: Collection[str], truth: object
+    records: list[Record], mode: str, window: int, noisy: Collection[str]
 ) -> Reference | None:
     """None for a first run. Only a pin makes a run that did not pass count.
 
-    noisy: the keys under a `spreads` rule. truth: the hash of tonight's labels.
+    noisy: the keys under a `spreads` rule.
     """
     pinned = next((record for record in records if record.pinned), None)
     if mode == "pinned" and not pinned:
@@ -73,7 +73,12 @@ def choose_reference(
     lineage = (pinned or accepted[-1]).lineage
     accepted = [record for record in accepted if record.lineage == lineage]
     judged = [r for r in records if r.lineage == lineage and (r.status != "error" or r.pinned)]
-    noise = {key: Noise.of(_series(judged, key)) for key in noisy}
+    noise = {
+        key: Noise.of(
+            [(v, r.stopped_on(key)) for r in judged if (v := r.levelled(key)) is not None]
+        )
+        for key in noisy
+    }
     fixed = pinned if mode != "recent" else None
     meanings = meanings_of(accepted[-1].signature)
 
@@ -87,7 +92,7 @@ def choose_reference(
         return _best_stretch(values[:window] if fixed else values, window, meanings[key].direction)
 
     levels = {key: level(key) for key in (fixed or accepted[-1]).metrics}
-    run = fixed or _nearest(accepted, levels, truth)
+    run = fixed or _nearest(accepted, levels)
     metrics = {
         key: value
         if value is None or key not in run.basis.offsets
@@ -106,13 +111,12 @@ def choose_reference(
     return Reference(metrics, noise, run, description)
 
 
-def _nearest(accepted: list[Record], levels: Metrics, truth: object) -> Record:
-    """The whole run most like the reference, on tonight's labels or else on the latest."""
+def _nearest(accepted: list[Record], levels: Metrics) -> Record:
+    """The whole run most like the reference, among those on the latest labels."""
     whole = [record for record in reversed(accepted) if not record.pruned] or accepted[-1:]
     truths = [record.signature.get("ground_truth") for record in whole]
-    wanted = truth if truth in truths else truths[0]
     lead = (accepted[-1].headline or [""])[0]
     return min(
-        (record for record, own in zip(whole, truths, strict=True) if own == wanted),
+        (record for record, own in zip(whole, truths, strict=True) if own == truths[0]),
         key=lambda record: abs((record.levelled(lead) or 0) - (levels.get(lead) or 0)),
     )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,21 @@ _DEVIATION_PER_MEDIAN = 1.483
 _STEP_IN_DEVIATIONS = 6
 
 
+def _levels(nights: Sequence[tuple[float, bool]]) -> list[list[float]]:
+    """The values, cut where failure set in and where it ended. Such a step is no noise.
+
+    A single failed night from which the next recovered is noise, and cuts nothing.
+    """
+    streaks = [(failed, [v for v, _ in own]) for failed, own in groupby(nights, itemgetter(1))]
+    levels: list[list[float]] = [[]]
+    for place, (failed, values) in enumerate(streaks, 1):
+        if failed and (len(values) > 1 or place == len(streaks)):
+            levels += [values] if place == len(streaks) else [values, []]
+        else:
+            levels[-1] += values
+    return levels
+
+
 class Noise(NamedTuple):
     """A standard deviation, and the number of nights behind it."""
 
@@ -24,25 +41,29 @@ class Noise(NamedTuple):
     nights: int = 0
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> Noise:
-        """From every judged night, since leaving the failed ones out would understate it."""
-        # Last night may be the start of a real drop, which must not widen tonight's allowance.
-        known = np.array(values[:-1] if len(values) > WARM_UP_NIGHTS + 1 else values)[-_MEMORY:]
-        if len(known) < 2:
-            return cls(0.0, len(known))
-        sizes = np.abs(np.diff(known))
-        usual = sizes[sizes <= _STEP_IN_DEVIATIONS * _DEVIATION_PER_MEDIAN * np.median(sizes)]
-        # The plain deviation is the more precise, but a slide or a step inflates it. The one from
+    def of(cls, nights: Sequence[tuple[float, bool]]) -> Noise:
+        """From each night's value and whether it failed. Failures count, or it would be too low."""
+        # A failure during the warm-up says more about the warm-up than about the night.
+        nights = [(v, failed and at >= WARM_UP_NIGHTS) for at, (v, failed) in enumerate(nights)]
+        levels = _levels(nights[-_MEMORY:])
+        if len(nights) > WARM_UP_NIGHTS + 1:
+            # Last night may be the start of a real drop, which must not widen tonight's allowance.
+            levels[-1].pop()
+        levels = [values for values in levels if values]
+        sizes = np.abs(np.concatenate([[], *map(np.diff, levels)]))
+        if not len(sizes):
+            return cls(0.0, 1)
+        plain = sum(len(values) * np.var(values) for values in levels) / len(sizes)
+        # The plain variance is the more precise, but a slide or a step inflates it. The one from
         # successive differences, less those of steps, is blind to both and so serves as its cap.
-        steady = _LEEWAY * math.sqrt(np.mean(usual**2) / 2)
-        return cls(min(float(known.std(ddof=1)), steady), len(known))
+        usual = sizes[sizes <= _STEP_IN_DEVIATIONS * _DEVIATION_PER_MEDIAN * np.median(sizes)]
+        steady = _LEEWAY**2 * np.mean(usual**2) / 2
+        return cls(math.sqrt(min(plain, steady)), len(sizes) + 1)
 
     def allowance(self, stated: float, spreads: float) -> float:
         """The drop that passes: `spreads` deviations, or the `stated` limit if that is more."""
-        if self.nights >= WARM_UP_NIGHTS:
-            return max(stated, spreads * self.deviation)
         if self.nights < 2:
             return WARM_UP_WIDENING * stated
-        # A deviation from so few nights may be far too small. This grows as Student's t does.
-        wide = spreads * self.deviation * (1 + 3 / (self.nights - 1) ** 2)
-        return min(max(stated, wide), WARM_UP_WIDENING * stated)
+        # A deviation from few nights may be far too small. This factor grows as Student's t does.
+        wide = max(stated, spreads * self.deviation * (1 + 2 / (self.nights - 1) ** 2))
+        return min(wide, WARM_UP_WIDENING * stated) if self.nights < WARM_UP_NIGHTS else wide

@@ -63,10 +63,10 @@ class Record(msgspec.Struct, frozen=True):
         found = self.basis.lineage or any(self.metrics.get(key) for key in self.headline)
         return self.status == "pass" and bool(found)
 
-    @property
-    def is_void(self) -> bool:
-        """Whether it did not pass, for a reason that no single metric is known to hold."""
-        return self.status == "error" or (self.status == "fail" and not self.basis.stopped)
+    def stopped_on(self, key: str) -> bool:
+        """Whether it did not pass because of this metric, or for no known metric's sake."""
+        stopped = self.basis.stopped
+        return self.status == "error" or (self.status == "fail" and (key in stopped or not stopped))
 
     def levelled(self, key: str) -> float | None:
         """A metric without what changes of labels have added to it."""

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from detbench.base.errors import count, some
-from detbench.benchmarks.registry import behind
+from detbench.benchmarks.registry import behind, meanings_of
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes, locate
 from detbench.pipeline.replay import batches_of, replayed
@@ -153,9 +153,13 @@ def _examples(baseline: Result, candidate: Result) -> str:
 
 def _check_fit(baseline: Result, rescored: Result, changes: LabelChanges) -> None:
     """On broken labels both runs score nothing, and that would pass for no change."""
-    for key in baseline.headline[:1]:
-        if (rescored.metrics.get(key) or 0) < (baseline.metrics.get(key) or 0) / 2:
-            raise NotComparable(
-                f"the labels have changed ({changes}), and on them the baseline loses over half "
-                f"of its {key}; are they the right ones?"
-            )
+    meanings = meanings_of(baseline.signature)
+    keys = [key for key in baseline.headline if meanings[key][:2] == ("higher", "ratio")]
+    before, after = (
+        sum(max(run.metrics.get(key) or 0, 0) for key in keys) for run in (baseline, rescored)
+    )
+    if after < before / 2:
+        raise NotComparable(
+            f"the labels have changed ({changes}), and on them the baseline loses over half of "
+            "its score; are they the right ones?"
+        )

@@ -81,7 +81,7 @@ def _trend(records: Sequence[Record], key: str) -> Chart:
     entries = dict.fromkeys(record.entry for record in records)
     groups = {entry: [record for record in records if record.entry == entry] for entry in entries}
     series = [line(name, own, [r.metrics[key] for r in own]) for name, own in groups.items()]
-    stopped = [record for record in records if key in record.basis.stopped or record.is_void]
+    stopped = [record for record in records if record.stopped_on(key)]
     banded = [record for record in records if key in record.basis.bands and len(entries) == 1]
     ends = zip(*(record.basis.bands[key] for record in banded), strict=True)
     return Chart(

@@ -122,6 +122,12 @@ def test_a_pin_that_accepts_a_drop_forgets_the_level_before_it(tmp_path):
     assert nights.run(758, 730) == ["pass", "fail"]
 
 
+def test_a_lasting_drop_goes_on_failing(tmp_path):
+    nights = Nights(tmp_path, "max_drop = 0.01\nspreads = 4")
+    nights.run(800, 804, 797, 802, 799)
+    assert nights.run(780, 783, 778, 781, 779, 782) == ["fail"] * 6
+
+
 def test_seeds_are_gated_on_their_mean(tmp_path):
     nights = Nights(tmp_path)
     write(

@@ -179,7 +179,8 @@ def test_an_old_tracking_run_says_why_it_cannot_be_rescored(tmp_path):
 
 def tracking_suite(folder, results, settings=""):
     text = f"""gate = '{CONFIGS / "gate-tracking.toml"}'\n{settings}
-        [datasets.d]\nbenchmark = "mot"\ngt = '{MOT[0]}'\n[models.m]\nresults = {{ d = '{results}' }}"""
+        [datasets.d]\nbenchmark = "mot"\ngt = '{MOT[0]}'
+        [models.m]\nresults = {{ d = '{results}' }}"""
     return write(folder / "suite.toml", text)
 
 
@@ -339,7 +340,7 @@ def test_a_dead_terminal_is_no_regression_and_costs_no_file(stream, runs, tmp_pa
             "--junit",
             tmp_path / "j.xml",
         ],
-        ["kitti", *KITTI, "--save", tmp_path / "c.run"],
+        ["mot", *MOT, "--save", tmp_path / "c.run"],
         ["--help"] if stream == "stdout" else ["kitti", "--nonsense"],
     ]
     for arguments in commands:
@@ -347,7 +348,7 @@ def test_a_dead_terminal_is_no_regression_and_costs_no_file(stream, runs, tmp_pa
         assert subprocess.run(command, **{stream: writing}).returncode == 2
     os.close(writing)
     assert 'errors="0"' in (tmp_path / "j.xml").read_text()
-    assert (tmp_path / "c.run").read_bytes() == runs[0].read_bytes()
+    assert detbench.load_run(tmp_path / "c.run").metrics == scored("mot", *MOT)["metrics"]
 
 
 def test_simultaneous_margins_by_arithmetic():
