@@ -52,7 +52,8 @@ def _gate(
         cause = "the history has none. If it was lost, restore it; to start one, pass --first-run"
         lacking = [Check("require_baseline", "baseline", "error", cause)] * suite.require_baseline
         return replace(comparison, checks=(*comparison.checks, *lacking)), None
-    baselines = history.load(reference.run.id)
+    relabelled = reference.run.signature.get("ground_truth") != signature["ground_truth"]
+    baselines = history.load(reference.run.id, with_tracks=relabelled)
     comparison = judge(baselines, seeds, settings, reference.metrics, reference.noise)
     notes = (Note("baseline", f"Measured against {reference.description}."), *comparison.notes)
     return replace(comparison, against=reference.description, notes=notes), reference.run

@@ -25,10 +25,10 @@ KITTI_SLOTS = 41
 
 
 @helper
-def _label_total(label_frame: Ints, counted: FlagTable, variant: int, weight: Ints) -> int:
+def _total(frames: Array, weight: Ints) -> int:
     total = 0
-    for label in range(len(label_frame)):
-        total += weight[label_frame[label]] * counted[label, variant]
+    for frame in frames:
+        total += weight[frame]
     return total
 
 
@@ -89,6 +89,7 @@ def kitti_curves(
     true, false = np.empty(entries + 1, np.int64), np.empty(entries + 1, np.int64)
     recorded, agreed = np.empty(entries + 1, np.int64), np.empty(entries + 1)
     for variant in range(variants):
+        label_frames = label_frame[counted[:, variant]].astype(np.uint32)
         oriented = variant < similarity.shape[1]
         # A point is the end of a run of equal scores in which a curve can rise.
         kept, rises = 0, False
@@ -115,7 +116,7 @@ def kitti_curves(
                     sum_agreed += times * kept_similarity[index]
                     agreed[at] = sum_agreed
                 points += ends_point[index]
-            labels = _label_total(label_frame, counted, variant, weight)
+            labels = _total(label_frames, weight)
             curve = curves[resample, variant]
             _sample_kitti(curve, true, true, false, recorded, points, labels)
             curve[-2], curve[-1] = _area(true, true, false, points, labels), labels
@@ -145,6 +146,7 @@ def ranked_curves(
     kept_frame, kept_true = np.empty(entries + 1, np.uint32), np.empty(entries + 1, np.uint8)
     true, false = np.empty(entries + 1, np.int64), np.empty(entries + 1, np.int64)
     for variant in range(variants):
+        label_frames = label_frame[counted[:, variant]].astype(np.uint32)
         kept = 0
         for entry in range(entries):
             step = steps[entry, variant]
@@ -152,7 +154,7 @@ def ranked_curves(
             kept += step != 0
         for resample in range(len(weights)):
             weight, curve = weights[resample], curves[resample, variant]
-            labels = _label_total(label_frame, counted, variant, weight)
+            labels = _total(label_frames, weight)
             if labels == 0:
                 for column in range(len(curve)):
                     curve[column] = np.nan

@@ -120,8 +120,9 @@ class History:
             raise _no_such(run)
         return [runs.zipped(tables, onto=data) if tables else data for data, tables in found]
 
-    def load(self, run: int) -> list[Result]:
-        return [runs.unpack(data, f"run {run} of {self.path}") for data in self.saved(run)]
+    def load(self, run: int, with_tracks: bool = True) -> list[Result]:
+        where = f"run {run} of {self.path}"
+        return [runs.unpack(data, where, with_tracks) for data in self.saved(run)]
 
     def pin(self, run: int, force: bool = False) -> str:
         """Make a run the baseline of its entry, and return the entry."""

@@ -149,7 +149,7 @@ def _decode(text: bytes, kind: Any, newest: int, where: str) -> Any:
     return msgspec.json.decode(text, type=kind)
 
 
-def _unpack(archive: zipfile.ZipFile, where: str) -> Result:
+def _unpack(archive: zipfile.ZipFile, where: str, with_tracks: bool) -> Result:
     if sum(info.file_size for info in archive.infolist()) > limits.ARCHIVE_BYTES:
         raise DetbenchError(
             f"{where} holds more than the limit of {limits.ARCHIVE_BYTES >> 30} GiB"
@@ -157,6 +157,9 @@ def _unpack(archive: zipfile.ZipFile, where: str) -> Result:
     saved: _Manifest = _decode(archive.read(MANIFEST), _Manifest, RUN_FORMAT, where)
 
     names = [name for name in archive.namelist() if name.endswith(".parquet")]
+    if saved.replay and not with_tracks:
+        saved.replay.sequences = []
+        names = [name for name in names if not name.startswith("sequences/")]
     decoded = in_threads(stored.from_parquet, [archive.read(name) for name in names], None)
     tables = dict(zip(names, decoded, strict=True))
 
@@ -198,12 +201,12 @@ def _unpack(archive: zipfile.ZipFile, where: str) -> Result:
     )
 
 
-def unpack(data: bytes, where: str) -> Result:
-    """A saved run, or a plain JSON result."""
+def unpack(data: bytes, where: str, with_tracks: bool = True) -> Result:
+    """A saved run, or a plain JSON result. Only rescoring needs the boxes of tracks."""
     try:
         if data.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                return _unpack(archive, where)
+                return _unpack(archive, where, with_tracks)
         plain: _Document = _decode(data, _Document, FORMAT, where)
     except DetbenchError:
         raise

@@ -60,7 +60,10 @@ def to_parquet(columns: Mapping[str, Array]) -> bytes:
 
     buffer = io.BytesIO()
     table = pa.table({name: nested(values) for name, values in columns.items()})
-    pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
+    # Dictionaries and statistics of numbers take a third of the time, and save nothing.
+    texts = [name for name, values in columns.items() if values.dtype.kind in "OU"]
+    options = {"use_dictionary": texts, "write_statistics": False, "write_page_checksum": True}
+    pq.write_table(table, buffer, compression="zstd", **options)
     return buffer.getvalue()
 
 
