@@ -19,6 +19,7 @@ from detbench.regression.gates import Check, Status, keys_under, read_gate, tigh
 from detbench.regression.history import History
 from detbench.regression.night import Night, Verdict
 from detbench.regression.records import Basis, Record, own_lineage
+from detbench.regression.relabel import MOST_FRAMES_GONE
 from detbench.regression.suite import Entry, Suite, read_suite, reports_folder
 from detbench.report.nights import UNFINISHED, write_reports
 from detbench.report.summary import one_line
@@ -49,10 +50,16 @@ def _gate(
     reference = choose_reference(history.records(entry.name), suite.baseline, suite.window, noisy)
     if reference is None:
         comparison = judge([], seeds, settings)
-        cause = "the history has none. If it was lost, restore it; to start one, pass --first-run"
+        cause = "no run has passed yet. Restore the history if it was lost, or pass --first-run"
         lacking = [Check("require_baseline", "baseline", "error", cause)] * suite.require_baseline
         return replace(comparison, checks=(*comparison.checks, *lacking)), None
-    relabelled = reference.run.signature.get("ground_truth") != signature["ground_truth"]
+    # A few frames lost each night must add up.
+    if signature.get("frames", 0) < (1 - MOST_FRAMES_GONE) * reference.frames:
+        raise NotComparable(
+            f"the labels have lost {reference.frames - signature['frames']:,} of the baseline's "
+            f"{reference.frames:,} frames, more than {MOST_FRAMES_GONE:.0%}"
+        )
+    relabelled = reference.run.truth != signature["ground_truth"]
     baselines = history.load(reference.run.id, with_tracks=relabelled)
     comparison = judge(baselines, seeds, settings, reference.metrics, reference.noise)
     notes = (Note("baseline", f"Measured against {reference.description}."), *comparison.notes)

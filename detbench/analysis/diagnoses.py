@@ -28,7 +28,6 @@ class Reading(NamedTuple):
     layout: Layout
     native: BoxFormat
     uses: Uses
-    last_guess: str = ""  # what to try when the results fit nothing
 
 
 def _has_solid(boxes: Boxes) -> Flags:
@@ -144,36 +143,36 @@ def _wrong_classes(paired: Paired, reading: Reading, geometry: str) -> list[Note
     return [Note("swapped-classes", f"{message}numbered differently? {advice}.")] if renames else []
 
 
-def _image_boxes(paired: Paired, reading: Reading) -> list[Note]:
+def _is_dummy(boxes: Boxes) -> bool:
+    return len(boxes) >= _LEAST_BOXES and bool((boxes["box2d"] == boxes["box2d"][0]).all())
+
+
+def _image_boxes(paired: Paired, uses: Uses) -> list[Note]:
     """Image boxes that are dummies, or that the height filter removes one and all."""
-    if (lowest := reading.uses.min_height) is None:
-        return []
+    lowest = uses.min_height
     for side, boxes in (("labels", paired.gt), ("results", paired.results)):
-        box = boxes["box2d"]
-        if not len(box):
-            continue
-        all_low = (np.abs(box[:, 3] - box[:, 1]) < lowest).all()
-        if all_low and reading.uses.small_is_excused and side == "results":
+        heights = np.abs(boxes["box2d"][:, 3] - boxes["box2d"][:, 1])
+        all_low = lowest is not None and len(boxes) and (heights < lowest).all()
+        if all_low and uses.small_is_excused and side == "results":
             message = (
-                f"No result's image box is {lowest:g} pixels high, so every unmatched "
-                "box is excused and false positives go uncounted. Write real image boxes, or use "
+                f"No result's image box is {lowest:g} pixels high, so every unmatched box is "
+                "excused and false positives go uncounted. Write real image boxes, or use "
                 "--protocol 3d."
             )
             return [Note("placeholder-2d-boxes", message)]
-        if reading.uses.small_is_excused:
+        if uses.small_is_excused:
             continue
         if all_low:
             message = (
-                f"No image box of the {side} is {lowest:g} pixels high, so the height "
-                "filter removes them all, in 3D too. --no-levels scores without it."
+                f"No image box of the {side} is {lowest:g} pixels high, so the height filter "
+                "removes them all, in 3D too. --no-levels scores without it."
             )
             return [Note("no-2d-boxes", message)]
-        if len(box) >= _LEAST_BOXES and (box == box[0]).all():
-            message = (
-                f"All {side} have the same image box, so the 2D metrics mean nothing and the "
-                "levels do not tell boxes apart by height. --no-levels says so in the table."
-            )
-            return [Note("no-2d-boxes", message)]
+        # Only beside 3D boxes is an image box a field that people fill with anything.
+        if set(uses.geometries) == {"bbox", "3d"} and _is_dummy(boxes) and heights[0] > 0:
+            message = f"All {side} have the same image box, so the 2D metrics mean nothing"
+            levels = ", and the levels cannot go by height; --no-levels drops them"
+            return [Note("no-2d-boxes", message + levels * (lowest is not None) + ".")]
     return []
 
 
@@ -231,12 +230,14 @@ def diagnose(gt: Boxes, written: Boxes, reading: Reading, rescore: Rescore | Non
     """Look at a sample of frames: the labels, and the results as their files have them."""
     gt = gt.take(~gt.is_class(reading.uses.regions))
     paired = Paired(gt, convert(written, reading.layout, reading.native))
-    flat = "bbox" in reading.uses.geometries and "box2d" in written
+    # Placeholders on either side leave the metric out, and then there is nothing to diagnose.
+    boxed = all(np.ptp(side["box2d"], axis=1).any() for side in (gt, written))
+    flat = "bbox" in reading.uses.geometries and boxed
     solid = "3d" in reading.uses.geometries and bool(
         _has_solid(gt).any() and _has_solid(written).any()
     )
     notes = _fractions(paired) if flat else []
-    notes = notes or _image_boxes(paired, reading)
+    notes = notes or _image_boxes(paired, reading.uses)
     if flat and not notes:
         notes += reread(gt, written, reading.layout, reading.native, "bbox", rescore)
     if solid:
@@ -245,10 +246,6 @@ def diagnose(gt: Boxes, written: Boxes, reading: Reading, rescore: Rescore | Non
         notes += turned or reread(gt, written, reading.layout, reading.native, "3d", rescore)
     notes += _wrong_classes(paired, reading, "bev" if solid else "bbox")
     notes += _constant_scores(written, reading)
-    notes = [
-        Note(note.code, note.message + reading.last_guess * (note.code == "poor-fit"))
-        for note in notes
-    ]
     if solid or flat:
         notes += _copied_labels(paired, "box3d" if solid else "box2d")
     return notes

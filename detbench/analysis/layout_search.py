@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 
 import msgspec
 import numpy as np
 
+from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes, locate
@@ -73,6 +74,44 @@ def _share_lengthwise(boxes: Boxes) -> float:
     return float(np.mean(boxes["box3d"][:, 5] > boxes["box3d"][:, 4]))
 
 
+def _shifted_by_median(gt: Boxes, results: Boxes, geometry: str) -> tuple[float, Array]:
+    """The fit once the median offset from the nearest label is taken off, and that offset."""
+    name = "box2d" if geometry == "bbox" else "box3d"
+    labels, found = (
+        (side[name][:, :2] + side[name][:, 2:]) / 2 if name == "box2d" else side[name][:, :3]
+        for side in (gt, results)
+    )
+    offsets = []
+    for point, frame in zip(found, results.frame.tolist(), strict=True):
+        if len(apart := point - labels[gt.offsets[frame] : gt.offsets[frame + 1]]):
+            offsets.append(apart[np.abs(apart).sum(axis=1).argmin()])
+    if len(offsets) < _LEAST_BOXES:
+        return 0.0, np.zeros(0)
+    offset = np.median(offsets, axis=0)
+    shift = np.tile(offset, 2) if name == "box2d" else np.append(offset, np.zeros(4))
+    return fit(gt, results.with_columns(**{name: results[name] - shift}), geometry), offset
+
+
+def other_columns(
+    gt: Boxes, results: Boxes, rivals: Mapping[str, Callable[[], Boxes]]
+) -> list[Note]:
+    """Whether the rows fit far better with the score in another column."""
+    before = fit(gt, _surest(gt, results), "bbox")
+    # Large boxes still overlap their labels when misread, so even a fair fit is put to the test.
+    if min(len(gt), len(results)) < _LEAST_BOXES or before > 1 - 2 * _LEAST_GAIN:
+        return []
+    for flags, read in rivals.items():
+        after = fit(gt, _surest(gt, read()), "bbox")
+        if after >= max(before + _LEAST_GAIN, _LEAST_FIT):
+            message = (
+                "With the score in another column, the surest results would overlap their "
+                f"labels by {after:.2f}, not {before:.2f} (tried on a sample). If that is "
+                f"right, pass {flags}."
+            )
+            return [Note("score-column", message)]
+    return []
+
+
 def reread(
     gt: Boxes,
     written: Boxes,
@@ -102,6 +141,19 @@ def reread(
 
     trials = map(trial, _alternatives(layout, geometry, native))
     _, after, change = max(trials, key=lambda each: each[0])
+    moved, offset = _shifted_by_median(gt, convert(sample, layout, native), geometry)
+    if moved >= max(max(before, after) + _LEAST_GAIN, _GOOD_FIT):
+        unit, axes = ("pixels", "xy") if geometry == "bbox" else ("m", "xyz")
+        parts = ", ".join(
+            f"{size + 0:.3g} in {axis}" for size, axis in zip(offset.round(2), axes, strict=True)
+        )
+        message = (
+            f"The results lie a constant {np.linalg.norm(offset):.3g} {unit} from their "
+            f"labels ({parts}{', in camera axes' * (unit == 'm')}). Moved back, they would "
+            f"overlap them by {moved:.2f}, not {before:.2f}. Check the calibration, the "
+            "origin or the crop."
+        )
+        return [Note("constant-offset", message)]
     if after < max(before + _LEAST_GAIN, _LEAST_FIT):
         message = (
             f"The surest results overlap their labels by only {before:.2f} ({geometry}), and no "

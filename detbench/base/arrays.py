@@ -41,6 +41,13 @@ def dense_codes(numbers: Array) -> tuple[Ints, Ints]:
     return values, index
 
 
+def marked(size: int, *rows: Array) -> Flags:
+    flags = np.zeros(size, bool)
+    for each in rows:
+        flags[each] = True
+    return flags
+
+
 def add_counts(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
     """The sum of several tallies. Unlike adding Counters, this keeps the keys that are 0."""
     total: Counter[str] = Counter()

@@ -78,8 +78,13 @@ def evaluate(name: str, gt: Any, results: Any, **options: Any) -> Result:
     gt, results: a path to the benchmark's own files or to Parquet, or `Boxes`.
     options: the benchmark's own, and layout, gt_layout, slices, diagnose, jobs and scheduler.
     """
+    from dataclasses import replace
+
+    from detbench.pipeline.advice import advised, advising
     from detbench.pipeline.evaluation import Evaluation
 
     benchmark = find(name)
-    with Evaluation(benchmark, gt, benchmark.options.of(name, options)) as evaluation:
-        return evaluation.score(results)
+    settings = benchmark.options.of(name, options)
+    with advising(benchmark.options), Evaluation(benchmark, gt, settings) as evaluation:
+        result = evaluation.score(results)
+    return replace(result, notes=tuple(advised(note, benchmark.options) for note in result.notes))

@@ -59,6 +59,8 @@ def evaluate_mot(
     val_half: bool = False,
     multi_class: bool = False,
     iou: float = 0.5,
+    classes: Iterable[str] | None = None,
+    max_distance: float | None = None,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
     slices: Iterable[str] = (),
@@ -75,6 +77,8 @@ def evaluate_mot(
     frame_offset, gt_frame_offset: added to the frame numbers, which must then count from 1.
     val_half: score the second half of each sequence, renumbered from 1.
     multi_class: take column 8 as the class on both sides, and score each class apart.
+    classes: the classes of column 8 to score, in place of the benchmark's.
+    max_distance: match by the world positions of columns 8 to 10, within this many metres.
     """
     return evaluate("mot", **locals())
 
@@ -117,7 +121,9 @@ def evaluate_coco(
     iou_type: str = "bbox",
     iou_thresholds: Iterable[float] | None = None,
     max_dets: Iterable[int] | None = None,
+    sigmas: Iterable[float] | None = None,
     yolo: Yolo | None = None,
+    score_last: bool = False,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
     slices: Iterable[str] = (),
@@ -127,8 +133,10 @@ def evaluate_coco(
 ) -> Result:
     """Score boxes, masks ("segm") or "keypoints" as pycocotools does.
 
-    gt, results: COCO JSON as a path or as loaded, YOLO text files, Parquet or `Boxes`.
+    gt, results: a path to any format of image boxes, loaded COCO JSON, or `Boxes`.
     iou_thresholds, max_dets: in place of 0.5 to 0.95, and of the caps 1, 10 and 100.
+    sigmas: each keypoint's spread, or one for all, in place of COCO's.
+    score_last: in text results in pixels, the score follows the box.
     """
     return evaluate("coco", **locals())
 
@@ -140,6 +148,7 @@ def evaluate_voc(
     split: Split | None = None,
     iou: float = 0.5,
     yolo: Yolo | None = None,
+    score_last: bool = False,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
     slices: Iterable[str] = (),
@@ -149,8 +158,7 @@ def evaluate_voc(
 ) -> Result:
     """Score boxes as the Pascal VOC development kit does.
 
-    gt: VOC's XML files, YOLO labels, Parquet or `Boxes`.
-    results: text files by class or by image, YOLO files, Parquet or `Boxes`.
+    gt, results: as for `evaluate_coco`.
     split: the images to score, or a file that lists them; by default those of the ground truth.
     """
     return evaluate("voc", **locals())

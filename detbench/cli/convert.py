@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from detbench.base.errors import count
-from detbench.benchmarks.images import YOLO_FLAGS, ImageOptions
+from detbench.benchmarks.images.options import YOLO_FLAGS, ImageOptions
 from detbench.cli import options
 from detbench.cli.flags import as_options, gathered
 from detbench.formats.yolo import Yolo

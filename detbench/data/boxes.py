@@ -32,6 +32,7 @@ class Boxes:
     columns: Mapping[str, Array]
     # Whether a frame without boxes would be listed, as with one file per frame.
     lists_empty_frames: bool = True
+    row_word: str = "row"  # what messages call a `row`
 
     def __post_init__(self) -> None:
         for name, values in self.columns.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from detbench.base.errors import DetbenchError
@@ -20,6 +21,8 @@ class Column(NamedTuple):
     turns: whether it is a vector of x, y and z, which a layout's axes turn.
     may_be_nan: whether NaN is allowed, for "not known in this row".
     given: whether it is part of the data, and so of the labels' hash; detbench derives the others.
+    usual, unknown: the range that its values lie in, and other values that stand for "not known".
+    marks_ignored: whether it marks labels that some rules do not count.
     """
 
     name: str
@@ -29,6 +32,9 @@ class Column(NamedTuple):
     turns: bool = False
     may_be_nan: bool = False
     given: bool = True
+    usual: tuple[float, float] | None = None
+    unknown: tuple[float, ...] = ()
+    marks_ignored: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -58,12 +64,12 @@ declare(
     Column("box3d", ("x", "y", "z", "h", "w", "l", "yaw"), NO_BOX3D),
     Column("score", missing=1.0),
     Column("id", whole=True),
-    Column("alpha", missing=NO_ANGLE),
-    Column("truncation"),
-    Column("occlusion"),
-    Column("difficult"),
-    Column("crowd"),
-    Column("area"),
+    Column("alpha", missing=NO_ANGLE, usual=(-3 * math.pi, 3 * math.pi)),
+    Column("truncation", usual=(0, 1), unknown=(-1,)),
+    Column("occlusion", usual=(0, 3), unknown=(-1,)),
+    Column("difficult", usual=(0, 1), marks_ignored=True),
+    Column("crowd", usual=(0, 1), marks_ignored=True),
+    Column("area", may_be_nan=True, usual=(0, 1e10)),
     Column("flag", missing=1.0),  # 0 where a label is not to be scored
     Column("box_area", given=False),  # from the width and height as written
     Column("unlabelled", given=False),  # 1 for a person with no keypoints

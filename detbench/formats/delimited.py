@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,33 +15,40 @@ from detbench.base import limits
 from detbench.base.arrays import Array, Bytes, Flags, Floats, Ints, IntTable
 from detbench.base.errors import DetbenchError, count
 from detbench.base.parallel import ForkSafeLock
-from detbench.data.boxes import is_whole
+from detbench.data.boxes import Boxes, is_whole
 from detbench.formats.folders import Member
+from detbench.formats.respelling import NUMBER, respelt
+from detbench.formats.respelling import is_number as is_number
+from detbench.formats.source import Read
 from detbench.kernels import text as lines
 from detbench.results.result import Note
 
 _FIELD = re.compile(r'[^\s,;"]+')
-# What pyarrow's parser takes for a finite number; used only to find the line of an error.
-_NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
+# A value that a program printed in its own way, such as tensor(0.5).
+_WRAPPED = re.compile(r"\w\(\s*\[?[-+.\d]")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 
 # Two threads that read tiny files pass the GIL to and fro at every system call, which takes longer
 # than reading in turn. The first can parse while the second reads.
 _reading_many = ForkSafeLock()
 _MANY_FILES = 100
+_LONGEST_RESPELT = 100 * limits.LINE_BYTES  # polygons make long lines
 
 
 def fields_of(line: str) -> list[str]:
     return _FIELD.findall(line)
 
 
-def is_number(text: str) -> bool:
-    return _NUMBER.fullmatch(text) is not None
-
-
 @dataclass(frozen=True)
 class RowFormat:
-    """A row has `least` to `most` fields, of which those named in `fields` are read."""
+    """A row has `least` to `most` fields, of which those named in `fields` are read.
+
+    usual: the counts of fields that settle where a name with spaces ends.
+    unused: fields that no score depends on, which may hold anything.
+    words: words that stand for numbers.
+    reshape: the fields of a row of another shape as those of this one, or None. Such rows are
+        counted in a note, `reshaped`.
+    """
 
     name: str
     fields: tuple[str, ...]
@@ -48,6 +56,11 @@ class RowFormat:
     most: int
     text_field: int | None = None
     whole: tuple[int, ...] = ()
+    usual: tuple[int, ...] = ()
+    unused: tuple[int, ...] = ()
+    words: Mapping[str, str] = field(default_factory=dict)
+    reshape: Callable[[list[str]], list[str] | None] = lambda fields: None
+    reshaped: str = ""
     # Recognises a bad line as belonging to another format, and says so.
     hint: Callable[[list[str]], str] = lambda fields: ""
 
@@ -71,6 +84,7 @@ class Rows:
     name: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     problems: list[Problem] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    headers: int = 0
 
     def __len__(self) -> int:
         return len(self.file)
@@ -87,6 +101,21 @@ class Rows:
         for row in np.flatnonzero(bad)[: limits.PROBLEMS_LISTED].tolist():
             self.report(self.file[row], self.line[row], cause(row))
 
+    def as_read(self, boxes: Boxes, where: str, **more: Any) -> Read:
+        """The boxes made of these rows, once it is sure that there is no problem."""
+        self.stop_at_problems()
+        left_out = {"header": self.headers}
+        return Read(replace(boxes, row_word="line"), where, self.notes, left_out=left_out, **more)
+
+    def note_spare_fields(self, most: int) -> None:
+        if len(spare := np.flatnonzero(self.field_count > most)):
+            place = f"{self.files[self.file[spare[0]]].where}, line {self.line[spare[0]]}"
+            message = (
+                f"{count(len(spare), 'row')} with more than {most} fields ({place}). The rest is "
+                "not read; if a column was put in before it, remove that."
+            )
+            self.notes.append(Note("spare-fields", message))
+
     def stop_at_problems(self) -> None:
         if self.problems:
             others = len({problem[:2] for problem in self.problems}) - 1
@@ -101,6 +130,28 @@ def parse(files: Sequence[Member], form: RowFormat) -> Rows:
     ends = np.cumsum([len(text) + 1 for text in texts], dtype=np.int64)
     joined = b"\n".join([*texts, b""])
     del texts
+    rows = _parse(files, joined, ends, form)
+    if not rows.problems:
+        return rows
+    # If the first bad line has no other reading, the files are refused without more ado.
+    file, line, _ = min(rows.problems)
+    texts = [joined[start : end - 1] for start, end in pairwise([0, *ends.tolist()])]
+    first = texts[file].splitlines()[line - 1].decode()
+    if len(first) > _LONGEST_RESPELT or respelt(first, form)[0] == first:
+        return rows
+    return _parse_respelt(files, texts, form)
+
+
+def _parse_respelt(files: Sequence[Member], texts: list[bytes], form: RowFormat) -> Rows:
+    read = [[respelt(line.decode(), form) for line in text.splitlines()] for text in texts]
+    texts = ["".join(f"{line}\n" for line, _ in own).encode() + b"\n" for own in read]
+    rows = _parse(files, b"".join(texts), np.cumsum([len(text) for text in texts]), form)
+    if reshaped := sum(changed for own in read for _, changed in own):
+        rows.notes.append(Note("rows-reshaped", f"{count(reshaped, 'row')}: {form.reshaped}"))
+    return rows
+
+
+def _parse(files: Sequence[Member], joined: bytes, ends: Ints, form: RowFormat) -> Rows:
     numeric = np.array([index != form.text_field for index in range(len(form.fields))])
     table, origin, aside = lines.normalise(
         np.frombuffer(joined, np.uint8),
@@ -160,7 +211,9 @@ def _read_columns(rows: Rows, table: Bytes | bytes, form: RowFormat) -> None:
         if index >= form.least:
             absent = rows.field_count <= index
             values[absent], bad[absent] = np.nan, False
-        if bad.any():
+        if index in form.unused:
+            values[bad] = -1
+        elif bad.any():
             kind = "whole number below 2^53" if index in form.whole else "finite number"
             rows.reject(bad, _not_a(kind, f"field {index + 1} ({form.fields[index]})", values))
             values[bad] = 0
@@ -177,7 +230,7 @@ def _not_a(kind: str, what: str, values: Floats) -> Callable[[int], str]:
 def _without_bad_numbers(rows: Rows, table: bytes, form: RowFormat) -> bytes:
     """Report the rows that the parser cannot take, and leave them out."""
     texts = table.decode().split("\n")[:-1]
-    pattern = [f"(?:{_NUMBER.pattern})?"] * len(form.fields)
+    pattern = [f"(?:{NUMBER.pattern})?"] * len(form.fields)
     if form.text_field is not None:
         pattern[form.text_field] = "[^\t]*"
     is_good, good = re.compile("\t".join(pattern)).fullmatch, []
@@ -213,8 +266,8 @@ def _cause(cause: int, found: int, form: RowFormat) -> str:
         return f"longer than the limit of {limits.LINE_BYTES:,} bytes"
     if cause == lines.MIXED:
         return (
-            "mixes separators, as decimal commas or an unquoted name with a space would; "
-            "write decimal points, and one kind of separator"
+            "mixes separators, as decimal commas between spaces would; write decimal points, or "
+            "put semicolons between the fields"
         )
     if cause == lines.EMPTY_FIELD:
         return "has an empty field"
@@ -226,6 +279,8 @@ def _explain_aside(rows: Rows, aside: IntTable, joined: bytes, form: RowFormat) 
     """Turn the lines that were set aside into problems, or a note for the true headers."""
     headers = []
     has_rows = np.bincount(rows.file, minlength=len(rows.files)) > 0
+    # A file of several lines and no row is not a file of headers.
+    lone = np.bincount(aside[aside[:, 2] >= form.least, 0], minlength=len(rows.files)) == 1
     for file, line, found, cause, start, end in aside.tolist():
         fields = fields_of(joined[start : min(end, start + 1000)].decode(errors="replace"))
         if cause == lines.HEADER:
@@ -233,10 +288,18 @@ def _explain_aside(rows: Rows, aside: IntTable, joined: bytes, form: RowFormat) 
             if any(map(_NOT_FINITE.fullmatch, fields)):
                 rows.report(file, line, "holds no finite number")
                 continue
-            if not cut_short and (has_rows[file] or found >= form.least):
+            if wrapped := next(filter(_WRAPPED.search, fields), None):
+                cause_text = (
+                    f"holds {wrapped[:40]!r} for a number; convert with float() when writing"
+                )
+                rows.report(file, line, cause_text)
+                continue
+            if not cut_short and (has_rows[file] or (found >= form.least and lone[file])):
                 headers.append(f"{rows.files[file].where}, line {line}")
                 continue
-        rows.report(file, line, _cause(cause, found, form) + _hint(form, fields))
+        fault = "holds no number" if cause == lines.HEADER and found >= form.least else ""
+        rows.report(file, line, (fault or _cause(cause, found, form)) + _hint(form, fields))
+    rows.headers = len(headers)
     if headers:
         message = f"Skipped {count(len(headers), 'header or title line')} ({headers[0]})."
         rows.notes.append(Note("header-skipped", message))

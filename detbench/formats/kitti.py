@@ -47,7 +47,7 @@ def _object_hint(fields: list[str]) -> str:
     if numbers[:8] == [True] * 7 + [False]:
         return "This looks like OpenPCDet's LiDAR format: pass --text-format openpcdet"
     if numbers[:2] == [False, False] and len(fields) > 15:
-        return "If the class name holds a space, replace it or put the name in double quotes"
+        return "If the class name holds a space, put it in double quotes"
     return ""
 
 
@@ -59,12 +59,23 @@ def _tracking_hint(fields: list[str]) -> str:
     return ""
 
 
-OBJECT = RowFormat("KITTI object", _FIELDS, 15, 17, text_field=0, hint=_object_hint)
-OPENPCDET = RowFormat(
-    "OpenPCDet", ("x", "y", "z", "dx", "dy", "dz", "heading", "name", "score"), 8, 9, text_field=7
-)
-TRACKING = RowFormat(
+_OBJECT = RowFormat("KITTI object", _FIELDS, 15, 17, text_field=0, hint=_object_hint)
+_LIDAR_FIELDS = ("x", "y", "z", "dx", "dy", "dz", "heading", "name", "score")
+_OPENPCDET = RowFormat("OpenPCDet", _LIDAR_FIELDS, 8, 9, text_field=7)
+_TRACKED = RowFormat("DeepStream", ("type", "id", *_FIELDS[1:]), 17, 17, 0, usual=(17,))
+_TRACKING = RowFormat(
     "KITTI tracking", ("frame", "id", *_FIELDS), 10, 19, 2, whole=(0, 1), hint=_tracking_hint
+)
+_LABELS = replace(_OBJECT, usual=(15,), unused=(15,))
+# By text format, the rows of labels and of results. No score uses a result's truncation.
+OBJECT_ROWS = {
+    "kitti": (_LABELS, replace(_OBJECT, usual=(16,), unused=(1, 2))),
+    "openpcdet": (replace(_OPENPCDET, usual=(8,), unused=(8,)), replace(_OPENPCDET, usual=(9,))),
+    "deepstream": (_LABELS, replace(_TRACKED, unused=(1, 2, 3))),
+}
+_TRACK_ROWS = (
+    replace(_TRACKING, usual=(17,), unused=(17,)),
+    replace(_TRACKING, usual=(18,), unused=(3, 4)),
 )
 
 
@@ -94,13 +105,17 @@ def parse_objects(
     files: Mapping[str, Member], is_result: bool, text_format: str = "kitti"
 ) -> tuple[Boxes, Rows]:
     """One file per frame. The boxes are as written, and sound only if the rows have no problems."""
-    form = OBJECT if text_format == "kitti" else OPENPCDET
+    form = OBJECT_ROWS[text_format][is_result]
     rows = parse(list(files.values()), form)
-    if text_format == "kitti":
+    if text_format == "openpcdet":
+        columns = {"box3d": rows.block(*range(7))}
+    elif "id" in form.fields:
+        columns = _kitti_columns(rows, 1, is_result)
+    else:
         columns = _kitti_columns(rows, 0, is_result)
         _reject_shifted(rows)
-    else:
-        columns = {"box3d": rows.block(*range(7))}
+        _reject_track_ids(rows)
+        rows.note_spare_fields(16)
     if is_result:
         columns |= _scores(rows, len(form.fields) - 1)
     frames = np.array(list(files), str)
@@ -117,9 +132,22 @@ def _reject_shifted(rows: Rows) -> None:
     rows.reject(shifted, lambda row: cause)
 
 
+def _reject_track_ids(rows: Rows) -> None:
+    """With an id after the type, alpha stands where x1 belongs, and the box one field later."""
+    if len(rows) and (rows.field_count == 17).all():
+        track, alpha, x1, y1, x2, y2 = (rows.numbers[index] for index in (1, 4, 5, 6, 7, 8))
+        if ((track % 1 == 0) & (np.abs(alpha) <= 10) & (x1 <= x2) & (y1 <= y2)).all():
+            cause = (
+                "has 17 fields, and field 2 looks like a track id, as DeepStream's tracker writes "
+                "it; pass --text-format deepstream"
+            )
+            rows.reject(np.arange(len(rows)) == 0, lambda row: cause)
+
+
 def parse_tracks(member: Member, is_result: bool) -> tuple[Boxes, Rows]:
     """One sequence. Rows of ten fields have an image box only."""
-    rows = parse([member], TRACKING)
+    rows = parse([member], _TRACK_ROWS[is_result])
+    rows.note_spare_fields(18)
     solid = not len(rows) or rows.field_count.max() > 10
     if solid:
         rows.reject(

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from detbench.base import limits
-from detbench.base.arrays import Array, Ints, distinct
+from detbench.base.arrays import Array, Columns, Ints, distinct
 from detbench.base.errors import DetbenchError, some
 from detbench.data.boxes import Boxes, finite_array, is_whole, whole_numbers
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse, read_names
@@ -19,6 +20,7 @@ from detbench.formats.folders import Folder, Member, one_file
 from detbench.formats.kitti import numbered_frames
 
 NO_CLASS = "-1"
+UAVDT_REGION = "ignored region"
 
 
 def _hint(fields: list[str]) -> str:
@@ -28,13 +30,16 @@ def _hint(fields: list[str]) -> str:
 
 
 _FIELDS = ("frame", "id", "left", "top", "width", "height", "flag or confidence", "class")
-ROWS = RowFormat("MOTChallenge", _FIELDS, 6, 64, whole=(0, 1), hint=_hint)
+_LABELS = RowFormat("MOTChallenge", _FIELDS, 6, 64, whole=(0, 1), hint=_hint)
+_RESULTS = replace(_LABELS, unused=(6,))
+_WORLD = replace(_LABELS, fields=(*_FIELDS[:7], "x", "y", "z"), least=9, unused=(2, 3, 4, 5, 9))
 
 
 class TruthFiles(NamedTuple):
     rows: Member
     seqinfo: Member | None = None
     names: Member | None = None
+    regions: Member | None = None
 
 
 def _classes(column: Array) -> tuple[list[str], Ints]:
@@ -46,24 +51,58 @@ def _classes(column: Array) -> tuple[list[str], Ints]:
     return [str(int(value)) for value in values], np.searchsorted(values, column)
 
 
+def _has_no_boxes(columns: Mapping[int, Array]) -> bool:
+    sizes = columns[4], columns[5]
+    return len(sizes[0]) > 0 and all(size[0] == -1 and (size == -1).all() for size in sizes)
+
+
 def _table(columns: dict[int, Array], row: Ints, is_result: bool) -> Boxes:
-    box = np.column_stack([columns[index] for index in range(2, 6)])
-    named = {"id": columns[1].astype(np.int64), "box2d": box}
+    """With columns past the class, a table of world positions in place of boxes."""
+    named: Columns = {"id": columns[1].astype(np.int64)}
     if not is_result:
         named["flag"] = np.nan_to_num(columns[6], nan=1.0)
-    return numbered_frames(columns[0], *_classes(columns[7]), row, named)
+    if 8 not in columns:
+        named["box2d"] = np.column_stack([columns[index] for index in range(2, 6)])
+        return numbered_frames(columns[0], *_classes(columns[7]), row, named)
+    # The ground is spanned by the camera's x and z.
+    named["box3d"] = np.zeros((len(row), 7))
+    named["box3d"][:, 0], named["box3d"][:, 2] = columns[7], columns[8]
+    return numbered_frames(columns[0], [NO_CLASS], np.zeros(len(row), np.int64), row, named)
 
 
-def parse_tracks(member: Member, is_result: bool) -> tuple[Boxes, Rows]:
-    """One sequence, with boxes as written: left, top, width, height."""
-    rows = parse([member], ROWS)
+def parse_tracks(member: Member, is_result: bool, in_world: bool = False) -> tuple[Boxes, Rows]:
+    """One sequence, with boxes as written: left, top, width, height.
+
+    With `in_world`, or if every box is -1, the rows give positions in columns 8 to 10 instead.
+    """
+    rows = parse([member], _WORLD if in_world else _RESULTS if is_result else _LABELS)
+    if not in_world and _has_no_boxes(rows.numbers) and rows.field_count.min() >= _WORLD.least:
+        return parse_tracks(member, is_result, in_world=True)
     needed = min(rows.field_count.max(initial=0), 7 if is_result else 8)
     rows.reject(
         rows.field_count < needed,
         lambda row: f"has {rows.field_count[row]} fields, fewer than other rows; is it cut short?",
     )
+    if in_world:
+        nowhere = (rows.numbers[7] == -1) & (rows.numbers[8] == -1)
+        rows.reject(nowhere & nowhere.all(), lambda row: "has no world position in columns 8 and 9")
+    _reject_split_decimals(rows)
     reject_high_frames(rows)
     return _table(rows.numbers, rows.line, is_result), rows
+
+
+def _reject_split_decimals(rows: Rows) -> None:
+    """Decimal commas between commas make more fields, all whole, and push a size into field 7."""
+    if (long := rows.field_count > 10).any():
+        whole = is_whole(rows.block(2, 3, 4, 5, 6)).all(axis=1)
+        rows.reject(
+            long & whole & (np.abs(rows.numbers[6]) > 1),
+            lambda row: (
+                f"has {rows.field_count[row]} fields, and field 7 is {rows.numbers[6][row]:g}, as "
+                "decimal commas would give; write decimal points, or semicolons between the fields"
+            ),
+        )
+        rows.note_spare_fields(10)
 
 
 def reject_high_frames(rows: Rows) -> None:
@@ -73,7 +112,7 @@ def reject_high_frames(rows: Rows) -> None:
     )
 
 
-def from_rows(values: object, name: str, is_result: bool) -> Boxes:
+def from_rows(values: object, name: str, is_result: bool, in_world: bool = False) -> Boxes:
     """A sequence from an array whose rows are those of the text format."""
     array = np.asarray(values, dtype=object if isinstance(values, list) else None)
     if array.size and (array.ndim != 2 or array.shape[1] < 6):
@@ -81,10 +120,12 @@ def from_rows(values: object, name: str, is_result: bool) -> Boxes:
             f"{name} must have shape (N, 6 or more), not {array.shape}; np.loadtxt needs ndmin=2"
         )
     array = (
-        finite_array(array[:, :8], name, min(array.shape[1], 8)) if array.size else np.zeros((0, 8))
+        finite_array(array[:, :9], name, min(array.shape[1], 9)) if array.size else np.zeros((0, 9))
     )
     absent = np.full(len(array), np.nan)
-    columns = {index: array[:, index] if index < array.shape[1] else absent for index in range(8)}
+    columns = {index: array[:, index] if index < array.shape[1] else absent for index in range(9)}
+    if not (in_world or _has_no_boxes(columns)) or array.shape[1] < 9:
+        del columns[8]
     for index in (0, 1):
         whole_numbers(columns[index], f"{name}, {_FIELDS[index]}")
     return _table(columns, np.arange(1, len(array) + 1), is_result)
@@ -119,6 +160,14 @@ def _beside_one_file(member: Member) -> dict[str, TruthFiles]:
     return {os.path.basename(sequence): TruthFiles(member, seqinfo, names)}
 
 
+def _by_file(files: Mapping[str, Member], wanted: Collection[str]) -> dict[str, TruthFiles]:
+    """A file for each sequence. UAVDT has <name>_gt.txt, and regions in <name>_gt_ignore.txt."""
+    marked = [stem.removesuffix("_gt") for stem in files if stem.endswith("_gt")]
+    if not marked or not files.keys().isdisjoint(wanted):
+        return {name: TruthFiles(file) for name, file in files.items()}
+    return {n: TruthFiles(files[f"{n}_gt"], regions=files.get(f"{n}_gt_ignore")) for n in marked}
+
+
 def find_truth(source: Folder, wanted: Collection[str], val_half: bool) -> dict[str, TruthFiles]:
     """Each sequence's files. In a tree of several splits, take the one with `wanted` sequences."""
     if source.is_one_file:
@@ -137,7 +186,7 @@ def find_truth(source: Folder, wanted: Collection[str], val_half: bool) -> dict[
             own_name = os.path.basename(os.path.abspath(source.where)).removesuffix(".zip")
             splits.setdefault(split, {}).setdefault(sequence_name or own_name, files)
     if not splits:
-        return {name: TruthFiles(file) for name, file in source.by_stem(".txt", (), wanted).items()}
+        return _by_file(source.by_stem(".txt", (), [*wanted, *(f"{n}_gt" for n in wanted)]), wanted)
     chosen = [name for name in splits if not splits[name].keys().isdisjoint(wanted)] or list(splits)
     if len(chosen) > 1:
         raise DetbenchError(

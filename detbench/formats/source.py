@@ -13,6 +13,7 @@ from detbench.base.arrays import Array, Ints
 from detbench.base.errors import DetbenchError
 from detbench.data.boxes import Boxes
 from detbench.data.layout import BoxFormat, Layout, changes, overlay
+from detbench.formats.folders import Member
 from detbench.results.result import Note
 
 ONLY_SEQUENCE = "sequence"
@@ -23,6 +24,8 @@ class Read(NamedTuple):
 
     length: the number of frames of a sequence, where the source states it.
     extra: what only the benchmark's own rules understand, such as masks.
+    left_out: rows that the reader dropped, by reason.
+    rivals: other readings of the same rows, under the flags that would give them.
     """
 
     boxes: Boxes
@@ -30,6 +33,8 @@ class Read(NamedTuple):
     notes: Sequence[Note] = ()
     length: int | None = None
     extra: Any = None
+    left_out: Mapping[str, int] = {}
+    rivals: Mapping[str, Callable[[], Boxes]] = {}
 
 
 Reader: TypeAlias = Callable[[], Read]
@@ -44,13 +49,15 @@ class Source:
     lists_empty: whether it would name a unit that has no boxes.
     is_bare: whether it is one file or array, whose name says nothing.
     rows: the rows of each unit, if any range of units can be read alone, on any machine.
+    files: each unit's text file, if it has one.
+    in_memory: whether all its rows have been read already.
+    names_files: whether its units are files, so that a unit that it lacks may be a misspelt one.
     classes: its class names, where they are known before reading.
     numbering: the class that each class number stands for, by sequence, or under "" for all.
     by_number: whether its classes are such numbers, which the labels' numbering names.
     box_format, implied: how its format writes boxes, unless a layout says otherwise.
     applied: the layout that `convert` has applied already.
     facing: for labels that hold several splits, the source to use with results of these names.
-    last_guess: what to try if these results fit nothing.
     context: what the reader of the results needs to know of these labels.
     """
 
@@ -59,6 +66,9 @@ class Source:
     lists_empty: bool = True
     is_bare: bool = False
     rows: Ints | None = None
+    files: Mapping[str, Member] = field(default_factory=dict)
+    in_memory: bool = False
+    names_files: bool = False
     classes: tuple[str, ...] = ()
     numbering: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     by_number: bool = False
@@ -66,7 +76,6 @@ class Source:
     implied: Layout = field(default_factory=Layout)
     applied: Layout = field(default_factory=Layout)
     facing: Callable[[Array], Source] | None = None
-    last_guess: str = ""
     context: Any = None
 
     def layout(self, given: Layout) -> Layout:
@@ -92,6 +101,7 @@ def of_frames(read: Read, **facts: Any) -> Source:
         units=boxes.frames,
         reader=lambda frames: lambda: read._replace(boxes=boxes.on_frames(frames)),
         lists_empty=boxes.lists_empty_frames,
+        in_memory=True,
         classes=boxes.classes,
         **facts,
     )
@@ -110,7 +120,7 @@ def tracks_in_memory(given: Any, side: str, first_frame: int) -> Source:
         str(name): partial(as_tracks, boxes, f"the {side} of {name}", first_frame)
         for name, boxes in by_name.items()
     }
-    return of_sequences(readers, is_bare=not isinstance(given, Mapping))
+    return of_sequences(readers, is_bare=not isinstance(given, Mapping), in_memory=True)
 
 
 def as_tracks(boxes: Boxes, where: str, first_frame: int) -> Read:

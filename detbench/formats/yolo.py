@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -14,10 +16,12 @@ from detbench.base.errors import DetbenchError, needs_extra, some
 from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes, locate
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse
-from detbench.formats.folders import Member, one_file, open_folder
+from detbench.formats.folders import Folder, Member, one_file
+from detbench.formats.source import Read
 
 SCORE_COLUMNS = ("score-last", "score-second")
 PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+LARGEST_FRACTION = 2  # a box may reach past the edge of its image
 _BOX = ("cx", "cy", "w", "h")
 _EXIF_ORIENTATION = 274
 
@@ -43,25 +47,45 @@ class Yolo:
 
 
 def _hint(fields: list[str]) -> str:
-    return "Polygons, oriented boxes and poses are not read" if len(fields) > 7 else ""
+    return "Poses are not read; keep the first five fields" if len(fields) > 7 else ""
+
+
+def _bounding_box(fields: list[str], scored: bool) -> list[str] | None:
+    """A polygon's row as that of its bounding box, which is how Ultralytics scores it."""
+    outline, score = fields[1 : len(fields) - scored], fields[len(fields) - scored :]
+    if len(outline) < 6 or len(outline) % 2 or not all(map(is_number, outline)):
+        return None
+    points = np.array(outline, float).reshape(-1, 2)
+    # A pose's row may have as many fields, but it marks the points in view with a 2.
+    if points.max() >= LARGEST_FRACTION:
+        return None
+    low, high = points.min(axis=0), points.max(axis=0)
+    return [fields[0], *map(repr, [*((low + high) / 2).tolist(), *(high - low).tolist()]), *score]
+
+
+def _rows(name: str, fields: tuple[str, ...], most: int) -> RowFormat:
+    # With the score in front, an outline could not be told from a box and further fields.
+    reshape = partial(_bounding_box, scored="score" in fields)
+    form = RowFormat(name, fields, len(fields), most, 0, usual=(len(fields),), hint=_hint)
+    told = "polygons, scored by their bounding boxes."
+    return form if fields[1] == "score" else replace(form, reshape=reshape, reshaped=told)
 
 
 _FORMATS = {
-    None: RowFormat("YOLO label", ("class", *_BOX), 5, 5, text_field=0, hint=_hint),
-    "score-last": RowFormat("YOLO result", ("class", *_BOX, "score"), 6, 7, 0, hint=_hint),
-    "score-second": RowFormat("YOLO result", ("class", "score", *_BOX), 6, 6, 0, hint=_hint),
+    None: _rows("YOLO label", ("class", *_BOX), 5),
+    "score-last": _rows("YOLO result", ("class", *_BOX, "score"), 7),
+    "score-second": _rows("YOLO result", ("class", "score", *_BOX), 6),
 }
 
 
-def read_class_list(path: PathLike) -> dict[int, str]:
-    """A `.names` file, or the `names` of a YAML file."""
-    member = one_file(path)
-    if not member.name.lower().endswith((".yaml", ".yml")):
-        return dict(enumerate(line.strip() for line in member.text().strip().splitlines()))
+def _yaml_names(member: Member) -> dict[int, str]:
     with needs_extra("yolo"):
         import yaml
     try:
-        names = yaml.load(member.text(), yaml.BaseLoader)["names"]
+        settings = yaml.load(member.text(), yaml.BaseLoader)
+        if "names" not in settings:
+            return {number: str(number) for number in range(min(int(settings["nc"]), 100_000))}
+        names = settings["names"]
         numbered = enumerate(names) if isinstance(names, list) else names.items()
         return {int(number): name.strip() for number, name in numbered}
     except (
@@ -75,35 +99,58 @@ def read_class_list(path: PathLike) -> dict[int, str]:
         raise DetbenchError(f"{member.where}: no usable `names` list or mapping ({e})") from e
 
 
-def name_classes(boxes: Boxes, class_list: PathLike | None) -> Boxes:
+def read_class_list(given: PathLike | Member) -> dict[int, str]:
+    """A `.names` file, or the `names` of a YAML file."""
+    member = given if isinstance(given, Member) else one_file(given)
+    if member.name.lower().endswith((".yaml", ".yml")):
+        names = _yaml_names(member)
+    else:
+        names = dict(enumerate(line.strip() for line in member.text().strip().splitlines()))
+    uses = Counter(name.casefold() for name in names.values())
+    if twice := [name for name in names.values() if name and uses[name.casefold()] > 1]:
+        raise DetbenchError(
+            f"{member.where} gives two classes the name {twice[0]!r}, which would merge them. Name "
+            "them apart; --gt-rename and --rename merge classes on purpose"
+        )
+    return names
+
+
+def name_classes(boxes: Boxes, known: Mapping[int, str] | None) -> Boxes:
     """Replace class numbers by their names; with no list, spell 3.0 as 3."""
-    known = None if class_list is None else read_class_list(class_list)
 
     def named(name: str) -> str:
         if not is_number(name) or not float(name).is_integer():
             return name
         number = int(float(name))
-        if known is not None and number not in known:
-            raise DetbenchError(f"class {name} is not in {class_list}, which lists {len(known)}")
+        if known is not None and not known.get(number):
+            raise DetbenchError(f"class {name} is not in the class list, which has {len(known)}")
         return str(number) if known is None else known[number]
 
     return replace(boxes, classes=tuple(map(named, boxes.classes)))
 
 
-def read_fractions(files: Mapping[str, Member], score_column: str | None) -> tuple[Boxes, Rows]:
-    """Labels, or results with the score where `score_column` says."""
-    form = _FORMATS[score_column]
-    rows = parse([file for name, file in files.items() if name != "classes"], form)
-    box = rows.block(*map(form.fields.index, _BOX))
-    rows.reject(np.abs(box).max(axis=1) > 2, lambda row: "YOLO boxes are fractions, not pixels")
-    rows.stop_at_problems()
-    columns = {"box2d": box}
+def _table(rows: Rows, frames: Array, score_column: str | None) -> Boxes:
+    fields = _FORMATS[score_column].fields
+    columns = {"box2d": rows.block(*map(fields.index, _BOX))}
     if score_column:
-        columns["score"] = rows.numbers[form.fields.index("score")]
-    frames = np.array([name for name in files if name != "classes"], str)
+        columns["score"] = rows.numbers[fields.index("score")]
     boxes = Boxes.build(frames, rows.file, rows.names, rows.name, rows.line, columns)
     # No file means no box.
-    return replace(boxes, lists_empty_frames=False), rows
+    return replace(boxes, lists_empty_frames=False)
+
+
+def read_fractions(files: Mapping[str, Member], score_column: str | None, where: str) -> Read:
+    """Labels, or results with the score where `score_column` says."""
+    files = {name: file for name, file in files.items() if name != "classes"}
+    form = _FORMATS[score_column]
+    rows = parse(list(files.values()), form)
+    too_large = np.abs(rows.block(*map(form.fields.index, _BOX))).max(axis=1) > LARGEST_FRACTION
+    advice = "; leave out --yolo for pixels" * bool(score_column)
+    rows.reject(too_large, lambda row: f"YOLO boxes are fractions, not pixels{advice}")
+    table = partial(_table, rows, np.array(list(files), str))
+    others = [each for each in SCORE_COLUMNS if score_column and each != score_column]
+    rivals = {f"--yolo {each}": partial(table, each) for each in others}
+    return rows.as_read(table(score_column), where, rivals=rivals)
 
 
 def in_pixels(boxes: Boxes, frames: Array, sizes: Array) -> Boxes:
@@ -119,18 +166,28 @@ def in_pixels(boxes: Boxes, frames: Array, sizes: Array) -> Boxes:
     return boxes.with_columns(box2d=np.hstack([(centre - half) * size, (centre + half) * size]))
 
 
-def picture_sizes(path: PathLike) -> tuple[Array, Array]:
-    """The sorted stems of the pictures at `path`, and the width and height of each as shown."""
+def pictures_in(folder: Folder) -> list[Member]:
+    return [member for suffix in PICTURES for member in folder.ending(suffix)]
+
+
+def picture_sizes(pictures: Iterable[Member]) -> tuple[Array, Array]:
+    """The sorted stems of the pictures, and the width and height of each as shown."""
     with needs_extra("yolo"):
         from PIL import Image
-    sizes = {}
-    with open_folder(path) as source:
-        for member in (each for suffix in PICTURES for each in source.ending(suffix)):
-            try:
-                with Image.open(io.BytesIO(member.read())) as picture:
-                    turned = picture.getexif().get(_EXIF_ORIENTATION) in (5, 6, 7, 8)
-                    sizes[member.stem] = picture.size[:: -1 if turned else 1]
-            except (OSError, Image.DecompressionBombError) as error:
-                raise DetbenchError(f"{member.where}: not a readable picture") from error
+    sizes: dict[str, tuple[int, ...]] = {}
+    for member in pictures:
+        try:
+            with Image.open(io.BytesIO(member.read())) as picture:
+                tags = picture.getexif()
+                # Some releases of Pillow turn a TIFF's size themselves; its tags hold it as stored.
+                stored = (tags[256], tags[257]) if picture.format == "TIFF" else picture.size
+                size = stored[:: -1 if tags.get(_EXIF_ORIENTATION) in (5, 6, 7, 8) else 1]
+        except (OSError, Image.DecompressionBombError) as error:
+            raise DetbenchError(f"{member.where}: not a readable picture") from error
+        if sizes.setdefault(member.stem, size) != size:
+            raise DetbenchError(
+                f"{member.where}: another picture has this name and another size; give --images "
+                "the folder of one split"
+            )
     names = sorted(sizes)
     return np.array(names, str), np.array([sizes[name] for name in names], float).reshape(-1, 2)

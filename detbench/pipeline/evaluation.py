@@ -5,22 +5,61 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from detbench.analysis import diagnoses
 from detbench.analysis.diagnoses import Reading
+from detbench.analysis.plausibility import column_notes, rename_notes
 from detbench.analysis.slices import parse_slices, slice_notes, slice_sheets, slice_signature
+from detbench.analysis.tally import READ, SIDES, tally, tally_notes
 from detbench.base.arrays import Array, add_counts
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, count, some
+from detbench.data.boxes import locate
 from detbench.data.layout import changes, renamed
 from detbench.formats.source import Reader, Source
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.job import Job, Scored, Written, merged
 from detbench.pipeline.joining import check_overlap, join, join_notes
 from detbench.pipeline.options import Options
+from detbench.pipeline.units import Unit
 from detbench.pipeline.workers import run_shards
 from detbench.results.ledger import measure
 from detbench.results.result import Note, Replay, Result
+
+
+class _Joined(NamedTuple):
+    """`rows` tallies, for each side, the rows of the units that are not scored."""
+
+    scored: Array
+    notes: list[Note]
+    rows: list[dict[str, int]]
+    labels_not_read: int
+
+
+def _count_rows(unit: Unit, source: Source, names: Array) -> int:
+    """Text files are not parsed for this, so a bad row outside the split stops nothing."""
+    if source.files:
+        texts = (source.files[name].read() for name in names.tolist())
+        return sum(bool(line.strip()) for text in texts for line in text.splitlines())
+    batches = unit.batches(names, source, source) if len(names) else []
+    return sum(len(unit.reader(source, each)().boxes) for each in batches)
+
+
+def _input_notes(job: Job, parts: list[Scored]) -> list[Note]:
+    checked = [part.checked for part in parts]
+    notes = [note for part in parts for note in part.read_notes]
+    notes += [note for each in checked for note in each.diagnoses]
+    notes += job.diagnose_sequences(
+        [c.sample for c in checked if c.sample and len(c.sample.results)]
+    )
+    census = add_counts(each.census for each in checked)
+    notes += diagnoses.census_notes(census, job.reading) + column_notes(census, job.rules.uses)
+    for side, (written, flag) in enumerate(
+        [(job.labels, "--gt-rename"), (job.results, "--rename")]
+    ):
+        seen = add_counts(each.classes[side] for each in checked)
+        notes += rename_notes(seen, written.layout.rename, flag)
+    return notes
 
 
 class Evaluation(Opening):
@@ -49,13 +88,14 @@ class Evaluation(Opening):
 
     def score(self, given: Any) -> Result:
         benchmark, options, unit = self._benchmark, self._options, self._benchmark.unit
+        self.results = given
         labels = self._labels
         with Opening(benchmark) as opening:
             results = benchmark.open_results(given, options, opening, labels)
             labels = labels.facing(results.units) if labels.facing else labels
             results = unit.named_alike(labels, results)
-            scored, notes = self._join(labels, results)
-            batches = unit.batches(scored, labels, results)
+            joined = self._join(labels, results)
+            batches = unit.batches(joined.scored, labels, results)
             job = self._job(labels, results, len(batches))
             tasks = [
                 self._task(job, labels, results, units, is_first=not place)
@@ -63,9 +103,9 @@ class Evaluation(Opening):
             ]
             label = "sequences" if unit.is_sequence else "shards" * job.in_shards
             parts = run_shards(tasks, label, options.jobs, options.scheduler)
-        return self._result(job, parts, notes)
+        return self._result(job, parts, joined)
 
-    def _join(self, labels: Source, results: Source) -> tuple[Array, list[Note]]:
+    def _join(self, labels: Source, results: Source) -> _Joined:
         unit, chosen = self._benchmark.unit, self._options.selection
         # Arrays cannot name a frame without labels unless they list `frames`.
         keep = chosen.keep_unlabelled or not labels.lists_empty
@@ -75,7 +115,25 @@ class Evaluation(Opening):
             raise DetbenchError(
                 f"results on {unit.word}s that the ground truth lacks: {some(found.unlabelled)}"
             )
-        return found.scored, join_notes(found, unit.word, chosen, results.lists_empty)
+        notes = join_notes(found, unit.word, chosen, results.lists_empty)
+        taken_as_empty = found.scored[locate(labels.units, found.scored) < 0]
+        if len(taken_as_empty) and labels.names_files and not chosen.keep_unlabelled:
+            message = (
+                f"No label file for {count(len(taken_as_empty), unit.word)} "
+                f"({some(taken_as_empty)}), so their results count as false. If they do hold "
+                "objects, check the files' names."
+            )
+            notes.append(Note("no-ground-truth", message))
+        spare = labels.units[locate(found.scored, labels.units) < 0]
+        unscored = [
+            {"outside the split": _count_rows(unit, labels, spare) if labels.in_memory else 0},
+            {
+                "outside the split": _count_rows(unit, results, found.outside_split),
+                "unpaired file": _count_rows(unit, results, found.unlabelled),
+            },
+        ]
+        rows = [{READ: sum(own.values()), **own} for own in unscored]
+        return _Joined(found.scored, notes, rows, 0 if labels.in_memory else len(spare))
 
     def _job(self, labels: Source, results: Source, batches: int) -> Job:
         benchmark, options = self._benchmark, self._options
@@ -100,7 +158,7 @@ class Evaluation(Opening):
             benchmark.hashed,
             sides[0],
             sides[1],
-            Reading(sides[1].layout, results.box_format, rules.uses, results.last_guess),
+            Reading(sides[1].layout, results.box_format, rules.uses),
             self._slices,
             in_shards and "shards" not in rules.gaps,
             self._keep_tracks and not in_shards,
@@ -114,16 +172,15 @@ class Evaluation(Opening):
         read_labels = job.unit.reader(labels, units)
         if self._kept is not None and not job.in_shards:
             read_labels = self._kept.setdefault(units.tobytes(), cache(read_labels))
-        known = labels.numbering.get(name, {}) if results.by_number else {}
-        # A number stands for the labels' class under whatever name the user gives that.
-        numbering = dict(zip(known, renamed(known.values(), job.labels.layout.rename), strict=True))
+        numbering = labels.numbering.get(name, {}) if results.by_number else {}
         # The first shard is sample enough for the diagnoses.
         diagnose = self._options.diagnose and (is_first or job.unit.is_sequence)
         read_results = job.unit.reader(results, units)
         return partial(job.score, name, read_labels, read_results, numbering, diagnose)
 
-    def _result(self, job: Job, parts: list[Scored], joining: list[Note]) -> Result:
+    def _result(self, job: Job, parts: list[Scored], joined: _Joined) -> Result:
         rules, jobs = job.rules, self._options.jobs
+        checked = [part.checked for part in parts]
         ledgers = merged([part.ledgers for part in parts], jobs)
         whole, metrics = ledgers[""], measure(ledgers, jobs)
         rules.meanings.require(metrics)
@@ -134,23 +191,25 @@ class Evaluation(Opening):
             "layout": changes(job.results.layout),
             **slice_signature(job.slices),
             job.unit.plural: len(whole.units),
-            "ground_truth": f"{sum(part.digest for part in parts) % 2**64:016x}",
+            "ground_truth": f"{sum(each.digest for each in checked) % 2**64:016x}",
         }
-        samples = [part.sample for part in parts if part.sample and len(part.sample.results)]
-        notes = joining + [note for part in parts for note in part.read_notes]
-        notes += [note for part in parts for note in part.diagnoses]
-        notes += job.diagnose_sequences(samples)
-        notes += diagnoses.census_notes(add_counts(part.census for part in parts), job.reading)
+        rows = {
+            side: tally(add_counts([joined.rows[at], *(part.rows[at] for part in parts)]), unread)
+            for at, (side, unread) in enumerate(
+                zip(SIDES, (joined.labels_not_read, 0), strict=True)
+            )
+        }
+        notes = joined.notes + _input_notes(job, parts)
         overall = {key: value for key, value in metrics.items() if "@" not in key}
         sliced = slice_sheets(ledgers, metrics, headline, rules.meanings)
         has_intervals = "intervals" not in rules.gaps
         return Result(
             signature,
             metrics,
-            (*notes, *rules.notes(whole), *slice_notes(ledgers)),
+            (*notes, *tally_notes(rows, rules.cures), *rules.notes(whole), *slice_notes(ledgers)),
             sheets=(*rules.sheets(whole, overall), *sliced),
             headline=tuple(headline),
-            details=rules.details(whole),
+            details={"rows": rows, **rules.details(whole)},
             ledgers=ledgers if has_intervals else {},
             paired=parts[0].paired,
             objects=whole.objects(),

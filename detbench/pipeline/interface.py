@@ -73,6 +73,8 @@ class Opening(ExitStack):
     def __init__(self, benchmark: Benchmark) -> None:
         super().__init__()
         self._benchmark = benchmark
+        # What the user gave as results. It can tell which split of the labels is meant.
+        self.results: Any = None
 
     def folder(self, path: PathLike) -> Folder:
         return self.enter_context(open_folder(path))

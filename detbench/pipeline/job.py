@@ -7,20 +7,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from detbench.analysis import diagnoses
+from detbench.analysis import diagnoses, plausibility
 from detbench.analysis.diagnoses import Reading
-from detbench.analysis.layout_search import shifted_frames
+from detbench.analysis.layout_search import other_columns, shifted_frames
 from detbench.analysis.slices import Slice
+from detbench.analysis.tally import READ
 from detbench.base.parallel import both
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
-from detbench.data.layout import BoxFormat, Layout
+from detbench.data.layout import BoxFormat, Layout, renamed
 from detbench.data.paired import Paired
-from detbench.formats.source import Reader
+from detbench.formats.source import Read, Reader
 from detbench.pipeline.units import Unit, end_to_end, no_results
 from detbench.results.ledger import Ledger
 from detbench.results.result import Note
-from detbench.scoring.rules import Prepared, Rules
+from detbench.scoring.rules import Fates, Prepared, Rules
 
 
 class Written(NamedTuple):
@@ -31,6 +32,16 @@ class Written(NamedTuple):
     frame_offset: int
 
 
+class Checked(NamedTuple):
+    """What was learnt of a batch besides its score."""
+
+    digest: int
+    census: Counter[str]
+    classes: tuple[dict[str, int], dict[str, int]]  # of the labels and the results, as written
+    diagnoses: Sequence[Note] = ()
+    sample: Paired | None = None  # of a sequence, to be diagnosed together with the others
+
+
 class Scored(NamedTuple):
     """The ledgers of a batch, by slice, with all else that a result needs of it."""
 
@@ -38,10 +49,8 @@ class Scored(NamedTuple):
     paired: Paired | None
     sequence: Batch | None
     read_notes: list[Note]
-    digest: int
-    census: Counter[str]
-    diagnoses: list[Note]
-    sample: Paired | None  # of a sequence, to be diagnosed together with the others
+    rows: list[Counter[str]]  # for the tally of each side
+    checked: Checked
 
 
 @dataclass(frozen=True)
@@ -68,11 +77,14 @@ class Job:
         numbering: Mapping[str, str],
         diagnose: bool,
     ) -> Scored:
-        """`name` is a sequence's, and `numbering` names the results' numbered classes."""
+        """`name` is a sequence's, and `numbering` names the numbered classes."""
         truth, answers = both(read_labels, read_results, self.jobs)
-        gt = self._converted(_shifted(truth.boxes, self.labels), self.labels)
-        written = _shifted(answers.boxes, self.results)
-        written = replace(written, classes=tuple(numbering.get(n, n) for n in written.classes))
+        labelled = _named(_shifted(truth.boxes, self.labels), numbering)
+        gt = self._converted(labelled, self.labels)
+        # A number stands for the labels' class under whatever name the user gives that.
+        names = renamed(numbering.values(), self.labels.layout.rename)
+        numbering = dict(zip(numbering, names, strict=True))
+        written = _named(_shifted(answers.boxes, self.results), numbering)
         results = self._converted(written, self.results)
         wheres, extras = (truth.where, answers.where), (truth.extra, answers.extra)
         batch = Batch(gt, results, name, truth.length, *wheres, *extras)
@@ -81,31 +93,38 @@ class Job:
         if self.unit.is_sequence and read_results is not no_results and not len(results):
             notes.append(Note("empty-sequence", f"There are no boxes in {answers.where}."))
 
-        def matched() -> dict[str, Ledger]:
+        def matched() -> tuple[dict[str, Ledger], list[Counter[str]]]:
             ledgers = match_slices(prepared, self.slices, name, self.jobs)
-            return (
-                {n: each.detached() for n, each in ledgers.items()} if self.in_shards else ledgers
-            )
+            rows = list(map(_rows, (truth, answers), prepared.fates(ledgers[""])))
+            if self.in_shards:
+                ledgers = {part: ledger.detached() for part, ledger in ledgers.items()}
+            return ledgers, rows
 
-        def checks() -> tuple[int, Counter[str], list[Note], Paired | None]:
-            counted = (
-                self.unit.digest(gt, name, self.hashed),
-                diagnoses.census(results, self.reading),
-            )
-            sample = self.unit.sample(Paired(gt, written)) if diagnose else None
-            if sample and not self.unit.is_sequence:
-                return *counted, self._diagnose_frames(sample), None
-            return *counted, [], sample
+        def checks() -> Checked:
+            census = diagnoses.census(results, self.reading)
+            census.update(plausibility.column_census(gt, results, self.rules.uses))
+            census["results"] = len(results)
+            classes = dict.fromkeys(labelled.classes, 1), dict.fromkeys(written.classes, 1)
+            found = Checked(self.unit.digest(gt, name, self.hashed), census, classes)
+            if not diagnose:
+                return found
+            sample = self.unit.sample(Paired(gt, written))
+            if self.unit.is_sequence:
+                return found._replace(sample=sample)
+            return found._replace(diagnoses=self._diagnose_frames(sample, answers.rivals))
 
-        ledgers, checked = both(matched, checks, self.jobs)
-        if self.unit.is_sequence:
-            return Scored(ledgers, None, batch if self.keeps_tracks else None, notes, *checked)
-        return Scored(ledgers, None if self.in_shards else prepared.paired, None, notes, *checked)
+        scored, checked = both(matched, checks, self.jobs)
+        ledgers, rows = scored
+        paired = None if self.in_shards or self.unit.is_sequence else prepared.paired
+        kept = batch if self.unit.is_sequence and self.keeps_tracks else None
+        return Scored(ledgers, paired, kept, notes, rows, checked)
 
     def _converted(self, boxes: Boxes, written: Written) -> Boxes:
         return self.to_internal(boxes, written.layout, written.box_format)
 
-    def _diagnose_frames(self, sample: Paired) -> list[Note]:
+    def _diagnose_frames(
+        self, sample: Paired, rivals: Mapping[str, Callable[[], Boxes]]
+    ) -> list[Note]:
         def rescore(layout: Layout, geometry: str) -> tuple[str, float] | None:
             results = self._converted(sample.results, self.results._replace(layout=layout))
             ledger = self.rules.prepare(Batch(sample.gt, results)).match(None, 1)
@@ -119,7 +138,13 @@ class Job:
             value = ledger.metrics()[steady]
             return None if value is None else (name, value)
 
-        return diagnoses.diagnose(sample.gt, sample.results, self.reading, rescore)
+        def internal(read: Callable[[], Boxes]) -> Callable[[], Boxes]:
+            return lambda: self._converted(read().on_frames(sample.frames), self.results)
+
+        results = self._converted(sample.results, self.results)
+        others = {flags: internal(read) for flags, read in rivals.items()}
+        found = other_columns(sample.gt, results, others) if others else []
+        return found or diagnoses.diagnose(sample.gt, sample.results, self.reading, rescore)
 
     def diagnose_sequences(self, samples: list[Paired]) -> list[Note]:
         if not samples:
@@ -145,6 +170,16 @@ def merged(parts: Sequence[Mapping[str, Ledger]], jobs: int | None) -> dict[str,
     return {
         name: first.merge([part[name] for part in parts], jobs) for name, first in parts[0].items()
     }
+
+
+def _rows(read: Read, fates: Fates) -> Counter[str]:
+    rows = Counter({READ: len(read.boxes) + sum(read.left_out.values()), **read.left_out})
+    rows.update(fates.counts())
+    return rows
+
+
+def _named(boxes: Boxes, numbering: Mapping[str, str]) -> Boxes:
+    return replace(boxes, classes=tuple(numbering.get(name, name) for name in boxes.classes))
 
 
 def _shifted(boxes: Boxes, written: Written) -> Boxes:

@@ -53,13 +53,25 @@ def seqmap_names(names: Iterable[str] | None) -> Array | None:
     return listed
 
 
+def _together(known: Array, further: Array, spellings: Array) -> Array:
+    """Both in one kind, such that `locate` still finds 2 by "02" and "02" by 2."""
+    if known.dtype.kind == "i" and further.dtype.kind == "U":
+        if all(name.isascii() and name.isdigit() and len(name) < 18 for name in further.tolist()):
+            return distinct(known, further.astype(np.int64))
+        place = locate(spellings, known) if spellings.dtype.kind == "U" else np.full(len(known), -1)
+        known = np.array(
+            [spellings[at] if at >= 0 else name for name, at in zip(known, place, strict=True)], str
+        )
+    return distinct(known, further)
+
+
 def join(labelled: Array, answered: Array, split: Array | None, keep_unlabelled: bool) -> Join:
     """With `keep_unlabelled`, a frame that has no labels is scored as one without objects."""
     place = locate(labelled, answered)
     unlabelled = answered[place < 0]
     known = labelled
     if keep_unlabelled and len(unlabelled):
-        known, unlabelled = distinct(labelled, unlabelled), unlabelled[:0]
+        known, unlabelled = _together(labelled, unlabelled, answered), unlabelled[:0]
     scored = known
     if split is not None:
         index = locate_typed(known, split)
@@ -69,7 +81,7 @@ def join(labelled: Array, answered: Array, split: Array | None, keep_unlabelled:
                 f"no ground truth for {len(lacking):,} of the split: {some(lacking)}"
             )
         scored = known[distinct(index[index >= 0])]
-        scored = distinct(scored, split[index < 0]) if (index < 0).any() else scored
+        scored = _together(scored, split[index < 0], answered) if (index < 0).any() else scored
     outside = answered[(locate(known, answered) >= 0) & (locate(scored, answered) < 0)]
     return Join(scored, scored[locate(answered, scored) < 0], unlabelled, outside)
 

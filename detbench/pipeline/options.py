@@ -109,6 +109,14 @@ class Options:
         return given
 
     @classmethod
+    def home_of(cls, flag: str) -> tuple[str, str, str]:
+        """The argument and class that hold a flat option in Python, if any, and its name there."""
+        name = flag.removeprefix("gt_")
+        if name in LAYOUT_FLAGS:
+            return f"{flag.removesuffix(name)}layout", "Layout", name
+        return "", "", flag
+
+    @classmethod
     def of(cls: type[Own], benchmark: str, given: Mapping[str, Any]) -> Own:
         if unknown := given.keys() - {each.name for each in dataclasses.fields(cls)}:
             known = ", ".join(each.name for each in dataclasses.fields(cls))

@@ -44,7 +44,7 @@ class Frames:
             return results
         read = results.reader(results.units)()
         named = of_frames(read._replace(boxes=replace(read.boxes, frames=labels.units)))
-        return replace(results, units=named.units, reader=named.reader)
+        return replace(results, units=named.units, reader=named.reader, files={})
 
     def batches(self, scored: Array, labels: Source, results: Source) -> list[Array]:
         if labels.rows is None or results.rows is None:
@@ -90,7 +90,9 @@ class Sequences:
         """A bare file or array belongs to the only labelled sequence."""
         if not (results.is_bare and len(labels.units) == 1):
             return results
-        return replace(results, units=labels.units, reader=lambda _: results.reader(results.units))
+        return replace(
+            results, units=labels.units, reader=lambda _: results.reader(results.units), files={}
+        )
 
     def batches(self, scored: Array, labels: Source, results: Source) -> list[Array]:
         return list(scored.reshape(-1, 1))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import meanings_of
 from detbench.regression.noise import Noise
 from detbench.regression.records import Record
@@ -25,21 +25,25 @@ class Reference(NamedTuple):
     noise: dict[str, Noise]
     run: Record
     description: str
+    frames: int  # the most that a recent passing run had, where the signature says
 
 
 def _series(records: list[Record], key: str) -> list[float]:
     return [value for record in records if (value := record.levelled(key)) is not None]
 
 
-def _best_stretch(values: list[float], window: int, sign: int) -> float | None:
+def _best_stretch(values: list[float], window: int, sign: int, noise: Noise | None) -> float | None:
     """The best that the running mean has been. It cannot sink, so a slow slide adds up."""
     if len(set(values)) < 2:
         return values[0] if values else None
-    sums = np.cumsum([0, *values])
-    ends = np.arange(min(_SHORTEST_STRETCH, window, len(values)), len(values) + 1)
+    sums, ends = np.cumsum([0, *values]), np.arange(1, len(values) + 1)
     starts = np.maximum(ends - window, 0)
     means = (sums[ends] - sums[starts]) / (ends - starts)
-    return float(means[(means * sign).argmax() if sign else -1])
+    # The very first runs count alone only as far as the noise proves that they were no luck.
+    short = ends < min(_SHORTEST_STRETCH, window, len(values))
+    luck = _SAME_LEVEL_IN_DEVIATIONS * noise.deviation if noise and noise.nights > 2 else math.inf
+    merit = means * sign - np.where(short, luck, 0)
+    return float(merit.max() * sign if sign else means[-1])
 
 
 def _at_its_level(pinned: Record, earlier: list[Record], key: str, noise: Noise) -> list[float]:
@@ -89,34 +93,30 @@ def choose_reference(
             values = own[-window:] + _series(accepted[1:], key)
             if fixed and len(own) >= window:
                 return float(np.mean(own[-window:]))
-        return _best_stretch(values[:window] if fixed else values, window, meanings[key].direction)
+        values = values[:window] if fixed else values
+        return _best_stretch(values, window, meanings[key].direction, noise.get(key))
 
-    levels = {key: level(key) for key in (fixed or accepted[-1]).metrics}
-    run = fixed or _nearest(accepted, levels)
-    metrics = {
-        key: value
-        if value is None or key not in run.basis.offsets
-        else value + run.basis.offsets[key]
-        for key, value in levels.items()
-    }
+    # Once a run has passed on newer labels it stands for the pin, which is not rescored again.
+    is_current = fixed and fixed.truth == accepted[-1].truth
+    levels = {key: level(key) for key in (fixed if fixed and is_current else accepted[-1]).metrics}
+    run = fixed if fixed and is_current else _nearest(accepted, levels)
+    offsets = run.basis.offsets
+    metrics = {k: v if v is None or k not in offsets else v + offsets[k] for k, v in levels.items()}
     if fixed:
-        description = f"{'the nights at the level of ' * bool(noisy)}pinned run {run}"
+        description = f"{'the nights at the level of ' * bool(noisy)}pinned run {fixed}"
     elif accepted[1:]:
-        how_many = count(len(accepted), "passing run")
-        description = (
-            f"the best running mean of {how_many}, with objects and intervals by run {run}"
-        )
+        description = f"the running mean of {len(accepted)} passing runs, such as run {run}"
     else:
         description = f"run {run}"
-    return Reference(metrics, noise, run, description)
+    frames = max(record.signature.get("frames", 0) for record in accepted[-window:])
+    return Reference(metrics, noise, run, description, frames)
 
 
 def _nearest(accepted: list[Record], levels: Metrics) -> Record:
     """The whole run most like the reference, among those on the latest labels."""
     whole = [record for record in reversed(accepted) if not record.pruned] or accepted[-1:]
-    truths = [record.signature.get("ground_truth") for record in whole]
     lead = (accepted[-1].headline or [""])[0]
     return min(
-        (record for record, own in zip(whole, truths, strict=True) if own == truths[0]),
+        (record for record in whole if record.truth == whole[0].truth),
         key=lambda record: abs((record.levelled(lead) or 0) - (levels.get(lead) or 0)),
     )

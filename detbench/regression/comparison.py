@@ -52,6 +52,7 @@ class Comparison:
     against: str = ""  # what the baseline is, in words
     values: Metrics = field(default_factory=dict)  # the candidate's, on all its frames
     seeds: int = 1
+    worst_seed: int | None = None  # counted from 1, if a metric failed
     deviations: dict[str, float] = field(default_factory=dict)  # over the seeds
     label_changes: LabelChanges | None = None
     due_to_labels: dict[str, float] = field(default_factory=dict)
@@ -81,7 +82,14 @@ class Comparison:
     @property
     def lead(self) -> str:
         """The key that a summary shows: the worst that was gated, or else the headline."""
-        checks = [*self.stopped, *(check for check in self.checks if check.widened), *self.checks]
+
+        def gain(check: Check) -> float:
+            change = self.changes.get(check.metric)
+            if not change or change.delta is None:
+                return 0.0
+            return change.delta * self.meanings[check.metric].direction / abs(change.baseline or 1)
+
+        checks = [*self.stopped, *sorted(self.checks, key=gain)]
         keys = [*(check.metric for check in checks), *self.runs[-1].headline]
         return next((key for key in keys if key in self.changes), "")
 
@@ -190,7 +198,8 @@ def judge(
     """
     candidate, rules = candidates[0], settings.rules or ()
     meanings, values, as_saved = meanings_of(candidate.signature), mean_of(candidates), {}
-    fresh = [note for note in candidate.notes if not baselines or note not in baselines[0].notes]
+    known = {note.stored() for run in baselines for note in run.notes}
+    fresh = [note.stored() for note in candidate.notes if note.stored() not in known]
     notes = [Note(n.code, f"Candidate: {n.message}") for n in fresh if n.code != "rules"]
     checks = [] if settings.rules is None else _completeness(baselines, candidates)
     deviations = over_seeds(candidates, statistics.stdev) if candidates[1:] else {}
@@ -246,7 +255,8 @@ def _located(comparison: Comparison, seeds: Sequence[Result], settings: Settings
     sign = comparison.meanings[failed].direction if failed else 0
     worst = min(seeds, key=lambda run: sign * (run.metrics.get(failed) or 0))
     where = losses(comparison.runs[0], worst, settings.cutoff, failed, settings.jobs)
-    return replace(comparison, runs=(comparison.runs[0], worst), where=where)
+    seed = next(place for place, run in enumerate(seeds, 1) if run is worst) if failed else None
+    return replace(comparison, runs=(comparison.runs[0], worst), where=where, worst_seed=seed)
 
 
 def compare(

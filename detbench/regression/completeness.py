@@ -9,8 +9,13 @@ from detbench.pipeline.joining import MISSING_RESULTS
 from detbench.results.ledger import Presence
 from detbench.results.result import Result
 
-# A rare class comes and goes by chance. It is rare below both this many results and this share.
-_LEAST_RESULTS, _LEAST_SHARE = 20, 0.01
+# A rare class comes and goes by chance. It is rare below both this many boxes and this share.
+_LEAST_BOXES, _LEAST_SHARE = 20, 0.01
+
+
+def common_classes(sizes: dict[str, int]) -> list[str]:
+    least = max(1, min(_LEAST_BOXES, _LEAST_SHARE * sum(sizes.values())))
+    return [name for name, size in sizes.items() if size >= least]
 
 
 def _noted(run: Result | None, code: str) -> list[str]:
@@ -40,8 +45,7 @@ def _silent_sequences(candidate: Result, baseline: Result | None) -> list[str]:
 def _silent_classes(candidate: Result, baseline: Result) -> list[str]:
     if candidate.ledgers and baseline.ledgers:
         before = baseline.ledgers[""].by_class()
-        least = min(_LEAST_RESULTS, _LEAST_SHARE * sum(each.results for each in before.values()))
-        common = [name for name, each in before.items() if each.results >= max(least, 1)]
+        common = common_classes({name: each.results for name, each in before.items()})
         names = [name for name in _unanswered(candidate.ledgers[""].by_class()) if name in common]
     else:
         known = baseline.details.get("left_out", ())

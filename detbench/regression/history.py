@@ -116,8 +116,8 @@ class History:
                 " WHERE run = ? AND seed = ? ORDER BY links.rowid"
             )
             found = [(data, dict(database.execute(query, (run, seed)))) for seed, data in seeds]
-        if not found:
-            raise _no_such(run)
+            if not found:
+                raise DetbenchError(_why_absent(database, run))
         return [runs.zipped(tables, onto=data) if tables else data for data, tables in found]
 
     def load(self, run: int, with_tracks: bool = True) -> list[Result]:
@@ -129,7 +129,7 @@ class History:
         with self._transaction(writing=True) as database:
             query = "SELECT entry, basis FROM runs JOIN saved ON run = id WHERE id = ?"
             if not (row := database.execute(query, (run,)).fetchone()):
-                raise _no_such(run)
+                raise DetbenchError(_why_absent(database, run))
             if (faults := _basis(row[1]).faults) and not force:
                 raise DetbenchError(
                     f"run {run} is not whole: {faults[0].rstrip('.')}; --force pins it anyway"
@@ -184,5 +184,8 @@ def _basis(text: str) -> Basis:
     return msgspec.json.decode(text, type=Basis)
 
 
-def _no_such(run: int) -> DetbenchError:
-    return DetbenchError(f"there is no run {run}, or it was pruned or could not be scored")
+def _why_absent(database: sqlite3.Connection, run: int) -> str:
+    row = database.execute("SELECT pruned FROM runs WHERE id = ?", (run,)).fetchone()
+    if not row:
+        return f"there is no run {run}"
+    return f"run {run} {'was pruned' if row[0] else 'could not be scored'}, so it has no boxes"

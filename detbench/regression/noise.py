@@ -34,6 +34,14 @@ def _levels(nights: Sequence[tuple[float, bool]]) -> list[list[float]]:
     return levels
 
 
+def _is_excused(values: list[float], night: int) -> bool:
+    """Whether a failure was only due to the narrow allowance of the warm-up."""
+    if not 2 <= night < WARM_UP_NIGHTS:
+        return night < WARM_UP_NIGHTS
+    earlier = values[:night]
+    return bool(abs(values[night] - np.mean(earlier)) <= 2 * _STEP_IN_DEVIATIONS * np.std(earlier))
+
+
 class Noise(NamedTuple):
     """A standard deviation, and the number of nights behind it."""
 
@@ -43,8 +51,10 @@ class Noise(NamedTuple):
     @classmethod
     def of(cls, nights: Sequence[tuple[float, bool]]) -> Noise:
         """From each night's value and whether it failed. Failures count, or it would be too low."""
-        # A failure during the warm-up says more about the warm-up than about the night.
-        nights = [(v, failed and at >= WARM_UP_NIGHTS) for at, (v, failed) in enumerate(nights)]
+        values = [value for value, _ in nights]
+        nights = [
+            (v, failed and not _is_excused(values, at)) for at, (v, failed) in enumerate(nights)
+        ]
         levels = _levels(nights[-_MEMORY:])
         if len(nights) > WARM_UP_NIGHTS + 1:
             # Last night may be the start of a real drop, which must not widen tonight's allowance.

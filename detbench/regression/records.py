@@ -54,6 +54,10 @@ class Record(msgspec.Struct, frozen=True):
     basis: Basis = msgspec.field(default_factory=Basis)
 
     @property
+    def truth(self) -> object:
+        return self.signature.get("ground_truth")
+
+    @property
     def lineage(self) -> str:
         return self.basis.lineage or own_lineage(self.signature)
 

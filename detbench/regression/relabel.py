@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from detbench.base.arrays import Ints
 from detbench.base.errors import count, some
 from detbench.benchmarks.registry import behind, meanings_of
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes, locate
 from detbench.pipeline.replay import batches_of, replayed
+from detbench.regression.completeness import common_classes
 from detbench.results.result import Result
 from detbench.results.signature import NotComparable
 
 MOST_FRAMES_GONE = 0.05
+_LEAST_LOSS, _LEAST_EMPTY = 0.05, 3
 
 
 class LabelChanges(msgspec.Struct, frozen=True):
@@ -138,6 +142,8 @@ def relabel(
         batches = [each.after for each in _shared(baseline, run, first)]
         return replayed(run, replay.rules, replay.slices, batches, jobs)
 
+    for run in candidates if size < new else ():
+        _check_added(run, _shared(baseline, run, first), changes)
     rescored = [on_new_labels(run) for run in baselines]
     _check_fit(baseline, rescored[0], changes)
     return Relabelled(rescored, [on_shared_frames(run) for run in candidates], changes)
@@ -153,13 +159,38 @@ def _examples(baseline: Result, candidate: Result) -> str:
 
 def _check_fit(baseline: Result, rescored: Result, changes: LabelChanges) -> None:
     """On broken labels both runs score nothing, and that would pass for no change."""
-    meanings = meanings_of(baseline.signature)
+    changed, meanings = f"the labels have changed ({changes})", meanings_of(baseline.signature)
+    if baseline.ledgers and rescored.ledgers:
+        before, after = (run.ledgers[""].by_class() for run in (baseline, rescored))
+        for name in common_classes({name: each.labels for name, each in before.items()}):
+            if name not in after or after[name].labels < before[name].labels / 2:
+                raise NotComparable(f"{changed}, and most of those of {name} have gone")
     keys = [key for key in baseline.headline if meanings[key][:2] == ("higher", "ratio")]
-    before, after = (
-        sum(max(run.metrics.get(key) or 0, 0) for key in keys) for run in (baseline, rescored)
-    )
-    if after < before / 2:
+    for name, own in groupby(sorted(keys), lambda key: key.partition("/")[0]):
+        scores = [[run.metrics.get(key) or 0 for run in (baseline, rescored)] for key in own]
+        old, new = np.maximum(scores, 0).mean(axis=0)
+        if new < old / 2 and old - new > _LEAST_LOSS:
+            raise NotComparable(
+                f"{changed}, and on them the baseline loses over half of its score for {name}, so "
+                "they may be the wrong ones"
+            )
+
+
+def _answered(batches: Sequence[Batch]) -> Ints:
+    """How many frames have labels, and how many of those have no result."""
+    sizes = np.zeros(2, np.int64)
+    for batch in batches:
+        labelled, answered = (b.frames[np.diff(b.offsets) > 0] for b in (batch.gt, batch.results))
+        sizes += len(labelled), np.count_nonzero(locate(answered, labelled) < 0)
+    return sizes
+
+
+def _check_added(candidate: Result, shared: list[_Shared], changes: LabelChanges) -> None:
+    """No baseline covers the added frames, so a model that was not run on them would pass."""
+    known = _answered([each.after for each in shared])
+    added, empty = _answered(batches_of(candidate)) - known
+    if empty >= _LEAST_EMPTY and empty / added > 0.5 + known[1] / max(known[0], 1):
         raise NotComparable(
-            f"the labels have changed ({changes}), and on them the baseline loses over half of "
-            "its score; are they the right ones?"
+            f"the labels have changed ({changes}), and {empty:,} of the added frames with labels "
+            "have no result at all"
         )

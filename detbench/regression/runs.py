@@ -112,7 +112,7 @@ def members(result: Result, jobs: int | None = None) -> dict[str, bytes]:
         RUN_FORMAT,
         result.signature,
         result.metrics,
-        list(result.notes),
+        [note.stored() for note in result.notes],
         labels=result.labels,
         sheets=result.sheets,
         analyses=result.analyses,

@@ -122,7 +122,7 @@ def reports_folder(path: PathLike) -> Path:
         return folder / Path(read_settings(path, Suite).reports).expanduser()
     except DetbenchError:
         text = Path(path).read_text("utf-8-sig", "replace") if Path(path).is_file() else ""
-    paths = dict(re.findall(r"""^\s*(\w+)\s*=\s*["'](.*?)["']""", text, re.MULTILINE))
+    paths = dict(re.findall(r"""^\s*(\w+)\s*=\s*["']?([^"'\n]*)""", text, re.MULTILINE))
     # The misspelt key may be this very one.
     key = get_close_matches("reports", paths, 1, 0.8)
     return folder / Path(paths[key[0]] if key else "reports").expanduser()

@@ -42,7 +42,8 @@ def junit(suites: Iterable[Suite], time: str, labels: Mapping[str, str]) -> byte
             tag = {"fail": "failure", "error": "error"}.get(check.status, "skipped" * check.skipped)
             if tag:
                 # GitHub's reporters show the attribute, and GitLab the text.
-                lines = [f"{check.metric}: {check.message}", *(story if tag != "skipped" else ())]
+                lines = [f"{check.metric}: {check.message}"]
+                lines += [line for line in story if tag != "skipped" and check.message not in line]
                 found = SubElement(case, tag, message=printable(check.message))
                 found.text = "\n".join(map(printable, lines))
     indent(root)

@@ -9,6 +9,7 @@ import numpy as np
 
 from detbench.analysis.causes import Outcomes
 from detbench.analysis.explanation import explained
+from detbench.analysis.tally import tally_sheet
 from detbench.base.clock import in_words, now
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
@@ -96,6 +97,7 @@ def result_page(result: Result, pictures: PathLike | None) -> Page:
         Section("Slices", sheets=sliced),
         _worst_frames(result, pictures),
         Section("Identities", timelines=tracks),
+        Section("Rows", sheets=[tally_sheet(rows)] if (rows := result.details.get("rows")) else []),
     ]
     cell = meanings_of(result.signature).cell
     figures = {key: text.show(cell(key, result.metrics[key])) for key in result.headline[:6]}

@@ -34,7 +34,13 @@ def _seeds(comparison: Comparison) -> str:
     if key not in comparison.deviations:
         return ""
     deviation = comparison.meanings[key].amount(comparison.deviations[key])
-    return f"Figures are means of {comparison.seeds} seeds; {key} has a deviation of {deviation}."
+    told = f"Figures are means of {comparison.seeds} seeds; {key} has a deviation of {deviation}"
+    if comparison.worst_seed and (value := comparison.runs[-1].metrics.get(key)) is not None:
+        told += (
+            f", and is worst in seed {comparison.worst_seed}, at "
+            f"{comparison.meanings[key].show(value)}"
+        )
+    return f"{told}."
 
 
 def _labels(comparison: Comparison) -> str:
@@ -48,9 +54,11 @@ def _labels(comparison: Comparison) -> str:
     if key not in comparison.due_to_labels:
         return told
     metric = comparison.meanings[key]
+    if changes.frames_added and (value := comparison.values.get(key)) is not None:
+        told += f" On all of its frames the candidate has {metric.show(value)}."
     due, own = comparison.due_to_labels[key], comparison.changes[key].delta or 0.0
     return (
-        f"{told} Of the move in {key}, {metric.signed(due)} is due to the labels and "
+        f"{told} Of the move in {key}, {metric.signed(due)} is due to the labels or frames, and "
         f"{metric.signed(own)} to the results."
     )
 

@@ -27,6 +27,19 @@ class Note(msgspec.Struct, frozen=True):
     code: str
     message: str
 
+    def stored(self) -> Note:
+        """As JSON and saved runs hold it, which is the same whoever asked."""
+        return self
+
+
+class Advised(Note, frozen=True):
+    """A note whose message also names the Python arguments for the flags in `plain`."""
+
+    plain: str
+
+    def stored(self) -> Note:
+        return Note(self.code, self.plain)
+
 
 def defined(value: float) -> float | None:
     return value if math.isfinite(value) else None
@@ -68,7 +81,7 @@ class Result:
     def to_json(self) -> str:
         """The document that `--json` writes."""
         head = {"format": FORMAT, "signature": self.signature, "metrics": self.metrics}
-        return as_json({**head, "notes": self.notes, **self.details})
+        return as_json({**head, "notes": [note.stored() for note in self.notes], **self.details})
 
     def curve(self, name: str) -> dict[str, Floats]:
         """A curve's columns. `name` is a metric's key less the last part: "Car/3d/moderate"."""

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import msgspec
+import numpy as np
 
+from detbench.base.arrays import Flags
 from detbench.data.batch import Batch
 from detbench.data.paired import Inside, Paired
 from detbench.results.ledger import Ledger, Metrics, Tables
 from detbench.results.metrics import Meanings
 from detbench.results.result import Note
 from detbench.results.sheets import Sheet
+
+Reasons: TypeAlias = dict[str, Flags | bool]
 
 
 class Uses(NamedTuple):
@@ -25,13 +29,40 @@ class Uses(NamedTuple):
     small_is_excused: bool = False
     regions: Sequence[str] = ()  # the classes of labels that mark an area and not an object
     classes_flag: str = "the labels"  # where users name the classes to score
+    # The columns besides boxes that affect a score, each with what an odd value in it does.
+    columns: Mapping[str, str] = {}
+    ranges: Mapping[str, tuple[float, float]] = {}  # where they differ from the column's usual one
+
+
+class Fates(NamedTuple):
+    """Which rows of one side are scored. Any other takes the first of the reasons that holds."""
+
+    scored: Flags
+    reasons: Reasons
+
+    def counts(self) -> dict[str, int]:
+        rest, counts = ~self.scored, {"scored": int(np.count_nonzero(self.scored))}
+        for reason, holds in self.reasons.items():
+            counts[reason], rest = int(np.count_nonzero(rest & holds)), rest & np.logical_not(holds)
+        return counts
+
+
+class Cure(NamedTuple):
+    """What to tell a user when a reason leaves out more than this share of a side's rows."""
+
+    share: float
+    advice: str
 
 
 class Prepared(NamedTuple):
-    """A batch ready for matching: `match(inside, jobs)` takes a slice, or None for the whole."""
+    """A batch ready for matching: `match(inside, jobs)` takes a slice, or None for the whole.
+
+    `fates` tells from the whole's ledger what became of the labels and of the results.
+    """
 
     paired: Paired
     match: Callable[[Inside | None, int | None], Ledger]
+    fates: Callable[[Any], tuple[Fates, Fates]]
 
 
 class Rules(msgspec.Struct, frozen=True):
@@ -40,6 +71,7 @@ class Rules(msgspec.Struct, frozen=True):
     meanings: ClassVar[Meanings]
     # Those of "slices", "shards" and "intervals" that the protocol cannot have, and why.
     gaps: ClassVar[Mapping[str, str]] = {}
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {}  # by side ("gt" or "results") and reason
 
     @property
     def uses(self) -> Uses:

@@ -56,7 +56,14 @@ def convert(
     if not str(target).endswith(".parquet"):
         raise DetbenchError(f"the name of {target} must end in .parquet")
     benchmark, given = formats()[text_format]
-    options = benchmark.options.of(text_format, {**given, **({"yolo": yolo} if yolo else {})})
+    options = benchmark.options.of(
+        text_format,
+        {
+            **given,
+            **({"yolo": yolo} if yolo else {}),
+            ("layout" if is_results else "gt_layout"): layout,
+        },
+    )
     total = 0
     with Opening(benchmark) as opening:
         if is_results:

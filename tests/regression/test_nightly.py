@@ -2,6 +2,7 @@ import runpy
 import shutil
 
 import numpy as np
+import pytest
 from nights import Nights
 from support import CONFIGS, ROOT, SAMPLES, close, load, refusal, run, scored, write
 
@@ -126,6 +127,20 @@ def test_a_lasting_drop_goes_on_failing(tmp_path):
     nights = Nights(tmp_path, "max_drop = 0.01\nspreads = 4")
     nights.run(800, 804, 797, 802, 799)
     assert nights.run(780, 783, 778, 781, 779, 782) == ["fail"] * 6
+
+
+def test_a_failed_night_of_the_warm_up_does_not_excuse_the_next(tmp_path):
+    nights = Nights(tmp_path, "max_drop = 0.01\nspreads = 4")
+    assert nights.run(800, 800, 780, 780, 780) == ["pass"] * 2 + ["fail"] * 3
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_drop_on_the_second_night_fails_once_the_noise_is_known(pinned, tmp_path):
+    nights = Nights(tmp_path, "max_drop = 0.01\nspreads = 4")
+    nights.run(800)
+    if pinned:
+        run("history", "pin", nights.history, 1)
+    assert nights.run(*[780] * 5)[-2:] == ["fail", "fail"]
 
 
 def test_seeds_are_gated_on_their_mean(tmp_path):

@@ -124,7 +124,7 @@ def test_twenty_nights_each_get_the_true_verdict(tmp_path):
 
 def test_a_rescored_baseline_equals_scoring_its_files_on_the_new_labels(tmp_path):
     def edit(row):
-        return [*row[:11], float(row[11]) + 0.3 * (row[0] == "Car"), *row[12:]]
+        return [*row[:11], float(row[11]) + 0.1 * (row[0] == "Car"), *row[12:]]
 
     labels = rewritten(KITTI[0], tmp_path / "labels", edit)
     slices, frames = {"slices": ["distance"]}, [f"{frame:06}" for frame in range(48)]
@@ -358,3 +358,40 @@ def test_simultaneous_margins_by_arithmetic():
     alike = simultaneous_margins({str(at): draws[0] for at in range(10)})
     assert list(apart.values()) == pytest.approx([3 * 2.80] * 10, rel=0.01)
     assert list(alike.values()) == pytest.approx([3 * 1.96] * 10, rel=0.01)
+
+
+def test_a_class_that_loses_its_labels_cannot_hide_a_drop(tmp_path):
+    streets = Streets(tmp_path)
+    streets.night(0)
+    rewritten(tmp_path / "labels", tmp_path / "labels", lambda row: row[0] == "Car" and row)
+    assert "most of those of Pedestrian" in run("nightly", streets.suite, status=2).stdout.replace(
+        "\n   ", ""
+    )
+
+
+def test_added_frames_on_which_the_model_was_not_run_are_no_pass(tmp_path):
+    streets = Streets(tmp_path)
+    streets.night(0)
+    for frame in range(100, 110):
+        write(tmp_path / f"labels/{frame}.txt", Streets.row("Car", 0))
+        write(tmp_path / f"results/{frame}.txt", "")
+    (entry,) = scored("nightly", streets.suite, status=2)["entries"]
+    assert "10 of the added frames" in entry["message"]
+
+
+def test_frames_that_go_a_few_at_a_time_add_up(tmp_path):
+    streets = Streets(tmp_path)
+    streets.night(0)
+    for names, status in (("09[6-9]", 0), ("09[2-5]", 2)):
+        for path in tmp_path.glob(f"*/{names}.txt"):
+            path.unlink()
+        run("nightly", streets.suite, status=status)
+
+
+def test_under_a_pin_added_frames_are_judged_from_the_next_night(tmp_path):
+    nights = Nights(tmp_path)
+    write(tmp_path / "gt.txt", "".join(nights.rows[:500]))
+    nights.run(500)
+    run("history", "pin", nights.history, 1)
+    write(tmp_path / "gt.txt", "".join(nights.rows))
+    assert nights.run(900, 900, 600) == ["pass", "pass", "fail"]

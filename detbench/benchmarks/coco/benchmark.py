@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError, some
-from detbench.benchmarks import images
+from detbench.base.errors import DetbenchError
 from detbench.benchmarks.coco.rules import IOU_TYPES, THRESHOLDS, Coco, default_caps
+from detbench.benchmarks.images.labels import open_labels
+from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
+from detbench.benchmarks.images.results import open_results
 from detbench.data import overlaps
-from detbench.data.boxes import Boxes
-from detbench.data.columns import column
+from detbench.data.boxes import Boxes, finite_array
 from detbench.data.layout import BoxFormat, Layout, convert
-from detbench.formats import coco
-from detbench.formats.folders import Folder, Member
-from detbench.formats.source import Read, Source, of_frames
-from detbench.pipeline.interface import Benchmark, Opening
+from detbench.formats.source import Source
+from detbench.pipeline.interface import Benchmark
 from detbench.pipeline.options import option
 
 HELP = """Score boxes, masks or keypoints by the COCO rules.
 
-GT and RESULTS are COCO JSON, plain or gzipped, YOLO text files, or Parquet data sets.
+GT is COCO JSON, VOC or CVAT XML, or YOLO or pixel text. RESULTS is COCO JSON, or VOC, YOLO or pixel
+text. Either may be a Parquet data set.
 
 \b
 Examples:
@@ -35,7 +34,9 @@ Examples:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CocoOptions(images.ImageOptions):
+class CocoOptions(ImageOptions):
+    prefers_json: ClassVar[bool] = True
+
     iou_type: str = option("bbox", IOU_TYPES, "[default: bbox]")
     iou_thresholds: Iterable[float] | None = option(
         None, list[float], "[default: 0.5 to 0.95 in steps of 0.05]"
@@ -43,6 +44,13 @@ class CocoOptions(images.ImageOptions):
     max_dets: Iterable[int] | None = option(
         None, list[int], "Caps per image and class. [default: 1,10,100]"
     )
+    sigmas: Iterable[float] | None = option(
+        None, list[float], "Each keypoint's spread, or one for all. [default: COCO's 17]"
+    )
+
+    @property
+    def shape(self) -> str:
+        return self.iou_type
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,14 +60,23 @@ class CocoOptions(images.ImageOptions):
             )
 
 
+def _numbers(given: Any, name: str) -> list[float]:
+    """One number stands for a list of it."""
+    listed: list[float] = finite_array(
+        list(given) if np.iterable(given) else [given], name
+    ).tolist()
+    return listed
+
+
 def _rules(options: CocoOptions, labels: Source) -> Coco:
     thresholds = THRESHOLDS if options.iou_thresholds is None else options.iou_thresholds
     caps = default_caps(options.iou_type) if options.max_dets is None else options.max_dets
     return Coco(
         list(dict.fromkeys(labels.classes)),
         options.iou_type,
-        sorted(set(map(float, thresholds))),
-        sorted(set(map(int, caps))),
+        sorted(set(_numbers(thresholds, "iou_thresholds"))),
+        sorted(set(map(int, _numbers(caps, "max_dets")))),
+        [] if options.sigmas is None else _numbers(options.sigmas, "sigmas"),
     )
 
 
@@ -79,59 +96,15 @@ def _with_areas(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
     return converted.with_columns(box_area=box_area, area=area)
 
 
-def _is_path(given: object) -> bool:
-    return isinstance(given, (str, os.PathLike))
-
-
-def _json_file(folder: Folder, advice: str = "") -> Member:
-    files = folder.members if folder.is_one_file else folder.ending(".json")
-    if len(files) != 1:
-        found = f"several ({some(file.name for file in files)})" if files else f"none{advice}"
-        raise DetbenchError(f"{folder.where}: expected one JSON file, and found {found}")
-    return files[0]
-
-
-def _open_labels(given: Any, options: CocoOptions, opening: Opening) -> Source:
-    if general := images.general_labels(given, opening):
-        return general
-    if _is_path(given):
-        folder = opening.folder(given)
-        if folder.ending(".txt") and not folder.ending(".json"):
-            return images.yolo_labels(folder, options.of_yolo)
-        given = _json_file(folder)
-    truth = coco.read_truth(given, options.iou_type)
-    numbers = map(coco.unnamed_category, truth.category_ids.tolist())
-    numbering = {"": dict(zip(numbers, truth.boxes.classes, strict=True))}
-    return images.from_truth(truth, "the ground truth", box_format="xywh", numbering=numbering)
-
-
-def _open_results(
-    given: Any, options: CocoOptions, opening: Opening, labels: Source | None
-) -> Source:
-    if general := opening.general(given, "results"):
-        return general
-    if options.of_yolo.results:
-        return images.text_results(opening.folder(given), options.of_yolo, labels)
-    if labels and labels.classes and not labels.numbering:
-        raise DetbenchError("COCO results need COCO ground truth; for YOLO results, pass --yolo")
-    if _is_path(given):
-        advice = "; for YOLO files, pass --yolo score-last or --yolo score-second"
-        given = _json_file(opening.folder(given), advice)
-    found = coco.read_detections(given, options.iou_type)
-    truth = labels.context if labels else coco.images_of(found)
-    boxes, shapes = coco.place_detections(found, truth, options.iou_type)
-    return of_frames(Read(boxes, found.where, extra=shapes), box_format="xywh", by_number=True)
-
-
 BENCHMARK = Benchmark(
     name="coco",
     help=HELP,
-    unit=images.IMAGES,
+    unit=IMAGES,
     options=CocoOptions,
-    open_labels=_open_labels,
-    open_results=_open_results,
+    open_labels=open_labels,
+    open_results=open_results,
     rules=_rules,
     protocols={"coco": Coco},
-    columns=tuple(map(column, ("area", "crowd", "box_area", "unlabelled"))),
+    columns=COLUMNS,
     to_internal=_with_areas,
 )

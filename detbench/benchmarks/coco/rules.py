@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
+import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Ints, IntTable, divide
+from detbench.base.arrays import Array, Ints, IntTable, divide, marked
 from detbench.base.errors import DetbenchError, count
 from detbench.base.parallel import both
 from detbench.benchmarks.coco import shapes
@@ -29,7 +32,7 @@ from detbench.scoring.detection.ledger import (
 )
 from detbench.scoring.detection.ranked import class_curves, mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.rules import Uses
+from detbench.scoring.rules import Cure, Reasons, Uses
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
 # These grids must be built this way: some of their values are a step off the decimals.
@@ -49,23 +52,39 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
     iou_type: str
     thresholds: list[float]
     caps: list[int]
+    sigmas: list[float] = msgspec.field(default_factory=list)  # of the keypoints, unless COCO's
 
     meanings: ClassVar[Meanings] = Meanings(SCORE.of("AP AR A[PR][0-9]* A[PR]_*"), quoted=["all/*"])
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
+        ("gt", "crowd"): Cure(0.25, "If they are single objects, set their iscrowd to 0."),
+    }
 
     def __post_init__(self) -> None:
         if not 0 < len(self.thresholds) <= 100 or not all(0 < t <= 1 for t in self.thresholds):
             raise DetbenchError("give 1 to 100 IoU thresholds, each above 0 and at most 1")
         if not self.caps or min(self.caps) < 1:
             raise DetbenchError("detection caps must be at least 1")
+        if not all(0 < sigma < math.inf for sigma in self.sigmas):
+            raise DetbenchError("sigmas must be above 0")
         if not self.class_names:
             raise DetbenchError("the ground truth has no categories")
 
     @property
     def uses(self) -> Uses:
-        return Uses(("bbox",) * (self.iou_type == "bbox"), self.class_names)
+        columns = {"crowd": "Any value but 0 marks a crowd.", "area": "They count at no size."}
+        return Uses(("bbox",) * (self.iou_type == "bbox"), self.class_names, columns=columns)
+
+    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
+        gt, capped = paired.gt, ~marked(len(paired.results), ledger.entries["box"])
+        labels: Reasons = {"crowd": gt["crowd"] != 0, "no keypoints": gt["unlabelled"] != 0}
+        return labels | {"area out of range": True}, {
+            "cap": capped,
+            "on a crowd or ignored label": True,
+        }
 
     def signature(self, ledger: DetectionLedger) -> dict[str, object]:
-        settings = {"thresholds": list(self.thresholds), "caps": list(self.caps)}
+        settings: dict[str, object] = {"thresholds": list(self.thresholds), "caps": list(self.caps)}
+        settings |= {"sigmas": list(self.sigmas)} if self.sigmas else {}
         return {"protocol": "coco", "iou_type": self.iou_type, **settings}
 
     def pair(self, batch: Batch) -> Paired:
@@ -74,8 +93,12 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
             return paired
         if batch.gt_extra is None or batch.results_extra is None:
             raise DetbenchError(f"{self.iou_type} needs COCO JSON on both sides")
-        measure = shapes.mask_overlaps if self.iou_type == "segm" else shapes.keypoint_overlaps
-        found = measure(paired, batch.gt_extra, batch.results_extra)
+        if self.iou_type == "segm":
+            found = shapes.mask_overlaps(paired, batch.gt_extra, batch.results_extra)
+        else:
+            found = shapes.keypoint_overlaps(
+                paired, batch.gt_extra, batch.results_extra, self.sigmas
+            )
         return replace(paired, overlaps={self.iou_type: found})
 
     @property

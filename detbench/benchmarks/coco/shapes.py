@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError
 from detbench.data.overlaps import Pairs, chained
 from detbench.data.paired import Paired
 
@@ -36,8 +37,27 @@ def mask_overlaps(paired: Paired, label_masks: list[Any], result_masks: list[Any
     return _by_frame(paired, lambda found, gt: mask.iou(results[found], labels[gt], crowd[gt]))
 
 
-def keypoint_overlaps(paired: Paired, label_points: Array, result_points: Array) -> Pairs:
+def _sigmas(given: list[float], points: int) -> Array:
+    if len(given) in (1, points) or (not given and points == len(SIGMAS)):
+        return np.array(given) if given else SIGMAS
+    raise DetbenchError(
+        f"the labels have {points} keypoints, and there are {len(given) or len(SIGMAS)} "
+        "sigmas; pass --sigmas with one for each keypoint, or one for all"
+    )
+
+
+def keypoint_overlaps(
+    paired: Paired, label_points: Array, result_points: Array, given_sigmas: list[float]
+) -> Pairs:
     """Object keypoint similarity. Points are [source row, keypoint, (x, y, visibility)]."""
+    if not len(label_points) or not len(result_points):
+        return _by_frame(paired, lambda found, gt: np.zeros((0, 0)))
+    if label_points.shape[1] != result_points.shape[1]:
+        raise DetbenchError(
+            f"the labels have {label_points.shape[1]} keypoints, and the results "
+            f"{result_points.shape[1]}"
+        )
+    sigmas = _sigmas(given_sigmas, label_points.shape[1])
     labels, results = label_points[paired.gt.row], result_points[paired.results.row]
     box, area = paired.gt["box2d"], paired.gt["area"]
     extent = box[:, 2:] - box[:, :2]
@@ -50,7 +70,7 @@ def keypoint_overlaps(paired: Paired, label_points: Array, result_points: Array)
         offset = np.where(unlabelled[:, None, None], outside, points - labels[gt, :, :2])
         counts = seen | unlabelled[:, None]
         with np.errstate(all="ignore"):
-            error = (offset**2).sum(axis=-1) / (2 * SIGMAS) ** 2 / (area[gt, None] + 2.0**-52) / 2
+            error = (offset**2).sum(axis=-1) / (2 * sigmas) ** 2 / (area[gt, None] + 2.0**-52) / 2
             similarity: Array = (np.exp(-error) * counts).sum(axis=-1) / counts.sum(axis=-1)
         return similarity
 

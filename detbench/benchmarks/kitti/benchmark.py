@@ -20,6 +20,7 @@ from detbench.benchmarks.kitti.stats_files import write_stats
 from detbench.data.boxes import Boxes, locate
 from detbench.data.layout import LIDAR, Layout, overlay
 from detbench.formats import kitti
+from detbench.formats.recognise import text_files
 from detbench.formats.settings import read_settings
 from detbench.formats.source import Read, Source
 from detbench.pipeline.interface import Benchmark, Export, Opening
@@ -51,7 +52,7 @@ class KittiOptions(Options):
     )
     no_levels: bool = option(False, bool, "Count every label; for data without image boxes.")
     text_format: str | None = option(
-        None, ("kitti", "openpcdet"), "The rows' format. [default: kitti]"
+        None, tuple(kitti.OBJECT_ROWS), "The rows' format. [default: kitti]"
     )
     keep_unlabelled: bool = option(
         False, bool, "Score frames with no label file as having no objects."
@@ -98,21 +99,18 @@ def _open(
         return replace(general, implied=implied) if isinstance(given, Boxes) else general
     folder = opening.folder(given)
     preferred = kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS
-    files = folder.by_stem(".txt", preferred, () if wanted is None else wanted.tolist())
-    if not files:
-        tracklets = " XML tracklets are not read; export text." if folder.ending(".xml") else ""
-        raise DetbenchError(f"{folder.where} holds no .txt files.{tracklets}".removesuffix("."))
+    files = text_files(folder, preferred, () if wanted is None else wanted.tolist())
     names = np.array(list(files))
 
     def read(frames: Array) -> Read:
         chosen = {name: files[name] for name in names[locate(frames, names) >= 0].tolist()}
         boxes, rows = kitti.parse_objects(chosen, is_result, text_format)
-        rows.stop_at_problems()
-        return Read(boxes.on_frames(frames), folder.where, rows.notes)
+        return rows.as_read(boxes.on_frames(frames), folder.where)
 
     return Source(
         units=names,
         reader=lambda frames: partial(read, frames),
+        files=files,
         is_bare=folder.is_one_file,
         implied=implied,
     )
@@ -137,7 +135,7 @@ BENCHMARK = Benchmark(
     open_results=_open_results,
     rules=_rules,
     protocols={"kitti": Kitti},
-    other_formats={"openpcdet": {"text_format": "openpcdet"}},
+    other_formats={name: {"text_format": name} for name in ("openpcdet", "deepstream")},
     exports={
         "devkit_stats": Export(
             "Write the devkit's stats_*.txt curve files here.", "DIR", write_stats

@@ -66,7 +66,7 @@ class KittiConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     levels: dict[str, Level] | Literal["none"] = msgspec.field(default_factory=OFFICIAL_LEVELS.copy)
     metrics: list[Metric] = msgspec.field(default_factory=lambda: ["bbox", "bev", "3d", "aos"])
     regions: list[str] = msgspec.field(default_factory=lambda: ["DontCare"])
-    format: Literal["kitti", "openpcdet"] = "kitti"
+    format: Literal["kitti", "openpcdet", "deepstream"] = "kitti"
     labels: Layout = msgspec.field(default_factory=Layout)
     results: Layout = msgspec.field(default_factory=Layout)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -25,7 +25,7 @@ from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import DetectionLedger, View
 from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.rules import Uses
+from detbench.scoring.rules import Cure, Reasons, Uses
 
 REPORTED = ("bbox", "bev", "3d", "aos", "bev_loose", "3d_loose")
 AP_KINDS = ("AP_R40", "AP_R11", "AP_all")
@@ -44,18 +44,46 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         aliases={"medium": "moderate"},
         quoted=[f"*/{metric}/moderate/AP_R40" for metric in (*GEOMETRIES, "aos")],
     )
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
+        ("gt", "level filter"): Cure(
+            0.5, "They are too small, hidden or cut off for any level; --no-levels counts them."
+        ),
+        ("gt", "class not scored"): Cure(0.5, "Name their classes in --config to score them."),
+        ("results", "level filter"): Cure(
+            0.6, "Their image boxes are too low for any level; --no-levels counts them."
+        ),
+    }
 
     @property
     def uses(self) -> Uses:
         heights = [level.min_height for level in self.levels.values()]
         lowest = None if None in heights else min(height or 0 for height in heights)
+        flat = lowest is not None or not {"bbox", "aos"}.isdisjoint(self.metrics)
+        geometries = ("bbox",) * flat + ("3d",) * (not {"bev", "3d"}.isdisjoint(self.metrics))
+        levels, cure = self.levels.values(), "--no-levels counts every label."
+        columns = {
+            "truncation": any(level.max_truncation is not None for level in levels)
+            and f"The levels take it for a share, so a label above 1 counts at none; {cure}",
+            "occlusion": any(level.max_occlusion is not None for level in levels)
+            and f"A label above 2 counts at no official level; {cure}",
+            "alpha": "aos" in self.metrics and "AOS takes it for an angle in radians.",
+        }
         return Uses(
-            ("bbox", "3d"),
+            geometries,
             self.class_names,
             min_height=lowest,
             regions=self.regions,
             classes_flag="--config",
+            columns={name: effect for name, effect in columns.items() if effect},
         )
+
+    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
+        box, lowest = paired.results["box2d"], self.uses.min_height
+        small = lowest is not None and np.abs(box[:, 3] - box[:, 1]) < lowest
+        return {"level filter": True}, {
+            "level filter": small,
+            "on an ignored label or region": True,
+        }
 
     def signature(self, ledger: DetectionLedger) -> dict[str, object]:
         settings = {

@@ -8,16 +8,23 @@ from typing import ClassVar
 
 import numpy as np
 
-from detbench.base.arrays import Array, Columns
+from detbench.base.arrays import Array, Columns, marked
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.kitti_tracking import ab3dmot
-from detbench.benchmarks.kitti_tracking.rules import MIN_HEIGHT, REGIONS, negative_id_notes
+from detbench.benchmarks.kitti_tracking.rules import (
+    CURES,
+    HEEDED,
+    MIN_HEIGHT,
+    REGIONS,
+    negative_id_notes,
+    why_left_out,
+)
 from detbench.data.batch import Batch
 from detbench.results.ledger import Ledger, Metrics
 from detbench.results.metrics import SCORE, Meanings, Metric, escape
 from detbench.results.result import Note, defined
 from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.rules import Prepared, Rules, Uses
+from detbench.scoring.rules import Cure, Fates, Prepared, Rules, Uses
 from detbench.scoring.tracking import outcomes
 from detbench.scoring.tracking.rules import NO_LABELS, frame_count
 
@@ -86,6 +93,7 @@ class Ab3dmot(Rules, frozen=True):
     gaps: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("slices", "shards", "intervals"), _SHARED_STATE
     )
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = CURES
     meanings: ClassVar[Meanings] = Meanings(
         SCORE.of("sAMOTA AMOTA AMOTP MOTA MOTP MODA MODP MOTAL Recall Precision F1 MT")
         | Metric("neither", "ratio").of("PT")
@@ -99,7 +107,7 @@ class Ab3dmot(Rules, frozen=True):
 
     @property
     def uses(self) -> Uses:
-        return Uses(("3d",), self.classes, True, MIN_HEIGHT, True, REGIONS, "--classes")
+        return Uses(("3d",), self.classes, True, MIN_HEIGHT, True, REGIONS, "--classes", *HEEDED)
 
     def prepare(self, batch: Batch) -> Prepared:
         # The reference gives every sequence one frame more than its seqmap says.
@@ -113,7 +121,12 @@ class Ab3dmot(Rules, frozen=True):
             frames,
             int(np.count_nonzero(untracked)),
         )
-        return Prepared(batch.paired(), lambda inside, jobs: ledger)
+        paired, own = batch.paired(), parts.values()
+        reasons = why_left_out(paired, self.classes)
+        labels = marked(len(paired.gt), *(part.tracks.gt.rows[~part.ignored] for part in own))
+        found = marked(len(paired.results), *(part.tracks.found.rows for part in own))
+        fates = Fates(labels, reasons[0]), Fates(found, reasons[1])
+        return Prepared(paired, lambda inside, jobs: ledger, lambda ledger: fates)
 
     def signature(self, ledger: SweepLedger) -> dict[str, object]:
         protocol = "kitti-tracking/ab3dmot"

@@ -16,6 +16,7 @@ from detbench.benchmarks.kitti_tracking.ab3dmot_rules import Ab3dmot
 from detbench.benchmarks.kitti_tracking.rules import SIMILARITIES, KittiTracking
 from detbench.formats import kitti, mot
 from detbench.formats.folders import Member, one_file
+from detbench.formats.recognise import text_files
 from detbench.formats.source import Read, Reader, Source, of_sequences
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.joining import Selection, seqmap_names
@@ -101,8 +102,7 @@ def _rules(options: KittiTrackingOptions, labels: Source) -> KittiTracking | Ab3
 def _read(member: Member, is_result: bool, length: int | None) -> Read:
     boxes, rows = kitti.parse_tracks(member, is_result)
     mot.reject_high_frames(rows)
-    rows.stop_at_problems()
-    return Read(boxes, member.where, rows.notes, length)
+    return rows.as_read(boxes, member.where, length=length)
 
 
 def _with_length(reader: Reader, length: int) -> Read:
@@ -113,12 +113,12 @@ def _open(given: Any, opening: Opening, is_result: bool, wanted: Collection[str]
     if general := opening.general(given, "results" if is_result else "ground truth"):
         return general
     folder = opening.folder(given)
-    files = folder.text_files(kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS, wanted)
+    files = text_files(folder, kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS, wanted)
     lengths: dict[str, int] = {}
     for member in () if is_result else folder.ending("evaluate_tracking.seqmap.training"):
         lengths |= kitti.read_seqmap(member)
     readers = {name: partial(_read, m, is_result, lengths.get(name)) for name, m in files.items()}
-    return of_sequences(readers, is_bare=folder.is_one_file)
+    return of_sequences(readers, is_bare=folder.is_one_file, files=files)
 
 
 def _open_labels(given: Any, options: KittiTrackingOptions, opening: Opening) -> Source:

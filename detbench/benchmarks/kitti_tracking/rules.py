@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.paired import Paired
 from detbench.results.result import Note
-from detbench.scoring.rules import Uses
+from detbench.scoring.rules import Cure, Reasons, Uses
 from detbench.scoring.tracking.ledger import TrackingLedger
 from detbench.scoring.tracking.rules import Preprocessed, TrackingRules, frame_count
 from detbench.scoring.tracking.sequence import EPSILON, Tracks, check_ids, image_similarity
@@ -23,6 +25,15 @@ SIMILARITIES = ("3d", "bev", "distance")
 NEIGHBOURS = {"car": ["van"], "pedestrian": ["person"], "cyclist": []}
 MIN_HEIGHT = 25
 REGIONS = ("DontCare",)
+# The last two fields of `Uses`. In tracking, truncation is a level from 0 to 2.
+HEEDED = (
+    {"truncation": "Any label at 1 or more is ignored.", "occlusion": "They are ignored."},
+    {"truncation": (0.0, 2.0)},
+)
+CURES = {
+    ("gt", "class not scored"): Cure(0.6, "Name their classes in --classes to score them."),
+    ("gt", "level filter"): Cure(0.5, "They are truncated, or occluded above 2 (fields 4 and 5)."),
+}
 
 
 def hard_to_see(gt: Boxes) -> Flags:
@@ -38,12 +49,24 @@ def in_dont_care(paired: Paired, share: float) -> Flags:
     return overlaps.covered(shared, area, share) & (area > EPSILON)
 
 
+def why_left_out(paired: Paired, classes: tuple[str, ...]) -> tuple[Reasons, Reasons]:
+    labels, results = (
+        {"class not scored": ~side.is_class(classes), "negative id": side["id"] < 0}
+        for side in (paired.gt, paired.results)
+    )
+    regions = {"ignored region": paired.gt.is_class(REGIONS)}
+    excused = "on an ignored label, in a region or too small"
+    return {**regions, **labels, "level filter": True}, {**results, excused: True}
+
+
 class KittiTracking(TrackingRules, frozen=True):
     """`similarity` is "bbox" for the official protocol, else one of `SIMILARITIES`."""
 
     classes: tuple[str, ...]
     similarity: str = "bbox"
     max_distance: float = 2.0
+
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = CURES
 
     def __post_init__(self) -> None:
         if not 0 < self.max_distance < math.inf:
@@ -54,7 +77,14 @@ class KittiTracking(TrackingRules, frozen=True):
         flat = self.similarity == "bbox"
         lowest = MIN_HEIGHT if flat else None
         return Uses(
-            ("bbox" if flat else "3d",), self.classes, False, lowest, True, REGIONS, "--classes"
+            ("bbox" if flat else "3d",),
+            self.classes,
+            False,
+            lowest,
+            True,
+            REGIONS,
+            "--classes",
+            *HEEDED,
         )
 
     def _kind(self, name: str) -> str:
@@ -94,7 +124,8 @@ class KittiTracking(TrackingRules, frozen=True):
             removed += int(found.sum()) - len(tracks.found)
         untracked = int(np.count_nonzero((results["id"] < 0) & results.is_class(self.classes)))
         tallies = {"removed_results": removed, "negative_ids": untracked}
-        return Preprocessed(paired, frames, by_class, tallies)
+        reasons = why_left_out(paired, self.classes)
+        return Preprocessed(paired, frames, by_class, tallies, reasons)
 
     def title(self, ledger: TrackingLedger) -> str:
         matched = "2D" if self.similarity == "bbox" else f"{self.similarity}-matched"

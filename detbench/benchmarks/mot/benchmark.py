@@ -15,11 +15,18 @@ import numpy as np
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
-from detbench.benchmarks.mot.rules import BENCHMARKS, MotChallenge, half_way
-from detbench.data.boxes import Boxes
-from detbench.formats import mot
+from detbench.benchmarks.mot.rules import MotChallenge, half_way
+from detbench.benchmarks.mot.variants import (
+    BENCHMARKS,
+    DISTRACTORS,
+    WITHOUT_CLASSES,
+    named_benchmark,
+)
+from detbench.data.boxes import Boxes, concatenate
+from detbench.formats import frame_tracks, mot
 from detbench.formats.folders import Member, one_file
 from detbench.formats.parquet import is_parquet
+from detbench.formats.recognise import text_files
 from detbench.formats.source import ONLY_SEQUENCE, Read, Reader, Source, of_sequences
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.joining import Selection, seqmap_names
@@ -53,6 +60,17 @@ class MotOptions(SequenceOptions):
         False, bool, "Take column 8 as the class, and score each class apart."
     )
     iou: float = option(0.5, float, "Threshold of CLEAR and Identity. [default: 0.5]")
+    classes: Iterable[str] | None = option(
+        None, list[str], "The classes of column 8 to score, in place of the benchmark's."
+    )
+    max_distance: float | None = option(
+        None, float, "Match by the world positions of columns 8 to 10, this far apart.", "METRES"
+    )
+
+    @property
+    def stated_benchmark(self) -> str | None:
+        spelling = {name.lower(): name for name in BENCHMARKS}
+        return self.benchmark and spelling.get(self.benchmark.lower(), self.benchmark)
 
     @cached_property
     def selection(self) -> Selection:
@@ -68,9 +86,14 @@ class TruthByName(dict[str, mot.TruthFiles]):
 
 
 def _rules(options: MotOptions, labels: Source) -> MotChallenge:
-    spelling = {name.lower(): name for name in BENCHMARKS}
-    benchmark = options.benchmark and spelling.get(options.benchmark.lower(), options.benchmark)
-    return MotChallenge(benchmark, threshold=options.iou, with_totals=options.multi_class)
+    listed = [options.classes] if isinstance(options.classes, str) else options.classes or ()
+    return MotChallenge(
+        options.stated_benchmark,
+        tuple(sorted({str(name).casefold() for name in listed})),
+        options.max_distance,
+        threshold=options.iou,
+        with_totals=options.multi_class,
+    )
 
 
 def _video(sequence: str) -> str:
@@ -82,7 +105,7 @@ def _is_text(given: object) -> bool:
     return isinstance(given, (str, os.PathLike)) and not is_parquet(given)
 
 
-def _open_other(given: Any, opening: Opening, is_result: bool) -> Source:
+def _open_other(given: Any, options: MotOptions, opening: Opening, is_result: bool) -> Source:
     """Parquet, `Boxes`, or arrays whose rows are those of the text format."""
     side = "results" if is_result else "ground truth"
     by_name = given if isinstance(given, Mapping) else {ONLY_SEQUENCE: given}
@@ -94,22 +117,27 @@ def _open_other(given: Any, opening: Opening, is_result: bool) -> Source:
 
     def read(name: str, rows: object) -> Read:
         where = f"the {side} of {name}"
-        return Read(mot.from_rows(rows, where, is_result), where)
+        return Read(mot.from_rows(rows, where, is_result, options.max_distance is not None), where)
 
     readers = {str(name): partial(read, str(name), rows) for name, rows in by_name.items()}
-    return of_sequences(readers, box_format="xywh", is_bare=list(readers) == [ONLY_SEQUENCE])
+    return of_sequences(
+        readers, box_format="xywh", is_bare=list(readers) == [ONLY_SEQUENCE], in_memory=True
+    )
 
 
 def _open_labels(given: Any, options: MotOptions, opening: Opening) -> Source:
     folder = opening.folder(given) if _is_text(given) else None
+    if folder and (folder.is_one_file or not folder.ending(".txt")):
+        text_files(folder)
     if folder:
         # Which split of a tree is meant shows only in the results, so offer them every name.
         names = {part for each in folder.members for part in [*each.name.split("/"), each.stem]}
+        names |= {name.removesuffix("_gt") for name in names}
         source = replace(of_sequences({}), units=np.array(sorted(names), str))
     elif isinstance(given, TruthByName):
-        source = _from_files(given, options.val_half)
+        source = _from_files(given, options)
     else:
-        source = _open_other(given, opening, is_result=False)
+        source = _open_other(given, options, opening, is_result=False)
         whole = source.reader
         if options.val_half:
             source = replace(source, reader=lambda names: partial(_halved, whole(names)))
@@ -117,9 +145,7 @@ def _open_labels(given: Any, options: MotOptions, opening: Opening) -> Source:
     def facing(answered: Array) -> Source:
         labels, offered = source, answered.tolist()
         if folder:
-            labels = _from_files(
-                mot.find_truth(folder, offered, options.val_half), options.val_half
-            )
+            labels = _from_files(mot.find_truth(folder, offered, options.val_half), options)
         if not options.val_half or options.seqmap is not None:
             return labels
         names = labels.units.tolist()
@@ -130,10 +156,10 @@ def _open_labels(given: Any, options: MotOptions, opening: Opening) -> Source:
     return replace(source, facing=facing)
 
 
-def _from_files(files: Mapping[str, mot.TruthFiles], val_half: bool) -> Source:
+def _from_files(files: Mapping[str, mot.TruthFiles], options: MotOptions) -> Source:
     numbering = {name: mot.class_names(each.names) for name, each in files.items() if each.names}
     readers = {
-        name: partial(_read_truth, each, numbering.get(name, {}), val_half)
+        name: partial(_read_truth, name, each, numbering.get(name, {}), options)
         for name, each in files.items()
     }
     return of_sequences(readers, box_format="xywh", numbering=numbering)
@@ -142,32 +168,64 @@ def _from_files(files: Mapping[str, mot.TruthFiles], val_half: bool) -> Source:
 def _open_results(
     given: Any, options: MotOptions, opening: Opening, labels: Source | None
 ) -> Source:
+    by_number = options.multi_class or options.classes is not None
     if not _is_text(given):
-        return replace(_open_other(given, opening, is_result=True), by_number=options.multi_class)
-    folder = opening.folder(given)
-    files = folder.text_files(["data"], labels.units.tolist() if labels else ())
+        return replace(_open_other(given, options, opening, is_result=True), by_number=by_number)
+    folder, names = opening.folder(given), labels.units.tolist() if labels else []
+    files = text_files(folder, ["data", "labels"], names)
+    if not folder.is_one_file and (videos := frame_tracks.by_video(files, names)):
+        if not options.layouts()[1].image_size:
+            raise DetbenchError(
+                f"{folder.where} holds a YOLO file for each frame, whose boxes are fractions of "
+                "the image; pass --image-size WIDTH HEIGHT"
+            )
+        readers = {
+            n: partial(frame_tracks.read_video, own, folder.where) for n, own in videos.items()
+        }
+        return of_sequences(readers, box_format="cxcywh", is_bare=len(videos) == 1)
     return of_sequences(
-        {name: partial(_read_results, member) for name, member in files.items()},
+        {name: partial(_read, member, True, options) for name, member in files.items()},
+        files=files,
         box_format="xywh",
         is_bare=folder.is_one_file,
-        by_number=options.multi_class,
+        by_number=by_number,
     )
 
 
-def _read_results(member: Member) -> Read:
-    boxes, rows = mot.parse_tracks(member, is_result=True)
-    rows.stop_at_problems()
-    return Read(boxes, member.where, rows.notes)
+def _read(member: Member, is_result: bool, options: MotOptions) -> Read:
+    boxes, rows = mot.parse_tracks(member, is_result, options.max_distance is not None)
+    return rows.as_read(boxes, member.where)
 
 
-def _read_truth(files: mot.TruthFiles, names: Mapping[str, str], val_half: bool) -> Read:
-    boxes, rows = mot.parse_tracks(files.rows, is_result=False)
-    rows.stop_at_problems()
-    boxes = replace(boxes, classes=tuple(names.get(name, name) for name in boxes.classes))
+def _keeps_numbers(name: str, boxes: Boxes, options: MotOptions) -> bool:
+    """Whether column 8 holds MOT17's own classes, whatever a labels.txt calls them."""
+    if options.multi_class or options.classes is not None:
+        return False
+    if benchmark := options.stated_benchmark or named_benchmark(name):
+        return benchmark not in WITHOUT_CLASSES
+    flagged = boxes["flag"] != 0
+    return bool(boxes.is_class(["1"])[flagged].all() and boxes.is_class(DISTRACTORS).any())
+
+
+def _with_regions(read: Read, regions: Read) -> Read:
+    size = len(regions.boxes)
+    marked = replace(regions.boxes, classes=(mot.UAVDT_REGION,), label=np.zeros(size, np.int64))
+    boxes = concatenate([read.boxes, marked.with_columns(flag=np.zeros(size))])
+    return read._replace(boxes=replace(boxes, row_word="line"))
+
+
+def _read_truth(
+    name: str, files: mot.TruthFiles, names: Mapping[str, str], options: MotOptions
+) -> Read:
+    read = _read(files.rows, False, options)
+    boxes = read.boxes
+    if names and not _keeps_numbers(name, boxes, options):
+        boxes = replace(boxes, classes=tuple(names.get(each, each) for each in boxes.classes))
     length = mot.sequence_length(files.seqinfo) if files.seqinfo else None
-    read = Read(boxes, files.rows.where, rows.notes, length)
+    read = read._replace(boxes=boxes, length=length)
+    read = _with_regions(read, _read(files.regions, False, options)) if files.regions else read
     if files.rows.stem != "gt_val_half":
-        return _halved(lambda: read) if val_half else read
+        return _halved(lambda: read) if options.val_half else read
     # This file is cut already, but the seqinfo.ini beside it seldom is.
     if length and boxes.frames.max(initial=0) <= length - half_way(length):
         return read._replace(length=length - half_way(length))
@@ -180,7 +238,9 @@ def _halved(reader: Reader) -> Read:
     cut = half_way(length)
     boxes = read.boxes.on_frames(read.boxes.frames[read.boxes.frames > cut])
     return read._replace(
-        boxes=replace(boxes, frames=boxes.frames - cut), length=max(length - cut, 0)
+        boxes=replace(boxes, frames=boxes.frames - cut),
+        length=max(length - cut, 0),
+        left_out={**read.left_out, "outside the split": len(read.boxes) - len(boxes)},
     )
 
 

@@ -1,47 +1,64 @@
-"""The MOTChallenge rules: MOT15, MOT16, MOT17, MOT20, DanceTrack and SportsMOT."""
+"""The MOTChallenge rules: what each benchmark that shares its files scores and removes."""
 
 from __future__ import annotations
 
-import re
+import math
+from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.arrays import Flags
+from detbench.base.errors import DetbenchError, count
+from detbench.benchmarks.mot.notes import listed, notes_on
+from detbench.benchmarks.mot.variants import (
+    BENCHMARKS,
+    DISTRACTORS,
+    UNNAMED,
+    WITHOUT_CLASSES,
+    choose_rules,
+    in_regions,
+    regions,
+)
+from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Paired
+from detbench.formats.mot import NO_CLASS, UAVDT_REGION
 from detbench.results.result import Note
-from detbench.scoring.rules import Uses
+from detbench.scoring.rules import Cure, Reasons, Uses
 from detbench.scoring.tracking.ledger import TrackingLedger
-from detbench.scoring.tracking.rules import NO_LABELS, Preprocessed, TrackingRules, frame_count
+from detbench.scoring.tracking.rules import Preprocessed, TrackingRules, frame_count
 from detbench.scoring.tracking.sequence import (
+    EPSILON,
     Tracks,
     image_similarity,
     repeat_message,
     repeated_ids,
 )
 
-BENCHMARKS = ("MOT15", "MOT16", "MOT17", "MOT20", "DanceTrack", "SportsMOT")
-_NAME_PATTERNS = {
-    "MOT15": r"^(ADL-Rundle|ETH-|KITTI-\d|PETS09-|TUD-|Venice-|AVG-Town)",
-    "MOT16": r"MOT16-",
-    "MOT17": r"MOT17-",
-    "MOT20": r"MOT20-",
-    "DanceTrack": r"dancetrack\d",
-    "SportsMOT": r"^v_.+_c\d+$",
-}
-_CLASSES = frozenset(str(number) for number in range(1, 14))
-# Person on a vehicle, static person, distractor, reflection; MOT20 adds unpowered vehicles.
-_DISTRACTORS = ["2", "7", "8", "12"]
 _PREPROCESSING_IOU = 0.5
+_DRONES = ("VisDrone", "UAVDT")
+_USUAL_DISTANCE = 1.0  # metres, as in MOTChallenge's 3D MOT 2015
 
 
 class MotChallenge(TrackingRules, frozen=True):
     """With no `benchmark`, each sequence's name and ground truth decide it.
 
-    `with_totals` takes column 8 as the class, and scores each class apart.
+    classes: those to score, in place of the benchmark's.
+    max_distance: for rows that hold world positions and no boxes.
+    with_totals: take column 8 as the class, and score each class apart.
     """
 
     benchmark: str | None = None
+    classes: tuple[str, ...] = ()
+    max_distance: float | None = None
+
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
+        ("gt", "flagged 0"): Cure(0.8, "Column 7 of a label must be 1 for it to be scored."),
+        ("results", "on a distractor"): Cure(0.25, "--benchmark MOT15 has no distractors."),
+    }
 
     def __post_init__(self) -> None:
         if self.benchmark not in (None, *BENCHMARKS):
@@ -50,118 +67,122 @@ class MotChallenge(TrackingRules, frozen=True):
             raise DetbenchError(
                 f"the IoU threshold must be above 0 and at most 1: {self.threshold}"
             )
+        if self.max_distance is not None and not 0 < self.max_distance < math.inf:
+            raise DetbenchError(f"the distance must be above 0, not {self.max_distance}")
 
     @property
     def uses(self) -> Uses:
         return Uses(("bbox",), None, ranks_by_score=False)
 
-    def _rules(self, sequence: Batch) -> str:
-        has_classes = set(sequence.gt.classes) <= _CLASSES
-        if self.benchmark is None:
-            names = (sequence.name, sequence.results_where.rpartition("/")[2])
-            named = (
-                benchmark
-                for benchmark, pattern in _NAME_PATTERNS.items()
-                if any(re.search(pattern, name, re.IGNORECASE) for name in names)
-            )
-            return next(named, "MOT17") if has_classes else "MOT15"
-        if self.benchmark != "MOT15" and not has_classes:
-            strange = some(sorted(set(sequence.gt.classes) - _CLASSES))
+    def _similarity(self, sequence: Batch, paired: Paired) -> tuple[Pairs, bool]:
+        """The pairs, and whether they go by distance."""
+        kinds = {"box2d" in side for side in (paired.gt, paired.results) if len(side)}
+        if len(kinds) > 1:
             raise DetbenchError(
-                f"{sequence.gt_where}: {self.benchmark} needs classes 1 to 13 in column 8, not "
-                f"{strange}. Pass --benchmark MOT15 to ignore classes, or --multi-class"
+                f"{sequence.name}: one side has image boxes, and the other only world positions. "
+                "To match both by columns 8 to 10, pass --max-distance 1"
             )
-        return self.benchmark
+        if kinds != {False}:
+            return image_similarity(paired), False
+        # The similarity falls to the threshold at just the greatest distance.
+        reach = (self.max_distance or _USUAL_DISTANCE) / max(1 - self.threshold, EPSILON)
+        return overlaps.nearness(paired.gt, paired.results, reach), True
+
+    def _rules(self, sequence: Batch) -> tuple[str, str]:
+        if self.with_totals or self.classes:
+            own = "multi-class" if self.with_totals else "MOT15"
+            drones = choose_rules(sequence, self.benchmark if self.benchmark in _DRONES else None)[
+                0
+            ]
+            return (f"{own} {drones}" if drones in _DRONES else own), ""
+        return choose_rules(sequence, self.benchmark)
 
     def preprocess(self, sequence: Batch) -> Preprocessed:
         frames, paired = frame_count(sequence, first=1), sequence.paired()
         gt, results = paired.gt, paired.results
-        for boxes, where in ((gt, sequence.gt_where), (results, sequence.results_where)):
+        rules, guess = self._rules(sequence)
+        drones = next((name for name in _DRONES if rules.endswith(name)), None)
+        is_region = regions(gt, drones)
+        for boxes, where in (
+            (gt.take(~is_region), sequence.gt_where),
+            (results, sequence.results_where),
+        ):
             for problem in id_problems(boxes, where, self.with_totals):
                 raise DetbenchError(problem)
-        flag = gt["flag"]
-        scored = np.trunc(flag) != 0
-        tracks = Tracks.of(paired, image_similarity(paired))
+        pairs, by_distance = self._similarity(sequence, paired)
+        inside = in_regions(results, gt.take(is_region), wholly=drones == "UAVDT")
+        excused = inside & bool(drones)
+        masked = is_region | in_regions(gt, gt.take(is_region & (drones == "VisDrone")), False)
+        flagged = np.trunc(gt["flag"]) != 0
+        wanted, answered = self._of_scored_classes(paired, rules)
+        scored, distractors = flagged & wanted & ~masked, np.zeros(len(gt), bool)
+        tracks = Tracks.of(paired, pairs)
         if self.with_totals:
-            rules = "multi-class"
+            names = {name.casefold() for name in (*gt.classes, *results.classes)}
             by_class = {
-                name: tracks.keep(scored & gt.is_class([name]), results.is_class([name]))
-                for name in sorted({name.casefold() for name in (*gt.classes, *results.classes)})
+                name: tracks.keep(scored & gt.is_class([name]), results.is_class([name]) & ~excused)
+                for name in sorted(names.intersection(self.classes or names) - {UAVDT_REGION})
             }
         else:
-            rules = self._rules(sequence)
-            distractors = np.zeros(len(gt), bool)
-            if rules != "MOT15":
-                distractors = gt.is_class(_DISTRACTORS + ["6"] * (rules == "MOT20"))
-                scored &= gt.is_class(["1"])
-            none = np.zeros(len(results), bool)
-            kept = tracks.without_ignored(_PREPROCESSING_IOU, distractors, none, ~scored)
-            by_class = {"pedestrian": kept}
+            if rules.split()[-1] not in WITHOUT_CLASSES:
+                distractors = gt.is_class(DISTRACTORS + ["6"] * (rules == "MOT20"))
+            tracks = tracks.keep(np.ones(len(gt), bool), answered & ~excused)
+            none = np.zeros(len(tracks.found), bool)
+            by_class = {
+                "pedestrian": tracks.without_ignored(_PREPROCESSING_IOU, distractors, none, ~scored)
+            }
+        copies = pairs.where(pairs.value > 1 - 1e-9)
+        copies = copies.where(
+            ~scored[copies.first] & (gt["id"][copies.first] == results["id"][copies.second])
+        )
         past_labels = results.frames[results.frame] > sequence.gt.frames.max(initial=0)
         tallies = {
             "removed_labels": len(gt) - sum(len(each.gt) for each in by_class.values()),
             "removed_results": len(results) - sum(len(each.found) for each in by_class.values()),
-            "odd_flags": int(((flag != 0) & (flag != 1)).sum()),
+            "odd_flags": int(((gt["flag"] != 0) & (gt["flag"] != 1)).sum()),
             "past_labels": int(past_labels.sum()) if sequence.length is None else 0,
             "first_half_only": _covers_first_half(sequence, frames),
-            "several_classes": len(results.classes) > 1 and not self.with_totals,
+            "several_classes": len(results.classes) > 1 and not (self.with_totals or self.classes),
             "with_results": len(results) > 0,
+            "in_regions": int((inside & ~excused).sum()),
+            "own_classes": int((flagged & ~wanted).sum()) if guess == UNNAMED else 0,
+            "copied_labels": int((~distractors[copies.first] & ~excused[copies.second]).sum()),
+            "by_distance": by_distance,
             f"rules/{rules}": 1,
+            f"guess/{guess}": 1,
         }
-        return Preprocessed(paired, frames, by_class, tallies)
+        reasons: tuple[Reasons, Reasons] = (
+            {
+                "ignored region": masked,
+                "distractor": distractors,
+                "flagged 0": ~flagged,
+                "class not scored": True,
+            },
+            {"ignored region": excused, "class not scored": ~answered, "on a distractor": True},
+        )
+        return Preprocessed(paired, frames, by_class, tallies, reasons)
+
+    def _of_scored_classes(self, paired: Paired, rules: str) -> tuple[Flags, Flags]:
+        gt, results = paired.gt, paired.results
+        if self.classes:
+            # A tracker that names no class speaks of those that are scored.
+            unnamed = [] if self.with_totals else [NO_CLASS]
+            return gt.is_class(self.classes), results.is_class([*self.classes, *unnamed])
+        every = self.with_totals or rules in WITHOUT_CLASSES
+        return np.ones(len(gt), bool) if every else gt.is_class(["1"]), np.ones(len(results), bool)
 
     def signature(self, ledger: TrackingLedger) -> dict[str, object]:
-        return {"protocol": "mot", "benchmark": "+".join(_applied(ledger)), "iou": self.threshold}
+        rules = "+".join(listed(ledger, "rules"))
+        settings: dict[str, object] = {"protocol": "mot", "benchmark": rules, "iou": self.threshold}
+        if ledger.tallies["by_distance"]:
+            settings["max_distance"] = self.max_distance or _USUAL_DISTANCE
+        return settings | ({"classes": list(self.classes)} if self.classes else {})
 
     def title(self, ledger: TrackingLedger) -> str:
-        return f"{' and '.join(_applied(ledger))} rules"
+        return f"{' and '.join(listed(ledger, 'rules'))} rules"
 
     def notes(self, ledger: TrackingLedger) -> list[Note]:
-        tallies = ledger.tallies
-        chosen = not self.benchmark and not self.with_totals
-        source = " (from the names and the ground truth; --benchmark overrides)" if chosen else ""
-        messages = {
-            "rules": f"{self.title(ledger)}{source}. Preprocessing removed "
-            f"{count(tallies['removed_results'], 'tracker box')} on distractors and "
-            f"{count(tallies['removed_labels'], 'label')} flagged 0 or of other classes."
-        }
-        if tallies["odd_flags"]:
-            messages["odd-flags"] = (
-                f"Column 7 is neither 0 nor 1 in {count(tallies['odd_flags'], 'label')}. It is cut "
-                "to a whole number, as TrackEval does, and rows that give 0 are not scored."
-            )
-        if tallies["past_labels"]:
-            messages["past-last-label"] = (
-                f"{count(tallies['past_labels'], 'tracker box')} after the last labelled frame "
-                "counted as false positives. Add a seqinfo.ini to state the length."
-            )
-        if 0 < tallies["first_half_only"] == tallies["with_results"]:
-            messages["val-half"] = (
-                "Every result ends half-way through its sequence. For the val_half split, "
-                "pass --val-half."
-            )
-        if tallies["several_classes"]:
-            messages["classes-ignored"] = (
-                "Column 8 of the results varies. If it holds classes, pass --multi-class."
-            )
-        labels, found = (ledger.counts[name].sum(axis=1) for name in ("GT_Dets", "Dets"))
-        strange = [name for at, name in enumerate(ledger.classes) if found[at] and not labels[at]]
-        if not labels.any():
-            messages["no-labels"] = (
-                f"{NO_LABELS} For data with classes of its own, pass --multi-class or "
-                "--benchmark MOT15."
-            )
-        elif strange and self.with_totals:
-            messages["unknown-class"] = (
-                f"No label is of the results' class {some(strange)}, which still enters the "
-                "averages. Column 8 must hold the class (-1 is none); --rename OLD=NEW maps it."
-            )
-        return [Note(code, message) for code, message in messages.items()]
-
-
-def _applied(ledger: TrackingLedger) -> list[str]:
-    """The rules that the sequences got."""
-    return sorted(name.removeprefix("rules/") for name in ledger.tallies if "/" in name)
+        return notes_on(ledger, self.title(ledger), self.max_distance or _USUAL_DISTANCE)
 
 
 def half_way(frames: int) -> int:
@@ -179,8 +200,9 @@ def id_problems(boxes: Boxes, where: str, by_class: bool) -> list[str]:
     problems = []
     if untracked.any():
         problems.append(
-            f"{where}, line {boxes.row[untracked].min()}: id -1 marks a box with no track, which "
-            f"tracking metrics cannot score ({count(int(untracked.sum()), 'such box')})"
+            f"{where}, {boxes.row_word} {boxes.row[untracked].min()}: id -1 marks a box with "
+            "no track, which tracking metrics cannot score "
+            f"({count(int(untracked.sum()), 'such box')})"
         )
     for first, second in repeated_ids(boxes, np.flatnonzero(~untracked), by_class)[:1000]:
         differ = boxes.label[first] != boxes.label[second]

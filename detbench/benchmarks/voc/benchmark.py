@@ -5,23 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from detbench.base.errors import DetbenchError
-from detbench.benchmarks import images
+from detbench.benchmarks.images.labels import open_labels
+from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
+from detbench.benchmarks.images.results import open_results
 from detbench.benchmarks.voc.rules import Voc
-from detbench.data.columns import column
-from detbench.formats import voc
 from detbench.formats.source import Source
-from detbench.pipeline.interface import Benchmark, Opening
+from detbench.pipeline.interface import Benchmark
 from detbench.pipeline.joining import Selection, Split, split_names
 from detbench.pipeline.options import option
 
 HELP = """Score boxes by the Pascal VOC rules: 11-point and all-point mAP.
 
-GT holds XML annotations or YOLO labels. RESULTS holds a text file per class, with lines of
-`image score xmin ymin xmax ymax`, or per image, with `class` in place of `image`, or YOLO files.
-Either may be a Parquet data set.
+GT and RESULTS may be in any format that `detbench coco` reads. VOC's own results are a text file
+per class, with lines of `image score xmin ymin xmax ymax`, or per image, with `class` in place of
+`image`.
 
 \b
 Examples:
@@ -31,7 +29,7 @@ Examples:
 
 
 @dataclass(frozen=True, kw_only=True)
-class VocOptions(images.ImageOptions):
+class VocOptions(ImageOptions):
     split: Split | None = option(
         None, Path, "The images to score, one a line. [default: those of GT]"
     )
@@ -46,33 +44,14 @@ def _rules(options: VocOptions, labels: Source) -> Voc:
     return Voc(list(dict.fromkeys(labels.classes)), float(options.iou))
 
 
-def _open_labels(given: Any, options: VocOptions, opening: Opening) -> Source:
-    if general := images.general_labels(given, opening):
-        return general
-    folder = opening.folder(given)
-    if folder.ending(".xml"):
-        truth = voc.read_truth(folder.by_stem(".xml", ["Annotations"]))
-        return images.from_truth(truth, folder.where)
-    if folder.ending(".txt"):
-        return images.yolo_labels(folder, options.of_yolo)
-    raise DetbenchError(f"{folder.where} holds neither VOC's .xml files nor YOLO's .txt files")
-
-
-def _open_results(
-    given: Any, options: VocOptions, opening: Opening, labels: Source | None
-) -> Source:
-    general = opening.general(given, "results")
-    return general or images.text_results(opening.folder(given), options.of_yolo, labels)
-
-
 BENCHMARK = Benchmark(
     name="voc",
     help=HELP,
-    unit=images.IMAGES,
+    unit=IMAGES,
     options=VocOptions,
-    open_labels=_open_labels,
-    open_results=_open_results,
+    open_labels=open_labels,
+    open_results=open_results,
     rules=_rules,
     protocols={"voc": Voc},
-    columns=(column("difficult"), column("position")),
+    columns=COLUMNS,
 )

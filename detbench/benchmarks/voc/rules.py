@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -24,7 +25,7 @@ from detbench.scoring.detection.ledger import (
 )
 from detbench.scoring.detection.ranked import class_curves, mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.rules import Uses
+from detbench.scoring.rules import Cure, Reasons, Uses
 
 # As Octave and the Python ports build them: just above 0.3, 0.6 and 0.7.
 _RECALL_LEVELS = np.array([level * 0.1 for level in range(11)])
@@ -36,6 +37,9 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
     iou: float
 
     meanings: ClassVar[Meanings] = Meanings(dict.fromkeys(_FIELDS, SCORE), quoted=["all/*"])
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
+        ("gt", "difficult"): Cure(0.5, "`detbench coco` counts difficult objects too."),
+    }
 
     def __post_init__(self) -> None:
         if not 0 < self.iou <= 1:
@@ -45,7 +49,11 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
 
     @property
     def uses(self) -> Uses:
-        return Uses(("bbox",), self.class_names)
+        columns = {"difficult": "Any value but 0 marks a difficult object."}
+        return Uses(("bbox",), self.class_names, columns=columns)
+
+    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
+        return {"difficult": True}, {"on a difficult label": True}
 
     def signature(self, ledger: DetectionLedger) -> dict[str, object]:
         return {"protocol": "voc", "iou": self.iou}

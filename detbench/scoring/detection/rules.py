@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, IntTable, check_index, check_table
+from detbench.base.arrays import Array, IntTable, check_index, check_table, marked
 from detbench.data.batch import Batch
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.results.ledger import Plot, Tables
 from detbench.scoring.detection.ledger import DetectionLedger, View, cell_names
-from detbench.scoring.rules import Prepared, Rules
+from detbench.scoring.rules import Fates, Prepared, Reasons, Rules
 
 
 class DetectionRules(Rules, frozen=True):
@@ -81,7 +82,31 @@ class DetectionRules(Rules, frozen=True):
 
     def prepare(self, batch: Batch) -> Prepared:
         paired = self.pair(batch)
-        return Prepared(paired, self.matcher(paired))
+        return Prepared(paired, self.matcher(paired), partial(self.fates, paired))
+
+    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
+        """Why labels and results of a scored class are left out. The last reason holds for all."""
+        return {"ignored": True}, {"on an ignored label": True}
+
+    def fates(self, paired: Paired, ledger: DetectionLedger) -> tuple[Fates, Fates]:
+        """A box is scored if it counts in some variant."""
+        found = []
+        for boxes, table, column, reasons in zip(
+            (paired.gt, paired.results),
+            (ledger.labels, ledger.entries),
+            ("counted", "steps"),
+            self.reasons(paired, ledger),
+            strict=True,
+        ):
+            counts = table[column][:, 0] != 0
+            rest = np.flatnonzero(~counts)
+            counts[rest] = table[column][rest].any(axis=1)
+            others = {
+                "ignored region": boxes.is_class(self.uses.regions) & (boxes is paired.gt),
+                "class not scored": ~boxes.is_class(self.class_names),
+            }
+            found.append(Fates(marked(len(boxes), table["box"][counts]), {**others, **reasons}))
+        return found[0], found[1]
 
     def matcher(self, paired: Paired) -> Callable[[Inside | None, int | None], DetectionLedger]:
         def match(inside: Inside | None, jobs: int | None) -> DetectionLedger:

@@ -113,10 +113,12 @@ class TrackingLedger(Ledger):
             for index, name in enumerate(self.classes)
         }
         if self.with_totals:
+            # A class with nothing to score would enter the mean as a zero.
+            used = [any(each) for each in self.by_class().values()]
             rows[TOTALS[0]] = {
                 field: v.sum(axis=0)
                 if v.dtype.kind == "i" or field in _HOTA_COUNTS
-                else v.mean(axis=0)
+                else v[used if any(used) else ...].mean(axis=0)
                 for field, v in by_class.items()
             }
             summed = {field: values.sum(axis=0) for field, values in pooled.items()}

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Columns, check_table
+from detbench.base.arrays import Columns, check_table, marked
 from detbench.base.errors import DetbenchError
 from detbench.data.batch import Batch
 from detbench.data.paired import Inside, Paired
@@ -15,7 +15,7 @@ from detbench.results.ledger import Metrics, Tables
 from detbench.results.metrics import SCORE, Meanings, Metric, escape
 from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.rules import Prepared, Rules
+from detbench.scoring.rules import Fates, Prepared, Reasons, Rules
 from detbench.scoring.tracking.ledger import MAIN_FIELDS, TOTALS, TrackingLedger, count_sequence
 from detbench.scoring.tracking.sequence import Tracks
 
@@ -36,12 +36,16 @@ _SHOWN = "HOTA DetA AssA LocA MOTA MOTP IDF1 CLR_FP CLR_FN IDSW Frag MT PT ML GT
 
 
 class Preprocessed(NamedTuple):
-    """A sequence after the rules have removed what they ignore. `tallies` add up."""
+    """A sequence after the rules have removed what they ignore. `tallies` add up.
+
+    reasons: why labels, and why results, may have been removed. The last of each holds for all.
+    """
 
     paired: Paired
     frames: int
     by_class: dict[str, Tracks]
     tallies: dict[str, int]
+    reasons: tuple[Reasons, Reasons]
 
 
 class TrackingRules(Rules, frozen=True, kw_only=True):
@@ -63,7 +67,7 @@ class TrackingRules(Rules, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def prepare(self, batch: Batch) -> Prepared:
-        paired, frames, by_class, tallies = self.preprocess(batch)
+        paired, frames, by_class, tallies, reasons = self.preprocess(batch)
 
         def count(tracks: Tracks, inside: Inside | None) -> tuple[Columns, Columns]:
             if inside:
@@ -85,7 +89,12 @@ class TrackingRules(Rules, frozen=True, kw_only=True):
                 None if inside else [(batch.name, name, own[1]) for name, own in counted.items()],
             )
 
-        return Prepared(paired, match)
+        def fates(ledger: TrackingLedger) -> tuple[Fates, Fates]:
+            labels = marked(len(paired.gt), *(each.gt.rows for each in by_class.values()))
+            found = marked(len(paired.results), *(each.found.rows for each in by_class.values()))
+            return Fates(labels, reasons[0]), Fates(found, reasons[1])
+
+        return Prepared(paired, match, fates)
 
     def headline(self, ledger: TrackingLedger) -> list[str]:
         names = TOTALS if self.with_totals else [escape(name) for name in ledger.classes]
@@ -141,12 +150,13 @@ def frame_count(sequence: Batch, first: int, spare: int = 0) -> int:
         low, high = boxes.frames[boxes.frame[[0, -1]]].tolist()
         if low < first:
             raise DetbenchError(
-                f"{where}, line {boxes.row[0]}: frame {low}, but frames count from {first}. If all "
-                f"are numbered that way, pass {option} {first - low} (--frame-offset moves results)"
+                f"{where}, {boxes.row_word} {boxes.row[0]}: frame {low}, but frames count "
+                f"from {first}. If all are numbered that way, pass {option} {first - low} "
+                "(--frame-offset moves results)"
             )
         if sequence.length is not None and high >= first + sequence.length + spare:
             raise DetbenchError(
-                f"{where}, line {boxes.row[-1]}: frames run from {low} to {high}, but "
+                f"{where}, {boxes.row_word} {boxes.row[-1]}: frames run from {low} to {high}, but "
                 f"{sequence.name} has frames {first} to {first + sequence.length - 1}. "
                 f"Check the split (--val-half halves it), or shift them with {option}"
             )

@@ -43,8 +43,8 @@ def repeated_ids(boxes: Boxes, rows: Ints, by_class: bool = False) -> list[tuple
 
 def repeat_message(boxes: Boxes, first: int, second: int, where: str) -> str:
     return (
-        f"{where}, lines {boxes.row[first]} and {boxes.row[second]}: id {boxes['id'][first]} "
-        f"is in frame {boxes.frames[boxes.frame[first]]} twice"
+        f"{where}, {boxes.row_word}s {boxes.row[first]} and {boxes.row[second]}: id "
+        f"{boxes['id'][first]} is in frame {boxes.frames[boxes.frame[first]]} twice"
     )
 
 

@@ -1,0 +1,51 @@
+"""Where every row went: rows read = rows scored + rows left out, by named reason."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from detbench.base.errors import count
+from detbench.results.result import Note
+from detbench.results.sheets import Cell, Sheet
+from detbench.scoring.rules import Cure
+
+READ, SCORED = "read", "scored"
+SIDES = {"gt": "label", "results": "result"}
+# A share of so few rows says nothing.
+_LEAST_ROWS = 3
+
+
+def tally(counts: Mapping[str, int], units_not_read: int = 0) -> dict[str, Any]:
+    """One side of the JSON's "rows", from counts of the rows read, scored, and by reason."""
+    reasons = {name: size for name, size in counts.items() if size and name not in (READ, SCORED)}
+    ordered = dict(sorted(reasons.items(), key=lambda each: (-each[1], each[0])))
+    rows = {READ: counts.get(READ, 0), SCORED: counts.get(SCORED, 0), "left_out": ordered}
+    return rows | ({"units_not_read": units_not_read} if units_not_read else {})
+
+
+def tally_notes(rows: Mapping[str, Any], cures: Mapping[tuple[str, str], Cure]) -> list[Note]:
+    """A note for each reason that removed more than its usual share."""
+    notes = []
+    for (side, reason), (share, advice) in cures.items():
+        size, read = rows[side]["left_out"].get(reason, 0), rows[side][READ]
+        if size >= _LEAST_ROWS and size > share * read:
+            message = f"{size:,} of {count(read, SIDES[side])} are not scored ({reason}). {advice}"
+            notes.append(Note("many-left-out", message))
+    return notes
+
+
+def tally_sheet(rows: Mapping[str, Any]) -> Sheet:
+    reasons = dict.fromkeys(reason for side in SIDES for reason in rows[side]["left_out"])
+    table: list[list[Cell]] = [[name, *(rows[s][name] for s in SIDES)] for name in (READ, SCORED)]
+    table += [
+        [f"left out: {reason}", *(rows[side]["left_out"].get(reason, 0) for side in SIDES)]
+        for reason in reasons
+    ]
+    unread = rows["gt"].get("units_not_read")
+    caption = (
+        f"The labels of {unread:,} frames or sequences outside the split were not read."
+        if unread
+        else ""
+    )
+    return Sheet("Where every row went", ["rows", "labels", "results"], table, caption)

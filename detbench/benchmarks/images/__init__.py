@@ -1,0 +1,1 @@
+"""Image boxes in any format, for any rules that score them."""

@@ -1,0 +1,178 @@
+"""Labels of image boxes, as COCO JSON, VOC or CVAT XML, or text, wherever an export has them."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from detbench.base.errors import DetbenchError, some
+from detbench.benchmarks.images.options import ImageOptions
+from detbench.data.boxes import Boxes
+from detbench.data.layout import Layout
+from detbench.formats import coco, cvat, pixel_text, voc, yolo
+from detbench.formats.coco_results import unnamed_category
+from detbench.formats.folders import Folder, Member
+from detbench.formats.parquet import is_parquet
+from detbench.formats.recognise import text_files
+from detbench.formats.source import Read, Source, of_frames
+from detbench.formats.truth import Truth, stem_of
+from detbench.pipeline.interface import Opening
+from detbench.results.result import Note
+
+_NAMED_IMAGE = re.compile(rb'"(?:file_name|image_id)"\s*:\s*"([^"]+)"')
+# Text files that exports hold besides their labels.
+_NOT_LABELS = re.compile(r"readme|license|classes$|(train|val|valid|test|trainval)$", re.IGNORECASE)
+_CLASS_LISTS = (
+    "data.yaml",
+    "data.yml",
+    "dataset.yaml",
+    "obj.names",
+    "classes.txt",
+    "classes.names",
+)
+
+
+def is_path(given: object) -> bool:
+    return isinstance(given, (str, os.PathLike))
+
+
+def _source(truth: Truth, where: str, **facts: Any) -> Source:
+    read = Read(truth.boxes, where, truth.notes, extra=truth.shapes, left_out=truth.left_out)
+    return of_frames(read, context=truth, **facts)
+
+
+def _general(given: Any, opening: Opening) -> Source | None:
+    """Labels from arrays or Parquet, which know no file names or sizes of pictures."""
+    source = opening.general(given, "ground truth")
+    if source is None:
+        return None
+    if isinstance(given, Boxes) and len(given) and "box2d" not in given:
+        raise DetbenchError("the ground truth needs box2d")
+    classes = source.classes or tuple(source.context.classes() if source.context else ())
+    none = np.zeros(0, np.int64)
+    frames = Boxes(source.units, none, classes, none, none, {})
+    frames = replace(frames, lists_empty_frames=source.lists_empty)
+    unknown = np.full((len(source.units), 2), np.nan)
+    truth = Truth(frames, unknown, source.units.astype(str).tolist())
+    return replace(source, classes=classes, context=truth)
+
+
+def _images_named(member: Member) -> set[str]:
+    return {stem_of(name.decode(errors="replace")) for name in _NAMED_IMAGE.findall(member.read())}
+
+
+def _offered(opening: Opening) -> Collection[str]:
+    """The images that the results seem to be of, which tell one split of an export from another."""
+    if not is_path(opening.results) or is_parquet(opening.results):
+        return ()
+    members = opening.folder(opening.results).members
+    listings = [member for member in members if member.name.lower().endswith(".json")]
+    return {member.stem for member in members}.union(*map(_images_named, listings))
+
+
+def _one_of(files: list[Member], folder: Folder, opening: Opening, iou_type: str) -> Member:
+    kind = "person_keypoints" if iou_type == "keypoints" else "instances"
+    files = [file for file in files if file.stem.startswith(kind)] or files
+    if len(files) > 1:
+        offered = _offered(opening)
+        files = [file for file in files if not _images_named(file).isdisjoint(offered)] or files
+    if len(files) > 1:
+        found = some(file.name for file in files)
+        raise DetbenchError(f"{folder.where} holds several label files ({found}); give one of them")
+    return files[0]
+
+
+def _from_json(given: Any, iou_type: str) -> Source:
+    truth = coco.read_truth(given, iou_type)
+    numbers = map(unnamed_category, truth.category_ids.tolist())
+    numbering = {"": dict(zip(numbers, truth.boxes.classes, strict=True))}
+    return _source(truth, "the ground truth", box_format="xywh", numbering=numbering)
+
+
+def _from_xml(folder: Folder, opening: Opening) -> Source:
+    members = folder.members if folder.is_one_file else folder.ending(".xml")
+    if cvat.is_cvat(members[0]):
+        return _source(cvat.read_truth(_one_of(members, folder, opening, "bbox")), folder.where)
+    several = len({posixpath.dirname(member.name) for member in members}) > 1
+    files = folder.by_stem(".xml", ["Annotations"], _offered(opening) if several else ())
+    return _source(voc.read_truth(files), folder.where)
+
+
+def _pictures_beside(folder: Folder, labels: Member, opening: Opening) -> list[Member]:
+    """Exports keep them in the labels' folder, or in one with `images` for `labels` in its path."""
+    own = posixpath.dirname(labels.name)
+    places = (own, re.sub(r"(^|/)labels(?=/|$)", r"\1images", own))
+    found = [m for m in yolo.pictures_in(folder) if posixpath.dirname(m.name) in places]
+    beside = re.sub(r"labels(?=([/\\][^/\\]+)?$)", "images", os.path.abspath(folder.where))
+    if not found and beside != os.path.abspath(folder.where) and os.path.isdir(beside):
+        return yolo.pictures_in(opening.folder(beside))
+    return found
+
+
+def _from_text(folder: Folder, options: ImageOptions, opening: Opening) -> Source:
+    listed = [m for m in folder.members if folder.is_one_file or not _NOT_LABELS.match(m.stem)]
+    several = len({posixpath.dirname(m.name) for m in listed if m.name.endswith(".txt")}) > 1
+    wanted = _offered(opening) if several else ()
+    files = text_files(folder._replace(members=listed), ["labels"], wanted)
+    given, size = options.of_yolo, options.image_size
+    class_list = given.gt_names or given.names
+    names = yolo.read_class_list(class_list) if class_list else None
+    if not pixel_text.holds_fractions(files):
+        read = pixel_text.read_labels(files, folder.where)
+        boxes = _sorted_classes(yolo.name_classes(read.boxes, names))
+        sizes = np.tile(size or (np.nan, np.nan), (len(files), 1))
+        truth = Truth(boxes, sizes, list(files), read.notes, left_out=read.left_out)
+        return _source(
+            truth._replace(class_list=names), folder.where, applied=Layout(image_size=size)
+        )
+    notes, pictures = [], yolo.pictures_in(opening.folder(given.images)) if given.images else []
+    if not given.images and not size:
+        pictures = _pictures_beside(folder, next(iter(files.values())), opening)
+        found = [
+            m for name in _CLASS_LISTS for m in folder.members if m.name.split("/")[-1] == name
+        ]
+        if pictures and found and not names:
+            names = yolo.read_class_list(found[0])
+            notes.append(Note("export", f"The class names are those of {found[0].where}."))
+        if not pictures:
+            raise DetbenchError(
+                f"{folder.where} holds YOLO labels, which need the image sizes: pass --images "
+                "FOLDER or --image-size WIDTH HEIGHT"
+            )
+    read = yolo.read_fractions(files, None, folder.where)
+    frames, sizes = read.boxes.frames, np.tile(size or (0, 0), (len(read.boxes.frames), 1))
+    if pictures or given.images:
+        frames, sizes = yolo.picture_sizes(pictures)
+    boxes = yolo.in_pixels(yolo.name_classes(read.boxes, names), frames, sizes).on_frames(frames)
+    boxes = replace(_sorted_classes(boxes), lists_empty_frames=bool(pictures))
+    truth = Truth(boxes, sizes, frames.tolist(), [*notes, *read.notes], left_out=read.left_out)
+    truth = truth._replace(class_list=names, takes_image_size=True)
+    return _source(truth, folder.where, applied=Layout(image_size=size), names_files=True)
+
+
+def _sorted_classes(boxes: Boxes) -> Boxes:
+    classes = sorted({name.casefold(): name for name in sorted(boxes.classes)}.values())
+    return replace(boxes, classes=tuple(classes), label=boxes.class_index(classes))
+
+
+def open_labels(given: Any, options: ImageOptions, opening: Opening) -> Source:
+    iou_type = options.shape
+    if general := _general(given, opening):
+        return general
+    if not is_path(given):
+        return _from_json(given, iou_type)
+    folder = opening.folder(given)
+    has_xml, listings = folder.ending(".xml"), folder.ending(".json")
+    # Label Studio puts a notes.json beside its YOLO labels.
+    listings = [member for member in listings if member.name.rpartition("/")[2] != "notes.json"]
+    if has_xml and not (listings and options.prefers_json):
+        return _from_xml(folder, opening)
+    if listings or (folder.is_one_file and not folder.ending(".txt")):
+        return _from_json(_one_of(listings or folder.members, folder, opening, iou_type), iou_type)
+    return _from_text(folder, options, opening)

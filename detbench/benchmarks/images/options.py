@@ -1,0 +1,71 @@
+"""What the benchmarks of image boxes have in common: their unit, columns and options."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from detbench.base.errors import DetbenchError
+from detbench.data.columns import column
+from detbench.formats.yolo import SCORE_COLUMNS, Yolo
+from detbench.pipeline.options import Flag, Options, option
+from detbench.pipeline.units import Frames
+
+IMAGES = Frames("image", strict=True)
+COLUMNS = tuple(map(column, ("area", "crowd", "difficult", "box_area", "unlabelled", "position")))
+YOLO_FLAGS = {
+    "yolo": Flag(SCORE_COLUMNS, "The results are YOLO files, laid out so."),
+    "names": Flag(Path, "Class list (.names or YAML) for results with numbered classes."),
+    "gt_names": Flag(Path, "Class list for numbered labels, if it differs."),
+    "images": Flag(Path, "The pictures of YOLO labels, for their names and sizes.", "DIR"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageOptions(Options):
+    # Whether JSON is taken from a folder that also holds XML or text.
+    prefers_json: ClassVar[bool] = False
+
+    yolo: Yolo | None = None
+    score_last: bool = option(False, bool, "In text results in pixels, the score follows the box.")
+
+    def __post_init__(self) -> None:
+        if self.yolo is not None and not isinstance(self.yolo, Yolo):
+            raise DetbenchError(f"yolo must be a detbench.Yolo, not {type(self.yolo).__name__}")
+
+    @classmethod
+    def flags(cls) -> dict[str, Flag]:
+        return cls.own_flags() | YOLO_FLAGS | super().flags()
+
+    @classmethod
+    def gathered(cls, flat: Mapping[str, Any]) -> dict[str, Any]:
+        given = dict(flat)
+        size = given.pop("image_size", None) if "yolo" in given else None
+        results, names, gt_names, images = (given.pop(name, None) for name in YOLO_FLAGS)
+        return super().gathered(given) | {"yolo": Yolo(results, names, gt_names, images, size)}
+
+    @classmethod
+    def home_of(cls, flag: str) -> tuple[str, str, str]:
+        if flag in YOLO_FLAGS:
+            return "yolo", "Yolo", "results" if flag == "yolo" else flag
+        return super().home_of(flag)
+
+    @property
+    def shape(self) -> str:
+        """What is matched: "bbox", "segm" or "keypoints"."""
+        return "bbox"
+
+    @property
+    def of_yolo(self) -> Yolo:
+        return self.yolo or Yolo()
+
+    @property
+    def image_size(self) -> tuple[float, float] | None:
+        """The one size of all images, wherever it was given."""
+        labels, results = self.layouts()
+        return self.of_yolo.image_size or labels.image_size or results.image_size
+
+    def recorded(self) -> dict[str, object]:
+        return {"yolo": self.of_yolo.results} if self.of_yolo.results else {}

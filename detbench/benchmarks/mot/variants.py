@@ -1,0 +1,76 @@
+"""The benchmarks that share MOTChallenge's files, and how a sequence shows which it belongs to."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from detbench.base.arrays import Flags
+from detbench.base.errors import DetbenchError, some
+from detbench.data import overlaps
+from detbench.data.batch import Batch
+from detbench.data.boxes import Boxes
+from detbench.formats.mot import UAVDT_REGION
+
+BENCHMARKS = ("MOT15", "MOT16", "MOT17", "MOT20", "DanceTrack", "SportsMOT", "VisDrone", "UAVDT")
+# These score every flagged label, whatever column 8 holds.
+WITHOUT_CLASSES = ("MOT15", "VisDrone", "UAVDT")
+_NAME_PATTERNS = {
+    "MOT15": r"^(ADL-Rundle|ETH-|KITTI-\d|PETS09-|TUD-|Venice-|AVG-Town)",
+    "MOT16": r"MOT16-",
+    "MOT17": r"MOT17-",
+    "MOT20": r"MOT20-",
+    "DanceTrack": r"dancetrack\d",
+    "SportsMOT": r"^v_.+_c\d+$",
+}
+_CLASSES = frozenset(str(number) for number in range(1, 14))
+# Person on a vehicle, static person, distractor, reflection; MOT20 adds unpowered vehicles.
+DISTRACTORS = ["2", "7", "8", "12"]
+UNNAMED = "column 8 of the labels holds classes from 1 to 13, and the names say nothing"
+
+
+def named_benchmark(*names: str) -> str | None:
+    found = (
+        benchmark
+        for benchmark, pattern in _NAME_PATTERNS.items()
+        if any(re.search(pattern, name, re.IGNORECASE) for name in names)
+    )
+    return next(found, None)
+
+
+def choose_rules(sequence: Batch, stated: str | None) -> tuple[str, str]:
+    """The benchmark whose rules apply, and why, if that was a guess."""
+    strange = sorted(set(sequence.gt.classes) - _CLASSES)
+    if stated in WITHOUT_CLASSES or (stated and not strange):
+        return stated or "", ""
+    if stated:
+        raise DetbenchError(
+            f"{sequence.gt_where}: {stated} needs classes 1 to 13 in column 8, not "
+            f"{some(strange)}. Pass --benchmark MOT15 to ignore classes, or --multi-class"
+        )
+    if UAVDT_REGION in strange:
+        return "UAVDT", "there are _gt_ignore.txt files"
+    if strange:
+        return "MOT15", "column 8 of the labels is not a class from 1 to 13"
+    named = named_benchmark(sequence.name, re.split(r"[/\\]", sequence.results_where)[-1])
+    if named:
+        return named, "the names of the sequences say so"
+    return "MOT17", UNNAMED
+
+
+def regions(gt: Boxes, rules: str | None) -> Flags:
+    """The labels that mark an area. VisDrone's "others" are treated as one, as its kit does."""
+    marked: Flags = gt.is_class([UAVDT_REGION]) | (gt.is_class(["0"]) & (gt["flag"] == 0))
+    return marked | gt.is_class(["0", "11"]) if rules == "VisDrone" else marked
+
+
+def in_regions(boxes: Boxes, areas: Boxes, wholly: bool) -> Flags:
+    """The boxes that lie `wholly` inside one area, or else at least half inside them all."""
+    if not len(areas):
+        return np.zeros(len(boxes), bool)
+    shared, size = overlaps.shared_rectangles(boxes, areas), overlaps.rectangle_area(boxes["box2d"])
+    if wholly:
+        return overlaps.covered(shared, size, 1 - 1e-9)
+    inside: Flags = (np.bincount(shared.first, shared.value, len(boxes)) >= size / 2) & (size > 0)
+    return inside

@@ -1,0 +1,146 @@
+"""COCO's results: a list of detections, or a whole document with images of its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detbench.base.arrays import Array, Floats, dense_codes
+from detbench.base.errors import DetbenchError, some
+from detbench.data.boxes import Boxes, locate
+from detbench.formats import coco_masks
+from detbench.formats.coco import (
+    Box,
+    Detection,
+    Id,
+    ShapedDetection,
+    Wrapped,
+    boxes_of,
+    class_names,
+    contents_of,
+    decode,
+    floats_of,
+    ids_of,
+    points_of,
+    require,
+    where_of,
+)
+from detbench.formats.folders import Member
+from detbench.formats.truth import Truth, stem_of
+
+_BETWEEN_ENTRIES = re.compile(rb"}\s*(,)\s*{")
+_PIECE_BYTES = 1 << 18
+
+
+def _pieces(listing: bytes) -> Iterator[bytes]:
+    """A JSON list as short lists. A cut anywhere but between entries leaves invalid JSON."""
+    start, opening = 0, b""
+    while cut := _BETWEEN_ENTRIES.search(listing, start + _PIECE_BYTES):
+        yield b"".join([opening, listing[start : cut.start(1)], b"]"])
+        start, opening = cut.end(1), b"["
+    yield opening + listing[start:]
+
+
+class Detections(NamedTuple):
+    """Results as read, before they meet the ground truth."""
+
+    where: str
+    image_ids: Array
+    category_ids: Array
+    box: Array
+    score: Floats
+    shaped: list[ShapedDetection]
+    file_stems: Array | None = None  # of each result's image, if the file names them all
+    categories: Mapping[Id, str] = {}
+
+
+def _columns(entries: Sequence[Any], where: str) -> tuple[Array, Array, Array, Array]:
+    images, categories = (ids_of(entries, field, where) for field in ("image_id", "category_id"))
+    return images, categories, boxes_of(entries), floats_of(entries, "score")
+
+
+def read_detections(source: Member | object, iou_type: str) -> Detections:
+    where, contents = where_of(source, "the results"), contents_of(source)
+    if iou_type == "bbox" and isinstance(contents, bytes) and b'"file_name"' not in contents[:1000]:
+        # In pieces, few decoded objects live at once, which saves time as well as memory.
+        with suppress(DetbenchError):
+            parts = [
+                _columns(decode(each, list[Detection], where), where) for each in _pieces(contents)
+            ]
+            images, categories, box, score = map(np.concatenate, zip(*parts, strict=True))
+            if not np.isnan(box[:1]).any():
+                return Detections(where, images, categories, box, score, [])
+    decoded = decode(contents, list[ShapedDetection] | Wrapped[ShapedDetection], where)
+    whole = Wrapped(decoded) if isinstance(decoded, list) else decoded
+    entries, files = whole.annotations, {image.id: image.file_name for image in whole.images}
+    names = [entry.file_name or files.get(entry.image_id) for entry in entries]
+    stems = {name: stem_of(name) for name in set(names) if name}
+    file_stems = np.array([stems[name] for name in names]) if names and all(names) else None
+    listed = zip(whole.categories, class_names(whole.categories), strict=True)
+    by_id = {category.id: name for category, name in listed}
+    return Detections(where, *_columns(entries, where), entries, file_stems, by_id)
+
+
+def unnamed_category(category_id: object) -> str:
+    return f"category {category_id}"
+
+
+def images_of(found: Detections) -> Truth:
+    """A ground truth of nothing but the images that the results name."""
+    none, frames = np.zeros(0, np.int64), np.unique(found.image_ids)
+    unknown = np.full((len(frames), 2), np.nan)
+    return Truth(Boxes(frames, none, (), none, none, {}), unknown, [])
+
+
+def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Boxes, Any, list[Id]]:
+    """The results on the ground truth's images, their shapes, and the id of each class."""
+    where, entries, box = found.where, found.shaped, found.box
+    frame = locate(truth.boxes.frames, found.image_ids)
+    if (frame < 0).any():
+        strangers = some(np.unique(found.image_ids[frame < 0]))
+        raise DetbenchError(f"{where}: results on images that the ground truth lacks: {strangers}")
+    ids = found.category_ids
+    categories, label = dense_codes(ids) if ids.dtype.kind == "i" else np.unique(ids, False, True)
+    classes = map(unnamed_category, categories.tolist())
+
+    # As in pycocotools, the first result decides how the size of all is measured.
+    has_boxes = not len(box) or not np.isnan(box[0, 0])
+    by_mask = not has_boxes and entries[0].segmentation is not None
+    if not has_boxes and not by_mask and not entries[0].keypoints:
+        raise DetbenchError(f"{where}: entry 0 has no bbox, segmentation or keypoints")
+    columns, shapes = {}, dict[str, Any]()
+    if by_mask or iou_type == "segm":
+        outlines = [e.segmentation or _outline(e.bbox) for e in entries]
+        shapes["segm"] = coco_masks.encode(outlines, truth.image_sizes[frame], where)
+    if iou_type == "keypoints" or not (has_boxes or by_mask):
+        shapes["keypoints"] = points_of(entries, where)
+    if by_mask:
+        box, columns["area"] = coco_masks.boxes_and_areas(shapes["segm"])
+    elif not has_boxes:
+        low, high = (
+            shapes["keypoints"][..., :2].min(axis=1),
+            shapes["keypoints"][..., :2].max(axis=1),
+        )
+        box = np.hstack([low, high - low])
+    require(box, "bbox of four numbers", where)
+    if not len(box) or not np.isnan(found.score).all():
+        require(found.score, "score", where)
+        columns["score"] = found.score
+    columns["box2d"] = box
+    table = Boxes.build(truth.boxes.frames, frame, classes, label, np.arange(len(box)), columns)
+    # A list of results names only the images in which something was found.
+    table = table.on_frames(table.frames[np.diff(table.offsets) > 0])
+    return replace(table, lists_empty_frames=False), shapes.get(iou_type), categories.tolist()
+
+
+def _outline(box: Box) -> list[list[float]] | None:
+    """A result with no mask is scored by its box."""
+    if len(box) < 4:
+        return None
+    x, y, right, bottom = box[0], box[1], box[0] + box[2], box[1] + box[3]
+    return [[x, y, x, bottom, right, bottom, right, y]]

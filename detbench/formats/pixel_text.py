@@ -1,0 +1,94 @@
+"""Text files of boxes in pixels: VOC's results by class, and labels or results by image."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from detbench.base.errors import DetbenchError, some
+from detbench.data.boxes import Boxes, locate_typed
+from detbench.formats.delimited import RowFormat, Rows, fields_of, is_number, parse
+from detbench.formats.folders import Member
+from detbench.formats.source import Read
+from detbench.formats.yolo import LARGEST_FRACTION
+
+CLASS_FILE = re.compile(r"^(comp\d+.*?_)?det_[^_]+_")
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_LABELS = RowFormat(
+    "pixel label",
+    ("class", *_CORNERS, "difficult"),
+    5,
+    6,
+    text_field=0,
+    usual=(5, 6),
+    words={"difficult": "1"},
+)
+
+
+def _hint(fields: list[str]) -> str:
+    if len(fields) >= 15:
+        return "This looks like KITTI's format: use `detbench kitti`"
+    return "A result needs a score; are these the labels?" if len(fields) == 5 else ""
+
+
+_RESULTS = RowFormat("VOC result", ("name", "score", *_CORNERS), 6, 6, 0, usual=(6,), hint=_hint)
+
+
+def holds_fractions(files: Mapping[str, Member]) -> bool:
+    """Whether most of the first rows give their box as fractions of the image, as YOLO does."""
+    lines = (line for member in files.values() for line in member.text().splitlines()[:20])
+    rows = (fields_of(line.replace(",", ".") if ";" in line else line)[1:] for line in lines)
+    boxes = ([abs(float(text)) for text in row if is_number(text)][:4] for row in rows)
+    largest = [max(box) for box in islice((box for box in boxes if len(box) == 4), 50)]
+    return not largest or bool(np.median(largest) <= LARGEST_FRACTION)
+
+
+def read_labels(files: Mapping[str, Member], where: str) -> Read:
+    """Rows of `class left top right bottom`, and then the word `difficult` or a flag if need be."""
+    rows = parse(list(files.values()), _LABELS)
+    difficult = np.nan_to_num(rows.numbers[5])
+    cause = "field 6 is neither `difficult`, 0 nor 1; are these results, with a score?"
+    rows.reject((difficult != 0) & (difficult != 1), lambda row: cause)
+    columns = {"box2d": rows.block(1, 2, 3, 4), "difficult": difficult}
+    boxes = Boxes.build(np.array(list(files)), rows.file, rows.names, rows.name, rows.line, columns)
+    return rows.as_read(boxes, where)
+
+
+def _table(rows: Rows, stems: list[str], by_image: bool, score_last: bool) -> Boxes:
+    score, *box = (5, 1, 2, 3, 4) if score_last else (1, 2, 3, 4, 5)
+    columns = {"score": rows.numbers[score], "box2d": rows.block(*box)}
+    if by_image:
+        return Boxes.build(np.array(stems), rows.file, rows.names, rows.name, rows.line, columns)
+    classes = [CLASS_FILE.sub("", stem) for stem in stems]
+    columns["position"] = np.arange(len(rows), dtype=float)
+    frames = np.array(rows.names, str)
+    boxes = Boxes.build(frames, rows.name, classes, rows.file, rows.line, columns)
+    return replace(boxes, lists_empty_frames=False)
+
+
+def read_results(
+    files: Mapping[str, Member], images: Collection[str], score_last: bool, where: str
+) -> Read:
+    """Files named after images hold one image each; any others hold one class each."""
+    known = np.array(sorted(images), str)
+    by_image = bool((locate_typed(known, np.array(list(files), str)) >= 0).any())
+    rows = parse(list(files.values()), _RESULTS)
+    rows.stop_at_problems()
+    if (
+        images
+        and not by_image
+        and len(rows)
+        and (locate_typed(known, np.array(rows.names)) < 0).all()
+    ):
+        raise DetbenchError(
+            f"{where}: neither its files ({some(files)}) nor the first fields of their rows "
+            f"({some(rows.names)}) name an image of the labels ({some(known)})"
+        )
+    table = partial(_table, rows, list(files), by_image)
+    rivals = {} if score_last else {"--score-last": partial(table, True)}
+    return rows.as_read(table(score_last), where, rivals=rivals)

@@ -1,0 +1,58 @@
+"""What a file that cannot be read looks like, and what to do with it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+from detbench.base.errors import DetbenchError, some
+from detbench.formats.folders import Folder, Member
+
+_EXPORT = "write it out as text"
+_PICKLE = (
+    "a Python pickle, which is never opened. For OpenPCDet's result.pkl, call "
+    "detbench.compat.openpcdet.get_official_eval_result, or test with --save_to_file to get text"
+)
+_BY_START = {
+    rb"\x80[\x02-\x05]": _PICKLE,
+    rb"\x93NUMPY": "a NumPy array. Load it, and pass it to detbench.Boxes.from_arrays",
+    rb"PAR1": "Parquet. Give it a name that ends in .parquet",
+    rb"PK\x03\x04": "a spreadsheet, a checkpoint, a saved run, or a zip without its .zip",
+    rb"Rar!|7z\xbc\xaf|\x28\xb5\x2f\xfd": "an archive of a kind that is not read. Unpack it first",
+    rb"\x89PNG|\xff\xd8\xff": "a picture",
+    rb"\x89HDF|MATLAB \d": f"an HDF5 or MATLAB file; {_EXPORT}",
+    rb"SQLite format": f"a database; {_EXPORT}",
+    rb"\s*(\[\s*[{\]]|\{\s*\")": "JSON. COCO's is read by `detbench coco` and `detbench voc`",
+    rb"\s*<[?!a-zA-Z]": (
+        "XML. VOC's and CVAT's are read as labels by `detbench coco` and `detbench voc`; for "
+        "tracks or tracklets, export text"
+    ),
+}
+
+
+def looks_like(member: Member) -> str | None:
+    """None for what may be delimited text."""
+    start = member.read()[:200].removeprefix(b"\xef\xbb\xbf")
+    if member.name.lower().endswith((".pkl", ".pickle")):
+        return _PICKLE
+    return next((kind for pattern, kind in _BY_START.items() if re.match(pattern, start)), None)
+
+
+def text_files(
+    folder: Folder, preferred: Collection[str] = (), wanted: Collection[str] = ()
+) -> dict[str, Member]:
+    """As `Folder.by_stem` for .txt files. If there are none, the error says what there is."""
+    files = folder.by_stem(".txt", preferred, wanted)
+    # A pipe can be read only once, so only a file with a telling name is looked at beforehand.
+    if folder.is_one_file and "." in (only := folder.members[0]).name:
+        is_text = only.name.lower().endswith((".txt", ".csv"))
+        if not is_text and (kind := looks_like(only)):
+            raise DetbenchError(f"{only.where} is not delimited text. It looks like {kind}")
+    if files:
+        return files
+    found = f"{folder.where} holds no .txt files"
+    for member in sorted(folder.members, key=lambda each: each.name)[:5]:
+        if kind := looks_like(member):
+            raise DetbenchError(f"{found}. Its {member.name} looks like {kind}")
+    others = some(member.name for member in folder.members)
+    raise DetbenchError(f"{found}, only {others}" if folder.members else found)

@@ -1,0 +1,61 @@
+"""Second readings of a line that the strict parser refused. Clean files never come this way."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from detbench.formats.delimited import RowFormat
+
+# What pyarrow's parser takes for a finite number.
+NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
+_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?")
+_WORD = re.compile(r"(?!(nan|inf|infinity|none|null|n/?a|true|false)$)[^\W\d][\w'’/&.-]*", re.I)  # noqa: RUF001
+_QUOTED_OR_PLAIN = re.compile(r'"[^"]*"|\S+')
+
+
+def is_number(text: str) -> bool:
+    return NUMBER.fullmatch(text) is not None
+
+
+def _split(line: str) -> list[str]:
+    """By the strongest separator in the line. Between semicolons or tabs a comma is a decimal."""
+    separator = next((mark for mark in ";\t," if mark in line.strip()), None)
+    if separator is None:
+        return [part.strip('"') for part in _QUOTED_OR_PLAIN.findall(line)]
+    parts = [part.strip().strip('"') for part in line.strip().rstrip(separator).split(separator)]
+    return [part.replace(",", ".") if _DECIMAL_COMMA.fullmatch(part) else part for part in parts]
+
+
+def _with_whole_name(fields: list[str], form: RowFormat) -> list[str]:
+    """Join the words of a name, if that leaves just as many fields as such a row usually has."""
+    start = end = form.text_field or 0
+    while form.text_field is not None and end < len(fields) and _WORD.fullmatch(fields[end]):
+        end += 1
+    joined = [*fields[:start], " ".join(fields[start:end]), *fields[end:]]
+    return joined if end > start + 1 and len(joined) in form.usual else fields
+
+
+def respelt(line: str, form: RowFormat) -> tuple[str, bool]:
+    """The line as the strict parser takes it, and whether `form.reshape` changed its meaning.
+
+    A line with no such reading comes back as it is, so that its error quotes what was written.
+    """
+    fields = _with_whole_name(_split(line), form)
+    if sum(map(is_number, fields)) < 4:
+        return line, False
+    fields = [form.words.get(text.lower(), text) if at else text for at, text in enumerate(fields)]
+    reshaped = form.reshape(fields)
+    fields = reshaped or fields
+    for at, text in enumerate(fields):
+        if at == form.text_field or is_number(text):
+            continue
+        # A word with a blank in it may be two numbers that lack their separator.
+        if (at not in form.unused and at < len(form.fields)) or len(text.split()) > 1:
+            return line, False
+        if at < len(form.fields) - 1 and form.usual and len(fields) not in form.usual:
+            return line, False
+        fields[at] = "-1"
+    quoted = [f'"{text}"' if at == form.text_field else text for at, text in enumerate(fields)]
+    return " ".join(quoted), reshaped is not None
