@@ -18,7 +18,8 @@ from detbench.workflows.check import READINGS, check_submission
 def command(results: str, benchmark: str | None, split: str | None, json: str | None) -> None:
     """List every problem in a KITTI or MOTChallenge submission, without ground truth.
 
-    Exits with 2 if there is a problem.
+    It applies the official parsers' strict rules, and exits with 2 if there is a problem.
+    A KITTI tracking seqmap also gives each sequence's length.
 
     \b
     Example:

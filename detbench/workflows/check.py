@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from detbench.analysis.diagnoses import Reading, census, census_notes
-from detbench.base.errors import DetbenchError
+from detbench.base import limits
+from detbench.base.errors import DetbenchError, count
 from detbench.base.files import PathLike
 from detbench.benchmarks.kitti.config import OFFICIAL_CLASSES
-from detbench.benchmarks.mot.rules import id_problems
 from detbench.data.boxes import Boxes, locate_typed
 from detbench.data.layout import Layout, convert
 from detbench.formats import kitti, mot
 from detbench.formats.delimited import Rows, fields_of, is_number
-from detbench.formats.folders import Member, open_folder
+from detbench.formats.folders import Folder, Member, open_folder
 from detbench.pipeline.joining import Split, split_names
 from detbench.results.result import Note
 from detbench.scoring.rules import Uses
-from detbench.scoring.tracking.sequence import repeat_message, repeated_ids
+from detbench.workflows.official_parsers import Fault, line_faults
 
 _CLASSES = list(OFFICIAL_CLASSES)
 READINGS = {
@@ -42,6 +44,12 @@ class Findings(NamedTuple):
     notes: list[Note]
 
 
+class _Checked(NamedTuple):
+    problems: list[str]
+    census: Counter[str]
+    notes: list[Note]
+
+
 def _recognise(files: list[Member]) -> str:
     """The format that most of the first rows have."""
     votes: Counter[str] = Counter()
@@ -58,53 +66,124 @@ def _recognise(files: list[Member]) -> str:
     return votes.most_common(1)[0][0]
 
 
-def _check_file(benchmark: str, name: str, member: Member) -> tuple[Boxes, Rows, list[str]]:
+def _listed(where: str, faults: Iterable[Fault]) -> dict[tuple[int, str], str]:
+    """A message for each cause, by the first line that has it."""
+    lines: dict[str, list[int]] = {}
+    for line, cause in faults:
+        lines.setdefault(cause, []).append(line)
+    return {
+        (first, cause): f"{where}, line {first}: {cause}"
+        + f" (and {count(len(others), 'more line')})" * bool(others)
+        for cause, (first, *others) in lines.items()
+    }
+
+
+def _read(benchmark: str, name: str, member: Member) -> tuple[Boxes, Rows]:
     if benchmark == "kitti":
-        return *kitti.parse_objects({name: member}, is_result=True), []
-    first = int(benchmark == "mot")
-    boxes, rows = (mot if first else kitti).parse_tracks(member, is_result=True)
-    early = rows.numbers[0] < first
-    early[np.flatnonzero(early)[1:]] = False
-    rows.reject(early, lambda row: f"frame {rows.numbers[0][row]:g}, but frames count from {first}")
+        return kitti.parse_objects({name: member}, is_result=True)
+    parse = mot.parse_tracks if benchmark == "mot" else kitti.parse_tracks
+    return parse(member, is_result=True)
+
+
+def _check_file(benchmark: str, name: str, member: Member, frames: int | None) -> _Checked:
+    """The official parser's faults, and those of our own reader on the other lines."""
+    try:
+        data = member.read()
+        member = member._replace(unpack=lambda: data)
+        member.text()  # refuses what is not UTF-8, by line
+    except DetbenchError as error:
+        return _Checked([str(error)], Counter(), [])
+    faults = list(line_faults(benchmark, data.decode(), frames))
+    listed, faulty = _listed(member.where, faults), {line for line, _ in faults}
+    try:
+        boxes, rows = _read(benchmark, name, member)
+    except DetbenchError as error:
+        problems = list(listed.values())[: limits.PROBLEMS_LISTED]
+        return _Checked([*problems, str(error)], Counter(), [])
+    listed |= {(each.line, ""): each.message for each in rows.problems if each.line not in faulty}
+    problems = [listed[place] for place in sorted(listed)[: limits.PROBLEMS_LISTED]]
     sound = boxes.take(~np.isin(boxes.row, [problem.line for problem in rows.problems]))
-    if first:
-        return sound, rows, id_problems(sound, member.where, by_class=False)
-    repeats = repeated_ids(sound, np.flatnonzero(sound["id"] >= 0), by_class=True)
-    return sound, rows, [repeat_message(sound, *pair, member.where) for pair in repeats[:1000]]
+    reading = READINGS[benchmark]
+    found = census(convert(sound, reading.layout, reading.native), reading)
+    # The reader's notes tell what it forgave, which would contradict a problem.
+    return _Checked(problems, found, [] if faults else rows.notes)
+
+
+def _misplaced(benchmark: str, source: Folder, files: dict[str, Member]) -> list[str]:
+    """The files that the official code would not find, though we do."""
+    if source.is_one_file:
+        return []
+    problems = [
+        f"{member.where}: the official code opens only a plain file named {name}.txt"
+        for name, member in files.items()
+        if not member.where.endswith(".txt")
+    ]
+    first = next(iter(files.values()))
+    if benchmark != "kitti" and first.unpack and (folder := posixpath.dirname(first.name)):
+        problems.append(
+            f"{source.where}: the files are in the folder {folder}, but TrackEval looks only at "
+            "the top of a zip"
+        )
+    return problems
+
+
+def _is_count(text: str) -> bool:
+    return text.isdecimal() and len(text) < 18
+
+
+def _wanted(benchmark: str, split: Split | None) -> dict[str, int | None]:
+    """The names in a split or seqmap, each with its number of frames if that is given."""
+    listed = split_names(split)
+    lines = [] if listed is None else [str(line) for line in listed]
+    if benchmark == "kitti":
+        return dict.fromkeys(lines)
+    rows = [fields for line in lines if (fields := fields_of(line)) and line.lower() != "name"]
+    has_length = benchmark == "kitti-tracking"
+    return {
+        row[0]: int(row[3]) if has_length and len(row) > 3 and _is_count(row[3]) else None
+        for row in rows
+    }
+
+
+def _file_names(wanted: list[str], files: list[str]) -> dict[str, str]:
+    """The file of each wanted name that has one. Only the split may have lost leading zeros."""
+    places = locate_typed(np.array(files), np.array(wanted, str)).tolist()
+    return {
+        name: files[place]
+        for name, place in zip(wanted, places, strict=True)
+        if place >= 0 and len(files[place]) >= len(name)
+    }
 
 
 def check_submission(
     results: PathLike, *, benchmark: str | None = None, split: Split | None = None
 ) -> Findings:
-    """Every problem in a set of result files.
+    """Every problem in a set of result files, by the strict rules of the official parsers.
 
     benchmark: "kitti", "kitti-tracking" or "mot"; by default the rows show which.
-    split: the frames or sequences that must each have a file.
+    split: the frames or sequences that must each have a file. KITTI's seqmap also limits frames.
     """
     if benchmark not in (None, *READINGS):
         raise DetbenchError(f"the benchmark must be one of {', '.join(READINGS)}")
-    problems: list[str] = []
     found: Counter[str] = Counter()
     notes = []
     with open_folder(results) as source:
         files = source.text_files(kitti.RESULT_FOLDERS)
         benchmark = benchmark or _recognise(list(files.values()))
-        reading = READINGS[benchmark]
+        wanted = _wanted(benchmark, split)
+        present = _file_names(list(wanted), list(files))
+        lengths = {file: wanted[name] for name, file in present.items()}
+        problems = _misplaced(benchmark, source, files)
         for name, member in files.items():
-            try:
-                boxes, rows, id_faults = _check_file(benchmark, name, member)
-            except DetbenchError as error:
-                problems.append(str(error))
-                continue
-            problems += [problem.message for problem in sorted(rows.problems)] + id_faults
-            if benchmark == "kitti" and "score" not in boxes:
-                problems.append(f"{member.where}: its rows have no score (field 16)")
-            found.update(census(convert(boxes, reading.layout, reading.native), reading))
-            notes += rows.notes
-    if (wanted := split_names(split)) is not None:
-        if benchmark != "kitti":
-            wanted = np.array([fields_of(str(n))[0] for n in wanted if str(n).lower() != "name"])
-        absent = wanted[locate_typed(np.array(list(files)), wanted) < 0]
-        problems += [f"{name}: there is no result file" for name in absent]
-    notes += census_notes(found, reading)
+            checked = _check_file(benchmark, name, member, lengths.get(name))
+            problems += checked.problems
+            found.update(checked.census)
+            notes += checked.notes
+    unscored = sum(size for key, size in found.items() if key.startswith("class:"))
+    if benchmark != "mot" and 0 < unscored == found["results"]:
+        problems.append(
+            f"{source.where}: no row's type is one of {', '.join(_CLASSES)}, so nothing is scored"
+        )
+    problems += [f"{name}: there is no result file" for name in wanted if name not in present]
+    notes += census_notes(found, READINGS[benchmark])
     return Findings(benchmark, len(files), found["results"], problems, notes)

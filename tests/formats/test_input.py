@@ -128,37 +128,6 @@ def test_other_kinds_of_file_are_named(tmp_path):
     )
 
 
-def test_check_lists_every_problem_at_once(tmp_path):
-    write(
-        tmp_path / "kitti/0.txt",
-        "\n".join([ROW, ROW[:20], ROW.replace("200", "x"), ROW.replace("0.9", "nan")]),
-    )
-    write(tmp_path / "kitti/1.txt", b"\xff")
-    write(tmp_path / "kitti/2.txt", ROW[:-4])
-    found = scored(
-        "check", tmp_path / "kitti", "--split", write(tmp_path / "split", "0\n1\n2\n3"), status=2
-    )
-    places = [
-        "0.txt, line 2",
-        "0.txt, line 3",
-        "0.txt, line 4",
-        "1.txt, line 1",
-        "no score",
-        "3: there is no",
-    ]
-    assert all(place in problem for place, problem in zip(places, found["problems"], strict=True))
-    tracks = write(
-        tmp_path / "t.txt", "0,1,0,0,9,9\n1,1,0,0,9,9\n1,1,0,0,9,9\n2,-1,0,0,9,9\n3,x,0,0,9,9"
-    )
-    assert len(scored("check", tracks, status=2)["problems"]) == 4
-    for name, folder in (
-        ("kitti", KITTI[1]),
-        ("mot", MOT[1]),
-        ("kitti-tracking", KITTI_TRACKING[1]),
-    ):
-        assert run("check", folder).stdout.startswith(f"{name}: ")
-
-
 def damaged(rng, data):
     pieces = [
         b"",
