@@ -29,7 +29,8 @@ _COMMON: dict[str, Any] = {
     **dict.fromkeys(
         ("OUTPUT_SUMMARY", "OUTPUT_EMPTY_CLASSES", "OUTPUT_DETAILED", "PLOT_CURVES"), True
     ),
-    **dict.fromkeys(("OUTPUT_FOLDER", "OUTPUT_SUB_FOLDER"), ""),
+    **dict.fromkeys(("RETURN_ON_ERROR", "DISPLAY_LESS_PROGRESS"), False),
+    **dict.fromkeys(("OUTPUT_FOLDER", "OUTPUT_SUB_FOLDER", "LOG_ON_ERROR"), ""),
     "NUM_PARALLEL_CORES": 8,
     "TRACKERS_TO_EVAL": [],
     "TRACKER_DISPLAY_NAMES": [],
@@ -58,6 +59,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "SPLIT_TO_EVAL": "training",
     },
 }
+# The scripts' own help spells the metrics Hota, Clear and ID.
+_FAMILY_BY_SPELLING = {name.lower(): name for name in FAMILIES} | {"id": "Identity"}
 
 
 def _value(flag: str, default: Any, words: list[str]) -> Any:
@@ -90,9 +93,13 @@ def parse_flags(script: str, arguments: Sequence[str]) -> dict[str, Any]:
         raise DetbenchError(f"not supported: {', '.join(unknown)}")
     flags = defaults | {flag: _value(flag, defaults[flag], each) for flag, each in given.items()}
     flags["CLASSES_TO_EVAL"] = [name.lower() for name in flags["CLASSES_TO_EVAL"]]
-    for flag, allowed in (("METRICS", FAMILIES), ("CLASSES_TO_EVAL", defaults["CLASSES_TO_EVAL"])):
-        if unknown := [name for name in flags[flag] if name not in allowed]:
-            raise DetbenchError(f"not supported: --{flag} {' '.join(unknown)}")
+    if unknown := [n for n in flags["CLASSES_TO_EVAL"] if n not in defaults["CLASSES_TO_EVAL"]]:
+        raise DetbenchError(f"not supported: --CLASSES_TO_EVAL {' '.join(unknown)}")
+    flags["METRICS"] = [_FAMILY_BY_SPELLING.get(name.lower(), name) for name in flags["METRICS"]]
+    if FAMILIES.keys().isdisjoint(flags["METRICS"]):
+        raise DetbenchError(
+            f"not supported: --METRICS {' '.join(flags['METRICS'])}; add HOTA, CLEAR or Identity"
+        )
     return flags
 
 
@@ -188,9 +195,24 @@ def _run_tracker(score: Scorer, flags: dict[str, Any], tracker: str, shown: str)
             _plot(result, name, folder)
 
 
+def _log_error(path: Path, tracker: str, error: DetbenchError) -> None:
+    """Add to the log, as TrackEval does, so that it keeps the errors of earlier runs."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8") as log:
+            print(printable(tracker), printable(str(error)), "", sep="\n", file=log)
+    except OSError as failure:
+        # The tracker's own error matters more, so this one must not take its place.
+        message = f"note [no-log] Cannot write {path}: {failure.strerror or failure}."
+        print(printable(message), file=sys.stderr)
+
+
 def run_script(script: str, arguments: Sequence[str]) -> None:
     """Do what `run_mot_challenge.py` ("mot") or `run_kitti.py` ("kitti") does with these flags."""
     flags = parse_flags(script, arguments)
+    if left_out := [name for name in flags["METRICS"] if name not in FAMILIES]:
+        message = f"Left out {', '.join(left_out)}; detbench computes {', '.join(FAMILIES)}."
+        print(printable(f"note [metric-left-out] {message}"), file=sys.stderr)
     if flags["PRINT_CONFIG"]:
         print(
             "\nEval Config:",
@@ -213,9 +235,13 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
             try:
                 _run_tracker(score, flags, tracker, name)
             except DetbenchError as error:
+                if flags["LOG_ON_ERROR"]:
+                    _log_error(Path(flags["LOG_ON_ERROR"]), tracker, error)
                 if flags["BREAK_ON_ERROR"]:
                     raise
                 print(printable(f"error: {error}"), file=sys.stderr)
                 failed.append(tracker)
+                if flags["RETURN_ON_ERROR"]:
+                    break
     if failed:
         raise DetbenchError(f"could not evaluate {some(failed)}")

@@ -198,7 +198,7 @@ def test_trackevals_kitti_script(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [["--LOG_ON_ERROR", "x"], ["--METRICS", "VACE"], ["--DO_PREPROC", "maybe"]]
+    "flags", [["--LOG_ALWAYS", "x"], ["--METRICS", "VACE"], ["--DO_PREPROC", "maybe"]]
 )
 def test_an_unsupported_flag_is_named(flags):
     assert re.search(f"{flags[0]}", refusal("trackeval", "mot", *flags))
