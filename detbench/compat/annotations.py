@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError
+from detbench.base.arrays import Array, Columns, Flags
+from detbench.base.errors import DetbenchError, count
+from detbench.benchmarks.kitti.usable import all_usable
 from detbench.benchmarks.shorthands import evaluate_kitti
+from detbench.compat import not_finite
 from detbench.data.boxes import Boxes
+from detbench.results.result import Result
+from detbench.scoring.detection.ledger import DetectionLedger
 
 Annotations = Sequence[Mapping[str, Any]]
 LEVELS = ("easy", "moderate", "hard")
@@ -53,7 +58,7 @@ def metric_line(metric: str, label: str, values: Array) -> str:
     return f"{metric:<4} {label}:{', '.join(f'{value:.{digits}f}' for value in values)}\n"
 
 
-def _boxes(frames: Annotations, is_result: bool) -> Boxes:
+def _columns(frames: Annotations, is_result: bool) -> Columns:
     used = [frame for frame in frames if len(frame["name"])]
 
     def column(key: str) -> Array:
@@ -62,20 +67,62 @@ def _boxes(frames: Annotations, is_result: bool) -> Boxes:
         return np.concatenate(parts) if parts else np.zeros((0, *tail))
 
     own = {"score": "score"} if is_result else {"truncation": "truncated", "occlusion": "occluded"}
-    solid = None
+    columns = {
+        name: column(key) for name, key in {"box2d": "bbox", "alpha": "alpha", **own}.items()
+    }
     if any("location" in frame for frame in used):
         # The dicts hold l, h, w.
         sizes = column("dimensions")[:, [1, 2, 0]]
-        solid = np.column_stack([column("location"), sizes, column("rotation_y")])
-    return Boxes.from_arrays(
+        columns["box3d"] = np.column_stack([column("location"), sizes, column("rotation_y")])
+    return columns
+
+
+class _Side(NamedTuple):
+    boxes: Boxes
+    not_finite: Flags
+    nan_score: Flags
+
+
+def _side(frames: Annotations, is_result: bool) -> _Side:
+    columns = _columns(frames, is_result)
+    names = [np.asarray(frame["name"], str) for frame in frames if len(frame["name"])]
+    boxes = Boxes.from_arrays(
         np.repeat(np.arange(len(frames)), [len(frame["name"]) for frame in frames]),
-        np.concatenate([np.asarray(frame["name"], str) for frame in used] or [np.zeros(0, str)]),
+        np.concatenate(names or [np.zeros(0, str)]),
         frames=np.arange(len(frames)),
-        box2d=column("bbox"),
-        box3d=solid,
-        alpha=column("alpha"),
-        **{name: column(key) for name, key in own.items()},
+        **not_finite.substitutes(columns, is_result),
     )
+    # No number can stand for an unknown angle: once its box is matched, AOS is NaN.
+    alpha = np.where(np.isfinite(columns["alpha"]), columns["alpha"], np.nan)
+    nan_score = np.isnan(columns.get("score", np.zeros(len(boxes))))
+    return _Side(boxes.with_columns(alpha=alpha), not_finite.rows(columns), nan_score)
+
+
+def _ledger(result: Result) -> DetectionLedger:
+    return cast(DetectionLedger, result.ledgers[""])
+
+
+def _samples(
+    gt: Boxes, results: _Side, classes: list[str], loose: bool, diagnose: bool
+) -> tuple[dict[str, list[float]], list[str]]:
+    """The curves by key at one set of thresholds, and the warnings."""
+    rules = {
+        name: {
+            "iou": {"bbox": flat, "bev": solid, "3d": solid} if loose else strict,
+            "neighbours": _NEIGHBOURS.get(name, []),
+        }
+        for name, (strict, flat, solid) in _THRESHOLDS.items()
+        if name in classes
+    }
+    result = evaluate_kitti(gt, results.boxes, config={"classes": rules}, diagnose=diagnose)
+    ledger = _ledger(result)
+    if results.nan_score.any():
+        last = not_finite.ranked_last(results.boxes, results.nan_score)
+        without = evaluate_kitti(gt, last, config={"classes": rules}, diagnose=False)
+        ledger = not_finite.with_cutoffs_of(ledger, _ledger(without))
+    ledger = replace(ledger, tallies=all_usable(ledger.tallies))
+    samples = cast(dict[str, list[float]], ledger.rules.details(ledger)["samples"])
+    return samples, [note.message for note in result.notes if note.code in _WARNED]
 
 
 def kitti_curves(gt_annos: Annotations, dt_annos: Annotations, current_classes: Any) -> Curves:
@@ -86,23 +133,20 @@ def kitti_curves(gt_annos: Annotations, dt_annos: Annotations, current_classes: 
     if len(gt_annos) != len(dt_annos):
         raise DetbenchError(f"{len(gt_annos)} frames of labels, but {len(dt_annos)} of results")
     try:
-        gt, results = _boxes(gt_annos, False), _boxes(dt_annos, True)
+        gt, results = _side(gt_annos, False), _side(dt_annos, True)
     except (KeyError, ValueError) as error:
         raise DetbenchError(f"the annotations cannot be read: {error!r}") from error
-    sets = []
-    for loose in (False, True):
-        rules = {
-            name: {
-                "iou": {"bbox": flat, "bev": solid, "3d": solid} if loose else strict,
-                "neighbours": _NEIGHBOURS.get(name, []),
-            }
-            for name, (strict, flat, solid) in _THRESHOLDS.items()
-            if name in classes
-        }
-        sets.append(evaluate_kitti(gt, results, config={"classes": rules}, diagnose=not loose))
-    for message in {note.message for note in sets[0].notes if note.code in _WARNED}:
+    messages = [
+        f"NaN or infinity in {count(int(side.not_finite.sum()), noun)}, first in frame "
+        f"{side.boxes.frame[side.not_finite][0]}; a box with such a value overlaps nothing."
+        for side, noun in ((gt, "label"), (results, "result"))
+        if side.not_finite.any()
+    ]
+    # The substitutes for such values would mislead the diagnoses.
+    strict, mistakes = _samples(gt.boxes, results, classes, loose=False, diagnose=not messages)
+    found = [strict, _samples(gt.boxes, results, classes, loose=True, diagnose=False)[0]]
+    for message in dict.fromkeys(messages + mistakes):
         warnings.warn(message, stacklevel=3)
-    found = [each.details["samples"] for each in sets]
     samples = {
         metric: np.array(
             [
