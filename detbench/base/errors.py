@@ -8,6 +8,18 @@ from itertools import islice
 class DetbenchError(ValueError):
     """The input or the settings cannot be evaluated. The message says where and why."""
 
+    def __str__(self) -> str:
+        return encodable(super().__str__())
+
+
+def encodable(text: str) -> str:
+    """The text with the bytes of a file name that are not UTF-8 spelt out, as in caf\\udce9."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def unreadable(where: str, error: Exception) -> DetbenchError:
+    return DetbenchError(f"cannot read {where}: {getattr(error, 'strerror', None) or error}")
+
 
 def some(names: Iterable[object], most: int = 4) -> str:
     """The first few names, for a message."""

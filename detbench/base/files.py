@@ -1,17 +1,47 @@
-"""Writing files whole or not at all."""
+"""Writing files whole or not at all, and never over an input."""
 
 import os
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, encodable
+from detbench.base.inputs import check_writable
 
 PathLike: TypeAlias = str | os.PathLike[str]
 _SQLITE = b"SQLite format 3\0"
+_MOST_LINKS = 40
+
+
+def _descriptor(path: PathLike) -> int | None:
+    """The open stream that a path such as /dev/stdout stands for."""
+    place = os.path.abspath(path)
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(place)
+        if name.isdecimal() and os.path.realpath(folder) == os.path.realpath("/dev/fd"):
+            return int(name)
+        if not os.path.islink(place):
+            break
+        place = os.path.join(folder, os.readlink(place))
+    return None
+
+
+@contextmanager
+def _continuing(descriptor: int) -> Iterator[Path]:
+    """Yield a scratch path whose content then goes to the stream, after what that holds."""
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        yield (scratch := Path(folder, "part"))
+        if sys.stdout:
+            sys.stdout.flush()
+        with scratch.open("rb") as written, open(descriptor, "wb", closefd=False) as stream:
+            shutil.copyfileobj(written, stream)
 
 
 @contextmanager
@@ -19,11 +49,16 @@ def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block has succeeded."""
     if path == "":
         raise DetbenchError("cannot write to an empty path")
+    check_writable(os.fspath(path))
     target = Path(path)
     try:
         if target.is_char_device() or target.is_fifo():
             # Renaming over /dev/null or a pipe would destroy it.
             yield target
+            return
+        if (descriptor := _descriptor(path)) is not None:
+            with _continuing(descriptor) as scratch:
+                yield scratch
             return
         target = Path(os.path.realpath(target))
         if target.is_file():
@@ -46,18 +81,18 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def write_file(path: PathLike, content: str | bytes) -> None:
     """Write `content`, as UTF-8 if it is text."""
     with replacing(path) as scratch:
-        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+        scratch.write_bytes(encodable(content).encode() if isinstance(content, str) else content)
 
 
 def file_name(name: str) -> str:
     """A user's name made safe as a file name; different names stay different."""
     safe = re.sub(r"[^\w.=+-]", "_", name).lstrip(".")[:80]
-    return safe if safe == name and name else f"{safe}-{zlib.crc32(name.encode()):08x}"
+    return safe if safe == name and name else f"{safe}-{zlib.crc32(encodable(name).encode()):08x}"
 
 
 def is_stale(path: PathLike) -> bool:
-    """Whether an earlier run has left a file here. A pipe or a terminal holds nothing."""
-    return os.path.isfile(path) and os.path.getsize(path) > 0
+    """Whether an earlier run has left a file here. A pipe or an open stream is no such file."""
+    return os.path.isfile(path) and os.path.getsize(path) > 0 and _descriptor(path) is None
 
 
 def replace_stale(path: PathLike, content: str | bytes) -> None:

@@ -1,5 +1,7 @@
 """Input limits, set well above real use. docs/input.md lists them."""
 
+from detbench.base.errors import DetbenchError
+
 FILE_BYTES = 1 << 30
 ARCHIVE_BYTES = 8 << 30
 LINE_BYTES = 10_000
@@ -11,3 +13,8 @@ BOXES_PER_FRAME = 10_000
 PAIRS_PER_FRAME = 1_000_000
 PROBLEMS_LISTED = 1_000
 CLASSIFIER_CLASSES = 5_000
+
+
+def check_size(where: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise DetbenchError(f"{where} holds more than {limit >> 30} GiB, which is the limit")

@@ -3,8 +3,8 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 from detbench.base.errors import DetbenchError
@@ -17,6 +17,8 @@ progress: ContextVar[Callable[[Iterable[Any], int, str], Iterable[Any]] | None] 
     "progress", default=None
 )
 MOST_DEFAULT_JOBS = 8
+# An event for each pool that this work runs within, set once nobody waits for that pool's outcomes.
+_pools_ended: ContextVar[tuple[threading.Event, ...]] = ContextVar("pools_ended", default=())
 
 
 class ForkSafeLock:
@@ -60,11 +62,23 @@ def in_threads(
     threads = min(thread_count(jobs), len(items))
     if threads <= 1:
         return collect(map(work, items), len(items), label)
-    pool = ThreadPoolExecutor(threads)
+    pool, ended = ThreadPoolExecutor(threads), threading.Event()
+    # The threads share the caller's record of inputs, but only the caller draws progress.
+    context = copy_context()
+    context.run(progress.set, None)
+    context.run(_pools_ended.set, (*_pools_ended.get(), ended))
     try:
-        return collect(pool.map(work, items), len(items), label)
+        outcomes = pool.map(lambda item: context.copy().run(work, item), items)
+        return collect(outcomes, len(items), label)
     finally:
+        ended.set()
         pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """Long work calls this between its steps, so that an error beside it is reported at once."""
+    if any(ended.is_set() for ended in _pools_ended.get()):
+        raise CancelledError
 
 
 def both(

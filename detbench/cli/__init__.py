@@ -13,6 +13,7 @@ import click
 
 import detbench
 from detbench.base.errors import DetbenchError, cause_of
+from detbench.base.inputs import one_command
 from detbench.benchmarks.registry import MODULES
 
 # Besides these, each benchmark is a command.
@@ -50,7 +51,7 @@ class Commands(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
-        with _ending_with_2():
+        with _ending_with_2(), one_command():
             return super().invoke(ctx)
 
 

@@ -1,6 +1,6 @@
 """`detbench compare`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -19,6 +19,10 @@ from detbench.report.summary import findings
 from detbench.results.result import FORMAT, as_json
 
 _SETTINGS = ("gate", "groups", "resamples", "seed", "cutoff", "rescore", "jobs")
+
+
+def _inputs(given: Mapping[str, Any], extra: Sequence[str]) -> list[str | None]:
+    return [*map(given.get, ("baseline", "candidate", "gate", "groups")), *extra]
 
 
 def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
@@ -41,7 +45,7 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
         write_page(refusal_page("Comparison", cause, time, {}), given["html"])
 
 
-@click.command("compare", cls=VerdictCommand, refuse=_refuse)
+@click.command("compare", cls=VerdictCommand, refuse=_refuse, inputs=_inputs)
 @click.argument("baseline", type=options.PATH)
 @click.argument("candidate", type=options.PATH)
 @options.path("--gate", "TOML rules that decide the exit status.")

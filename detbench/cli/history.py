@@ -4,6 +4,7 @@ import click
 
 from detbench.base.errors import DetbenchError, count
 from detbench.base.files import write_file
+from detbench.base.inputs import note_inputs
 from detbench.cli import options
 from detbench.cli.output import present
 from detbench.regression.history import History
@@ -11,8 +12,14 @@ from detbench.report import trends
 from detbench.results.result import FORMAT, as_json
 from detbench.results.text import plain, printable
 
+
+def _history(path: str) -> History:
+    note_inputs(path)
+    return History(path)
+
+
 ENTRY = click.option("--entry", metavar="MODEL/DATASET", help="Only this entry.")
-STORE = click.argument("history", type=History)
+STORE = click.argument("history", type=_history)
 
 
 @click.group("history")

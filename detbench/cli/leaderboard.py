@@ -11,7 +11,7 @@ from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import MODULES, find
 from detbench.cli import options
 from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
-from detbench.cli.output import present, protect_inputs, show_progress
+from detbench.cli.output import announce_files, present, show_progress
 from detbench.results import text
 from detbench.workflows.leaderboard import leaderboard
 
@@ -66,7 +66,7 @@ def _ranking_command(name: str) -> click.Command:
     @as_options(own.flags())
     def rank(gt: str, results: tuple[str, ...], json: str | None, **given: Any) -> None:
         style = given.pop("format") or "text"
-        protect_inputs()
+        announce_files()
         show_progress()
         entries = {
             entry: detbench.load_run(path) if path.endswith(".run") else path

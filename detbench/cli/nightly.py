@@ -1,27 +1,63 @@
 """`detbench nightly`."""
 
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
 import detbench
+from detbench.base.errors import DetbenchError, encodable
 from detbench.base.files import is_stale, write_file
+from detbench.base.inputs import note_found
 from detbench.cli import options
 from detbench.cli.output import present, show_progress
 from detbench.cli.verdicts import VerdictCommand
+from detbench.formats.folders import files_under
 from detbench.regression.gates import EXIT_STATUS
 from detbench.regression.night import Night
-from detbench.regression.suite import reports_folder
+from detbench.regression.suite import named_paths, reports_folder
 from detbench.report.nights import night_text, write_reports
 from detbench.results.result import Note
+
+_REPORTS = (".html", ".md", "nightly.json", "junit.xml")
+_NIGHT_START = re.compile(rb'\{\s*"format": \d+,\s*"status"')
 
 
 def _labels(given: Mapping[str, Any]) -> dict[str, str]:
     commit = os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA")
-    return ({"commit": commit} if commit else {}) | options.labels_of(dict(given))
+    labels = ({"commit": commit} if commit else {}) | options.labels_of(dict(given))
+    return {encodable(key): encodable(value) for key, value in labels.items()}
+
+
+def _holds_a_night(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return bool(_NIGHT_START.match(file.read(100)))
+    return False
+
+
+def _note_data(folder: Path, json: str | None) -> None:
+    """Any file in a folder may be data, except what an earlier night left there."""
+    spared: tuple[str, ...] = _REPORTS
+    if json and is_stale(json) and _holds_a_night(json):
+        spared += (os.sep + os.path.basename(json),)
+    # A folder that cannot be listed is reported by its entry.
+    with suppress(DetbenchError):
+        paths = (member.where for member in files_under(str(folder)))
+        note_found(path for path in paths if not path.endswith(spared))
+
+
+def _inputs(given: Mapping[str, Any], extra: Sequence[str]) -> Iterator[str | None]:
+    yield given.get("history")
+    for suite in filter(None, [given.get("suite"), *extra]):
+        yield suite
+        for path in named_paths(suite):
+            yield str(path)
+            if os.path.isdir(path):
+                _note_data(path, given.get("json"))
 
 
 def _write(night: Night, given: Mapping[str, Any], only_stale: bool = False) -> None:
@@ -39,7 +75,7 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
     _write(night, given, only_stale)
 
 
-@click.command("nightly", cls=VerdictCommand, refuse=_refuse)
+@click.command("nightly", cls=VerdictCommand, refuse=_refuse, inputs=_inputs)
 @click.argument("suite", type=options.PATH)
 @options.path("--history", "The SQLite history, in place of the suite's.")
 @options.path("--reports", "The folder for reports, in place of the suite's.", "DIR")

@@ -15,6 +15,7 @@ import detbench
 from detbench.base import parallel
 from detbench.base.errors import DetbenchError
 from detbench.base.files import write_file
+from detbench.base.inputs import declare_outputs
 from detbench.cli.options import labels_of
 from detbench.results.result import Note, Result
 from detbench.results.text import note_lines
@@ -44,18 +45,19 @@ def show_progress() -> None:
         parallel.progress.set(_with_bar)
 
 
-def protect_inputs() -> None:
-    """Refuse a command that would write over one of its inputs, or write one file twice."""
+def announce_files() -> None:
+    """Tell the record of inputs which files this command is going to write or read last."""
     given = click.get_current_context().params
-    paths = [
-        (name, os.path.realpath(value))
-        for name, values in given.items()
-        for value in (values if isinstance(values, tuple) else [values])
-        if isinstance(value, str) and value != "-" and (name in _FILES or os.path.isfile(value))
-    ]
-    for name, path in paths:
-        if name in _FILES and path != os.devnull and [each for _, each in paths].count(path) > 1:
-            raise DetbenchError(f"--{name} {given[name]} is also an input or another output")
+    paths = {name: given[name] for name in _FILES if given.get(name) not in (None, "-")}
+    declare_outputs({f"--{name} {path}": path for name, path in paths.items()})
+    # The report reads its pictures after the other outputs are written.
+    if given.get("html") and os.path.exists(given.get("pictures") or ""):
+        from detbench.formats.folders import open_folder
+        from detbench.formats.yolo import PICTURES
+
+        with open_folder(given["pictures"]) as pictures:
+            for suffix in PICTURES:
+                pictures.ending(suffix)
 
 
 def present(
@@ -91,7 +93,7 @@ class Outputs:
     def take(cls, options: dict[str, Any]) -> Outputs:
         """Remove these options from a command's."""
         own = {each.name: options.pop(each.name) for each in fields(cls) if each.name in options}
-        protect_inputs()
+        announce_files()
         return cls(**own, labels=labels_of(options))
 
     def _analysed(self, result: Result) -> Result:

@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import click
 
 from detbench.base.errors import DetbenchError, cause_of
-from detbench.cli.output import protect_inputs
+from detbench.base.inputs import note_inputs
+from detbench.cli.output import announce_files
 from detbench.report.nights import UNFINISHED
 
 
 class VerdictCommand(click.Command):
-    """`refuse(options, cause, only_stale)` writes to every output that there is no verdict."""
+    """Replaces its stale outputs before it reads anything, so it must know its inputs first.
+
+    refuse(options, cause, only_stale): writes to every output that there is no verdict.
+    inputs(options, extra): the paths that it would read; `extra` are arguments not understood.
+    """
 
     def __init__(
-        self, *given: Any, refuse: Callable[[Mapping[str, Any], str, bool], None], **named: Any
+        self,
+        *given: Any,
+        refuse: Callable[[Mapping[str, Any], str, bool], None],
+        inputs: Callable[[Mapping[str, Any], Sequence[str]], Iterable[str | None]],
+        **named: Any,
     ) -> None:
         super().__init__(*given, **named)
-        self._refuse = refuse
+        self._refuse, self._inputs = refuse, inputs
+
+    def _protect_inputs(self, ctx: click.Context) -> None:
+        note_inputs(*filter(None, self._inputs(ctx.params, ctx.args)))
+        announce_files()
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -29,12 +42,12 @@ class VerdictCommand(click.Command):
             lenient = click.Context(self, resilient_parsing=True, ignore_unknown_options=True)
             super().parse_args(lenient, args)
             with suppress(DetbenchError), lenient:
-                protect_inputs()
+                self._protect_inputs(lenient)
                 self._refuse(lenient.params, error.format_message(), True)
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
-        protect_inputs()
+        self._protect_inputs(ctx)
         self._refuse(ctx.params, UNFINISHED, True)
         try:
             deliver = super().invoke(ctx)

@@ -10,6 +10,7 @@ import numpy as np
 from detbench.base import limits
 from detbench.base.arrays import Array, Flags, Floats, Ints, group_offsets
 from detbench.base.errors import DetbenchError
+from detbench.base.parallel import stop_if_abandoned
 from detbench.data.boxes import Boxes
 from detbench.kernels.overlap import footprint_pairs, rectangle_pairs
 
@@ -44,6 +45,7 @@ def chained(parts: Sequence[Pairs]) -> Pairs:
 
 def checked(found: tuple[Ints, Ints, Floats, int], boxes: Boxes) -> Pairs:
     """A kernel's pairs, unless it stopped at a crowded frame."""
+    stop_if_abandoned()
     if found[3] >= 0:
         raise DetbenchError(
             f"frame {boxes.frames[found[3]]} has more than {limits.PAIRS_PER_FRAME:,} overlapping "

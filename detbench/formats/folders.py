@@ -1,4 +1,4 @@
-"""A file, a gzipped file, a folder or a zip, as named members that are read in place."""
+"""A file, a gzipped file, a folder or an archive, as named members that are read in place."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from detbench.base import limits
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, encodable, some, unreadable
 from detbench.base.files import PathLike
+from detbench.base.inputs import note_found, note_inputs, note_read
 
 _CHUNK, _SMALL_FILE = 1 << 24, 1 << 14
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+ARCHIVES = (".zip", *_TARS)
 
 
 class Member(NamedTuple):
@@ -24,7 +27,7 @@ class Member(NamedTuple):
 
     name: str
     where: str
-    unpack: Callable[[], bytes] | None = None  # for a member of an archive
+    unpack: Callable[[], bytes] | None = None  # where `where` is not a path to open
 
     @property
     def stem(self) -> str:
@@ -34,7 +37,7 @@ class Member(NamedTuple):
         try:
             return self.unpack() if self.unpack else _read_file(self.where)
         except (OSError, EOFError, zlib.error) as error:
-            raise _unreadable(self.where, error) from error
+            raise unreadable(self.where, error) from error
 
     def text(self) -> str:
         try:
@@ -51,8 +54,10 @@ class Folder(NamedTuple):
     is_one_file: bool = False
 
     def ending(self, suffix: str) -> list[Member]:
-        found = [member for member in self.members if member.name.lower().endswith(suffix)]
-        return sorted(found, key=itemgetter(0))
+        """The files of this kind. They count as inputs from now on, even if they stay unread."""
+        found = _ending(self.members, suffix)
+        note_found(member.where for member in found)
+        return found
 
     def by_stem(
         self, suffix: str, preferred: Collection[str] = (), wanted: Collection[str] = ()
@@ -64,7 +69,7 @@ class Folder(NamedTuple):
         if self.is_one_file:
             return {self.members[0].stem: self.members[0]}
         folders: dict[str, dict[str, Member]] = {}
-        for member in self.ending(suffix):
+        for member in _ending(self.members, suffix):
             folder, _, name = member.name.rpartition("/")
             files, stem = folders.setdefault(folder, {}), name[: -len(suffix)]
             if stem in files:
@@ -80,6 +85,7 @@ class Folder(NamedTuple):
                 f"{self.where} has {suffix} files in several folders ({found}); give one of them"
             )
         files = folders[names[0]] if names else {}
+        note_found(member.where for member in files.values())
         return {stem: files[stem] for stem in sorted(files)}
 
     def text_files(
@@ -92,25 +98,23 @@ class Folder(NamedTuple):
         return files
 
 
-def _unreadable(where: str, error: Exception) -> DetbenchError:
-    return DetbenchError(f"cannot read {where}: {getattr(error, 'strerror', None) or error}")
-
-
-def _check_size(where: str, size: int, limit: int = limits.FILE_BYTES) -> None:
-    if size > limit:
-        raise DetbenchError(f"{where} holds more than {limit >> 30} GiB, which is the limit")
+def _ending(members: list[Member], suffix: str) -> list[Member]:
+    return sorted(
+        [each for each in members if each.name.lower().endswith(suffix)], key=itemgetter(0)
+    )
 
 
 def _read_limited(read: Callable[[int], bytes], where: str, size: int = _CHUNK) -> bytes:
     chunks, total = [], 0
     while chunk := read(size):
         total += len(chunk)
-        _check_size(where, total)
+        limits.check_size(where, total, limits.FILE_BYTES)
         chunks.append(chunk)
     return b"".join(chunks)
 
 
 def _read_file(path: str) -> bytes:
+    note_read(path)
     if path.lower().endswith(".gz"):
         import gzip
 
@@ -118,7 +122,7 @@ def _read_file(path: str) -> bytes:
             if len(start := packed.read(8 * _CHUNK)) < 8 * _CHUNK:
                 return start
             # Seeking measures a large file without holding it, in case it is past the limit.
-            _check_size(path, packed.seek(limits.FILE_BYTES + 1))
+            limits.check_size(path, packed.seek(limits.FILE_BYTES + 1), limits.FILE_BYTES)
             packed.seek(len(start))
             return start + packed.read()
     # Thousands of tiny files are the common case, and open() costs twice as much.
@@ -128,7 +132,7 @@ def _read_file(path: str) -> bytes:
         if len(start) < _SMALL_FILE and not (more := os.read(descriptor, 1)):
             return start
         size = os.fstat(descriptor).st_size
-        _check_size(path, size)
+        limits.check_size(path, size, limits.FILE_BYTES)
         if size:
             os.lseek(descriptor, 0, os.SEEK_SET)
             return _read_limited(partial(os.read, descriptor), path, size)
@@ -149,79 +153,85 @@ def _without_gz(name: str) -> str:
 def one_file(path: PathLike) -> Member:
     """A single file, gzipped or not."""
     where = os.fspath(path)
-    return Member(_without_gz(os.path.basename(where)), where)
+    note_inputs(where)
+    return Member(encodable(_without_gz(os.path.basename(where))), where)
 
 
-def _walk(folder: str, prefix: str) -> Iterator[Member]:
+def _walk(folder: str, prefix: str, indirect: list[str]) -> Iterator[Member]:
     if prefix.count("/") > limits.FOLDER_DEPTH:
         raise DetbenchError(f"{folder} is nested deeper than the limit of {limits.FOLDER_DEPTH}")
     with os.scandir(folder) as entries:
         for entry in entries:
             if _is_stray(entry.name):
                 continue
+            path = entry.path
             if entry.is_dir():
-                yield from _walk(entry.path, f"{prefix}{entry.name}/")
+                yield from _walk(path, f"{prefix}{entry.name}/", indirect)
+                continue
+            if entry.is_symlink():
+                indirect.append(path)
+            name = prefix + _without_gz(entry.name)
+            if path.isascii() or encodable(path) == path:
+                yield Member(name, path)
             else:
-                yield Member(prefix + _without_gz(entry.name), entry.path)
+                # Names end up in JSON, Parquet and SQLite, which hold only UTF-8.
+                indirect.append(path)
+                yield Member(encodable(name), encodable(path), partial(_read_file, path))
+
+
+def files_under(folder: str) -> list[Member]:
+    """The files in a folder and its subfolders, without looking into archives."""
+    indirect: list[str] = []
+    try:
+        members = list(_walk(folder, "", indirect))
+    except OSError as error:
+        raise unreadable(error.filename or folder, error) from error
+    # The record cannot know these by the names of their members.
+    note_inputs(*indirect)
+    return members
 
 
 @contextmanager
-def _open_zip(where: str) -> Iterator[Folder]:
-    import lzma
-    import threading
-    import zipfile
+def _open_archive(where: str) -> Iterator[Folder]:
+    from detbench.formats.archives import open_tar, open_zip
 
-    damage = (zipfile.BadZipFile, RuntimeError, ValueError, lzma.LZMAError)
-    # Opening and closing a member counts references in the archive without a lock of its own.
-    bookkeeping = threading.Lock()
-
-    def load(info: zipfile.ZipInfo) -> bytes:
-        _check_size(f"{where}/{info.filename}", info.file_size)
-        try:
-            with bookkeeping:
-                stream = archive.open(info)
-            try:
-                return stream.read(info.file_size + 1)
-            finally:
-                with bookkeeping:
-                    stream.close()
-        except damage as error:
-            raise _unreadable(f"{where}/{info.filename}", error) from error
-
-    try:
-        archive = zipfile.ZipFile(where)
-    except (OSError, *damage) as error:
-        raise _unreadable(where, error) from error
-    with archive:
-        _check_size(where, sum(info.file_size for info in archive.infolist()), limits.ARCHIVE_BYTES)
-        members = []
-        for info in archive.infolist():
-            name = posixpath.normpath(info.filename.replace("\\", "/"))
-            if not info.filename.endswith("/") and not any(map(_is_stray, name.split("/"))):
-                members.append(Member(name, f"{where}/{name}", partial(load, info)))
+    note_inputs(where)
+    with (open_zip if where.lower().endswith(".zip") else open_tar)(where) as files:
+        members, shown = [], encodable(where)
+        for written, load in files:
+            name = posixpath.normpath(written.replace("\\", "/"))
+            name = encodable(name)
+            if not any(map(_is_stray, name.split("/"))):
+                members.append(Member(name, f"{shown}/{name}", load))
         yield Folder(where, members)
+
+
+def _lone_archive(folder: Folder) -> Member | None:
+    members = folder.members
+    if len(members) == 1 and members[0].where.lower().endswith(_TARS):
+        return members[0]
+    if any(member.name.lower().endswith((".txt", ".xml")) for member in members):
+        return None
+    zips = _ending(members, ".zip")
+    return zips[0] if len(zips) == 1 else None
 
 
 @contextmanager
 def open_folder(path: PathLike) -> Iterator[Folder]:
-    """Whatever is at `path`. A folder that holds a zip and no text stands for that zip."""
+    """Whatever is at `path`. A folder with a zip and no text, or only a tar, stands for that."""
     if not isinstance(path, (str, os.PathLike)):
         raise DetbenchError(f"expected a path or detbench.Boxes, not {type(path).__name__}")
     where = os.fspath(path)
     if os.path.isdir(where):
-        try:
-            source = Folder(where, list(_walk(where, "")))
-        except OSError as error:
-            raise _unreadable(error.filename or where, error) from error
-        has_text = any(member.name.lower().endswith((".txt", ".xml")) for member in source.members)
-        if has_text or len(source.ending(".zip")) != 1:
+        source = Folder(where, files_under(where))
+        if (archive := _lone_archive(source)) is None:
             yield source
             return
-        where = source.ending(".zip")[0].where
+        where = archive.where
     if not os.path.exists(where):
         raise DetbenchError(f"cannot read {where}: no such file or folder")
-    if where.lower().endswith(".zip"):
-        with _open_zip(where) as source:
+    if where.lower().endswith(ARCHIVES):
+        with _open_archive(where) as source:
             yield source
     else:
         yield Folder(where, [one_file(where)], is_one_file=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -15,6 +17,8 @@ from detbench.benchmarks.registry import find
 from detbench.formats.settings import read_settings
 from detbench.regression.bootstrap import check_settings
 from detbench.results.metrics import escape
+
+_HISTORY = "history.sqlite"
 
 
 class Dataset(msgspec.Struct, forbid_unknown_fields=True):
@@ -37,7 +41,7 @@ class Model(msgspec.Struct, forbid_unknown_fields=True):
 class Suite(msgspec.Struct, forbid_unknown_fields=True):
     datasets: dict[str, Dataset]
     models: dict[str, Model]
-    history: str = "history.sqlite"
+    history: str = _HISTORY
     reports: str = "reports"
     gate: str | None = None
     baseline: Literal["auto", "pinned", "recent"] = "auto"
@@ -115,13 +119,39 @@ def read_suite(path: PathLike) -> tuple[Suite, list[Entry]]:
     return suite, entries
 
 
+def _text_of_broken(path: PathLike) -> str:
+    return Path(path).read_text("utf-8-sig", "replace") if os.path.isfile(path) else ""
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (dict, list)):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each)
+
+
+def named_paths(path: PathLike) -> set[Path]:
+    """All that a suite may read. It can be broken, so any text in it is taken for a path."""
+    if not os.path.isfile(path):
+        return set()
+    try:
+        texts = list(_strings(read_settings(path, dict)))
+    except DetbenchError:
+        texts = [text for _, text in re.findall(r"""(["'])(.*?)\1""", _text_of_broken(path))]
+    # A slice names its file as in "tags=tags.csv".
+    texts += [_HISTORY, *(text.partition("=")[2] for text in texts)]
+    named = {Path(path).parent / os.path.expanduser(t) for t in texts if t and "\0" not in t}
+    return named - {reports_folder(path)}
+
+
 def reports_folder(path: PathLike) -> Path:
     """Where a suite's reports go, as far as that can be told even if the suite is broken."""
     folder = Path(path).parent
     try:
         return folder / Path(read_settings(path, Suite).reports).expanduser()
     except DetbenchError:
-        text = Path(path).read_text("utf-8-sig", "replace") if Path(path).is_file() else ""
+        text = _text_of_broken(path)
     paths = dict(re.findall(r"""^\s*(\w+)\s*=\s*["'](.*?)["']""", text, re.MULTILINE))
     # The misspelt key may be this very one.
     key = get_close_matches("reports", paths, 1, 0.8)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from detbench.base.arrays import Columns, Floats
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, encodable, some
 from detbench.results.ledger import Counts, Ledger, Metrics, needs_detections
 from detbench.results.sheets import Sheet
 
@@ -100,4 +100,17 @@ class Result:
 
 def as_json(document: object) -> str:
     """Indented JSON, with null for NaN."""
-    return msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n"
+    try:
+        encoded = msgspec.json.encode(document)
+    except UnicodeEncodeError:
+        encoded = msgspec.json.encode(_encodable(msgspec.to_builtins(document)))
+    return msgspec.json.format(encoded, indent=1).decode() + "\n"
+
+
+def _encodable(value: object) -> object:
+    """Plain data with any file name that is not UTF-8 spelt out."""
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(each) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_encodable(each) for each in value]
+    return encodable(value) if isinstance(value, str) else value
