@@ -9,7 +9,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -20,10 +19,14 @@ from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes, whole_numbers
 from detbench.data.columns import COLUMNS
-from detbench.formats.folders import open_folder
+from detbench.formats.folders import ARCHIVES, Folder, Member, files_under, open_folder
 
 _USUAL = ("box2d", "box3d", "score", "id", "alpha", "truncation", "occlusion", "flag")
 _ROW_GROUP = 1 << 16
+# Spark and Hive keep unfinished work and markers under such names, and pyarrow.dataset skips them.
+_SKIPPED = ("_", ".")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_OTHER_FORMATS = (".txt", ".xml", ".json", *ARCHIVES)
 
 
 def is_parquet(path: object) -> bool:
@@ -32,13 +35,34 @@ def is_parquet(path: object) -> bool:
         return False
     where = str(os.fspath(path))
     try:
-        with os.scandir(where) as entries:
-            # A data set has few other entries, and a folder of text may have thousands.
-            names = [entry.name for entry in islice(entries, 50)]
+        names = [name for name in os.listdir(where) if ".parquet" in name or "=" in name]
     except OSError:
-        names = [where]
-    partitions = [os.path.join(where, name) for name in names if "=" in name and name != where]
-    return any(name.endswith(".parquet") for name in names) or any(map(is_parquet, partitions[:1]))
+        return where.endswith(".parquet")
+    return any(
+        name.endswith(".parquet") or ("=" in name and is_parquet(os.path.join(where, name)))
+        for name in names
+        if not name.startswith(_SKIPPED)
+    )
+
+
+def _data_files(path: PathLike) -> list[Member]:
+    where = os.fspath(path)
+    if not os.path.isdir(where):
+        with open_folder(where) as source:
+            return source.members
+    members = [
+        member
+        for member in files_under(where)
+        if not any(part.startswith(_SKIPPED) for part in member.name.split("/"))
+    ]
+    files = Folder(where, members).ending(".parquet")
+    others = [member.where for member in members if member.name.lower().endswith(_OTHER_FORMATS)]
+    if files and others:
+        raise DetbenchError(
+            f"{where} holds both Parquet ({files[0].where}) and other data ({min(others)}); "
+            "move one kind away, or give the path of the one that is meant"
+        )
+    return files
 
 
 @contextmanager
@@ -47,7 +71,7 @@ def _reading(where: str) -> Iterator[None]:
 
     try:
         yield
-    except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+    except (OSError, pa.ArrowException, UnicodeError) as error:
         raise DetbenchError(f"cannot read {where}: {error}") from error
 
 
@@ -55,7 +79,7 @@ class Piece(NamedTuple):
     """One row group, with the least and greatest key in it."""
 
     path: str
-    partition: dict[str, str]
+    partition: Mapping[str, str | None]
     group: int
     low: Any
     high: Any
@@ -109,14 +133,19 @@ class Shard:
         return sorted(map(str, found))
 
 
-def _row_group(file: Any, group: int, partition: dict[str, str], only: str | None = None) -> Any:
+def _row_group(
+    file: Any, group: int, partition: Mapping[str, str | None], only: str | None = None
+) -> Any:
     """A row group, with the columns that the names of its folders stand for."""
     import pyarrow as pa
 
     table = file.read_row_group(group, only and [only], use_threads=False)
     rows = file.metadata.row_group(group).num_rows
-    added = {name: pa.repeat(value, rows) for name, value in partition.items()}
-    return pa.table(added | dict(zip(table.column_names, table.columns, strict=True)))
+    added = {name: pa.repeat(pa.scalar(v, pa.string()), rows) for name, v in partition.items()}
+    # Polars writes views, which few of pyarrow's functions take.
+    whole = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
+    columns = [c.cast(whole[str(c.type)]) if str(c.type) in whole else c for c in table.columns]
+    return pa.table(added | dict(zip(table.column_names, columns, strict=True)))
 
 
 def _plain(column: Any) -> Any:
@@ -130,13 +159,11 @@ def survey(path: PathLike, key: str) -> tuple[Shard, Array, Ints]:
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
-    with open_folder(path) as source:
-        members = source.ending(".parquet")
     pieces, keys, sizes, metadata = [], [], [], dict[bytes, bytes]()
-    for member in members:
+    for member in _data_files(path):
         each = os.path.abspath(member.where)
         folders = [name.split("=", 1) for name in member.name.split("/")[:-1] if "=" in name]
-        partition = {name: unquote(value) for name, value in folders}
+        partition = {name: None if v == _NULL_PARTITION else unquote(v) for name, v in folders}
         with _reading(each), pq.ParquetFile(each) as file:
             if key not in [*file.schema_arrow.names, *partition]:
                 raise DetbenchError(f"{each}: there is no column {key!r}")
