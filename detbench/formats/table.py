@@ -7,7 +7,9 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +33,12 @@ _UNIT_HEADINGS = (
     "id",
 )
 _EXTENSION = re.compile(r"\.(txt|xml|png|jpe?g)$", re.IGNORECASE)
+# How NumPy, pandas and spreadsheets spell a missing value. "NA" and "none" can be real names.
+MISSING = re.compile(r"(?i:[+-]?nan)|<NA>|NaT|#N/A|")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
+_TOTALS = ("total", "totals", "grand total", "sum")
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+_WHOLE_WITH_COMMA = re.compile(r"^([+-]?[0-9]+),00?$")
 
 
 class Column(NamedTuple):
@@ -40,35 +48,107 @@ class Column(NamedTuple):
     name: str
     cells: list[str]
     places: Sequence[int]
+    decimal_commas: bool = False  # whether the file's separator leaves the comma free for that
 
     def _refuse(self, row: int, cause: str) -> DetbenchError:
         return DetbenchError(f"{self.where} {self.places[row]}: column {self.name!r} {cause}")
 
     def texts(self) -> list[str]:
-        if "" in self.cells:
-            raise self._refuse(self.cells.index(""), "is empty")
+        for text in dict.fromkeys(self.cells):
+            if MISSING.fullmatch(text):
+                cause = f"is {text}, which stands for a missing value" if text else "is empty"
+                raise self._refuse(self.cells.index(text), cause)
+            if _CONTROL.search(text):
+                cause = f"is {text[:40]!r}, with a control character that makes it another name"
+                raise self._refuse(self.cells.index(text), cause)
+        if self.decimal_commas:
+            return [_WHOLE_WITH_COMMA.sub(r"\1", text) for text in self.cells]
         return self.cells
 
     def numbers(self) -> Floats:
-        for row, text in enumerate(self.texts()):
+        cells = self._with_points() if self.decimal_commas else self.cells
+        for row, text in enumerate(cells):
             if not is_number(text) or not math.isfinite(float(text)):
-                advice = "; write a decimal point and no other mark" if "," in text else ""
-                raise self._refuse(row, f"is {text[:40]!r}, not a finite number{advice}")
-        return np.array(self.cells, np.float64)
+                written = self.cells[row][:40]
+                advice = "; write a decimal point and no other mark" if "," in written else ""
+                cause = f"is {written!r}, not a finite number{advice}" if text else "is empty"
+                raise self._refuse(row, cause)
+        return np.array(cells, np.float64)
+
+    def _with_points(self) -> list[str]:
+        """Commas as decimal points, unless they or a point could be marking thousands."""
+        commas = [row for row, text in enumerate(self.cells) if "," in text]
+        if commas and (
+            any("." in text for text in self.cells)
+            or all(_THOUSANDS.fullmatch(self.cells[row]) for row in commas)
+        ):
+            raise self._refuse(
+                commas[0],
+                f"is {self.cells[commas[0]][:40]!r}, and the column does not show which mark is "
+                "the decimal one; write a decimal point and no other mark",
+            )
+        return [text.replace(",", ".") for text in self.cells]
 
 
-def _csv_rows(member: Member) -> list[tuple[int, list[str]]]:
-    """The rows that hold anything, with their line numbers."""
-    text = unicodedata.normalize("NFC", member.text())
+Rows = list[tuple[int, list[str]]]
+
+
+def _csv_rows(member: Member) -> tuple[Rows, str]:
+    """The rows that hold anything, with the lines that they start on, and the separator."""
+    # Files that were joined keep their byte-order marks.
+    text = unicodedata.normalize("NFC", member.text()).replace("\n\ufeff", "\n")
+    lines = io.StringIO(text, newline="").readlines()
     # Decimal commas can outnumber the true separator, but they are not on every line.
-    lines = [line for line in text[:20_000].splitlines() if line.strip()]
-    separator = max(";\t,|", key=lambda mark: sum(mark in line for line in lines))
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    sample = [line for line in text[:20_000].splitlines() if line.strip()]
+    separator = max(";\t,|", key=lambda mark: sum(mark in line for line in sample))
+    parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    reader, rows, done = parse(lines), Rows(), 0
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        for row in reader:
+            if reader.line_num > done + 1:
+                # A stray quote swallows the rows below it, unless the parser is strict.
+                list(parse(lines[done : reader.line_num], strict=True))
+            rows.append((done + 1, [cell.strip() for cell in row]))
+            done = reader.line_num
     except csv.Error as error:
-        raise DetbenchError(f"{member.where}, line {reader.line_num}: {error}") from error
-    return [(line, cells) for line, cells in rows if any(cells)]
+        raise DetbenchError(
+            f"{member.where}, line {done + 1}: {error}; is a quote on this line not closed?"
+        ) from error
+    return [(line, cells) for line, cells in rows if any(cells)], separator
+
+
+def _body(header: list[str], rows: Rows, where: str) -> Rows:
+    """The rows without the copies of the header that joining files leaves."""
+    headings = [cell.casefold() for cell in header]
+    named, body = set(headings) - {""}, Rows()
+    if all(map(is_number, named)):
+        # Under the headings 0 and 1, a row that repeats them is data.
+        return rows
+    for line, cells in rows:
+        folded = [cell.casefold() for cell in cells]
+        if not named.issubset(folded):
+            body.append((line, cells))
+        elif any(own and own != cell for own, cell in zip_longest(headings, folded)):
+            raise DetbenchError(f"{where}, line {line}: a second header, in another order")
+    return body
+
+
+def _check_no_total(rows: Rows, where: str) -> None:
+    """A spreadsheet's last row may sum the others. A name that recurs above it is data."""
+    line, cells = rows[-1]
+    word = next(filter(None, cells))
+    if word.lower().rstrip(":") in _TOTALS and not any(word in above for _, above in rows[:-1]):
+        raise DetbenchError(
+            f"{where}, line {line}: {word!r} looks like a row of totals; "
+            "delete it or, if it is data, move it up"
+        )
+
+
+def _check_one_line(cells: Iterable[str], line: int, where: str) -> None:
+    if any("\n" in cell or "\r" in cell for cell in cells):
+        raise DetbenchError(
+            f"{where}, line {line}: a quote on this line is closed only on a later one"
+        )
 
 
 def _find(header: Sequence[str], name: str) -> list[int]:
@@ -106,35 +186,44 @@ def read_columns(path: PathLike, names: Sequence[str]) -> list[Column]:
     member = one_file(path)
     if member.name.lower().endswith((".parquet", ".pq")):
         return _parquet_columns(member, names)
-    rows = _csv_rows(member)
+    rows, separator = _csv_rows(member)
     if not rows:
         raise DetbenchError(f"{member.where} is empty")
     top = range(min(len(rows), 20))
     start = max(top, key=lambda at: sum(bool(_find(rows[at][1], name)) for name in names))
-    header, body = rows[start][1], rows[start + 1 :]
+    header = rows[start][1]
     places = _places(header, names, member.where)
+    body = _body(header, rows[start + 1 :], member.where)
+    if len(body) > 1:
+        _check_no_total(body, member.where)
     for line, cells in body:
         if len(cells) <= max(places) or any(cells[len(header) :]):
             raise DetbenchError(
                 f"{member.where}, line {line}: {len(cells)} cells under {len(header)} headings"
             )
-    lines = [line for line, _ in body]
+        _check_one_line((cells[place] for place in places), line, member.where)
+    lines, commas = [line for line, _ in body], separator in ";\t"
     return [
-        Column(f"{member.where}, line", name, [cells[place] for _, cells in body], lines)
+        Column(f"{member.where}, line", name, [cells[place] for _, cells in body], lines, commas)
         for name, place in zip(names, places, strict=True)
     ]
 
 
 def read_unit_table(path: PathLike) -> tuple[list[str], list[list[str]]]:
     """The header (blank if there is none) and the rows, with the frame or sequence first."""
-    rows = [cells for _, cells in _csv_rows(one_file(path))]
-    rows = [cells if len(cells) > 1 else cells[0].split() for cells in rows]
+    member = one_file(path)
+    lines = [
+        (n, cells if len(cells) > 1 else cells[0].split()) for n, cells in _csv_rows(member)[0]
+    ]
     header, unit = list[str](), 0
-    for place, cells in enumerate(rows[:20]):
+    for place, (_, cells) in enumerate(lines[:20]):
         headings = [cell.lower() for cell in cells]
         if found := [headings.index(name) for name in _UNIT_HEADINGS if name in headings]:
-            header, rows, unit = cells, rows[place + 1 :], found[0]
+            header, lines, unit = cells, _body(cells, lines[place + 1 :], member.where), found[0]
             break
+    for line, cells in lines:
+        _check_one_line(cells[unit : unit + 1], line, member.where)
+    rows = [cells for _, cells in lines]
     # Columns with no heading are a spreadsheet's margin, or a data frame's index.
     others = [at for at in range(max(map(len, rows), default=0)) if at != unit]
     order = [unit, *(at for at in others if not header or "".join(header[at : at + 1]))]

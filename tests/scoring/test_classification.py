@@ -127,7 +127,7 @@ def test_tables_as_users_save_them(tmp_path):
     ("text", "words"),
     [
         ("y,p\n1,0.5\n0,\n", "line 3: column 'p' is empty"),
-        ("y;p\n1;0,5\n", "decimal point"),
+        ('y,p\n1,"0,5"\n', "decimal point"),
         ("y,p\n1,0,5\n", "line 2: 3 cells"),
         ("y,q\n1,0.5\n", "no column 'p'"),
         ("y,p\ncat,0.5\ndog,0.2\n", "--positive"),

@@ -16,6 +16,7 @@ from detbench.base.arrays import Array, Columns, Ints, IntTable, divide
 from detbench.base.errors import DetbenchError, some
 from detbench.data.boxes import finite_array
 from detbench.formats.delimited import is_number
+from detbench.formats.table import MISSING
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import SCORE, Meanings, Metric, escape
 from detbench.results.result import Note, Result, defined
@@ -36,13 +37,14 @@ MEANINGS = Meanings(
 _YES_AND_NO = (("1", "0"), ("1", "-1"), ("true", "false"), ("yes", "no"), ("positive", "negative"))
 _AVERAGES = ("macro", "micro", "weighted")
 _SUM_TOLERANCE = 1e-3
+_PERHAPS_MISSING = ("na", "n/a", "null", "None")
 
 
 def class_name(value: object) -> str:
     """A label as text, with 3.0 and 3 the same."""
     text = str(value).strip()
-    if value is None or text.lower() in ("", "nan"):
-        raise DetbenchError("a label or prediction is empty or NaN")
+    if value is None or MISSING.fullmatch(text):
+        raise DetbenchError("a label or prediction is missing: empty, None, NaN or NA")
     if is_number(text) and "." in text and float(text).is_integer():
         return str(int(float(text)))
     return text.lower() if text.lower() in ("true", "false") else text
@@ -150,6 +152,9 @@ def evaluate_classifier(
     if guesses and len(classes) > 2 and set(actual).isdisjoint(chosen):
         message = f"No prediction ({some(dict.fromkeys(guesses))}) is a class of the labels."
         notes.insert(0, Note("unknown-class", message))
+    if odd := [name for name in classes if {name, name.lower()}.intersection(_PERHAPS_MISSING)]:
+        message = f"{some(odd)} is scored as a class. If it marks a missing value, drop those rows."
+        notes.insert(0, Note("missing-as-class", message))
     if binary:
         notes.insert(0, Note("positive-class", f"A high score stands for the class {binary[0]}."))
     checksum = zlib.crc32("\n".join(sorted(map(str.casefold, truth))).encode(errors="replace"))
