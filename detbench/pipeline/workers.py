@@ -22,6 +22,8 @@ def run_shards(
         return in_threads(lambda task: task(), tasks, jobs, label)
     with needs_extra("cluster"):
         import distributed
+    import asyncio
+
     dask: Any = distributed
     try:
         client = dask.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -33,7 +35,8 @@ def run_shards(
         while not future.done():
             try:
                 dask.wait([future], timeout=1)
-            except TimeoutError:
+            # Before Python 3.11 these are two classes.
+            except (TimeoutError, asyncio.TimeoutError):
                 client.wait_for_workers(1, timeout=WORKER_SECONDS)
         return future.result()
 

@@ -127,4 +127,9 @@ def save_charts(charts: Iterable[Chart], folder: PathLike, file_format: str) -> 
 
 def write_plots(result: Result, folder: PathLike, *, file_format: str = "png") -> list[Path]:
     """Draw every chart that the result has into `folder`, as "png", "svg" or "pdf"."""
+    if not isinstance(result, Result):
+        raise DetbenchError(
+            f"write_plots draws one Result, not a {type(result).__name__}; "
+            "write_html draws a comparison or a night"
+        )
     return save_charts(result_charts(explained(result)), folder, file_format)

@@ -163,8 +163,8 @@ class DetectionLedger(Ledger):
 
     def counts(self, index: int, variant: int, cutoff: float | None) -> Counts:
         """The outcomes at a cut-off, or at the highest of those with the best F1."""
-        if cutoff is not None and not math.isfinite(cutoff):
-            raise DetbenchError(f"the cut-off must be a finite number, not {cutoff}")
+        if cutoff is not None and not _is_finite_number(cutoff):
+            raise DetbenchError(f"the cut-off must be a finite number or None, not {cutoff!r}")
         curve, labels = self.points(index, variant), self.label_count(index, variant)
         if cutoff is not None:
             point = int(np.count_nonzero(curve["score"] >= cutoff)) - 1
@@ -198,6 +198,13 @@ class DetectionLedger(Ledger):
         for index, name in enumerate(self.rules.class_names):
             if (index, view.variant) in reported:
                 yield index, name
+
+
+def _is_finite_number(value: float) -> bool:
+    try:
+        return math.isfinite(value)
+    except (TypeError, OverflowError):
+        return False
 
 
 def detection_ledger(result: Result, purpose: str) -> DetectionLedger:
