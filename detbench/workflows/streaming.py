@@ -23,7 +23,8 @@ class Evaluator:
     """Collects frames, or in tracking whole sequences, and then scores them with the options.
 
     `evaluate` is a benchmark's name, or a function such as `evaluate_kitti`. An evaluator pickles,
-    and the result does not depend on the order of the updates or on how they were shared out.
+    and the result does not depend on the order of the frames or on how they were shared out.
+    A frame that is given again replaces its earlier copy.
     """
 
     def __init__(self, evaluate: str | Callable[..., Result], **options: Any) -> None:
@@ -34,6 +35,10 @@ class Evaluator:
         if name:
             # A wrong option should show now, and not after the whole validation loop.
             registry.find(name).options.of(name, options)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all that was added, as between epochs. The options stay."""
         self._units: dict[str | int, tuple[Boxes, Boxes]] = {}
         self._repeats: list[str | int] = []
 
@@ -70,7 +75,9 @@ class Evaluator:
                 raise DetbenchError("only evaluators with the same settings can be merged")
             self._repeats += other._repeats
             for name, tables in other._units.items():
-                self._add(name, tables)
+                # Neither copy is the later one, and which is kept must not depend on the order.
+                own = self._units.get(name)
+                self._add(name, min(own, tables, key=_fingerprint) if own else tables)
         return self
 
     def compute(self) -> Result:
@@ -78,6 +85,7 @@ class Evaluator:
             raise DetbenchError(f"no {self._word}s have been added")
         if len({type(name) for name in self._units}) > 1:
             raise DetbenchError(f"{self._word}s must all have names or all have numbers")
+        self._check_columns()
         gt, results = (
             dict(zip(self._units, side, strict=True)) if self._by_sequence else concatenate(side)
             for side in zip(*self._units.values(), strict=True)
@@ -89,15 +97,26 @@ class Evaluator:
             return result
         names = sorted(set(self._repeats))
         message = (
-            f"{count(len(names), self._word)} came more than once ({some(names)}); counted once."
+            f"{count(len(names), self._word)} came more than once ({some(names)}); counted once. "
+            "In one evaluator the last copy replaces the others; call reset() between epochs."
         )
         return replace(result, notes=(*result.notes, Note("repeated-frames", message)))
+
+    def _check_columns(self) -> None:
+        """Refuse a column that only some give, since the others would get a made-up value."""
+        for place, side in enumerate(("labels", "results")):
+            tables = {name: pair[place] for name, pair in self._units.items() if len(pair[place])}
+            for given in sorted({each for table in tables.values() for each in table.columns}):
+                if lacking := [name for name in tables if given not in tables[name].columns]:
+                    having = min(tables.keys() - lacking)
+                    raise DetbenchError(
+                        f"the {side} of {self._word} {min(lacking)} lack the column {given!r}, "
+                        f"which those of {self._word} {having} have; give it for all or for none"
+                    )
 
     def _add(self, name: str | int, tables: tuple[Boxes, Boxes]) -> None:
         if name in self._units:
             self._repeats.append(name)
-            # Copies can differ in their last bits; which is kept must not depend on the order.
-            tables = min(self._units[name], tables, key=_fingerprint)
         self._units[name] = tables
 
     def _table(self, name: str | int, columns: Arrays) -> Boxes:

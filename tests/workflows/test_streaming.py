@@ -63,3 +63,44 @@ def test_a_bad_update_adds_nothing():
     assert_has(evaluator.compute().metrics, {"a/AP_all": 1})
     with pytest.raises(detbench.DetbenchError, match="same settings"):
         evaluator.merge(detbench.Evaluator(detbench.evaluate_voc, iou=0.7))
+
+
+CAR = {"label": "car", "box2d": [[0, 0, 50, 50]]}
+HIT, MISS = CAR | {"score": [1]}, CAR | {"box2d": [[90, 0, 140, 50]], "score": [0.5]}
+
+
+def fed(*answers):
+    evaluator = detbench.Evaluator("voc")
+    for frame, answer in answers:
+        evaluator.update(frame, CAR, answer)
+    return evaluator
+
+
+@pytest.mark.parametrize(("first", "last", "expected"), [(HIT, MISS, 0.5), (MISS, HIT, 1)])
+def test_a_frame_given_again_replaces_its_copy(first, last, expected):
+    result = fed((0, HIT), (1, first), (1, last)).compute()
+    assert result.metrics["car/AP_all"] == expected
+    assert "repeated-frames" in codes(result)
+
+
+def test_reset_starts_a_new_epoch():
+    evaluator = fed((0, MISS), (1, MISS), (1, MISS))
+    evaluator.reset()
+    evaluator.update(0, CAR, HIT)
+    assert evaluator.compute().metrics["car/AP_all"] == 1
+    assert "repeated-frames" not in codes(evaluator.compute())
+
+
+def test_merging_copies_that_differ_does_not_depend_on_the_order():
+    one, other = fed((0, HIT)).merge(fed((0, MISS))), fed((0, MISS)).merge(fed((0, HIT)))
+    assert one.compute().to_json() == other.compute().to_json()
+
+
+def test_a_column_is_given_for_all_frames_with_boxes_or_for_none():
+    with pytest.raises(detbench.DetbenchError, match="results of frame 1 lack the column 'score'"):
+        fed((0, HIT)).merge(fed((1, CAR))).compute()
+    evaluator = fed((0, HIT), (1, {}))
+    assert evaluator.compute().metrics["car/AP_all"] == 0.5
+    evaluator.update(2, CAR | {"area": [9]}, HIT)
+    with pytest.raises(detbench.DetbenchError, match="labels of frame 0 lack the column 'area'"):
+        evaluator.compute()
