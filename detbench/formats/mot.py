@@ -13,7 +13,7 @@ import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Columns, Ints, distinct
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, encodable, some
 from detbench.data.boxes import Boxes, finite_array, is_whole, whole_numbers
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse, read_names
 from detbench.formats.folders import Folder, Member, one_file
@@ -157,7 +157,7 @@ def _beside_one_file(member: Member) -> dict[str, TruthFiles]:
     sequence = os.path.dirname(folder)
     extras = [os.path.join(sequence, "seqinfo.ini"), os.path.join(folder, "labels.txt")]
     seqinfo, names = (one_file(path) if os.path.isfile(path) else None for path in extras)
-    return {os.path.basename(sequence): TruthFiles(member, seqinfo, names)}
+    return {encodable(os.path.basename(sequence)): TruthFiles(member, seqinfo, names)}
 
 
 def _by_file(files: Mapping[str, Member], wanted: Collection[str]) -> dict[str, TruthFiles]:
@@ -183,7 +183,8 @@ def find_truth(source: Folder, wanted: Collection[str], val_half: bool) -> dict[
             split, sequence_name = posixpath.split(sequence)
             seqinfo = by_path.get(posixpath.join(sequence, "seqinfo.ini"))
             files = TruthFiles(member, seqinfo, by_path.get(posixpath.join(folder, "labels.txt")))
-            own_name = os.path.basename(os.path.abspath(source.where)).removesuffix(".zip")
+            own_name = encodable(os.path.basename(os.path.abspath(source.where)))
+            own_name = re.sub(r"\.(zip|tgz|tar(\.\w+)?)$", "", own_name)
             splits.setdefault(split, {}).setdefault(sequence_name or own_name, files)
     if not splits:
         return _by_file(source.by_stem(".txt", (), [*wanted, *(f"{n}_gt" for n in wanted)]), wanted)

@@ -181,7 +181,7 @@ def _answered(batches: Sequence[Batch]) -> Ints:
     sizes = np.zeros(2, np.int64)
     for batch in batches:
         labelled, answered = (b.frames[np.diff(b.offsets) > 0] for b in (batch.gt, batch.results))
-        sizes += len(labelled), np.count_nonzero(locate(answered, labelled) < 0)
+        sizes += [len(labelled), int(np.count_nonzero(locate(answered, labelled) < 0))]
     return sizes
 
 

@@ -47,6 +47,8 @@ SPELLINGS = {
     "quotes": lambda text: "".join(
         '"' + line.replace(" ", '","') + '"\n' for line in text.splitlines()
     ),
+    "decimal commas": lambda text: text.replace(" ", ";").replace(".", ","),
+    "decimal commas and tabs": lambda text: text.replace(" ", "\t").replace(".", ","),
     "upper case": str.upper,
     "whole floats": lambda text: text.replace(" 1 ", " 1.0 ").replace("\n1 ", "\n+1e0 "),
     "title and header": lambda text: "My results, final\nframe id x1 y1 x2 y2 e\n" + text,
@@ -100,7 +102,7 @@ def test_archives_and_nested_folders(tmp_path):
         ("Car" + " nan" * 15, "finite number"),
         (ROW.replace(".", ","), "decimal commas"),
         (ROW.replace(" ", ",").replace("200", ""), "empty field"),
-        (ROW.replace("Car", "fire truck"), "class name holds a space"),
+        (ROW.replace("Car", "fire truck") + " 1 2", "class name holds a space"),
         ("0 1 " + ROW, "detbench kitti-tracking"),
         ("0,2,298.3,165.1,458.2,293.4,8.2,1.9,1.8,4.7,-4.5,1.8,13.5,-2.1,-1.7", "AB3DMOT"),
         ("10 2 -1 4 1.6 1.5 0.3 Car", "openpcdet"),
