@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,14 @@ MISTAKES = {
     "val-half",
     "classes-ignored",
     "ground-truth-as-results",
+    "constant-offset",
+    "copied-labels",
+    "ignored-regions",
+    "many-left-out",
+    "odd-values",
+    "own-classes",
+    "score-column",
+    "scores-like-ids",
 }
 
 
@@ -144,3 +153,13 @@ def squares(*rows, frames=None):
         box2d=[[row[2], 0, row[2] + 100, 100] for row in rows],
         **scores,
     )
+
+
+def advice(document, code):
+    return next(note["message"] for note in document["notes"] if note["code"] == code)
+
+
+def followed(command, message, flag):
+    """Run the command again with the flag, and its value if any, just as the message gives them."""
+    given = re.search(rf"{flag}(?: (?!counts|scores|drops)[\w-]+)?", message)
+    return scored(*command, *given[0].split())

@@ -126,7 +126,10 @@ def _wrong_classes(paired: Paired, reading: Reading, geometry: str) -> list[Note
         name
         for name, size in zip(results.classes, sizes, strict=False)
         if name.casefold() not in known
-        and (size > len(results) / 5 or below.get(name, Counter()).total() >= _LEAST_BOXES)
+        and (
+            size > max(len(results) / 5, min(_LEAST_BOXES, len(results)) - 1)
+            or below.get(name, Counter()).total() >= _LEAST_BOXES
+        )
     ]
     renames = {}
     for name, labels in sorted(below.items()):

@@ -49,7 +49,7 @@ def column_notes(found: Mapping[str, int], uses: Uses) -> list[Note]:
         if size and kind == "odd" and (usual := _range(name, uses)):
             side = key.split("/")[1]
             message = (
-                f"{size:,} of {count(found[f'{side}s'], side)} have a {name} outside "
+                f"{size:,} of {count(found[f'{side}s'], side)} have their {name} outside "
                 f"{usual[0]:.3g} to {usual[1]:.3g}. {uses.columns[name]}"
             )
             notes.append(Note("odd-values", message.strip()))

@@ -13,7 +13,7 @@ from detbench.scoring.rules import Cure
 READ, SCORED = "read", "scored"
 SIDES = {"gt": "label", "results": "result"}
 # A share of so few rows says nothing.
-_LEAST_ROWS = 3
+_LEAST_ROWS = 2
 
 
 def tally(counts: Mapping[str, int], units_not_read: int = 0) -> dict[str, Any]:

@@ -69,7 +69,7 @@ declare(
     Column("occlusion", usual=(0, 3), unknown=(-1,)),
     Column("difficult", usual=(0, 1), marks_ignored=True),
     Column("crowd", usual=(0, 1), marks_ignored=True),
-    Column("area", may_be_nan=True, usual=(0, 1e10)),
+    Column("area", may_be_nan=True),
     Column("flag", missing=1.0),  # 0 where a label is not to be scored
     Column("box_area", given=False),  # from the width and height as written
     Column("unlabelled", given=False),  # 1 for a person with no keypoints

@@ -114,9 +114,10 @@ def decode(contents: object, kind: Any, where: str) -> Any:
         # Text in another encoding has its own message.
         text = member.text()
         if _NOT_FINITE.search(contents):
-            # Python writes NaN and Infinity, which are not JSON, and reads them again.
-            with suppress(json.JSONDecodeError, RecursionError):
-                return decode(json.loads(text), kind, where)
+            # Python writes NaN and Infinity, which are not JSON. Only a field that is read minds.
+            with suppress(json.JSONDecodeError, RecursionError, msgspec.ValidationError):
+                document = json.loads(text, parse_constant=lambda name: {name: None})
+                return msgspec.convert(document, kind, strict=False)
         if "got `array`" in str(error) and " - at " not in str(error):
             raise DetbenchError(
                 f"{where} is a list, as results are; the labels come first"

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from detbench.base import limits
+
 if TYPE_CHECKING:
     from detbench.formats.delimited import RowFormat
 
@@ -47,6 +49,8 @@ def respelt(line: str, form: RowFormat) -> tuple[str, bool]:
         return line, False
     fields = [form.words.get(text.lower(), text) if at else text for at, text in enumerate(fields)]
     reshaped = form.reshape(fields)
+    if len(line) > limits.LINE_BYTES and not reshaped:
+        return line, False
     fields = reshaped or fields
     for at, text in enumerate(fields):
         if at == form.text_field or is_number(text):

@@ -16,6 +16,7 @@ from support import (
     MOT,
     SAMPLES,
     VOC,
+    advice,
     codes,
     load,
     rewritten,
@@ -30,10 +31,6 @@ def solid(change):
 
 def flat(change):
     return lambda row: [*row[:4], *change(*map(float, row[4:8])), *row[8:]]
-
-
-def advice(document, code):
-    return next(note["message"] for note in document["notes"] if note["code"] == code)
 
 
 REREADINGS = {
@@ -145,10 +142,10 @@ def test_a_stray_result_of_an_unlabelled_class_is_no_mistake(tmp_path):
     assert codes(scored("voc", VOC[0], results)) == {"class-not-scored"}
 
 
-def test_results_that_fit_nothing():
+def test_the_score_in_the_wrong_column():
     options = ["--yolo", "score-second", "--names", SAMPLES / "yolo/classes.names"]
     found = scored("voc", VOC[0], SAMPLES / "yolo/predictions", *options)
-    assert "--yolo score-last" in advice(found, "poor-fit")
+    assert "--yolo score-last" in advice(found, "score-column")
 
 
 def test_lidar_axes_on_both_sides(tmp_path):

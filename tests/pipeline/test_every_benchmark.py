@@ -2,13 +2,26 @@
 
 import json
 import pickle
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from support import COCO, KITTI, KITTI_TRACKING, MOT, VOC, close, refusal, run, scored, write
+from support import (
+    COCO,
+    KITTI,
+    KITTI_TRACKING,
+    MISTAKES,
+    MOT,
+    VOC,
+    close,
+    codes,
+    refusal,
+    run,
+    scored,
+    write,
+)
 
 import detbench
 from detbench.benchmarks import registry
@@ -285,3 +298,32 @@ def test_either_side_takes_a_layout(case, side):
     if side:
         changes = detbench.compare(plain, found, resamples=0).changes
         assert changes[plain.headline[0]].delta == close(0, 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_row_is_scored_or_left_out_for_a_named_reason(case, seed):
+    random, given = np.random.default_rng(seed), [0, 0]
+
+    def shaken(side, columns):
+        size = len(columns["label"])
+        given[side] += size
+        others = ["7", "3"] if case.name == "mot" else ["Van", "DontCare", "other"]
+        columns = dict(
+            columns,
+            label=np.where(
+                random.random(size) < 0.3, random.choice(others, size), columns["label"]
+            ),
+        )
+        for name in {"crowd", "difficult", "flag", "truncation"}.intersection(columns):
+            columns[name] = random.integers(2, size=size)
+        if "box2d" in columns:
+            columns["box2d"] = columns["box2d"] * random.choice([1, 0.3], (size, 1))
+        return columns
+
+    result = case.evaluate(*(case.arrays(side, partial(shaken, side)) for side in (0, 1)))
+    for size, rows in zip(given, json.loads(result.to_json())["rows"].values(), strict=True):
+        assert size == rows["read"] == rows["scored"] + sum(rows["left_out"].values())
+
+
+def test_the_samples_draw_no_diagnosis(case):
+    assert not codes(case.result) & MISTAKES

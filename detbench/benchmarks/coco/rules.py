@@ -57,6 +57,7 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
     meanings: ClassVar[Meanings] = Meanings(SCORE.of("AP AR A[PR][0-9]* A[PR]_*"), quoted=["all/*"])
     cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
         ("gt", "crowd"): Cure(0.25, "If they are single objects, set their iscrowd to 0."),
+        ("gt", "area out of range"): Cure(0, "Their area is below 0 or above 1e10."),
     }
 
     def __post_init__(self) -> None:
@@ -71,7 +72,7 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
 
     @property
     def uses(self) -> Uses:
-        columns = {"crowd": "Any value but 0 marks a crowd.", "area": "They count at no size."}
+        columns = {"crowd": "Any value but 0 marks a crowd."}
         return Uses(("bbox",) * (self.iou_type == "bbox"), self.class_names, columns=columns)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:

@@ -54,7 +54,8 @@ def _frames_of(
     found: coco_results.Detections, truth: Truth, has_ids: bool
 ) -> tuple[Array, list[Note]]:
     """Each result's image as the labels name it. File names outrank ids, which may be another's."""
-    if found.file_stems is None and has_ids and found.image_ids.dtype == truth.boxes.frames.dtype:
+    same_kind = found.image_ids.dtype.kind == truth.boxes.frames.dtype.kind
+    if found.file_stems is None and has_ids and same_kind:
         return found.image_ids, []
     names, index = np.unique(
         found.image_ids if found.file_stems is None else found.file_stems, False, True
@@ -124,12 +125,13 @@ def _classes_of(
 
 def _from_json(given: Any, options: ImageOptions, labels: Source | None) -> Source:
     found = coco_results.read_detections(given, options.shape)
+    placed = found
     truth, notes = labels.context if labels else coco_results.images_of(found), list[Note]()
     if labels:
         frames, notes = _frames_of(found, truth, bool(labels.numbering))
-        found = found._replace(image_ids=frames)
-    sized = truth if truth.boxes.lists_empty_frames else coco_results.images_of(found)
-    boxes, shapes, ids = coco_results.place_detections(found, sized, options.shape)
+        placed = found._replace(image_ids=frames)
+    sized = truth if truth.boxes.lists_empty_frames else coco_results.images_of(placed)
+    boxes, shapes, ids = coco_results.place_detections(placed, sized, options.shape)
     if labels:
         classes, class_notes = _classes_of(found, ids, options, labels)
         boxes, notes = replace(boxes, classes=tuple(classes)), notes + class_notes
@@ -172,6 +174,16 @@ def _from_text(folder: Folder, options: ImageOptions, labels: Source | None) -> 
         read = yolo.read_fractions(files, way, folder.where)
     else:
         read = pixel_text.read_results(files, stems, options.score_last, folder.where)
+        is_small = len(read.boxes) and np.abs(read.boxes["box2d"]).max() <= 1
+        if (
+            is_small
+            and all(map(str.isdigit, read.boxes.classes))
+            and not options.layouts()[1].box_format
+        ):
+            raise DetbenchError(
+                f"{folder.where} holds numbered classes and fractions, as YOLO files do; pass "
+                "--yolo score-last or --yolo score-second"
+            )
         names = names if options.of_yolo.names or (truth and truth.class_list) else None
 
     def placed(boxes: Boxes) -> Boxes:

@@ -131,10 +131,6 @@ class MotChallenge(TrackingRules, frozen=True):
             by_class = {
                 "pedestrian": tracks.without_ignored(_PREPROCESSING_IOU, distractors, none, ~scored)
             }
-        copies = pairs.where(pairs.value > 1 - 1e-9)
-        copies = copies.where(
-            ~scored[copies.first] & (gt["id"][copies.first] == results["id"][copies.second])
-        )
         past_labels = results.frames[results.frame] > sequence.gt.frames.max(initial=0)
         tallies = {
             "removed_labels": len(gt) - sum(len(each.gt) for each in by_class.values()),
@@ -146,7 +142,7 @@ class MotChallenge(TrackingRules, frozen=True):
             "with_results": len(results) > 0,
             "in_regions": int((inside & ~excused).sum()),
             "own_classes": int((flagged & ~wanted).sum()) if guess == UNNAMED else 0,
-            "copied_labels": int((~distractors[copies.first] & ~excused[copies.second]).sum()),
+            "copied_labels": int((~scored & ~distractors).sum()) if _is_copy(paired) else 0,
             "by_distance": by_distance,
             f"rules/{rules}": 1,
             f"guess/{guess}": 1,
@@ -183,6 +179,13 @@ class MotChallenge(TrackingRules, frozen=True):
 
     def notes(self, ledger: TrackingLedger) -> list[Note]:
         return notes_on(ledger, self.title(ledger), self.max_distance or _USUAL_DISTANCE)
+
+
+def _is_copy(paired: Paired) -> bool:
+    gt, results = paired.gt, paired.results
+    return len(gt) == len(results) and all(
+        np.array_equal(gt[c], results[c]) for c in ("id", "box2d", "box3d")
+    )
 
 
 def half_way(frames: int) -> int:
