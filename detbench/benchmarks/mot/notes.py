@@ -47,12 +47,6 @@ def notes_on(ledger: TrackingLedger, title: str, distance: float) -> list[Note]:
     tallies, guesses = ledger.tallies, listed(ledger, "guess")
     why = f", guessed because {' or '.join(guesses)} (--benchmark overrides)" if guesses else ""
     messages = {
-        "rules": (
-            f"{title}{why}. Preprocessing removed "
-            f"{count(tallies['removed_results'], 'tracker box')} and "
-            f"{count(tallies['removed_labels'], 'label')}: distractors, regions, other classes "
-            "or flag 0."
-        ),
         "world-positions": tallies["by_distance"]
         and f"The rows are matched by their world positions, within {distance:g} m on the ground; "
         "--max-distance changes that. MOTP and LocA are similarities, not metres.",
@@ -74,5 +68,11 @@ def notes_on(ledger: TrackingLedger, title: str, distance: float) -> list[Note]:
         and "Every result ends half-way through its sequence. For the val_half split, pass "
         "--val-half.",
         **_on_classes(ledger),
+        "rules": (
+            f"{title}{why}. Preprocessing removed "
+            f"{count(tallies['removed_results'], 'tracker box')} and "
+            f"{count(tallies['removed_labels'], 'label')}: distractors, regions, other classes "
+            "or flag 0."
+        ),
     }
     return [Note(code, message) for code, message in messages.items() if isinstance(message, str)]
