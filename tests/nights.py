@@ -1,6 +1,7 @@
 """A small nightly suite whose figures are easy to set."""
 
-from support import write
+import numpy as np
+from support import load, run, write
 
 import detbench
 
@@ -31,3 +32,53 @@ class Nights:
             write(self.folder / "tonight.txt", "".join(self.rows[: round(each)]))
             statuses.append(detbench.run_suite(self.suite).status)
         return statuses
+
+
+STREETS = """gate = "gate.toml"
+resamples = 200
+[datasets.streets]
+benchmark = "kitti"
+gt = "labels"
+[models.detector]
+results = { streets = "results" }
+"""
+
+
+class Streets:
+    """Frames of five cars and five pedestrians, 10 to 50 m away. Each result is exact or absent."""
+
+    def __init__(self, folder):
+        self.folder, self.frames, self.misplaced = folder, 100, 0
+        self.suite = write(folder / "suite.toml", STREETS)
+        rule = '[[rule]]\nmetric = "*/3d/moderate/AP_all"\nmax_drop = 0.01\nspreads = 4'
+        write(folder / "gate.toml", rule)
+        self.random = np.random.default_rng(3)
+
+    @staticmethod
+    def row(name, place, aside=0):
+        x = 5 * (name == "Car") + aside
+        return (
+            f"{name} 0 0 0 {100 * place} 0 {100 * place + 60} 60 1.5 1 1 {x} 1 {11 + 9 * place} 0"
+        )
+
+    def night(self, status, recall=0.9, far_pedestrians=1.0, *flags):
+        """`misplaced` frames have a pedestrian labelled 3 m from where it stands."""
+        for frame in range(self.frames):
+            labels, results = "", ""
+            for name in ("Car", "Pedestrian"):
+                for place in range(5):
+                    is_wrong = (name, place) == ("Pedestrian", 0) and frame < self.misplaced
+                    labels += f"{self.row(name, place, -3 * is_wrong)}\n"
+                    chance = recall * (far_pedestrians if name != "Car" and place > 2 else 1)
+                    if self.random.random() < chance:
+                        results += f"{self.row(name, place)} {self.random.random():.3f}\n"
+            write(self.folder / f"labels/{frame:03}.txt", labels)
+            write(self.folder / f"results/{frame:03}.txt", results)
+        outputs = ["--json", self.folder / "out.json", "--commit", "c0ffee"]
+        self.printed = run("nightly", self.suite, *outputs, *flags, status=status).stdout
+        self.page = (self.folder / "reports/nightly.md").read_text()
+        night = load(self.folder / "reports/nightly.json")
+        assert night == load(self.folder / "out.json") | {"time": night["time"]}
+        assert night["status"] == ("pass", "fail", "error")[status]
+        assert night["labels"] == {"commit": "c0ffee"} and night["time"][:10] in self.page
+        return (night["entries"] or [None])[0]

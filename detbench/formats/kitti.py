@@ -147,7 +147,9 @@ def _reject_track_ids(rows: Rows) -> None:
 def parse_tracks(member: Member, is_result: bool) -> tuple[Boxes, Rows]:
     """One sequence. Rows of ten fields have an image box only."""
     rows = parse([member], _TRACK_ROWS[is_result])
-    rows.note_spare_fields(18)
+    # Some trackers add a field after the score, which is harmless while the score looks like one.
+    if ((rows.numbers[17] < 0) | (rows.numbers[17] > 1)).any():
+        rows.note_spare_fields(18)
     solid = not len(rows) or rows.field_count.max() > 10
     if solid:
         rows.reject(

@@ -45,9 +45,24 @@ def _count_rows(unit: Unit, source: Source, names: Array) -> int:
     return sum(len(unit.reader(source, each)().boxes) for each in batches)
 
 
+def _once_each(notes: list[Note]) -> list[Note]:
+    """What the reader says of the shape of every file is said once."""
+    alike: dict[object, list[Note]] = {}
+    for note in notes:
+        is_each = note.code in ("header-skipped", "spare-fields")
+        alike.setdefault(note.code if is_each else note, []).append(note)
+    return [
+        Note(
+            first.code,
+            first.message + f" So too in {count(len(others), 'more file')}." * bool(others),
+        )
+        for first, *others in alike.values()
+    ]
+
+
 def _input_notes(job: Job, parts: list[Scored]) -> list[Note]:
     checked = [part.checked for part in parts]
-    notes = [note for part in parts for note in part.read_notes]
+    notes = _once_each([note for part in parts for note in part.read_notes])
     notes += [note for each in checked for note in each.diagnoses]
     notes += job.diagnose_sequences(
         [c.sample for c in checked if c.sample and len(c.sample.results)]

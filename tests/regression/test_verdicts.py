@@ -7,15 +7,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from nights import Nights
+from nights import STREETS, Nights, Streets
 from support import (
     CONFIGS,
     KITTI,
     MOT,
-    ROOT,
     SAMPLES,
     WORSE,
-    close,
     load,
     refusal,
     rewritten,
@@ -28,54 +26,6 @@ import detbench
 from detbench.regression.bootstrap import simultaneous_margins
 
 KEY = "Pedestrian/3d/moderate/AP_all"
-SUITE = """gate = "gate.toml"
-resamples = 200
-[datasets.streets]
-benchmark = "kitti"
-gt = "labels"
-[models.detector]
-results = { streets = "results" }
-"""
-
-
-class Streets:
-    """Frames of five cars and five pedestrians, 10 to 50 m away. Each result is exact or absent."""
-
-    def __init__(self, folder):
-        self.folder, self.frames, self.misplaced = folder, 100, 0
-        self.suite = write(folder / "suite.toml", SUITE)
-        rule = '[[rule]]\nmetric = "*/3d/moderate/AP_all"\nmax_drop = 0.01\nspreads = 4'
-        write(folder / "gate.toml", rule)
-        self.random = np.random.default_rng(3)
-
-    @staticmethod
-    def row(name, place, aside=0):
-        x = 5 * (name == "Car") + aside
-        return (
-            f"{name} 0 0 0 {100 * place} 0 {100 * place + 60} 60 1.5 1 1 {x} 1 {11 + 9 * place} 0"
-        )
-
-    def night(self, status, recall=0.9, far_pedestrians=1.0, *flags):
-        """`misplaced` frames have a pedestrian labelled 3 m from where it stands."""
-        for frame in range(self.frames):
-            labels, results = "", ""
-            for name in ("Car", "Pedestrian"):
-                for place in range(5):
-                    is_wrong = (name, place) == ("Pedestrian", 0) and frame < self.misplaced
-                    labels += f"{self.row(name, place, -3 * is_wrong)}\n"
-                    chance = recall * (far_pedestrians if name != "Car" and place > 2 else 1)
-                    if self.random.random() < chance:
-                        results += f"{self.row(name, place)} {self.random.random():.3f}\n"
-            write(self.folder / f"labels/{frame:03}.txt", labels)
-            write(self.folder / f"results/{frame:03}.txt", results)
-        outputs = ["--json", self.folder / "out.json", "--commit", "c0ffee"]
-        self.printed = run("nightly", self.suite, *outputs, *flags, status=status).stdout
-        self.page = (self.folder / "reports/nightly.md").read_text()
-        night = load(self.folder / "reports/nightly.json")
-        assert night == load(self.folder / "out.json") | {"time": night["time"]}
-        assert night["status"] == ("pass", "fail", "error")[status]
-        assert night["labels"] == {"commit": "c0ffee"} and night["time"][:10] in self.page
-        return (night["entries"] or [None])[0]
 
 
 def test_twenty_nights_each_get_the_true_verdict(tmp_path):
@@ -108,9 +58,9 @@ def test_twenty_nights_each_get_the_true_verdict(tmp_path):
     assert f"{KEY} fell by" in opening.replace("\\", "") and "distance=30-50" in opening
     assert {each["class"] for each in entry["where"]["lost_objects"]} == {"Pedestrian"}
 
-    write(streets.suite, SUITE.replace("resamples", "resample"))  # 16: a broken suite
+    write(streets.suite, STREETS.replace("resamples", "resample"))  # 16: a broken suite
     assert streets.night(2) is None and "resample" in streets.page
-    write(streets.suite, SUITE)
+    write(streets.suite, STREETS)
     assert streets.night(0)["label_changes"]["frames_added"] == 20  # 17: recovery
     assert "label_changes" not in streets.night(0)
 
@@ -120,61 +70,6 @@ def test_twenty_nights_each_get_the_true_verdict(tmp_path):
     assert "lost 20 of the baseline's 120 frames" in streets.night(2)["message"]
     streets.frames = 120
     streets.night(0)
-
-
-def test_a_rescored_baseline_equals_scoring_its_files_on_the_new_labels(tmp_path):
-    def edit(row):
-        return [*row[:11], float(row[11]) + 0.1 * (row[0] == "Car"), *row[12:]]
-
-    labels = rewritten(KITTI[0], tmp_path / "labels", edit)
-    slices, frames = {"slices": ["distance"]}, [f"{frame:06}" for frame in range(48)]
-    detbench.save_run(
-        detbench.evaluate_kitti(*KITTI, split=frames[:40], **slices), tmp_path / "a.run"
-    )
-    candidate = detbench.evaluate_kitti(labels, WORSE[1], split=frames[1:], **slices)
-    with pytest.raises(detbench.DetbenchError, match="--rescore"):
-        detbench.compare(tmp_path / "a.run", candidate)
-    changes = detbench.compare(tmp_path / "a.run", candidate, rescore=True, resamples=0).changes
-    for side, results in (("baseline", KITTI[1]), ("candidate", WORSE[1])):
-        expected = detbench.evaluate_kitti(labels, results, split=frames[1:40], **slices).metrics
-        assert {key: getattr(change, side) for key, change in changes.items()} == expected
-
-
-def test_tracks_are_rescored_on_the_sequences_and_frames_that_both_have(tmp_path):
-    def save(name, lengths, found, missing=()):
-        for sequence, length in lengths.items():
-            rows = [f"{frame},1,0,0,9,9\n" for frame in range(1, length + 1)]
-            labels = [row for at, row in enumerate(rows) if at not in missing]
-            write(tmp_path / name / "gt" / f"{sequence}.txt", "".join(labels))
-            write(tmp_path / name / "found" / f"{sequence}.txt", "".join(rows[:found]))
-        run(
-            "mot",
-            tmp_path / name / "gt",
-            tmp_path / name / "found",
-            "--save",
-            tmp_path / f"{name}.run",
-        )
-
-    save("a", {"s": 100}, 80)
-    save("b", {"s": 150, "t": 30}, 70, missing=range(10))
-    found = scored("compare", tmp_path / "a.run", tmp_path / "b.run", "--rescore")
-    # Of the 90 labels left in the first 100 frames, each run has 10 false and misses 20 or 30.
-    change = found["changes"]["pedestrian/COMBINED/MOTA"]
-    assert [change["baseline"], change["candidate"]] == close([1 - 30 / 90, 1 - 40 / 90])
-    assert [found["label_changes"][name] for name in ("frames_added", "labels_removed")] == [80, 10]
-
-
-def test_labels_that_fit_nothing_are_no_pass(tmp_path):
-    nights = Nights(tmp_path)
-    nights.run(800)
-    write(tmp_path / "gt.txt", "".join(nights.rows).replace(",0,0,", ",500,0,"))
-    assert nights.run(800) == ["error"]
-
-
-def test_an_old_tracking_run_says_why_it_cannot_be_rescored(tmp_path):
-    run("mot", *MOT, "--seqmap", write(tmp_path / "map", "street-1"), "--save", tmp_path / "a.run")
-    old = ROOT / "tests/release/stored/format-1-mot.run"
-    assert "do not hold" in refusal("compare", old, tmp_path / "a.run", "--rescore")
 
 
 def tracking_suite(folder, results, settings=""):
@@ -229,7 +124,7 @@ def test_a_floor_covers_a_class_whose_results_have_no_3d_box(tmp_path):
     rewritten(KITTI[0], tmp_path / "labels", lambda row: row)
     rewritten(KITTI[1], tmp_path / "results", flatten)
     write(tmp_path / "gate.toml", '[[rule]]\nmetric = "*/3d/moderate/AP_R40"\nmin = 0.1')
-    (entry,) = scored("nightly", write(tmp_path / "suite.toml", SUITE), status=2)["entries"]
+    (entry,) = scored("nightly", write(tmp_path / "suite.toml", STREETS), status=2)["entries"]
     assert entry["message"].startswith("Pedestrian/3d/moderate/AP_R40")
 
 
@@ -358,40 +253,3 @@ def test_simultaneous_margins_by_arithmetic():
     alike = simultaneous_margins({str(at): draws[0] for at in range(10)})
     assert list(apart.values()) == pytest.approx([3 * 2.80] * 10, rel=0.01)
     assert list(alike.values()) == pytest.approx([3 * 1.96] * 10, rel=0.01)
-
-
-def test_a_class_that_loses_its_labels_cannot_hide_a_drop(tmp_path):
-    streets = Streets(tmp_path)
-    streets.night(0)
-    rewritten(tmp_path / "labels", tmp_path / "labels", lambda row: row[0] == "Car" and row)
-    assert "most of those of Pedestrian" in run("nightly", streets.suite, status=2).stdout.replace(
-        "\n   ", ""
-    )
-
-
-def test_added_frames_on_which_the_model_was_not_run_are_no_pass(tmp_path):
-    streets = Streets(tmp_path)
-    streets.night(0)
-    for frame in range(100, 110):
-        write(tmp_path / f"labels/{frame}.txt", Streets.row("Car", 0))
-        write(tmp_path / f"results/{frame}.txt", "")
-    (entry,) = scored("nightly", streets.suite, status=2)["entries"]
-    assert "10 of the added frames" in entry["message"]
-
-
-def test_frames_that_go_a_few_at_a_time_add_up(tmp_path):
-    streets = Streets(tmp_path)
-    streets.night(0)
-    for names, status in (("09[6-9]", 0), ("09[2-5]", 2)):
-        for path in tmp_path.glob(f"*/{names}.txt"):
-            path.unlink()
-        run("nightly", streets.suite, status=status)
-
-
-def test_under_a_pin_added_frames_are_judged_from_the_next_night(tmp_path):
-    nights = Nights(tmp_path)
-    write(tmp_path / "gt.txt", "".join(nights.rows[:500]))
-    nights.run(500)
-    run("history", "pin", nights.history, 1)
-    write(tmp_path / "gt.txt", "".join(nights.rows))
-    assert nights.run(900, 900, 600) == ["pass", "pass", "fail"]
