@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 
@@ -15,6 +15,7 @@ from detbench.data import overlaps
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import NO_ANGLE
 from detbench.data.layout import CHOICES, BoxFormat, Layout, convert
+from detbench.formats.source import Rival
 from detbench.results.result import Note
 
 # Fit is the mean IoU of the surest results with their nearest labels. Sound results lie above the
@@ -92,23 +93,20 @@ def _shifted_by_median(gt: Boxes, results: Boxes, geometry: str) -> tuple[float,
     return fit(gt, results.with_columns(**{name: results[name] - shift}), geometry), offset
 
 
-def other_columns(
-    gt: Boxes, results: Boxes, rivals: Mapping[str, Callable[[], Boxes]]
-) -> list[Note]:
-    """Whether the rows fit far better with the score in another column."""
+def other_readings(gt: Boxes, results: Boxes, rivals: Iterable[Rival]) -> list[Note]:
+    """Whether the rows fit far better when the reader takes them another way."""
     before = fit(gt, _surest(gt, results), "bbox")
     # Large boxes still overlap their labels when misread, so even a fair fit is put to the test.
     if min(len(gt), len(results)) < _LEAST_BOXES or before > 1 - 2 * _LEAST_GAIN:
         return []
-    for flags, read in rivals.items():
+    for code, assumption, flags, read in rivals:
         after = fit(gt, _surest(gt, read()), "bbox")
-        if after >= max(before + _LEAST_GAIN, _LEAST_FIT):
+        if after >= max(before + _LEAST_GAIN / 2, _LEAST_FIT):
             message = (
-                "With the score in another column, the surest results would overlap their "
-                f"labels by {after:.2f}, not {before:.2f} (tried on a sample). If that is "
-                f"right, pass {flags}."
+                f"{assumption}, the surest results would overlap their labels by {after:.2f}, not "
+                f"{before:.2f} (tried on a sample). If that is right, pass {flags}."
             )
-            return [Note("score-column", message)]
+            return [Note(code, message)]
     return []
 
 

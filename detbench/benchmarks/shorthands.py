@@ -124,6 +124,7 @@ def evaluate_coco(
     sigmas: Iterable[float] | None = None,
     yolo: Yolo | None = None,
     score_last: bool = False,
+    by_file_name: bool = False,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
     slices: Iterable[str] = (),
@@ -137,6 +138,7 @@ def evaluate_coco(
     iou_thresholds, max_dets: in place of 0.5 to 0.95, and of the caps 1, 10 and 100.
     sigmas: each keypoint's spread, or one for all, in place of COCO's.
     score_last: in text results in pixels, the score follows the box.
+    by_file_name: in JSON results, image_id is the picture's name and not the labels' id.
     """
     return evaluate("coco", **locals())
 
@@ -149,6 +151,7 @@ def evaluate_voc(
     iou: float = 0.5,
     yolo: Yolo | None = None,
     score_last: bool = False,
+    by_file_name: bool = False,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
     slices: Iterable[str] = (),

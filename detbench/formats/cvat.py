@@ -45,7 +45,9 @@ def read_truth(member: Member) -> Truth:
     listed = root.findall("image")
     images = {stem_of(image.get("name", "")): image for image in listed}
     if len(images) < len(listed) or not listed:
-        fault = "two images have the same name" if listed else "it lists no image"
+        twice = [image.get("name") for image in listed if image not in images.values()]
+        fault = f"results go by name, and {some(twice)} is not the only picture so named"
+        fault = f"{fault}; export each folder apart" if listed else "it lists no image"
         raise DetbenchError(f"{member.where}: {fault}")
     stems, names, rows = sorted(images), [], []
     kinds = Counter(shape.tag for image in listed for shape in image)

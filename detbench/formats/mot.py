@@ -85,7 +85,9 @@ def parse_tracks(member: Member, is_result: bool, in_world: bool = False) -> tup
     )
     if in_world:
         nowhere = (rows.numbers[7] == -1) & (rows.numbers[8] == -1)
-        rows.reject(nowhere & nowhere.all(), lambda row: "has no world position in columns 8 and 9")
+        # Beside a box, nine fields end in a class and a visibility.
+        nowhere |= (rows.field_count < 10) & (rows.numbers[4] > 0)
+        rows.reject(nowhere & nowhere.all(), lambda row: "has no world position in columns 8 to 10")
     _reject_split_decimals(rows)
     reject_high_frames(rows)
     return _table(rows.numbers, rows.line, is_result), rows
@@ -153,7 +155,12 @@ def read_seqmap(member: Member) -> list[str]:
 def _beside_one_file(member: Member) -> dict[str, TruthFiles]:
     folder = os.path.dirname(os.path.abspath(member.where))
     if os.path.basename(folder) != "gt":
-        return {member.stem: TruthFiles(member)}
+        beside = member.where.removesuffix(".txt") + "_ignore.txt"
+        return {
+            member.stem: TruthFiles(
+                member, regions=one_file(beside) if os.path.isfile(beside) else None
+            )
+        }
     sequence = os.path.dirname(folder)
     extras = [os.path.join(sequence, "seqinfo.ini"), os.path.join(folder, "labels.txt")]
     seqinfo, names = (one_file(path) if os.path.isfile(path) else None for path in extras)

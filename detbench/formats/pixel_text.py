@@ -14,7 +14,7 @@ from detbench.base.errors import DetbenchError, some
 from detbench.data.boxes import Boxes, locate_typed
 from detbench.formats.delimited import RowFormat, Rows, fields_of, is_number, parse
 from detbench.formats.folders import Member
-from detbench.formats.source import Read
+from detbench.formats.source import Read, score_elsewhere
 from detbench.formats.yolo import LARGEST_FRACTION
 
 CLASS_FILE = re.compile(r"^(comp\d+.*?_)?det_[^_]+_")
@@ -90,5 +90,5 @@ def read_results(
             f"({some(rows.names)}) name an image of the labels ({some(known)})"
         )
     table = partial(_table, rows, list(files), by_image)
-    rivals = {} if score_last else {"--score-last": partial(table, True)}
+    rivals = [] if score_last else [score_elsewhere("--score-last", partial(table, True))]
     return rows.as_read(table(score_last), where, rivals=rivals)

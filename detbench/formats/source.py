@@ -19,13 +19,26 @@ from detbench.results.result import Note
 ONLY_SEQUENCE = "sequence"
 
 
+class Rival(NamedTuple):
+    """Another reading of some results: the code of its note, what it assumes, and its flags."""
+
+    code: str
+    assumption: str
+    flags: str
+    read: Callable[[], Boxes]
+
+
+def score_elsewhere(flags: str, read: Callable[[], Boxes]) -> Rival:
+    return Rival("score-column", "With the score in another column", flags, read)
+
+
 class Read(NamedTuple):
     """Boxes as they were written.
 
     length: the number of frames of a sequence, where the source states it.
     extra: what only the benchmark's own rules understand, such as masks.
     left_out: rows that the reader dropped, by reason.
-    rivals: other readings of the same rows, under the flags that would give them.
+    rivals: other readings of the same rows, for the diagnoses to try.
     """
 
     boxes: Boxes
@@ -34,7 +47,7 @@ class Read(NamedTuple):
     length: int | None = None
     extra: Any = None
     left_out: Mapping[str, int] = {}
-    rivals: Mapping[str, Callable[[], Boxes]] = {}
+    rivals: Sequence[Rival] = ()
 
 
 Reader: TypeAlias = Callable[[], Read]

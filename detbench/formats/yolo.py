@@ -17,7 +17,7 @@ from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes, locate
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse
 from detbench.formats.folders import Folder, Member, one_file
-from detbench.formats.source import Read
+from detbench.formats.source import Read, score_elsewhere
 
 SCORE_COLUMNS = ("score-last", "score-second")
 PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -47,7 +47,23 @@ class Yolo:
 
 
 def _hint(fields: list[str]) -> str:
-    return "Poses are not read; keep the first five fields" if len(fields) > 7 else ""
+    return "Poses, and polygons with a track id, are not read" if len(fields) > 7 else ""
+
+
+def _is_pose(points: Array) -> bool:
+    """A pose's row may have a polygon's number of fields: a box, and then points within it."""
+    if points.max() >= LARGEST_FRACTION:
+        return True
+    centre, size, others = points[0], points[1], points[2:].ravel()
+    for width in (2, 3):
+        if len(others) >= 2 * width and len(others) % width == 0:
+            joints = others.reshape(-1, width)[:, :2]
+            joints = np.vstack([centre, joints[joints.any(axis=1)]])
+            # Taken for a corner, the box's size lies far from all the rest.
+            apart = np.abs(size - size.clip(joints.min(axis=0), joints.max(axis=0))).max()
+            if (np.abs(joints - centre) <= 0.55 * size).all() and apart > size.max() * 0.75:
+                return True
+    return False
 
 
 def _bounding_box(fields: list[str], scored: bool) -> list[str] | None:
@@ -56,8 +72,7 @@ def _bounding_box(fields: list[str], scored: bool) -> list[str] | None:
     if len(outline) < 6 or len(outline) % 2 or not all(map(is_number, outline)):
         return None
     points = np.array(outline, float).reshape(-1, 2)
-    # A pose's row may have as many fields, but it marks the points in view with a 2.
-    if points.max() >= LARGEST_FRACTION:
+    if _is_pose(points):
         return None
     low, high = points.min(axis=0), points.max(axis=0)
     return [fields[0], *map(repr, [*((low + high) / 2).tolist(), *(high - low).tolist()]), *score]
@@ -149,7 +164,7 @@ def read_fractions(files: Mapping[str, Member], score_column: str | None, where:
     rows.reject(too_large, lambda row: f"YOLO boxes are fractions, not pixels{advice}")
     table = partial(_table, rows, np.array(list(files), str))
     others = [each for each in SCORE_COLUMNS if score_column and each != score_column]
-    rivals = {f"--yolo {each}": partial(table, each) for each in others}
+    rivals = [score_elsewhere(f"--yolo {each}", partial(table, each)) for each in others]
     return rows.as_read(table(score_column), where, rivals=rivals)
 
 

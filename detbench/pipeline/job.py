@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from detbench.analysis import diagnoses, plausibility
 from detbench.analysis.diagnoses import Reading
-from detbench.analysis.layout_search import other_columns, shifted_frames
+from detbench.analysis.layout_search import other_readings, shifted_frames
 from detbench.analysis.slices import Slice
 from detbench.analysis.tally import READ
 from detbench.base.parallel import both
@@ -17,7 +17,7 @@ from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.layout import BoxFormat, Layout, renamed
 from detbench.data.paired import Paired
-from detbench.formats.source import Read, Reader
+from detbench.formats.source import Read, Reader, Rival
 from detbench.pipeline.units import Unit, end_to_end, no_results
 from detbench.results.ledger import Ledger
 from detbench.results.result import Note
@@ -122,9 +122,7 @@ class Job:
     def _converted(self, boxes: Boxes, written: Written) -> Boxes:
         return self.to_internal(boxes, written.layout, written.box_format)
 
-    def _diagnose_frames(
-        self, sample: Paired, rivals: Mapping[str, Callable[[], Boxes]]
-    ) -> list[Note]:
+    def _diagnose_frames(self, sample: Paired, rivals: Sequence[Rival]) -> list[Note]:
         def rescore(layout: Layout, geometry: str) -> tuple[str, float] | None:
             results = self._converted(sample.results, self.results._replace(layout=layout))
             ledger = self.rules.prepare(Batch(sample.gt, results)).match(None, 1)
@@ -142,8 +140,8 @@ class Job:
             return lambda: self._converted(read().on_frames(sample.frames), self.results)
 
         results = self._converted(sample.results, self.results)
-        others = {flags: internal(read) for flags, read in rivals.items()}
-        found = other_columns(sample.gt, results, others) if others else []
+        others = [rival._replace(read=internal(rival.read)) for rival in rivals]
+        found = other_readings(sample.gt, results, others) if others else []
         return found or diagnoses.diagnose(sample.gt, sample.results, self.reading, rescore)
 
     def diagnose_sequences(self, samples: list[Paired]) -> list[Note]:

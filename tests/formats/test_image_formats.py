@@ -240,3 +240,41 @@ def test_keypoint_sigmas_by_hand():
 def test_xml_in_another_encoding_is_told_so(tmp_path):
     xml = '<?xml version="1.0" encoding="GBK"?><annotation>猫</annotation>'.encode("gbk")
     assert "GBK" in refusal("voc", write(tmp_path / "a.xml", xml), write(tmp_path / "a.txt", ""))
+
+
+@pytest.mark.parametrize("first_id", [0, 1])
+def test_numeric_picture_names_that_are_not_the_labels_ids(first_id, tmp_path):
+    """Pictures 1.jpg to 6.jpg have their ids in reverse, and the results give the names."""
+    gt = json.loads(document(LABELS, lambda n: 5 + first_id - n, lambda k: k + 1))
+    for number, image in enumerate(gt["images"], 1):
+        image["file_name"] = f"{number}.jpg"
+    results = load(ultralytics(tmp_path))
+    for entry in results:
+        entry["image_id"] = int(entry["image_id"][-1]) + 1
+    command = [
+        "coco",
+        *(write(tmp_path / f"{n}.json", json.dumps(each)) for n, each in enumerate((gt, results))),
+    ]
+    found = scored(*command)
+    if first_id:
+        found = followed(command, advice(found, "image-ids"), "--by-file-name")
+    assert_has(found["metrics"], EXPECTED["coco"])
+
+
+@pytest.mark.parametrize("points", ["0.78 0.7 0.82 0.7 0.8 0.8", "0.78 0.7 0.9 0.82 0.8 0.8"])
+def test_a_pose_is_not_taken_for_a_polygon(points, tmp_path):
+    labels = write(tmp_path / "a/x.txt", f"0 0.8 0.75 0.1 0.2 {points}").parent
+    results = write(tmp_path / "b/x.txt", "0 0.9 1 1 5 5").parent
+    assert "Poses" in refusal("coco", labels, results, "--image-size", 9, 9)
+
+
+def test_results_on_one_of_the_kits_splits_are_noted(tmp_path):
+    LABEL_FORMATS["voc"](tmp_path / "VOC/Annotations")
+    split = write(tmp_path / "VOC/ImageSets/Main/val.txt", "yard.0\nyard.2\nyard.4\nyard.5")
+    results = write(
+        tmp_path / "found/crate.txt", "".join(f"yard.{n} 1 0 0 9 9\n" for n in (0, 2, 4, 5))
+    )
+    assert str(split) in advice(scored("voc", tmp_path / "VOC", results.parent), "sparse-results")
+    assert "sparse-results" not in codes(
+        scored("voc", tmp_path / "VOC", results.parent, "--split", split)
+    )

@@ -188,5 +188,19 @@ def test_uavdt_drops_only_what_lies_wholly_inside_a_region(tmp_path):
         "".join(f"{f},1,90,-9,100,99,1,-1,-1\n" for f in (1, 2, 3)),
     )
     write(tmp_path / "found/M1.txt", tracks((1, 0, 1, -1), (2, 100, 1, -1), (3, 150, 1, -1)))
-    found = scored("mot", tmp_path / "GT", tmp_path / "found")
-    assert found["metrics"]["pedestrian/M1/CLR_FP"] == 3 and "_gt_ignore" in advice(found, "rules")
+    for gt, results in (("GT", "found"), ("GT/M1_gt.txt", "found/M1.txt")):
+        found = scored("mot", tmp_path / gt, tmp_path / results)
+        assert found["metrics"]["pedestrian/COMBINED/CLR_FP"] == 3
+        assert "_gt_ignore" in advice(found, "rules")
+
+
+def test_classes_that_leave_no_result_are_noted(tmp_path):
+    gt, results = (write(tmp_path / f"{n}.txt", tracks((1, 0, 1, n))) for n in (1, 0))
+    assert "--rename" in advice(scored("mot", gt, results, "--classes", 1), "many-left-out")
+
+
+def test_a_class_and_a_visibility_are_no_world_position(tmp_path):
+    gt, results = write(tmp_path / "a.txt", tracks((1, 0, 1, 1))), "1,1,-1,-1,-1,-1,1,6,6,0"
+    assert "no world position" in refusal(
+        "mot", gt, write(tmp_path / "b.txt", results), "--max-distance", 1
+    )

@@ -101,7 +101,9 @@ def _from_xml(folder: Folder, opening: Opening) -> Source:
         return _source(cvat.read_truth(_one_of(members, folder, opening, "bbox")), folder.where)
     several = len({posixpath.dirname(member.name) for member in members}) > 1
     files = folder.by_stem(".xml", ["Annotations"], _offered(opening) if several else ())
-    return _source(voc.read_truth(files), folder.where)
+    listed = {m.stem: m for m in folder.members if "ImageSets/Main/" in m.name}
+    sets = [listed[name] for name in ("val", "test", "train", "trainval") if name in listed]
+    return _source(voc.read_truth(files)._replace(image_sets=sets), folder.where)
 
 
 def _pictures_beside(folder: Folder, labels: Member, opening: Opening) -> list[Member]:

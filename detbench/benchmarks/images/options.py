@@ -30,6 +30,7 @@ class ImageOptions(Options):
 
     yolo: Yolo | None = None
     score_last: bool = option(False, bool, "In text results in pixels, the score follows the box.")
+    by_file_name: bool = option(False, bool, "In JSON results, image_id is the picture's name.")
 
     def __post_init__(self) -> None:
         if self.yolo is not None and not isinstance(self.yolo, Yolo):

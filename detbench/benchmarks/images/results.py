@@ -2,146 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, some
+from detbench.benchmarks.images.json_results import from_json
 from detbench.benchmarks.images.labels import is_path
 from detbench.benchmarks.images.options import ImageOptions
-from detbench.data.boxes import Boxes, locate_typed
-from detbench.data.layout import Layout
-from detbench.formats import coco_results, pixel_text, yolo
+from detbench.benchmarks.images.pairing import by_file_name, class_list, sized
+from detbench.data.boxes import Boxes, locate
+from detbench.formats import pixel_text, yolo
+from detbench.formats.delimited import read_names
 from detbench.formats.folders import Folder, Member
 from detbench.formats.recognise import text_files
-from detbench.formats.source import Read, Source, of_frames
+from detbench.formats.source import Source, of_frames
 from detbench.formats.truth import Truth
 from detbench.pipeline.interface import Opening
 from detbench.results.result import Note
 
-# COCO's 80 classes have the ids 1 to 90 less these, and Ultralytics writes those ids for them.
-_COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
-
-def _by_file_name(truth: Truth, stems: Array) -> Array:
-    """Each name's index among the labels' images, or -1."""
-    known = np.array(truth.file_stems, str)
-    order = np.argsort(known, kind="stable")
-    twice = known[order][1:][known[order][1:] == known[order][:-1]]
-    if len(twice := np.intersect1d(twice, stems.astype(str))):
-        raise DetbenchError(
-            f"the results name images by file, and several labelled ones are named {some(twice)}"
-        )
-    return np.append(order, -1)[locate_typed(known[order], stems)]
-
-
-def _class_list(options: ImageOptions, truth: Truth | None) -> Mapping[int, str] | None:
-    path = options.of_yolo.names or options.of_yolo.gt_names
-    return yolo.read_class_list(path) if path else truth and truth.class_list
-
-
-def _sized(boxes: Boxes, options: ImageOptions, truth: Truth | None) -> dict[str, Layout]:
-    """--image-size is meant for the labels alone if they are fractions and these are not."""
-    in_pixels = np.abs(boxes["box2d"]).max(initial=0) > yolo.LARGEST_FRACTION
-    spent = truth and truth.takes_image_size and in_pixels
-    return {"applied": Layout(image_size=options.image_size)} if spent else {}
-
-
-def _frames_of(
-    found: coco_results.Detections, truth: Truth, has_ids: bool
-) -> tuple[Array, list[Note]]:
-    """Each result's image as the labels name it. File names outrank ids, which may be another's."""
-    same_kind = found.image_ids.dtype.kind == truth.boxes.frames.dtype.kind
-    if found.file_stems is None and has_ids and same_kind:
-        return found.image_ids, []
-    names, index = np.unique(
-        found.image_ids if found.file_stems is None else found.file_stems, False, True
-    )
-    place = _by_file_name(truth, names)
-    if has_ids and not (place >= 0).any():
-        return found.image_ids, []
-    if (place < 0).any() and truth.boxes.lists_empty_frames:
-        strangers = some(names[place < 0])
-        raise DetbenchError(f"{found.where}: results on images that the labels lack: {strangers}")
-    if (place < 0).any():
-        return names[index], []
-    frames = truth.boxes.frames[place[index]]
-    moved = len(np.unique(found.image_ids[frames.astype(str) != found.image_ids.astype(str)]))
-    message = f"The two sides give {count(moved, 'image')} different ids, so file names join them."
-    return frames, [Note("joined-by-name", message)] * bool(moved and has_ids)
-
-
-def _numbered_by_list(
-    ids: list[Any], names: Mapping[int, str], where: str
-) -> tuple[list[str], Note]:
-    """Ultralytics has counted from 0 and from 1, and for COCO's classes it writes COCO's ids."""
-    ways = {
-        "count from 1": {number + 1: name for number, name in names.items()},
-        "count from 0": names,
-        "are COCO's": dict(zip(_COCO_IDS, names.values(), strict=False))
-        if len(names) == 80
-        else {},
-    }
-    for way, known in ways.items():
-        if all(each in known for each in ids):
-            example = "".join(f", so {each} is {known[each]}" for each in ids[:1])
-            note = Note("joined-by-name", f"The results' category ids {way}{example}.")
-            return [known[each] for each in ids], note
-    raise DetbenchError(
-        f"{where}: category ids {some(ids, 12)} do not fit a list of {len(names)} classes"
-    )
-
-
-def _classes_of(
-    found: coco_results.Detections, ids: list[Any], options: ImageOptions, labels: Source
-) -> tuple[list[str], list[Note]]:
-    """The class of each category id. Those left as numbers get their names from COCO labels."""
-    numbering, own = labels.numbering.get("", {}), found.categories
-    numbers = list(map(coco_results.unnamed_category, ids))
-    known = {name.casefold() for name in labels.classes}
-    if own and (not numbering or any(name.casefold() in known for name in own.values())):
-        names = [own.get(each, number) for each, number in zip(ids, numbers, strict=True)]
-        if not numbering or names != [numbering.get(number, number) for number in numbers]:
-            message = "The two sides number their categories differently, so names join them."
-            return names, [Note("joined-by-name", message)] * bool(numbering)
-    by_ultralytics = found.file_stems is not None or found.image_ids.dtype.kind == "U"
-    listed = _class_list(options, labels.context)
-    if numbering and not (listed and by_ultralytics):
-        return numbers, []
-    if not listed and all(map(str.isdigit, labels.classes)):
-        largest = max([0, *map(int, labels.classes), *(n for n in ids if isinstance(n, int))])
-        listed = {number: str(number) for number in range(largest + 1)}
-    if not listed:
-        raise DetbenchError(
-            f"{found.where} numbers its classes, and the labels name theirs; pass --names with "
-            "the model's class list"
-        )
-    names, note = _numbered_by_list(ids, listed, found.where)
-    return names, [note] * bool(ids)
-
-
-def _from_json(given: Any, options: ImageOptions, labels: Source | None) -> Source:
-    found = coco_results.read_detections(given, options.shape)
-    placed = found
-    truth, notes = labels.context if labels else coco_results.images_of(found), list[Note]()
-    if labels:
-        frames, notes = _frames_of(found, truth, bool(labels.numbering))
-        placed = found._replace(image_ids=frames)
-    sized = truth if truth.boxes.lists_empty_frames else coco_results.images_of(placed)
-    boxes, shapes, ids = coco_results.place_detections(placed, sized, options.shape)
-    if labels:
-        classes, class_notes = _classes_of(found, ids, options, labels)
-        boxes, notes = replace(boxes, classes=tuple(classes)), notes + class_notes
-    read = Read(boxes, found.where, notes, extra=shapes)
-    return of_frames(read, box_format="xywh", by_number=True, **_sized(boxes, options, truth))
+def _split_notes(boxes: Boxes, options: ImageOptions, truth: Truth | None) -> list[Note]:
+    """Files by class do not say which images they are of, but the kit's lists may."""
+    if not truth or boxes.lists_empty_frames or options.selection.names is not None:
+        return []
+    for member in truth.image_sets if options.selection.flag and len(boxes) else ():
+        listed = np.unique([fields[0] for fields in read_names(member)])
+        if len(listed) < len(truth.file_stems) and (locate(listed, boxes.frames) >= 0).all():
+            message = (
+                f"All the results are on the {len(listed):,} images of {member.where}, but all "
+                f"{len(truth.file_stems):,} labelled images are scored. Pass that file as --split."
+            )
+            return [Note("sparse-results", message)]
+    return []
 
 
 def _on_labelled_frames(boxes: Boxes, truth: Truth) -> Boxes:
     """COCO's images go by id, and text files by the picture's name."""
-    place = _by_file_name(truth, boxes.frames)
+    place = by_file_name(truth, boxes.frames)
     if (place < 0).all() or np.array_equal(truth.boxes.frames[place], boxes.frames):
         return boxes
     if (place < 0).any():
@@ -158,7 +58,7 @@ def _on_labelled_frames(boxes: Boxes, truth: Truth) -> Boxes:
 def _in_pixels(boxes: Boxes, options: ImageOptions, truth: Truth) -> Boxes:
     if size := options.of_yolo.image_size:
         return yolo.in_pixels(boxes, boxes.frames, np.tile(size, (len(boxes.frames), 1)))
-    sizes = np.vstack([truth.image_sizes, [np.nan] * 2])[_by_file_name(truth, boxes.frames)]
+    sizes = np.vstack([truth.image_sizes, [np.nan] * 2])[by_file_name(truth, boxes.frames)]
     return yolo.in_pixels(boxes, boxes.frames, sizes)
 
 
@@ -169,7 +69,7 @@ def _from_text(folder: Folder, options: ImageOptions, labels: Source | None) -> 
     files = text_files(folder, ["labels", "Main"], stems) if folder.members or not way else {}
     if not truth and (way or not all(map(pixel_text.CLASS_FILE.match, files))):
         raise DetbenchError(f"{folder.where}: only the labels tell how to read this; pass --gt")
-    names = _class_list(options, truth)
+    names = class_list(options, truth)
     if truth and way:
         read = yolo.read_fractions(files, way, folder.where)
     else:
@@ -191,9 +91,13 @@ def _from_text(folder: Folder, options: ImageOptions, labels: Source | None) -> 
         boxes = _in_pixels(boxes, options, truth) if truth and way else boxes
         return _on_labelled_frames(boxes, truth) if truth else boxes
 
-    rivals = {flags: lambda other=other: placed(other()) for flags, other in read.rivals.items()}
-    read = read._replace(boxes=placed(read.boxes), rivals=rivals)
-    return of_frames(read, **_sized(read.boxes, options, truth))
+    def lazily(other: Callable[[], Boxes]) -> Callable[[], Boxes]:
+        return lambda: placed(other())
+
+    rivals = [each._replace(read=lazily(each.read)) for each in read.rivals]
+    notes = [*read.notes, *_split_notes(read.boxes, options, truth)]
+    read = read._replace(boxes=placed(read.boxes), rivals=rivals, notes=notes)
+    return of_frames(read, **sized(read.boxes, options, truth))
 
 
 def _json_in(folder: Folder, options: ImageOptions) -> Member | None:
@@ -216,7 +120,7 @@ def open_results(
     if general := opening.general(given, "results"):
         return general
     if not is_path(given):
-        return _from_json(given, options, labels)
+        return from_json(given, options, labels)
     folder = opening.folder(given)
     listing = _json_in(folder, options)
-    return _from_json(listing, options, labels) if listing else _from_text(folder, options, labels)
+    return from_json(listing, options, labels) if listing else _from_text(folder, options, labels)

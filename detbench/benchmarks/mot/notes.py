@@ -48,12 +48,16 @@ def notes_on(ledger: TrackingLedger, title: str, distance: float) -> list[Note]:
     why = f", guessed because {' or '.join(guesses)} (--benchmark overrides)" if guesses else ""
     messages = {
         "world-positions": tallies["by_distance"]
-        and f"The rows are matched by their world positions, within {distance:g} m on the ground; "
-        "--max-distance changes that. MOTP and LocA are similarities, not metres.",
+        and "The rows are matched by their world positions, taken for metres, within "
+        f"{distance:g} m on the ground; --max-distance changes that. MOTP and LocA are "
+        "similarities, not metres.",
         "ignored-regions": tallies["in_regions"]
         and f"{count(tallies['in_regions'], 'result')} in ignored regions (labels of class 0 with "
         "flag 0) are scored like any other, and most count as false. Pass --benchmark VisDrone to "
         "drop them.",
+        "no-regions": "UAVDT" in title
+        and not tallies["regions"]
+        and "No <sequence>_gt_ignore.txt was found beside the labels, so no region is ignored.",
         "copied-labels": tallies["copied_labels"]
         and f"{count(tallies['copied_labels'], 'result')} copy label rows that are flagged 0 or "
         "are not pedestrians. Such labels are not scored, so these count as false positives; "
@@ -71,8 +75,7 @@ def notes_on(ledger: TrackingLedger, title: str, distance: float) -> list[Note]:
         "rules": (
             f"{title}{why}. Preprocessing removed "
             f"{count(tallies['removed_results'], 'tracker box')} and "
-            f"{count(tallies['removed_labels'], 'label')}: distractors, regions, other classes "
-            "or flag 0."
+            f"{count(tallies['removed_labels'], 'label')}; the JSON's rows say why."
         ),
     }
     return [Note(code, message) for code, message in messages.items() if isinstance(message, str)]

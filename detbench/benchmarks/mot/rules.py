@@ -56,7 +56,10 @@ class MotChallenge(TrackingRules, frozen=True):
     max_distance: float | None = None
 
     cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
-        ("gt", "flagged 0"): Cure(0.8, "Column 7 of a label must be 1 for it to be scored."),
+        ("gt", "flagged 0"): Cure(0.25, "Column 7 of a label must be 1 for it to be scored."),
+        ("results", "class not scored"): Cure(
+            0.5, "Column 8 must hold one of --classes; --rename OLD=NEW maps another number."
+        ),
         ("results", "on a distractor"): Cure(0.25, "--benchmark MOT15 has no distractors."),
     }
 
@@ -80,7 +83,7 @@ class MotChallenge(TrackingRules, frozen=True):
         if len(kinds) > 1:
             raise DetbenchError(
                 f"{sequence.name}: one side has image boxes, and the other only world positions. "
-                "To match both by columns 8 to 10, pass --max-distance 1"
+                "If both hold positions, to match by columns 8 to 10, pass --max-distance 1"
             )
         if kinds != {False}:
             return image_similarity(paired), False
@@ -143,6 +146,7 @@ class MotChallenge(TrackingRules, frozen=True):
             "in_regions": int((inside & ~excused).sum()),
             "own_classes": int((flagged & ~wanted).sum()) if guess == UNNAMED else 0,
             "copied_labels": int((~scored & ~distractors).sum()) if _is_copy(paired) else 0,
+            "regions": int(is_region.sum()),
             "by_distance": by_distance,
             f"rules/{rules}": 1,
             f"guess/{guess}": 1,
@@ -151,8 +155,8 @@ class MotChallenge(TrackingRules, frozen=True):
             {
                 "ignored region": masked,
                 "distractor": distractors,
-                "flagged 0": ~flagged,
-                "class not scored": True,
+                "class not scored": ~wanted,
+                "flagged 0": True,
             },
             {"ignored region": excused, "class not scored": ~answered, "on a distractor": True},
         )

@@ -1,0 +1,39 @@
+"""What results in any format need of the labels: names of pictures and classes, and sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError, some
+from detbench.benchmarks.images.options import ImageOptions
+from detbench.data.boxes import Boxes, locate_typed
+from detbench.data.layout import Layout
+from detbench.formats import yolo
+from detbench.formats.truth import Truth
+
+
+def by_file_name(truth: Truth, stems: Array) -> Array:
+    """Each name's index among the labels' images, or -1."""
+    known = np.array(truth.file_stems, str)
+    order = np.argsort(known, kind="stable")
+    twice = known[order][1:][known[order][1:] == known[order][:-1]]
+    if len(twice := np.intersect1d(twice, stems.astype(str))):
+        raise DetbenchError(
+            f"the results name images by file, and several labelled ones are named {some(twice)}"
+        )
+    return np.append(order, -1)[locate_typed(known[order], stems)]
+
+
+def class_list(options: ImageOptions, truth: Truth | None) -> Mapping[int, str] | None:
+    path = options.of_yolo.names or options.of_yolo.gt_names
+    return yolo.read_class_list(path) if path else truth and truth.class_list
+
+
+def sized(boxes: Boxes, options: ImageOptions, truth: Truth | None) -> dict[str, Layout]:
+    """--image-size is meant for the labels alone if they are fractions and these are not."""
+    in_pixels = np.abs(boxes["box2d"]).max(initial=0) > yolo.LARGEST_FRACTION
+    spent = truth and truth.takes_image_size and in_pixels
+    return {"applied": Layout(image_size=options.image_size)} if spent else {}
