@@ -35,8 +35,9 @@ class Boxes:
     row_word: str = "row"  # what messages call a `row`
 
     def __post_init__(self) -> None:
+        size = len(self.frame)
         for name, values in self.columns.items():
-            if values.shape != (wanted := (len(self), *column(name).shape)):
+            if values.shape != (wanted := (size, *column(name).shape)):
                 raise DetbenchError(f"column {name!r} has shape {values.shape}, not {wanted}")
         for array in (self.frames, self.frame, self.label, self.row, *self.columns.values()):
             array.flags.writeable = False
@@ -166,7 +167,8 @@ class Boxes:
         return np.array(codes, np.int64)[self.label]
 
     def is_class(self, names: Sequence[str]) -> Flags:
-        return self.class_index(names) >= 0
+        wanted = {name.casefold() for name in names}
+        return np.array([name.casefold() in wanted for name in self.classes], bool)[self.label]
 
     def digest(self, columns: Iterable[str], scope: str = "") -> int:
         """A 64-bit hash of the boxes. The hashes of disjoint frames add up to that of all."""

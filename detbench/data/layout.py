@@ -86,7 +86,8 @@ def overlay(base: Layout, top: Layout) -> Layout:
 
 def to_camera(boxes: Array, layout: Layout) -> Array:
     """Rows of position, sizes and yaw as x, y, z, h, w, l, yaw in KITTI's convention."""
-    if not changes(layout).keys() - {"box_format", "image_size", "rename"}:
+    solid = layout.size_order, layout.axes, layout.origin, layout.yaw_unit, layout.yaw_offset
+    if solid == ("hwl", "camera", "bottom", "radians", 0):
         return boxes
     x, y, z = boxes[:, :3].T
     height, width, length = (boxes[:, 3 + layout.size_order.index(side)] for side in "hwl")
@@ -118,6 +119,8 @@ def to_corners(boxes: Array, layout: Layout, native: BoxFormat) -> Array:
 
 def convert(boxes: Boxes, layout: Layout, native: BoxFormat = "xyxy") -> Boxes:
     """The table in the internal convention; `native` is how its source writes image boxes."""
+    if native == "xyxy" and layout == Layout():
+        return boxes
     if "box2d" in boxes:
         boxes = boxes.with_columns(box2d=to_corners(boxes["box2d"], layout, native))
     if "box3d" in boxes:

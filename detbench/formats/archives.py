@@ -47,9 +47,9 @@ def open_zip(where: str) -> Iterator[Files]:
     bookkeeping = threading.Lock()
 
     def load(info: zipfile.ZipInfo) -> bytes:
-        member = f"{where}/{_zip_name(info)}"
-        limits.check_size(member, info.file_size, limits.FILE_BYTES)
-        with _reading(member):
+        if info.file_size > limits.FILE_BYTES:
+            limits.check_size(f"{where}/{_zip_name(info)}", info.file_size, limits.FILE_BYTES)
+        try:
             with bookkeeping:
                 stream = archive.open(info)
             try:
@@ -57,6 +57,8 @@ def open_zip(where: str) -> Iterator[Files]:
             finally:
                 with bookkeeping:
                     stream.close()
+        except (*_DAMAGE, zipfile.BadZipFile) as error:
+            raise unreadable(f"{where}/{_zip_name(info)}", error) from error
 
     with _reading(where):
         archive = zipfile.ZipFile(where)

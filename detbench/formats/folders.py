@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,9 @@ _CHUNK, _SMALL_FILE = 1 << 24, 1 << 14
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 ARCHIVES = (".zip", *_TARS)
+
+# Nearly all of the thousands of names in an archive are like this, and need no tidying.
+_PLAIN_NAME = re.compile(r"([a-zA-Z0-9][\w.-]*/)*[a-zA-Z0-9][\w.-]*", re.ASCII)
 
 
 class Member(NamedTuple):
@@ -198,11 +202,12 @@ def _open_archive(where: str) -> Iterator[Folder]:
     note_inputs(where)
     with (open_zip if where.lower().endswith(".zip") else open_tar)(where) as files:
         members, shown = [], encodable(where)
-        for written, load in files:
-            name = posixpath.normpath(written.replace("\\", "/"))
-            name = encodable(name)
-            if not any(map(_is_stray, name.split("/"))):
-                members.append(Member(name, f"{shown}/{name}", load))
+        for name, load in files:
+            if not _PLAIN_NAME.fullmatch(name):
+                name = encodable(posixpath.normpath(name.replace("\\", "/")))
+                if any(map(_is_stray, name.split("/"))):
+                    continue
+            members.append(Member(name, f"{shown}/{name}", load))
         yield Folder(where, members)
 
 

@@ -17,6 +17,8 @@ _FLAGS = {"": 0.0, "false": 0.0, "true": 1.0, "unspecified": 0.0}
 
 
 def number_in(text: str, name: str, is_flag: bool = False) -> float:
+    if text.isascii() and text.isdigit() and len(text) < 16:
+        return float(text)
     text = text.strip()
     if is_flag and text.lower() in _FLAGS:
         return _FLAGS[text.lower()]
@@ -63,7 +65,9 @@ def _read_xml(member: Member) -> tuple[list[str], list[list[float]], list[float]
         except ValueError as error:
             raise DetbenchError(f"{member.where}, object {place}: {error}") from error
         names.append(name)
-    return names, rows, size_in(root.findtext(f"size/{side}", "") for side in ("width", "height"))
+    size = root.find("size")
+    sides = ("", "") if size is None else (size.findtext("width", ""), size.findtext("height", ""))
+    return names, rows, size_in(sides)
 
 
 def read_truth(files: Mapping[str, Member]) -> Truth:

@@ -11,7 +11,7 @@ import importlib
 import os
 import sys
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, cast
@@ -106,25 +106,29 @@ def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
 def _coerce(value: Any, dtype: str, ndim: int) -> Any:
     if ndim == 0:
         return int(value) if dtype == "int64" else float(value)
-    array = np.require(value, dtype, ["C", "A", "E"])
+    array = np.asarray(value, dtype, "C")
+    array = array if array.flags.aligned else array.copy()
     if array.ndim != ndim:
         raise TypeError(f"a kernel needs {ndim} dimensions, not {array.ndim}")
     return array
 
 
-def _check_shapes(shapes: Mapping[str, str], arrays: Mapping[str, Any], where: str) -> None:
-    sizes: dict[str, int] = {}
-    for name, shape in shapes.items():
-        axes, _, end = shape.partition(" -> ")
-        found = [*zip(axes.split(), arrays[name].shape, strict=True)]
-        found += [(end, arrays[name][-1])] if end and len(arrays[name]) else []
-        for axis, size in found:
-            own = int(size) - axis.endswith("+1")
-            wanted = int(axis) if axis.isdigit() else sizes.setdefault(axis.removesuffix("+1"), own)
-            if own != wanted or own < 0:
-                raise TypeError(
-                    f"{where}: {name} has shape {arrays[name].shape}, which is not {shape}"
-                )
+def _axes(shape: str) -> list[tuple[int | None, str, int]]:
+    """For each length in a shape: its axis or None for the last value, its name, and any +1."""
+    axes, _, end = shape.partition(" -> ")
+    listed = [
+        (at, axis.removesuffix("+1"), axis.endswith("+1")) for at, axis in enumerate(axes.split())
+    ]
+    return [*listed, (None, end, 0)] if end else [*listed]
+
+
+def _fits(array: Any, axes: list[tuple[int | None, str, int]], sizes: dict[str, int]) -> bool:
+    for at, name, spare in axes:
+        if at is not None or len(array):
+            size = (int(array[-1]) if at is None else array.shape[at]) - spare
+            if size < 0 or size != (int(name) if name.isdigit() else sizes.setdefault(name, size)):
+                return False
+    return True
 
 
 def kernel(**shapes: str) -> Callable[[Function], Function]:
@@ -136,13 +140,17 @@ def kernel(**shapes: str) -> Callable[[Function], Function]:
 
     def mark(function: Function) -> Function:
         KERNELS.append(function)
-        parameters = _parameters(function)
+        parameters, names = _parameters(function), list(function.__annotations__)
+        declared = [(names.index(name), name, _axes(shape)) for name, shape in shapes.items()]
 
         @functools.wraps(function)
         def call(*values: Any) -> Any:
             arguments = [_coerce(v, *kind) for v, kind in zip(values, parameters, strict=True)]
-            named = dict(zip(function.__annotations__, arguments, strict=False))
-            _check_shapes(shapes, named, function.__name__)
+            sizes: dict[str, int] = {}
+            for place, name, axes in declared:
+                if not _fits(arguments[place], axes, sizes):
+                    found = f"{function.__name__}: {name} has shape {arguments[place].shape}"
+                    raise TypeError(f"{found}, which is not {shapes[name]}")
             if module := compiled_module():
                 return getattr(module, function.__name__)(*arguments)
             with _compiling:

@@ -35,10 +35,13 @@ def _total(frames: Array, weight: Ints) -> int:
 @helper
 def _area(top: Array, true: Ints, false: Ints, points: int, labels: int) -> float:
     """The area under `top / (true + false)` over recall, each value raised to the best after it."""
-    area, best = 0.0, 0.0
-    for point in range(points - 1, -1, -1):
+    area, best, one = 0.0, 0.0, np.uint64(1)
+    # Unsigned indices spare the hot loop numba's test for negative ones.
+    point = np.uint64(points)
+    while point:
+        point -= one
         best = max(best, top[point] / max(true[point] + false[point], 1))
-        area += best * (true[point] - (true[point - 1] if point else 0))
+        area += best * (true[point] - (true[point - one] if point else 0))
     return area / labels if labels else 0.0
 
 
@@ -105,7 +108,7 @@ def kitti_curves(
         for resample in range(len(weights)):
             weight = weights[resample]
             points, sum_true, sum_false, sum_recorded, sum_agreed = 0, 0, 0, 0, 0.0
-            for index in range(kept):
+            for index in range(np.uint64(kept)):
                 times, step = weight[kept_frame[index]], kept_step[index]
                 sum_true += times * (step & TRUE)
                 sum_false += times * ((step & FALSE) != 0)

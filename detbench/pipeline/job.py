@@ -177,7 +177,8 @@ def _rows(read: Read, fates: Fates) -> Counter[str]:
 
 
 def _named(boxes: Boxes, numbering: Mapping[str, str]) -> Boxes:
-    return replace(boxes, classes=tuple(numbering.get(name, name) for name in boxes.classes))
+    classes = tuple(numbering.get(name, name) for name in boxes.classes)
+    return replace(boxes, classes=classes) if numbering else boxes
 
 
 def _shifted(boxes: Boxes, written: Written) -> Boxes:

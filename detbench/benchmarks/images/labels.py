@@ -99,7 +99,7 @@ def _from_xml(folder: Folder, opening: Opening) -> Source:
     members = folder.members if folder.is_one_file else folder.ending(".xml")
     if cvat.is_cvat(members[0]):
         return _source(cvat.read_truth(_one_of(members, folder, opening, "bbox")), folder.where)
-    several = len({posixpath.dirname(member.name) for member in members}) > 1
+    several = posixpath.dirname(members[0].name) != posixpath.dirname(members[-1].name)
     files = folder.by_stem(".xml", ["Annotations"], _offered(opening) if several else ())
     listed = {m.stem: m for m in folder.members if "ImageSets/Main/" in m.name}
     sets = [listed[name] for name in ("val", "test", "train", "trainval") if name in listed]

@@ -199,7 +199,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
                 entries["frame"],
                 entries["score"],
                 entries["steps"],
-                entries["similarity"],
+                entries["similarity"][:, : None if "aos" in self.reported(ledger, index) else 0],
                 labels["frame"],
                 labels["counted"],
                 weights,
