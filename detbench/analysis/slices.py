@@ -19,7 +19,6 @@ from detbench.data.overlaps import rectangle_area
 from detbench.data.paired import Inside, Paired
 from detbench.formats.delimited import fields_of, is_number
 from detbench.formats.folders import one_file
-from detbench.formats.table import read_unit_table
 from detbench.results.ledger import Ledger, Metrics
 from detbench.results.metrics import Meanings, field, in_slice
 from detbench.results.result import Note
@@ -101,6 +100,8 @@ def _region(text: str) -> list[Slice]:
 
 
 def _tags(path: str) -> list[Slice]:
+    from detbench.formats.table import read_unit_table
+
     header, rows = read_unit_table(path)
     tagged: dict[str, set[str]] = {}
     for row in rows:

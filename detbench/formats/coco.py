@@ -148,7 +148,10 @@ def ids_of(entries: Sequence[Any], field: str, where: str) -> Array:
 
 
 def boxes_of(entries: Sequence[Any]) -> Array:
-    boxes = [entry.bbox if len(entry.bbox) == 4 else _NO_BOX for entry in entries]
+    boxes = list(map(attrgetter("bbox"), entries))
+    # No box has more than four numbers, so the total tells whether one has fewer.
+    if sum(map(len, boxes)) < 4 * len(boxes):
+        boxes = [box if len(box) == 4 else _NO_BOX for box in boxes]
     return np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(boxes)).reshape(-1, 4)
 
 
@@ -198,6 +201,10 @@ def _id_notes(entries: list[Annotation]) -> list[Note]:
     ]
 
 
+def _side(given: object) -> float:
+    return given if isinstance(given, int) and given < 2**53 else size_in([str(given)])[0]
+
+
 def read_truth(source: Member | object, iou_type: str) -> Truth:
     where = where_of(source, "the ground truth")
     kind = Document[Annotation] if iou_type == "bbox" else Document[ShapedAnnotation]
@@ -206,7 +213,7 @@ def read_truth(source: Member | object, iou_type: str) -> Truth:
     images = [document.images[place] for place in first]
     category_ids, first = np.unique(ids_of(document.categories, "id", where), return_index=True)
     classes = class_names([document.categories[place] for place in first])
-    sizes = np.array([size_in(map(str, (i.width, i.height))) for i in images]).reshape(-1, 2)
+    sizes = np.array([(_side(i.width), _side(i.height)) for i in images], float).reshape(-1, 2)
 
     entries = document.annotations
     frame = locate(frames, ids_of(entries, "image_id", where))

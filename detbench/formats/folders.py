@@ -197,10 +197,13 @@ def files_under(folder: str) -> list[Member]:
 
 @contextmanager
 def _open_archive(where: str) -> Iterator[Folder]:
-    from detbench.formats.archives import open_tar, open_zip
+    if where.lower().endswith(".zip"):
+        from detbench.formats.zips import open_zip as open_archive
+    else:
+        from detbench.formats.tars import open_tar as open_archive
 
     note_inputs(where)
-    with (open_zip if where.lower().endswith(".zip") else open_tar)(where) as files:
+    with open_archive(where) as files:
         members, shown = [], encodable(where)
         for name, load in files:
             if not _PLAIN_NAME.fullmatch(name):

@@ -12,7 +12,6 @@ from detbench.base import limits
 from detbench.base.arrays import Array
 from detbench.data.boxes import Boxes, concatenate, locate
 from detbench.data.paired import Paired
-from detbench.formats import dataset
 from detbench.formats.source import Read, Reader, Source, of_frames, tracks_in_memory
 
 SHARD_ROWS = 200_000
@@ -33,7 +32,9 @@ class Frames:
     )
 
     def from_parquet(self, path: Any, columns: Sequence[str]) -> Source:
-        return dataset.open_frames(path, columns)
+        from detbench.formats.dataset import open_frames
+
+        return open_frames(path, columns)
 
     def from_memory(self, given: Any, side: str) -> Source | None:
         return of_frames(Read(given, f"the {side}")) if isinstance(given, Boxes) else None
@@ -80,7 +81,9 @@ class Sequences:
     hashed: ClassVar[tuple[str, ...]] = ("id", "box2d", "box3d", "truncation", "occlusion", "flag")
 
     def from_parquet(self, path: Any, columns: Sequence[str]) -> Source:
-        return dataset.open_sequences(path, columns)
+        from detbench.formats.dataset import open_sequences
+
+        return open_sequences(path, columns)
 
     def from_memory(self, given: Any, side: str) -> Source | None:
         in_memory = isinstance(given, (Boxes, Mapping))

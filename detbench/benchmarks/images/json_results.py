@@ -108,7 +108,10 @@ def _names_differ(found: coco_results.Detections, truth: Truth) -> bool:
     """Whether every id is also the name of a picture, and not always of the one with that id."""
     if found.file_stems is not None or not truth.file_stems[0].isdigit():
         return False
-    ids, stems = distinct(found.image_ids), np.array(truth.file_stems, str)
+    stems = np.array(truth.file_stems, str)
+    if np.array_equal(locate(truth.boxes.frames, stems), np.arange(len(stems))):
+        return False
+    ids = distinct(found.image_ids)
     order = np.argsort(stems)
     place = locate_typed(stems[order], ids)
     return bool((place >= 0).all()) and not np.array_equal(truth.boxes.frames[order[place]], ids)

@@ -34,6 +34,7 @@ def class_list(options: ImageOptions, truth: Truth | None) -> Mapping[int, str] 
 
 def sized(boxes: Boxes, options: ImageOptions, truth: Truth | None) -> dict[str, Layout]:
     """--image-size is meant for the labels alone if they are fractions and these are not."""
-    in_pixels = np.abs(boxes["box2d"]).max(initial=0) > yolo.LARGEST_FRACTION
-    spent = truth and truth.takes_image_size and in_pixels
+    spent = (
+        truth and truth.takes_image_size and boxes["box2d"].max(initial=0) > yolo.LARGEST_FRACTION
+    )
     return {"applied": Layout(image_size=options.image_size)} if spent else {}
