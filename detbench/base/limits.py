@@ -3,6 +3,7 @@
 from detbench.base.errors import DetbenchError
 
 FILE_BYTES = 1 << 30
+STREAMED_BYTES = 4 << 30  # of a file that is read in pieces
 ARCHIVE_BYTES = 8 << 30
 LINE_BYTES = 10_000
 FOLDER_DEPTH = 8

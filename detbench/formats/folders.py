@@ -32,6 +32,7 @@ class Member(NamedTuple):
     name: str
     where: str
     unpack: Callable[[], bytes] | None = None  # where `where` is not a path to open
+    unpack_pieces: Callable[[int], Iterator[bytes]] | None = None
 
     @property
     def stem(self) -> str:
@@ -40,6 +41,17 @@ class Member(NamedTuple):
     def read(self) -> bytes:
         try:
             return self.unpack() if self.unpack else _read_file(self.where)
+        except (OSError, EOFError, zlib.error) as error:
+            raise unreadable(self.where, error) from error
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """The file in pieces of at most this size, for one that is too large to hold."""
+        total = 0
+        try:
+            for piece in (self.unpack_pieces or partial(_file_pieces, self.where))(size):
+                total += len(piece)
+                limits.check_size(self.where, total, limits.STREAMED_BYTES)
+                yield piece
         except (OSError, EOFError, zlib.error) as error:
             raise unreadable(self.where, error) from error
 
@@ -146,6 +158,15 @@ def _read_file(path: str) -> bytes:
         os.close(descriptor)
 
 
+def _file_pieces(path: str, size: int) -> Iterator[bytes]:
+    import gzip
+
+    note_read(path)
+    limits.check_size(path, os.stat(path).st_size, limits.STREAMED_BYTES)
+    with gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as stream:
+        yield from iter(partial(stream.read, size), b"")
+
+
 def _is_stray(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
@@ -180,7 +201,8 @@ def _walk(folder: str, prefix: str, indirect: list[str]) -> Iterator[Member]:
             else:
                 # Names end up in JSON, Parquet and SQLite, which hold only UTF-8.
                 indirect.append(path)
-                yield Member(encodable(name), encodable(path), partial(_read_file, path))
+                readers = partial(_read_file, path), partial(_file_pieces, path)
+                yield Member(encodable(name), encodable(path), *readers)
 
 
 def files_under(folder: str) -> list[Member]:
@@ -196,21 +218,24 @@ def files_under(folder: str) -> list[Member]:
 
 
 @contextmanager
-def _open_archive(where: str) -> Iterator[Folder]:
+def _open_archive(where: str, file_limit: int) -> Iterator[Folder]:
     if where.lower().endswith(".zip"):
-        from detbench.formats.zips import open_zip as open_archive
-    else:
-        from detbench.formats.tars import open_tar as open_archive
+        from detbench.formats.zips import open_zip
 
+        opened = open_zip(where)
+    else:
+        from detbench.formats.tars import open_tar
+
+        opened = open_tar(where, file_limit)
     note_inputs(where)
-    with open_archive(where) as files:
+    with opened as files:
         members, shown = [], encodable(where)
-        for name, load in files:
+        for name, load, pieces in files:
             if not _PLAIN_NAME.fullmatch(name):
                 name = encodable(posixpath.normpath(name.replace("\\", "/")))
                 if any(map(_is_stray, name.split("/"))):
                     continue
-            members.append(Member(name, f"{shown}/{name}", load))
+            members.append(Member(name, f"{shown}/{name}", load, pieces))
         yield Folder(where, members)
 
 
@@ -225,8 +250,11 @@ def _lone_archive(folder: Folder) -> Member | None:
 
 
 @contextmanager
-def open_folder(path: PathLike) -> Iterator[Folder]:
-    """Whatever is at `path`. A folder with a zip and no text, or only a tar, stands for that."""
+def open_folder(path: PathLike, streamed: bool = False) -> Iterator[Folder]:
+    """Whatever is at `path`. A folder with a zip and no text, or only a tar, stands for that.
+
+    `streamed` says that its files will be read in pieces, which allows larger ones.
+    """
     if not isinstance(path, (str, os.PathLike)):
         raise DetbenchError(f"expected a path or detbench.Boxes, not {type(path).__name__}")
     where = os.fspath(path)
@@ -239,7 +267,8 @@ def open_folder(path: PathLike) -> Iterator[Folder]:
     if not os.path.exists(where):
         raise DetbenchError(f"cannot read {where}: no such file or folder")
     if where.lower().endswith(ARCHIVES):
-        with _open_archive(where) as source:
+        file_limit = limits.STREAMED_BYTES if streamed else limits.FILE_BYTES
+        with _open_archive(where, file_limit) as source:
             yield source
     else:
         yield Folder(where, [one_file(where)], is_one_file=True)

@@ -20,12 +20,12 @@ def _reading_tar(where: str) -> AbstractContextManager[None]:
     return reading(where, tarfile.TarError)
 
 
-def _listing(archive: tarfile.TarFile, where: str) -> list[tarfile.TarInfo]:
+def _listing(archive: tarfile.TarFile, where: str, file_limit: int) -> list[tarfile.TarInfo]:
     """A tar has no index, so each header is checked before what follows it is unpacked."""
     infos, total = [], 0
     for info in archive:
         total += info.size
-        limits.check_size(f"{where}/{info.name}", info.size, limits.FILE_BYTES)
+        limits.check_size(f"{where}/{info.name}", info.size, file_limit)
         limits.check_size(where, max(total, info.offset), limits.ARCHIVE_BYTES)
         infos.append(info)
     return [info for info in infos if info.isfile() or info.islnk() or info.issym()]
@@ -39,14 +39,25 @@ def _copy(stream: IO[bytes], size: int, copy: IO[bytes]) -> None:
 
 
 @contextmanager
-def open_tar(where: str) -> Iterator[Files]:
+def open_tar(where: str, file_limit: int) -> Iterator[Files]:
     one_at_a_time = threading.Lock()
 
     def load(info: tarfile.TarInfo) -> bytes:
-        with _reading_tar(f"{where}/{info.name}"), one_at_a_time:
-            if (stream := archive.extractfile(info)) is None:
+        limits.check_size(f"{where}/{info.name}", info.size, limits.FILE_BYTES)
+        return b"".join(pieces(info, -1))
+
+    def pieces(info: tarfile.TarInfo, size: int) -> Iterator[bytes]:
+        with _reading_tar(f"{where}/{info.name}"):
+            with one_at_a_time:
+                stream = archive.extractfile(info)
+            if stream is None:
                 raise ValueError("it is a link to something other than a file")
-            return stream.read()
+            while True:
+                with one_at_a_time:
+                    piece = stream.read(size)
+                if not piece:
+                    return
+                yield piece
 
     with ExitStack() as stack:
         with _reading_tar(where):
@@ -55,7 +66,7 @@ def open_tar(where: str) -> Iterator[Files]:
                 listed = stack.enter_context(tarfile.open(fileobj=file, encoding="utf-8"))
             except tarfile.ReadError as error:
                 raise ValueError("it is not a tar archive, or it is damaged") from error
-            infos = _listing(listed, where)
+            infos = _listing(listed, where, file_limit)
             if listed.fileobj is not file:
                 # A compressed stream would start again from its beginning at every step back.
                 file = stack.enter_context(tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY))
@@ -66,4 +77,4 @@ def open_tar(where: str) -> Iterator[Files]:
                 raise ValueError("the archive is damaged or cut short")
             file.seek(0)
             archive = stack.enter_context(tarfile.open(fileobj=file, mode="r:", encoding="utf-8"))
-        yield [(info.name, partial(load, info)) for info in infos]
+        yield [(info.name, partial(load, info), partial(pieces, info)) for info in infos]

@@ -13,7 +13,8 @@ from functools import partial
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, unreadable
 
-Files = list[tuple[str, Callable[[], bytes]]]
+# Each file's name, a function that reads it whole, and one that reads it in pieces of some size.
+Files = list[tuple[str, Callable[[], bytes], Callable[[int], Iterator[bytes]]]]
 
 _DAMAGE = (OSError, EOFError, RuntimeError, ValueError, KeyError, zlib.error, lzma.LZMAError)
 _UTF8_FLAG = 0x800
@@ -45,11 +46,14 @@ def open_zip(where: str) -> Iterator[Files]:
     def load(info: zipfile.ZipInfo) -> bytes:
         if info.file_size > limits.FILE_BYTES:
             limits.check_size(f"{where}/{_zip_name(info)}", info.file_size, limits.FILE_BYTES)
+        return b"".join(pieces(info, info.file_size + 1))
+
+    def pieces(info: zipfile.ZipInfo, size: int) -> Iterator[bytes]:
         try:
             with bookkeeping:
                 stream = archive.open(info)
             try:
-                return stream.read(info.file_size + 1)
+                yield from iter(partial(stream.read, size), b"")
             finally:
                 with bookkeeping:
                     stream.close()
@@ -61,4 +65,5 @@ def open_zip(where: str) -> Iterator[Files]:
     with archive:
         infos = archive.infolist()
         limits.check_size(where, sum(info.file_size for info in infos), limits.ARCHIVE_BYTES)
-        yield [(_zip_name(i), partial(load, i)) for i in infos if not i.filename.endswith("/")]
+        files = [info for info in infos if not info.filename.endswith("/")]
+        yield [(_zip_name(info), partial(load, info), partial(pieces, info)) for info in files]

@@ -76,8 +76,8 @@ class Opening(ExitStack):
         # What the user gave as results. It can tell which split of the labels is meant.
         self.results: Any = None
 
-    def folder(self, path: PathLike) -> Folder:
-        return self.enter_context(open_folder(path))
+    def folder(self, path: PathLike, streamed: bool = False) -> Folder:
+        return self.enter_context(open_folder(path, streamed))
 
     def general(self, given: Any, side: str) -> Source | None:
         """A source for what every benchmark takes, Parquet and `Boxes`; otherwise None."""

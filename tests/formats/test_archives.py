@@ -106,3 +106,20 @@ def test_a_name_that_is_not_utf_8_reaches_every_output(odd, tmp_path):
     assert "oops" in refusal("mot", folder / "gt", folder / "m")
     (folder / "m" / f"{stem}.txt").unlink()
     assert scored(*nightly, status=2)["entries"][0]["run"] == 4
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar", "plain", "gzip"])
+def test_a_streamed_file_may_pass_the_limit_on_whole_files(kind, tmp_path, monkeypatch):
+    content = bytes(range(256)) * 4
+    path = write(tmp_path / "data/table.json", content)
+    if kind == "gzip":
+        path = write(tmp_path / "table.json.gz", gzip.compress(content))
+    elif kind != "plain":
+        path = shutil.make_archive(tmp_path / "packed", kind, path.parent)
+    monkeypatch.setattr(limits, "FILE_BYTES", 500)
+    with open_folder(path, streamed=True) as folder:
+        pieces = list(folder.members[0].pieces(300))
+        assert b"".join(pieces) == content and max(map(len, pieces)) == 300
+        monkeypatch.setattr(limits, "STREAMED_BYTES", 1000)
+        with pytest.raises(detbench.DetbenchError, match="limit"):
+            list(folder.members[0].pieces(300))
