@@ -1,7 +1,7 @@
 """A benchmark that detbench knows nothing of, to show that one registration is all it takes.
 
 A folder holds a text file for each frame, with rows of `class x y z length width height yaw vx vy
-vz [score]` in LiDAR axes. A result finds a label of its class whose centre is near enough.
+[score]` in LiDAR axes. A result finds a label of its class whose centre is near enough.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ import numpy as np
 from detbench.base.arrays import divide
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes
-from detbench.data.columns import Column
+from detbench.data.columns import VELOCITY
 from detbench.data.layout import LIDAR
 from detbench.formats.source import Read, of_frames
 from detbench.kernels.matching import TRUE, match_voc
@@ -72,9 +72,9 @@ class Toy(DetectionRules, frozen=True):
         )
         hit = steps[:, 0] & TRUE > 0
         errors = {name: np.zeros(len(order)) for name in ERRORS}
-        for name, column in zip(ERRORS, ("box3d", "velocity"), strict=True):
+        for name, column, ahead in (("ATE", "box3d", 2), ("AVE", "velocity", 1)):
             apart = results[column][order[hit]] - gt[column][partner[hit, 0]]
-            errors[name][hit] = np.hypot(apart[:, 0], apart[:, 2])
+            errors[name][hit] = np.hypot(apart[:, 0], apart[:, ahead])
         entries = entry_table(paired, result_class, order, steps=steps, partner=partner, **errors)
         labels = label_table(paired, label_class, inside.labels[:, None])
         return DetectionLedger(self, paired.frames, entries, labels, {})
@@ -87,7 +87,16 @@ class Toy(DetectionRules, frozen=True):
         return {"all/AP": mean_over_classes(areas)} | means
 
     def views(self, ledger):
-        return [View(0, "", "bev", [0.5] * len(self.class_names), f"within {self.reach:g} m")]
+        return [
+            View(
+                0,
+                "",
+                "bev",
+                [0.5] * len(self.class_names),
+                f"within {self.reach:g} m",
+                2 * self.reach,
+            )
+        ]
 
     def signature(self, ledger):
         return {"protocol": "toy", "reach": self.reach}
@@ -111,8 +120,8 @@ def open_side(given, options, opening, labels=None):
         [row[1] for row in rows],
         frames=list(files),
         box3d=numbers[:, :7],
-        velocity=numbers[:, 7:10],
-        score=numbers[:, 10] if numbers.shape[1] > 10 else None,
+        velocity=numbers[:, 7:9],
+        score=numbers[:, 9] if numbers.shape[1] > 9 else None,
     )
     return of_frames(Read(boxes, str(given)), implied=LIDAR)
 
@@ -126,5 +135,5 @@ BENCHMARK = Benchmark(
     open_results=open_side,
     rules=lambda options, labels: Toy(["car", "walker"], options.reach),
     protocols={"toy": Toy},
-    columns=(Column("velocity", ("vx", "vy", "vz"), turns=True),),
+    columns=(VELOCITY,),
 )

@@ -113,6 +113,11 @@ class Outcomes:
     def score(self) -> Floats:
         return self.paired.results["score"]
 
+    @cached_property
+    def distance(self) -> Floats:
+        """From the nearest label of its own class, in a view that matches centres; else NaN."""
+        return np.where(self.overlap > 0, (1 - self.overlap) * (self.view.reach or np.nan), np.nan)
+
     def claims(self, cause: int, missed: Flags, among: Flags | bool = True) -> Ints:
         """For each missed label, the best-scored false positive of this cause that aimed at it."""
         rows = np.flatnonzero((self.cause == cause) & among)
@@ -143,13 +148,14 @@ class Outcomes:
         kinds = np.array(["ignored", "match", "false_positive", "miss"], object)
         names = [np.array(side.classes, object)[side.label] for side in (results, gt)]
         frame = np.concatenate([results.frame, gt.frame[missed]])
+        fit = "centre_distance" if self.view.reach else "iou"
         table = {
             "frame": self.paired.frames[frame],
             "class": np.concatenate([names[0], names[1][missed]]),
             "outcome": kinds[np.r_[self.true + 2 * self.false, np.full(len(missed), 3)]],
             "cause": np.array([*CAUSES, None], object)[np.r_[self.cause, self.miss_cause[missed]]],
             "score": np.concatenate([self.score, nothing]),
-            "iou": np.concatenate([self.overlap, nothing]),
+            fit: np.concatenate([self.distance if self.view.reach else self.overlap, nothing]),
             "result_row": np.concatenate([results.row, np.full(len(missed), no_row)]),
             "label_row": np.append(gt.row, no_row)[np.concatenate([self.target, missed])],
         }

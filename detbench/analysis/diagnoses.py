@@ -23,11 +23,15 @@ _LEAST_BOXES = 5
 
 
 class Reading(NamedTuple):
-    """How the results are read, and what the rules make of them."""
+    """How the results are read, and what the rules make of them.
+
+    implied: what their format itself says of the layout.
+    """
 
     layout: Layout
     native: BoxFormat
     uses: Uses
+    implied: Layout = Layout()
 
 
 def _has_solid(boxes: Boxes) -> Flags:
@@ -239,14 +243,15 @@ def diagnose(gt: Boxes, written: Boxes, reading: Reading, rescore: Rescore | Non
     solid = "3d" in reading.uses.geometries and bool(
         _has_solid(gt).any() and _has_solid(written).any()
     )
+    how = reading.layout, reading.native, reading.implied
     notes = _fractions(paired) if flat else []
     notes = notes or _image_boxes(paired, reading.uses)
     if flat and not notes:
-        notes += reread(gt, written, reading.layout, reading.native, "bbox", rescore)
+        notes += reread(gt, written, *how, "bbox", rescore)
     if solid:
         # While the labels are read wrongly, a better fit of the results means nothing.
         turned = _lidar_labels(gt)
-        notes += turned or reread(gt, written, reading.layout, reading.native, "3d", rescore)
+        notes += turned or reread(gt, written, *how, "3d", rescore)
     notes += _wrong_classes(paired, reading, "bev" if solid else "bbox")
     notes += _constant_scores(written, reading)
     if solid or flat:

@@ -132,7 +132,7 @@ def _quality_sheet(quality: dict[str, Metrics], where: str) -> Sheet:
     ]
     caption = (
         "roc_auc and ks, in per cent, and log_loss: true against false positives.\n"
-        "The correlations: score against IoU. n/a: one outcome only, or not probabilities."
+        "The correlations: score against overlap. n/a: one outcome only, or not probabilities."
     )
     return Sheet(f"Quality of the scores, {where}", ["class", *fields], rows, caption)
 
@@ -147,7 +147,8 @@ def explained(result: Result) -> Result:
         return result
     match = ledger.rules.matcher(paired)
     ledgers = {"": ledger} | {
-        s.name: match(s.inside(paired), None) for s in parse_slices("distance")
+        s.name: match(s.inside(paired), None)
+        for s in parse_slices("distance", ledger.rules.slice_edges)
     }
     metrics = measure(ledgers)
     sheets = slice_sheets(ledgers, metrics, list(result.headline), ledger.rules.meanings)

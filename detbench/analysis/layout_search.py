@@ -14,7 +14,7 @@ from detbench.base.errors import DetbenchError
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import NO_ANGLE
-from detbench.data.layout import CHOICES, BoxFormat, Layout, convert
+from detbench.data.layout import CHOICES, BoxFormat, Layout, changes, convert
 from detbench.formats.source import Rival
 from detbench.results.result import Note
 
@@ -115,6 +115,7 @@ def reread(
     written: Boxes,
     layout: Layout,
     native: BoxFormat,
+    implied: Layout,
     geometry: str,
     rescore: Rescore | None,
 ) -> list[Note]:
@@ -161,12 +162,15 @@ def reread(
     better = msgspec.structs.replace(layout, **change)
     evidence = f"the surest results would overlap their labels by {after:.2f}, not {before:.2f}"
     scores = [rescore(each, geometry) for each in (layout, better)] if rescore else [None, None]
-    if scores[1]:
-        now = scores[0][1] if scores[0] else 0
+    now = scores[0][1] if scores[0] else 0
+    if scores[1] and round(100 * scores[1][1]) != round(100 * now):
         evidence = f"{scores[1][0]} would be about {100 * scores[1][1]:.0f}, not {100 * now:.0f}"
     reading = " and ".join(_READINGS[name][1].format(value) for name, value in change.items())
     options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in change.items())
-    message = f"Read {reading}, {evidence} (tried on a sample). If that is right, pass {options}."
+    # An option at its default value leaves the format's own convention in force.
+    stuck = changes(implied).keys() & change.keys() - changes(better).keys()
+    remedy = "correct the files" if stuck else f"pass {options}"
+    message = f"Read {reading}, {evidence} (tried on a sample). If that is right, {remedy}."
     return [Note(_READINGS[name][0], message) for name in change]
 
 

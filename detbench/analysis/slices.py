@@ -1,20 +1,21 @@
-"""Slices of a data set: by distance, size, occlusion, region of interest or frame tag."""
+"""Slices of a data set: by a measure such as distance, by occlusion, region of interest or tag."""
 
 from __future__ import annotations
 
 import math
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from detbench.base.arrays import Flags
+from detbench.base.arrays import Array, Flags, marked
 from detbench.base.errors import DetbenchError
-from detbench.data.boxes import Boxes, locate_typed
+from detbench.data import ego
+from detbench.data.boxes import locate_typed
 from detbench.data.overlaps import rectangle_area
 from detbench.data.paired import Inside, Paired
 from detbench.formats.delimited import fields_of, is_number
@@ -24,9 +25,27 @@ from detbench.results.metrics import Meanings, field, in_slice
 from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 
-_DEFAULT_EDGES = {"distance": "0,30,50", "size": "0,32,96"}
-_NEEDS = {"distance": "box3d", "region": "box3d", "size": "box2d", "occlusion": "occlusion"}
 MOST_SLICES = 200
+
+
+class _Measure(NamedTuple):
+    """What boxes can be sliced by. A result that cannot be measured counts in every slice."""
+
+    column: str
+    of: Callable[[Array], Array]
+    edges: str = ""  # the usual ones, if the slices are ranges
+    of_results: bool = True
+
+
+_MEASURES = {
+    "distance": _Measure("box3d", lambda box: np.hypot(box[:, 0], box[:, 2]), "0,30,50"),
+    "size": _Measure("box2d", lambda box: np.sqrt(np.maximum(rectangle_area(box), 0)), "0,32,96"),
+    "speed": _Measure("velocity", lambda velocity: np.hypot(*velocity.T), "0,0.5,5"),
+    "points": _Measure("points", np.asarray, "0,5,50", of_results=False),
+    "occlusion": _Measure("occlusion", np.asarray, of_results=False),
+    "region": _Measure("box3d", lambda box: box[:, [0, 2]]),
+}
+_COLUMN_WORDS = {"box3d": "3D boxes", "box2d": "image boxes", "velocity": "velocities"}
 
 
 @dataclass(frozen=True)
@@ -45,38 +64,47 @@ class Slice:
         return cls(name, kind, bounds)
 
     def inside(self, paired: Paired, sequence: str | None = None) -> Inside:
-        """In tracking, tags name sequences; in detection, frames."""
-        if len(paired.gt) and self.kind in _NEEDS and _NEEDS[self.kind] not in paired.gt:
-            lacking = {"box3d": "3D boxes", "box2d": "image boxes"}.get(_NEEDS[self.kind], "it")
+        """Distances and regions are reckoned from the ego vehicle."""
+        if self.kind == "tags":
+            tagged = self._tagged(paired, sequence)
+            return Inside(tagged[paired.gt.frame], tagged[paired.results.frame])
+        column, measure, _, of_results = _MEASURES[self.kind]
+        if len(paired.gt) and column not in paired.gt:
+            lacking = _COLUMN_WORDS.get(column, "it")
             raise DetbenchError(f"cannot slice by {self.kind}: the labels do not have {lacking}")
         solid = (paired.results["box3d"][:, 3:6] > 0).all(axis=1)
-        if _NEEDS.get(self.kind) == "box3d" and len(paired.results) and not solid.any():
+        if column == "box3d" and len(paired.results) and not solid.any():
             raise DetbenchError(f"cannot slice by {self.kind}: the results do not have 3D boxes")
-        if self.kind == "occlusion":
-            # A false positive has no occlusion, so it counts in every slice.
-            return Inside(paired.gt["occlusion"] == self.bounds, paired.everything().results)
-        return Inside(self._holds(paired.gt, sequence), self._holds(paired.results, sequence))
+        labels = self._holds(measure(paired.seen.gt[column]))
+        if not of_results:
+            return Inside(labels, paired.everything().results)
+        values = measure(paired.seen.results[column])
+        return Inside(labels, self._holds(values) | (values.ndim == 1 and np.isnan(values)))
 
-    def _holds(self, boxes: Boxes, sequence: str | None) -> Flags:
-        if self.kind == "tags" and sequence is not None:
-            return np.full(len(boxes), sequence in self.bounds)
-        if self.kind == "tags":
-            return np.isin(boxes.frame, locate_typed(boxes.frames, np.array(self.bounds)))
-        x, z = boxes["box3d"][:, 0], boxes["box3d"][:, 2]
+    def _tagged(self, paired: Paired, sequence: str | None) -> Flags:
+        """In tracking, tags name sequences; in detection, frames or their scenes."""
+        if sequence is not None:
+            return np.full(len(paired.frames), sequence in self.bounds)
+        named = locate_typed(paired.frames, np.array(self.bounds))
+        tagged = marked(len(paired.frames), named[named >= 0])
+        scenes = ego.scenes(paired.gt)
+        return tagged if scenes is None else tagged | np.isin(scenes, ego.scene_codes(self.bounds))
+
+    def _holds(self, values: Array) -> Flags:
         if self.kind == "region":
             import shapely
 
-            return np.asarray(shapely.intersects_xy(shapely.from_wkt(self.bounds), x, z))
-        size = np.sqrt(np.maximum(rectangle_area(boxes["box2d"]), 0))
-        value = np.hypot(x, z) if self.kind == "distance" else size
-        return np.asarray((self.bounds[0] <= value) & (value < self.bounds[1]))
+            return np.asarray(shapely.intersects_xy(shapely.from_wkt(self.bounds), *values.T))
+        if self.kind == "occlusion":
+            return np.asarray(values == self.bounds)
+        return np.asarray((self.bounds[0] <= values) & (values < self.bounds[1]))
 
 
 def _ranges(kind: str, text: str) -> list[Slice]:
-    parts = fields_of(text or _DEFAULT_EDGES[kind])
+    parts = fields_of(text)
     edges = [float(part) if is_number(part) else math.nan for part in parts] + [math.inf]
     if not parts or not all(0 <= low < high for low, high in pairwise(edges)):
-        raise DetbenchError(f"{kind} edges must be rising numbers, as in {_DEFAULT_EDGES[kind]}")
+        raise DetbenchError(f"{kind} edges must be rising numbers, as in {_MEASURES[kind].edges}")
     return [
         Slice(f"{kind}={low:g}" + ("+" if high == math.inf else f"-{high:g}"), kind, (low, high))
         for low, high in pairwise(edges)
@@ -114,21 +142,21 @@ def _tags(path: str) -> list[Slice]:
     return [Slice(name, "tags", tuple(sorted(tagged[name]))) for name in sorted(tagged)]
 
 
-def parse_slices(requests: Iterable[str] | str) -> list[Slice]:
-    """From `distance[=EDGES]`, `size[=EDGES]`, `occlusion`, `region=WKT or FILE`, `tags=FILE`."""
+def parse_slices(requests: Iterable[str] | str, edges: Mapping[str, str] = {}) -> list[Slice]:
+    """From what `--slice` takes. `edges` are a benchmark's usual ones, where it has its own."""
     slices: list[Slice] = []
     for request in [requests] if isinstance(requests, str) else dict.fromkeys(requests):
         kind, _, value = request.partition("=")
-        if kind in _DEFAULT_EDGES:
-            slices += _ranges(kind, value)
+        if kind in _MEASURES and _MEASURES[kind].edges:
+            slices += _ranges(kind, value or edges.get(kind, _MEASURES[kind].edges))
         elif request == "occlusion":
             slices += [Slice(f"occlusion={level}", kind, level) for level in range(3)]
         elif kind in ("region", "tags") and value:
             slices += _region(value) if kind == "region" else _tags(value)
         else:
             raise DetbenchError(
-                f"unknown slice {request!r}; use distance[=EDGES], size[=EDGES], occlusion, "
-                "region=FILE or tags=FILE"
+                f"unknown slice {request!r}; use distance, size, speed or points, each with or "
+                "without =EDGES, or occlusion, region=FILE or tags=FILE"
             )
     if len(slices) > MOST_SLICES:
         raise DetbenchError(f"{len(slices):,} slices; the limit is {MOST_SLICES}")
@@ -167,6 +195,6 @@ def slice_sheets(
 def slice_notes(ledgers: Mapping[str, Ledger]) -> list[Note]:
     empty = [name for name, ledger in ledgers.items() if name and not ledger.labels_behind("")]
     message = f"No label counts in {', '.join(empty)}, so the metrics there are undefined."
-    if any(name.partition("=")[0] not in _NEEDS for name in empty):
+    if any(name.partition("=")[0] not in _MEASURES for name in empty):
         message += " Tags must name frames as the ground truth does, or in tracking sequences."
     return [Note("empty-slice", message)] if empty else []

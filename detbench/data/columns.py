@@ -18,7 +18,7 @@ class Column(NamedTuple):
     parts: the names of its numbers in Parquet, if a row holds more than one.
     missing: the value of every row when the source lacks the column.
     whole: whether it holds whole numbers.
-    turns: whether it is a vector of x, y and z, which a layout's axes turn.
+    turns: whether it is a vector on the ground, which a layout's axes turn.
     may_be_nan: whether NaN is allowed, for "not known in this row".
     given: whether it is part of the data, and so of the labels' hash; detbench derives the others.
     usual, unknown: the range that its values lie in, and other values that stand for "not known".
@@ -59,7 +59,15 @@ def column(name: str) -> Column:
     return COLUMNS[name]
 
 
+# A benchmark that has one of these lists it among its own.
+VELOCITY = Column("velocity", ("vx", "vz"), (math.nan, math.nan), turns=True, may_be_nan=True)
+POINTS = Column("points", missing=-1.0, whole=True)  # the sensor's points within a box
+SCENE = Column("scene", whole=True)  # a number shared by the frames of one drive
+
 declare(
+    VELOCITY,
+    POINTS,
+    SCENE,
     Column("box2d", ("x1", "y1", "x2", "y2")),
     Column("box3d", ("x", "y", "z", "h", "w", "l", "yaw"), NO_BOX3D),
     Column("score", missing=1.0),

@@ -127,8 +127,7 @@ def convert(boxes: Boxes, layout: Layout, native: BoxFormat = "xyxy") -> Boxes:
         boxes = boxes.with_columns(box3d=to_camera(boxes["box3d"], layout))
     for name, values in boxes.columns.items():
         if column(name).turns and layout.axes == "lidar":
-            x, y, z = values.T
-            boxes = boxes.with_columns(**{name: np.column_stack([-y, -z, x])})
+            boxes = boxes.with_columns(**{name: np.column_stack([-values[:, 1], values[:, 0]])})
     return replace(boxes, classes=renamed(boxes.classes, layout.rename))
 
 

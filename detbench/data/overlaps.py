@@ -150,7 +150,16 @@ def crowd_ious(shared: Pairs, result_size: Array, label_size: Array, crowd: Arra
     return shared._replace(value=value).where(value > 0)
 
 
-def centre_distances(first: Boxes, second: Boxes, reach: float) -> Pairs:
+def ground_length(x: Floats, z: Floats) -> Floats:
+    """As the devkits reckon it. `np.hypot` can differ in the last bit, which decides a match."""
+    with np.errstate(over="ignore"):
+        length: Floats = np.sqrt(z * z + x * x)
+    return length
+
+
+def centre_distances(
+    first: Boxes, second: Boxes, reach: float, groups: tuple[Ints, Ints] | None = None
+) -> Pairs:
     """How far apart on the ground the centres are, for the pairs nearer than `reach`."""
     centres = [side["box3d"][:, [0, 2]] for side in (first, second)]
     # A hair wider, so that rounding in the search loses no pair.
@@ -159,8 +168,8 @@ def centre_distances(first: Boxes, second: Boxes, reach: float) -> Pairs:
         side.with_columns(box2d=np.hstack([centre - half, centre + half]))
         for side, centre in zip((first, second), centres, strict=True)
     ]
-    near = shared_rectangles(squares[0], squares[1])
-    distance = np.hypot(*(centres[0][near.first] - centres[1][near.second]).T)
+    near = shared_rectangles(squares[0], squares[1], groups=groups)
+    distance = ground_length(*(centres[0][near.first] - centres[1][near.second]).T)
     return near._replace(value=distance).where(distance < reach)
 
 

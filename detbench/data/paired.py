@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from detbench.base.arrays import Array, Flags
+from detbench.data import ego
 from detbench.data.boxes import Boxes, locate
 from detbench.data.overlaps import Pairs
 
@@ -30,6 +32,14 @@ class Paired:
     @property
     def frames(self) -> Array:
         return self.gt.frames
+
+    @cached_property
+    def seen(self) -> Paired:
+        """The same rows with their 3D boxes in the axes of the ego vehicle."""
+        if not self.gt.is_class([ego.EGO]).any():
+            return self
+        pose = ego.poses(self.gt)
+        return Paired(ego.seen_from(pose, self.gt), ego.seen_from(pose, self.results))
 
     def everything(self) -> Inside:
         return Inside(np.ones(len(self.gt), bool), np.ones(len(self.results), bool))

@@ -93,7 +93,8 @@ class Evaluation(Opening):
         keep_tracks: bool = True,
     ) -> None:
         super().__init__(benchmark)
-        self._options, self._slices = options, parse_slices(options.slices)
+        edges = next(iter(benchmark.protocols.values())).slice_edges
+        self._options, self._slices = options, parse_slices(options.slices, edges)
         self._kept: dict[bytes, Reader] | None = {} if keep_labels else None
         self._gt, self._keep_tracks = gt, keep_tracks
 
@@ -173,7 +174,7 @@ class Evaluation(Opening):
             benchmark.hashed,
             sides[0],
             sides[1],
-            Reading(sides[1].layout, results.box_format, rules.uses),
+            Reading(sides[1].layout, results.box_format, rules.uses, results.implied),
             self._slices,
             in_shards and "shards" not in rules.gaps,
             self._keep_tracks and not in_shards,

@@ -65,8 +65,8 @@ class Options:
     slices: Iterable[str] = option(
         (),
         list[str],
-        "Also score slices: distance[=0,30,50], size[=0,32,96], occlusion, region=WKT_FILE or "
-        "tags=CSV_FILE. Repeatable.",
+        "Also score slices: distance, size, speed or points, with edges as in distance=0,30,50; "
+        "occlusion, region=WKT_FILE or tags=CSV_FILE. Repeatable.",
         "KIND",
         spelling="--slice",
         repeated=True,

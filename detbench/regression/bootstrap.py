@@ -14,6 +14,7 @@ from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import behind
 from detbench.data.boxes import locate, locate_typed
 from detbench.formats.table import read_unit_table
+from detbench.results.ledger import Ledger
 from detbench.results.metrics import in_slice
 from detbench.results.result import Note, Result
 
@@ -50,6 +51,15 @@ def group_index(units: Array, groups: Groups, usual: Callable[[str], str] | None
     # Numbered as they first appear, so that the groups' names do not affect the draws.
     numbers: dict[str, int] = {}
     return np.array([numbers.setdefault(named[at], len(numbers)) for at in range(len(units))])
+
+
+def _scene_index(ledgers: Sequence[Ledger], units: Array) -> Ints | None:
+    """Each unit's scene, if the labels tell it. A frame without labels stands alone."""
+    scenes = -1 - np.arange(len(units))
+    for ledger in ledgers:
+        if (own := ledger.scenes()) is not None:
+            scenes[locate(units, ledger.units)[own >= 0]] = own[own >= 0]
+    return np.unique(scenes, return_inverse=True)[1] if (scenes >= 0).any() else None
 
 
 def check_settings(resamples: int, seed: int) -> None:
@@ -130,9 +140,11 @@ def intervals(
     for others in (run.ledgers[""].units for run in runs[1:]):
         extra = others[locate(units, others) < 0]
         units = np.union1d(units, extra) if len(extra) else units
-    group = group_index(units, groups, benchmark.group_of)
+    scenes = _scene_index([run.ledgers[""] for run in runs], units) if groups is None else None
+    group = group_index(units, groups, benchmark.group_of) if scenes is None else scenes
     size, unit = int(group.max()) + 1, "sequence" if benchmark.unit.is_sequence else "frame"
     what = count(size, unit) if size == len(units) else f"{count(size, 'group')} of {unit}s"
+    what = what if scenes is None else count(size, "scene")
     if size < LEAST_GROUPS:
         return none("too-few-units", f"No intervals from {what}; it takes {LEAST_GROUPS}.")
     if np.bincount(group).max() > len(group) / 2:
@@ -149,9 +161,10 @@ def intervals(
         f"95% intervals from {resamples:,} paired resamples of {what}. They cover the choice of "
         "test data, not training seeds."
     )
-    if groups is None and unit == "frame":
+    if groups is None and scenes is None and unit == "frame":
         message += " If frames come from the same drives, --groups gives honest, wider intervals."
-    notes = [Note("interval", message)]
+    caveat = benchmark.protocols[str(runs[0].signature["protocol"])].interval_caveat
+    notes = [Note("interval", f"{message} {caveat}".rstrip())]
     if size < ENOUGH_GROUPS:
         notes.append(Note("few-units", f"With only {what}, the intervals tend to be too narrow."))
     margins = simultaneous_margins({key: resampled[key] for key in family if key in bounds})

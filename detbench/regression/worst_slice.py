@@ -15,7 +15,7 @@ def _usual_slices(run: Result) -> list[Slice]:
     """By distance where both sides have 3D boxes, and else by size."""
     sides = (run.paired.gt, run.paired.results) if run.paired else ()
     if sides and all((side["box3d"][:, 3:6] > 0).all(axis=1).any() for side in sides):
-        return parse_slices("distance")
+        return parse_slices("distance", run.replay.rules.slice_edges if run.replay else {})
     return parse_slices("size") if sides and all("box2d" in side for side in sides) else []
 
 

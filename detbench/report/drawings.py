@@ -16,17 +16,19 @@ from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
 from detbench.data.boxes import locate
 from detbench.data.columns import NO_BOX3D
+from detbench.data.ego import EGO
 from detbench.data.overlaps import footprints
 from detbench.formats.folders import open_folder
 from detbench.formats.yolo import PICTURES
 
 _MOST_SHAPES = 300
 _PICTURE_SIDE = 1000
+_EGO_OUTLINE = (1.5, 1.8, 4.2)  # the height, width and length of a car
 _TIMELINE_SEQUENCES, _TIMELINE_ROWS, _TIMELINE_SEGMENTS = 4, 20, 150
 
 
 class Shape(NamedTuple):
-    """`kind` is hit, miss, false, label (one that was found) or ignored."""
+    """`kind` is hit, miss, false, label (one that was found), ignored or ego."""
 
     kind: str
     corners: Array
@@ -99,9 +101,17 @@ class Painter:
         self.extent = [float(box[:, axis].max(initial=0)) for axis in (2, 3)]
 
     def _boxes(self, frame: int) -> list[tuple[str, Array, Array, str]]:
-        outcomes, gt, results = self.outcomes, self.outcomes.paired.gt, self.outcomes.paired.results
+        outcomes, gt, results = (
+            self.outcomes,
+            self.outcomes.paired.seen.gt,
+            self.outcomes.paired.seen.results,
+        )
         found = []
         for row in range(*gt.offsets[frame : frame + 2]):
+            if gt.classes[gt.label[row]] == EGO:
+                box = np.r_[gt["box3d"][row, :3], _EGO_OUTLINE, gt["box3d"][row, 6]]
+                found.append(("ego", gt["box2d"][row], box, "the ego vehicle"))
+                continue
             kind = "miss" if self.missed[row] else "label" if outcomes.counted[row] else "ignored"
             state = {"miss": "missed", "label": "found", "ignored": "not counted"}[kind]
             title = f"{gt.classes[gt.label[row]]} label, row {gt.row[row]}: {state}"
@@ -111,9 +121,15 @@ class Painter:
                 kind = "hit" if outcomes.true[row] else "false"
                 state = "hit" if kind == "hit" else f"false alarm ({CAUSES[outcomes.cause[row]]})"
                 name = f"{results.classes[results.label[row]]}, score {outcomes.score[row]:.3g}"
-                title = f"{name}, IoU {outcomes.overlap[row]:.2f}: {state}"
+                title = f"{name}, {self._fit(row)}: {state}"
                 found.append((kind, results["box2d"][row], results["box3d"][row], title))
-        return sorted(found, key=lambda box: box[0] in ("miss", "false"))[-_MOST_SHAPES:]
+        return sorted(found, key=lambda box: box[0] in ("miss", "false", "ego"))[-_MOST_SHAPES:]
+
+    def _fit(self, row: int) -> str:
+        if not self.outcomes.view.reach:
+            return f"IoU {self.outcomes.overlap[row]:.2f}"
+        distance = self.outcomes.distance[row]
+        return f"{distance:.2f} m from a label" if distance >= 0 else "no label near"
 
     def draw(self, name: Any, caption: str, picture: Picture | None) -> Drawing:
         frame = int(locate(self.outcomes.paired.frames, np.array([name]))[0])
@@ -141,6 +157,10 @@ class Painter:
 
 def _square_around(shapes: list[Shape]) -> list[float]:
     points = np.vstack([shape.corners for shape in shapes])
+    if any(shape.kind == "ego" for shape in shapes):
+        # Around the vehicle, and only as far as the boxes that count.
+        points = np.vstack([shape.corners for shape in shapes if shape.kind != "ignored"])
+        points = np.vstack([points, -points])
     low, high = points.min(axis=0), points.max(axis=0)
     side = max(float((high - low).max()) * 1.15, 20.0)
     return [*((low + high - side) / 2).tolist(), side, side]

@@ -72,6 +72,10 @@ class Ledger:
         """Each metric that pools the units, for each row of weights; NaN where undefined."""
         raise NotImplementedError
 
+    def scenes(self) -> Array | None:
+        """The scene of each unit, if the labels tell which frames belong together."""
+        return None
+
     def labels_behind(self, key: str) -> int:
         """How many labels count towards a metric."""
         raise NotImplementedError

@@ -72,6 +72,9 @@ class Rules(msgspec.Struct, frozen=True):
     # Those of "slices", "shards" and "intervals" that the protocol cannot have, and why.
     gaps: ClassVar[Mapping[str, str]] = {}
     cures: ClassVar[Mapping[tuple[str, str], Cure]] = {}  # by side ("gt" or "results") and reason
+    slice_edges: ClassVar[Mapping[str, str]] = {}  # by kind, where the usual ones do not suit
+    # What its intervals hold fixed, as a sentence for their note.
+    interval_caveat: ClassVar[str] = ""
 
     @property
     def uses(self) -> Uses:

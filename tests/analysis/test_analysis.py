@@ -172,4 +172,5 @@ def test_a_slice_of_everything_changes_nothing(command):
 def test_slices_that_cannot_work_are_refused():
     assert "3D boxes" in refusal("coco", *COCO, "--slice", "distance")
     assert "rising" in refusal("kitti", *KITTI, "--slice", "distance=30,10")
-    assert "unknown slice" in refusal("kitti", *KITTI, "--slice", "speed")
+    assert "unknown slice" in refusal("kitti", *KITTI, "--slice", "colour")
+    assert "do not have velocities" in refusal("kitti", *KITTI, "--slice", "speed")

@@ -49,7 +49,7 @@ def toy_files(folder):
         sides = {"labels": "", "results": ""}
         for place in range(6):
             name = ("car", "walker")[place % 2]
-            row = np.array([8 + 9 * place, random.uniform(-9, 9), 0, 4, 2, 1.5, 0.3, 5, 1, 0])
+            row = np.array([8 + 9 * place, random.uniform(-9, 9), 0, 4, 2, 1.5, 0.3, 5, 1])
             sides["labels"] += f"{name} {' '.join(map(str, row))}\n"
             row[[0, 1, 7, 8]] += random.normal(0, 0.6, 4)
             sides["results"] += f"{name} {' '.join(map(str, row))} {random.random()}\n"
@@ -280,8 +280,8 @@ def written_otherwise(columns):
         turned = np.column_stack([z, -x, -y, height, width, length, -yaw - np.pi / 2])
         columns["box3d"] = np.where(x[:, None] == -1000, columns["box3d"], turned)
     if "velocity" in columns:
-        x, y, z = columns["velocity"].T
-        columns["velocity"] = np.column_stack([z, -x, -y])
+        x, z = columns["velocity"].T
+        columns["velocity"] = np.column_stack([z, -x])
     return columns
 
 

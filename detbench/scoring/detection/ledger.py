@@ -36,13 +36,17 @@ if TYPE_CHECKING:
 
 
 class View(NamedTuple):
-    """One way of matching that analyses can look at: a variant, and how it judges overlap."""
+    """One way of matching that analyses can look at: a variant, and how it judges overlap.
+
+    reach: if centres are matched, the distance at which their similarity has fallen to 0.
+    """
 
     variant: int
     name: str
     geometry: str
     thresholds: list[float]  # by class
     title: str
+    reach: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,20 +66,25 @@ class DetectionLedger(Ledger):
     labels: Columns
     tallies: dict[str, int]
     is_slice: bool = False
+    unit_scenes: Ints | None = None
 
     @classmethod
     def merge(cls, parts: Sequence[DetectionLedger], jobs: int | None = 1) -> DetectionLedger:
         if len(parts) == 1:
             return parts[0]
         units, rules = distinct(*(part.units for part in parts)), parts[0].rules
+        scenes = np.full(len(units), -1)
         for part in parts:
             place = locate(units, part.units)
+            scenes[place] = -1 if part.unit_scenes is None else part.unit_scenes
             part.entries["frame"] = place[part.entries["frame"]]
             part.labels["frame"] = place[part.labels["frame"]]
 
         def joined(tables: list[Columns]) -> Columns:
             table = {name: np.concatenate([t.pop(name) for t in tables]) for name in [*tables[0]]}
-            order = np.argsort(table.get("position", table["frame"]), kind="stable")
+            position = table.get("position", table["frame"])
+            backwards = rules.later_wins_ties and "score" in table
+            order = np.argsort(-position if backwards else position, kind="stable")
             score = table["score"][order] if "score" in table else np.zeros(len(order))
             order = order[ranking(table["class"][order], score, len(rules.class_names))]
             return {name: table.pop(name).take(order, axis=0) for name in [*table]}
@@ -83,7 +92,11 @@ class DetectionLedger(Ledger):
         sides = [[part.entries for part in parts], [part.labels for part in parts]]
         entries, labels = in_threads(joined, sides, jobs)
         tallies = dict(add_counts(part.tallies for part in parts))
-        return cls(rules, units, entries, labels, tallies, parts[0].is_slice)
+        known = scenes if (scenes >= 0).any() else None
+        return cls(rules, units, entries, labels, tallies, parts[0].is_slice, known)
+
+    def scenes(self) -> Array | None:
+        return self.unit_scenes
 
     def detached(self) -> DetectionLedger:
         entries, labels = (
@@ -94,8 +107,9 @@ class DetectionLedger(Ledger):
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Columns]]:
         facts = {"kind": "detection", "protocol": self.rules, "tallies": self.tallies}
+        scenes = {} if self.unit_scenes is None else {"scene": self.unit_scenes}
         return facts, {
-            "units": {"name": self.units},
+            "units": {"name": self.units, **scenes},
             "entries": self.entries,
             "labels": self.labels,
         }

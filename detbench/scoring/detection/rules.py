@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, IntTable, check_index, check_table, marked
+from detbench.data import ego
 from detbench.data.batch import Batch
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
@@ -24,6 +25,8 @@ class DetectionRules(Rules, frozen=True):
 
     A subclass has `class_names`, as a field or a property. Saved runs store its fields.
     """
+
+    later_wins_ties: ClassVar[bool] = False  # among equal scores, in the order of reading
 
     if TYPE_CHECKING:
 
@@ -102,6 +105,7 @@ class DetectionRules(Rules, frozen=True):
             rest = np.flatnonzero(~counts)
             counts[rest] = table[column][rest].any(axis=1)
             others = {
+                "ego pose": boxes.is_class([ego.EGO]) & (boxes is paired.gt),
                 "ignored region": boxes.is_class(self.uses.regions) & (boxes is paired.gt),
                 "class not scored": ~boxes.is_class(self.class_names),
             }
@@ -111,7 +115,7 @@ class DetectionRules(Rules, frozen=True):
     def matcher(self, paired: Paired) -> Callable[[Inside | None, int | None], DetectionLedger]:
         def match(inside: Inside | None, jobs: int | None) -> DetectionLedger:
             ledger = self.match(paired, inside or paired.everything(), jobs)
-            return replace(ledger, is_slice=inside is not None)
+            return replace(ledger, is_slice=inside is not None, unit_scenes=ego.scenes(paired.gt))
 
         return match
 
@@ -119,7 +123,9 @@ class DetectionRules(Rules, frozen=True):
     def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> DetectionLedger:
         rules = msgspec.convert(facts["protocol"], cls)
         tallies = msgspec.convert(facts["tallies"], dict[str, int])
-        units, entries, labels = table("units")["name"], table("entries"), table("labels")
+        listed, entries, labels = table("units"), table("entries"), table("labels")
+        units, scenes = listed["name"], listed.get("scene")
+        check_table(listed, {} if scenes is None else {"scene": (np.int64, ())})
         variants = (len(rules.variants),)
         place = {"class": (np.int32, ()), "frame": (np.int64, ())}
         check_table(entries, place | {"score": (np.float64, ()), "steps": (np.uint8, variants)})
@@ -131,4 +137,4 @@ class DetectionRules(Rules, frozen=True):
         for columns in (entries, labels):
             check_index(columns["frame"], len(units), "frame")
             check_index(columns["class"], len(rules.class_names), "class", rising=True)
-        return DetectionLedger(rules, units, entries, labels, tallies, is_slice)
+        return DetectionLedger(rules, units, entries, labels, tallies, is_slice, scenes)

@@ -1,0 +1,53 @@
+"""Labels in a map's frame say where the ego vehicle is, in one row of each frame.
+
+Without such a row a frame is taken to be in the sensor's own coordinates.
+"""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from detbench.base.arrays import Array, Ints
+from detbench.data.boxes import Boxes
+
+EGO = "ego_pose"
+# At the origin, looking along z.
+_AT_REST = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -math.pi / 2)
+
+
+def poses(gt: Boxes) -> Array:
+    """The ego vehicle's 3D box in each frame."""
+    rows = np.flatnonzero(gt.is_class([EGO]))
+    found = np.tile(_AT_REST, (len(gt.frames), 1))
+    found[gt.frame[rows]] = gt["box3d"][rows]
+    return found
+
+
+def seen_from(pose: Array, boxes: Boxes) -> Boxes:
+    """The boxes in the axes of the ego vehicle, given its pose in each frame."""
+    if "box3d" not in boxes:
+        return boxes
+    box, turn = boxes["box3d"].copy(), _AT_REST[6] - pose[:, 6]
+    cos, sin = np.cos(turn)[boxes.frame], np.sin(turn)[boxes.frame]
+    x, y, z = (box[:, :3] - pose[boxes.frame, :3]).T
+    box[:, 0], box[:, 1], box[:, 2] = x * cos + z * sin, y, z * cos - x * sin
+    box[:, 6] += turn[boxes.frame]
+    return boxes.with_columns(box3d=box)
+
+
+def scene_codes(names: Iterable[str]) -> Ints:
+    """What the column `scene` holds for scenes of these names."""
+    return np.array([zlib.crc32(name.encode(errors="replace")) for name in names], np.int64)
+
+
+def scenes(gt: Boxes) -> Ints | None:
+    """The scene of each frame, if the labels tell it. A frame without labels has -1."""
+    if "scene" not in gt:
+        return None
+    found = np.full(len(gt.frames), -1)
+    found[gt.frame] = gt["scene"]
+    return found
