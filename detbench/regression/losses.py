@@ -165,15 +165,19 @@ def _worst_sequences(baseline: Result, candidate: Result, key: str, focus: str |
     if "" not in candidate.ledgers:
         return []
     meanings, found = meanings_of(candidate.signature), []
-    for (sequence, name), keys in candidate.ledgers[""].keys_by_sequence().items():
-        own = f"{keys[0].rpartition('/')[0]}/{field(key)}"
+    earlier = baseline.ledgers[""].sequence_figures() if baseline.ledgers else {}
+    for (sequence, name), figures in candidate.ledgers[""].sequence_figures().items():
+        # A ledger holds the main figures; any other, and a JSON baseline's, are among the metrics.
+        prefix, before = f"{escape(name)}/{escape(sequence)}/", earlier.get((sequence, name), {})
+        own = [field(key)] * (field(key) in figures or prefix + field(key) in candidate.metrics)
         changes = {
-            each: (candidate.metrics.get(each) or 0) - (baseline.metrics.get(each) or 0)
-            for each in [own] * (own in candidate.metrics) + keys
+            each: (candidate.metrics.get(prefix + each, figures.get(each)) or 0)
+            - (baseline.metrics.get(prefix + each, before.get(each)) or 0)
+            for each in [*own, *figures]
         }
         gains = [change * meanings[each].direction for each, change in changes.items()]
-        if (gains[0] if key else min(gains)) < 0 and focus in (None, name):
-            named = {f"{field(each)}_change": change for each, change in changes.items()}
+        if gains and (gains[0] if key else min(gains)) < 0 and focus in (None, name):
+            named = {f"{each}_change": change for each, change in changes.items()}
             found.append((gains[0], {"sequence": sequence, "class": name, **named}))
     return [record for _, record in sorted(found, key=itemgetter(0))[:LISTED]]
 

@@ -114,8 +114,8 @@ class Ledger:
         """The keys that are left out because a labelled class has no usable result."""
         return []
 
-    def keys_by_sequence(self) -> dict[tuple[str, str], list[str]]:
-        """For each sequence and class, the keys of its main figures, the ranking one first."""
+    def sequence_figures(self) -> dict[tuple[str, str], Metrics]:
+        """For each sequence and class, its main figures by field, the ranking one first."""
         return {}
 
     def objects(self) -> Columns | None:

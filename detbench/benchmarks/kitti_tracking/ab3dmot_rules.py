@@ -33,7 +33,7 @@ _SHARED_STATE = "AB3DMOT's passes share state across sequences"
 
 
 @dataclass(frozen=True, eq=False)
-class SweepLedger(Ledger):
+class Passes(Ledger):
     """`parts` holds each class's prepared sequences; merging sweeps them and fills the rest."""
 
     units: Array
@@ -46,7 +46,7 @@ class SweepLedger(Ledger):
     table: Columns | None = None
 
     @classmethod
-    def merge(cls, parts: Sequence[SweepLedger], jobs: int | None = 1) -> SweepLedger:
+    def merge(cls, parts: Sequence[Passes], jobs: int | None = 1) -> Passes:
         pooled = cls(
             np.concatenate([part.units for part in parts]),
             {name: [part.parts[name][0] for part in parts] for name in parts[0].parts},
@@ -114,7 +114,7 @@ class Ab3dmot(Rules, frozen=True):
         frames = frame_count(batch, first=0, spare=1) + 1
         untracked = (batch.results["id"] == -1) & batch.results.is_class(self.classes)
         parts = ab3dmot.prepare(ab3dmot.with_scores(batch), self.classes, self.iou)
-        ledger = SweepLedger(
+        ledger = Passes(
             np.array([batch.name]),
             {name: [part] for name, part in parts.items()},
             not self.drift_free,
@@ -128,15 +128,15 @@ class Ab3dmot(Rules, frozen=True):
         fates = Fates(labels, reasons[0]), Fates(found, reasons[1])
         return Prepared(paired, lambda inside, jobs: ledger, lambda ledger: fates)
 
-    def signature(self, ledger: SweepLedger) -> dict[str, object]:
+    def signature(self, ledger: Passes) -> dict[str, object]:
         protocol = "kitti-tracking/ab3dmot"
         return {"protocol": protocol, "iou": self.iou, "drift_free": self.drift_free}
 
-    def headline(self, ledger: SweepLedger) -> list[str]:
+    def headline(self, ledger: Passes) -> list[str]:
         fields = ("sAMOTA", "AMOTA", "AMOTP", "MOTA")
         return [f"{escape(name)}/{field}" for name in ledger.figures for field in fields]
 
-    def sheets(self, ledger: SweepLedger, metrics: Metrics) -> list[Sheet]:
+    def sheets(self, ledger: Passes, metrics: Metrics) -> list[Sheet]:
         rows: list[list[Cell]] = []
         for name in ledger.figures:
             keys = [f"{escape(name)}/{field}" for field in _SHOWN.split()]
@@ -149,7 +149,7 @@ class Ab3dmot(Rules, frozen=True):
         )
         return [Sheet(title, ["class", *_SHOWN.split(), "labels"], rows, caption)]
 
-    def notes(self, ledger: SweepLedger) -> list[Note]:
+    def notes(self, ledger: Passes) -> list[Note]:
         notes = negative_id_notes(ledger.untracked)
         if not any(len(part.tracks.gt) for own in ledger.parts.values() for part in own):
             notes.append(Note("no-labels", NO_LABELS))
@@ -158,5 +158,5 @@ class Ab3dmot(Rules, frozen=True):
             notes.append(Note("class-left-out", message))
         return notes
 
-    def details(self, ledger: SweepLedger) -> dict[str, object]:
+    def details(self, ledger: Passes) -> dict[str, object]:
         return {"left_out": [escape(name) for name in ledger.left_out]}

@@ -183,11 +183,10 @@ class TrackingLedger(Ledger):
     def by_sequence(self) -> dict[str, Presence]:
         return self._presence(self.units.tolist(), 0)
 
-    def keys_by_sequence(self) -> dict[tuple[str, str], list[str]]:
+    def sequence_figures(self) -> dict[tuple[str, str], Metrics]:
+        fields = clear.blank_empty(_figures(self.counts), self.counts)
         return {
-            (sequence, name): [
-                f"{escape(name)}/{escape(sequence)}/{field}" for field in MAIN_FIELDS
-            ]
-            for name in self.classes
-            for sequence in self.units.tolist()
+            (sequence, name): {field: fields[field][index, place].item() for field in MAIN_FIELDS}
+            for index, name in enumerate(self.classes)
+            for place, sequence in enumerate(self.units.tolist())
         }
