@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from sample_nuscenes import nuscenes_sample
 
 SIZES = {"Car": (1.5, 1.65, 3.9), "Pedestrian": (1.75, 0.65, 0.85), "Cyclist": (1.7, 0.6, 1.75)}
 FOCAL, IMAGE = 720.0, (1242, 375)
@@ -220,6 +221,7 @@ def main(root: Path) -> None:
     object_samples(root, np.random.default_rng(1))
     tracking_samples(root, np.random.default_rng(2))
     classifier_sample(root, np.random.default_rng(3))
+    nuscenes_sample(root / "nuscenes", np.random.default_rng(4))
 
 
 if __name__ == "__main__":

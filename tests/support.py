@@ -20,6 +20,8 @@ MOT = (SAMPLES / "mot/gt", SAMPLES / "mot/steady")
 KITTI_TRACKING = (SAMPLES / "kitti-tracking/label_02", SAMPLES / "kitti-tracking/tracker")
 COCO = (SAMPLES / "coco/gt.json", SAMPLES / "coco/results.json")
 VOC = (SAMPLES / "voc/Annotations", SAMPLES / "voc/results")
+NUSCENES = (SAMPLES / "nuscenes", SAMPLES / "nuscenes/detections.json")
+NUSCENES_TRACKING = (SAMPLES / "nuscenes", SAMPLES / "nuscenes/tracks.json")
 LIDAR = (SAMPLES / "lidar/labels", SAMPLES / "lidar/results")
 LEVELS = ("easy", "moderate", "hard")
 KITTI_SETS = [
@@ -57,6 +59,8 @@ MISTAKES = {
     "own-classes",
     "score-column",
     "scores-like-ids",
+    "sensor-frame",
+    "quaternion-order",
 }
 
 

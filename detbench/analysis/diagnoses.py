@@ -76,13 +76,15 @@ def census_notes(found: Mapping[str, int], reading: Reading) -> list[Note]:
         if found.get(name)
     ]
     if invalid:
-        messages["invalid-boxes"] = f"{' and '.join(invalid)}: such a box overlaps nothing."
+        effect = "matches by its centre alone" if reading.uses.by_centres else "overlaps nothing"
+        messages["invalid-boxes"] = f"{' and '.join(invalid)}: such a box {effect}."
     if found.get("no_yaw"):
         messages["unknown-yaw"] = (
             f"{count(found['no_yaw'], '3D box')} with yaw -10, KITTI's 'unknown', which is scored "
             "as an angle."
         )
-    if reading.uses.geometries == ("3d",) and found["results"] and not found.get("solid"):
+    needs_solids = reading.uses.geometries == ("3d",) and not reading.uses.by_centres
+    if needs_solids and found["results"] and not found.get("solid"):
         messages["no-3d-boxes"] = "The results hold no 3D boxes; try --protocol official."
     if reading.uses.ranks_by_score and found.get("unscored"):
         messages["no-scores"] = (

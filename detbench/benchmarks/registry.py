@@ -21,6 +21,8 @@ MODULES = {
     "mot": "detbench.benchmarks.mot.benchmark",
     "coco": "detbench.benchmarks.coco.benchmark",
     "voc": "detbench.benchmarks.voc.benchmark",
+    "nuscenes": "detbench.benchmarks.nuscenes.benchmark",
+    "nuscenes-tracking": "detbench.benchmarks.nuscenes.tracking_benchmark",
 }
 # Protocols that score no boxes, and the module that holds their MEANINGS.
 _STATISTICS = {

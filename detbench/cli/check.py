@@ -7,25 +7,29 @@ from detbench.cli import COULD_NOT_EVALUATE, options
 from detbench.cli.output import present
 from detbench.results.result import FORMAT, as_json
 from detbench.results.text import printable
-from detbench.workflows.check import READINGS, check_submission
+from detbench.workflows.check import check_submission, checked_benchmarks
 
 
 @click.command("check")
 @click.argument("results")
-@options.choice("--benchmark", tuple(READINGS), "The format. [default: from the rows]")
+@options.choice("--benchmark", tuple(checked_benchmarks()), "The format. [default: from the files]")
 @options.path("--split", "A split or seqmap: the frames or sequences that must have a file.")
+@options.path("--gt", "For nuScenes: the data root, whose tables list the samples.", "PATH")
 @options.JSON
-def command(results: str, benchmark: str | None, split: str | None, json: str | None) -> None:
-    """List every problem in a KITTI or MOTChallenge submission, without ground truth.
+def command(
+    results: str, benchmark: str | None, split: str | None, gt: str | None, json: str | None
+) -> None:
+    """List every problem in a submission, without its labels.
 
     It applies the official parsers' strict rules, and exits with 2 if there is a problem.
-    A KITTI tracking seqmap also gives each sequence's length.
+    A KITTI tracking seqmap also gives each sequence's length. For nuScenes, --split is a name.
 
     \b
-    Example:
+    Examples:
       detbench check submission.zip --split test.txt
+      detbench check results_nusc.json --split test --gt data/nuscenes
     """
-    found = check_submission(results, benchmark=benchmark, split=split)
+    found = check_submission(results, benchmark=benchmark, split=split, gt=gt)
     sizes = f"{count(found.files, 'file')}, {count(found.boxes, 'box')}"
     summary = f"{found.benchmark}: {sizes}, {count(len(found.problems), 'problem')}"
     lines = "\n".join([*map(printable, found.problems), summary])

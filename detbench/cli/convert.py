@@ -12,14 +12,20 @@ from detbench.formats.yolo import Yolo
 from detbench.pipeline.options import LAYOUT_FLAGS
 from detbench.workflows.convert import convert, formats
 
+_READING = {
+    name: benchmark.options.flags()[name]
+    for benchmark, _ in reversed(formats().values())
+    for name in benchmark.reading_options
+}
+
 
 @click.command("convert")
 @click.argument("text_format", type=click.Choice(list(formats())))
 @click.argument("side", type=click.Choice(["gt", "results"]))
 @click.argument("source")
 @click.argument("target")
-@options.path("--gt", "The labels, for VOC results by image and for YOLO results.", "PATH")
-@as_options(LAYOUT_FLAGS | YOLO_FLAGS)
+@options.path("--gt", "The labels, for results that name their frames or classes.", "PATH")
+@as_options(_READING | LAYOUT_FLAGS | YOLO_FLAGS)
 def command(text_format: str, side: str, source: str, target: str, **given: Any) -> None:
     """Write labels or results as Parquet, to be scored in shards.
 
@@ -30,7 +36,9 @@ def command(text_format: str, side: str, source: str, target: str, **given: Any)
       detbench convert kitti gt label_2/ gt.parquet
       detbench convert kitti results pointpillars.zip results.parquet --size-order lhw
       detbench convert coco results detections.json results.parquet
+      detbench convert nuscenes gt data/nuscenes val.parquet --split val
     """
+    reading = {name: value for name in _READING if (value := given.pop(name))}
     settings = gathered(ImageOptions, given)
     boxes = convert(
         source,
@@ -40,5 +48,6 @@ def command(text_format: str, side: str, source: str, target: str, **given: Any)
         layout=settings["layout"],
         yolo=None if settings["yolo"] == Yolo() else settings["yolo"],
         gt=given["gt"],
+        **reading,
     )
     click.echo(f"Wrote {count(boxes, 'box')} to {target}")

@@ -166,7 +166,7 @@ class Boxes:
         codes = [place.get(name, place.get(name.casefold(), -1)) for name in self.classes]
         return np.array(codes, np.int64)[self.label]
 
-    def is_class(self, names: Sequence[str]) -> Flags:
+    def is_class(self, names: Iterable[str]) -> Flags:
         wanted = {name.casefold() for name in names}
         return np.array([name.casefold() in wanted for name in self.classes], bool)[self.label]
 

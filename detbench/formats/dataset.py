@@ -29,6 +29,8 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     classes: tuple[str, ...] = ()
     numbering: dict[str, dict[str, str]] = {}
     by_number: bool = False
+    split: str = ""
+    frame_names: dict[str, list[str]] = {}
 
 
 def _facts(whole: parquet.Shard) -> dict[str, Any]:

@@ -17,3 +17,16 @@ def read_settings(path: PathLike, kind: type[Settings]) -> Settings:
         return msgspec.toml.decode(member.text(), type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
         raise DetbenchError(f"{member.where}: {error}") from error
+
+
+def as_settings(
+    config: PathLike | dict[str, object] | None, kind: type[Settings], **flags: object
+) -> Settings:
+    """Settings from a file or a dict, overridden by those of the flags that were given."""
+    if config is not None and not isinstance(config, dict):
+        config = dict(msgspec.to_builtins(read_settings(config, kind)))
+    try:
+        given = {name: value for name, value in flags.items() if value}
+        return msgspec.convert((config or {}) | given, kind)
+    except msgspec.ValidationError as error:
+        raise DetbenchError(f"config: {error}") from error

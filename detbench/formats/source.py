@@ -71,6 +71,8 @@ class Source:
     box_format, implied: how its format writes boxes, unless a layout says otherwise.
     applied: the layout that `convert` has applied already.
     facing: for labels that hold several splits, the source to use with results of these names.
+    split: the name of the split that these labels are, if they were chosen by one.
+    frame_names: by sequence, what results call its frames, where that is not their numbers.
     context: what the reader of the results needs to know of these labels.
     """
 
@@ -89,6 +91,8 @@ class Source:
     implied: Layout = field(default_factory=Layout)
     applied: Layout = field(default_factory=Layout)
     facing: Callable[[Array], Source] | None = None
+    split: str = ""
+    frame_names: Mapping[str, list[str]] = field(default_factory=dict)
     context: Any = None
 
     def layout(self, given: Layout) -> Layout:

@@ -16,7 +16,7 @@ from detbench.formats.folders import Folder, open_folder
 from detbench.formats.source import Source
 from detbench.pipeline.options import Options
 from detbench.pipeline.units import Unit
-from detbench.results.result import Result
+from detbench.results.result import Note, Result
 from detbench.scoring.rules import Rules
 
 
@@ -26,6 +26,23 @@ class Export(NamedTuple):
     help: str
     metavar: str
     write: Callable[[Result, str], None]
+
+
+class Findings(NamedTuple):
+    """`problems` would stop an evaluation or a server; `notes` would only lower the score."""
+
+    benchmark: str
+    files: int
+    boxes: int
+    problems: list[str]
+    notes: list[Note]
+
+
+class Submission(NamedTuple):
+    """`check(folder, split, gt)` takes what the user gave, or None, for the last two."""
+
+    recognise: Callable[[Folder], bool]
+    check: Callable[[Folder, Any, Any], Findings]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +58,8 @@ class Benchmark:
     to_internal: how boxes as written become boxes in the internal convention.
     group_of: from a unit's name, a name shared by the units that must be resampled together.
     other_formats: further names that `convert` takes, with the options that they stand for.
+    reading_options: the options that change what is read, which `convert` therefore takes too.
+    submission: how `check` validates a submission that is not delimited text.
     """
 
     name: str
@@ -55,6 +74,8 @@ class Benchmark:
     to_internal: Callable[[Boxes, Layout, BoxFormat], Boxes] = convert
     group_of: Callable[[str], str] | None = None
     other_formats: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    reading_options: tuple[str, ...] = ()
+    submission: Submission | None = None
     exports: Mapping[str, Export] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -32,6 +32,7 @@ class Uses(NamedTuple):
     # The columns besides boxes that affect a score, each with what an odd value in it does.
     columns: Mapping[str, str] = {}
     ranges: Mapping[str, tuple[float, float]] = {}  # where they differ from the column's usual one
+    by_centres: bool = False  # whether boxes match by distance, whatever their size
 
 
 class Fates(NamedTuple):

@@ -1,4 +1,4 @@
-"""Checking a KITTI or MOTChallenge submission without ground truth."""
+"""Checking a submission without its labels."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ from detbench.base import limits
 from detbench.base.errors import DetbenchError, count
 from detbench.base.files import PathLike
 from detbench.benchmarks.kitti.config import OFFICIAL_CLASSES
+from detbench.benchmarks.registry import MODULES, find
 from detbench.data.boxes import Boxes, locate_typed
 from detbench.data.layout import Layout, convert
 from detbench.formats import kitti, mot
 from detbench.formats.delimited import Rows, fields_of, is_number
 from detbench.formats.folders import Folder, Member, open_folder
+from detbench.pipeline.interface import Findings, Submission
 from detbench.pipeline.joining import Split, split_names
 from detbench.results.result import Note
 from detbench.scoring.rules import Uses
@@ -32,16 +34,6 @@ READINGS = {
     ),
     "mot": Reading(Layout(), "xywh", Uses(("bbox",), None, ranks_by_score=False)),
 }
-
-
-class Findings(NamedTuple):
-    """`problems` would stop an evaluation or a server; `notes` would only lower the score."""
-
-    benchmark: str
-    files: int
-    boxes: int
-    problems: list[str]
-    notes: list[Note]
 
 
 class _Checked(NamedTuple):
@@ -155,30 +147,53 @@ def _file_names(wanted: list[str], files: list[str]) -> dict[str, str]:
     }
 
 
+def _own_checks() -> dict[str, Submission]:
+    return {name: own for name in MODULES if (own := find(name).submission)}
+
+
+def checked_benchmarks() -> list[str]:
+    return [*READINGS, *_own_checks()]
+
+
 def check_submission(
-    results: PathLike, *, benchmark: str | None = None, split: Split | None = None
+    results: PathLike,
+    *,
+    benchmark: str | None = None,
+    split: Split | None = None,
+    gt: PathLike | None = None,
 ) -> Findings:
     """Every problem in a set of result files, by the strict rules of the official parsers.
 
-    benchmark: "kitti", "kitti-tracking" or "mot"; by default the rows show which.
+    benchmark: the name of its command; by default the files show which.
     split: the frames or sequences that must each have a file. KITTI's seqmap also limits frames.
+        For nuScenes, the name of a split.
+    gt: for nuScenes, the tables that list the split's samples. They need hold no labels.
     """
-    if benchmark not in (None, *READINGS):
-        raise DetbenchError(f"the benchmark must be one of {', '.join(READINGS)}")
+    if benchmark not in (None, *checked_benchmarks()):
+        raise DetbenchError(f"the benchmark must be one of {', '.join(checked_benchmarks())}")
+    with open_folder(results) as source:
+        for name, own in _own_checks().items():
+            if benchmark == name or (not benchmark and own.recognise(source)):
+                return own.check(source, split, gt)
+        if gt is not None:
+            raise DetbenchError("text files are checked against a split, and not against labels")
+        return _check_text(source, benchmark, split)
+
+
+def _check_text(source: Folder, benchmark: str | None, split: Split | None) -> Findings:
     found: Counter[str] = Counter()
     notes = []
-    with open_folder(results) as source:
-        files = source.text_files(kitti.RESULT_FOLDERS)
-        benchmark = benchmark or _recognise(list(files.values()))
-        wanted = _wanted(benchmark, split)
-        present = _file_names(list(wanted), list(files))
-        lengths = {file: wanted[name] for name, file in present.items()}
-        problems = _misplaced(benchmark, source, files)
-        for name, member in files.items():
-            checked = _check_file(benchmark, name, member, lengths.get(name))
-            problems += checked.problems
-            found.update(checked.census)
-            notes += checked.notes
+    files = source.text_files(kitti.RESULT_FOLDERS)
+    benchmark = benchmark or _recognise(list(files.values()))
+    wanted = _wanted(benchmark, split)
+    present = _file_names(list(wanted), list(files))
+    lengths = {file: wanted[name] for name, file in present.items()}
+    problems = _misplaced(benchmark, source, files)
+    for name, member in files.items():
+        checked = _check_file(benchmark, name, member, lengths.get(name))
+        problems += checked.problems
+        found.update(checked.census)
+        notes += checked.notes
     unscored = sum(size for key, size in found.items() if key.startswith("class:"))
     if benchmark != "mot" and 0 < unscored == found["results"]:
         problems.append(

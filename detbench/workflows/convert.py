@@ -43,6 +43,7 @@ def convert(
     layout: Layout | None = None,
     yolo: Yolo | None = None,
     gt: PathLike | None = None,
+    **reading: Any,
 ) -> int:
     """Write labels or results as one Parquet file, in detbench's convention; return the box count.
 
@@ -50,16 +51,20 @@ def convert(
     layout: how the source writes its boxes.
     yolo: what YOLO files leave unsaid, for "coco" and "voc".
     gt: the labels, for results that cannot be read without them.
+    reading: the benchmark's options that change what is read, such as nuScenes' `split`.
     """
     if text_format not in formats():
         raise DetbenchError(f"the format must be one of {', '.join(formats())}")
     if not str(target).endswith(".parquet"):
         raise DetbenchError(f"the name of {target} must end in .parquet")
     benchmark, given = formats()[text_format]
+    if unknown := reading.keys() - benchmark.reading_options:
+        raise DetbenchError(f"converting {text_format} takes no option {min(unknown)}")
     options = benchmark.options.of(
         text_format,
         {
             **given,
+            **reading,
             **({"yolo": yolo} if yolo else {}),
             ("layout" if is_results else "gt_layout"): layout,
         },
@@ -117,7 +122,9 @@ def _plan(side: Source, layout: Layout, is_results: bool) -> tuple[Layout, Origi
         for unit, names in side.numbering.items()
     }
     facts = side.lists_empty, renamed(side.classes, layout.rename), numbering, side.by_number
-    return layout, Origin(overlay(side.applied, applied), Layout(rename=later), *facts)
+    origin = Origin(overlay(side.applied, applied), Layout(rename=later), *facts)
+    names = dict(side.frame_names)
+    return layout, msgspec.structs.replace(origin, split=side.split, frame_names=names)
 
 
 def _tables(

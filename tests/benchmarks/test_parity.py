@@ -275,3 +275,41 @@ def test_every_published_row_reproduces(config, benchmark, gt, results, options,
     ranks = [done.stdout.index(f" {name} ") for name in results if not options]
     assert ranks == sorted(ranks)
     assert "row-not-checked" not in done.stderr
+
+
+def assert_equals_the_nuscenes_devkit(expected, folder):
+    tracking = expected["task"] == "tracking"
+    command = (
+        ["nuscenes-tracking", "--devkit", expected["devkit"][:3]] if tracking else ["nuscenes"]
+    )
+    files = [folder / expected[side] for side in ("gt", "results")]
+    found = scored(*command, *files, "--split", expected["split"])
+    # The devkit's own distances are rounded differently from machine to machine.
+    assert {key: value for key, value in found["metrics"].items() if "/unofficial/" not in key} == {
+        key: close(value, 1e-8 if key.endswith("MOTP") else 1e-11)
+        for key, value in expected["metrics"].items()
+    }
+    return found
+
+
+@cases("nuscenes")
+def test_nuscenes_cases(case):
+    assert_equals_the_nuscenes_devkit(load(case / "expected.json"), case)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"mini-val.{each}" for each in ("centerpoint", "megvii", "pointpillars")),
+        *(f"mini-val.{each}-greedy" for each in ("centerpoint", "megvii")),
+        "mini-val.probabilistic-tracking",
+        "motmetrics-1.1.3/mini-val.probabilistic-tracking",
+        "synthetic.detections",
+        "synthetic.tracks",
+    ],
+)
+def test_nuscenes_real(name, reference):
+    expected = load(reference / f"expected/nuscenes/{name}.json")
+    found = assert_equals_the_nuscenes_devkit(expected, reference / "data/nuscenes")
+    # These published boxes do lie half their height too low, which changes no score.
+    assert codes(found) & MISTAKES == ({"box-origin"} if "pointpillars" in name else set())

@@ -14,6 +14,8 @@ from support import (
     KITTI_TRACKING,
     MISTAKES,
     MOT,
+    NUSCENES,
+    NUSCENES_TRACKING,
     VOC,
     close,
     codes,
@@ -37,6 +39,8 @@ PROTOCOLS = {
     "mot": (MOT, {}, "size"),
     "coco": (COCO, {}, "size"),
     "voc": (VOC, {}, "size"),
+    "nuscenes": (NUSCENES, {}, "distance"),
+    "nuscenes-tracking": (NUSCENES_TRACKING, {}, "distance"),
     "toy": (None, {"reach": 1.5}, "distance"),
 }
 # What a benchmark may lack besides the gaps that its rules declare, and why.

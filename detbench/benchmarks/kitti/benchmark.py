@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-import msgspec
-import numpy as np
-
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.benchmarks.kitti.config import KittiConfig
 from detbench.benchmarks.kitti.matching import KittiClass
 from detbench.benchmarks.kitti.rules import Kitti
 from detbench.benchmarks.kitti.stats_files import write_stats
-from detbench.data.boxes import Boxes, locate
-from detbench.data.layout import LIDAR, Layout, overlay
+from detbench.data.layout import Layout, overlay
 from detbench.formats import kitti
-from detbench.formats.recognise import text_files
-from detbench.formats.settings import read_settings
-from detbench.formats.source import Read, Source
+from detbench.formats.frame_files import open_frame_files, written_as
+from detbench.formats.settings import as_settings
+from detbench.formats.source import Source
 from detbench.pipeline.interface import Benchmark, Export, Opening
 from detbench.pipeline.joining import Selection, Split, split_names
 from detbench.pipeline.options import Options, option
@@ -60,15 +55,8 @@ class KittiOptions(Options):
 
     @cached_property
     def settings(self) -> KittiConfig:
-        config = self.config
-        if config is not None and not isinstance(config, dict):
-            config = dict(msgspec.to_builtins(read_settings(config, KittiConfig)))
-        shorthands = {"levels": self.no_levels and "none", "format": self.text_format}
-        try:
-            given = {name: value for name, value in shorthands.items() if value}
-            return msgspec.convert((config or {}) | given, KittiConfig)
-        except msgspec.ValidationError as error:
-            raise DetbenchError(f"config: {error}") from error
+        levels = self.no_levels and "none"
+        return as_settings(self.config, KittiConfig, levels=levels, format=self.text_format)
 
     @cached_property
     def selection(self) -> Selection:
@@ -93,27 +81,9 @@ def _open(
     given: Any, options: KittiOptions, opening: Opening, is_result: bool, wanted: Array | None
 ) -> Source:
     text_format = options.settings.format
-    # The format tells how rows and arrays are written. Parquet names its columns, and is not.
-    implied = LIDAR if text_format == "openpcdet" else Layout()
     if general := opening.general(given, "results" if is_result else "ground truth"):
-        return replace(general, implied=implied) if isinstance(given, Boxes) else general
-    folder = opening.folder(given)
-    preferred = kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS
-    files = text_files(folder, preferred, () if wanted is None else wanted.tolist())
-    names = np.array(list(files))
-
-    def read(frames: Array) -> Read:
-        chosen = {name: files[name] for name in names[locate(frames, names) >= 0].tolist()}
-        boxes, rows = kitti.parse_objects(chosen, is_result, text_format)
-        return rows.as_read(boxes.on_frames(frames), folder.where)
-
-    return Source(
-        units=names,
-        reader=lambda frames: partial(read, frames),
-        files=files,
-        is_bare=folder.is_one_file,
-        implied=implied,
-    )
+        return written_as(general, given, text_format)
+    return open_frame_files(opening.folder(given), text_format, is_result, wanted)
 
 
 def _open_labels(given: Any, options: KittiOptions, opening: Opening) -> Source:

@@ -1,0 +1,1 @@
+"""nuScenes detection and tracking. docs/nuscenes.md states the rules."""

@@ -1,0 +1,34 @@
+"""nuScenes detection, registered."""
+
+from detbench.benchmarks.nuscenes import checking, sources
+from detbench.benchmarks.nuscenes.config import ATTRIBUTE, TILT
+from detbench.benchmarks.nuscenes.detection import Detection
+from detbench.benchmarks.nuscenes.options import READING_OPTIONS, DetectionOptions
+from detbench.data.columns import POINTS, SCENE, VELOCITY, column
+from detbench.pipeline.interface import Benchmark
+from detbench.pipeline.units import Frames
+
+HELP = """Score nuScenes detections: NDS, mAP and the five errors.
+
+GT is the data root, an archive of its tables, or Parquet. RESULTS is the submission's JSON file.
+
+\b
+Examples:
+  detbench nuscenes data/nuscenes results_nusc.json
+  detbench nuscenes data/nuscenes results_nusc.json --split val --slice distance --explain
+  detbench nuscenes labels/ results/ --config centre-distance.toml
+"""
+
+BENCHMARK = Benchmark(
+    name="nuscenes",
+    help=HELP,
+    unit=Frames("sample"),
+    options=DetectionOptions,
+    open_labels=sources.open_sample_labels,
+    open_results=sources.open_detections,
+    rules=lambda options, labels: Detection.of(options.settings, labels.split),
+    protocols={"nuscenes": Detection},
+    columns=(VELOCITY, POINTS, SCENE, ATTRIBUTE, TILT, column("position")),
+    reading_options=READING_OPTIONS,
+    submission=checking.DETECTIONS,
+)

@@ -1,0 +1,96 @@
+"""The settings of both nuScenes protocols, as users write them in TOML."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+
+from detbench.base.errors import DetbenchError
+from detbench.data.columns import Column
+from detbench.data.layout import Layout
+
+Error = Literal["ATE", "ASE", "AOE", "AVE", "AAE"]
+ERRORS: tuple[Error, ...] = get_args(Error)
+Metres = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=0.99)]
+
+RACK = "bicycle_rack"
+# A box's `attribute` is its place here.
+ATTRIBUTES = (
+    "",
+    *(f"vehicle.{state}" for state in ("moving", "parked", "stopped")),
+    *(f"pedestrian.{state}" for state in ("moving", "standing", "sitting_lying_down")),
+    *(f"cycle.{state}" for state in ("with_rider", "without_rider")),
+)
+ATTRIBUTE = Column("attribute", whole=True)
+TILT = Column("tilt", ("pitch", "roll"), (0.0, 0.0))  # of a bicycle rack
+TIMESTAMP = Column("timestamp", whole=True)  # of an ego pose
+# The size is width, length, height.
+AS_WRITTEN = Layout(size_order="wlh", axes="lidar", origin="center")
+
+_PEDESTRIANS = ("adult", "child", "construction_worker", "police_officer")
+CLASS_OF_CATEGORY = {
+    **{f"vehicle.{name}": name for name in ("car", "truck", "trailer", "motorcycle", "bicycle")},
+    **dict.fromkeys(("vehicle.bus.bendy", "vehicle.bus.rigid"), "bus"),
+    **{f"human.pedestrian.{kind}": "pedestrian" for kind in _PEDESTRIANS},
+    "vehicle.construction": "construction_vehicle",
+    "movable_object.trafficcone": "traffic_cone",
+    "movable_object.barrier": "barrier",
+    "static_object.bicycle_rack": RACK,
+}
+
+
+class ClassRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """`half_turn` says that the front cannot be told from the back."""
+
+    range: Metres | None = None
+    errors: tuple[Error, ...] = ERRORS
+    half_turn: bool = False
+
+
+DETECTED = {
+    **dict.fromkeys(("car", "truck", "bus", "trailer", "construction_vehicle"), ClassRule(50.0)),
+    **dict.fromkeys(("pedestrian", "motorcycle", "bicycle"), ClassRule(40.0)),
+    "traffic_cone": ClassRule(30.0, ("ATE", "ASE")),
+    "barrier": ClassRule(30.0, ("ATE", "ASE", "AOE"), half_turn=True),
+}
+TRACKED = {
+    name: DETECTED[name]
+    for name in ("bicycle", "bus", "car", "motorcycle", "pedestrian", "trailer", "truck")
+}
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Everything that is left out keeps its official value. docs/nuscenes.md explains each."""
+
+    classes: dict[str, ClassRule] | None = None
+    distance: Metres = 2.0
+    min_recall: Share = 0.1
+    distances: Annotated[tuple[Metres, ...], msgspec.Meta(max_length=20)] = (0.5, 1.0, 2.0, 4.0)
+    errors: tuple[Error, ...] = ERRORS
+    min_precision: Share = 0.1
+    ap_weight: Annotated[float, msgspec.Meta(gt=0)] = 5.0
+    thresholds: Annotated[int, msgspec.Meta(ge=2, le=200)] = 40
+    max_boxes: Annotated[int, msgspec.Meta(ge=1)] = 500
+    format: Literal["nuscenes", "openpcdet", "kitti"] = "nuscenes"
+    labels: Layout = msgspec.field(default_factory=Layout)
+    results: Layout = msgspec.field(default_factory=Layout)
+
+    def __post_init__(self) -> None:
+        if self.classes is not None and not self.classes:
+            raise DetbenchError("at least one class is needed")
+        if len({name.casefold() for name in self.classes or ()}) < len(self.classes or ()):
+            raise DetbenchError("two classes differ only in letter case")
+        for name, listed in (("distances", self.distances), ("errors", self.errors)):
+            if len(set(listed)) < len(listed):
+                raise DetbenchError(f"{name} lists a value twice")
+        if not math.isfinite(self.ap_weight):
+            raise DetbenchError("ap_weight must be a finite number")
+
+
+def own_settings(rules: msgspec.Struct, official: msgspec.Struct) -> dict[str, Any]:
+    """The fields of some rules that differ from the official ones, for a signature."""
+    own, usual = (msgspec.json.decode(msgspec.json.encode(each)) for each in (rules, official))
+    return {name: value for name, value in own.items() if value != usual[name] and name != "split"}

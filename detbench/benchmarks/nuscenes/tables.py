@@ -1,0 +1,202 @@
+"""The labels of a split, from only those rows of the tables that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detbench.base.arrays import Array, Columns, Ints
+from detbench.base.errors import DetbenchError, some
+from detbench.base.parallel import both
+from detbench.benchmarks.nuscenes.config import ATTRIBUTES, CLASS_OF_CATEGORY, RACK
+from detbench.benchmarks.nuscenes.versions import Split, Version
+from detbench.data import ego, rotation
+from detbench.data.boxes import Boxes
+from detbench.data.columns import column
+from detbench.formats.records import read_records
+
+# A velocity is unknown if its annotations lie further apart than this many seconds a step.
+_LONGEST_STEP = 1.5
+
+
+class Posed(msgspec.Struct, gc=False):
+    translation: tuple[float, float, float]
+    rotation: tuple[float, float, float, float]
+
+
+class _Pose(Posed, gc=False):
+    token: str
+
+
+class _Annotation(_Pose, gc=False):
+    sample_token: str
+    instance_token: str
+    attribute_tokens: tuple[str, ...]
+    size: tuple[float, float, float]
+    prev: str
+    next: str
+    num_lidar_pts: int
+    num_radar_pts: int
+
+
+class _Instance(msgspec.Struct, gc=False):
+    token: str
+    category_token: str
+
+
+class _Sensor(msgspec.Struct):
+    token: str
+    channel: str
+
+
+class _Calibration(msgspec.Struct, gc=False):
+    token: str
+    sensor_token: str
+
+
+class _Recording(msgspec.Struct, gc=False):
+    sample_token: str
+    calibrated_sensor_token: str
+    ego_pose_token: str
+    is_key_frame: bool
+
+
+def each(records: Sequence[Any], field: str) -> list[Any]:
+    return list(map(attrgetter(field), records))
+
+
+def vectors(records: Sequence[Any], field: str, width: int) -> Array:
+    values = chain.from_iterable(map(attrgetter(field), records))
+    return np.fromiter(values, float, width * len(records)).reshape(-1, width)
+
+
+def solids(records: Sequence[Any], quaternions: Array, sizes: Array) -> Array:
+    """3D boxes as nuScenes writes them, with the heading for the rotation."""
+    with np.errstate(all="ignore"):
+        heading = rotation.heading(quaternions)
+    return np.column_stack([vectors(records, "translation", 3), sizes, np.nan_to_num(heading)])
+
+
+def _poses(version: Version, samples: list[str]) -> tuple[list[_Pose], Ints]:
+    """The ego pose of each sample's LiDAR key frame, and its row."""
+    lidar = {s.token for s in version.whole("sensor", list[_Sensor]) if s.channel == "LIDAR_TOP"}
+    calibrations = version.whole("calibrated_sensor", list[_Calibration])
+    mounted = {row.token for row in calibrations if row.sensor_token in lidar}
+    wanted = {"calibrated_sensor_token": mounted, "sample_token": samples}
+    pose_of = {
+        row.sample_token: row.ego_pose_token
+        for row in read_records(version.member("sample_data"), _Recording, wanted)[0]
+        if row.is_key_frame and row.calibrated_sensor_token in mounted
+    }
+    if lacking := [token for token in samples if token not in pose_of]:
+        raise DetbenchError(
+            f"{version.where}: sample_data.json has no LIDAR_TOP key frame for {some(lacking)}, so "
+            "the ego vehicle's position is unknown"
+        )
+    tokens = [pose_of[token] for token in samples]
+    poses, rows = read_records(version.member("ego_pose"), _Pose, {"token": tokens})
+    places = version.follow(tokens, {pose.token: at for at, pose in enumerate(poses)}, "ego_pose")
+    return [poses[at] for at in places], rows[places]
+
+
+def _velocities(version: Version, found: list[_Annotation], box: Array, micros: Ints) -> Array:
+    own = np.arange(len(found))
+    places = {"": -1} | dict(zip(each(found, "token"), own.tolist(), strict=True))
+    ends = [
+        np.array(version.follow(each(found, link), places, "sample_annotation"), np.int64)
+        for link in ("prev", "next")
+    ]
+    steps = sum(end >= 0 for end in ends)
+    first, last = (np.where(end >= 0, end, own) for end in ends)
+    # Subtracting the timestamps first would move AVE in its seventh digit.
+    seconds = 1e-6 * micros[last] - 1e-6 * micros[first]
+    known = (seconds != 0) & (seconds <= _LONGEST_STEP * steps)
+    velocity = np.full((len(found), 2), np.nan)
+    velocity[known] = (box[last, :2] - box[first, :2])[known] / seconds[known, None]
+    return velocity
+
+
+def _attributes(version: Version, found: list[_Annotation], scored: Array, rows: Ints) -> Ints:
+    names, tokens = version.names("attribute"), each(found, "attribute_tokens")
+    codes: dict[tuple[str, ...], int] = {}
+    for own in set(tokens):
+        listed = version.follow(own, names, "attribute") or [""]
+        codes[own] = (
+            ATTRIBUTES.index(*listed) if len(listed) == 1 and listed[0] in ATTRIBUTES else -1
+        )
+    values = np.array([codes[own] for own in tokens], np.int64)
+    if (bad := np.flatnonzero(scored & (values < 0))).size:
+        raise DetbenchError(
+            f"{version.member('sample_annotation').where}, row {rows[bad[0]]:,}: a label may have "
+            f"one of the official attributes or none, not {some(names[t] for t in tokens[bad[0]])}"
+        )
+    return np.maximum(values, 0)
+
+
+def _classes(
+    version: Version, found: list[_Annotation], scored: Collection[str]
+) -> tuple[list[str], Ints, Ints]:
+    """The class names, each label's class, and its instance's row. A scored category is a class."""
+    categories, instances = version.names("category"), version.whole("instance", list[_Instance])
+    places = {instance.token: at for at, instance in enumerate(instances)}
+    instance = np.array(version.follow(each(found, "instance_token"), places, "instance"), np.int64)
+    class_of = {
+        token: name if name in scored else CLASS_OF_CATEGORY.get(name, name)
+        for token, name in categories.items()
+    }
+    names = list(dict.fromkeys([ego.EGO, *class_of.values()]))
+    codes = {token: names.index(name) for token, name in class_of.items()}
+    label = np.array(version.follow(each(instances, "category_token"), codes, "category"), np.int64)
+    return names, label[instance], instance + 1
+
+
+def read_labels(split: Split, scored: Collection[str], as_tracks: bool, jobs: int | None) -> Boxes:
+    """The annotations and ego poses as written. The frames count through `split.samples`."""
+    version, samples = split.version, split.samples
+    tokens = each(samples, "token")
+    frame_of = {token: at for at, token in enumerate(tokens)}
+
+    def annotations() -> tuple[list[_Annotation], Ints]:
+        member = version.member("sample_annotation")
+        found, rows = read_records(member, _Annotation, {"sample_token": tokens})
+        kept = [at for at, row in enumerate(found) if row.sample_token in frame_of]
+        return [found[at] for at in kept], rows[kept]
+
+    (poses, pose_rows), (found, rows) = both(lambda: _poses(version, tokens), annotations, jobs)
+    if not found and split.name == "test":
+        raise DetbenchError(
+            f"{version.where} holds no labels: those of the test split are not public"
+        )
+    frame = np.array([frame_of[row.sample_token] for row in found], np.int64)
+    micros = np.array(each(samples, "timestamp"), np.int64)
+    names, label, instance = _classes(version, found, scored)
+    turns, is_rack = vectors(found, "rotation", 4), np.array(names)[label] == RACK
+    tilt = np.zeros((len(found), 2))
+    tilt[is_rack] = rotation.tilt(turns[is_rack])
+    box = solids(found, turns, vectors(found, "size", 3))
+    points = np.array([row.num_lidar_pts + row.num_radar_pts for row in found], np.int64)
+    columns: Columns = {"box3d": box, "tilt": tilt, "points": points}
+    columns["velocity"] = _velocities(version, found, box, micros[frame])
+    of_poses = {"box3d": solids(poses, vectors(poses, "rotation", 4), np.zeros((len(poses), 3)))}
+    of_frames: Columns = {}
+    if as_tracks:
+        columns["id"], of_frames["timestamp"] = instance, micros
+    else:
+        columns["attribute"] = _attributes(version, found, np.isin(names, [*scored])[label], rows)
+        sizes = [len(version.scenes[scene]) for scene in split.scenes]
+        of_frames["scene"] = np.repeat(ego.scene_codes(split.scenes), sizes)
+        # The devkit breaks a custom split's ties in score by the order of this table.
+        of_frames |= {"position": np.array(each(samples, "row"), float)} if split.is_custom else {}
+    frames = np.arange(len(samples))
+    frame = np.concatenate([frame, frames])
+    for name, values in columns.items():
+        blank = np.full((len(poses), *values.shape[1:]), column(name).missing, values.dtype)
+        columns[name] = np.concatenate([values, of_poses.get(name, blank)])
+    columns |= {name: values[frame] for name, values in of_frames.items()}
+    label = np.concatenate([label, np.zeros_like(frames)])
+    return Boxes.build(frames, frame, names, label, np.concatenate([rows, pose_rows]), columns)

@@ -1,0 +1,280 @@
+"""The nuScenes tracking protocol: CLEAR figures by centre distance, averaged over recall."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from detbench.base.arrays import Array, Columns, Floats, IntTable, add_counts, divide
+from detbench.base.errors import count, some
+from detbench.base.parallel import in_threads
+from detbench.benchmarks.nuscenes import figures, filters
+from detbench.benchmarks.nuscenes.config import RACK, TRACKED, ClassRule, Config, own_settings
+from detbench.benchmarks.nuscenes.tracks import (
+    Passes,
+    frame_times,
+    with_gaps_filled,
+    with_mean_scores,
+)
+from detbench.data import overlaps
+from detbench.data.batch import Batch
+from detbench.data.ego import EGO
+from detbench.data.paired import Inside, Paired
+from detbench.kernels.sweep import COUNTS
+from detbench.results.ledger import Metrics, Plot
+from detbench.results.metrics import SCORE, Meanings, Metric, escape
+from detbench.results.result import Note
+from detbench.results.sheets import Cell, Sheet
+from detbench.scoring.rules import Cure, Fates, Prepared, Uses
+from detbench.scoring.tracking import hota, identity, outcomes
+from detbench.scoring.tracking.rules import NO_LABELS
+from detbench.scoring.tracking.sequence import Tracks, repeated_ids
+from detbench.scoring.tracking.sweep import SweepLedger, SweepRules, Unswept
+
+_SHOWN = "AMOTA AMOTP RECALL MOTAR MOTA MOTP MT ML FAF TP FP FN IDS FRAG TID LGD"
+_UNOFFICIAL = ("HOTA", "DetA", "AssA", "IDF1")
+
+
+class Tracking(SweepRules, frozen=True):
+    """`thresholds` is the number of target recalls, and `devkit` is "1.1" or "1.2"."""
+
+    classes: dict[str, ClassRule]
+    distance: float
+    min_recall: float
+    thresholds: int
+    devkit: str
+    split: str
+
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = filters.CURES
+    slice_edges: ClassVar[Mapping[str, str]] = filters.SLICE_EDGES
+    interval_caveat: ClassVar[str] = (
+        "A resample's figures are interpolated between the score thresholds of the whole set."
+    )
+    meanings: ClassVar[Meanings] = Meanings(
+        SCORE.of("AMOTA RECALL MOTAR MOTA HOTA DetA AssA IDF1")
+        | Metric("lower", "metres").of("AMOTP MOTP")
+        | Metric("higher", "count").of("MT TP")
+        | Metric("lower", "count").of("ML FP FN IDS FRAG")
+        | Metric("neither", "count").of("GT")
+        | Metric("lower", "number").of("FAF TID LGD"),
+        quoted=["all/*"],
+    )
+
+    @classmethod
+    def of(cls, config: Config, devkit: str = "1.2", split: str = "") -> Tracking:
+        classes = {
+            name: ClassRule(rule.range) for name, rule in (config.classes or TRACKED).items()
+        }
+        return cls(classes, config.distance, config.min_recall, config.thresholds, devkit, split)
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self.classes)
+
+    @property
+    def uses(self) -> Uses:
+        return filters.uses(self.classes)
+
+    @property
+    def targets(self) -> Floats:
+        return np.linspace(self.min_recall, 1, self.thresholds).round(12)
+
+    def prepare(self, batch: Batch) -> Prepared:
+        given = batch.paired()
+        labelled, found = filters.filtered(given, self.classes)
+        is_pose, times = given.gt.is_class([EGO]), frame_times(given.gt)
+        gt = given.gt.take((labelled.class_index >= 0) | is_pose)
+        results = with_mean_scores(given.results.take(found.class_index >= 0))
+        everything = np.ones(len(results), bool)
+        tallies = found.tallies | {
+            "repeated": len(repeated_ids(results, np.flatnonzero(everything)))
+        }
+        paired = Paired(
+            with_gaps_filled(gt, ~gt.is_class([EGO]), times),
+            with_gaps_filled(results, everything, times),
+        )
+        groups = (
+            paired.gt.class_index(self.class_names),
+            paired.results.class_index(self.class_names),
+        )
+        near = overlaps.centre_distances(paired.gt, paired.results, 2 * self.distance, groups)
+        whole = Tracks.of(paired, near)
+        by_class = [whole.keep(groups[0] == at, groups[1] == at) for at in range(len(self.classes))]
+
+        def match(inside: Inside | None, jobs: int | None) -> Unswept:
+            labels, answers = inside or paired.everything()
+            settings = self.distance, self.devkit != "1.1"
+            own = [Passes(t, *settings, labels[t.gt.rows], answers[t.found.rows]) for t in by_class]
+            return Unswept(self, np.array([batch.name]), own, tallies, bool(inside), not inside)
+
+        def fates(ledger: Unswept) -> tuple[Fates, Fates]:
+            marks = {"ego pose": is_pose, "ignored region": given.gt.is_class([RACK])}
+            others = [
+                {"class not scored": ~s.is_class(self.classes)} for s in (given.gt, given.results)
+            ]
+            return (
+                Fates(labelled.class_index >= 0, {**marks, **others[0], **labelled.reasons}),
+                Fates(found.class_index >= 0, {**others[1], **found.reasons}),
+            )
+
+        return Prepared(paired, match, fates)
+
+    def count_shapes(self) -> dict[str, tuple[int, ...]]:
+        by_alpha = ("HOTA_TP", "AssA_sum", "AssRe_sum", "AssPr_sum", "LocA_sum")
+        return {
+            **dict.fromkeys(("labels", "results", "objects", "GT_Dets", "Dets", "IDTP"), ()),
+            **dict.fromkeys((*COUNTS, "distance", "first_matches"), (self.thresholds + 1,)),
+            **dict.fromkeys(by_alpha, (len(hota.ALPHAS),)),
+        }
+
+    def _sweep_class(self, scenes: list[Passes]) -> tuple[Floats, list[Columns]]:
+        scores = [scene.match_scores() for scene in scenes]
+        labels = sum(int(scene.counted.sum()) for scene in scenes)
+        thresholds = figures.score_thresholds(np.concatenate(scores), labels, self.targets)
+        return thresholds, [
+            scene.counts(thresholds) | {"first_matches": (own[:, None] >= thresholds).sum(axis=0)}
+            for scene, own in zip(scenes, scores, strict=True)
+        ]
+
+    def sweep(self, parts: Sequence[Unswept], jobs: int | None) -> SweepLedger:
+        def stacked(rows: Sequence[list[Columns]]) -> Columns:
+            return {
+                name: np.array([[own[name] for own in row] for row in rows]) for name in rows[0][0]
+            }
+
+        passes = [list(own) for own in zip(*(part.tracks for part in parts), strict=True)]
+        thresholds, counts = zip(*in_threads(self._sweep_class, passes, jobs), strict=True)
+        units, tallies = (
+            np.concatenate([p.units for p in parts]),
+            add_counts(p.tallies for p in parts),
+        )
+        ledger = SweepLedger(
+            self, units, stacked(counts), np.array(thresholds), tallies, parts[0].is_slice
+        )
+        chosen = [own[at] for own, at in zip(thresholds, self._reported(ledger), strict=True)]
+        more = [
+            [p.unofficial_counts(t) for p in own] for own, t in zip(passes, chosen, strict=True)
+        ]
+        ledger = replace(ledger, counts=ledger.counts | stacked(more))
+        if not parts[0].wants_objects:
+            return ledger
+        tables = [
+            (scene, name, own.outcomes(threshold))
+            for scene, part in zip(units.tolist(), parts, strict=True)
+            for name, own, threshold in zip(self.classes, part.tracks, chosen, strict=True)
+        ]
+        return replace(ledger, table=outcomes.table(tables))
+
+    def _reported(self, ledger: SweepLedger) -> Array:
+        mota = figures.by_threshold(ledger.pooled())["MOTA"]
+        return figures.reported(mota, ledger.thresholds)[:, 0]
+
+    def summarise(self, ledger: SweepLedger, weights: IntTable) -> dict[str, Array]:
+        counts = ledger.pooled(weights)
+        swept = figures.by_threshold(counts)
+        recalls = [
+            divide(c["first_matches"], c["labels"][..., None], 0) for c in (counts, ledger.pooled())
+        ]
+        curve = recalls[0], recalls[1], ledger.thresholds, self.targets
+        fields = {
+            "AMOTA": figures.over_targets(swept["MOTAR"], 0, *curve),
+            "AMOTP": figures.over_targets(swept["MOTP"], self.distance, *curve),
+        }
+        best = figures.reported(swept["MOTA"], ledger.thresholds)
+        worst = figures.when_unreached(counts, self.distance)
+        for field, values in swept.items():
+            own = np.take_along_axis(values, best[..., None], axis=-1)[..., 0]
+            fields[field] = np.where(best == self.thresholds, worst[field], own)
+        ours = hota.figures(counts) | identity.figures(counts)
+        fields |= {f"unofficial/{field}": ours[field] for field in _UNOFFICIAL}
+        fields = {field: np.where(counts["labels"], v, np.nan) for field, v in fields.items()}
+        return {f"all/{field}": figures.over_classes(field, v) for field, v in fields.items()} | {
+            f"{escape(name)}/{field}": values[index]
+            for index, name in enumerate(self.classes)
+            for field, values in fields.items()
+        }
+
+    def by_sequence(self, ledger: SweepLedger) -> dict[str, Array]:
+        classes, best = np.arange(len(self.classes)), self._reported(ledger)
+        errors = {name: ledger.counts[name][classes, :, best] for name in ("IDS", "FP", "FN")}
+        return {"MOTA": 1 - divide(sum(errors.values()), ledger.counts["labels"]), **errors}
+
+    def curves(self, ledger: SweepLedger) -> dict[str, Columns]:
+        """Each class's figures at the target recalls that it reaches."""
+        swept, curves = figures.by_threshold(ledger.pooled()), {}
+        for index, name in enumerate(self.classes):
+            reached = np.flatnonzero(~np.isnan(ledger.thresholds[index, :-1]))
+            curve = {"target": self.targets[reached], "score": ledger.thresholds[index, reached]}
+            curves[escape(name)] = curve | {f: v[index, 0, reached] for f, v in swept.items()}
+        return curves
+
+    def plots(self, ledger: SweepLedger) -> Iterator[Plot]:
+        curves = zip(self.classes, self.curves(ledger).values(), strict=True)
+        drawn = [(name, (own, "target", "MOTAR")) for name, own in curves if len(own["target"])]
+        # Each chart has at most six lines, and the charts equally many.
+        charts = min(-(-len(drawn) // 6), 4)
+        for place in range(charts):
+            lines = dict(drawn[place::charts][:6])
+            title = "MOTAR by recall" + f", part {place + 1}" * (charts > 1)
+            yield Plot(title.lower(), title, "target recall", "MOTAR", lines)
+
+    def signature(self, ledger: SweepLedger) -> dict[str, object]:
+        own = own_settings(self, Tracking.of(Config()))
+        return {"protocol": "nuscenes-tracking", "devkit": self.devkit, **own}
+
+    def headline(self, ledger: SweepLedger) -> list[str]:
+        return [f"all/{field}" for field in ("AMOTA", "AMOTP", "MOTA", "RECALL", "IDS")]
+
+    def sheets(self, ledger: SweepLedger, metrics: Metrics) -> list[Sheet]:
+        def rows(fields: list[str]) -> list[list[Cell]]:
+            prefixes = [*((name, escape(name)) for name in self.classes), ("overall", "all")]
+            return [
+                [name, *(self.meanings.cell(f, metrics[f"{prefix}/{f}"]) for f in fields)]
+                for name, prefix in prefixes
+            ]
+
+        official, labels = rows(_SHOWN.split()), [c.labels for c in ledger.by_class().values()]
+        for row, size in zip(official, [*labels, sum(labels)], strict=True):
+            row.append(size)
+        extent = f"split {self.split}, " * bool(self.split) + count(len(ledger.units), "scene")
+        caption = (
+            "AMOTP and MOTP are in metres, TID and LGD in seconds. AMOTA and AMOTP average over "
+            "recall;\nthe rest is at each class's best score threshold."
+        )
+        ours = (
+            "detbench's own figures, not the benchmark's. They are at the same thresholds, with a "
+            f"similarity\nthat falls from 1 to 0 over {2 * self.distance:g} m between the centres."
+        )
+        title = f"nuScenes tracking as in devkit {self.devkit}: {extent}, ratios in per cent"
+        unofficial = rows([f"unofficial/{field}" for field in _UNOFFICIAL])
+        return [
+            Sheet(title, ["class", *_SHOWN.split(), "labels"], official, caption),
+            Sheet("Unofficial, by centre distance", ["class", *_UNOFFICIAL], unofficial, ours),
+        ]
+
+    def notes(self, ledger: SweepLedger) -> list[Note]:
+        notes, classes = filters.frame_notes(ledger.tallies), ledger.by_class()
+        if not ledger.labels_behind(""):
+            return [*notes, Note("no-labels", NO_LABELS)]
+        if absent := [name for name, each in classes.items() if not each.labels]:
+            message = (
+                f"No label of {some(absent, 10)} counts, so the overall figures leave that out."
+            )
+            notes.append(Note("absent-classes", message))
+        none = np.isnan(ledger.thresholds[:, 0])
+        if low := [n for n, lacks in zip(classes, none, strict=True) if lacks and n not in absent]:
+            message = (
+                f"Recall stays below {self.min_recall:g} for {some(low, 10)}. As in the devkit, "
+                "such a class gets fixed worst values."
+            )
+            notes.append(Note("recall-unreached", message))
+        if repeats := ledger.tallies["repeated"]:
+            message = (
+                f"{count(repeats, 'result')} with an id that their sample already has. They are "
+                "scored as the devkit scores them, but a track should have one box a sample."
+            )
+            notes.append(Note("repeated-ids", message))
+        return notes

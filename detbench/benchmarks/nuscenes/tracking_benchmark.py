@@ -1,0 +1,33 @@
+"""nuScenes tracking, registered."""
+
+from detbench.benchmarks.nuscenes import checking, sources
+from detbench.benchmarks.nuscenes.config import TILT, TIMESTAMP
+from detbench.benchmarks.nuscenes.options import READING_OPTIONS, TrackingOptions
+from detbench.benchmarks.nuscenes.tracking import Tracking
+from detbench.data.columns import POINTS, VELOCITY
+from detbench.pipeline.interface import Benchmark
+from detbench.pipeline.units import Sequences
+
+HELP = """Score nuScenes tracks: AMOTA, AMOTP and the CLEAR figures.
+
+GT is the data root, an archive of its tables, or Parquet. RESULTS is the submission's JSON file.
+
+\b
+Examples:
+  detbench nuscenes-tracking data/nuscenes tracking_result.json
+  detbench nuscenes-tracking data/nuscenes tracking_result.json --split val --devkit 1.1
+"""
+
+BENCHMARK = Benchmark(
+    name="nuscenes-tracking",
+    help=HELP,
+    unit=Sequences(first_frame=0),
+    options=TrackingOptions,
+    open_labels=sources.open_scene_labels,
+    open_results=sources.open_tracks,
+    rules=lambda options, labels: Tracking.of(options.settings, options.devkit, labels.split),
+    protocols={"nuscenes-tracking": Tracking},
+    columns=(VELOCITY, POINTS, TILT, TIMESTAMP),
+    reading_options=READING_OPTIONS,
+    submission=checking.TRACKS,
+)

@@ -1,0 +1,155 @@
+"""A nuScenes data root: its versions, their scenes and samples, and the split to score."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from detbench.base.errors import DetbenchError, count, some
+from detbench.benchmarks.nuscenes import splits
+from detbench.formats.folders import Folder, Member
+
+Table = TypeVar("Table")
+_MARK = "scene.json"
+
+
+class Named(msgspec.Struct, gc=False):
+    token: str
+    name: str
+
+
+class Sample(msgspec.Struct, gc=False):
+    token: str
+    scene_token: str
+    timestamp: int
+    row: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    """One folder of tables."""
+
+    name: str
+    where: str
+    files: dict[str, Member]
+
+    def member(self, table: str) -> Member:
+        if table not in self.files:
+            raise DetbenchError(f"{self.where} lacks the table {table}.json")
+        return self.files[table]
+
+    def whole(self, table: str, kind: type[Table]) -> Table:
+        member = self.member(table)
+        try:
+            return msgspec.json.decode(member.text(), type=kind, strict=False)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise DetbenchError(f"{member.where}: {error}") from error
+
+    def names(self, table: str) -> dict[str, str]:
+        return {row.token: row.name for row in self.whole(table, list[Named])}
+
+    def follow(self, tokens: Sequence[str], known: dict[str, Any], table: str) -> list[Any]:
+        """What the tokens stand for in another table."""
+        try:
+            return list(map(known.__getitem__, tokens))
+        except KeyError as error:
+            message = (
+                f"{self.where}: another table names the token {error}, which {table}.json lacks"
+            )
+            raise DetbenchError(message) from error
+
+    @cached_property
+    def scenes(self) -> dict[str, list[Sample]]:
+        """Each scene's samples in time order."""
+        names, samples = self.names("scene"), self.whole("sample", list[Sample])
+        found: dict[str, list[Sample]] = {}
+        owners = self.follow([sample.scene_token for sample in samples], names, "scene")
+        for row, (sample, scene) in enumerate(zip(samples, owners, strict=True)):
+            sample.row = row
+            found.setdefault(scene, []).append(sample)
+        return {name: sorted(found[name], key=lambda s: s.timestamp) for name in sorted(found)}
+
+    def split(self, name: str, scenes: Collection[str], is_custom: bool = False) -> Split:
+        return Split(self, name, tuple(sorted(self.scenes.keys() & scenes)), is_custom)
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        """Those with a scene here. A built-in name cannot be redefined."""
+        usual = splits.built_in(self.name, self.scenes)
+        own = self.whole("splits", dict[str, list[str]]) if "splits" in self.files else {}
+        found = [self.split(name, scenes) for name, scenes in usual.items()]
+        found += [
+            self.split(n, scenes, True) for n, scenes in own.items() if n not in splits.BUILT_IN
+        ]
+        return [each for each in found if each.scenes]
+
+
+class Split(NamedTuple):
+    version: Version
+    name: str
+    scenes: tuple[str, ...]
+    is_custom: bool
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for scene in self.scenes for sample in self.version.scenes[scene]]
+
+
+def _in_folder(folder: Folder) -> list[Version]:
+    by_place: dict[str, dict[str, Member]] = {}
+    for member in folder.ending(".json"):
+        by_place.setdefault(posixpath.dirname(member.name), {})[member.stem] = member
+    own_name = os.path.basename(os.path.abspath(folder.where))
+    return [
+        Version(posixpath.basename(place) or own_name, f"{folder.where}/{place}".rstrip("/"), files)
+        for place, files in by_place.items()
+        if "scene" in files
+    ]
+
+
+def open_versions(
+    given: Any, wanted: str | None, open_folder: Callable[[Any, bool], Folder]
+) -> list[Version]:
+    """From a data root, one version's folder, or an archive of either."""
+    places = [given]
+    if isinstance(given, (str, os.PathLike)) and os.path.isdir(given):
+        # A data root also holds millions of sensor files, which must not be listed.
+        inner = [os.path.join(given, name) for name in sorted(os.listdir(given))]
+        marked = [each for each in inner if os.path.exists(os.path.join(each, _MARK))]
+        places = marked if marked or os.path.isdir(os.path.join(given, "samples")) else places
+    found = [each for place in places for each in _in_folder(open_folder(place, True))]
+    if not found:
+        raise DetbenchError(
+            f"{given} holds no nuScenes tables: expected a folder such as v1.0-trainval with "
+            f"{_MARK} in it. For one text file a frame, pass --text-format"
+        )
+    if wanted and wanted not in (names := [each.name for each in found]):
+        raise DetbenchError(f"{given} has no version {wanted}, only {some(names)}")
+    chosen = [each for each in found if wanted in (None, each.name)]
+    return sorted(chosen, key=lambda each: not each.name.endswith("trainval"))
+
+
+def choose_split(versions: list[Version], name: str | None, answered: Collection[str]) -> Split:
+    """The split of this name, or else the smallest that holds all the answered scenes."""
+    known = [split for version in versions for split in version.splits]
+    if name:
+        whole = [each.split(splits.EVERYTHING, each.scenes) for each in versions]
+        candidates = [split for split in known + whole if split.name == name]
+        if not candidates:
+            places = " or ".join(version.where for version in versions)
+            listed = some(dict.fromkeys(split.name for split in known + whole), 12)
+            raise DetbenchError(f"{places} has no scene of a split {name}; it has {listed}")
+        return max(candidates, key=lambda split: len(set(answered).intersection(split.scenes)))
+    holding = [split for split in known if set(answered) <= set(split.scenes)]
+    if not holding:
+        raise DetbenchError(
+            f"no one split holds the {count(len(answered), 'scene')} of the results; choose among "
+            f"{some(dict.fromkeys([splits.EVERYTHING, *(s.name for s in known)]), 12)} with --split"
+        )
+    return min(holding, key=lambda split: len(split.scenes)) if answered else holding[0]

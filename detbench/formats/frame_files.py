@@ -1,0 +1,47 @@
+"""A folder with one text file of 3D or image boxes for each frame, as a source."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from detbench.base.arrays import Array
+from detbench.data.boxes import Boxes, locate
+from detbench.data.layout import LIDAR, Layout
+from detbench.formats import kitti
+from detbench.formats.folders import Folder
+from detbench.formats.recognise import text_files
+from detbench.formats.source import Read, Source
+
+
+def _implied(text_format: str) -> Layout:
+    return LIDAR if text_format == "openpcdet" else Layout()
+
+
+def written_as(source: Source, given: object, text_format: str) -> Source:
+    """The format tells how arrays are written too. Parquet names its columns, and is left alone."""
+    return replace(source, implied=_implied(text_format)) if isinstance(given, Boxes) else source
+
+
+def open_frame_files(
+    folder: Folder, text_format: str, is_result: bool, wanted: Array | None
+) -> Source:
+    """`wanted` are the frames to look for, where the folder holds several sets of files."""
+    preferred = kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS
+    files = text_files(folder, preferred, () if wanted is None else wanted.tolist())
+    names = np.array(list(files))
+
+    def read(frames: Array) -> Read:
+        chosen = {name: files[name] for name in names[locate(frames, names) >= 0].tolist()}
+        boxes, rows = kitti.parse_objects(chosen, is_result, text_format)
+        return rows.as_read(boxes.on_frames(frames), folder.where)
+
+    return Source(
+        units=names,
+        reader=lambda frames: partial(read, frames),
+        files=files,
+        is_bare=folder.is_one_file,
+        implied=_implied(text_format),
+    )
