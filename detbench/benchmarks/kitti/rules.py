@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import ClassVar
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from detbench.base.arrays import Array, IntTable
 from detbench.base.errors import DetbenchError
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, OFFICIAL_LEVELS, Level
+from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, Level
 from detbench.benchmarks.kitti.matching import MATCHINGS, KittiClass, match_classes
+from detbench.benchmarks.kitti.table import AP_KINDS, REPORTED, table
 from detbench.benchmarks.kitti.usable import tally
 from detbench.data import overlaps
 from detbench.data.batch import Batch
@@ -22,13 +24,11 @@ from detbench.kernels.curves import KITTI_SLOTS, kitti_curves
 from detbench.results.ledger import Metrics, Plot
 from detbench.results.metrics import SCORE, Meanings, escape
 from detbench.results.result import Note
-from detbench.results.sheets import Cell, Sheet
+from detbench.results.sheets import Sheet
 from detbench.scoring.detection.ledger import DetectionLedger, View
+from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.rules import Cure, Reasons, Uses
-
-REPORTED = ("bbox", "bev", "3d", "aos", "bev_loose", "3d_loose")
-AP_KINDS = ("AP_R40", "AP_R11", "AP_all")
 
 
 class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
@@ -222,7 +222,27 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             metrics[f"{name}/AP_R40"] = curve[:, 1:KITTI_SLOTS].cumsum(axis=1)[:, -1] / 40 + blank
             metrics[f"{name}/AP_R11"] = curve[:, :KITTI_SLOTS:4].cumsum(axis=1)[:, -1] / 11 + blank
             metrics[f"{name}/AP_all"] = curve[:, KITTI_SLOTS] + blank
+        if len(self.classes) > 1 and not OFFICIAL_CLASSES.keys() >= set(self.class_names):
+            metrics |= self._means(ledger, weights, metrics)
         return metrics
+
+    def _means(
+        self, ledger: DetectionLedger, weights: IntTable, metrics: dict[str, Array]
+    ) -> dict[str, Array]:
+        """Over the classes with labels. One without results counts as 0, or silence would pay."""
+        parts: dict[str, list[Array]] = {}
+        endings = {key.partition("/")[2] for key in metrics}
+        for index, rule in enumerate(self.classes):
+            labels = ledger.of_class(index)[1]
+            for place, level in enumerate(self.level_keys):
+                sizes = np.bincount(labels["frame"], labels["counted"][:, place], len(ledger.units))
+                blank = np.where(weights @ sizes > 0, 0, np.nan)
+                for metric, kind in product(REPORTED, AP_KINDS):
+                    ending = f"{metric}/{level}/{kind}"
+                    if ending in endings and metric.replace("aos", "bbox") in rule.iou:
+                        own = metrics.get(f"{escape(rule.name)}/{ending}", 0)
+                        parts.setdefault(f"all/{ending}", []).append(own + blank)
+        return {key: mean_over_classes(np.array(values)) for key, values in parts.items()}
 
     def details(self, ledger: DetectionLedger) -> dict[str, object]:
         curves = self.samples(ledger, np.ones((1, len(ledger.units)), np.int64), 1)
@@ -267,44 +287,8 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             if metric in self.reported(ledger, index)
         ]
 
-    def is_official(self, rule: KittiClass) -> bool:
-        official = OFFICIAL_CLASSES.get(rule.name)
-        same = official and (official.thresholds(), official.neighbours) == (
-            rule.iou,
-            rule.neighbours,
-        )
-        return bool(same) and self.levels == OFFICIAL_LEVELS and self.regions == ["DontCare"]
-
     def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
-        places = range(len(self.levels))
-        official = all(map(self.is_official, self.classes))
-        names = [f"{name}*" if official and name == "moderate" else name for name in self.levels]
-        header = ["class", "metric", "IoU >", *(f"R40 {name}" for name in names)]
-        header += [f"{kind} {name}" for kind in ("R11", "area") for name in self.levels]
-        rows: list[list[Cell]] = []
-        for index, rule in enumerate(self.classes):
-            counts = [ledger.label_count(index, level) for level in places]
-            rows.append([rule.name, "labels", "", *counts, *[""] * (2 * len(places))])
-            for metric in self.reported(ledger, index):
-                row: list[Cell] = [
-                    rule.name,
-                    metric,
-                    f"{rule.iou[metric.replace('aos', 'bbox')]:g}",
-                ]
-                prefix = f"{escape(rule.name)}/{metric}"
-                keys = [
-                    f"{prefix}/{level}/{kind}" for kind in AP_KINDS for level in self.level_keys
-                ]
-                rows.append([*row, *(metrics[key] for key in keys)])
-        caption = (
-            "R40 and R11: AP over 40 and 11 recall points. area: AP_all, the whole curve. "
-            "aos: AP weighted by orientation."
-        )
-        if official:
-            caption = f"* The leaderboard ranks by R40 moderate, not by the loose rows.\n{caption}"
-        rules = "official rules" if official else "custom rules"
-        title = f"KITTI object AP in per cent, {rules}, frames: {len(ledger.units):,}"
-        return [Sheet(title, header, rows, caption)]
+        return [table(self, ledger, metrics)]
 
     def _left_out(self, ledger: DetectionLedger) -> list[str]:
         """The classes that have labels and no metric."""
