@@ -23,6 +23,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
+import benchmark_nuscenes
 import benchmark_workloads as workloads
 
 PEERS = ["trackeval", "motrics", "pycocotools", "hotcoco", "ultrafast-pycocotools", "shapely"]
@@ -84,15 +85,19 @@ class Benchmark:
         archive = self.reference / "data" / f"{name}.zip"
         return workloads.unpacked(archive, self.work / (target or archive.stem))
 
-    def peer(self, name: str, *arguments: object) -> Runner:
+    def installed(self, name: str, packages: list[str], *arguments: object) -> Runner:
+        """A script that runs in an environment of these packages."""
+
         def install(folder: Path) -> None:
             subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-            subprocess.run(
-                [folder / "bin/python", "-m", "pip", "install", "-q", *PEERS], check=True
-            )
+            pip = [folder / "bin/python", "-m", "pip", "install", "-q"]
+            subprocess.run([*pip, *packages], check=True)
 
-        python = workloads.made(self.work / "peers", install) / "bin/python"
-        return Runner(name, [python, DRIVER, *arguments])
+        folder = workloads.made(self.work / f"with-{packages[0].partition('=')[0]}", install)
+        return Runner(name, [folder / "bin/python", *arguments])
+
+    def peer(self, name: str, *arguments: object) -> Runner:
+        return self.installed(name, PEERS, DRIVER, *arguments)
 
     def outside(self, name: str, **paths: Path) -> list[Runner]:
         """The peer that --peer names, if it does."""
@@ -141,6 +146,12 @@ class Benchmark:
     def prints(self, peer: Runner, text: str) -> None:
         if text not in peer.output:
             sys.exit(f"{peer.name} did not print {text}")
+
+    def nuscenes(self) -> None:
+        benchmark_nuscenes.against_the_devkit(self, ours)
+
+    def nuscenes_full(self) -> None:
+        benchmark_nuscenes.at_full_size(self, ours)
 
     def kitti_folders(self) -> list[Path]:
         return [self.data("kitti-object/label_2"), self.data("kitti-object/pointpillars")]
@@ -346,6 +357,8 @@ PARTS = [
     "kitti_tracking",
     "ab3dmot",
     "coco",
+    "nuscenes",
+    "nuscenes_full",
     "iou",
     "compare",
     "cold",

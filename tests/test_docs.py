@@ -9,7 +9,20 @@ import sys
 
 import msgspec
 import pytest
-from support import COCO, CONFIGS, KITTI, KITTI_TRACKING, MOT, ROOT, SAMPLES, VOC, run, scored
+from support import (
+    COCO,
+    CONFIGS,
+    KITTI,
+    KITTI_TRACKING,
+    MOT,
+    NUSCENES,
+    NUSCENES_TRACKING,
+    ROOT,
+    SAMPLES,
+    VOC,
+    run,
+    scored,
+)
 
 import detbench
 from detbench.regression.gates import Gate
@@ -75,6 +88,8 @@ def test_every_metric_is_defined():
         ["kitti-tracking", *KITTI_TRACKING, "--protocol", "ab3dmot"],
         ["coco", *COCO],
         ["voc", *VOC],
+        ["nuscenes", *NUSCENES],
+        ["nuscenes-tracking", *NUSCENES_TRACKING],
         ["classify", table, "--label", "is_car", "--score", "p_car", "--beta", 2],
         ["correlate", table, "p_car", "p_bus"],
     ]:
@@ -83,10 +98,10 @@ def test_every_metric_is_defined():
 
 def test_the_samples_are_what_their_script_writes(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts/make_samples.py", tmp_path], check=True)
-    made = {path.relative_to(tmp_path): path.read_bytes() for path in tmp_path.rglob("*.*")}
+    made = {p.relative_to(tmp_path): p.read_bytes() for p in tmp_path.rglob("*") if p.is_file()}
     kept = {
         path.relative_to(SAMPLES): path.read_bytes()
         for path in SAMPLES.rglob("*.*")
-        if path.suffix != ".md"
+        if path.is_file() and path.suffix != ".md"
     }
     assert made == kept

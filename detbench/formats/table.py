@@ -20,6 +20,8 @@ from detbench.base.files import PathLike
 from detbench.formats.delimited import is_number
 from detbench.formats.folders import Member, one_file
 
+# These name the unit only in the first column, since elsewhere they are likely to be tags.
+_FIRST_HEADINGS = ("sample", "sample_token", "scene")
 _UNIT_HEADINGS = (
     "frame",
     "frame_id",
@@ -218,7 +220,8 @@ def read_unit_table(path: PathLike) -> tuple[list[str], list[list[str]]]:
     header, unit = list[str](), 0
     for place, (_, cells) in enumerate(lines[:20]):
         headings = [cell.lower() for cell in cells]
-        if found := [headings.index(name) for name in _UNIT_HEADINGS if name in headings]:
+        found = [headings.index(name) for name in _UNIT_HEADINGS if name in headings]
+        if found := found or [0 for name in headings[:1] if name in _FIRST_HEADINGS]:
             header, lines, unit = cells, _body(cells, lines[place + 1 :], member.where), found[0]
             break
     for line, cells in lines:

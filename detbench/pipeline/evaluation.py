@@ -131,7 +131,7 @@ class Evaluation(Opening):
             raise DetbenchError(
                 f"results on {unit.word}s that the ground truth lacks: {some(found.unlabelled)}"
             )
-        notes = join_notes(found, unit.word, chosen, results.lists_empty)
+        notes = join_notes(found, unit.word, chosen, results.lists_empty, labels.split)
         taken_as_empty = found.scored[locate(labels.units, found.scored) < 0]
         if len(taken_as_empty) and labels.names_files and not chosen.keep_unlabelled:
             message = (
@@ -143,11 +143,12 @@ class Evaluation(Opening):
         spare = labels.units[locate(found.scored, labels.units) < 0]
         unscored = [
             {"outside the split": _count_rows(unit, labels, spare) if labels.in_memory else 0},
-            {
-                "outside the split": _count_rows(unit, results, found.outside_split),
-                "unpaired file": _count_rows(unit, results, found.unlabelled),
-            },
+            {"outside the split": _count_rows(unit, results, found.outside_split)},
         ]
+        reason = "outside the split" if labels.split else "unpaired file"
+        unscored[1] = add_counts(
+            [unscored[1], {reason: _count_rows(unit, results, found.unlabelled)}]
+        )
         rows = [{READ: sum(own.values()), **own} for own in unscored]
         return _Joined(found.scored, notes, rows, 0 if labels.in_memory else len(spare))
 

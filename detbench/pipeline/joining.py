@@ -97,8 +97,13 @@ def check_overlap(found: Join, unit: str) -> None:
         )
 
 
-def join_notes(found: Join, unit: str, chosen: Selection, lists_empty: bool) -> list[Note]:
-    """`lists_empty` says whether results would name a frame in which nothing was found."""
+def join_notes(
+    found: Join, unit: str, chosen: Selection, lists_empty: bool, split: str
+) -> list[Note]:
+    """`lists_empty` says whether results would name a frame in which nothing was found.
+
+    `split` is the name of the split that the labels are, if they have one.
+    """
     messages, option = {}, chosen.flag
     share = len(found.missing) / len(found.scored)
     how_many = f"{len(found.missing):,} of {count(len(found.scored), unit)} ({some(found.missing)})"
@@ -111,8 +116,9 @@ def join_notes(found: Join, unit: str, chosen: Selection, lists_empty: bool) -> 
         messages["sparse-results"] = f"No detection in {how_many}.{advice}"
     if len(found.unlabelled):
         remedy = f" {chosen.keep_flag} scores them as empty." * bool(chosen.keep_flag)
+        why = f"not in the split {split}" if split else "with no ground truth"
         messages["no-ground-truth"] = (
-            f"Left out the results of {count(len(found.unlabelled), unit)} with no ground truth "
+            f"Left out the results of {count(len(found.unlabelled), unit)} {why} "
             f"({some(found.unlabelled)}).{remedy}"
         )
     if len(found.outside_split):

@@ -13,11 +13,12 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError, count, some
+from detbench.base.files import PathLike
 from detbench.base.parallel import stop_if_abandoned
 from detbench.benchmarks.nuscenes.config import ATTRIBUTES
 from detbench.benchmarks.nuscenes.tables import Posed, each, solids, vectors
 from detbench.data.boxes import Boxes
-from detbench.formats.folders import Folder, Member
+from detbench.formats.folders import Folder, Member, open_folder
 from detbench.formats.recognise import looks_like
 from detbench.formats.source import Read
 from detbench.results.result import Note
@@ -96,6 +97,11 @@ def load(member: Member) -> Results:
             cause = "it is not a JSON object in UTF-8" + f". It looks like {kind}" * bool(kind)
         raise DetbenchError(f"{member.where}: {cause}") from error
     return Results(member.where, document.results, document.meta)
+
+
+def meta_of(path: PathLike) -> Any:
+    with open_folder(path, streamed=True) as folder:
+        return load(results_file(folder)).meta
 
 
 class Decoded(NamedTuple):

@@ -1,0 +1,158 @@
+"""Drop-ins for the nuScenes devkit's evaluators, which write the same two JSON files."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+import warnings
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+import msgspec
+
+from detbench.base.errors import DetbenchError
+from detbench.base.files import write_file
+from detbench.benchmarks.nuscenes import submission
+from detbench.benchmarks.nuscenes.config import DETECTED, ClassRule
+from detbench.benchmarks.registry import evaluate
+from detbench.compat import nuscenes_output
+from detbench.pipeline.joining import MISSING_RESULTS
+from detbench.results.result import Result
+
+__all__ = ["DetectionEval", "NuScenesEval", "TrackingEval", "config_factory"]
+
+
+class _Config(SimpleNamespace):
+    def serialize(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "class_names"}
+
+
+def config_factory(configuration_name: str) -> Any:
+    """The settings `detection_cvpr_2019` or `tracking_nips_2019`, under the devkit's names."""
+    known = nuscenes_output.official_configs()
+    if configuration_name not in known:
+        raise DetbenchError(f"configuration_name must be one of {', '.join(known)}")
+    settings = known[configuration_name]
+    return _Config(**settings, class_names=list(settings.get("tracking_names", DETECTED)))
+
+
+class _Evaluator:
+    """`result` is detbench's own, once `main` has run."""
+
+    _BENCHMARK: ClassVar[str]
+    result: Result
+
+    def __init__(
+        self, config: Any, result_path: str, eval_set: str, output_dir: str, verbose: bool
+    ) -> None:
+        if not hasattr(config, "serialize"):
+            raise DetbenchError(f"config must come from config_factory, not be {config!r}")
+        if output_dir is None:
+            raise DetbenchError("output_dir is needed")
+        self.cfg, self.result_path, self.eval_set = config, result_path, eval_set
+        self.output_dir, self.verbose = output_dir, verbose
+        self._options: dict[str, Any] = {}
+
+    def _score(self, root: str, version: str, names: list[str], **own: Any) -> dict[str, Any]:
+        """Score, and return what the summary says of the run itself."""
+        start, given = time.perf_counter(), self.cfg.serialize()
+        if given["dist_fcn"] != "center_distance":
+            raise DetbenchError("config: dist_fcn must be center_distance")
+        classes = {
+            name: msgspec.structs.replace(
+                DETECTED.get(name, ClassRule()), range=given["class_range"][name]
+            )
+            for name in names
+        }
+        config = {"classes": msgspec.to_builtins(classes), "distance": given["dist_th_tp"]}
+        config |= {"min_recall": given["min_recall"], "max_boxes": given["max_boxes_per_sample"]}
+        options = {"version": version, "split": self.eval_set, "config": config | own}
+        self.result = evaluate(self._BENCHMARK, root, self.result_path, **options, **self._options)
+        for note in self.result.notes:
+            # The devkit refuses these too, and a framework would log the lower score as real.
+            if note.code == MISSING_RESULTS:
+                raise DetbenchError(f"{self.result_path} lacks samples. {note.message}")
+            warnings.warn(note.message, stacklevel=3)
+        seconds = time.perf_counter() - start
+        return {"eval_time": seconds, "cfg": given, "meta": submission.meta_of(self.result_path)}
+
+    def _write(self, summary: dict[str, Any], details: dict[str, Any]) -> dict[str, Any]:
+        for name, content in (("summary", summary), ("details", details)):
+            path = os.path.join(self.output_dir, f"metrics_{name}.json")
+            write_file(path, json.dumps(content, indent=2))
+        return summary
+
+
+class DetectionEval(_Evaluator):
+    """Of `nusc` only `dataroot` and `version` are used."""
+
+    _BENCHMARK = "nuscenes"
+
+    def __init__(
+        self,
+        nusc: Any,
+        config: Any,
+        result_path: str,
+        eval_set: str,
+        output_dir: Any = None,
+        verbose: bool = True,
+    ) -> None:
+        super().__init__(config, result_path, eval_set, output_dir, verbose)
+        if not hasattr(nusc, "dataroot") or not hasattr(nusc, "version"):
+            raise DetbenchError("nusc must have a dataroot and a version, as a NuScenes object has")
+        self.nusc = nusc
+
+    def main(self, plot_examples: int = 0, render_curves: bool = True) -> dict[str, Any]:
+        """Write both files, print the scores and return the summary. Nothing is drawn."""
+        given = self.cfg.serialize()
+        own = {"distances": given["dist_ths"], "min_precision": given["min_precision"]}
+        own["ap_weight"] = given["mean_ap_weight"]
+        run = self._score(self.nusc.dataroot, self.nusc.version, list(given["class_range"]), **own)
+        # Scripts look for these lines in their logs.
+        for key in (*self.result.headline[1:], self.result.headline[0]):
+            print(f"{key.removeprefix('all/')}: {self.result.metrics[key]:.4f}")
+        if self.verbose:
+            print(self.result)
+        summary, details = nuscenes_output.of_detection(self.result)
+        return self._write(summary | run, details)
+
+
+class NuScenesEval(DetectionEval):
+    """The devkit's older name for `DetectionEval`."""
+
+
+class TrackingEval(_Evaluator):
+    """`devkit` is detbench's own argument: "1.1" gives the numbers of devkit 1.1."""
+
+    _BENCHMARK = "nuscenes-tracking"
+
+    def __init__(
+        self,
+        config: Any,
+        result_path: str,
+        eval_set: str,
+        output_dir: str,
+        nusc_version: str,
+        nusc_dataroot: str,
+        verbose: bool = True,
+        render_classes: list[str] | None = None,
+        *,
+        devkit: str = "1.2",
+    ) -> None:
+        super().__init__(config, result_path, eval_set, output_dir, verbose)
+        self._data, self._options = (nusc_dataroot, nusc_version), {"devkit": devkit}
+
+    def main(self, render_curves: bool = True) -> dict[str, Any]:
+        """Write both files and return the summary. Nothing is drawn."""
+        given = self.cfg.serialize()
+        worst = nuscenes_output.WORST | dict.fromkeys(("amotp", "motp"), given["dist_th_tp"])
+        if given["metric_worst"] != worst:
+            raise DetbenchError(
+                "config: metric_worst must be the official one, with dist_th_tp for amotp and motp"
+            )
+        run = self._score(*self._data, given["tracking_names"], thresholds=given["num_thresholds"])
+        if self.verbose:
+            print(self.result)
+        summary, details = nuscenes_output.of_tracking(self.result)
+        return self._write(summary | run, details)
