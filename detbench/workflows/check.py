@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from detbench.results.result import Note
 from detbench.scoring.rules import Uses
 from detbench.workflows.official_parsers import Fault, line_faults
 
+_FRAMES_AT_ONCE = 100
 _CLASSES = list(OFFICIAL_CLASSES)
 READINGS = {
     "kitti": Reading(Layout(), "xyxy", Uses(("bbox", "3d"), _CLASSES, ranks_by_score=False)),
@@ -70,25 +72,31 @@ def _listed(where: str, faults: Iterable[Fault]) -> dict[tuple[int, str], str]:
     }
 
 
-def _read(benchmark: str, name: str, member: Member) -> tuple[Boxes, Rows]:
+def _read(benchmark: str, files: dict[str, Member]) -> tuple[Boxes, Rows]:
     if benchmark == "kitti":
-        return kitti.parse_objects({name: member}, is_result=True)
+        return kitti.parse_objects(files, is_result=True)
     parse = mot.parse_tracks if benchmark == "mot" else kitti.parse_tracks
-    return parse(member, is_result=True)
+    return parse(next(iter(files.values())), is_result=True)
 
 
-def _check_file(benchmark: str, name: str, member: Member, frames: int | None) -> _Checked:
-    """The official parser's faults, and those of our own reader on the other lines."""
+def _check_files(benchmark: str, files: dict[str, Member], frames: int | None) -> _Checked:
+    """The official parser's faults, and those of our own reader on the other lines.
+
+    Only one sequence can be given. Of several frames, the problems show only that there are some.
+    """
+    listed, faulty, held = dict[tuple[int, str], str](), set[int](), {}
+    for name, member in files.items():
+        try:
+            data = member.read()
+            held[name] = member._replace(unpack=partial(bytes, data))
+            held[name].text()  # refuses what is not UTF-8, by line
+        except DetbenchError as error:
+            return _Checked([str(error)], Counter(), [])
+        faults = list(line_faults(benchmark, data.decode(), frames))
+        listed |= _listed(member.where, faults)
+        faulty.update(line for line, _ in faults)
     try:
-        data = member.read()
-        member = member._replace(unpack=lambda: data)
-        member.text()  # refuses what is not UTF-8, by line
-    except DetbenchError as error:
-        return _Checked([str(error)], Counter(), [])
-    faults = list(line_faults(benchmark, data.decode(), frames))
-    listed, faulty = _listed(member.where, faults), {line for line, _ in faults}
-    try:
-        boxes, rows = _read(benchmark, name, member)
+        boxes, rows = _read(benchmark, held)
     except DetbenchError as error:
         problems = list(listed.values())[: limits.PROBLEMS_LISTED]
         return _Checked([*problems, str(error)], Counter(), [])
@@ -98,7 +106,21 @@ def _check_file(benchmark: str, name: str, member: Member, frames: int | None) -
     reading = READINGS[benchmark]
     found = census(convert(sound, reading.layout, reading.native), reading)
     # The reader's notes tell what it forgave, which would contradict a problem.
-    return _Checked(problems, found, [] if faults else rows.notes)
+    return _Checked(problems, found, [] if faulty else rows.notes)
+
+
+def _check_all(
+    benchmark: str, files: dict[str, Member], lengths: dict[str, int | None]
+) -> Iterator[_Checked]:
+    """Frames are tried many at once, since each call of the parser has a fixed cost."""
+    items, size = list(files.items()), _FRAMES_AT_ONCE if benchmark == "kitti" else 1
+    for start in range(0, len(items), size):
+        batch = dict(items[start : start + size])
+        together = _check_files(benchmark, batch, None) if len(batch) > 1 else None
+        if together and not together.problems:
+            yield together
+        else:
+            yield from (_check_files(benchmark, {n: batch[n]}, lengths.get(n)) for n in batch)
 
 
 def _misplaced(benchmark: str, source: Folder, files: dict[str, Member]) -> list[str]:
@@ -189,8 +211,7 @@ def _check_text(source: Folder, benchmark: str | None, split: Split | None) -> F
     present = _file_names(list(wanted), list(files))
     lengths = {file: wanted[name] for name, file in present.items()}
     problems = _misplaced(benchmark, source, files)
-    for name, member in files.items():
-        checked = _check_file(benchmark, name, member, lengths.get(name))
+    for checked in _check_all(benchmark, files, lengths):
         problems += checked.problems
         found.update(checked.census)
         notes += checked.notes
