@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from detbench.benchmarks.registry import evaluate
 
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from detbench.results.result import Result
 
     Tracks = PathLike | Boxes | ArrayLike | Mapping[str, Boxes | ArrayLike]
+
+    class CocoIndex(Protocol):
+        @property
+        def dataset(self) -> Any: ...
 
 
 def evaluate_kitti(
@@ -115,8 +119,8 @@ def evaluate_kitti_tracking(
 
 
 def evaluate_coco(
-    gt: PathLike | Boxes | Mapping[str, Any],
-    results: PathLike | Boxes | Sequence[Mapping[str, Any]],
+    gt: PathLike | Boxes | Mapping[str, Any] | CocoIndex,
+    results: PathLike | Boxes | Sequence[Mapping[str, Any]] | CocoIndex,
     *,
     iou_type: str = "bbox",
     iou_thresholds: Iterable[float] | None = None,
@@ -134,7 +138,8 @@ def evaluate_coco(
 ) -> Result:
     """Score boxes, masks ("segm") or "keypoints" as pycocotools does.
 
-    gt, results: a path to any format of image boxes, loaded COCO JSON, or `Boxes`.
+    gt, results: a path to any format of image boxes, loaded COCO JSON, a `COCO` object of
+        pycocotools, or `Boxes`.
     iou_thresholds, max_dets: in place of 0.5 to 0.95, and of the caps 1, 10 and 100.
     sigmas: each keypoint's spread, or one for all, in place of COCO's.
     score_last: in text results in pixels, the score follows the box.

@@ -146,14 +146,15 @@ def match_coco(
     crowd: Flags,
     counted: FlagTable,
     inside: FlagTable,
+    recorded: int,
 ) -> tuple[ByteTable, Array]:
-    """Steps by size range and threshold, and the label found in the first of those.
+    """Steps by size range and threshold, and the label taken in the first `recorded` of those.
 
     `counted` and `inside` say, by size range, which labels and detections belong to it.
     """
     ranges, levels = counted.shape[1], len(thresholds)
     steps = np.zeros((len(order), ranges * levels), np.uint8)
-    partner = np.full((len(order), 1), -1, np.int32)
+    partner = np.full((len(order), recorded), -1, np.int32)
     taken = np.zeros((len(crowd), ranges * levels), np.bool_)
     for entry in range(len(order)):
         detection = order[entry]
@@ -180,8 +181,8 @@ def match_coco(
                 if best >= 0:
                     taken[best, column] = not crowd[best]
                     steps[entry, column] = HIT if best_counts else 0
-                    if column == 0 and best_counts:
-                        partner[entry, 0] = best
+                    if column < recorded:
+                        partner[entry, column] = best
     return steps, partner
 
 

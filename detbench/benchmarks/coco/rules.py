@@ -148,11 +148,14 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         overlap = overlap.where(overlap.value >= min(self.thresholds[0], 1 - 1e-10))
         candidates, thresholds = overlap.by_first(len(results)), np.array(self.thresholds)
         matched, entries = both(
-            lambda: match_coco(order, *candidates, thresholds, crowd, counted, in_size),
+            lambda: match_coco(order, *candidates, thresholds, crowd, counted, in_size, 1),
             lambda: entry_table(paired, result_class, order, rank=rank),
             jobs,
         )
-        entries |= {"steps": matched[0], "partner": matched[1]}
+        steps, partner = matched
+        # A label that does not count is taken, but not found.
+        partner[steps[:, 0] == 0] = -1
+        entries |= {"steps": steps, "partner": partner}
         labels = label_table(paired, label_class, np.repeat(counted, len(self.thresholds), axis=1))
         tallies = {"over_cap": len(within) - len(order), "labels": len(gt), "results": len(results)}
         return DetectionLedger(self, paired.frames, entries, labels, tallies)

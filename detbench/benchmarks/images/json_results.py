@@ -12,7 +12,7 @@ from detbench.base.arrays import Array, distinct
 from detbench.base.errors import DetbenchError, count, some
 from detbench.benchmarks.images.options import ImageOptions
 from detbench.benchmarks.images.pairing import by_file_name, class_list, sized
-from detbench.data.boxes import Boxes, locate, locate_typed
+from detbench.data.boxes import Boxes, finite_array, locate, locate_typed
 from detbench.formats import coco_results
 from detbench.formats.source import Read, Rival, Source, of_frames
 from detbench.formats.truth import Truth
@@ -129,8 +129,17 @@ def _placed(found: coco_results.Detections, options: ImageOptions, labels: Sourc
     )
 
 
+def _with_stated_areas(boxes: Boxes, annotations: list[Any]) -> Boxes:
+    """`loadRes` gives masks and poses a box as well, so only their `area` tells their size."""
+    stated = [each.get("area", np.nan) for each in annotations]
+    area = finite_array(stated, "the results' area", or_nan=True)[boxes.row]
+    return boxes.with_columns(area=np.where(np.isnan(area), boxes.columns.get("area", area), area))
+
+
 def from_json(given: Any, options: ImageOptions, labels: Source | None) -> Source:
-    found = coco_results.read_detections(given, options.shape)
+    # Of a COCO object only the annotations count: its ids are the labels' own.
+    indexed = given.dataset.get("annotations", []) if hasattr(given, "dataset") else None
+    found = coco_results.read_detections(given if indexed is None else indexed, options.shape)
     if not labels:
         unplaced = coco_results.place_detections(
             found, coco_results.images_of(found), options.shape
@@ -144,6 +153,8 @@ def from_json(given: Any, options: ImageOptions, labels: Source | None) -> Sourc
     if options.by_file_name and found.file_stems is None:
         found, is_doubtful = _by_their_names(found), False
     read = _placed(found, options, labels)
+    if indexed:
+        read = read._replace(boxes=_with_stated_areas(read.boxes, indexed))
     if is_doubtful:
         assumption = (
             "With their image ids taken for the pictures' names, as Ultralytics writes them"

@@ -168,7 +168,8 @@ def open_labels(given: Any, options: ImageOptions, opening: Opening) -> Source:
     if general := _general(given, opening):
         return general
     if not is_path(given):
-        return _from_json(given, iou_type)
+        # pycocotools' COCO objects hold their document as `dataset`.
+        return _from_json(getattr(given, "dataset", given), iou_type)
     folder = opening.folder(given)
     has_xml, listings = folder.ending(".xml"), folder.ending(".json")
     # Label Studio puts a notes.json beside its YOLO labels.
