@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from detbench.regression.runs import save_run as save_run
     from detbench.report.figures import write_plots as write_plots
     from detbench.report.html import write_html as write_html
+    from detbench.report.tables import history_table as history_table
     from detbench.report.tables import write_objects as write_objects
     from detbench.results.ledger import Counts as Counts
     from detbench.results.result import Note as Note
@@ -66,7 +67,7 @@ _MODULES = {
     "regression.runs": "load_run save_run",
     "report.figures": "write_plots",
     "report.html": "write_html",
-    "report.tables": "write_objects",
+    "report.tables": "history_table write_objects",
     "results.ledger": "Counts",
     "results.result": "Note Result",
 }

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from detbench.base.arrays import Columns, Flags, Floats, Ints
+from detbench.base.arrays import Flags, Floats, Ints
 from detbench.base.errors import DetbenchError, some
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
@@ -25,7 +25,7 @@ def choose_view(ledger: DetectionLedger, name: str | None) -> View:
     views = ledger.rules.views(ledger)
     if not views:
         raise DetbenchError("no metric was scored, so there is nothing to explain")
-    wanted = ledger.rules.meanings.respelt(name or views[0].name)
+    wanted = ledger.rules.meanings.respelt(str(name or views[0].name))
     for view in views:
         if wanted in (view.name, view.name.partition("/")[0]):
             return view
@@ -135,23 +135,3 @@ class Outcomes:
         """The detections that reach their class's cut-off, and the labels missed there."""
         active = self.score >= cutoffs(self.ledger, self.view, cutoff)[self.result_class]
         return active, self.counted & ~np.append(active, False)[self.finder]
-
-    def table(self) -> Columns:
-        """A row for each detection and each missed label, by frame."""
-        results, gt, missed = self.paired.results, self.paired.gt, np.flatnonzero(self.missed)
-        nothing, no_row = np.full(len(missed), np.nan), np.iinfo(np.int64).min
-        kinds = np.array(["ignored", "match", "false_positive", "miss"], object)
-        names = [np.array(side.classes, object)[side.label] for side in (results, gt)]
-        frame = np.concatenate([results.frame, gt.frame[missed]])
-        table = {
-            "frame": self.paired.frames[frame],
-            "class": np.concatenate([names[0], names[1][missed]]),
-            "outcome": kinds[np.r_[self.true + 2 * self.false, np.full(len(missed), 3)]],
-            "cause": np.array([*CAUSES, None], object)[np.r_[self.cause, self.miss_cause[missed]]],
-            "score": np.concatenate([self.score, nothing]),
-            "iou": np.concatenate([self.overlap, nothing]),
-            "result_row": np.concatenate([results.row, np.full(len(missed), no_row)]),
-            "label_row": np.append(gt.row, no_row)[np.concatenate([self.target, missed])],
-        }
-        order = np.argsort(frame, kind="stable")
-        return {name: column[order] for name, column in table.items()}

@@ -21,6 +21,7 @@ COMMANDS = (
     "classify",
     "correlate",
     "leaderboard",
+    "cutoffs",
     "compare",
     "nightly",
     "history",

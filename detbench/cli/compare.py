@@ -49,11 +49,7 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
 @click.argument("baseline", type=options.PATH)
 @click.argument("candidate", type=options.PATH)
 @options.path("--gate", "TOML rules that decide the exit status.")
-@options.path("--groups", "CSV of frame or sequence, and group. Groups are resampled whole.")
-@click.option(
-    "--resamples", default=1000, show_default=True, help="100 to 100,000, or 0 for no intervals."
-)
-@click.option("--seed", default=0, show_default=True)
+@options.RESAMPLING
 @click.option("--cutoff", type=float, help="The score for lost objects. [default: best F1]")
 @options.flag("--rescore", "If the labels differ, score both runs on the candidate's.")
 @options.flag("--all", "Show every metric, not only the main ones.")

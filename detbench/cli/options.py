@@ -68,9 +68,20 @@ PLOTS = together(
     path("--plots", "Write figures into this folder.", "DIR"),
     choice("--plot-format", ("png", "svg", "pdf"), "The figures' format. [default: png]"),
 )
+VIEW = click.option("--view", help="The matching to look at, such as bbox or 3d/hard for KITTI.")
+RESAMPLING = together(
+    path("--groups", "CSV of frame or sequence, and group. Groups are resampled whole."),
+    click.option(
+        "--resamples",
+        default=1000,
+        show_default=True,
+        help="100 to 100,000, or 0 for no intervals.",
+    ),
+    click.option("--seed", default=0, show_default=True),
+)
 EXPLAINING = together(
     flag("--explain", "Add errors by cause, a confusion matrix and the quality of the scores."),
-    click.option("--view", help="The matching to explain, such as bbox or 3d/hard for KITTI."),
+    VIEW,
     click.option(
         "--cutoff", metavar="SCORE|best", help="Add TP, FP, FN and F1 at this score, or the best."
     ),

@@ -18,7 +18,7 @@ from detbench.base.files import write_file
 from detbench.base.inputs import declare_outputs
 from detbench.cli.options import labels_of
 from detbench.results.result import Note, Result
-from detbench.results.text import note_lines
+from detbench.results.text import note_lines, plain
 
 _QUIET_SECONDS = 1.0
 _FILES = ("json", "save", "curves", "objects", "events", "html", "markdown", "junit")
@@ -68,7 +68,7 @@ def present(
         write_file(json_path, document())
     click.echo(document().encode() if json_path == "-" else f"{tables}\n", nl=False)
     for line in note_lines(notes):
-        click.echo(f"note {line}", err=True)
+        click.echo(line, err=True)
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Outputs:
     def deliver(self, result: Result) -> None:
         result = self._analysed(replace(result, labels=result.labels | self.labels))
         try:
-            present(str(result), result.notes, self.json, result.to_json)
+            present(plain(result.sheets + result.analyses), result.notes, self.json, result.to_json)
         finally:
             # A closed terminal must not cost the files.
             self._write(result)

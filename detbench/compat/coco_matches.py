@@ -96,17 +96,15 @@ class Side(NamedTuple):
 
     def in_ranges(self, ranges: Any) -> Array:
         area, (low, high) = self.numbers("area")[:, None], np.reshape(ranges, (-1, 2)).T
-        return ~((area < low) | (area > high))
+        return np.asarray(~((area < low) | (area > high)))
 
     def table(self, cells: Ints, has_boxes: bool) -> Boxes:
         """Each cell is a frame, so that only its own annotations are paired."""
         columns, frame = {}, np.searchsorted(cells, self.cell)
         if has_boxes:
             box = _finite(self.numbers("bbox", 4))
-            columns = {
-                "box2d": to_corners(box, Layout(), "xywh"),
-                "box_area": box[:, 2] * box[:, 3],
-            }
+            columns["box2d"] = to_corners(box, Layout(), "xywh")
+            columns["box_area"] = box[:, 2] * box[:, 3]
         return Boxes(cells, frame, ("",), np.zeros_like(frame), np.arange(len(frame)), columns)
 
 

@@ -81,7 +81,7 @@ class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
             super().evaluate()
             return
         for name in (*_ON_DEMAND, "_prepared"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self._paramsEval, self.eval = copy.deepcopy(params), dict[str, Any]()
         print(f"Matched by {params.iouType} in {time.perf_counter() - start:.2f} s.")
 
@@ -160,8 +160,8 @@ class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
         super().summarize()
 
     def result(self) -> Result:
-        """detbench's result for the same images, categories, thresholds and caps."""
-        params = self.params
+        """detbench's result for the images, categories, thresholds and caps that were matched."""
+        params = self._paramsEval or self.params
         _check_index("cocoGt", self.cocoGt)
         _check_params(params)
         usual = cocoeval.Params(params.iouType)
@@ -176,7 +176,7 @@ class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
             "categories": [self.cocoGt.cats.get(each, {"id": each}) for each in categories],
             "annotations": _among(self.cocoGt.dataset["annotations"], images, categories),
         }
-        found = _among(self._detections(), images, categories)
+        found = _among(self._detections(params), images, categories)
         options = {"iou_thresholds": params.iouThrs, "max_dets": params.maxDets}
         if params.iouType == "keypoints":
             is_usual = np.array_equal(params.kpt_oks_sigmas, usual.kpt_oks_sigmas)
@@ -184,23 +184,21 @@ class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
         results = SimpleNamespace(dataset={"annotations": found})
         return evaluate("coco", gt, results, iou_type=params.iouType, **options)
 
-    def _detections(self) -> list[Annotation]:
+    def _detections(self, params: Any) -> list[Annotation]:
         """After batches, `cocoDt` holds only the last one, and `evalImgs` all."""
         entries = vars(self).get("evalImgs")
         if entries is None or not len(entries):
             _check_index("cocoDt", self.cocoDt)
-            return chosen(self.cocoDt, self.params)
-        whole = list(self.params.areaRng[0])
+            return chosen(self.cocoDt, params)
+        whole = list(params.areaRng[0])
         own = [entry for entry in entries if entry and list(entry["aRng"]) == whole]
         if not all(DETECTIONS in entry for entry in own):
             raise DetbenchError("result() needs the evalImgs that this class makes")
         return [each for entry in own for each in entry[DETECTIONS]]
 
 
-_STEPS = {
-    name: getattr(COCOeval, name)
-    for name in ("_prepare", "computeIoU", "computeOks", "evaluateImg")
-}
+_STEP_NAMES = ("_prepare", "computeIoU", "computeOks", "evaluateImg")
+_STEPS = {name: getattr(COCOeval, name) for name in _STEP_NAMES}
 
 
 def _among(annotations: list[Annotation], images: list[Any], categories: list[Any]) -> list[Any]:

@@ -175,7 +175,7 @@ def _run_tracker(score: Scorer, flags: dict[str, Any], tracker: str, shown: str)
     data = trackers / tracker / (flags["TRACKER_SUB_FOLDER"] + ".zip" * flags["INPUT_AS_ZIP"])
     result = score(data)
     for line in note_lines(result.notes):
-        print(f"note {line}", file=sys.stderr)
+        print(line, file=sys.stderr)
     if flags["TIME_PROGRESS"]:
         seconds = time.monotonic() - start
         print(f"\nAll sequences for {printable(tracker)} finished in {seconds:.2f} seconds")

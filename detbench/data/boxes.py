@@ -6,13 +6,14 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Columns, Flags, Ints, distinct, group_offsets
 from detbench.base.errors import DetbenchError
+from detbench.base.tensors import as_array
 from detbench.data.columns import column
 from detbench.kernels.digest import mix_rows
 
@@ -88,6 +89,18 @@ class Boxes:
         classes, codes = np.unique(labels, return_inverse=True)
         boxes = cls.build(names, index, map(str, classes), codes, np.arange(size), columns)
         return replace(boxes, lists_empty_frames=frames is not None)
+
+    @classmethod
+    def from_table(cls, table: Any, *, frames: ArrayLike | None = None) -> Boxes:
+        """From a pandas, Polars or Arrow table, or a dict, with the columns of a Parquet data set.
+
+        `frames` lists every frame, including those without a box.
+        """
+        from detbench.data.data_frames import arguments_of
+
+        arguments, rows = arguments_of(table)
+        boxes = cls.from_arrays(**arguments | ({} if frames is None else {"frames": frames}))
+        return replace(boxes, row=rows[boxes.row])
 
     @classmethod
     def build(
@@ -261,14 +274,14 @@ def finite_array(
 ) -> Array:
     """A float64 copy of a user's array, of shape (N,) or (N, width)."""
     try:
-        given = np.asarray(values)
+        given = as_array(values)
         if given.dtype.kind == "c":
             raise TypeError("they are complex")
         array = np.array(given, np.float64, order="C")
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise DetbenchError(f"{name} must be an array of real numbers: {error}") from error
     tail = () if width is None else (width,)
-    if array.size == 0 and array.shape[0] == 0:
+    if array.shape[:1] == (0,):
         array = array.reshape(0, *tail)
     if array.ndim == 0 or array.shape[1:] != tail:
         wanted = "(N,)" if width is None else f"(N, {width})"
@@ -295,7 +308,7 @@ def whole_numbers(values: Array, name: str) -> Ints:
 def name_array(values: ArrayLike, name: str) -> Array:
     """A user's names as a flat array of text or of whole numbers."""
     try:
-        array = np.asarray(values)
+        array = as_array(values)
         array = np.array(array.tolist()) if array.dtype.kind in "OT" else array
         array = array.astype(str) if array.dtype.kind == "S" else array
     except (TypeError, ValueError, RuntimeError) as error:
@@ -310,5 +323,5 @@ def name_array(values: ArrayLike, name: str) -> Array:
 
 
 def _per_box(values: ArrayLike, name: str, size: int) -> Array:
-    single = isinstance(values, (str, int, np.generic))
-    return name_array(np.full(size, values) if single else values, name)
+    single = isinstance(values, (str, int)) or getattr(values, "ndim", None) == 0
+    return name_array(np.full(size, as_array(values)) if single else values, name)

@@ -131,6 +131,10 @@ class Options:
         """What is added to the frame numbers of the labels and the results."""
         return 0, 0
 
+    @property
+    def matches_masks(self) -> bool:
+        return False
+
     @cached_property
     def selection(self) -> Selection:
         return Selection()

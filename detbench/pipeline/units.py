@@ -12,6 +12,7 @@ from detbench.base import limits
 from detbench.base.arrays import Array
 from detbench.data.boxes import Boxes, concatenate, locate
 from detbench.data.paired import Paired
+from detbench.formats.bitmaps import Masked
 from detbench.formats.source import Read, Reader, Source, of_frames, tracks_in_memory
 
 SHARD_ROWS = 200_000
@@ -37,7 +38,9 @@ class Frames:
         return open_frames(path, columns)
 
     def from_memory(self, given: Any, side: str) -> Source | None:
-        return of_frames(Read(given, f"the {side}")) if isinstance(given, Boxes) else None
+        boxes, masks = given if isinstance(given, Masked) else (given, None)
+        is_table = isinstance(boxes, Boxes)
+        return of_frames(Read(boxes, f"the {side}", extra=masks)) if is_table else None
 
     def named_alike(self, labels: Source, results: Source) -> Source:
         """Two bare files are one frame, whatever their names."""

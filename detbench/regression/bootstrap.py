@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -38,6 +39,8 @@ def group_index(units: Array, groups: Groups, usual: Callable[[str], str] | None
     if groups is None:
         names = [usual(name) for name in units.tolist()] if usual else units
         return np.unique(names, return_inverse=True)[1]
+    if not isinstance(groups, (Mapping, str, os.PathLike)):
+        raise DetbenchError(f"groups must be a dict or a path, not {type(groups).__name__}")
     rows = list(groups.items()) if isinstance(groups, Mapping) else read_unit_table(groups)[1]
     place = locate_typed(units, np.array([str(row[0]) for row in rows], str))
     named: dict[int, str] = {}
@@ -53,8 +56,32 @@ def group_index(units: Array, groups: Groups, usual: Callable[[str], str] | None
 
 
 def check_settings(resamples: int, seed: int) -> None:
+    for name, value in (("resamples", resamples), ("seed", seed)):
+        if not isinstance(value, (int, np.integer)):
+            raise DetbenchError(f"{name} must be a whole number, not {value!r}")
     if seed < 0 or not (resamples == 0 or 100 <= resamples <= 100_000):
         raise DetbenchError("resamples must be 0 or from 100 to 100,000, and the seed at least 0")
+
+
+def draw(seed: int, resample: int, groups: int) -> Ints:
+    """How often each group is drawn. Its own generator frees it from batches and threads."""
+    drawn = np.random.default_rng([seed, resample]).integers(groups, size=groups)
+    return np.bincount(drawn, None, groups)
+
+
+def in_words(group: Ints, unit: str) -> str:
+    size = int(group.max()) + 1
+    return count(size, unit) if size == len(group) else f"{count(size, 'group')} of {unit}s"
+
+
+def too_few(group: Ints, unit: str) -> list[Note]:
+    """The reason, if there is one, why these groups give no intervals."""
+    what = in_words(group, unit)
+    if group.max() + 1 < LEAST_GROUPS:
+        return [Note("too-few-units", f"No intervals from {what}; it takes {LEAST_GROUPS}.")]
+    if np.bincount(group).max() > len(group) / 2:
+        return [Note("too-few-units", f"No intervals: one of the {what} holds most of the data.")]
+    return []
 
 
 def _resampled_changes(
@@ -73,13 +100,7 @@ def _resampled_changes(
     slices = [name for name in runs[0].ledgers if all(name in run.ledgers for run in runs)]
 
     def batch(start: int) -> dict[str, Floats]:
-        # A generator for each resample makes the draws independent of batches and threads.
-        draws = [
-            np.bincount(
-                np.random.default_rng([seed, at]).integers(groups, size=groups), None, groups
-            )
-            for at in range(start, min(start + size, resamples))
-        ]
+        draws = [draw(seed, at, groups) for at in range(start, min(start + size, resamples))]
         weights = [np.array(draws).take(column, axis=1) for column in columns]
         changes: dict[str, Floats] = {}
         for name in slices:
@@ -132,11 +153,9 @@ def intervals(
         units = np.union1d(units, extra) if len(extra) else units
     group = group_index(units, groups, benchmark.group_of)
     size, unit = int(group.max()) + 1, "sequence" if benchmark.unit.is_sequence else "frame"
-    what = count(size, unit) if size == len(units) else f"{count(size, 'group')} of {unit}s"
-    if size < LEAST_GROUPS:
-        return none("too-few-units", f"No intervals from {what}; it takes {LEAST_GROUPS}.")
-    if np.bincount(group).max() > len(group) / 2:
-        return none("too-few-units", f"No intervals: one of the {what} holds most of the data.")
+    what = in_words(group, unit)
+    if reasons := too_few(group, unit):
+        return Intervals(notes=reasons)
     resampled = _resampled_changes(baselines, candidates, units, group, resamples, seed, jobs)
     known = {key: values[np.isfinite(values)] for key, values in resampled.items()}
     # A metric that is undefined in most resamples gets no interval.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -33,6 +33,9 @@ from detbench.results.ledger import Metrics
 from detbench.results.metrics import Meanings
 from detbench.results.result import FORMAT, Note, Result, as_json
 from detbench.results.signature import OtherLabels, check_comparable
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 COMPLETE = "complete results"
 
@@ -113,10 +116,17 @@ class Comparison:
         }
         return as_json(head | self.sections() | {"bootstrap": self.resampling or None})
 
+    def table(self, kind: str = "changes") -> pa.Table:
+        """An Arrow table with a row for each of the "changes", or each of the "checks"."""
+        from detbench.report import tables
+
+        return tables.table_of(self, tables.OF_COMPARISONS, kind, {})
+
     def __str__(self) -> str:
         from detbench.report.changes import comparison_text
+        from detbench.results.text import with_notes
 
-        return comparison_text(self)
+        return with_notes(comparison_text(self), self.notes)
 
     def _repr_html_(self) -> str:
         from detbench.report.changes import comparison_sheets

@@ -1,25 +1,39 @@
-"""Long tables as CSV or Parquet: the outcome of every box, and every point of every curve."""
+"""Long tables of results, comparisons and histories: in Arrow, or written as CSV or Parquet."""
 
 from __future__ import annotations
 
-from typing import Any
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from functools import wraps
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
-from detbench.analysis.causes import Outcomes
+from detbench.analysis import object_tables
+from detbench.analysis.causes import Outcomes, choose_view
+from detbench.analysis.object_tables import Cutoff, taken
 from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike, replacing
+from detbench.benchmarks.registry import meanings_of
+from detbench.regression.cutoffs import operating_points
+from detbench.results.metrics import Meanings
 from detbench.results.result import Result
 from detbench.results.text import spreadsheet_text
-from detbench.scoring.tracking.outcomes import NO_ID, in_time_order
+from detbench.scoring.detection.ledger import DetectionLedger, detection_ledger
+from detbench.scoring.tracking.outcomes import NO_ID, SOURCE_ROWS, in_time_order
+
+if TYPE_CHECKING:
+    from detbench.regression.comparison import Comparison
 
 _ERRORS = ("miss", "false_positive")
+_NO_BOXES = "this result keeps no boxes, as when it was scored in shards"
 
 
 def _arrow_column(values: Array, for_spreadsheet: bool) -> Any:
-    import pyarrow as pa
-
     if values.dtype.kind not in "OU":
         return pa.array(
             values, mask=values == NO_ID if values.dtype.kind == "i" else np.isnan(values)
@@ -30,12 +44,124 @@ def _arrow_column(values: Array, for_spreadsheet: bool) -> Any:
     return pa.array(names, pa.string()).take(texts.indices)
 
 
+def as_arrow(table: Columns, for_spreadsheet: bool = False) -> pa.Table:
+    """NaN, `NO_ID` and None become null."""
+    return pa.table({name: _arrow_column(each, for_spreadsheet) for name, each in table.items()})
+
+
+def _by_key(keys: Sequence[str], meanings: Meanings, **figures: Sequence[float | None]) -> Columns:
+    parts = [meanings.parts_of(key) for key in keys]
+    names = dict.fromkeys(["class", *(name for each in parts for name in each), "metric", "slice"])
+    table = {"key": np.array(keys, object)} | {n: np.array(v, float) for n, v in figures.items()}
+    return table | {name: np.array([each.get(name) for each in parts], object) for name in names}
+
+
+def _metrics(result: Result) -> Columns:
+    values = list(result.metrics.values())
+    return _by_key(list(result.metrics), meanings_of(result.signature), value=values)
+
+
+def _tracked(result: Result, **options: object) -> Columns | None:
+    """The outcomes of a tracking result, or None for any other."""
+    for name, value in options.items() if result.objects is not None else ():
+        if value is not None:
+            raise DetbenchError(f"{name} applies to detection, and this result is of tracking")
+    return result.objects
+
+
+def _objects(result: Result, *, view: str | None = None, cutoff: Cutoff = None) -> Columns:
+    if (objects := _tracked(result, view=view, cutoff=cutoff)) is not None:
+        table, sequences = in_time_order(objects, False), result.replay and result.replay.sequences
+        if sequences and SOURCE_ROWS[0] in table:
+            return table | object_tables.tracking_details(table, sequences)
+        return table
+    if not result.paired:
+        raise DetbenchError(_NO_BOXES)
+    outcomes, details = object_tables.detection_objects(Outcomes.of(result, view), cutoff)
+    return outcomes | details
+
+
+def _frames(result: Result, *, view: str | None = None, cutoff: Cutoff = None) -> Columns:
+    if (objects := _tracked(result, view=view, cutoff=cutoff)) is not None:
+        return object_tables.tracking_frames(objects)
+    if not isinstance(result.ledgers.get(""), DetectionLedger):
+        raise DetbenchError(_NO_BOXES)
+    ledger = detection_ledger(result, "counts by frame")
+    return object_tables.detection_frames(ledger, choose_view(ledger, view), cutoff)
+
+
+# The wrapping lends it the names of the options.
+@wraps(operating_points)
+def _cutoffs(result: Result, **options: Any) -> Columns:
+    return operating_points(result, **options).table
+
+
+def _changes(comparison: Comparison) -> Columns:
+    changes, fields = comparison.changes, ("baseline", "candidate", "delta", "low", "high")
+    figures = {name: [getattr(each, name) for each in changes.values()] for name in fields}
+    return _by_key(list(changes), comparison.meanings, **figures)
+
+
+def _checks(comparison: Comparison) -> Columns:
+    types = dict.fromkeys(("rule", "metric", "status", "message"), object)
+    return {
+        name: np.array([getattr(check, name) for check in comparison.checks], kind)
+        for name, kind in (types | {"limit": float, "widened": bool, "skipped": bool}).items()
+    }
+
+
+Kinds = Mapping[str, Callable[..., Any]]
+OF_RESULTS: Kinds = {
+    "metrics": _metrics,
+    "objects": _objects,
+    "frames": _frames,
+    "cutoffs": _cutoffs,
+}
+OF_COMPARISONS: Kinds = {"changes": _changes, "checks": _checks}
+
+
+def table_of(subject: object, kinds: Kinds, kind: str, options: Mapping[str, Any]) -> pa.Table:
+    if not isinstance(kind, str) or kind not in kinds:
+        raise DetbenchError(f"kind must be one of {', '.join(kinds)}, not {kind!r}")
+    known = list(inspect.signature(kinds[kind]).parameters)[1:]
+    if unknown := options.keys() - known:
+        has = ", ".join(known) or "none"
+        raise DetbenchError(f"the table {kind!r} has no option {min(unknown)}; it has {has}")
+    return as_arrow(kinds[kind](subject, **options))
+
+
+def history_table(history: PathLike, *, entry: str | None = None) -> pa.Table:
+    """A row for each metric of each nightly run, oldest first, pruned runs included.
+
+    entry: only this "model/dataset".
+    """
+    from detbench.regression.history import History
+
+    if not isinstance(history, (str, os.PathLike)):
+        raise DetbenchError(f"history must be a path, not {type(history).__name__}")
+    if not isinstance(entry, (str, type(None))):
+        raise DetbenchError(f"entry must be a name or None, not {type(entry).__name__}")
+    texts = dict.fromkeys(("entry", "status", "commit"), pa.string())
+    schema = pa.schema({"run": pa.int64(), "recorded": pa.timestamp("s", "UTC"), **texts})
+    runs, figures = [], [as_arrow(_metrics(Result({}, {})))]
+    for record in History(history).of_entry(entry):
+        recorded = datetime.fromisoformat(record.recorded.replace("Z", "+00:00"))
+        run = {"run": record.id, "recorded": recorded, "entry": record.entry}
+        run |= {"status": record.status, "commit": record.labels.get("commit")}
+        own = as_arrow(_metrics(Result(record.signature, record.metrics)))
+        # A run that could not be scored has one row, with no key.
+        figures.append(own if len(own) else pa.Table.from_pylist([{}], own.schema))
+        runs.append(pa.Table.from_pylist([run], schema).take([0] * len(figures[-1])))
+    left = pa.concat_tables([schema.empty_table(), *runs])
+    right = pa.concat_tables(figures, promote_options="default")
+    return pa.table([*left.columns, *right.columns], [*left.column_names, *right.column_names])
+
+
 def _write(tables: list[Columns], path: PathLike) -> None:
-    import pyarrow as pa
     from pyarrow import csv, parquet
 
     as_csv = not str(path).lower().endswith(".parquet")
-    parts = [pa.table({k: _arrow_column(v, as_csv) for k, v in table.items()}) for table in tables]
+    parts = [as_arrow(table, as_csv) for table in tables]
     table = pa.concat_tables(parts, promote_options="permissive")
     with replacing(path) as scratch, scratch.open("wb") as file:
         (csv.write_csv if as_csv else parquet.write_table)(table, file)
@@ -51,13 +177,12 @@ def write_objects(
     """
     if result.objects is not None:
         table = in_time_order(result.objects, errors_only)
+        table = {name: values for name, values in table.items() if name not in SOURCE_ROWS}
     elif result.paired:
-        table = Outcomes.of(result, view).table()
-        if errors_only:
-            wrong = np.isin(table["outcome"], _ERRORS)
-            table = {name: column[wrong] for name, column in table.items()}
+        table = object_tables.detection_objects(Outcomes.of(result, view), None)[0]
+        table = taken(table, np.isin(table["outcome"], _ERRORS)) if errors_only else table
     else:
-        raise DetbenchError("this result keeps no boxes, as when it was scored in shards")
+        raise DetbenchError(_NO_BOXES)
     _write([table], path)
 
 

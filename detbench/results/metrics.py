@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
+from urllib.parse import unquote
 
 from detbench.base.errors import DetbenchError
 from detbench.results.sheets import Cell, Number
@@ -66,6 +67,7 @@ class Meanings:
     aliases: other spellings that users may give for a part of a key.
     quoted: globs for the keys to show of a JSON result, which has no headline.
     otherwise: the meaning of any other field. Without one, an undeclared field is an error.
+    between: what the parts of a key between its class and its field are called in a table.
     """
 
     def __init__(
@@ -74,8 +76,10 @@ class Meanings:
         aliases: Mapping[str, str] = {},
         quoted: Sequence[str] = (),
         otherwise: Metric | None = None,
+        between: Sequence[str] = (),
     ) -> None:
         self.fields, self.aliases, self.quoted, self._otherwise = fields, aliases, quoted, otherwise
+        self._between = between
 
     def __getitem__(self, key: str) -> Metric:
         name = field(key)
@@ -89,6 +93,13 @@ class Meanings:
         """Raise unless every key is declared."""
         for name in set(map(field, keys)):
             self[name]
+
+    def parts_of(self, key: str) -> dict[str, str | None]:
+        """A key's class, the parts between, its field and its slice, by name."""
+        (*first, name), within = split(key)
+        spare = (f"part_{place}" for place in range(len(self._between) + 2, len(first) + 1))
+        named = dict(zip(["class", *self._between, *spare], first, strict=False))
+        return {**named, "metric": name, "slice": within or None}
 
     def cell(self, key: str, value: float | None) -> Cell:
         """A metric's value as a sheet holds it."""
@@ -119,6 +130,12 @@ def escape(name: str) -> str:
     if name in RESERVED:
         return f"%{ord(name[0]):02X}{name[1:]}"
     return name.replace("%", "%25").replace("/", "%2F").replace("@", "%40")
+
+
+def split(key: str) -> tuple[list[str], str]:
+    """The parts of a key and its slice, with the names as users wrote them."""
+    name, _, within = key.partition("@")
+    return [unquote(part) for part in name.split("/")], unquote(within)
 
 
 def in_slice(key: str, slice_name: str) -> str:

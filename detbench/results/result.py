@@ -15,6 +15,8 @@ from detbench.results.ledger import Counts, Ledger, Metrics, needs_detections
 from detbench.results.sheets import Sheet
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from detbench.data.batch import Batch
     from detbench.data.paired import Paired
 
@@ -97,13 +99,31 @@ class Result:
             raise needs_detections("counts at a cut-off")
         return self.ledgers[""].counts_at(name, cutoff)
 
+    def table(self, kind: str = "metrics", **options: Any) -> pa.Table:
+        """An Arrow table of "metrics", "objects", "frames" or "cutoffs". See docs/api.md.
+
+        view: for detection, the matching to look at, as in `explain`.
+        cutoff: for objects and frames, the least score kept: a number, a dict by class, or "best".
+        precision, recall: for cutoffs, the least that is wanted; by default F1 decides.
+        groups, resamples, seed: for the intervals of cutoffs, as in `compare`.
+        """
+        from detbench.report import tables
+
+        return tables.table_of(self, tables.OF_RESULTS, kind, options)
+
+    def scalars(self) -> dict[str, float]:
+        """The defined metrics, under keys that MLflow, TensorBoard and W&B accept."""
+        from detbench.results.scalars import scalars
+
+        return scalars(self.metrics)
+
     def __repr__(self) -> str:
         return f"<Result {self.signature.get('protocol')}: {len(self.metrics)} metrics>"
 
     def __str__(self) -> str:
-        from detbench.results.text import plain
+        from detbench.results.text import plain, with_notes
 
-        return plain(self.sheets + self.analyses)
+        return with_notes(plain(self.sheets + self.analyses), self.notes)
 
     def _repr_html_(self) -> str:
         from detbench.results.text import notebook

@@ -160,7 +160,11 @@ def note_lines(notes: Iterable[Note]) -> list[str]:
     codes: dict[str, dict[str, None]] = {}
     for note in notes:
         codes.setdefault(note.message, {})[note.code] = None
-    return [f"[{', '.join(names)}] {printable(message)}" for message, names in codes.items()]
+    return [f"note [{', '.join(names)}] {printable(text)}" for text, names in codes.items()]
+
+
+def with_notes(tables: str, notes: Iterable[Note]) -> str:
+    return "\n\n".join(filter(None, [tables, "\n".join(note_lines(notes))]))
 
 
 RENDERERS: dict[str, Callable[[Iterable[Sheet]], str]] = {

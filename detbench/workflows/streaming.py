@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from detbench.base.errors import DetbenchError, count, some
+from detbench.base.tensors import as_array
 from detbench.benchmarks import registry
 from detbench.benchmarks.shorthands import benchmark_name
-from detbench.data.boxes import Boxes, concatenate, name_array
-from detbench.data.columns import column
+from detbench.data.boxes import concatenate, name_array
+from detbench.formats.bitmaps import Masked
 from detbench.results.result import Note, Result
+from detbench.workflows.loop_input import Held, LoopInput, checked_names
 
 Arrays = Mapping[str, Any]
 
@@ -25,54 +27,75 @@ class Evaluator:
     `evaluate` is a benchmark's name, or a function such as `evaluate_kitti`. An evaluator pickles,
     and the result does not depend on the order of the frames or on how they were shared out.
     A frame that is given again replaces its earlier copy.
+
+    class_names: the names of numbered classes, as a dict or as a list that counts from 0.
     """
 
-    def __init__(self, evaluate: str | Callable[..., Result], **options: Any) -> None:
-        name = benchmark_name(evaluate)
+    def __init__(
+        self,
+        evaluate: str | Callable[..., Result],
+        *,
+        class_names: Mapping[int, str] | Sequence[str] | None = None,
+        **options: Any,
+    ) -> None:
+        name, by_sequence, matches_masks = benchmark_name(evaluate), False, False
+        if name is not None:
+            benchmark = registry.find(name)
+            by_sequence = benchmark.unit.is_sequence
+            # A wrong option should show now, and not after the whole validation loop.
+            matches_masks = benchmark.options.of(name, options).matches_masks
+        elif not callable(evaluate):
+            raise DetbenchError("evaluate must be a benchmark's name or a function")
         self._evaluate: Any = name or evaluate
         self._options = options
-        self._by_sequence = name is not None and registry.find(name).unit.is_sequence
-        if name:
-            # A wrong option should show now, and not after the whole validation loop.
-            registry.find(name).options.of(name, options)
+        self._input = LoopInput(by_sequence, matches_masks, checked_names(class_names))
         self.reset()
 
     def reset(self) -> None:
         """Forget all that was added, as between epochs. The options stay."""
-        self._units: dict[str | int, tuple[Boxes, Boxes]] = {}
+        self._units: dict[str | int, tuple[Held, Held]] = {}
         self._repeats: list[str | int] = []
 
     @property
     def _word(self) -> str:
-        return "sequence" if self._by_sequence else "frame"
+        return "sequence" if self._input.by_sequence else "frame"
+
+    @property
+    def _settings(self) -> tuple[object, ...]:
+        return self._evaluate, repr(self._options), self._input
 
     def update(
         self, frame: Any, gt: Arrays | Sequence[Arrays], results: Arrays | Sequence[Arrays]
     ) -> None:
         """Add one frame or sequence by name or number, or a batch as three equally long lists.
 
-        `gt` and `results` map the argument names of `Boxes.from_arrays` to arrays or CPU tensors;
-        only a sequence has `frame` among them. An empty mapping stands for no boxes.
+        `gt` and `results` map the argument names of `Boxes.from_arrays`, or torchvision's `boxes`,
+        `labels`, `scores`, `iscrowd` and `masks`, to arrays or tensors. Only a sequence has
+        `frame` among them. An empty mapping stands for no boxes.
         """
         truths = gt if isinstance(gt, Sequence) else [gt]
         answers = results if isinstance(results, Sequence) else [results]
-        names = name_array(np.atleast_1d(np.asarray(frame)), self._word).tolist()
+        names = _unit_names(frame)
         if not len(names) == len(truths) == len(answers):
-            raise DetbenchError(f"a batch needs as many {self._word}s as labels and results")
-        batch = [
-            (name, (self._table(name, truth), self._table(name, answer)))
-            for name, truth, answer in zip(names, truths, answers, strict=True)
-        ]
-        for name, tables in batch:
+            raise DetbenchError(
+                f"a batch needs as many {self._word}s as labels and results, but frame has "
+                f"{len(names)}, gt {len(truths)} and results {len(answers)}"
+            )
+        batch = [self._read(*each) for each in zip(names, truths, answers, strict=True)]
+        for name, tables in zip(names, batch, strict=True):
             self._add(name, tables)
 
     def merge(self, *others: Evaluator) -> Evaluator:
         """Take in what other evaluators with the same settings hold, and return this one."""
         for other in others:
+            if not isinstance(other, Evaluator):
+                kind = type(other).__name__
+                raise DetbenchError(f"others must be evaluators, not {kind}; unpack a list with *")
+            if other._settings != self._settings:
+                raise DetbenchError("only evaluators with the same settings can be merged")
+        for other in others:
             if other is self:
                 continue
-            if (other._evaluate, repr(other._options)) != (self._evaluate, repr(self._options)):
-                raise DetbenchError("only evaluators with the same settings can be merged")
             self._repeats += other._repeats
             for name, tables in other._units.items():
                 # Neither copy is the later one, and which is kept must not depend on the order.
@@ -86,10 +109,7 @@ class Evaluator:
         if len({type(name) for name in self._units}) > 1:
             raise DetbenchError(f"{self._word}s must all have names or all have numbers")
         self._check_columns()
-        gt, results = (
-            dict(zip(self._units, side, strict=True)) if self._by_sequence else concatenate(side)
-            for side in zip(*self._units.values(), strict=True)
-        )
+        gt, results = (self._joined(place) for place in range(2))
         evaluate = self._evaluate
         evaluate = partial(registry.evaluate, evaluate) if isinstance(evaluate, str) else evaluate
         result: Result = evaluate(gt, results, **self._options)
@@ -102,10 +122,24 @@ class Evaluator:
         )
         return replace(result, notes=(*result.notes, Note("repeated-frames", message)))
 
+    def _joined(self, place: int) -> Any:
+        """The labels (0) or the results (1) of all units, as the benchmark takes them."""
+        held = {name: pair[place] for name, pair in self._units.items()}
+        if self._input.by_sequence:
+            return {name: each.boxes for name, each in held.items()}
+        boxes = concatenate([each.boxes for each in held.values()])
+        if place == 0 and self._input.class_names:
+            # A class that has a name is known, even if no label has it.
+            classes = sorted({*boxes.classes, *self._input.class_names.values()})
+            boxes = replace(boxes, classes=tuple(classes), label=boxes.class_index(classes))
+        masks = {name: each.masks for name, each in held.items()}
+        return Masked(boxes, masks) if self._input.matches_masks else boxes
+
     def _check_columns(self) -> None:
         """Refuse a column that only some give, since the others would get a made-up value."""
         for place, side in enumerate(("labels", "results")):
-            tables = {name: pair[place] for name, pair in self._units.items() if len(pair[place])}
+            every = {name: pair[place].boxes for name, pair in self._units.items()}
+            tables = {name: boxes for name, boxes in every.items() if len(boxes)}
             for given in sorted({each for table in tables.values() for each in table.columns}):
                 if lacking := [name for name in tables if given not in tables[name].columns]:
                     having = min(tables.keys() - lacking)
@@ -114,31 +148,39 @@ class Evaluator:
                         f"which those of {self._word} {having} have; give it for all or for none"
                     )
 
-    def _add(self, name: str | int, tables: tuple[Boxes, Boxes]) -> None:
+    def _add(self, name: str | int, tables: tuple[Held, Held]) -> None:
         if name in self._units:
             self._repeats.append(name)
         self._units[name] = tables
 
-    def _table(self, name: str | int, columns: Arrays) -> Boxes:
-        if not isinstance(columns, Mapping):
-            kind = type(columns).__name__
-            raise DetbenchError(f"{self._word} {name}: expected a dict of columns, not {kind}")
-        needed = ["frame", "id", "label"] if self._by_sequence else ["label"]
-        given: dict[str, Any] = dict(columns or dict.fromkeys([*needed, "box2d"], ()))
-        try:
-            for unknown in given.keys() - {"frame", "frames", "label"}:
-                column(unknown)
-            if missing := [each for each in needed if each not in given]:
-                whole = "; tracks are scored by whole sequences" * self._by_sequence
-                raise DetbenchError(f"the column {missing[0]!r} is missing{whole}")
-            if self._by_sequence:
-                return Boxes.from_arrays(**given)
-            if given.keys() & {"frame", "frames"}:
-                raise DetbenchError("the first argument names the frame, so no column may")
-            return Boxes.from_arrays(name, frames=[name], **given)
-        except DetbenchError as error:
-            raise DetbenchError(f"{self._word} {name}: {error}") from error
+    def _read(self, name: str | int, gt: Arrays, results: Arrays) -> tuple[Held, Held]:
+        def read(argument: str, columns: Arrays) -> Held:
+            try:
+                return self._input.read(name, columns)
+            except DetbenchError as error:
+                raise DetbenchError(f"{argument} of {self._word} {name}: {error}") from error
+
+        pair = read("gt", gt), read("results", results)
+        sizes = [side.masks[0]["size"] for side in pair if side.masks]
+        if sizes[1:] and sizes[0] != sizes[1]:
+            raise DetbenchError(
+                f"frame {name}: the masks of gt have the size {sizes[0]}, and those of results "
+                f"{sizes[1]}; resize them to the labels'"
+            )
+        return pair
 
 
-def _fingerprint(tables: tuple[Boxes, Boxes]) -> list[int]:
-    return [table.digest(sorted(table.columns)) for table in tables]
+def _unit_names(frame: Any) -> list[Any]:
+    """From one name or a batch of them. A data set may give each as a tensor of one element."""
+    try:
+        given = np.atleast_1d(as_array(frame))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DetbenchError(f"frame must be a name, a number or a list of them: {error}") from error
+    names: list[Any] = name_array(
+        given[:, 0] if given.shape[1:] == (1,) else given, "frame"
+    ).tolist()
+    return names
+
+
+def _fingerprint(tables: tuple[Held, Held]) -> list[Any]:
+    return [side.fingerprint() for side in tables]

@@ -241,9 +241,8 @@ def test_the_result_follows_the_parameters():
     settings = {"imgIds": [image["id"] for image in gt["images"][:4]], "catIds": [3, 9]}
     ours, theirs = both(gt, results, **settings, iouThrs=np.array([0.5, 0.6]))
     assert summary(ours.result()) == close(theirs.stats.tolist())
-    ours.params.useCats = 0
     with pytest.raises(detbench.DetbenchError, match=r"params\.useCats"):
-        ours.result()
+        pycocotools(gt, results, "bbox", COCOeval, useCats=0).result()
 
 
 def test_install_reaches_code_that_imports_pycocotools():

@@ -58,8 +58,8 @@ def test_a_bad_update_adds_nothing():
         {"label": "a", "box2d": [[0, 0, 9, 9]]},
     )
     evaluator.update("x", box, box | {"score": [1]})
-    with pytest.raises(detbench.DetbenchError, match="frame z: unknown column 'boxes'"):
-        evaluator.update(["y", "z"], [box, box], [{}, {"boxes": []}])
+    with pytest.raises(detbench.DetbenchError, match="frame z: unknown column 'box'"):
+        evaluator.update(["y", "z"], [box, box], [{}, {"box": []}])
     assert_has(evaluator.compute().metrics, {"a/AP_all": 1})
     with pytest.raises(detbench.DetbenchError, match="same settings"):
         evaluator.merge(detbench.Evaluator(detbench.evaluate_voc, iou=0.7))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
+from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs, chained
 from detbench.data.paired import Paired
 
@@ -27,12 +28,19 @@ def _by_frame(paired: Paired, matrix: Callable[[slice, slice], Array]) -> Pairs:
     return chained(parts)
 
 
-def mask_overlaps(paired: Paired, label_masks: list[Any], result_masks: list[Any]) -> Pairs:
-    """The masks are run-length encoded, in source order."""
+def _of_rows(boxes: Boxes, masks: Any) -> list[Any]:
+    """`masks` is a list in source order, or has such a list for each frame."""
+    if not isinstance(masks, Mapping):
+        return [masks[row] for row in boxes.row]
+    frames = boxes.frames[boxes.frame].tolist()
+    return [masks[frame][row] for frame, row in zip(frames, boxes.row, strict=True)]
+
+
+def mask_overlaps(paired: Paired, label_masks: Any, result_masks: Any) -> Pairs:
+    """The masks are run-length encoded."""
     from pycocotools import mask
 
-    labels = [label_masks[row] for row in paired.gt.row]
-    results = [result_masks[row] for row in paired.results.row]
+    labels, results = _of_rows(paired.gt, label_masks), _of_rows(paired.results, result_masks)
     crowd = (paired.gt["crowd"] != 0).astype(np.uint8)
     return _by_frame(paired, lambda found, gt: mask.iou(results[found], labels[gt], crowd[gt]))
 

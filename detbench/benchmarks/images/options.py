@@ -59,6 +59,10 @@ class ImageOptions(Options):
         return "bbox"
 
     @property
+    def matches_masks(self) -> bool:
+        return self.shape == "segm"
+
+    @property
     def of_yolo(self) -> Yolo:
         return self.yolo or Yolo()
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from detbench.base.errors import DetbenchError, some
+from detbench.benchmarks.images.category_ids import by_category_id
 from detbench.benchmarks.images.json_results import from_json
 from detbench.benchmarks.images.labels import is_path
 from detbench.benchmarks.images.options import ImageOptions
@@ -118,7 +119,7 @@ def open_results(
     given: Any, options: ImageOptions, opening: Opening, labels: Source | None
 ) -> Source:
     if general := opening.general(given, "results"):
-        return general
+        return by_category_id(general, options, labels)
     if not is_path(given):
         return from_json(given, options, labels)
     folder = opening.folder(given)

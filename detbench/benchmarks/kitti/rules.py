@@ -43,6 +43,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         SCORE.of("AP_R11 AP_all") | {"AP_R40": SCORE._replace(on_few_labels="AP_all")},
         aliases={"medium": "moderate"},
         quoted=[f"*/{metric}/moderate/AP_R40" for metric in (*GEOMETRIES, "aos")],
+        between=["geometry", "level"],
     )
     cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
         ("gt", "level filter"): Cure(

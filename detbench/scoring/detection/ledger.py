@@ -163,7 +163,7 @@ class DetectionLedger(Ledger):
 
     def counts(self, index: int, variant: int, cutoff: float | None) -> Counts:
         """The outcomes at a cut-off, or at the highest of those with the best F1."""
-        if cutoff is not None and not _is_finite_number(cutoff):
+        if cutoff is not None and not is_finite_number(cutoff):
             raise DetbenchError(f"the cut-off must be a finite number or None, not {cutoff!r}")
         curve, labels = self.points(index, variant), self.label_count(index, variant)
         if cutoff is not None:
@@ -200,10 +200,10 @@ class DetectionLedger(Ledger):
                 yield index, name
 
 
-def _is_finite_number(value: float) -> bool:
+def is_finite_number(value: Any) -> bool:
     try:
         return math.isfinite(value)
-    except (TypeError, OverflowError):
+    except (TypeError, ValueError, OverflowError):
         return False
 
 

@@ -13,6 +13,8 @@ NO_ID = np.iinfo(np.int64).min
 _TYPES = {"sequence": object, "class": object, "frame": np.int64, "outcome": object}
 _TYPES |= {"gt_id": np.int64, "track_id": np.int64, "previous_track_id": np.int64}
 _TYPES |= {"similarity": np.float64}
+# Where each box stands in its source. Runs of the first release lack these columns.
+SOURCE_ROWS = ("result_row", "label_row")
 
 
 def outcomes(
@@ -26,7 +28,6 @@ def outcomes(
     gt, found = tracks.gt, tracks.found
     missed, false = np.full(len(gt), labels), np.full(len(found), results)
     missed[matches.first], false[matches.second] = False, False
-    gt_ids, ids = gt.boxes["id"][gt.rows], found.boxes["id"][found.rows]
     misses, alarms = int(missed.sum()), int(false.sum())
     frame = np.concatenate([gt.frame[matches.first], gt.frame[missed], found.frame[false]])
     kind = np.repeat(
@@ -36,13 +37,24 @@ def outcomes(
     kind[switched] = SWITCH
     previous = np.full(len(kind), NO_ID)
     previous[switched] = found.names[replaced[switched]]
+    of_label = gt.rows[np.concatenate([matches.first, np.flatnonzero(missed)])]
+    matched, unmatched = found.rows[matches.second], found.rows[false]
+
+    def by_label(values: Ints) -> Ints:
+        return np.concatenate([values[of_label], np.full(alarms, NO_ID)])
+
+    def by_result(values: Ints) -> Ints:
+        return np.concatenate([values[matched], np.full(misses, NO_ID), values[unmatched]])
+
     return {
         "frame": gt.boxes.frames[frame],
         "outcome": kind,
-        "gt_id": np.concatenate([gt_ids[matches.first], gt_ids[missed], np.full(alarms, NO_ID)]),
-        "track_id": np.concatenate([ids[matches.second], np.full(misses, NO_ID), ids[false]]),
+        "gt_id": by_label(gt.boxes["id"]),
+        "track_id": by_result(found.boxes["id"]),
         "previous_track_id": previous,
         "similarity": np.concatenate([matches.value, np.full(misses + alarms, np.nan)]),
+        "result_row": by_result(found.boxes.row),
+        "label_row": by_label(gt.boxes.row),
     }
 
 
@@ -63,7 +75,8 @@ def table(parts: list[tuple[str, str, Columns]]) -> Columns:
 def check(objects: Columns) -> None:
     """Raise ValueError if a stored table of outcomes is damaged."""
     if len(objects["frame"]):
-        check_table(objects, {name: (dtype, ()) for name, dtype in _TYPES.items()})
+        types = _TYPES | dict.fromkeys(SOURCE_ROWS if SOURCE_ROWS[0] in objects else (), np.int64)
+        check_table(objects, {name: (dtype, ()) for name, dtype in types.items()})
 
 
 def in_time_order(objects: Columns, events_only: bool) -> Columns:

@@ -30,6 +30,7 @@ MEANINGS = Meanings(
     | Metric("higher", "number").of("MOTP_sum")
     | Metric("lower", "number").of("FP_per_frame"),
     quoted=["*/COMBINED/*"],
+    between=["sequence"],
 )
 NO_LABELS = "No label counts: the ground truth is empty, or the rules removed all of it."
 _SHOWN = "HOTA DetA AssA LocA MOTA MOTP IDF1 CLR_FP CLR_FN IDSW Frag MT PT ML GT_Dets"

@@ -1,0 +1,190 @@
+"""The outcome of every box, and the counts of every frame, for detection and for tracking."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from detbench.analysis.causes import CAUSES, LOCALISATION, WRONG_CLASS, Outcomes, cutoffs
+from detbench.base.arrays import Array, Columns, Floats, Ints, distinct, marked
+from detbench.base.errors import DetbenchError, some
+from detbench.data.batch import Batch
+from detbench.data.boxes import Boxes
+from detbench.data.columns import NO_BOX3D, column
+from detbench.kernels.matching import FALSE, FOUND, HIT, TRUE
+from detbench.scoring.detection.ledger import DetectionLedger, View, is_finite_number
+from detbench.scoring.tracking.outcomes import KINDS, NO_ID
+
+Cutoff: TypeAlias = float | Mapping[str, float | None] | Literal["best"] | None
+_OUTCOMES = np.array(["ignored", "match", "false_positive", "miss"], object)
+
+
+def class_cutoffs(ledger: DetectionLedger, view: View, cutoff: Cutoff) -> Floats:
+    """The least score that each class keeps."""
+    names = ledger.rules.class_names
+    if isinstance(cutoff, str) and cutoff == "best":
+        return cutoffs(ledger, view, None)
+    if cutoff is None or is_finite_number(cutoff):
+        return np.full(len(names), -math.inf if cutoff is None else cutoff, np.float64)
+    if not isinstance(cutoff, Mapping):
+        raise DetbenchError(
+            f"cutoff must be a finite number, a dict of them by class, or 'best', not {cutoff!r}"
+        )
+    place = {name.casefold(): at for at, name in enumerate(names)}
+    place |= {name: at for at, name in enumerate(names)}
+    least = np.full(len(names), np.nan)
+    for name, value in cutoff.items():
+        if (at := place.get(str(name), place.get(str(name).casefold()))) is None:
+            raise DetbenchError(f"cutoff names the class {name!r}; there are: {some(names, 9)}")
+        if value is not None and not is_finite_number(value):
+            raise DetbenchError(f"cutoff[{name!r}] must be a finite number or None, not {value!r}")
+        least[at] = math.inf if value is None else value
+    sizes = ledger.by_class()
+    lacking = [n for at, n in ledger.view_cells(view) if np.isnan(least[at]) and sizes[n].results]
+    if lacking:
+        raise DetbenchError(f"cutoff has no value for {some(lacking)}")
+    return np.where(np.isnan(least), -math.inf, least)
+
+
+def _steps(ledger: DetectionLedger, view: View, least: Floats) -> Array:
+    """Each entry's step in the view; 0 if it lies below its cut-off, or its class has no metric."""
+    entries = ledger.entries
+    reported = marked(len(least), np.array([at for at, _ in ledger.view_cells(view)], np.int64))
+    active = reported[entries["class"]] & (entries["score"] >= least[entries["class"]])
+    return np.asarray(entries["steps"][:, view.variant] * active)
+
+
+def frame_counts(ledger: DetectionLedger, view: View, least: Floats) -> Columns:
+    """A row for each frame and class, by index, with a label that counts or a false positive."""
+    entries, labels, classes = ledger.entries, ledger.labels, len(least)
+    steps, cell = _steps(ledger, view, least), entries["frame"] * classes + entries["class"]
+    counted = (labels["frame"] * classes + labels["class"])[labels["counted"][:, view.variant]]
+    cells = distinct(counted, cell[steps != 0])
+
+    def tally(members: Ints) -> Ints:
+        return np.bincount(cells.searchsorted(members), minlength=len(cells))
+
+    true, false, found = (tally(cell[steps & bit > 0]) for bit in (TRUE, FALSE, FOUND))
+    table = {"frame": cells // classes, "class": cells % classes, "labels": tally(counted)}
+    return table | {"tp": true, "fp": false, "fn": table["labels"] - found}
+
+
+def detection_frames(ledger: DetectionLedger, view: View, cutoff: Cutoff) -> Columns:
+    table = frame_counts(ledger, view, class_cutoffs(ledger, view, cutoff))
+    names = np.array(ledger.rules.class_names, object)
+    named = {"frame": ledger.units[table["frame"]], "class": names[table["class"]]}
+    return named | {name: table[name] for name in ("tp", "fp", "fn")}
+
+
+def _placed(parts: Sequence[tuple[Boxes, Ints]]) -> Columns:
+    """The coordinates of these rows of these tables, one after the other."""
+    table: Columns = {}
+    for name in ("box2d", "box3d"):
+        if any(name in boxes for boxes, _ in parts):
+            values = np.concatenate(
+                [boxes[name][rows] + (0 if name in boxes else np.nan) for boxes, rows in parts]
+            )
+            if name == "box3d":
+                values[values[:, 0] == NO_BOX3D[0]] = np.nan
+            table |= dict(zip(column(name).parts, values.T, strict=True))
+    return table | ({"distance": np.hypot(table["x"], table["z"])} if "x" in table else {})
+
+
+def detection_objects(outcomes: Outcomes, cutoff: Cutoff) -> tuple[Columns, Columns]:
+    """A row for each detection and each missed label, by frame: its outcome, and its details."""
+    ledger, view, results, gt = (
+        outcomes.ledger,
+        outcomes.view,
+        outcomes.paired.results,
+        outcomes.paired.gt,
+    )
+    least = class_cutoffs(ledger, view, cutoff)
+    # A class that is not scored has no cut-off of its own.
+    others = least[0] if is_finite_number(cutoff) else -math.inf
+    kept = np.flatnonzero(outcomes.score >= np.append(least, others)[outcomes.result_class])
+    finds = _steps(ledger, view, least) & HIT > 0
+    found = marked(len(gt), ledger.entries["partner"][finds, view.variant])
+    missed = np.flatnonzero(outcomes.counted & ~found)
+    # What came nearest to finding each label.
+    attempt = outcomes.finder.copy()
+    for cause in (WRONG_CLASS, LOCALISATION):
+        claims = outcomes.claims(cause, outcomes.missed)
+        attempt[outcomes.target[claims]] = claims
+    miss_cause = np.where(outcomes.missed, outcomes.miss_cause, len(CAUSES))
+    result_name, label_name = (
+        np.append(np.array(side.classes, object)[side.label], np.array([None]))
+        for side in (results, gt)
+    )
+    nothing, target = np.full(len(missed), np.nan), outcomes.target[kept]
+    frame = np.concatenate([results.frame[kept], gt.frame[missed]])
+    kind = np.r_[(outcomes.true + 2 * outcomes.false)[kept], np.full(len(missed), 3)]
+    causes = np.array([*CAUSES, "low_score", None], object)
+    table = {
+        "frame": outcomes.paired.frames[frame],
+        "class": np.concatenate([result_name[kept], label_name[missed]]),
+        "outcome": _OUTCOMES[kind],
+        "cause": causes[np.r_[outcomes.cause[kept], miss_cause[missed]]],
+        "score": np.concatenate([outcomes.score[kept], nothing]),
+        "iou": np.concatenate([outcomes.overlap[kept], nothing]),
+        "result_row": np.concatenate([results.row[kept], np.full(len(missed), NO_ID)]),
+        "label_row": np.append(gt.row, NO_ID)[np.concatenate([target, missed])],
+    }
+    details = {"partner_class": np.concatenate([label_name[target], result_name[attempt[missed]]])}
+    details |= _placed([(results, kept), (gt, missed)])
+    order = np.argsort(frame, kind="stable")
+    return taken(table, order), taken(details, order)
+
+
+def taken(table: Columns, rows: Array) -> Columns:
+    return {name: values[rows] for name, values in table.items()}
+
+
+def _positions(boxes: Boxes, frames: Array, rows: Array) -> Ints:
+    """Where the boxes of these frame numbers and source rows stand in a table."""
+    width = int(boxes.row.max(initial=0)) + 1
+    keys = boxes.frame * width + boxes.row
+    order = np.argsort(keys, kind="stable")
+    return order[keys[order].searchsorted(boxes.frames.searchsorted(frames) * width + rows)]
+
+
+def tracking_details(objects: Columns, sequences: Sequence[Batch]) -> Columns:
+    """The score and coordinates of each row's box: the tracker's, or for a miss the label."""
+    is_miss = objects["result_row"] == NO_ID
+    parts, places, scores = [], [], []
+    for batch in sequences:
+        own = objects["sequence"] == batch.name
+        for boxes, name, wanted in (
+            (batch.results, "result_row", own & ~is_miss),
+            (batch.gt, "label_row", own & is_miss),
+        ):
+            rows = _positions(boxes, objects["frame"][wanted], objects[name][wanted])
+            parts.append((boxes, rows))
+            places.append(np.flatnonzero(wanted))
+            has_score = name == "result_row" and "score" in boxes
+            scores.append(boxes["score"][rows] if has_score else np.full(len(rows), np.nan))
+    table = {"score": np.concatenate(scores), **_placed(parts)}
+    return taken(table, np.argsort(np.concatenate(places)))
+
+
+def tracking_frames(objects: Columns) -> Columns:
+    """A row for each sequence, frame and class that has a box. A switch is also a match."""
+    keys = ("sequence", "frame", "class")
+    codes: list[Any] = [_codes(objects[name]) for name in keys]
+    _, first, cell = np.unique(np.column_stack(codes), True, True, axis=0)
+    match, switch, miss, false = (
+        np.bincount(cell.ravel()[objects["outcome"] == kind], minlength=len(first))
+        for kind in KINDS
+    )
+    counts = {"tp": match + switch, "fp": false, "fn": miss, "idsw": switch}
+    return {name: objects[name][first] for name in keys} | counts
+
+
+def _codes(values: Array) -> Array:
+    """Numbers that sort as the values do. Names come in long runs, so only those are compared."""
+    if values.dtype.kind == "i" or not len(values):
+        return values.astype(np.int64)
+    starts = np.append(True, values[1:] != values[:-1])
+    return np.asarray(np.unique(values[starts], return_inverse=True)[1][np.cumsum(starts) - 1])

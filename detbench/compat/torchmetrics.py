@@ -1,0 +1,193 @@
+"""A drop-in for torchmetrics' `MeanAveragePrecision`. It needs the `torch` extra."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError, count, needs_extra
+from detbench.compat.pycocotools import COCOeval
+from detbench.compat.torch_images import Image, Objects, indexed, objects_of, unpacked
+from detbench.data.boxes import finite_array, whole_numbers
+from detbench.data.layout import CHOICES
+
+with needs_extra("torch"):
+    import torch
+    from torchmetrics import Metric
+    from torchmetrics.utilities import dim_zero_cat
+
+__all__ = ["MeanAveragePrecision"]
+
+_SIZES = ("small", "medium", "large")
+
+
+def _one_of(name: str, value: Any, choices: Sequence[object]) -> Any:
+    if not any(type(value) is type(each) and value == each for each in choices):
+        raise DetbenchError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+    return value
+
+
+def _grid(name: str, given: Any, *usual: float) -> list[float]:
+    """The usual grids are torchmetrics' own, in float32."""
+    listed: list[float] = [] if given is None else finite_array(given, name).tolist()
+    return listed or torch.linspace(*usual).tolist()
+
+
+def _mean(values: Array) -> float:
+    return float(values[values > -1].mean()) if (values > -1).any() else -1.0
+
+
+def _floats(values: Any) -> Any:
+    return torch.tensor(values, dtype=torch.float32)
+
+
+class MeanAveragePrecision(Metric):  # type: ignore[misc]
+    """COCO's metrics, with the arguments and the result keys of torchmetrics' class."""
+
+    is_differentiable = False
+    higher_is_better = True
+    full_state_update = True
+    plot_lower_bound = 0.0
+    plot_upper_bound = 1.0
+    warn_on_many_detections = True
+
+    def __init__(
+        self,
+        box_format: str = "xyxy",
+        iou_type: str | Sequence[str] = "bbox",
+        iou_thresholds: list[float] | None = None,
+        rec_thresholds: list[float] | None = None,
+        max_detection_thresholds: list[int] | None = None,
+        class_metrics: bool = False,
+        extended_summary: bool = False,
+        average: str = "macro",
+        backend: str = "pycocotools",
+        **kwargs: Any,
+    ) -> None:
+        try:
+            super().__init__(**kwargs)
+        except ValueError as error:
+            raise DetbenchError(str(error)) from error
+        kinds = iou_type if isinstance(iou_type, (tuple, list)) and iou_type else [iou_type]
+        self.iou_type = tuple(_one_of("iou_type", each, ("bbox", "segm")) for each in kinds)
+        self.box_format = _one_of("box_format", box_format, CHOICES["box_format"])
+        self.iou_thresholds = _grid("iou_thresholds", iou_thresholds, 0.5, 0.95, 10)
+        self.rec_thresholds = _grid("rec_thresholds", rec_thresholds, 0.0, 1.0, 101)
+        name, caps = "max_detection_thresholds", max_detection_thresholds
+        whole = whole_numbers(finite_array([1, 10, 100] if caps is None else caps, name), name)
+        if len(whole) != 3 or whole.min() < 1:
+            raise DetbenchError(f"{name} must be three numbers above 0, not {caps!r}")
+        self.max_detection_thresholds = sorted(whole.tolist())
+        self.class_metrics = _one_of("class_metrics", class_metrics, (False, True))
+        self.extended_summary = _one_of("extended_summary", extended_summary, (False, True))
+        self.average = _one_of("average", average, ("macro", "micro"))
+        self.backend = _one_of("backend", backend, ("pycocotools", "faster_coco_eval"))
+        # Bytes gather in one exchange on any device, however the images were shared out.
+        self.add_state("images", default=[], dist_reduce_fx="cat")
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        # A process that gets no image must still offer a tensor of the right type.
+        self.images = [torch.zeros(0, dtype=torch.uint8, device=self.device)]
+
+    def update(
+        self, preds: Sequence[Mapping[str, Any]], target: Sequence[Mapping[str, Any]]
+    ) -> None:
+        """Add a batch: for each image, a dict of tensors on each side."""
+        found, truth = self._read("preds", preds), self._read("target", target)
+        if len(found) != len(truth):
+            raise DetbenchError(f"preds has {len(found)} images, and target {len(truth)}")
+        most = self.max_detection_thresholds[-1]
+        if self.warn_on_many_detections and any(len(each.labels) > most for each in found):
+            warnings.warn(
+                f"An image has more than {most} detections, and only the best {most} of each class "
+                "count. Raise max_detection_thresholds, or set warn_on_many_detections to False.",
+                stacklevel=3,
+            )
+        for sides in zip(found, truth, strict=True):
+            packed = Image(len(self.images), *sides).packed()
+            self.images.append(torch.frombuffer(packed, dtype=torch.uint8).to(self.device))
+
+    def _read(self, name: str, items: Any) -> list[Objects]:
+        if not isinstance(items, Sequence):
+            raise DetbenchError(f"{name} must be a list of dicts, not {type(items).__name__}")
+        read = list[Objects]()
+        try:
+            for item in items:
+                read.append(objects_of(item, self.iou_type, self.box_format, name == "preds"))
+        except DetbenchError as error:
+            raise DetbenchError(f"{name}[{len(read)}]: {error}") from error
+        return read
+
+    def compute(self) -> dict[str, Any]:
+        """Float32 tensors, with -1 for what is undefined."""
+        images = unpacked(dim_zero_cat(self.images).cpu().numpy().tobytes())
+        classes = sorted({n for each in images for n in (*each.preds.labels, *each.target.labels)})
+        found: dict[str, Any] = {}
+        with contextlib.redirect_stdout(io.StringIO()):
+            for kind in self.iou_type:
+                prefix = f"{kind}_" * (len(self.iou_type) > 1)
+                figures = self._figures(images, classes, kind)
+                found |= {prefix + key: value for key, value in figures.items()}
+        return found | {"classes": torch.tensor(classes, dtype=torch.int32)}
+
+    def _scorer(self, images: list[Image], classes: list[int] | None, kind: str) -> COCOeval | None:
+        """None if a side has no image."""
+        gt = indexed([each.target for each in images], classes, "segm" in self.iou_type)
+        results = indexed([each.preds for each in images], classes, kind == "segm")
+        if not gt.imgs or not results.imgs:
+            return None
+        if unseen := len(results.imgs.keys() - gt.imgs.keys()):
+            warnings.warn(
+                f"As in torchmetrics, the masks predicted on {count(unseen, 'image')} with no "
+                'target do not count as false. With iou_type=("bbox", "segm") they do.',
+                stacklevel=2,
+            )
+        scorer = COCOeval(gt, results, kind)
+        scorer.params.iouThrs = np.array(self.iou_thresholds)
+        scorer.params.recThrs = np.array(self.rec_thresholds)
+        scorer.params.maxDets = self.max_detection_thresholds
+        scorer.evaluate()
+        scorer.accumulate()
+        scorer.summarize()
+        return scorer
+
+    def _precision(self, scorer: COCOeval) -> Array:
+        """[threshold, level, class, cap]. pycocotools reads only a cap of 100, if there is one."""
+        caps = np.array(self.max_detection_thresholds)
+        wanted = 100 if self.backend == "pycocotools" else caps[-1]
+        return np.asarray(scorer.eval["precision"][:, :, :, 0][..., caps == wanted])
+
+    def _figures(self, images: list[Image], classes: list[int], kind: str) -> dict[str, Any]:
+        caps, is_macro = self.max_detection_thresholds, self.average == "macro"
+        keys = ["map", *(f"map_{each}" for each in (50, 75, *_SIZES))]
+        keys += [f"mar_{each}" for each in (*caps, *_SIZES)]
+        scorer = self._scorer(images, classes if is_macro else None, kind)
+        if scorer is None:
+            return {key: _floats(-1) for key in keys}
+        stats = [_mean(self._precision(scorer)), *scorer.stats[1:]]
+        figures = dict(zip(keys, map(_floats, stats), strict=True))
+        if self.extended_summary:
+            figures["ious"] = {cell: _floats(v) if len(v) else v for cell, v in scorer.ious.items()}
+            figures |= {n: torch.tensor(scorer.eval[n]) for n in ("precision", "recall", "scores")}
+        by_class: list[Any] = [-1, -1]
+        if self.class_metrics:
+            apart = scorer if is_macro else self._scorer(images, classes, kind) or scorer
+            tables = (
+                self._precision(apart).transpose(2, 0, 1, 3),
+                apart.eval["recall"][..., 0, -1].T,
+            )
+            by_class = [list(map(_mean, table)) for table in tables]
+        names = "map_per_class", f"mar_{caps[-1]}_per_class"
+        return figures | dict(zip(names, map(_floats, by_class), strict=True))
+
+    def plot(self, val: Any = None, ax: Any = None) -> Any:
+        """Draw one or several results of `compute`, by default the present one."""
+        return self._plot(val, ax)

@@ -1,0 +1,46 @@
+"""A data frame with the columns of a Parquet data set, as the arguments of `Boxes.from_arrays`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from detbench.base.arrays import Ints
+from detbench.base.errors import DetbenchError
+from detbench.data.columns import COLUMNS
+
+
+def arguments_of(table: Any) -> tuple[dict[str, Any], Ints]:
+    """The arguments, and the rows that are boxes. A row with no class marks a frame without any."""
+    names = next(
+        (getattr(table, n) for n in ("column_names", "columns") if hasattr(table, n)), None
+    )
+    if names is None and not isinstance(table, dict):
+        raise DetbenchError(f"table must be a data frame or a dict, not {type(table).__name__}")
+    present = set(table if names is None else names)
+    parts = {each.name: each.parts or (each.name,) for each in COLUMNS.values() if each.given}
+    parts = {name: own for name, own in parts.items() if present.intersection(own)}
+    parts = (
+        parts if parts.keys() & {"box2d", "box3d"} else parts | {"box2d": COLUMNS["box2d"].parts}
+    )
+    needed = ["frame", "class", *(part for own in parts.values() for part in own)]
+    if missing := [name for name in needed if name not in present]:
+        raise DetbenchError(f"table has no column {missing[0]!r}")
+    if "sequence" in present and len(set(np.asarray(table["sequence"]).tolist())) > 1:
+        raise DetbenchError("table holds several sequences; make one Boxes for each")
+    try:
+        whole = pa.table({name: table[name] for name in needed})
+    except (pa.ArrowException, TypeError) as error:
+        raise DetbenchError(f"table cannot be read: {error}") from error
+    if whole["frame"].null_count:
+        raise DetbenchError("table has empty cells in the column 'frame'")
+    rows = np.flatnonzero(~whole["class"].is_null(nan_is_null=True).to_numpy())
+    boxes = whole.take(rows)
+    arguments = {"frame": boxes["frame"].to_pylist(), "label": boxes["class"].to_pylist()}
+    for name, own in parts.items():
+        values = np.column_stack([boxes[part].to_numpy() for part in own])
+        arguments[name] = values if COLUMNS[name].parts else values[:, 0]
+    frames = whole["frame"].to_pylist() if len(rows) < len(whole) else None
+    return arguments | {"frames": frames}, rows

@@ -1,0 +1,112 @@
+"""Operating points: each class's score cut-off, with intervals on what it achieves."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detbench.analysis.causes import choose_view
+from detbench.analysis.object_tables import frame_counts
+from detbench.base.arrays import Array, Columns, Ints, divide
+from detbench.base.errors import DetbenchError, some
+from detbench.benchmarks.registry import behind
+from detbench.regression import bootstrap
+from detbench.results.result import Note, Result
+from detbench.scoring.detection.ledger import View, detection_ledger, is_finite_number
+
+RATIOS = ("precision", "recall", "f1")
+_Z = 1.959963984540054  # 95% of a normal distribution lies within this many deviations
+
+
+class OperatingPoints(NamedTuple):
+    view: View
+    table: Columns
+    notes: list[Note]
+
+
+def _ratios(true: Array, false: Array, labels: Any) -> Array:
+    """Precision, recall and F1, along a new first axis."""
+    bottoms = np.broadcast_arrays(true + false, labels, (true + false + labels) / 2)
+    return divide(true, np.array(bottoms))
+
+
+def _cutoff(curve: Columns, labels: int, precision: float | None, recall: float | None) -> float:
+    """The best point among those that meet what is wanted; of equals, the highest. Else NaN."""
+    ratios = np.nan_to_num(_ratios(curve["tp"], curve["fp"], labels))
+    meets = (ratios[0] >= (precision or 0)) & (ratios[1] >= (recall or 0))
+    merit = ratios[2 if (precision is None) == (recall is None) else 1 if recall is None else 0]
+    return float(curve["score"][np.where(meets, merit, -1).argmax()]) if meets.any() else np.nan
+
+
+def _wilson(true: Array, false: Array, labels: Array) -> Array:
+    """[end, ratio, class], as if the boxes were independent."""
+    trials = np.array([true + false, labels, false + labels])
+    reach = _Z * np.sqrt(divide(true * (trials - true), trials) + _Z**2 / 4)
+    ends = np.array([true + _Z**2 / 2 + sign * reach for sign in (-1, 1)]) / (trials + _Z**2)
+    # F1 rises with the share of hits among hits, misses and false positives.
+    ends[:, 2] = 2 * ends[:, 2] / (1 + ends[:, 2])
+    return np.asarray(ends.clip(0, 1))
+
+
+def _resampled(cells: Columns, group: Ints, classes: int, resamples: int, seed: int) -> Array:
+    """[end, ratio, class] from resamples of the groups of frames."""
+    from scipy.sparse import csr_array
+
+    groups, place = int(group.max()) + 1, (cells["class"], group[cells["frame"]])
+    tables = [csr_array((cells[n], place), (classes, groups)) for n in ("tp", "fp", "labels")]
+    draws = (bootstrap.draw(seed, at, groups) for at in range(resamples))
+    ratios = np.array([_ratios(*(table @ weights for table in tables)) for weights in draws])
+    ratios[:, np.isnan(ratios).all(axis=0)] = 0
+    return np.asarray(np.nanquantile(ratios, [0.025, 0.975], axis=0))
+
+
+def operating_points(
+    result: Result,
+    *,
+    precision: float | None = None,
+    recall: float | None = None,
+    view: str | None = None,
+    groups: bootstrap.Groups = None,
+    resamples: int = 1000,
+    seed: int = 0,
+) -> OperatingPoints:
+    """A row for each class that has labels or results. docs/explaining.md states the rules."""
+    for name, wanted in (("precision", precision), ("recall", recall)):
+        if wanted is not None and not (is_finite_number(wanted) and 0 < wanted <= 1):
+            raise DetbenchError(f"{name} must be above 0 and at most 1, not {wanted!r}")
+    bootstrap.check_settings(resamples, seed)
+    ledger, benchmark = detection_ledger(result, "cut-offs"), behind(result.signature)
+    chosen, names = choose_view(ledger, view), np.array(ledger.rules.class_names, object)
+    least = np.full(len(names), np.nan)
+    for at, _ in ledger.view_cells(chosen):
+        curve, size = ledger.points(at, chosen.variant), ledger.label_count(at, chosen.variant)
+        least[at] = _cutoff(curve, size, precision, recall)
+    cells = frame_counts(ledger, chosen, least)
+    totals = {
+        name: np.bincount(cells["class"], cells[name], len(names)).astype(np.int64)
+        for name in ("labels", "tp", "fp", "fn")
+    }
+    counts = totals["tp"], totals["fp"], totals["labels"]
+    ratios, ends = _ratios(*counts), np.full((2, len(RATIOS), len(names)), np.nan)
+    group = bootstrap.group_index(ledger.units, groups, benchmark.group_of if benchmark else None)
+    notes = bootstrap.too_few(group, "frame") if resamples else []
+    if resamples and not notes:
+        # Resamples of a class with no error all agree, however few its boxes; Wilson's ends do not.
+        both = np.array([_resampled(cells, group, len(names), resamples, seed), _wilson(*counts)])
+        ends = np.array([both[:, 0].min(axis=0), both[:, 1].max(axis=0)])
+        message = (
+            f"95% intervals from {resamples:,} resamples of {bootstrap.in_words(group, 'frame')}, "
+            "with each cut-off held fixed. It was chosen on the same frames, so new data will tend "
+            "to score a little lower."
+        )
+        notes.append(Note("interval", message))
+    table = {"class": names, "cutoff": least, **totals}
+    for place, name in enumerate(RATIOS):
+        low, high = np.where(np.isnan(least + ratios[place]), np.nan, ends[:, place])
+        table |= {name: ratios[place], f"{name}_low": low, f"{name}_high": high}
+    shown = (totals["labels"] > 0) | [each.results > 0 for each in ledger.by_class().values()]
+    if len(lacking := names[(totals["labels"] > 0) & np.isnan(least)]):
+        message = f"No cut-off serves for {some(lacking, 9)}, so the counts are of keeping no box."
+        notes.append(Note("no-cutoff", message))
+    return OperatingPoints(chosen, {name: v[shown] for name, v in table.items()}, notes)
