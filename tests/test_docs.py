@@ -2,40 +2,23 @@
 
 import inspect
 import re
-import shlex
-import shutil
 import subprocess
 import sys
 
-import msgspec
 import pytest
-from support import COCO, CONFIGS, KITTI, KITTI_TRACKING, MOT, ROOT, SAMPLES, VOC, run, scored
+from examples import BLOCK, TRAINING_PAGE, run_examples
+from support import COCO, KITTI, KITTI_TRACKING, MOT, ROOT, SAMPLES, VOC, scored
 
 import detbench
-from detbench.regression.gates import Gate
 from detbench.results.metrics import field
-from detbench.workflows.leaderboard import Expectations
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.S | re.M)
+WITH_EXAMPLES = [p for p in PAGES if BLOCK.search(p.read_text()) and p != TRAINING_PAGE]
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda p: p.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    for folder in (SAMPLES, CONFIGS):
-        shutil.copytree(folder, tmp_path / folder.name)
-    monkeypatch.chdir(tmp_path)
-    for language, text in BLOCK.findall(page.read_text()):
-        if language == "python":
-            exec(text, {})
-        elif language == "toml":
-            msgspec.toml.decode(text, type=Gate if "[[rule]]" in text else Expectations)
-        for line in text.splitlines() if language == "sh" else ():
-            program, *arguments = shlex.split(line, comments=True)
-            assert program == "detbench"
-            run(*arguments, status=int("# exits with 1" in line))
+    run_examples(page, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

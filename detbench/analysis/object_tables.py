@@ -79,14 +79,17 @@ def detection_frames(ledger: DetectionLedger, view: View, cutoff: Cutoff) -> Col
     return named | {name: table[name] for name in ("tp", "fp", "fn")}
 
 
+def _known(boxes: Boxes, name: str, rows: Ints) -> Array:
+    """These rows of a column, or NaN if the table lacks it."""
+    return np.asarray(boxes[name][rows] + (0 if name in boxes else np.nan))
+
+
 def _placed(parts: Sequence[tuple[Boxes, Ints]]) -> Columns:
     """The coordinates of these rows of these tables, one after the other."""
     table: Columns = {}
     for name in ("box2d", "box3d"):
         if any(name in boxes for boxes, _ in parts):
-            values = np.concatenate(
-                [boxes[name][rows] + (0 if name in boxes else np.nan) for boxes, rows in parts]
-            )
+            values = np.concatenate([_known(boxes, name, rows) for boxes, rows in parts])
             if name == "box3d":
                 values[values[:, 0] == NO_BOX3D[0]] = np.nan
             table |= dict(zip(column(name).parts, values.T, strict=True))
@@ -95,12 +98,8 @@ def _placed(parts: Sequence[tuple[Boxes, Ints]]) -> Columns:
 
 def detection_objects(outcomes: Outcomes, cutoff: Cutoff) -> tuple[Columns, Columns]:
     """A row for each detection and each missed label, by frame: its outcome, and its details."""
-    ledger, view, results, gt = (
-        outcomes.ledger,
-        outcomes.view,
-        outcomes.paired.results,
-        outcomes.paired.gt,
-    )
+    ledger, view = outcomes.ledger, outcomes.view
+    results, gt = outcomes.paired.results, outcomes.paired.gt
     least = class_cutoffs(ledger, view, cutoff)
     # A class that is not scored has no cut-off of its own.
     others = least[0] if is_finite_number(cutoff) else -math.inf
@@ -153,7 +152,7 @@ def _positions(boxes: Boxes, frames: Array, rows: Array) -> Ints:
 def tracking_details(objects: Columns, sequences: Sequence[Batch]) -> Columns:
     """The score and coordinates of each row's box: the tracker's, or for a miss the label."""
     is_miss = objects["result_row"] == NO_ID
-    parts, places, scores = [], [], []
+    parts, places = [], []
     for batch in sequences:
         own = objects["sequence"] == batch.name
         for boxes, name, wanted in (
@@ -163,9 +162,11 @@ def tracking_details(objects: Columns, sequences: Sequence[Batch]) -> Columns:
             rows = _positions(boxes, objects["frame"][wanted], objects[name][wanted])
             parts.append((boxes, rows))
             places.append(np.flatnonzero(wanted))
-            has_score = name == "result_row" and "score" in boxes
-            scores.append(boxes["score"][rows] if has_score else np.full(len(rows), np.nan))
-    table = {"score": np.concatenate(scores), **_placed(parts)}
+    table = {}
+    if any("score" in batch.results and len(batch.results) for batch in sequences):
+        scores = np.concatenate([_known(boxes, "score", rows) for boxes, rows in parts])
+        table["score"] = np.where(is_miss[np.concatenate(places)], np.nan, scores)
+    table |= _placed(parts)
     return taken(table, np.argsort(np.concatenate(places)))
 
 

@@ -238,6 +238,18 @@ def test_the_breakdown_and_the_outcome_of_every_box(case, tmp_path):
     assert sum(cause["misses"] for causes in errors.values() for cause in causes.values()) > 0
 
 
+def test_the_tables_agree_with_each_other_and_with_a_saved_run(case, tmp_path):
+    detbench.save_run(case.result, tmp_path / "a.run")
+    saved = detbench.load_run(tmp_path / "a.run")
+    for kind in ["metrics", "objects", "frames"] + ["cutoffs"] * (not case.by_sequence):
+        assert saved.table(kind).equals(case.result.table(kind)), kind
+    outcomes, frames = saved.table("objects")["outcome"].to_pylist(), saved.table("frames")
+    counts = {"tp": ("match", "switch"), "fp": ("false_positive",), "fn": ("miss",)}
+    for name, kinds in counts.items():
+        assert sum(frames[name].to_pylist()) == sum(map(outcomes.count, kinds))
+    assert {"x", "x1"} & set(saved.table("objects").column_names)
+
+
 def test_the_report_shows_the_headline(case, tmp_path):
     run(*case.command("--html", tmp_path / "report.html"))
     key = case.result.headline[0]
