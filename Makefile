@@ -4,7 +4,7 @@ BIN := .venv/bin
 SAMPLES := data_samples
 INPUTS := pyproject.toml constraints.txt setup.py $(wildcard detbench/kernels/*.py)
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-frameworks lint clean
 
 .venv/installed: $(INPUTS)
 	$(PYTHON) -m venv .venv
@@ -15,6 +15,10 @@ INPUTS := pyproject.toml constraints.txt setup.py $(wildcard detbench/kernels/*.
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -c constraints.txt -e ".[test,lint]"
 	touch $@ .venv/installed
+
+.venv/installed-frameworks: .venv/installed-dev tests/frameworks/requirements.txt
+	$(BIN)/python -m pip install -q --no-compile -c constraints.txt -r tests/frameworks/requirements.txt
+	touch $@
 
 demo: .venv/installed
 	$(BIN)/detbench kitti $(SAMPLES)/kitti/label_2 $(SAMPLES)/kitti/baseline --slice distance \
@@ -30,6 +34,9 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto
+
+test-frameworks: .venv/installed-frameworks
+	$(BIN)/python -m pytest -q -n auto tests/frameworks
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ import shlex
 import shutil
 
 import msgspec
+from pycocotools import cocoeval
 from support import CONFIGS, ROOT, SAMPLES, run
 
 from detbench.regression.gates import Gate
@@ -19,6 +20,8 @@ def run_examples(page, tmp_path, monkeypatch):
     for folder in (SAMPLES, CONFIGS):
         shutil.copytree(folder, tmp_path / folder.name)
     monkeypatch.chdir(tmp_path)
+    # An example replaces this class, which other tests take for the reference.
+    monkeypatch.setattr(cocoeval, "COCOeval", cocoeval.COCOeval)
     for language, text in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(text, {})
