@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from detbench.nightly import run_suite as run_suite
     from detbench.regression.comparison import Comparison as Comparison
     from detbench.regression.comparison import compare as compare
+    from detbench.regression.leaderboard import Leaderboard as Leaderboard
+    from detbench.regression.leaderboard import leaderboard as leaderboard
     from detbench.regression.runs import load_run as load_run
     from detbench.regression.runs import save_run as save_run
     from detbench.report.figures import write_plots as write_plots
@@ -42,13 +44,11 @@ if TYPE_CHECKING:
     from detbench.scoring.statistics.correlation import correlate as correlate
     from detbench.workflows.check import check_submission as check_submission
     from detbench.workflows.convert import convert as convert
-    from detbench.workflows.leaderboard import Leaderboard as Leaderboard
-    from detbench.workflows.leaderboard import leaderboard as leaderboard
     from detbench.workflows.streaming import Evaluator as Evaluator
 
 _MODULES = {
     "analysis.explanation": "explain",
-    "workflows.leaderboard": "Leaderboard leaderboard",
+    "regression.leaderboard": "Leaderboard leaderboard",
     "workflows.check": "check_submission",
     "workflows.convert": "convert",
     "benchmarks.registry": "evaluate",

@@ -90,6 +90,13 @@ def file_name(name: str) -> str:
     return safe if safe == name and name else f"{safe}-{zlib.crc32(encodable(name).encode()):08x}"
 
 
+def short_name(given: object) -> str:
+    """What a report calls an input: its last two parts, since the rest is nobody's business."""
+    if not isinstance(given, (str, os.PathLike)):
+        return "data in memory"
+    return encodable("/".join(Path(os.path.abspath(given)).parts[1:][-2:]))
+
+
 def is_stale(path: PathLike) -> bool:
     """Whether an earlier run has left a file here. A pipe or an open stream is no such file."""
     return os.path.isfile(path) and os.path.getsize(path) > 0 and _descriptor(path) is None

@@ -14,6 +14,7 @@ from detbench.scoring.statistics.correlation import correlate
 @click.argument("table")
 @click.argument("columns", nargs=2, metavar="X Y")
 @options.JSON
+@options.INTERVAL
 @options.path("--save", "Save the run, for compare and report.", "RUN")
 @options.LABELS
 def command(table: str, columns: tuple[str, str], **given: Any) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
 import detbench
 from detbench.base.errors import DetbenchError
@@ -12,71 +13,135 @@ from detbench.benchmarks.registry import MODULES, find
 from detbench.cli import options
 from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
 from detbench.cli.output import announce_files, present, show_progress
+from detbench.data.layout import Layout
+from detbench.regression.leaderboard import leaderboard
+from detbench.report.rankings import ranking_sheets
 from detbench.results import text
-from detbench.workflows.leaderboard import leaderboard
+
+_OF_RUNS = "runs"
+_RANKING = options.together(
+    click.argument("results", nargs=-1, required=True, metavar="[NAME=]RESULTS..."),
+    click.option(
+        "--metric", "metrics", multiple=True, help="A column: key, glob or field. The first ranks."
+    ),
+    options.path("--expect", "TOML with published figures; exit 1 if one is not reproduced."),
+    options.choice("--format", tuple(text.RENDERERS), "The table's format. [default: text]"),
+    options.path("--figure", "Draw every entry's curves in one .pdf, .svg or .png."),
+    options.JSON,
+    options.RESAMPLING,
+)
 
 
 class Benchmarks(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(MODULES)
+        return [*MODULES, _OF_RUNS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name == _OF_RUNS:
+            return _rank_runs
         return _ranking_command(cmd_name) if cmd_name in MODULES else None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if any(each.endswith(".run") for each in args) and args[0] not in self.list_commands(ctx):
+            args = [_OF_RUNS, *args]
+        return super().parse_args(ctx, args)
 
 
 @click.group("leaderboard", cls=Benchmarks)
 def command() -> None:
     """Rank many results against one ground truth, and check published figures.
 
+    Results that are given the same NAME are the seeds of one model.
+
     \b
     Examples:
       detbench leaderboard mot MOT17/train/ Lif_T/ MPNTrack/ DeepSORT/ --expect published.toml
       detbench leaderboard kitti label_2/ old=a.zip new=b.zip --split val.txt --format latex
+      detbench leaderboard base.run ours=seed1.run ours=seed2.run --figure curves.pdf
     """
 
 
-def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:
-    named: dict[str, str] = {}
+def _by_name(arguments: tuple[str, ...]) -> dict[str, list[Any]]:
+    named: dict[str, list[Any]] = {}
+    unnamed = set()
     for argument in arguments:
         name, _, path = argument.partition("=")
         if not path or os.path.exists(argument):
             path, place = argument, Path(os.path.abspath(argument))
             place = place.parent if place.stem in ("data", "submit") else place
             name = place.name if place.is_dir() else Path(place.name.removesuffix(".gz")).stem
-        if name in named:
-            raise DetbenchError(f"two results are named {name!r}; tell them apart with NAME=PATH")
-        named[name] = path
+            unnamed.add(name)
+        if name in named and name in unnamed:
+            raise DetbenchError(
+                f"two results are named {name!r}; tell them apart with NAME=PATH, or give both "
+                "the same NAME if they are seeds of one model"
+            )
+        named.setdefault(name, []).append(
+            detbench.load_run(path) if path.endswith(".run") else path
+        )
     return named
 
 
-def _ranking_command(name: str) -> click.Command:
-    own = find(name).options
+def _layouts(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
+    settings: dict[str, dict[str, Any]] = {}
+    for value in values:
+        target, _, setting = value.partition("=")
+        name, _, key = target.rpartition(":")
+        if not name or not setting:
+            raise click.BadParameter("expected NAME:OPTION=VALUE, as in ours:size-order=lhw")
+        own, key = settings.setdefault(name, {}), key.lstrip("-").replace("-", "_")
+        if key == "rename":
+            own.setdefault(key, {}).update([setting.partition("=")[::2]])
+        else:
+            own[key] = setting.split(",") if key == "image_size" else setting
+    try:
+        return {name: msgspec.convert(own, Layout, strict=False) for name, own in settings.items()}
+    except msgspec.ValidationError as error:
+        raise click.BadParameter(str(error)) from error
 
+
+def _rank(
+    name: str | None, gt: str | None, results: tuple[str, ...], given: dict[str, Any]
+) -> None:
+    style, json, figure = given.pop("format") or "text", given.pop("json"), given.pop("figure")
+    announce_files()
+    show_progress()
+    settings = gathered(find(name).options, given) if name else given
+    board = leaderboard(name, gt, _by_name(results), **settings)
+    if figure:
+        from detbench.report.figures import save_panels
+        from detbench.report.rivals import rival_charts
+
+        save_panels(rival_charts(board), figure)
+    sheets = ranking_sheets(board, style)
+    present(text.RENDERERS[style](sheets), board.notes, json, board.to_json)
+    if style == "csv" and sheets[1:]:
+        click.echo(text.plain(sheets[1:]), err=True)
+    click.get_current_context().exit(0 if board.reproduced else 1)
+
+
+@click.command(_OF_RUNS, help="Rank saved runs. The word `runs` may be left out.")
+@_RANKING
+def _rank_runs(results: tuple[str, ...], **given: Any) -> None:
+    _rank(None, None, results, given)
+
+
+def _ranking_command(name: str) -> click.Command:
     @click.command(
         name, help=f"Rank results as `detbench {name}` scores them.", epilog=LABEL_LAYOUT
     )
     @click.argument("gt")
-    @click.argument("results", nargs=-1, required=True, metavar="[NAME=]RESULTS...")
+    @_RANKING
     @click.option(
-        "--metric", "metrics", multiple=True, help="A column: key, glob or field. The first ranks."
+        "--layout",
+        "layouts",
+        multiple=True,
+        callback=_layouts,
+        metavar="NAME:OPTION=VALUE",
+        help="How one result writes its boxes, as in ours:size-order=lhw. Repeatable.",
     )
-    @options.path("--expect", "TOML with published figures; exit 1 if one is not reproduced.")
-    @options.choice("--format", tuple(text.RENDERERS), "The table's format. [default: text]")
-    @options.JSON
-    @as_options(own.flags())
-    def rank(gt: str, results: tuple[str, ...], json: str | None, **given: Any) -> None:
-        style = given.pop("format") or "text"
-        announce_files()
-        show_progress()
-        entries = {
-            entry: detbench.load_run(path) if path.endswith(".run") else path
-            for entry, path in _by_name(results).items()
-        }
-        board = leaderboard(name, gt, entries, **gathered(own, given))
-        sheets = board.sheets
-        present(text.RENDERERS[style](sheets), board.notes, json, board.to_json)
-        if style == "csv" and sheets[1:]:
-            click.echo(text.plain(sheets[1:]), err=True)
-        click.get_current_context().exit(0 if board.reproduced else 1)
+    @as_options(find(name).options.flags())
+    def rank(gt: str, results: tuple[str, ...], **given: Any) -> None:
+        _rank(name, gt, results, given)
 
     return rank

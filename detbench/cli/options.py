@@ -79,8 +79,10 @@ RESAMPLING = together(
     ),
     click.option("--seed", default=0, show_default=True),
 )
+INTERVAL = together(flag("--interval", "Add each metric's 95% interval."), RESAMPLING)
+EXPLAIN = flag("--explain", "Add the causes of the errors, and what mending each would gain.")
 EXPLAINING = together(
-    flag("--explain", "Add errors by cause, a confusion matrix and the quality of the scores."),
+    EXPLAIN,
     VIEW,
     click.option(
         "--cutoff", metavar="SCORE|best", help="Add TP, FP, FN and F1 at this score, or the best."
@@ -89,6 +91,7 @@ EXPLAINING = together(
 )
 OUTPUTS = together(
     JSON,
+    INTERVAL,
     path("--save", "Save the run, for compare and report.", "RUN"),
     LABELS,
     path("--curves", "Write every point of every curve, as .csv or .parquet."),
@@ -97,6 +100,8 @@ OUTPUTS = together(
 )
 OBJECTS = path("--objects", "Write the outcome of every box, as .csv or .parquet.")
 EVENTS = path("--events", "Write every miss, false positive and switch, as .csv or .parquet.")
+IDENTITIES = path("--identities", "Write each labelled id's identity loss, as .csv or .parquet.")
+SUSPECTS = path("--suspects", "Write the labels that are probably wrong, as .csv or .parquet.")
 
 
 def labels_of(options: dict[str, Any]) -> dict[str, str]:

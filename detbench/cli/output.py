@@ -21,7 +21,17 @@ from detbench.results.result import Note, Result
 from detbench.results.text import note_lines, plain
 
 _QUIET_SECONDS = 1.0
-_FILES = ("json", "save", "curves", "objects", "events", "html", "markdown", "junit")
+_FILES: tuple[str, ...] = (
+    "json",
+    "save",
+    "curves",
+    "objects",
+    "events",
+    "identities",
+    "suspects",
+    "html",
+)
+_FILES += ("markdown", "junit", "figure")
 
 
 def _with_bar(outcomes: Iterable[Any], total: int, label: str) -> Iterator[Any]:
@@ -87,6 +97,12 @@ class Outputs:
     explain: bool = False
     view: str | None = None
     cutoff: str | None = None
+    identities: str | None = None
+    suspects: str | None = None
+    interval: bool = False
+    groups: str | None = None
+    resamples: int = 1000
+    seed: int = 0
     labels: dict[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -94,6 +110,8 @@ class Outputs:
         """Remove these options from a command's."""
         own = {each.name: options.pop(each.name) for each in fields(cls) if each.name in options}
         announce_files()
+        if own.get("groups") and not own["interval"]:
+            raise DetbenchError("--groups says how to resample; pass --interval with it")
         return cls(**own, labels=labels_of(options))
 
     def _analysed(self, result: Result) -> Result:
@@ -112,6 +130,10 @@ class Outputs:
 
     def deliver(self, result: Result) -> None:
         result = self._analysed(replace(result, labels=result.labels | self.labels))
+        if self.interval:
+            from detbench.regression.intervals import with_intervals
+
+            result = with_intervals(result, self.groups, self.resamples, self.seed)
         try:
             present(plain(result.sheets + result.analyses), result.notes, self.json, result.to_json)
         finally:
@@ -125,6 +147,11 @@ class Outputs:
             detbench.write_objects(result, self.objects, view=self.view)
         if self.events:
             detbench.write_objects(result, self.events, errors_only=True)
+        for kind, path in (("identities", self.identities), ("suspects", self.suspects)):
+            if path:
+                from detbench.report.tables import write_table
+
+                write_table(result, kind, path, **({"view": self.view} if self.view else {}))
         if self.curves:
             from detbench.report.tables import write_curves
 

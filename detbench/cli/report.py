@@ -13,9 +13,10 @@ from detbench.cli.output import Outputs
 @click.command("report")
 @click.argument("run")
 @options.path("--html", "Where to write the report. [default: beside RUN, ending in .html]")
-@options.together(options.PLOTS, options.OBJECTS, options.EXPLAINING)
+@options.together(options.PLOTS, options.OBJECTS, options.IDENTITIES, options.SUSPECTS)
+@options.together(options.EXPLAINING, options.INTERVAL)
 def command(run: str, **given: Any) -> None:
-    """Write the HTML report, figures or per-object outcomes of a saved run.
+    """Write the HTML report, figures or tables of a saved run.
 
     \b
     Examples:
@@ -23,7 +24,7 @@ def command(run: str, **given: Any) -> None:
       detbench report tonight.run --html report.html --pictures image_2/ --view bbox
       detbench report tonight.run --plots figures/ --plot-format pdf
     """
-    if not any(given[name] for name in ("html", "plots", "objects")):
+    if not any(given[name] for name in ("html", "plots", "objects", "identities", "suspects")):
         given["html"] = f"{Path(run).with_suffix('')}.html"
     Outputs.take(dict(given)).deliver(detbench.load_run(run))
     if given["html"]:

@@ -22,27 +22,29 @@ def scoring_command(name: str) -> click.Command:
         for flag, export in benchmark.exports.items()
     ]
 
+    by_frame = options.EXPLAINING, options.SUSPECTS
+    by_sequence = options.EXPLAIN, options.EVENTS, options.IDENTITIES
+
     @click.command(name, help=benchmark.help, epilog=LABEL_LAYOUT)
     @click.argument("gt")
     @click.argument("results")
     @as_options(benchmark.options.flags())
     @options.OUTPUTS
     @options.OBJECTS
-    @options.together(
-        options.EVENTS if benchmark.unit.is_sequence else options.EXPLAINING, *exports
-    )
+    @options.together(*(by_sequence if benchmark.unit.is_sequence else by_frame), *exports)
     def command(gt: str, results: str, **given: Any) -> None:
         wanted = Outputs.take(given)
         paths = {flag: given.pop(flag) for flag in benchmark.exports}
-        needs_boxes = wanted.events or wanted.objects or wanted.explain
-        if needs_boxes and is_parquet(gt) and is_parquet(results):
+        needs_boxes = wanted.events or wanted.objects or wanted.identities or wanted.suspects
+        if (needs_boxes or wanted.explain) and is_parquet(gt) and is_parquet(results):
             raise DetbenchError(
-                "Parquet on both sides is scored in shards, which keep no boxes; for --events, "
-                "--objects or --explain, give one side as text"
+                "Parquet on both sides is scored in shards, which keep no boxes; for --explain "
+                "or a table of boxes, give one side as text"
             )
         show_progress()
         settings = benchmark.options.of(name, gathered(benchmark.options, given))
-        with Evaluation(benchmark, gt, settings, keep_tracks=bool(wanted.save)) as evaluation:
+        keep_tracks = bool(wanted.save or wanted.explain or wanted.html)
+        with Evaluation(benchmark, gt, settings, keep_tracks=keep_tracks) as evaluation:
             result = evaluation.score(results)
         for flag, path in paths.items():
             if path:

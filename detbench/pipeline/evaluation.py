@@ -14,8 +14,9 @@ from detbench.analysis.slices import parse_slices, slice_notes, slice_sheets, sl
 from detbench.analysis.tally import READ, SIDES, tally, tally_notes
 from detbench.base.arrays import Array, add_counts
 from detbench.base.errors import DetbenchError, count, some
+from detbench.base.files import short_name
 from detbench.data.boxes import locate
-from detbench.data.layout import changes, renamed
+from detbench.data.layout import Layout, as_layout, changes, overlay, renamed
 from detbench.formats.source import Reader, Source
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.job import Job, Scored, Written, merged
@@ -102,7 +103,8 @@ class Evaluation(Opening):
     def _labels(self) -> Source:
         return self._benchmark.open_labels(self._gt, self._options, self)
 
-    def score(self, given: Any) -> Result:
+    def score(self, given: Any, layout: Layout | None = None) -> Result:
+        """`layout` is laid over that of the options, for these results alone."""
         benchmark, options, unit = self._benchmark, self._options, self._benchmark.unit
         self.results = given
         labels = self._labels
@@ -112,14 +114,15 @@ class Evaluation(Opening):
             results = unit.named_alike(labels, results)
             joined = self._join(labels, results)
             batches = unit.batches(joined.scored, labels, results)
-            job = self._job(labels, results, len(batches))
+            job = self._job(labels, results, len(batches), as_layout(layout))
             tasks = [
                 self._task(job, labels, results, units, is_first=not place)
                 for place, units in enumerate(batches)
             ]
             label = "sequences" if unit.is_sequence else "shards" * job.in_shards
             parts = run_shards(tasks, label, options.jobs, options.scheduler)
-        return self._result(job, parts, joined)
+        inputs = {"labels": short_name(self._gt), "results": short_name(given)}
+        return replace(self._result(job, parts, joined), inputs=inputs)
 
     def _join(self, labels: Source, results: Source) -> _Joined:
         unit, chosen = self._benchmark.unit, self._options.selection
@@ -152,12 +155,14 @@ class Evaluation(Opening):
         rows = [{READ: sum(own.values()), **own} for own in unscored]
         return _Joined(found.scored, notes, rows, 0 if labels.in_memory else len(spare))
 
-    def _job(self, labels: Source, results: Source, batches: int) -> Job:
+    def _job(self, labels: Source, results: Source, batches: int, own: Layout) -> Job:
         benchmark, options = self._benchmark, self._options
+        of_labels, of_results = options.layouts()
+        layouts = of_labels, overlay(of_results, own)
         sides = [
             Written(side.layout(layout), side.box_format, offset)
             for side, layout, offset in zip(
-                (labels, results), options.layouts(), options.offsets(), strict=True
+                (labels, results), layouts, options.offsets(), strict=True
             )
         ]
         classes = renamed(labels.classes, sides[0].layout.rename)

@@ -87,20 +87,20 @@ class Grouping(NamedTuple):
     """
 
     units: Array
-    index: Ints
+    group: Ints
     unit: str
     what: str
     remarks: str = ""
 
     @property
     def size(self) -> int:
-        return int(self.index.max()) + 1
+        return int(self.group.max()) + 1
 
     def refusal(self) -> list[Note]:
         """The reason, if there is one, why these groups give no intervals."""
         if self.size < LEAST_GROUPS:
             message = f"No intervals from {self.what}; it takes {LEAST_GROUPS}."
-        elif np.bincount(self.index).max() > len(self.index) / 2:
+        elif np.bincount(self.group).max() > len(self.group) / 2:
             message = f"No intervals: one of the {self.what} holds most of the data."
         else:
             return []
@@ -146,7 +146,7 @@ def resampled_means(
     size = max(1, min(_RESAMPLES_PER_BATCH, _WEIGHTS_PER_BATCH // len(groups.units)))
 
     def of_side(runs: Sequence[Result], draws: Array) -> dict[str, Floats]:
-        columns = (groups.index[locate(groups.units, run.ledgers[""].units)] for run in runs)
+        columns = (groups.group[locate(groups.units, run.ledgers[""].units)] for run in runs)
         weights, means = [draws.take(column, axis=1) for column in columns], {}
         for name in (name for name in runs[0].ledgers if all(name in r.ledgers for r in runs)):
             found = [run.ledgers[name].resample(w) for run, w in zip(runs, weights, strict=True)]

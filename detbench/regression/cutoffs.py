@@ -91,7 +91,7 @@ def operating_points(
     found = bootstrap.grouping([result], groups)
     notes = found.refusal() if found and resamples else []
     if found and resamples and not notes:
-        group = found.index
+        group = found.group
         # Resamples of a class with no error all agree, however few its boxes; Wilson's ends do not.
         both = np.array([_resampled(cells, group, len(names), resamples, seed), _wilson(*counts)])
         ends = np.array([both[:, 0].min(axis=0), both[:, 1].max(axis=0)])

@@ -57,6 +57,7 @@ class _Manifest(_Plain, kw_only=True):
     curves: list[str]
     has_objects: bool
     replay: stored.StoredReplay | None = None
+    inputs: dict[str, str] = {}
 
 
 def _unpack_ledgers(saved: _Manifest, table: Tables) -> dict[str, Ledger]:
@@ -123,6 +124,7 @@ def members(result: Result, jobs: int | None = None) -> dict[str, bytes]:
         curves=list(result.plain_curves),
         has_objects=result.objects is not None,
         replay=replay,
+        inputs=dict(result.inputs),
     )
     encoded = in_threads(stored.to_parquet, list(tables.values()), jobs)
     files = {f"{name}.parquet": data for name, data in zip(tables, encoded, strict=True)}
@@ -198,6 +200,7 @@ def _unpack(archive: zipfile.ZipFile, where: str, with_tracks: bool) -> Result:
         objects=objects,
         plain_curves={name: table(f"curves/{place}") for place, name in enumerate(saved.curves)},
         replay=replay,
+        inputs=saved.inputs,
     )
 
 

@@ -45,7 +45,7 @@ class Chart(NamedTuple):
     band: Sequence[Series] = ()  # in a trend, the baseline and the limit
 
 
-def _line(name: str, curve: Columns, x: str, y: str) -> Series:
+def line_of(name: str, curve: Columns, x: str, y: str) -> Series:
     known = np.flatnonzero(np.isfinite(curve[x]) & np.isfinite(curve[y]))
     if len(known) > _MOST_POINTS:
         # Evenly along the curve, so that a long tail of low scores does not take all the points.
@@ -61,7 +61,7 @@ def _line(name: str, curve: Columns, x: str, y: str) -> Series:
 
 
 def _plot_chart(plot: Plot) -> Chart:
-    series = [_line(name, *line) for name, line in plot.lines.items()]
+    series = [line_of(name, *line) for name, line in plot.lines.items()]
     return Chart(plot.name, plot.title, plot.x_label, plot.y_label, series, main=plot.main)
 
 
@@ -71,16 +71,18 @@ def _plain_charts(curves: Mapping[str, Columns]) -> Iterator[Chart]:
             name.rpartition("/")[0]: c for name, c in curves.items() if name.endswith(f"/{kind}")
         }
         series = [
-            _line(unquote(name), curve, x, y) for name, curve in list(own.items())[: len(COLOURS)]
+            line_of(unquote(name), curve, x, y) for name, curve in list(own.items())[: len(COLOURS)]
         ]
         yield Chart(kind, title, x_label, y_label, series)
     separate = [name for name in curves if name.endswith("/ks")]
     for name in ["all/ks"] if "all/ks" in curves else separate[:4]:
         parts = {"positives kept": "tpr", "negatives kept": "fpr", "gap": "gap"}
-        series = [_line(label, curves[name], "score", column) for label, column in parts.items()]
+        series = [line_of(label, curves[name], "score", column) for label, column in parts.items()]
         yield Chart(f"ks {name[:-3]}", f"KS: {name[:-3]}", "score cut-off", "share", series, "line")
     swept = [
-        _line(name, curve, "recall", "sMOTA") for name, curve in curves.items() if "sMOTA" in curve
+        line_of(name, curve, "recall", "sMOTA")
+        for name, curve in curves.items()
+        if "sMOTA" in curve
     ]
     yield Chart("smota", "sMOTA by recall", "recall", "sMOTA", swept)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from detbench.report.charts import COLOURS, Chart, result_charts
 from detbench.results.result import Result
 from detbench.results.text import printable
 
+_FORMATS = ("png", "svg", "pdf")
 _DASHES = ("-", "--", "-.", ":")
 _STYLE: Any = {
     "font.size": 9,
@@ -46,10 +48,12 @@ def _mark_trend(axes: Any, chart: Chart) -> None:
     axes.tick_params("x", labelrotation=30)
 
 
-def _draw_lines(axes: Any, chart: Chart) -> list[Any]:
+def _draw_lines(axes: Any, chart: Chart, looks: Sequence[int] = ()) -> list[Any]:
+    """`looks` numbers the style of each line, if that is not its place."""
     handles = []
-    for place, series in enumerate(chart.series):
-        style = {"color": COLOURS[place % len(COLOURS)], "linestyle": _DASHES[place % len(_DASHES)]}
+    for place, series in zip(looks or range(len(chart.series)), chart.series, strict=True):
+        turn, colour = divmod(place, len(COLOURS))
+        style = {"color": COLOURS[colour], "linestyle": _DASHES[(place + turn) % len(_DASHES)]}
         if chart.kind == "trend" or len(series.x) == 1:
             style["marker"] = "."
         handles += axes.plot(series.x, series.y, linewidth=1.4, **style)
@@ -93,29 +97,59 @@ def _draw_matrix(axes: Any, chart: Chart) -> list[Any]:
     return []
 
 
-def save_chart(chart: Chart, path: Path) -> None:
+@contextmanager
+def _figure(path: Path, size: tuple[float, float]) -> Iterator[Any]:
+    if path.suffix[1:].lower() not in _FORMATS:
+        raise DetbenchError(f"figures are png, svg or pdf, not {path.suffix[1:]!r}")
     with needs_extra("report"):
         import matplotlib
         from matplotlib.figure import Figure
-    side = 1.8 + 0.33 * len(chart.series)
-    size = (max(side, 3.8), max(side, 3.8) - 0.2) if chart.kind == "matrix" else (3.8, 3.3)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(), replacing(path) as scratch:
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")
-        figure = Figure(figsize=size, layout="constrained")
+        yield (figure := Figure(figsize=size, layout="constrained"))
+        figure.savefig(scratch, format=path.suffix[1:].lower())
+
+
+def _legend(figure: Any, handles: list[Any], names: list[str]) -> None:
+    names = [printable(name) for name in names]
+    room = int(11.6 * figure.get_figwidth()) // (max(map(len, names)) + 5)
+    figure.legend(handles, names, loc="outside lower center", ncols=max(1, min(6, room)))
+
+
+def _label(axes: Any, chart: Chart) -> None:
+    axes.set(title=printable(chart.title), xlabel=printable(chart.x_label), ylabel=chart.y_label)
+
+
+def save_chart(chart: Chart, path: Path) -> None:
+    side = 1.8 + 0.33 * len(chart.series)
+    size = (max(side, 3.8), max(side, 3.8) - 0.2) if chart.kind == "matrix" else (3.8, 3.3)
+    with _figure(path, size) as figure:
         axes = figure.subplots()
         draw = {"bars": _draw_bars, "matrix": _draw_matrix}.get(chart.kind, _draw_lines)
         if handles := draw(axes, chart):
-            names = [printable(series.name) for series in chart.series]
-            columns = max(1, min(4, 44 // (max(map(len, names)) + 5)))
-            figure.legend(handles, names, loc="outside lower center", ncols=columns)
-        axes.set(
-            title=printable(chart.title), xlabel=printable(chart.x_label), ylabel=chart.y_label
-        )
-        figure.savefig(scratch, format=path.suffix[1:])
+            _legend(figure, handles, [series.name for series in chart.series])
+        _label(axes, chart)
+
+
+def save_panels(charts: Sequence[Chart], path: PathLike) -> None:
+    """One figure, a column wide for one chart and else a page. Lines of one name look alike."""
+    names = list(dict.fromkeys(series.name for chart in charts for series in chart.series))
+    columns = 2 if len(charts) == 4 else min(len(charts), 3)
+    rows, width = -(-len(charts) // columns), 3.4 if columns == 1 else 7.0
+    height = rows * (2.0 if columns == 3 else 2.6) + 0.2 * -(-len(names) // 3) + 0.1
+    with _figure(Path(path), (width, height)) as figure:
+        handles: dict[str, Any] = {}
+        for place, chart in enumerate(charts, 1):
+            axes = figure.add_subplot(rows, columns, place)
+            lines = _draw_lines(axes, chart, [names.index(series.name) for series in chart.series])
+            handles |= {series.name: line for series, line in zip(chart.series, lines, strict=True)}
+            _label(axes, chart)
+            axes.title.set_fontsize(9)
+        _legend(figure, [handles[name] for name in names], names)
 
 
 def save_charts(charts: Iterable[Chart], folder: PathLike, file_format: str) -> list[Path]:
-    if file_format not in ("png", "svg", "pdf"):
+    if file_format not in _FORMATS:
         raise DetbenchError(f"figures are png, svg or pdf, not {file_format!r}")
     paths = []
     for chart in charts:

@@ -167,6 +167,10 @@ def _write(tables: list[Columns], path: PathLike) -> None:
         (csv.write_csv if as_csv else parquet.write_table)(table, file)
 
 
+def write_table(result: Result, kind: str, path: PathLike, **options: Any) -> None:
+    _write([OF_RESULTS[kind](result, **options)], path)
+
+
 def write_objects(
     result: Result, path: PathLike, *, view: str | None = None, errors_only: bool = False
 ) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -79,6 +79,8 @@ class Result:
     objects: Columns | None = None  # the outcome of every box
     plain_curves: Mapping[str, Columns] = field(default_factory=dict)  # not from a ledger
     replay: Replay | None = None
+    of_rows: Callable[[Any], Metrics] | None = None  # a table's metrics on some of its rows
+    inputs: Mapping[str, str] = field(default_factory=dict)  # the names of the files, by side
 
     def to_json(self) -> str:
         """The document that `--json` writes."""
@@ -100,16 +102,28 @@ class Result:
         return self.ledgers[""].counts_at(name, cutoff)
 
     def table(self, kind: str = "metrics", **options: Any) -> pa.Table:
-        """An Arrow table of "metrics", "objects", "frames" or "cutoffs". See docs/api.md.
+        """An Arrow table of "metrics", "objects", "frames", "cutoffs", "identities" or "suspects".
 
         view: for detection, the matching to look at, as in `explain`.
         cutoff: for objects and frames, the least score kept: a number, a dict by class, or "best".
         precision, recall: for cutoffs, the least that is wanted; by default F1 decides.
         groups, resamples, seed: for the intervals of cutoffs, as in `compare`.
+        others: for suspects, the results of other models on the same labels.
         """
         from detbench.report import tables
 
         return tables.table_of(self, tables.OF_RESULTS, kind, options)
+
+    def intervals(
+        self, *, groups: Any = None, resamples: int = 1000, seed: int = 0
+    ) -> dict[str, list[float]]:
+        """The low and high end of each metric's 95% interval. The arguments are as in `compare`."""
+        from detbench.regression.intervals import intervals_of
+
+        found = intervals_of(self, groups, resamples, seed)
+        if not found.bounds:
+            raise DetbenchError(found.notes[0].message)
+        return {key: list(ends) for key, ends in found.bounds.items()}
 
     def scalars(self) -> dict[str, float]:
         """The defined metrics, under keys that MLflow, TensorBoard and W&B accept."""

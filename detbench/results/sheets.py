@@ -24,6 +24,25 @@ class Sheet(msgspec.Struct, frozen=True):
     rows: list[list[Cell]]
     caption: str = ""
     by_slice: bool = False  # the report draws a chart beside such a table
+    shown: int | None = None  # how many of the rows to show until more are asked for
+
+
+class Marked(str):
+    """A figure that has been written out, with its deviation or marks. It is never stored."""
+
+    __slots__ = ()
+
+
+class Best(Marked):
+    """One that is set in bold."""
+
+    __slots__ = ()
+
+
+class Spanned(Sheet, frozen=True):
+    """A sheet whose figures have a heading in common, which a table without a title needs."""
+
+    heading: str = ""
 
 
 def number(value: float | None) -> Number | None:

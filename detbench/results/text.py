@@ -8,12 +8,15 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 from detbench.results.result import Note
-from detbench.results.sheets import Cell, Number, Sheet
+from detbench.results.sheets import Best, Cell, Marked, Number, Sheet, Spanned
 
 _TERMINAL_WIDTH = 100
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 _LATEX |= {mark: "\\" + mark for mark in "&%$#_{}"}
+_LATEX |= {"±": r"$\pm$", "†": r"$^\dagger$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"}
+# Rows that begin with one of these describe or sum up the others, and are not sorted among them.
+_SUMMARIES = {"COMBINED", "labels", "mean", "overall", "all", "all classes", "everything"}
 
 
 def printable(text: str) -> str:
@@ -35,7 +38,7 @@ def show(cell: Cell) -> str:
 
 def numeric_columns(sheet: Sheet) -> list[bool]:
     return [
-        any(not isinstance(row[column], str) for row in sheet.rows)
+        any(isinstance(c := row[column], Marked) or not isinstance(c, str) for row in sheet.rows)
         for column in range(len(sheet.header))
     ]
 
@@ -44,6 +47,14 @@ def _width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(1 + (unicodedata.east_asian_width(mark) in "WF") for mark in text)
+
+
+def _cut(sheet: Sheet) -> Sheet:
+    """With only the rows that are shown at first, and the number of the others."""
+    if sheet.shown is None or len(sheet.rows) <= sheet.shown:
+        return sheet
+    more = f"{len(sheet.rows) - sheet.shown:,} more rows are in the HTML report and the JSON."
+    return Sheet(sheet.title, sheet.header, sheet.rows[: sheet.shown], f"{more}\n{sheet.caption}")
 
 
 def _plain(sheet: Sheet) -> str:
@@ -70,7 +81,7 @@ def _plain(sheet: Sheet) -> str:
 
 
 def plain(sheets: Iterable[Sheet]) -> str:
-    return "\n\n".join(map(_plain, sheets))
+    return "\n\n".join(_plain(_cut(sheet)) for sheet in sheets)
 
 
 def markdown_text(text: str) -> str:
@@ -85,13 +96,16 @@ def _markdown(sheet: Sheet) -> str:
 
     lines = [f"**{markdown_text(sheet.title)}**", "", line(map(markdown_text, sheet.header))]
     lines.append(line("---:" if right else "---" for right in numeric_columns(sheet)))
-    lines += [line(markdown_text(show(cell)) for cell in row) for row in sheet.rows]
+    lines += [
+        line(f"**{cell}**" if isinstance(cell, Best) else markdown_text(show(cell)) for cell in row)
+        for row in sheet.rows
+    ]
     caption = " ".join(map(markdown_text, sheet.caption.splitlines()))
     return "\n".join([*lines, "", caption]).rstrip()
 
 
 def markdown(sheets: Iterable[Sheet]) -> str:
-    return "\n\n".join(map(_markdown, sheets))
+    return "\n\n".join(_markdown(_cut(sheet)) for sheet in sheets)
 
 
 def spreadsheet_text(text: str) -> str:
@@ -117,13 +131,23 @@ def comma_separated(sheets: Iterable[Sheet]) -> str:
 
 
 def _latex(sheet: Sheet) -> str:
+    def text(cell: Cell) -> str:
+        escaped = show(cell).translate(str.maketrans(_LATEX))
+        return rf"\textbf{{{escaped}}}" if isinstance(cell, Best) else escaped
+
     def line(cells: Iterable[Cell]) -> str:
-        return " & ".join(show(cell).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
+        return " & ".join(map(text, cells)) + r" \\"
 
     columns = "".join("r" if right else "l" for right in numeric_columns(sheet))
-    head = [f"% {printable(sheet.title)}", rf"\begin{{tabular}}{{{columns}}}", r"\hline"]
-    body = [line(sheet.header), r"\hline", *map(line, sheet.rows)]
-    return "\n".join([*head, *body, r"\hline", r"\end{tabular}"])
+    remarks = [sheet.title, *sheet.caption.splitlines(), r"Needs \usepackage{booktabs}."]
+    lines = [f"% {printable(remark)}" for remark in remarks]
+    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+    if isinstance(sheet, Spanned) and sheet.heading:
+        first = columns.rindex("l") + 1
+        span = rf"\multicolumn{{{len(columns) - first}}}{{c}}{{{text(sheet.heading)}}} \\"
+        lines += ["& " * first + span, rf"\cmidrule(l){{{first + 1}-{len(columns)}}}"]
+    lines += [line(sheet.header), r"\midrule", *map(line, sheet.rows)]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
 def latex(sheets: Iterable[Sheet]) -> str:
@@ -135,9 +159,12 @@ def html_table(sheet: Sheet) -> str:
 
     kinds = [' class="figure"' if right else "" for right in numeric_columns(sheet)]
 
-    def line(tag: str, cells: Iterable[Cell]) -> str:
-        parts = (f"<{tag}{k}>{escape(show(c))}</{tag}>" for k, c in zip(kinds, cells, strict=True))
-        return f"<tr>{''.join(parts)}</tr>"
+    def line(tag: str, cells: Sequence[Cell]) -> str:
+        # A long key may break after a slash, which keeps it from filling a narrow screen.
+        texts = (re.sub(r"(?<=\w\w[/@])(?=\w)", "<wbr>", escape(show(cell))) for cell in cells)
+        parts = (f"<{tag}{k}>{text}</{tag}>" for k, text in zip(kinds, texts, strict=True))
+        is_summary = tag == "td" and not _SUMMARIES.isdisjoint(cells[:2])
+        return f"<tr{' class=summary' * is_summary}>{''.join(parts)}</tr>"
 
     body = "".join(line("td", row) for row in sheet.rows)
     return (
@@ -150,7 +177,7 @@ def notebook(sheets: Iterable[Sheet], notes: Iterable[Note]) -> str:
     from html import escape
 
     remarks = (f"<p><b>{escape(note.code)}</b>: {escape(note.message)}</p>" for note in notes)
-    tables = (f"{html_table(sheet)}<p>{escape(sheet.caption)}</p>" for sheet in sheets)
+    tables = (f"{html_table(sheet)}<p>{escape(sheet.caption)}</p>" for sheet in map(_cut, sheets))
     # The classes keep a notebook from typesetting dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join([*remarks, *tables])}</div>'
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from detbench.base.files import PathLike
+from detbench.base.files import PathLike, short_name
 from detbench.formats.table import read_columns
 from detbench.results.result import Result
 from detbench.scoring.statistics.classification import class_name, evaluate_classifier
@@ -40,4 +41,5 @@ def classify_table(
     elif columns:
         pairs = zip(owners, columns, strict=True)
         scores = {owner or column.name: column.numbers() for owner, column in pairs}
-    return evaluate_classifier(truth.texts(), scores=scores, predicted=guesses, **options)
+    result = evaluate_classifier(truth.texts(), scores=scores, predicted=guesses, **options)
+    return replace(result, inputs={"table": short_name(table)})

@@ -1,12 +1,12 @@
-"""Classifier metrics. scikit-learn does the arithmetic; the checks and undefined cases are ours."""
+"""Classifier metrics, which equal scikit-learn's wherever they are defined."""
 
 from __future__ import annotations
 
 import math
-import warnings
 import zlib
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from detbench.results.metrics import SCORE, Meanings, Metric, escape
 from detbench.results.result import Note, Result, defined
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.statistics.confusion import confusion_section, confusion_sheet
-from detbench.scoring.statistics.separation import are_probabilities, separation
+from detbench.scoring.statistics.separation import are_probabilities, log_loss, separation
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -145,9 +145,9 @@ def evaluate_classifier(
     else:
         chosen = np.argmax([by_class[place] for place in range(len(classes))], axis=0)
 
-    metrics, matrix = _from_predictions(actual, chosen, classes, beta)
     ranked, curves = _from_scores(actual, by_class, classes)
-    metrics |= ranked
+    metrics, size = _from_predictions(actual, chosen, classes, beta) | ranked, len(classes)
+    matrix = np.bincount(actual * size + chosen, minlength=size * size).reshape(size, size)
     notes = _notes(metrics)
     if guesses and len(classes) > 2 and set(actual).isdisjoint(chosen):
         message = f"No prediction ({some(dict.fromkeys(guesses))}) is a class of the labels."
@@ -168,6 +168,7 @@ def evaluate_classifier(
         ),
         details={"confusion": confusion_section(classes, matrix)},
         plain_curves=curves,
+        of_rows=partial(_of_rows, actual, chosen, by_class, classes, beta),
     )
 
 
@@ -185,48 +186,47 @@ def _score_columns(scores: Any) -> dict[str, Array]:
     return {"": finite_array(scores, "scores")}
 
 
-def _from_predictions(
-    actual: Ints, chosen: Ints, classes: list[str], beta: float
-) -> tuple[Metrics, IntTable]:
-    from sklearn import metrics as sk
+def _from_predictions(actual: Ints, chosen: Ints, classes: list[str], beta: float) -> Metrics:
+    rows, hits = len(actual), actual[actual == chosen]
+    true, labelled, guessed = (
+        np.bincount(v, None, len(classes)) * 1.0 for v in (hits, actual, chosen)
+    )
+    spread = (rows**2 - (guessed**2).sum()) * (rows**2 - (labelled**2).sum())
+    mcc = divide(rows * len(hits) - (labelled * guessed).sum(), math.sqrt(spread))
+    metrics: Metrics = {"all/accuracy": len(hits) / rows, "all/mcc": defined(mcc.item())}
+    parts = {"precision": (true, guessed), "recall": (true, labelled)}
+    for field, weight in ({"f1": 1.0} | ({} if beta == 1 else {"fbeta": beta**2})).items():
+        parts[field] = (1 + weight) * true, weight * labelled + guessed
+    names = [escape(name) for name in classes]
+    for field, (top, bottom) in parts.items():
+        values = divide(top, bottom).tolist()
+        metrics |= {f"{name}/{field}": defined(v) for name, v in zip(names, values, strict=True)}
+    # An average counts an undefined class as 0, so that never predicting it costs.
+    for average, weights in zip(_AVERAGES, (labelled + guessed > 0, None, labelled), strict=True):
+        for field, (top, bottom) in parts.items():
+            pooled = divide(top.sum(), bottom.sum(), 0)
+            mean = pooled if weights is None else np.average(divide(top, bottom, 0), None, weights)
+            metrics[f"{average}/{field}"] = float(mean)
+    rates = divide(guessed - true, rows - labelled).tolist()
+    return metrics | {f"{name}/fpr": defined(v) for name, v in zip(names, rates, strict=True)}
 
-    every = np.arange(len(classes))
-    with warnings.catch_warnings():
-        # It warns of one-class input, which the notes cover.
-        warnings.simplefilter("ignore")
-        matrix = sk.confusion_matrix(actual, chosen, labels=every)
-        varied = len(np.unique(actual)) > 1 and len(np.unique(chosen)) > 1
-        metrics: Metrics = {
-            "all/accuracy": float(sk.accuracy_score(actual, chosen)),
-            "all/mcc": float(sk.matthews_corrcoef(actual, chosen)) if varied else None,
-        }
-        for average in (None, *_AVERAGES):
-            names = [average] if average else [escape(name) for name in classes]
-            for f_name, weight in ({"f1": 1.0} | ({} if beta == 1 else {"fbeta": beta})).items():
-                # An average counts an undefined class as 0, so that never predicting it costs.
-                figures = sk.precision_recall_fscore_support(
-                    actual,
-                    chosen,
-                    beta=weight,
-                    labels=np.union1d(actual, chosen) if average else every,
-                    average=average,
-                    zero_division=0 if average else np.nan,
-                )
-                for field, values in zip(("precision", "recall", f_name), figures, strict=False):
-                    for name, value in zip(names, np.atleast_1d(values).tolist(), strict=True):
-                        metrics[f"{name}/{field}"] = defined(value)
-    rates = divide(matrix.sum(axis=0) - matrix.diagonal(), len(actual) - matrix.sum(axis=1))
-    for name, rate in zip(classes, rates.tolist(), strict=True):
-        metrics[f"{escape(name)}/fpr"] = defined(rate)
-    return metrics, matrix
+
+def _of_rows(
+    actual: Ints,
+    chosen: Ints,
+    scores: dict[int, Array],
+    classes: list[str],
+    beta: float,
+    rows: Ints,
+) -> Metrics:
+    ranked = _from_scores(actual[rows], {at: own[rows] for at, own in scores.items()}, classes)[0]
+    return _from_predictions(actual[rows], chosen[rows], classes, beta) | ranked
 
 
 def _from_scores(
     actual: Ints, columns: dict[int, Array], classes: list[str]
 ) -> tuple[Metrics, dict[str, Columns]]:
     """One column stands for all. Several are each scored against the rest, and averaged."""
-    from sklearn.metrics import log_loss
-
     metrics: Metrics = {}
     curves: dict[str, Columns] = {}
     for place, column in sorted(columns.items()):
@@ -242,7 +242,7 @@ def _from_scores(
         sums = table.sum(axis=1, keepdims=True)
         metrics["all/log_loss"] = None
         if are_probabilities(table.ravel()) and np.abs(sums - 1).max() < _SUM_TOLERANCE:
-            metrics["all/log_loss"] = float(log_loss(actual, table / sums, labels=sorted(columns)))
+            metrics["all/log_loss"] = log_loss((table / sums)[np.arange(len(actual)), actual])
     return metrics, curves
 
 

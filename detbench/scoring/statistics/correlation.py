@@ -1,13 +1,17 @@
-"""Pearson, Spearman and Kendall correlation. SciPy does the arithmetic."""
+"""Pearson, Spearman and Kendall correlation, as in scipy.stats, which is slow to import."""
 
 from __future__ import annotations
 
-import warnings
-from typing import TYPE_CHECKING
+import math
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from detbench.base.arrays import Floats
+import numpy as np
+
+from detbench.base.arrays import Floats, Ints
 from detbench.base.errors import DetbenchError
 from detbench.data.boxes import finite_array
+from detbench.kernels.ranks import count_inversions
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import Meanings, Metric
 from detbench.results.result import Note, Result, defined
@@ -17,24 +21,73 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 KINDS = ("pearson", "spearman", "kendall")
+_EXACT_UP_TO = 33
+_UNDERFLOW = 200  # 1 / 200! is 0 as a float
 MEANINGS = Meanings(
     {name: Metric("higher", "number") for name in KINDS}
     | {f"{name}_p": Metric("neither", "number") for name in KINDS}
 )
 
 
+def _ranks(values: Floats) -> tuple[Any, Any, Any]:
+    """Each value's place among the distinct ones, its mean rank, and the size of each tie."""
+    _, place, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return place, (np.cumsum(ties) - (ties - 1) / 2)[place], ties.astype(float)
+
+
+def _linear(x: Floats, y: Floats) -> tuple[float, float]:
+    from scipy.special import betainc
+
+    a, b = (own / np.abs(own).max() for own in (x - x.mean(), y - y.mean()))
+    r = float(np.clip((a * b).sum() / math.sqrt((a * a).sum() * (b * b).sum()), -1, 1))
+    half = len(x) / 2 - 1
+    return r, min(2 * float(betainc(half, half, (1 - abs(r)) / 2)), 1.0) if half else math.nan
+
+
+def _share_of_orders(size: int, inversions: int) -> float:
+    """The share of all orders of this many things that have at most these inversions."""
+    shares = np.append(1.0, np.zeros(inversions))
+    for step in range(2, min(size, _UNDERFLOW) + 1):
+        shares = np.convolve(shares, np.full(step, 1 / step))[: inversions + 1]
+    return float(shares.sum())
+
+
+def _kendall(x: Ints, y: Ints, x_ties: Floats, y_ties: Floats) -> tuple[float, float]:
+    size, joint = len(x), np.sort(x * len(y_ties) + y)
+    discordant, pairs = count_inversions(joint % len(y_ties), len(y_ties)), size * (size - 1) / 2
+    ties = x_ties, y_ties, np.unique(joint, return_counts=True)[1]
+    in_x, in_y, in_both = (float((each * (each - 1)).sum()) / 2 for each in ties)
+    surplus = pairs - in_x - in_y + in_both - 2 * discordant
+    tau = float(np.clip(surplus / math.sqrt(pairs - in_x) / math.sqrt(pairs - in_y), -1, 1))
+    fewer = int(min(discordant, pairs - discordant))
+    if not in_x and not in_y and (size <= _EXACT_UP_TO or fewer <= 1):
+        return tau, min(2 * _share_of_orders(size, fewer), 1.0)
+    triples = [(each * (each - 1) * (each - 2)).sum() for each in ties[:2]]
+    lost = sum((each * (each - 1) * (2 * each + 5)).sum() for each in ties[:2])
+    variance = (2 * pairs * (2 * size + 5) - lost) / 18 + in_x * in_y / pairs
+    variance += triples[0] * triples[1] / (18 * pairs * (size - 2))
+    return tau, math.erfc(abs(surplus) / math.sqrt(2 * variance))
+
+
 def correlations(x: Floats, y: Floats) -> Metrics:
     """Each coefficient and, under `<name>_p`, its two-sided p-value. Kendall's is tau-b."""
-    from scipy import stats
+    found = [(math.nan, math.nan)] * len(KINDS)
+    if len(x) > 1 and x.min() < x.max() and y.min() < y.max():
+        places, ranks, ties = zip(_ranks(x), _ranks(y), strict=True)
+        with np.errstate(all="ignore"):
+            found = [_linear(x, y), _linear(*ranks), _kendall(*places, *ties)]
+        # Any two points lie on a line.
+        found[0] = found[0] if len(x) > 2 else (found[0][0], 1.0)
+    return {
+        key: defined(value)
+        for name, pair in zip(KINDS, found, strict=True)
+        for key, value in zip((name, f"{name}_p"), pair, strict=True)
+    }
 
-    values: Metrics = {}
-    varied = len(x) > 1 and x.min() < x.max() and y.min() < y.max()
-    for name, test in zip(KINDS, (stats.pearsonr, stats.spearmanr, stats.kendalltau), strict=True):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            pair = [defined(float(each)) for each in test(x, y)] if varied else [None, None]
-        values[name], values[f"{name}_p"] = pair
-    return values
+
+def _of_rows(x: Floats, y: Floats, rows: Ints) -> Metrics:
+    values = correlations(x[rows], y[rows])
+    return {f"all/{name}": values[name] for name in KINDS}
 
 
 def correlate(x: ArrayLike, y: ArrayLike) -> Result:
@@ -57,4 +110,5 @@ def correlate(x: ArrayLike, y: ArrayLike) -> Result:
         tuple(notes),
         sheets=(sheet,),
         headline=tuple(f"all/{name}" for name in KINDS),
+        of_rows=partial(_of_rows, first, second),
     )

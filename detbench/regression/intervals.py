@@ -1,0 +1,76 @@
+"""The 95% intervals of one run's own metrics."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from detbench.base.errors import DetbenchError
+from detbench.base.parallel import in_threads
+from detbench.benchmarks.registry import meanings_of
+from detbench.regression import bootstrap
+from detbench.regression.bootstrap import Grouping, Groups, Intervals
+from detbench.results.ledger import Metrics
+from detbench.results.result import Note, Result
+from detbench.results.sheets import Cell, Sheet
+
+
+def _of_a_table(result: Result, groups: Groups) -> Grouping | None:
+    if not result.of_rows:
+        return None
+    if groups is not None:
+        raise DetbenchError("groups apply to frames and sequences, and not to the rows of a table")
+    rows = np.arange(result.signature["rows"])
+    return Grouping(rows, rows, "row", f"{len(rows):,} rows")
+
+
+def intervals_of(result: Result, groups: Groups, resamples: int, seed: int) -> Intervals:
+    bootstrap.check_settings(resamples, seed)
+    if not resamples:
+        raise DetbenchError("intervals need resamples, from 100 to 100,000")
+    found = _of_a_table(result, groups) or bootstrap.grouping([result], groups)
+    if not found:
+        message = (
+            "No intervals: they need a ledger, which JSON results, saved classifier runs and the "
+            "ab3dmot protocol do not have."
+        )
+        return Intervals(notes=[Note("no-interval", message)])
+    if reasons := found.refusal():
+        return Intervals(notes=reasons)
+    if of_rows := result.of_rows:
+
+        def drawn(at: int) -> Metrics:
+            return of_rows(np.repeat(found.units, bootstrap.draw(seed, at, found.size)))
+
+        draws = in_threads(drawn, range(resamples), None, "resampling")
+        resampled = {key: np.array([each[key] for each in draws], float) for key in draws[0]}
+    else:
+        (resampled,) = bootstrap.resampled_means([[result]], found, resamples, seed, None)
+    bounds = bootstrap.percentiles(resampled)
+    known = {
+        key: bounds[key] for key, v in result.metrics.items() if key in bounds and v is not None
+    }
+    return Intervals(known, notes=found.notes(resamples))
+
+
+def with_intervals(result: Result, groups: Groups, resamples: int, seed: int) -> Result:
+    """The result with all its intervals in the JSON, and the headline's in a table."""
+    found, meanings = intervals_of(result, groups, resamples, seed), meanings_of(result.signature)
+    keys = [key for key in found.bounds if key.partition("@")[0] in result.headline]
+    # Each headline figure, and then the slices of the first.
+    keys = [k for k in result.headline if k in keys] + [
+        key for key in keys if key.startswith(f"{result.headline[0]}@")
+    ]
+    rows: list[list[Cell]] = [
+        [key, *(meanings.cell(key, value) for value in (result.metrics[key], *found.bounds[key]))]
+        for key in keys
+    ]
+    sheet = Sheet("95% intervals, ratios in per cent", ["metric", "value", "low", "high"], rows)
+    sheets = sorted([*result.sheets, *[sheet] * bool(rows)], key=lambda each: each.by_slice)
+    return replace(
+        result,
+        notes=(*result.notes, *found.notes),
+        sheets=tuple(sheets),
+        details=result.details | {"intervals": found.bounds},
+    )

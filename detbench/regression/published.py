@@ -1,0 +1,94 @@
+"""Whether results reproduce the figures that were published for them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+
+import msgspec
+
+from detbench.base.errors import DetbenchError, some
+from detbench.benchmarks.registry import meanings_of
+from detbench.results.result import Note, Result
+from detbench.results.sheets import Cell, Number, Sheet
+
+
+class Published(msgspec.Struct, forbid_unknown_fields=True):
+    """Figures as a paper prints them: ratios in per cent, and in quotes to keep trailing zeros."""
+
+    name: str
+    figures: dict[str, str | int]
+    source: str = ""
+
+
+class Expectations(msgspec.Struct, forbid_unknown_fields=True):
+    row: list[Published]
+
+
+class Reproduction(msgspec.Struct, frozen=True):
+    name: str
+    metric: str
+    published: str
+    measured: float | None  # in the published unit
+    reproduced: bool
+    source: str
+
+
+def keys_for(pattern: str, result: Result) -> list[str]:
+    """The keys for a glob, or for a bare field such as MOTA in the headline rows."""
+    prefixes = dict.fromkeys(key.rpartition("/")[0] for key in result.headline)
+    beside = [key for prefix in prefixes if (key := f"{prefix}/{pattern}") in result.metrics]
+    return meanings_of(result.signature).matching(pattern, result.metrics) or beside
+
+
+def _reproduce(row: Published, key: str, figure: str | int, result: Result) -> Reproduction:
+    try:
+        published = Decimal(str(figure).replace(",", "") if "." in str(figure) else figure)
+        step = Decimal(1).scaleb(int(published.as_tuple().exponent))
+    except (InvalidOperation, ValueError) as error:
+        raise DetbenchError(f"{row.name}, {key}: {figure!r} is not a number") from error
+    keys = keys_for(key, result)
+    if len(keys) > 1:
+        raise DetbenchError(f"{row.name}: {key!r} could mean {some(keys)}; give the whole key")
+    value = result.metrics[keys[0]] if keys else None
+    if value is not None and meanings_of(result.signature)[keys[0]].is_ratio:
+        value *= 100
+    # Half a unit of the last published digit, with room for either way of rounding a tie.
+    agrees = value is not None and abs(value - float(published)) <= float(step) * (0.5 + 1e-9)
+    return Reproduction(row.name, (keys or [key])[0], str(figure), value, agrees, row.source)
+
+
+def reproduce(
+    rows: list[Published], results: Mapping[str, Result]
+) -> tuple[list[Reproduction], list[Note]]:
+    """A row belongs to the result of its name, or to one whose name ends in a dot and it."""
+    checked, unused = [], []
+    for row in rows:
+        names = [n for n in results if f".{n}".casefold().endswith(f".{row.name}".casefold())]
+        unused += [] if names else [row.name]
+        for name in names:
+            checked += [_reproduce(row, *pair, results[name]) for pair in row.figures.items()]
+    if not checked:
+        raise DetbenchError(
+            f"the published rows ({some(unused)}) name none of the results ({some(results)}); "
+            "name a result with NAME=PATH"
+        )
+    message = f"Published rows with no result here: {some(dict.fromkeys(unused), 10)}."
+    return checked, [Note("row-not-checked", message)] if unused else []
+
+
+def reproduction_sheet(found: list[Reproduction]) -> Sheet:
+    rows: list[list[Cell]] = [
+        [
+            each.name,
+            each.metric,
+            each.published,
+            None if each.measured is None else Number(each.measured, 7),
+            "reproduced" if each.reproduced else "DIFFERS",
+        ]
+        for each in found
+    ]
+    sources = dict.fromkeys(f"{each.name}: {each.source}" for each in found if each.source)
+    title = f"Published figures: {sum(each.reproduced for each in found)} of {len(rows)} reproduced"
+    header = ["name", "metric", "published", "measured", "verdict"]
+    return Sheet(title, header, rows, "\n".join(sources))

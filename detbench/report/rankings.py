@@ -1,0 +1,136 @@
+"""A leaderboard as tables for a terminal or a paper."""
+
+from __future__ import annotations
+
+from itertools import product
+from urllib.parse import unquote
+
+from detbench.regression.leaderboard import RANK_KINDS, Leaderboard
+from detbench.regression.published import reproduction_sheet
+from detbench.results import text
+from detbench.results.metrics import escape, short_names
+from detbench.results.sheets import Best, Cell, Marked, Sheet, Spanned, number
+
+_LEAST_FOR_AGREEMENT = 5
+# Parts of keys that say nothing above a column.
+_MUTE = ("all", "COMBINED")
+
+
+def _cells(board: Leaderboard, name: str, key: str, style: str) -> list[Cell]:
+    """One figure. CSV has no marks, and the deviation in a column of its own."""
+    meanings, spread = board.meanings, board.deviations.get(name, {}).get(key)
+    value = meanings.cell(key, board.results[name].metrics.get(key))
+    if style == "csv":
+        return [value, *[meanings.cell(key, spread)] * bool(board.deviations)]
+    if value is None:
+        return [None]
+    shown = text.show(value) + ("" if spread is None else f" ± {meanings[key].show(spread)}")
+    shown += "†" * (key in board.tied.get(name, ()))
+    if style == "text":
+        # So that the digits of a column stay in line.
+        shown += " " * (shown[-1] != "†" and any(key in own for own in board.tied.values()))
+    is_best = len(board.results) > 1 and name in board.best(key)
+    return [Best(shown) if is_best else Marked(shown)]
+
+
+def _headings(board: Leaderboard, names: list[str], style: str) -> list[str]:
+    if style == "csv" and board.deviations:
+        return [each for name in names for each in (name, f"{name} deviation")]
+    return names
+
+
+def _shared(keys: list[str], short: dict[str, str]) -> str:
+    """What the short names leave out."""
+    parts = (part for part in keys[0].split("/") if part not in short[keys[0]].split())
+    return unquote(" ".join(part for part in parts if part not in _MUTE))
+
+
+def _arrow(board: Leaderboard, key: str) -> str:
+    return ("", " ↑", " ↓")[board.meanings[key].direction]
+
+
+def _caption(board: Leaderboard) -> str:
+    lines = []
+    if sizes := sorted({len(board.seeds[name]) for name in board.deviations}):
+        lines.append(f"Mean ± standard deviation over {' or '.join(map(str, sizes))} seeds.")
+    if any(board.tied.values()):
+        lines.append(f"† cannot be told from the column's best, at 95% by {board.resampled}.")
+    elif board.tied:
+        lines.append(f"Each column's best is ahead beyond noise, at 95% by {board.resampled}.")
+    return "\n".join(lines)
+
+
+def _by_entry(board: Leaderboard, columns: list[str], style: str) -> Sheet:
+    short = short_names(columns)
+    leading = [result.metrics.get(board.columns[0]) for result in board.results.values()]
+    rows: list[list[Cell]] = [
+        [
+            leading.index(value) + 1,
+            name,
+            *(c for k in columns for c in _cells(board, name, k, style)),
+        ]
+        for value, name in zip(leading, board.results, strict=True)
+    ]
+    title, names = f"Ranked by {board.columns[0]}, ratios in per cent", list(short.values())
+    if style != "latex":
+        return Sheet(
+            title, ["rank", "name", *_headings(board, names, style)], rows, _caption(board)
+        )
+    names = [unquote(short[key]) + _arrow(board, key) for key in columns]
+    rows, heading = [row[1:] for row in rows], _shared(columns, short)
+    return Spanned(title, ["Method", *names], rows, _caption(board), heading=heading)
+
+
+def _by_sequence(board: Leaderboard, keys: list[str], style: str) -> Sheet:
+    """The keys are class/sequence/field. There is a column for each entry, class and field."""
+    parts = [key.split("/") for key in keys]
+    sequences = sorted({each[1] for each in parts}, key=lambda name: (name == "COMBINED", name))
+    kinds = list(dict.fromkeys(f"{name}/{field}" for name, _, field in parts))
+    short, columns = short_names(kinds), list(product(kinds, board.results))
+    rows: list[list[Cell]] = [
+        [
+            unquote(sequence),
+            *(
+                c
+                for k, n in columns
+                for c in _cells(board, n, k.replace("/", f"/{sequence}/"), style)
+            ),
+        ]
+        for sequence in sequences
+    ]
+    names = [f"{name} {short[kind]}" if kinds[1:] else name for kind, name in columns]
+    heading = _shared(kinds, short) if kinds[1:] else unquote(kinds[0].replace("/", " "))
+    header = ["sequence", *_headings(board, names, style)]
+    title = f"{heading or 'Figures'} by sequence, ratios in per cent"
+    caption = _caption(board) if "COMBINED" in sequences else ""
+    return Spanned(title, header, rows, caption, heading=heading)
+
+
+def _agreement_sheet(board: Leaderboard) -> Sheet:
+    short = short_names(board.columns)
+    rows: list[list[Cell]] = [
+        [*(short[key] for key in each["metrics"]), *(number(each[kind]) for kind in RANK_KINDS)]
+        for each in board.agreement
+        if board.columns[0] in each["metrics"]
+    ]
+    caption = "1: the same order of merit. -1: the reverse."
+    return Sheet("Rank agreement", ["metric", "with", *RANK_KINDS], rows, caption)
+
+
+def ranking_sheets(board: Leaderboard, style: str) -> list[Sheet]:
+    """`style` is one of `text.RENDERERS`."""
+    ledger = next(iter(board.results.values())).ledgers.get("")
+    sequences = set(map(escape, ledger.by_sequence() if ledger else ()))
+    middles = {
+        k: parts[1] for k in board.columns if len(parts := k.split("/")) == 3 and "@" not in k
+    }
+    if len(sequences.intersection(middles.values())) > 1:
+        keys = [key for key, part in middles.items() if part == "COMBINED" or part in sequences]
+        others = [key for key in board.columns if key not in keys]
+        sheets = [_by_sequence(board, keys, style)]
+        sheets += [_by_entry(board, others, style)] if others else []
+    else:
+        sheets = [_by_entry(board, board.columns, style)]
+        if board.agreement and len(board.results) >= _LEAST_FOR_AGREEMENT and style != "latex":
+            sheets.append(_agreement_sheet(board))
+    return sheets + ([reproduction_sheet(board.reproductions)] if board.reproductions else [])

@@ -1,0 +1,68 @@
+"""The curves of all the entries of a leaderboard, as the panels of one figure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+import numpy as np
+
+from detbench.base.errors import DetbenchError
+from detbench.regression.leaderboard import Leaderboard
+from detbench.report.charts import Chart, Series, line_of, result_charts
+from detbench.results.result import Result
+from detbench.scoring.detection.ledger import DetectionLedger
+
+_MOST_PANELS = 12
+_RECALLS = np.linspace(0, 1, 201)
+
+
+def _mean_curve(ledger: DetectionLedger) -> Chart:
+    """Interpolated precision by recall, as a mean over the classes that have labels."""
+    view, curves = ledger.rules.views(ledger)[0], []
+    for index, _ in ledger.view_cells(view):
+        if ledger.label_count(index, view.variant):
+            points = ledger.points(index, view.variant)
+            best = np.fmax.accumulate(np.append(points["precision"], 0)[::-1])[::-1]
+            curves.append(best[np.searchsorted(points["recall"], _RECALLS)])
+    series = [Series("", _RECALLS.tolist(), np.mean(curves or [0 * _RECALLS], axis=0).tolist())]
+    return Chart("mean", f"Mean of the classes, {view.title}", "recall", "precision", series)
+
+
+def _panels(result: Result, columns: list[str]) -> Iterator[Chart]:
+    """A chart of one line for each of the columns' curves, or else for the main curves."""
+    ledger = result.ledgers.get("")
+    if isinstance(ledger, DetectionLedger):
+        cells, prefixes = ledger.rules.cells(ledger), (key.rpartition("/")[0] for key in columns)
+        names = [name for name in dict.fromkeys(prefixes) if name in cells]
+        for name in names:
+            y = "orientation" if "/aos/" in name else "precision"
+            line = line_of("", ledger.curve(name), "recall", y)
+            yield Chart(name, unquote(name.replace("/", " ")), "recall", y, [line])
+        if not names and ledger.rules.views(ledger):
+            yield _mean_curve(ledger)
+        return
+    for chart in (chart for chart in result_charts(result) if chart.kind == "unit"):
+        for series in [each for each in chart.series if each.name == chart.main] or chart.series:
+            if chart.main:
+                yield chart._replace(series=[series], y_label=chart.main)
+            else:
+                title = f"{chart.title.partition(', part')[0]}: {series.name}"
+                yield chart._replace(title=title, series=[series])
+
+
+def rival_charts(board: Leaderboard) -> list[Chart]:
+    """Each chart has a line for every seed of every entry, under the entry's name."""
+    charts: dict[str, Chart] = {}
+    for name, runs in board.seeds.items():
+        for chart in (chart for run in runs for chart in _panels(run, board.columns)):
+            together = charts.setdefault(chart.title, chart._replace(series=[]))
+            together.series.append(chart.series[0]._replace(name=name))
+    if not charts:
+        raise DetbenchError("these results hold no curves to draw; JSON results have none")
+    if len(charts) > _MOST_PANELS:
+        raise DetbenchError(
+            f"the figure would have {len(charts)} panels, and the limit is {_MOST_PANELS}; choose "
+            "fewer columns with --metric"
+        )
+    return list(charts.values())
