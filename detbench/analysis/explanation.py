@@ -12,7 +12,7 @@ from detbench.analysis.slices import parse_slices, slice_sheets
 from detbench.base.arrays import Columns
 from detbench.results.ledger import Metrics, measure
 from detbench.results.metrics import escape
-from detbench.results.result import Result
+from detbench.results.result import Result, expect_result
 from detbench.results.sheets import Cell, Number, Sheet, number
 from detbench.scoring.detection.ledger import detection_ledger
 from detbench.scoring.statistics.confusion import confusion_section, confusion_sheet
@@ -29,6 +29,7 @@ def explain(result: Result, *, view: str | None = None, cutoff: float | None = N
     view: which matching to look at, such as "bbox" or "3d/hard" for KITTI; by default the headline.
     cutoff: the score for the counts and the confusion matrix; by default each class's best for F1.
     """
+    expect_result(result)
     outcomes = Outcomes.of(result, view)
     result = with_counts(result, view, cutoff)
     errors, (quality, curves) = breakdown(outcomes), _score_quality(outcomes)

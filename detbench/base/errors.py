@@ -1,6 +1,7 @@
 """The one error that detbench raises, and helpers for wording messages."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
@@ -10,6 +11,23 @@ class DetbenchError(ValueError):
 
     def __str__(self) -> str:
         return encodable(super().__str__())
+
+
+def expect(name: str, value: object, kinds: type | tuple[type, ...], words: str) -> None:
+    """Refuse an argument of the wrong type. `words` describe the right one."""
+    if not isinstance(value, kinds):
+        raise DetbenchError(f"{name} must be {words}, not {type(value).__name__}")
+
+
+def expect_path(name: str, value: object) -> None:
+    expect(name, value, (str, os.PathLike), "a path")
+
+
+def expect_strings(name: str, values: object) -> None:
+    """An iterator passes unread, since reading would use it up."""
+    expect(name, values, Iterable, "a list of strings")
+    for each in values if isinstance(values, Collection) else ():
+        expect(f"each of {name}", each, str, "a string")
 
 
 def encodable(text: str) -> str:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-from detbench.base.errors import DetbenchError, encodable
+from detbench.base.errors import DetbenchError, encodable, expect_path
 from detbench.base.inputs import check_writable
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -47,6 +47,7 @@ def _continuing(descriptor: int) -> Iterator[Path]:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block has succeeded."""
+    expect_path("path", path)
     if path == "":
         raise DetbenchError("cannot write to an empty path")
     check_writable(os.fspath(path))

@@ -5,9 +5,10 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
+from numbers import Real
 from typing import Any, TypeVar
 
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, expect
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -44,6 +45,7 @@ def thread_count(jobs: int | None) -> int:
     if jobs is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return min(cores or 1, MOST_DEFAULT_JOBS)
+    expect("jobs", jobs, Real, "a number")
     if jobs < 1:
         raise DetbenchError(f"jobs must be at least 1, not {jobs}")
     return jobs

@@ -36,7 +36,7 @@ def register(name: str, module: str) -> None:
 
 
 def find(name: str) -> Benchmark:
-    if name not in MODULES:
+    if str(name) not in MODULES:
         raise DetbenchError(f"there is no benchmark {name!r}; there are: {', '.join(MODULES)}")
     benchmark: Benchmark = import_module(MODULES[name]).BENCHMARK
     return benchmark

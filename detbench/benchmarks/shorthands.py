@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import evaluate
 
 if TYPE_CHECKING:
@@ -185,4 +186,6 @@ def benchmark_name(given: object) -> str | None:
     """The benchmark that a name or one of these functions stands for; None for other callables."""
     if isinstance(given, str):
         return given
+    if not callable(given):
+        raise DetbenchError("evaluate must be a benchmark's name or a function")
     return next((name for function, name in _NAMES.items() if function is given), None)

@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detbench.base.arrays import Array, Flags, Floats, Ints, distinct, group_offsets
+from detbench.base.arrays import Array, Columns, Flags, Ints, distinct, group_offsets
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.coco import shapes
 from detbench.compat.coco_curves import Ranked
-from detbench.data.boxes import Boxes
+from detbench.data.boxes import Boxes, stable_order
 from detbench.data.layout import Layout, to_corners
 from detbench.data.overlaps import Pairs, crowd_ious, shared_rectangles
 from detbench.data.paired import Paired
 from detbench.kernels.matching import FALSE, HIT, match_coco
 
 Annotation: TypeAlias = dict[str, Any]
+Reader: TypeAlias = Callable[[Sequence[Annotation]], Array]
 # Our addition to each entry of `evalImgs`: its detections, from which a `Result` can be made.
 DETECTIONS = "dtAnnotations"
+_BLOCK = 512
+_LOST_LABEL = (
+    "As in pycocotools, the match with the annotation of id 0 counts as a false positive. Number "
+    "the annotations from 1, or use result(), which counts it."
+)
 
 
 class Irregular(Exception):
@@ -38,16 +45,18 @@ def chosen(coco: Any, params: Any) -> list[Annotation]:
     return found
 
 
-def _places(annotations: Sequence[Annotation], field: str, ids: Iterable[Any]) -> Ints:
+def _places(field: str, ids: Iterable[Any]) -> Reader:
+    """Reads where each annotation's id stands among `ids`, or -1."""
     place = {each: index for index, each in enumerate(np.asarray(ids).tolist())}
-    found = map(place.get, map(itemgetter(field), annotations), repeat(-1))
-    return np.fromiter(found, np.int64, len(annotations))
+    return lambda block: np.fromiter(
+        map(place.get, map(itemgetter(field), block), repeat(-1)), np.int64, len(block)
+    )
 
 
-def _numbers(annotations: Sequence[Annotation], field: str, name: str, width: int = 0) -> Array:
+def _numbers(name: str, field: str, width: int, block: Sequence[Annotation]) -> Array:
     """One number of each annotation, or a row of `width` numbers."""
     try:
-        values = list(map(itemgetter(field), annotations))
+        values = list(map(itemgetter(field), block))
         if width and set(map(len, values)) - {width}:
             raise ValueError(f"expected {width} numbers")
         numbers = np.fromiter(chain.from_iterable(values) if width else values, np.float64)
@@ -58,51 +67,68 @@ def _numbers(annotations: Sequence[Annotation], field: str, name: str, width: in
     return numbers.reshape(-1, width) if width else numbers
 
 
-class Side(NamedTuple):
-    """Annotations by cell, which is one category in one image. `rows` indexes `annotations`."""
+def _fields(params: Any, are_labels: bool) -> dict[str, int]:
+    """The numbers that the matching reads, and the width of those that are rows."""
+    fields = {"id": 0, "area": 0} | ({} if are_labels else {"score": 0})
+    if params.iouType == "keypoints":
+        fields["keypoints"] = 3 * len(params.kpt_oks_sigmas)
+        return fields | ({"num_keypoints": 0, "bbox": 4} if are_labels else {})
+    return fields | ({"bbox": 4} if params.iouType == "bbox" else {})
 
-    name: str
+
+class Side(NamedTuple):
+    """Annotations by cell, which is one category in one image, and then by falling score.
+
+    rows: index `annotations`.
+    rank: each one's place in its cell.
+    """
+
     coco: Any
     annotations: list[Annotation]
     rows: Ints
     cell: Ints
-    score: Floats
+    rank: Ints
+    numbers: Columns
 
     @classmethod
-    def of(cls, name: str, coco: Any, params: Any, is_scored: bool) -> Side:
-        annotations = chosen(coco, params)
-        image = _places(annotations, "image_id", params.imgIds)
-        category = _places(annotations, "category_id", params.catIds)
+    def of(cls, coco: Any, params: Any, are_labels: bool) -> Side:
+        annotations, name = chosen(coco, params), "cocoGt" if are_labels else "cocoDt"
+        readers: dict[str, Reader] = {
+            field: partial(_numbers, name, field, width)
+            for field, width in _fields(params, are_labels).items()
+        }
+        readers["image"] = _places("image_id", params.imgIds)
+        readers["category"] = _places("category_id", params.catIds)
+        # All fields of a block are read while it is still in the processor's cache.
+        blocks = (annotations[at : at + _BLOCK] for at in range(0, len(annotations) or 1, _BLOCK))
+        parts = zip(*([read(block) for read in readers.values()] for block in blocks), strict=True)
+        numbers = dict(zip(readers, map(np.concatenate, parts), strict=True))
+        image, category = numbers.pop("image"), numbers.pop("category")
         cell = image + category * len(params.imgIds) * bool(params.useCats)
-        score = _numbers(annotations, "score", name) if is_scored else np.zeros(len(cell))
-        rows = np.lexsort((-score, cell) if params.useCats else (category, -score, cell))
-        rows = rows[(image[rows] >= 0) & (category[rows] >= 0)]
-        return cls(name, coco, annotations, rows, cell[rows], score[rows])
-
-    @property
-    def rank(self) -> Ints:
-        """Each annotation's place in its cell."""
-        return np.arange(len(self.cell)) - np.searchsorted(self.cell, self.cell)
-
-    def capped(self, most: int) -> Side:
-        kept = self.rank < most
-        return self._replace(rows=self.rows[kept], cell=self.cell[kept], score=self.score[kept])
-
-    def numbers(self, field: str, width: int = 0) -> Array:
-        return _numbers(self.annotations, field, self.name, width)[self.rows]
+        rows = np.flatnonzero((image >= 0) & (category >= 0))
+        # Stable sorts, the least significant key first.
+        rows = rows if params.useCats else rows[np.argsort(category[rows], kind="stable")]
+        rows = rows if are_labels else rows[np.argsort(-numbers["score"][rows], kind="stable")]
+        rows = rows[stable_order(image[rows], len(params.imgIds))]
+        rows = rows[stable_order(category[rows], len(params.catIds))] if params.useCats else rows
+        rank = np.arange(len(rows)) - np.searchsorted(cell[rows], cell[rows])
+        kept = slice(None) if are_labels else rank < params.maxDets[-1]
+        rows = rows[kept]
+        numbers = {field: values.take(rows, axis=0) for field, values in numbers.items()}
+        return cls(coco, annotations, rows, cell[rows], rank[kept], numbers)
 
     def listed(self) -> list[Annotation]:
         return [self.annotations[row] for row in self.rows.tolist()]
 
     def in_ranges(self, ranges: Any) -> Array:
-        area, (low, high) = self.numbers("area")[:, None], np.reshape(ranges, (-1, 2)).T
+        area, (low, high) = self.numbers["area"][:, None], np.reshape(ranges, (-1, 2)).T
         return np.asarray(~((area < low) | (area > high)))
 
-    def table(self, cells: Ints, has_boxes: bool) -> Boxes:
+    def table(self, cells: Ints) -> Boxes:
         """Each cell is a frame, so that only its own annotations are paired."""
         columns, frame = {}, np.searchsorted(cells, self.cell)
-        if has_boxes:
-            box = _finite(self.numbers("bbox", 4))
+        if "bbox" in self.numbers:
+            box = _finite(self.numbers["bbox"])
             columns["box2d"] = to_corners(box, Layout(), "xywh")
             columns["box_area"] = box[:, 2] * box[:, 3]
         return Boxes(cells, frame, ("",), np.zeros_like(frame), np.arange(len(frame)), columns)
@@ -117,8 +143,7 @@ def _finite(values: Array) -> Array:
 
 def _overlaps(labels: Side, found: Side, crowd: Flags, params: Any) -> Pairs:
     cells, kind = distinct(labels.cell, found.cell), params.iouType
-    gt = labels.table(cells, kind != "segm").with_columns(crowd=crowd)
-    results = found.table(cells, kind == "bbox")
+    gt, results = labels.table(cells).with_columns(crowd=crowd), found.table(cells)
     if kind == "bbox":
         shared = shared_rectangles(results, gt)
         return crowd_ious(shared, results["box_area"], gt["box_area"], crowd)
@@ -127,23 +152,23 @@ def _overlaps(labels: Side, found: Side, crowd: Flags, params: Any) -> Pairs:
         return shapes.mask_overlaps(Paired(gt, results), *masks)
     sigmas = np.ravel(params.kpt_oks_sigmas).tolist()
     points = [
-        _finite(side.numbers("keypoints", 3 * len(sigmas))).reshape(-1, len(sigmas), 3)
-        for side in (labels, found)
+        _finite(side.numbers["keypoints"]).reshape(-1, len(sigmas), 3) for side in (labels, found)
     ]
-    paired = Paired(gt.with_columns(area=_finite(labels.numbers("area"))), results)
+    paired = Paired(gt.with_columns(area=_finite(labels.numbers["area"])), results)
     return shapes.keypoint_overlaps(paired, points[0], points[1], sigmas)
 
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """`counted` is [label, size]; `steps` and `partner` are [detection, size, threshold]."""
+    """`counted` is [label, size], and `inside` [detection, size]."""
 
     params: Any
     labels: Side
     found: Side
+    overlaps: Pairs
+    crowd: Flags
     counted: Array
-    steps: Array
-    partner: Array
+    inside: Array
 
     @classmethod
     def of(cls, gt: Any, results: Any, params: Any) -> Matches:
@@ -153,23 +178,33 @@ class Matches:
         repeats = len(set(categories)) < len(categories)
         if not (thresholds > 0).all() or repeats or (is_pose and not params.useCats):
             raise Irregular
-        labels = Side.of("cocoGt", gt, params, False)
-        found = Side.of("cocoDt", results, params, True).capped(params.maxDets[-1])
+        labels, found = Side.of(gt, params, True), Side.of(results, params, False)
         # A label stays free after a match with such an id.
-        if (found.numbers("id") <= 0).any():
+        if (found.numbers["id"] <= 0).any():
             raise Irregular
         crowd = np.array([bool(each.get("iscrowd")) for each in labels.listed()], bool)
-        ignored = crowd | (labels.numbers("num_keypoints") == 0) if is_pose else crowd
+        ignored = crowd | (labels.numbers["num_keypoints"] == 0) if is_pose else crowd
         counted = labels.in_ranges(params.areaRng) & ~ignored[:, None]
-        inside = found.in_ranges(params.areaRng)
-        candidates = _overlaps(labels, found, crowd, params).by_first(len(inside))
-        rising, order = np.sort(thresholds), np.arange(len(inside))
-        shape = len(order), len(params.areaRng), len(rising)
-        tables = match_coco(order, *candidates, rising, crowd, counted, inside, shape[1] * shape[2])
+        overlaps = _overlaps(labels, found, crowd, params)
+        return cls(params, labels, found, overlaps, crowd, counted, found.in_ranges(params.areaRng))
+
+    def _matched(self, with_partners: bool) -> tuple[Array, Array]:
+        """The steps, and if wanted the labels taken, as [detection, size, threshold]."""
+        thresholds, zero = np.array(self.params.iouThrs, float), self.labels.numbers["id"] == 0
+        rising, rows, sizes = np.sort(thresholds), len(self.inside), len(self.params.areaRng)
+        recorded = sizes * (with_partners or bool(zero.any()))
+        pairs, roles = self.overlaps.by_first(rows), (self.crowd, self.counted, self.inside)
+        steps, partner = match_coco(np.arange(rows), *pairs, rising, *roles, recorded * len(rising))
         place = slice(None) if (rising == thresholds).all() else rising.searchsorted(thresholds)
-        steps, partner = (table.reshape(shape)[..., place] for table in tables)
-        _lose_label_zero(labels, inside, steps, partner)
-        return cls(params, labels, found, counted, steps, partner)
+        steps = steps.reshape(rows, sizes, len(rising))[..., place]
+        partner = partner.reshape(rows, recorded, len(rising))[..., place]
+        # pycocotools records a match as the label's id, and takes 0 for none.
+        for row in np.flatnonzero(zero):
+            lost = np.nonzero((partner == row) & (steps == HIT))
+            steps[lost] = FALSE * self.inside[lost[:2]]
+            if len(lost[0]):
+                warnings.warn(_LOST_LABEL, stacklevel=1)
+        return steps, partner
 
     @property
     def _categories(self) -> list[Any]:
@@ -179,12 +214,12 @@ class Matches:
         """For each category and then each size range."""
         edges = np.arange(len(self._categories) + 1) * len(self.params.imgIds)
         own, labelled = self.found.cell.searchsorted(edges), self.labels.cell.searchsorted(edges)
-        rank = self.found.rank
+        score, steps = self.found.numbers["score"], self._matched(False)[0]
         for at in range(len(edges) - 1):
-            rows = own[at] + np.argsort(-self.found.score[own[at] : own[at + 1]], kind="stable")
+            rows = own[at] + np.argsort(-score[own[at] : own[at + 1]], kind="stable")
             totals = self.counted[labelled[at] : labelled[at + 1]].sum(axis=0).tolist()
-            for steps, total in zip(self.steps[rows].transpose(1, 2, 0), totals, strict=True):
-                yield Ranked(self.found.score[rows], rank[rows], steps, total)
+            for each, total in zip(steps[rows].transpose(1, 2, 0), totals, strict=True):
+                yield Ranked(score[rows], self.found.rank[rows], each, total)
 
     def entries(self) -> list[dict[str, Any] | None]:
         """`evalImgs`: by category, size range and image, with None for an empty cell."""
@@ -196,18 +231,19 @@ class Matches:
             for side in (found, labels)
         )
         ids, label_ids = ([each["id"] for each in side] for side in (detections, labels.listed()))
-        scores, members = found.score.tolist(), [detections[span] for span in own]
+        scores, members = found.numbers["score"].tolist(), [detections[span] for span in own]
+        steps, partners = self._matched(True)
         entries: list[Any] = [None] * (len(categories) * sizes * len(images))
         for size, bounds in enumerate(params.areaRng):
-            partner, ignored = self.partner[:, size].T, ~self.counted[:, size]
-            taken = np.array([*label_ids, 0], float)[partner]
+            partner, ignored = partners[:, size].T, ~self.counted[:, size]
+            taken = np.append(labels.numbers["id"], 0)[partner]
             takers = np.zeros((len(partner), len(label_ids) + 1))
-            takers[np.arange(len(partner))[:, None], partner] = np.array(ids, float)
+            takers[np.arange(len(partner))[:, None], partner] = found.numbers["id"]
             # Within a cell, the labels that count come first.
             order = np.lexsort((ignored, labels.cell))
             takers, ignored = takers[:, order], ignored[order].astype(np.int64)
             ordered_ids = [label_ids[row] for row in order.tolist()]
-            excused = self.steps[:, size].T == 0
+            excused = steps[:, size].T == 0
             for cell, dt, gt, held in zip(cells.tolist(), own, labelled, members, strict=True):
                 category, image = divmod(cell, len(images))
                 entries[(category * sizes + size) * len(images) + image] = {
@@ -229,16 +265,3 @@ class Matches:
 
 def _spans(offsets: Ints) -> list[slice]:
     return list(map(slice, offsets[:-1].tolist(), offsets[1:].tolist()))
-
-
-def _lose_label_zero(labels: Side, inside: Array, steps: Array, partner: Array) -> None:
-    """pycocotools records a match as the label's id, and takes 0 for none."""
-    for row in np.flatnonzero(labels.numbers("id") == 0):
-        lost = np.nonzero((partner == row) & (steps == HIT))
-        steps[lost] = FALSE * inside[lost[:2]]
-        if len(lost[0]):
-            warnings.warn(
-                "As in pycocotools, the match with the annotation of id 0 counts as a false "
-                "positive. Number the annotations from 1, or use result(), which counts it.",
-                stacklevel=4,
-            )

@@ -47,6 +47,11 @@ def _check_params(params: Any) -> None:
         raise DetbenchError("params.areaRng must be a list of pairs of numbers") from error
 
 
+def _copied(params: Any) -> Any:
+    """A deep copy that spares the many image ids, which cannot change."""
+    return copy.deepcopy(params, {id(params.imgIds): list(params.imgIds)})
+
+
 def _extent(params: Any) -> list[Any]:
     """The settings that decide which entry of `evalImgs` is which."""
     categories = params.catIds if params.useCats else [-1]
@@ -64,7 +69,7 @@ class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
         super().__init__(cocoGt, cocoDt, iouType)
 
     def evaluate(self) -> None:
-        """Match the detections of the images and categories in `params`."""
+        """Take in the annotations of the images and categories in `params`."""
         start, params = time.perf_counter(), self.params
         if params.useSegm is not None:
             params.iouType = "segm" if params.useSegm == 1 else "bbox"
@@ -76,14 +81,14 @@ class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
         try:
             if self._has_own_steps():
                 raise Irregular
-            self._matches = Matches.of(self.cocoGt, self.cocoDt, copy.deepcopy(params))
+            self._matches = Matches.of(self.cocoGt, self.cocoDt, _copied(params))
         except Irregular:
             super().evaluate()
             return
         for name in (*_ON_DEMAND, "_prepared"):
             self.__dict__.pop(name, None)
-        self._paramsEval, self.eval = copy.deepcopy(params), dict[str, Any]()
-        print(f"Matched by {params.iouType} in {time.perf_counter() - start:.2f} s.")
+        self._paramsEval, self.eval = _copied(params), dict[str, Any]()
+        print(f"Measured the {params.iouType} overlaps in {time.perf_counter() - start:.2f} s.")
 
     def _has_own_steps(self) -> bool:
         """Whether a caller has replaced a step of the matching, which must then be called."""

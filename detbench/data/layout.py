@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Literal, TypeAlias, get_args
 
 import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError
-from detbench.data.boxes import Boxes
+from detbench.base.errors import DetbenchError, expect
+from detbench.data.boxes import Boxes, finite_array
 from detbench.data.columns import NO_BOX3D, column
 
 SizeOrder: TypeAlias = Literal["hwl", "hlw", "whl", "wlh", "lhw", "lwh"]
@@ -55,9 +56,11 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             value = getattr(self, name)
             if value not in choices and (name, value) != ("box_format", None):
                 raise DetbenchError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        expect("yaw_offset", self.yaw_offset, Real, "a number")
+        expect("rename", self.rename, Mapping, "a dict")
         if not math.isfinite(self.yaw_offset):
             raise DetbenchError("yaw_offset must be a finite number")
-        size = (1, 1) if self.image_size is None else self.image_size
+        size = (1, 1) if self.image_size is None else finite_array(self.image_size, "image_size")
         if len(size) != 2 or not all(0 < side < math.inf for side in size):
             raise DetbenchError("image_size must be a positive width and height")
 

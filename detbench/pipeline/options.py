@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
+from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from detbench.base import limits
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, expect, expect_strings
 from detbench.data.layout import CHOICES, Layout, as_layout
 from detbench.pipeline.joining import Selection
 
@@ -38,6 +41,21 @@ class Flag(NamedTuple):
 def option(default: Any, kind: Any, text: str, metavar: str | None = None, **more: Any) -> Any:
     """A field of an `Options` class that is also a flag."""
     return dataclasses.field(default=default, metadata={"flag": Flag(kind, text, metavar, **more)})
+
+
+def _check_kind(name: str, value: Any, flag: Flag) -> None:
+    """Refuse a value that cannot be of a flag's kind. What it may be is for each option to say."""
+    kind = flag.kind
+    if kind in (int, float):
+        expect(name, value, Real, "a number")
+    elif kind is str or isinstance(kind, tuple):
+        expect(name, value, str, "a string")
+    elif kind is Path:
+        expect(name, value, (os.PathLike, Iterable), "a path or the file's contents")
+    elif kind == list[str] and flag.repeated:
+        expect_strings(name, value)
+    elif kind == list[str]:
+        expect(name, value, Iterable, "a list")
 
 
 _SOLID = {
@@ -121,6 +139,10 @@ class Options:
         if unknown := given.keys() - {each.name for each in dataclasses.fields(cls)}:
             known = ", ".join(each.name for each in dataclasses.fields(cls))
             raise DetbenchError(f"{benchmark} has no option {min(unknown)}; it has {known}")
+        for each in dataclasses.fields(cls):
+            value = given.get(each.name, each.default)
+            if each.metadata and value is not each.default:
+                _check_kind(each.name, value, each.metadata["flag"])
         return cls(**given)
 
     def layouts(self) -> tuple[Layout, Layout]:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from detbench.base.arrays import Array, Floats, Ints, divide
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, count, expect, some
 from detbench.base.files import PathLike
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import behind
@@ -39,8 +39,7 @@ def group_index(units: Array, groups: Groups, usual: Callable[[str], str] | None
     if groups is None:
         names = [usual(name) for name in units.tolist()] if usual else units
         return np.unique(names, return_inverse=True)[1]
-    if not isinstance(groups, (Mapping, str, os.PathLike)):
-        raise DetbenchError(f"groups must be a dict or a path, not {type(groups).__name__}")
+    expect("groups", groups, (Mapping, str, os.PathLike), "a dict or a path")
     rows = list(groups.items()) if isinstance(groups, Mapping) else read_unit_table(groups)[1]
     place = locate_typed(units, np.array([str(row[0]) for row in rows], str))
     named: dict[int, str] = {}
@@ -56,9 +55,8 @@ def group_index(units: Array, groups: Groups, usual: Callable[[str], str] | None
 
 
 def check_settings(resamples: int, seed: int) -> None:
-    for name, value in (("resamples", resamples), ("seed", seed)):
-        if not isinstance(value, (int, np.integer)):
-            raise DetbenchError(f"{name} must be a whole number, not {value!r}")
+    expect("resamples", resamples, (int, np.integer), "a whole number")
+    expect("seed", seed, (int, np.integer), "a whole number")
     if seed < 0 or not (resamples == 0 or 100 <= resamples <= 100_000):
         raise DetbenchError("resamples must be 0 or from 100 to 100,000, and the seed at least 0")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import meanings_of
 from detbench.regression import bootstrap, completeness
@@ -290,6 +291,9 @@ def compare(
     rescore: if the labels differ, score both on the candidate's, over the frames that both have.
     """
     bootstrap.check_settings(resamples, seed)
+    for name, run in (("baseline", baseline), ("candidate", candidate)):
+        expect(name, run, (Result, str, os.PathLike), "a detbench.Result or a path")
+    expect("gate", gate, (str, os.PathLike, type(None)), "a path")
     rules = None if gate is None else read_gate(gate)
     before, after = (
         run if isinstance(run, Result) else load_run(run) for run in (baseline, candidate)

@@ -15,14 +15,14 @@ import pyarrow as pa
 
 from detbench.base import limits
 from detbench.base.arrays import Columns
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, expect, expect_path
 from detbench.base.files import PathLike, write_file
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import behind
 from detbench.formats.folders import one_file
 from detbench.regression import stored
 from detbench.results.ledger import Ledger, Metrics, Tables
-from detbench.results.result import FORMAT, Note, Replay, Result, as_json
+from detbench.results.result import FORMAT, Note, Replay, Result, as_json, expect_result
 from detbench.results.sheets import Sheet
 from detbench.scoring.tracking import outcomes
 
@@ -232,6 +232,8 @@ def unpack(data: bytes, where: str, with_tracks: bool = True) -> Result:
 
 def save_run(result: Result, path: PathLike, *, labels: Mapping[str, str] | None = None) -> None:
     """Write the result, its ledger and its boxes as one file, whole or not at all."""
+    expect_result(result)
+    expect("labels", labels or {}, Mapping, "a dict")
     given = {str(name): str(value) for name, value in (labels or {}).items()}
     data = zipped(members(replace(result, labels=result.labels | given)))
     if len(data) > limits.FILE_BYTES:
@@ -243,5 +245,6 @@ def save_run(result: Result, path: PathLike, *, labels: Mapping[str, str] | None
 
 def load_run(path: PathLike) -> Result:
     """A run that `--save` wrote, or the metrics alone from a file that `--json` wrote."""
+    expect_path("path", path)
     member = one_file(path)
     return unpack(member.read(), member.where)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from detbench.base.clock import in_words, now
-from detbench.base.errors import needs_extra
+from detbench.base.errors import expect, needs_extra
 from detbench.base.files import PathLike, write_file
 from detbench.base.version import VERSION
 from detbench.regression.comparison import Comparison
@@ -44,6 +44,7 @@ def write_html(
     subject: Result | Comparison | Night, path: PathLike, *, pictures: PathLike | None = None
 ) -> None:
     """Write a report that needs no network. `pictures` is a folder of images named by frame."""
+    expect("subject", subject, (Result, Comparison, Night), "a result, a comparison or a night")
     if isinstance(subject, Result):
         write_page(pages.result_page(subject, pictures), path)
     elif isinstance(subject, Night):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import wraps
@@ -16,12 +15,12 @@ from detbench.analysis import object_tables
 from detbench.analysis.causes import Outcomes, choose_view
 from detbench.analysis.object_tables import Cutoff, taken
 from detbench.base.arrays import Array, Columns
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, expect, expect_path
 from detbench.base.files import PathLike, replacing
 from detbench.benchmarks.registry import meanings_of
 from detbench.regression.cutoffs import operating_points
 from detbench.results.metrics import Meanings
-from detbench.results.result import Result
+from detbench.results.result import Result, expect_result
 from detbench.results.text import spreadsheet_text
 from detbench.scoring.detection.ledger import DetectionLedger, detection_ledger
 from detbench.scoring.tracking.outcomes import NO_ID, SOURCE_ROWS, in_time_order
@@ -137,10 +136,8 @@ def history_table(history: PathLike, *, entry: str | None = None) -> pa.Table:
     """
     from detbench.regression.history import History
 
-    if not isinstance(history, (str, os.PathLike)):
-        raise DetbenchError(f"history must be a path, not {type(history).__name__}")
-    if not isinstance(entry, (str, type(None))):
-        raise DetbenchError(f"entry must be a name or None, not {type(entry).__name__}")
+    expect_path("history", history)
+    expect("entry", entry, (str, type(None)), "a string")
     texts = dict.fromkeys(("entry", "status", "commit"), pa.string())
     schema = pa.schema({"run": pa.int64(), "recorded": pa.timestamp("s", "UTC"), **texts})
     runs, figures = [], [as_arrow(_metrics(Result({}, {})))]
@@ -175,6 +172,7 @@ def write_objects(
     view: for detection, the matching to describe, as in `explain`.
     errors_only: only the misses, false positives and switches.
     """
+    expect_result(result)
     if result.objects is not None:
         table = in_time_order(result.objects, errors_only)
         table = {name: values for name, values in table.items() if name not in SOURCE_ROWS}

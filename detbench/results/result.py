@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from detbench.base.arrays import Columns, Floats
-from detbench.base.errors import DetbenchError, encodable, some
+from detbench.base.errors import DetbenchError, encodable, expect, some
 from detbench.results.ledger import Counts, Ledger, Metrics, needs_detections
 from detbench.results.sheets import Sheet
 
@@ -87,6 +87,7 @@ class Result:
 
     def curve(self, name: str) -> dict[str, Floats]:
         """A curve's columns. `name` is a metric's key less the last part: "Car/3d/moderate"."""
+        expect("name", name, str, "a string")
         if name in self.plain_curves:
             return self.plain_curves[name]
         if "" not in self.ledgers:
@@ -95,6 +96,7 @@ class Result:
 
     def counts(self, name: str, cutoff: float | None = None) -> Counts:
         """TP, FP, FN, precision, recall and F1 at a score cut-off; by default the best for F1."""
+        expect("name", name, str, "a string")
         if "" not in self.ledgers:
             raise needs_detections("counts at a cut-off")
         return self.ledgers[""].counts_at(name, cutoff)
@@ -129,6 +131,10 @@ class Result:
         from detbench.results.text import notebook
 
         return notebook(self.sheets + self.analyses, self.notes)
+
+
+def expect_result(value: object) -> None:
+    expect("result", value, Result, "a detbench.Result, as evaluate and load_run give")
 
 
 def as_json(document: object) -> str:

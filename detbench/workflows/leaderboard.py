@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from detbench.base import errors
 from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import find, meanings_of
@@ -224,6 +225,9 @@ def leaderboard(
     """
     if not isinstance(results, Mapping) or not results:
         raise DetbenchError("a leaderboard needs a dict of names and results, with at least one")
+    errors.expect_strings("metrics", metrics)
+    if expect is not None:
+        errors.expect_path("expect", expect)
     published = read_settings(expect, Expectations).row if expect is not None else None
     with _scorer(evaluate, gt, options) as score:
         scored = {

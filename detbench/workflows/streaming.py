@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, count, expect, some
 from detbench.base.tensors import as_array
 from detbench.benchmarks import registry
 from detbench.benchmarks.shorthands import benchmark_name
@@ -44,8 +44,6 @@ class Evaluator:
             by_sequence = benchmark.unit.is_sequence
             # A wrong option should show now, and not after the whole validation loop.
             matches_masks = benchmark.options.of(name, options).matches_masks
-        elif not callable(evaluate):
-            raise DetbenchError("evaluate must be a benchmark's name or a function")
         self._evaluate: Any = name or evaluate
         self._options = options
         self._input = LoopInput(by_sequence, matches_masks, checked_names(class_names))
@@ -88,9 +86,7 @@ class Evaluator:
     def merge(self, *others: Evaluator) -> Evaluator:
         """Take in what other evaluators with the same settings hold, and return this one."""
         for other in others:
-            if not isinstance(other, Evaluator):
-                kind = type(other).__name__
-                raise DetbenchError(f"others must be evaluators, not {kind}; unpack a list with *")
+            expect("each of others", other, Evaluator, "an Evaluator")
             if other._settings != self._settings:
                 raise DetbenchError("only evaluators with the same settings can be merged")
         for other in others:

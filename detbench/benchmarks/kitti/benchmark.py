@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, expect_path
 from detbench.base.files import PathLike
 from detbench.benchmarks.kitti.config import KittiConfig
 from detbench.benchmarks.kitti.matching import KittiClass
@@ -62,6 +62,7 @@ class KittiOptions(Options):
     def settings(self) -> KittiConfig:
         config = self.config
         if config is not None and not isinstance(config, dict):
+            expect_path("config", config)
             config = dict(msgspec.to_builtins(read_settings(config, KittiConfig)))
         shorthands = {"levels": self.no_levels and "none", "format": self.text_format}
         try:

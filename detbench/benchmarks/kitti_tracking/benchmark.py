@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
 from detbench.benchmarks.kitti_tracking.ab3dmot_rules import Ab3dmot
 from detbench.benchmarks.kitti_tracking.rules import SIMILARITIES, KittiTracking
@@ -75,6 +75,7 @@ class KittiTrackingOptions(SequenceOptions):
     @cached_property
     def lengths(self) -> Mapping[str, int] | None:
         seqmap = self.seqmap
+        expect("seqmap", seqmap or {}, (str, os.PathLike, Mapping), "a path or a dict of lengths")
         return (
             kitti.read_seqmap(one_file(seqmap))
             if isinstance(seqmap, (str, os.PathLike))
@@ -90,7 +91,7 @@ def _rules(options: KittiTrackingOptions, labels: Source) -> KittiTracking | Ab3
     official = options.protocol == "official"
     usual = ("car", "pedestrian") if official else ("car", "pedestrian", "cyclist")
     listed = [options.classes] if isinstance(options.classes, str) else options.classes or usual
-    classes = tuple(dict.fromkeys(name.lower() for name in listed))
+    classes = tuple(dict.fromkeys(str(name).lower() for name in listed))
     threshold = options.iou or (0.5 if official or options.similarity == "distance" else 0.25)
     if options.protocol == "ab3dmot":
         return Ab3dmot(classes, threshold, options.drift_free)

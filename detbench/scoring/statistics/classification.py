@@ -7,13 +7,14 @@ import warnings
 import zlib
 from collections import Counter
 from collections.abc import Mapping
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Columns, Ints, IntTable, divide
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, expect, some
 from detbench.data.boxes import finite_array
 from detbench.formats.delimited import is_number
 from detbench.formats.table import MISSING
@@ -100,6 +101,8 @@ def evaluate_classifier(
     """
     if scores is None and predicted is None:
         raise DetbenchError("give scores (--score), predictions (--predicted) or both")
+    expect("threshold", threshold, Real, "a number")
+    expect("beta", beta, Real, "a number")
     if not (0 < beta < 1e100 and math.isfinite(threshold)):
         raise DetbenchError("beta must be above 0, and the threshold a finite number")
     truth = _names(labels, "labels")
