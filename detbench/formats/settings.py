@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, expect_path
 from detbench.base.files import PathLike
 from detbench.formats.folders import one_file
 
@@ -24,6 +24,7 @@ def as_settings(
 ) -> Settings:
     """Settings from a file or a dict, overridden by those of the flags that were given."""
     if config is not None and not isinstance(config, dict):
+        expect_path("config", config)
         config = dict(msgspec.to_builtins(read_settings(config, kind)))
     try:
         given = {name: value for name, value in flags.items() if value}

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from detbench.base import errors
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import find, meanings_of
@@ -225,6 +226,10 @@ def leaderboard(
     """
     if not isinstance(results, Mapping) or not results:
         raise DetbenchError("a leaderboard needs a dict of names and results, with at least one")
+    errors.expect_strings("metrics", metrics)
+    errors.expect("layouts", layouts or {}, Mapping, "a dict of names and layouts")
+    if expect is not None:
+        errors.expect_path("expect", expect)
     given, layouts = {name: _seeds_of(each) for name, each in results.items()}, layouts or {}
     for name in layouts:
         if all(isinstance(each, Result) for each in given.get(name, ())):
