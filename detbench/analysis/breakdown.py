@@ -6,6 +6,7 @@ import numpy as np
 
 from detbench.analysis.causes import CAUSES, LOCALISATION, NOT_DETECTED, WRONG_CLASS, Outcomes
 from detbench.base.arrays import Flags, Floats, Ints, IntTable
+from detbench.scoring.statistics import confusion
 
 
 def _area(score: Floats, true: Flags, labels: int) -> float:
@@ -99,5 +100,7 @@ def class_confusion(outcomes: Outcomes, cutoff: float | None) -> tuple[list[str]
     np.add.at(matrix, (truth[shown], outcomes.result_class[shown]), 1)
     matrix[:, background] += np.bincount(outcomes.label_class[missed], minlength=background + 1)
     used = np.append((matrix.sum(axis=0) + matrix.sum(axis=1))[:-1] > 0, True)
-    classes = [name for name, keep in zip([*names, "(background)"], used, strict=True) if keep]
+    classes = [
+        name for name, keep in zip([*names, confusion.BACKGROUND], used, strict=True) if keep
+    ]
     return classes, matrix[np.ix_(used, used)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,8 +18,17 @@ from detbench.scoring.detection.ledger import DetectionLedger, View, detection_l
 
 CAUSES = ("wrong_class", "localisation", "duplicate", "background", "not_detected")
 WRONG_CLASS, LOCALISATION, DUPLICATE, BACKGROUND, NOT_DETECTED = range(5)
+MEANINGS = {
+    "wrong_class": "a box on a label of another class",
+    "localisation": "a box on a label of its class, but not close enough",
+    "duplicate": "a further box on a label that is found already",
+    "background": "a box where there is no label",
+    "not_detected": "a label that no box aims at",
+    "low_score": "a label that only a box below the cut-off finds",
+}
 # Below this IoU a detection is not an attempt at the label.
 NEAR = 0.1
+_POOR_F1 = 0.1
 
 
 def choose_view(ledger: DetectionLedger, name: str | None) -> View:
@@ -37,6 +47,28 @@ def cutoffs(ledger: DetectionLedger, view: View, cutoff: float | None) -> Floats
     classes = range(len(ledger.rules.class_names))
     found = [ledger.counts(index, view.variant, cutoff).cutoff for index in classes]
     return np.array([np.inf if each is None else each for each in found])
+
+
+def telling_cutoffs(ledger: DetectionLedger, view: View, cutoff: float | None) -> Floats:
+    """As `cutoffs`, but a class that matches next to nothing keeps as many boxes as it has labels.
+
+    Its best F1 would hide the very boxes that show what is wrong.
+    """
+    least = cutoffs(ledger, view, cutoff)
+    for index in range(len(least)) if cutoff is None else ():
+        counts, scores = (
+            ledger.counts(index, view.variant, None),
+            ledger.of_class(index)[0]["score"],
+        )
+        if counts.labels and len(scores) and (counts.f1 or 0) < _POOR_F1:
+            least[index] = min(least[index], scores[min(counts.labels, len(scores)) - 1])
+    return least
+
+
+def cause_lines(causes: Iterable[object]) -> list[str]:
+    """What each of these causes means."""
+    present = set(causes)
+    return [f"{cause}: {meaning}." for cause, meaning in MEANINGS.items() if cause in present]
 
 
 def _nearest(pairs: Pairs, rows: int) -> tuple[Ints, Floats]:
@@ -64,6 +96,7 @@ class Outcomes:
     label_class: Ints
     counted: Flags
     finder: Ints  # the result that found the label, or -1
+    other_overlap: Floats  # of a result, with the nearest label of another class
 
     @classmethod
     def of(cls, result: Result, view_name: str | None = None) -> Outcomes:
@@ -107,7 +140,7 @@ class Outcomes:
         target = np.select([cause == WRONG_CLASS, false & (cause != BACKGROUND)], [other, own], -1)
         target[entries["box"][steps & TRUE > 0]] = partner[steps & TRUE > 0]
         arrays = result_class, true, false, cause, target, overlap, label_class, counted, finder
-        return cls(paired, ledger, view, *arrays)
+        return cls(paired, ledger, view, *arrays, other_overlap)
 
     @property
     def score(self) -> Floats:
@@ -138,5 +171,8 @@ class Outcomes:
 
     def at(self, cutoff: float | None) -> tuple[Flags, Flags]:
         """The detections that reach their class's cut-off, and the labels missed there."""
-        active = self.score >= cutoffs(self.ledger, self.view, cutoff)[self.result_class]
+        return self.above(cutoffs(self.ledger, self.view, cutoff))
+
+    def above(self, least: Floats) -> tuple[Flags, Flags]:
+        active = self.score >= least[self.result_class]
         return active, self.counted & ~np.append(active, False)[self.finder]

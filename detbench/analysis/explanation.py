@@ -1,15 +1,17 @@
-"""The reasons behind a detection score, gathered into its result."""
+"""The reasons behind a score, gathered into its result."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any, cast
 
 import msgspec
 
 from detbench.analysis.breakdown import breakdown, class_confusion, labelled_classes, match_errors
-from detbench.analysis.causes import CAUSES, Outcomes, choose_view
+from detbench.analysis.causes import CAUSES, Outcomes, cause_lines, choose_view
 from detbench.analysis.slices import parse_slices, slice_sheets
 from detbench.base.arrays import Columns
+from detbench.base.errors import DetbenchError
 from detbench.results.ledger import Metrics, measure
 from detbench.results.metrics import escape
 from detbench.results.result import Result, expect_result
@@ -19,17 +21,28 @@ from detbench.scoring.statistics.confusion import confusion_section, confusion_s
 from detbench.scoring.statistics.correlation import KINDS, correlations
 from detbench.scoring.statistics.separation import separation
 
-_MOST_CLASSES_SHOWN = 12
+_MOST_CLASSES_SHOWN, _ROWS_OF_CLASSES, _FEW_ERRORS = 12, 8, 5
 _SOLID = ("3d", "bev")
 
 
 def explain(result: Result, *, view: str | None = None, cutoff: float | None = None) -> Result:
-    """The result with an error breakdown, a confusion matrix and the quality of the scores.
+    """The result with its errors by cause, and what mending each cause would gain.
+
+    Detection also gets a confusion matrix and the quality of the scores, and tracking the
+    identities that lost most. The arguments are for detection.
 
     view: which matching to look at, such as "bbox" or "3d/hard" for KITTI; by default the headline.
     cutoff: the score for the counts and the confusion matrix; by default each class's best for F1.
     """
     expect_result(result)
+    if result.objects is not None:
+        if view is not None or cutoff is not None:
+            raise DetbenchError(
+                "view and cutoff apply to detection, and this result is of tracking"
+            )
+        from detbench.analysis.track_explanation import explain_tracks
+
+        return explain_tracks(result, result.objects)
     outcomes = Outcomes.of(result, view)
     result = with_counts(result, view, cutoff)
     errors, (quality, curves) = breakdown(outcomes), _score_quality(outcomes)
@@ -39,7 +52,6 @@ def explain(result: Result, *, view: str | None = None, cutoff: float | None = N
     sheets = [
         _breakdown_sheet(errors, where),
         confusion_sheet(classes, matrix, f"At {where} and {at}."),
-        _quality_sheet(quality, where),
     ]
     section: dict[str, object] = {"view": outcomes.view.name, "cutoff": cutoff}
     section |= {"breakdown": errors, "score_quality": quality}
@@ -49,7 +61,7 @@ def explain(result: Result, *, view: str | None = None, cutoff: float | None = N
     details = {"explanation": section, "confusion": confusion_section(classes, matrix)}
     return replace(
         result,
-        analyses=(*result.analyses, *sheets),
+        analyses=tuple(sheet for sheet in (*sheets, *result.analyses) if sheet.rows),
         details=result.details | details,
         plain_curves=curves,
     )
@@ -72,7 +84,9 @@ def with_counts(result: Result, view: str | None, cutoff: float | None) -> Resul
     ]
     header = ["curve", "cut-off", "labels", "TP", "FP", "FN", "precision", "recall", "F1"]
     title = "At the best-F1 score cut-off" if cutoff is None else "At the given score cut-off"
-    sheet = Sheet(f"{title}, ratios in per cent", header, rows)
+    if len(rows) > _MOST_CLASSES_SHOWN:
+        rows.sort(key=lambda row: -cast(int, row[4]) - cast(int, row[5]))
+    sheet = Sheet(f"{title}, ratios in per cent", header, rows, shown=_MOST_CLASSES_SHOWN)
     details = result.details | {"counts": msgspec.to_builtins(counts)}
     return replace(result, analyses=(sheet,), details=details)
 
@@ -94,24 +108,32 @@ def _score_quality(outcomes: Outcomes) -> tuple[dict[str, Metrics], dict[str, Co
     return quality, curves
 
 
+def overall_causes(errors: dict[str, dict[str, dict[str, float]]]) -> dict[str, list[Any]]:
+    """By cause, the largest first: the false positives, the misses, and the mean gain."""
+    found = {}
+    for cause in CAUSES if errors else ():
+        false, missed, gain = zip(*(each[cause].values() for each in errors.values()), strict=True)
+        found[cause] = [sum(false), sum(missed), sum(gain) / len(gain)]
+    return dict(sorted(found.items(), key=lambda each: -each[1][2]))
+
+
 def _breakdown_sheet(errors: dict[str, dict[str, dict[str, float]]], where: str) -> Sheet:
-    rows: list[list[Cell]] = []
-    if len(errors) > 1:
-        for cause in CAUSES:
-            false, missed, gain = zip(
-                *(each[cause].values() for each in errors.values()), strict=True
-            )
-            rows.append(["all classes", cause, sum(false), sum(missed), sum(gain) / len(gain)])
-    if len(errors) <= _MOST_CLASSES_SHOWN:
-        rows += [
-            [n, cause, *v.values()] for n, causes in errors.items() for cause, v in causes.items()
-        ]
-    caption = (
-        "Counts are over all detections, however low their score.\nThe gain is in points of area "
-        "under the curve, if that cause alone were fixed."
-    )
+    overall = overall_causes(errors) if len(errors) > 1 else {}
+    totals: list[list[Any]] = [["all classes", cause, *own] for cause, own in overall.items()]
+    own: list[list[Any]] = [
+        [n, c, *v.values()] for n, causes in errors.items() for c, v in causes.items()
+    ]
+    # A class with one label gains all or nothing, so a few errors do not lead.
+    own.sort(key=lambda row: (-row[4] * (row[2] + row[3] >= _FEW_ERRORS), -row[4]))
+    rows = [row for row in totals + own if row[2] or row[3]]
+    caption = [
+        "A gain is in points of area under the curve, if that cause alone were mended.",
+        "Counts are over all detections, however low their score.",
+        *cause_lines(row[1] for row in rows),
+    ]
     header = ["class", "cause", "false positives", "misses", "AP gain"]
-    return Sheet(f"Errors by cause, {where}", header, rows, caption)
+    shown = len(totals) + _ROWS_OF_CLASSES
+    return Sheet(f"Errors by cause, {where}", header, rows, "\n".join(caption), shown=shown)
 
 
 def _match_sheet(offsets: dict[str, dict[str, float]], where: str) -> Sheet:
@@ -121,25 +143,28 @@ def _match_sheet(offsets: dict[str, dict[str, float]], where: str) -> Sheet:
         for name, each in offsets.items()
     ]
     header = ["class", "matches", "position (m)", "size (m)", "heading (deg)", "reversed (%)"]
-    return Sheet(f"Mean errors of the matches, {where}", header, rows)
+    return Sheet(f"Mean errors of the matches, {where}", header, rows, shown=_MOST_CLASSES_SHOWN)
 
 
-def _quality_sheet(quality: dict[str, Metrics], where: str) -> Sheet:
+def quality_sheet(quality: dict[str, Metrics]) -> Sheet:
     fields = ["roc_auc", "ks", "log_loss", *KINDS]
-    names = list(quality) if len(quality) <= _MOST_CLASSES_SHOWN else ["all"]
     rows: list[list[Cell]] = [
         [n, *(quality[n][f] for f in fields[:2]), *(number(quality[n][f]) for f in fields[2:])]
-        for n in names
+        for n in quality
     ]
     caption = (
         "roc_auc and ks, in per cent, and log_loss: true against false positives.\n"
         "The correlations: score against overlap. n/a: one outcome only, or not probabilities."
     )
-    return Sheet(f"Quality of the scores, {where}", ["class", *fields], rows, caption)
+    return Sheet(
+        "Quality of the scores", ["class", *fields], rows, caption, shown=_MOST_CLASSES_SHOWN
+    )
 
 
 def explained(result: Result) -> Result:
     """The result as reports show it: explained, and by distance if it is 3D and has no slices."""
+    if result.objects is not None and "explanation" not in result.details:
+        return explain(result)
     if not result.paired or not result.headline:
         return result
     result = result if "explanation" in result.details else explain(result)

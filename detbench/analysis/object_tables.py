@@ -90,7 +90,7 @@ def _poses(gt: Boxes, *sides: Boxes) -> list[Array]:
     return [ego.poses(gt.on_frames(side.frames)) for side in sides]
 
 
-def _placed(parts: Sequence[tuple[Boxes, Ints]], poses: Sequence[Array]) -> Columns:
+def placed(parts: Sequence[tuple[Boxes, Ints]], poses: Sequence[Array]) -> Columns:
     """The coordinates of these rows of these tables, one after the other."""
     table: Columns = {}
     for name in ("box2d", "box3d"):
@@ -144,7 +144,7 @@ def detection_objects(outcomes: Outcomes, cutoff: Cutoff) -> tuple[Columns, Colu
         "label_row": np.append(gt.row, NO_ID)[np.concatenate([target, missed])],
     }
     details = {"partner_class": np.concatenate([label_name[target], result_name[attempt[missed]]])}
-    details |= _placed([(results, kept), (gt, missed)], _poses(gt, results, gt))
+    details |= placed([(results, kept), (gt, missed)], _poses(gt, results, gt))
     order = np.argsort(frame, kind="stable")
     return taken(table, order), taken(details, order)
 
@@ -179,7 +179,7 @@ def tracking_details(objects: Columns, sequences: Sequence[Batch]) -> Columns:
     if any("score" in batch.results and len(batch.results) for batch in sequences):
         scores = np.concatenate([_known(boxes, "score", rows) for boxes, rows in parts])
         table["score"] = np.where(is_miss[np.concatenate(places)], np.nan, scores)
-    table |= _placed(parts, poses)
+    table |= placed(parts, poses)
     return taken(table, np.argsort(np.concatenate(places)))
 
 

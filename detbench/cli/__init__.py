@@ -26,6 +26,7 @@ COMMANDS = (
     "nightly",
     "history",
     "report",
+    "suspects",
     "check",
     "convert",
     "trackeval",

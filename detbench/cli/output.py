@@ -149,9 +149,10 @@ class Outputs:
             detbench.write_objects(result, self.events, errors_only=True)
         for kind, path in (("identities", self.identities), ("suspects", self.suspects)):
             if path:
-                from detbench.report.tables import write_table
+                from detbench.report.tables import OF_RESULTS, write_table
 
-                write_table(result, kind, path, **({"view": self.view} if self.view else {}))
+                view = {"view": self.view} if self.view else {}
+                write_table(OF_RESULTS[kind](result, **view), path)
         if self.curves:
             from detbench.report.tables import write_curves
 

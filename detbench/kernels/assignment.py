@@ -113,8 +113,8 @@ def assign_frames(
 
 
 @kernel(row_offsets="R+1 -> P", column="P", weight="P")
-def largest_total(row_offsets: Ints, column: Ints, weight: Ints, columns: int) -> int:
-    """The total of the best assignment, for matrices too large to scan and where ties are moot.
+def largest_total(row_offsets: Ints, column: Ints, weight: Ints, columns: int) -> tuple[int, Ints]:
+    """A best assignment's total and each row's column, for matrices too large to scan.
 
     Each search follows stored entries only, so it stays within one connected group. Row `i` may
     stay unpaired by taking the spare column `columns + i`.
@@ -155,4 +155,4 @@ def largest_total(row_offsets: Ints, column: Ints, weight: Ints, columns: int) -
             i = came_from[pick]
             row_of[pick] = i
             column_of[i], pick = pick, column_of[i]
-    return total
+    return total, column_of

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from detbench.analysis import identities
 from detbench.analysis.causes import CAUSES, Outcomes, cutoffs
-from detbench.base.arrays import Columns, Flags, Ints
+from detbench.base.arrays import Columns, Flags, Floats, Ints
 from detbench.benchmarks.registry import behind, meanings_of
 from detbench.data import overlaps
 from detbench.data.boxes import locate
@@ -18,6 +20,7 @@ from detbench.regression.worst_slice import worst_slice
 from detbench.results.metrics import escape, field
 from detbench.results.result import Result
 from detbench.scoring.detection.ledger import DetectionLedger, View, detection_ledger
+from detbench.scoring.tracking import outcomes
 
 LISTED = 100
 # A false positive that overlaps one of the baseline's by more than this is not new.
@@ -30,6 +33,7 @@ class Losses(NamedTuple):
 
     focus: the class of the metric that failed, if the lists are of that class alone.
     slice, slice_share: the slice that carries most of that metric's drop, and about how much.
+    identities: in tracking, the labelled ids whose identity loss grew.
     """
 
     view: str
@@ -40,6 +44,7 @@ class Losses(NamedTuple):
     focus: str | None = None
     slice: str | None = None
     slice_share: float | None = None
+    identities: Sequence[dict[str, Any]] = ()
 
 
 def _shared_view(before: DetectionLedger, after: DetectionLedger, key: str) -> View | None:
@@ -51,13 +56,13 @@ def _shared_view(before: DetectionLedger, after: DetectionLedger, key: str) -> V
 
 
 def frame_errors(
-    ledger: DetectionLedger, view: View, cutoff: float | None, focus: str | None = None
+    ledger: DetectionLedger, view: View, least: Floats, focus: str | None = None
 ) -> tuple[Ints, Ints]:
-    """The misses and the false positives in each frame at a score cut-off, of one class or all."""
+    """The misses and false positives in each frame at the classes' cut-offs, of one or all."""
     entries, labels, frames = ledger.entries, ledger.labels, len(ledger.units)
     if focus is not None:
         entries, labels = ledger.of_class(ledger.rules.class_names.index(focus))
-    active = entries["score"] >= cutoffs(ledger, view, cutoff)[entries["class"]]
+    active = entries["score"] >= least[entries["class"]]
     steps = entries["steps"][:, view.variant] * active
     found, false = (
         np.bincount(entries["frame"][steps & bit > 0], None, frames) for bit in (FOUND, FALSE)
@@ -75,8 +80,10 @@ def _worst_frames(
     focus: str | None,
 ) -> Records:
     place = locate(before.units, after.units)
-    old = [np.append(errors, 0)[place] for errors in frame_errors(before, view, cutoff, focus)]
-    new = frame_errors(after, view, cutoff, focus)
+    earlier, new = (
+        frame_errors(each, view, cutoffs(each, view, cutoff), focus) for each in (before, after)
+    )
+    old = [np.append(errors, 0)[place] for errors in earlier]
     growth = new[0] + new[1] - old[0] - old[1]
     return [
         {"frame": after.units[at].item(), "more_errors": int(growth[at])}
@@ -182,6 +189,26 @@ def _worst_sequences(baseline: Result, candidate: Result, key: str, focus: str |
     return [record for _, record in sorted(found, key=itemgetter(0))[:LISTED]]
 
 
+def _worst_identities(before: Columns, after: Columns, focus: str | None) -> Records:
+    def by_id(objects: Columns) -> dict[tuple[str, str, int], int]:
+        found: dict[tuple[str, str, int], int] = {}
+        for sequence, name, own in outcomes.by_class(objects):
+            table = identities.losses(own)
+            lost = zip(table["id"].tolist(), table["idfn"].tolist(), strict=True)
+            found |= {(sequence, name, item): size for item, size in lost if focus in (None, name)}
+        return found
+
+    old, new = by_id(before), by_id(after)
+    worse = sorted(
+        (key for key in old if new.get(key, 0) > old[key]), key=lambda k: old[k] - new[k]
+    )
+    return [
+        dict(zip(("sequence", "class", "gt_id"), key, strict=True))
+        | {"more_lost": new[key] - old[key], "lost_before": old[key], "lost_after": new[key]}
+        for key in worse[:LISTED]
+    ]
+
+
 def _tracking_losses(baseline: Result, candidate: Result, key: str, focus: str | None) -> Losses:
     units = _worst_sequences(baseline, candidate, key, focus)
     if baseline.objects is None or candidate.objects is None:
@@ -200,7 +227,10 @@ def _tracking_losses(baseline: Result, candidate: Result, key: str, focus: str |
     alarms = [row for row in new if (*row[:2], row[3]) in excess]
     totals = {"lost_objects": len(lost), "gained_objects": len(known - set(is_missed))}
     totals["new_false_positives"] = excess.total()
-    return Losses("", units, _by_id(lost, "gt_id"), _by_id(alarms, "track_id"), totals)
+    ids = _worst_identities(baseline.objects, candidate.objects, focus)
+    return Losses(
+        "", units, _by_id(lost, "gt_id"), _by_id(alarms, "track_id"), totals, identities=ids
+    )
 
 
 def losses(

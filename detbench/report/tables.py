@@ -13,7 +13,9 @@ import pyarrow as pa
 
 from detbench.analysis import object_tables
 from detbench.analysis.causes import Outcomes, choose_view
+from detbench.analysis.identities import identity_table
 from detbench.analysis.object_tables import Cutoff, taken
+from detbench.analysis.suspects import suspect_table
 from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError, expect, expect_path
 from detbench.base.files import PathLike, replacing
@@ -23,7 +25,7 @@ from detbench.results.metrics import Meanings
 from detbench.results.result import Result, expect_result
 from detbench.results.text import spreadsheet_text
 from detbench.scoring.detection.ledger import DetectionLedger, detection_ledger
-from detbench.scoring.tracking.outcomes import NO_ID, SOURCE_ROWS, in_time_order
+from detbench.scoring.tracking.outcomes import IDENTITY, NO_ID, SOURCE_ROWS, in_time_order
 
 if TYPE_CHECKING:
     from detbench.regression.comparison import Comparison
@@ -89,6 +91,12 @@ def _frames(result: Result, *, view: str | None = None, cutoff: Cutoff = None) -
     return object_tables.detection_frames(ledger, choose_view(ledger, view), cutoff)
 
 
+def _identities(result: Result) -> Columns:
+    if result.objects is None:
+        raise DetbenchError("identities need the result of a tracking benchmark, with its boxes")
+    return identity_table(result.objects)
+
+
 # The wrapping lends it the names of the options.
 @wraps(operating_points)
 def _cutoffs(result: Result, **options: Any) -> Columns:
@@ -115,6 +123,8 @@ OF_RESULTS: Kinds = {
     "objects": _objects,
     "frames": _frames,
     "cutoffs": _cutoffs,
+    "identities": _identities,
+    "suspects": suspect_table,
 }
 OF_COMPARISONS: Kinds = {"changes": _changes, "checks": _checks}
 
@@ -164,8 +174,8 @@ def _write(tables: list[Columns], path: PathLike) -> None:
         (csv.write_csv if as_csv else parquet.write_table)(table, file)
 
 
-def write_table(result: Result, kind: str, path: PathLike, **options: Any) -> None:
-    _write([OF_RESULTS[kind](result, **options)], path)
+def write_table(table: Columns, path: PathLike) -> None:
+    _write([table], path)
 
 
 def write_objects(
@@ -179,7 +189,9 @@ def write_objects(
     expect_result(result)
     if result.objects is not None:
         table = in_time_order(result.objects, errors_only)
-        table = {name: values for name, values in table.items() if name not in SOURCE_ROWS}
+        table = {
+            name: values for name, values in table.items() if name not in (*SOURCE_ROWS, IDENTITY)
+        }
     elif result.paired:
         table = object_tables.detection_objects(Outcomes.of(result, view), None)[0]
         table = taken(table, np.isin(table["outcome"], _ERRORS)) if errors_only else table

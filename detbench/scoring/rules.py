@@ -98,6 +98,13 @@ class Rules(msgspec.Struct, frozen=True):
     def sheets(self, ledger: Any, metrics: Metrics) -> list[Sheet]:
         raise NotImplementedError
 
+    def tracks(self, batch: Batch, ledger: Any) -> tuple[Mapping[str, Any], float] | None:
+        """For `explain`: a sequence's `Tracks` by class as scored, and the similarity that matches.
+
+        Without them it goes by the matches in the table of outcomes.
+        """
+        return None
+
     def notes(self, ledger: Any) -> list[Note]:
         return []
 

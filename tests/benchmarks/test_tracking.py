@@ -51,7 +51,7 @@ def test_the_sparse_solver_reaches_scipys_total():
         weights = rng.integers(1, 9, shape) * (rng.random(shape) < rng.random())
         row, column = np.nonzero(weights)
         offsets = np.searchsorted(row, np.arange(shape[0] + 1))
-        total = largest_total(offsets, column, weights[row, column], shape[1])
+        total, _ = largest_total(offsets, column, weights[row, column], shape[1])
         assert total == weights[linear_sum_assignment(-weights)].sum()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from detbench.base.parallel import in_threads
 from detbench.benchmarks.nuscenes import figures, filters
 from detbench.benchmarks.nuscenes.config import RACK, TRACKED, ClassRule, Config, own_settings
 from detbench.benchmarks.nuscenes.tracks import (
+    SIMILAR,
     Passes,
     frame_times,
     with_gaps_filled,
@@ -171,6 +172,12 @@ class Tracking(SweepRules, frozen=True):
     def _reported(self, ledger: SweepLedger) -> Array:
         mota = figures.by_threshold(ledger.pooled())["MOTA"]
         return figures.reported(mota, ledger.thresholds)[:, 0]
+
+    def tracks(self, batch: Batch, ledger: SweepLedger) -> tuple[dict[str, Tracks], float]:
+        unswept: Any = self.prepare(batch).match(None, 1)
+        scores = ledger.thresholds[np.arange(len(self.classes)), self._reported(ledger)]
+        kept = map(Passes.at, unswept.tracks, scores)
+        return dict(zip(self.classes, kept, strict=True)), SIMILAR
 
     def summarise(self, ledger: SweepLedger, weights: IntTable) -> dict[str, Array]:
         counts = ledger.pooled(weights)

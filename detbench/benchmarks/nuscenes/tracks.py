@@ -24,8 +24,10 @@ from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
 from detbench.kernels.sweep import COUNTS, count_passes, match_passes
 from detbench.scoring.tracking import hota, identity
-from detbench.scoring.tracking.outcomes import outcomes
+from detbench.scoring.tracking.outcomes import ids_of, outcomes
 from detbench.scoring.tracking.sequence import Tracks
+
+SIMILAR = 0.5  # the similarity of centres that are the protocol's distance apart
 
 
 def frame_times(gt: Boxes) -> Floats:
@@ -126,14 +128,19 @@ class Passes:
     def outcomes(self, threshold: float) -> Columns:
         (paired,), (replaced,) = self._match(np.array([threshold]))
         matches = Pairs(*(column[paired[paired >= 0]] for column in self._close))
-        kept = self._score >= threshold
-        return outcomes(self.tracks, self._similar(matches), replaced[paired >= 0], True, kept)
+        kept, tracks = self._score >= threshold, self.at(threshold)
+        own = ids_of(tracks, identity.match(tracks, SIMILAR)[1])
+        return outcomes(self.tracks, self._similar(matches), replaced[paired >= 0], True, kept, own)
 
-    def unofficial_counts(self, threshold: float) -> Columns:
-        """Those of HOTA and IDF1. A similarity of 0.5 is the protocol's distance."""
+    def at(self, threshold: float) -> Tracks:
+        """The tracks that reach a score, with similarities in place of distances."""
         kept = self._score >= threshold
         tracks = replace(self.tracks, pairs=self._similar(self.tracks.pairs))
         tracks = tracks.keep(np.ones(len(tracks.gt), bool), kept)
-        tracks = tracks.without_ignored(0.5, ~self.counted, ~self.accountable[kept])
+        return tracks.without_ignored(SIMILAR, ~self.counted, ~self.accountable[kept])
+
+    def unofficial_counts(self, threshold: float) -> Columns:
+        """Those of HOTA and IDF1."""
+        tracks = self.at(threshold)
         sizes = {"GT_Dets": np.asarray(len(tracks.gt)), "Dets": np.asarray(len(tracks.found))}
-        return sizes | hota.count(tracks) | identity.count(tracks, 0.5)
+        return sizes | hota.count(tracks) | identity.count(tracks, SIMILAR)

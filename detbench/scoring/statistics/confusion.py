@@ -5,8 +5,8 @@ import numpy as np
 from detbench.base.arrays import IntTable
 from detbench.results.sheets import Cell, Sheet
 
-_WIDEST = 12
-_LISTED = 15
+BACKGROUND = "(background)"
+_WIDEST, _LISTED = 8, 8
 
 
 def confusion_section(classes: list[str], matrix: IntTable) -> dict[str, object]:
@@ -14,14 +14,21 @@ def confusion_section(classes: list[str], matrix: IntTable) -> dict[str, object]
     return {"classes": classes, "matrix": matrix.tolist()}
 
 
+def confusions(classes: list[str], matrix: IntTable) -> list[tuple[str, str, int]]:
+    """The true class, the other class that it was taken for, and how often; the commonest first."""
+    size = len(classes) - (classes[-1:] == [BACKGROUND])
+    errors = matrix[:size, :size] * ~np.eye(size, dtype=bool)
+    cells = [(classes[i], classes[j], int(errors[i, j])) for i, j in np.argwhere(errors).tolist()]
+    return sorted(cells, key=lambda cell: -cell[2])
+
+
 def confusion_sheet(classes: list[str], matrix: IntTable, caption: str = "") -> Sheet:
-    """The whole matrix or, where that is too wide to read, its largest errors."""
+    """The whole matrix or, where that is too wide to read, the classes that were mixed up."""
     if len(classes) <= _WIDEST:
         rows: list[list[Cell]] = [
             [n, *row] for n, row in zip(classes, matrix.tolist(), strict=True)
         ]
         return Sheet("Confusion matrix", ["true \\ predicted", *classes], rows, caption)
-    errors = matrix * ~np.eye(len(classes), dtype=bool)
-    worst = [divmod(int(at), len(classes)) for at in np.argsort(-errors, None, "stable")[:_LISTED]]
-    rows = [[classes[i], classes[j], int(errors[i, j])] for i, j in worst if errors[i, j]]
-    return Sheet("Commonest confusions", ["true", "predicted", "count"], rows, caption)
+    rows = [list(cell) for cell in confusions(classes, matrix)]
+    header = ["true", "taken for", "count"]
+    return Sheet("Classes taken for one another", header, rows, caption, shown=_LISTED)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detbench.base.arrays import Array, Columns
+from detbench.base.arrays import Array, Columns, Ints
 from detbench.scoring.tracking.sequence import EPSILON, Tracks
 
 # In this form, because some of them are not the nearest floats to their decimals.
@@ -15,8 +15,8 @@ def _from_each_alpha(table: Array) -> Array:
     return totals
 
 
-def count(tracks: Tracks) -> Columns:
-    """For each alpha: the matches, and sums over them of association and overlap."""
+def match(tracks: Tracks) -> Ints:
+    """The pairs that are matched in each frame, whatever the threshold."""
     first, second, similarity = tracks.pairs
     link, link_object, link_track = tracks.links
     object_boxes, track_boxes = tracks.gt.lengths[link_object], tracks.found.lengths[link_track]
@@ -25,10 +25,14 @@ def count(tracks: Tracks) -> Columns:
     share = np.where(rivals > EPSILON, similarity / rivals, 0)
     potential = np.bincount(link, share, len(link_object))
     alignment = potential / (object_boxes + track_boxes - potential)
-    chosen = np.flatnonzero(
-        tracks.assign(tracks.pairs._replace(value=alignment[link] * similarity))
-    )
+    return np.flatnonzero(tracks.assign(tracks.pairs._replace(value=alignment[link] * similarity)))
 
+
+def count(tracks: Tracks, chosen: Ints | None = None) -> Columns:
+    """For each alpha: the matches, and sums over them of association and overlap."""
+    chosen, similarity = match(tracks) if chosen is None else chosen, tracks.pairs.value
+    link, link_object, link_track = tracks.links
+    object_boxes, track_boxes = tracks.gt.lengths[link_object], tracks.found.lengths[link_track]
     bins = len(ALPHAS) + 1
     passed = np.searchsorted(ALPHAS - EPSILON, similarity[chosen], side="right")
     used = np.bincount(link[chosen], minlength=len(link_object)) > 0

@@ -14,7 +14,7 @@ from detbench.base.errors import DetbenchError
 from detbench.results.ledger import Ledger, Metrics, Plot, Presence
 from detbench.results.metrics import escape
 from detbench.scoring.tracking import clear, hota, identity
-from detbench.scoring.tracking.outcomes import outcomes
+from detbench.scoring.tracking.outcomes import ids_of, outcomes
 from detbench.scoring.tracking.outcomes import table as outcome_table
 from detbench.scoring.tracking.sequence import Tracks
 
@@ -30,8 +30,9 @@ def count_sequence(tracks: Tracks, threshold: float, frames: int) -> tuple[Colum
     sizes = len(tracks.found), len(tracks.gt), len(tracks.found.names), len(tracks.gt.names)
     counts = {name: np.asarray(size) for name, size in zip(_SIZES, sizes, strict=True)}
     counts |= clear.count(tracks, matches, replaced, runs, frames)
-    counts |= identity.count(tracks, threshold) | hota.count(tracks)
-    return counts, outcomes(tracks, matches, replaced)
+    identified, covering = identity.match(tracks, threshold)
+    counts |= identified | hota.count(tracks)
+    return counts, outcomes(tracks, matches, replaced, identities=ids_of(tracks, covering))
 
 
 def _figures(counts: Columns) -> dict[str, Array]:

@@ -1,5 +1,8 @@
 """What became of every box in a sequence: a match, a switch, a miss or a false positive."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 
 from detbench.base.arrays import Columns, Flags, Ints, check_table
@@ -15,6 +18,13 @@ _TYPES |= {"gt_id": np.int64, "track_id": np.int64, "previous_track_id": np.int6
 _TYPES |= {"similarity": np.float64}
 # Where each box stands in its source. Runs of the first release lack these columns.
 SOURCE_ROWS = ("result_row", "label_row")
+# For a label, the track that IDF1 pairs with its object, if that covers it. Not all tables have it.
+IDENTITY = "identity_track_id"
+
+
+def ids_of(tracks: Tracks, boxes: Ints) -> Ints:
+    """The ids of these of the tracker's boxes, where -1 stands for none."""
+    return np.append(tracks.found.boxes["id"][tracks.found.rows], NO_ID)[boxes]
 
 
 def outcomes(
@@ -23,8 +33,12 @@ def outcomes(
     replaced: Ints,
     labels: Flags | bool = True,
     results: Flags | bool = True,
+    identities: Ints | None = None,
 ) -> Columns:
-    """A row for each match, then each of `labels` and `results` that has none."""
+    """A row for each match, then each of `labels` and `results` that has none.
+
+    identities: for each label, its value in the column `IDENTITY`.
+    """
     gt, found = tracks.gt, tracks.found
     missed, false = np.full(len(gt), labels), np.full(len(found), results)
     missed[matches.first], false[matches.second] = False, False
@@ -37,7 +51,8 @@ def outcomes(
     kind[switched] = SWITCH
     previous = np.full(len(kind), NO_ID)
     previous[switched] = found.names[replaced[switched]]
-    of_label = gt.rows[np.concatenate([matches.first, np.flatnonzero(missed)])]
+    labelled = np.concatenate([matches.first, np.flatnonzero(missed)])
+    of_label = gt.rows[labelled]
     matched, unmatched = found.rows[matches.second], found.rows[false]
 
     def by_label(values: Ints) -> Ints:
@@ -46,6 +61,7 @@ def outcomes(
     def by_result(values: Ints) -> Ints:
         return np.concatenate([values[matched], np.full(misses, NO_ID), values[unmatched]])
 
+    own = {} if identities is None else {IDENTITY: identities[labelled]}
     return {
         "frame": gt.boxes.frames[frame],
         "outcome": kind,
@@ -55,6 +71,7 @@ def outcomes(
         "similarity": np.concatenate([matches.value, np.full(misses + alarms, np.nan)]),
         "result_row": by_result(found.boxes.row),
         "label_row": by_label(gt.boxes.row),
+        **{name: np.concatenate([ids, np.full(alarms, NO_ID)]) for name, ids in own.items()},
     }
 
 
@@ -76,6 +93,7 @@ def check(objects: Columns) -> None:
     """Raise ValueError if a stored table of outcomes is damaged."""
     if len(objects["frame"]):
         types = _TYPES | dict.fromkeys(SOURCE_ROWS if SOURCE_ROWS[0] in objects else (), np.int64)
+        types |= {IDENTITY: np.int64} if IDENTITY in objects else {}
         check_table(objects, {name: (dtype, ()) for name, dtype in types.items()})
 
 
@@ -87,3 +105,23 @@ def in_time_order(objects: Columns, events_only: bool) -> Columns:
     if events_only:
         order = order[objects["outcome"][order] != KINDS[MATCH]]
     return {name: column[order] for name, column in objects.items()}
+
+
+def by_class(objects: Columns) -> Iterator[tuple[str, str, Columns]]:
+    """The table's runs of one sequence and class, as `table` joined them."""
+    sequence, name = objects["sequence"], objects["class"]
+    changes = np.flatnonzero((sequence[1:] != sequence[:-1]) | (name[1:] != name[:-1])) + 1
+    for start, end in pairwise([0, *changes.tolist(), len(name)] if len(name) else []):
+        yield sequence[start], name[start], {n: own[start:end] for n, own in objects.items()}
+
+
+def as_tracks(objects: Columns) -> Tracks:
+    """One such run as tracks in which only the matched boxes are alike."""
+    has_label, has_box = objects["gt_id"] != NO_ID, objects["track_id"] != NO_ID
+    both = np.flatnonzero(has_label & has_box)
+    places = (np.cumsum(has_label) - 1)[both], (np.cumsum(has_box) - 1)[both]
+    sides = [
+        (objects["frame"][has], objects[ids][has])
+        for has, ids in ((has_label, "gt_id"), (has_box, "track_id"))
+    ]
+    return Tracks.from_ids(sides[0], sides[1], Pairs(*places, objects["similarity"][both]))

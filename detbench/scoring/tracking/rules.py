@@ -97,6 +97,9 @@ class TrackingRules(Rules, frozen=True, kw_only=True):
 
         return Prepared(paired, match, fates)
 
+    def tracks(self, batch: Batch, ledger: TrackingLedger) -> tuple[dict[str, Tracks], float]:
+        return self.preprocess(batch).by_class, self.threshold
+
     def headline(self, ledger: TrackingLedger) -> list[str]:
         names = TOTALS if self.with_totals else [escape(name) for name in ledger.classes]
         return [f"{name}/COMBINED/{field}" for name in names for field in MAIN_FIELDS]

@@ -110,6 +110,22 @@ class Tracks:
         return cls(gt, found, pairs)
 
     @classmethod
+    def from_ids(cls, gt: tuple[Ints, Ints], found: tuple[Ints, Ints], pairs: Pairs) -> Tracks:
+        """From each side's frames and ids, and the pairs, all in any order."""
+        frames, index = dense_codes(np.concatenate([gt[0], found[0]]))
+        sides, places = [], []
+        for frame, ids in zip(np.split(index, [len(gt[0])]), (gt[1], found[1]), strict=True):
+            order, place = stable_order(frame, len(frames)), np.empty_like(frame)
+            place[order] = rows = np.arange(len(frame))
+            sides.append(
+                Side(Boxes(frames, frame[order], ("",), 0 * rows, order, {"id": ids[order]}), rows)
+            )
+            places.append(place)
+        first, second = places[0][pairs.first], places[1][pairs.second]
+        order = np.argsort(first * len(places[1]) + second, kind="stable")
+        return cls(sides[0], sides[1], Pairs(first[order], second[order], pairs.value[order]))
+
+    @classmethod
     def empty(cls) -> Tracks:
         boxes = Boxes.from_arrays([], [], box2d=[], id=[])
         return cls.of(Paired(boxes, boxes), Pairs(boxes.row, boxes.row, np.zeros(0)))

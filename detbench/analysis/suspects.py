@@ -1,0 +1,141 @@
+"""Labels that are probably wrong, going by where sure detections disagree with them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from detbench.analysis.causes import BACKGROUND, LOCALISATION, WRONG_CLASS, Outcomes
+from detbench.analysis.object_tables import placed, taken
+from detbench.base.arrays import Columns, Floats, Ints
+from detbench.base.errors import DetbenchError, expect
+from detbench.data import ego, overlaps
+from detbench.data.boxes import concatenate
+from detbench.results.result import Result
+from detbench.results.signature import check_comparable
+from detbench.scoring.tracking.outcomes import NO_ID
+
+KINDS = np.array(["missing", "misplaced", "misnamed"], object)
+MISSING, MISPLACED, MISNAMED = range(3)
+_LEAST_SUSPICION = 0.05
+# A class with few hits is judged as if it also had this many of the other classes'.
+_PRIOR_HITS = 10
+_SAME_OBJECT = 0.3  # the IoU above which two models' boxes stand for one missing label
+
+
+def _sureness(outcomes: Outcomes) -> Floats:
+    """From 0 to 1, whatever the scores' scale: the share of hits that score lower, by precision."""
+    score, sure = outcomes.score, np.zeros(len(outcomes.score))
+    every_hit = np.sort(score[outcomes.true])
+    pooled = every_hit.searchsorted(score, "right") / max(len(every_hit), 1)
+    for index in np.unique(outcomes.result_class[outcomes.true | outcomes.false]):
+        rows = np.flatnonzero(outcomes.result_class == index)
+        hits, alarms = (np.sort(score[rows[own[rows]]]) for own in (outcomes.true, outcomes.false))
+        below = hits.searchsorted(score[rows], "right") + _PRIOR_HITS * pooled[rows]
+        right, wrong = (len(own) - own.searchsorted(score[rows], "right") for own in (hits, alarms))
+        precision = (right + _PRIOR_HITS) / (right + wrong + _PRIOR_HITS)
+        sure[rows] = np.sqrt(below / (len(hits) + _PRIOR_HITS)) * precision
+    return sure
+
+
+def _looseness(outcomes: Outcomes) -> Floats:
+    """From 0 at the usual overlap of the class's hits, to 1 at half of that."""
+    usual = np.median(outcomes.overlap[outcomes.true]) if outcomes.true.any() else 1.0
+    of_class = np.full(len(outcomes.ledger.rules.class_names), usual)
+    for index in np.unique(outcomes.result_class[outcomes.true]):
+        own = outcomes.overlap[outcomes.true & (outcomes.result_class == index)]
+        of_class[index] = np.median(own) if len(own) >= _PRIOR_HITS else usual
+    return np.asarray((2 - 2 * outcomes.overlap / of_class[outcomes.result_class]).clip(0, 1))
+
+
+def _evidence(outcomes: Outcomes) -> Columns:
+    """The detections of one run that speak against the labels: kind, label, result, suspicion."""
+    sure, loose, target = _sureness(outcomes), _looseness(outcomes), outcomes.target
+    on_own = (target >= 0) & (outcomes.cause != WRONG_CLASS)
+
+    def support(weight: Floats) -> Floats:
+        """For each detection, how strongly the detections of its label's class bear that out."""
+        best = np.zeros(len(outcomes.paired.gt) + 1)
+        np.maximum.at(best, target[on_own], weight[on_own])
+        return np.asarray(best[target])
+
+    confirmed = support(sure * (1 - loose) ** 2)
+    # Beside a label that another box fits well, a loose box may be an unlabelled neighbour.
+    beside = np.where(outcomes.cause == LOCALISATION, confirmed, outcomes.cause == BACKGROUND)
+    suspicion = [
+        sure * beside * (1 - np.maximum(outcomes.overlap, outcomes.other_overlap)),
+        sure * loose * on_own * (1 - confirmed) * np.append(outcomes.counted, False)[target],
+        sure * (outcomes.cause == WRONG_CLASS) * (1 - support(sure)),
+    ]
+    kind, result = np.nonzero(np.array(suspicion) >= _LEAST_SUSPICION)
+    label = np.where(kind == MISSING, -1, target[result])
+    return {
+        "kind": kind,
+        "label": label,
+        "result": result,
+        "value": np.array(suspicion)[kind, result],
+    }
+
+
+def _same_objects(runs: Sequence[Outcomes], found: Columns) -> Ints:
+    """For each row on a missing label, the first row whose box stands for the same object."""
+    rows = np.flatnonzero(found["kind"] == MISSING)
+    rows = rows[np.argsort(found["run"][rows], kind="stable")]
+    parts = [
+        run.paired.results.take(found["result"][rows[found["run"][rows] == at]])
+        for at, run in enumerate(runs)
+    ]
+    boxes = concatenate(parts)
+    rows = rows[np.argsort(np.concatenate([part.frame for part in parts]), kind="stable")]
+    pairs = overlaps.ious(boxes, boxes, "bev" if runs[0].view.geometry in ("3d", "bev") else "bbox")
+    pairs, first = pairs.where(pairs.value > _SAME_OBJECT), np.arange(len(found["kind"]))
+    for a, b in sorted(zip(rows[pairs.first].tolist(), rows[pairs.second].tolist(), strict=True)):
+        if a < b and first[a] == a and first[b] == b:
+            first[b] = a
+    return first
+
+
+def suspect_table(
+    result: Result, *, others: Sequence[Result] = (), view: str | None = None
+) -> Columns:
+    """A row for each suspected error in the labels, the likeliest first."""
+    expect("others", others, (list, tuple), "a list of results")
+    for place, other in enumerate(others, 2):
+        expect("each of others", other, Result, "a Result")
+        check_comparable(result.signature, other.signature, ("the first run", f"run {place}"))
+    if result.objects is not None:
+        raise DetbenchError("suspects are found from detections, and this result is of tracking")
+    first = Outcomes.of(result, view)
+    return suspects_in([first, *(Outcomes.of(other, first.view.name) for other in others)])
+
+
+def suspects_in(runs: Sequence[Outcomes]) -> Columns:
+    parts = [_evidence(run) for run in runs]
+    found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    found["run"] = np.repeat(np.arange(len(runs)), [len(part["kind"]) for part in parts])
+    found = taken(found, np.argsort(-found["value"], kind="stable"))
+    about = np.where(found["kind"] == MISSING, _same_objects(runs, found), found["label"])
+    _, leads, suspect = np.unique(about * len(KINDS) + found["kind"], True, True)
+    by_run = np.zeros((len(leads), len(runs)))
+    np.maximum.at(by_run, (suspect, found["run"]), found["value"])
+    # By run at first, so that each run's boxes can be read together.
+    order = np.argsort(found["run"][leads], kind="stable")
+    found, by_run, gt = taken(found, leads[order]), by_run[order], runs[0].paired.gt
+    boxes = [
+        (run.paired.results, found["result"][found["run"] == at]) for at, run in enumerate(runs)
+    ]
+    names = [np.array(side.classes, object)[side.label[rows]] for side, rows in boxes]
+    labelled = np.append(np.array(gt.classes, object)[gt.label], np.array([None]))
+    table = {
+        "kind": KINDS[found["kind"]],
+        "suspicion": by_run.mean(axis=1),
+        "runs": np.count_nonzero(by_run, axis=1),
+        "frame": gt.frames[np.concatenate([side.frame[rows] for side, rows in boxes])],
+        "label_class": labelled[found["label"]],
+        "label_row": np.append(gt.row, NO_ID)[found["label"]],
+        "class": np.concatenate(names),
+        "score": np.concatenate([side["score"][rows] for side, rows in boxes]),
+        **placed(boxes, [ego.poses(gt)] * len(runs)),
+    }
+    return taken(table, np.argsort(-table["suspicion"], kind="stable"))
