@@ -94,7 +94,7 @@ def main(data: Path) -> None:
     models = [(kitti / "point-gnn.zip", None), (kitti / "frustum-pointnets-a.zip", None)]
     models.append((kitti / "pointpillars.zip", detbench.Layout(size_order="lhw")))
     trial("kitti", kitti / "label_2.zip", models, 100, "box3d", split=kitti / "val.txt")
-    (gt,) = (data / "coco").glob("val2017_100*gt*")
+    gt = data / "coco/val2017_100_boxes_gt.json"
     models = [(path, None) for path in sorted((data / "coco").glob("val2017_100*yolact*"))]
     trial("coco", gt, models, 15, "box2d")
 

@@ -75,6 +75,13 @@ def _share_lengthwise(boxes: Boxes) -> float:
     return float(np.mean(boxes["box3d"][:, 5] > boxes["box3d"][:, 4]))
 
 
+def _faces_backwards(gt: Boxes, results: Boxes) -> bool:
+    """A half turn leaves every overlap as it is, so only the headings can tell."""
+    found = overlaps.ious(results, gt, "bev")
+    turn = results["box3d"][found.first, 6] - gt["box3d"][found.second, 6]
+    return bool((np.cos(turn) * found.value).sum() < 0)
+
+
 def _shifted_by_median(gt: Boxes, results: Boxes, geometry: str) -> tuple[float, Array]:
     """The fit once the median offset from the nearest label is taken off, and that offset."""
     name = "box2d" if geometry == "bbox" else "box3d"
@@ -156,10 +163,14 @@ def reread(
     if after < max(before + _LEAST_GAIN, _LEAST_FIT):
         message = (
             f"The surest results overlap their labels by only {before:.2f} ({geometry}), and no "
-            "other layout fits. Check that frames, units and image sizes are the labels' own."
+            "other layout fits. Check that frames, units and "
+            f"{'image sizes' if geometry == 'bbox' else 'coordinates'} are the labels' own."
         )
         return [Note("poor-fit", message)] if before < _NO_FIT else []
     better = msgspec.structs.replace(layout, **change)
+    if change.get("yaw_offset") and _faces_backwards(gt, convert(sample, better, native)):
+        change["yaw_offset"] = -90
+        better = msgspec.structs.replace(layout, **change)
     evidence = f"the surest results would overlap their labels by {after:.2f}, not {before:.2f}"
     scores = [rescore(each, geometry) for each in (layout, better)] if rescore else [None, None]
     now = scores[0][1] if scores[0] else 0

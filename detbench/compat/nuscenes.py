@@ -72,7 +72,7 @@ class _Evaluator:
         for note in self.result.notes:
             # The devkit refuses these too, and a framework would log the lower score as real.
             if note.code == MISSING_RESULTS:
-                raise DetbenchError(f"{self.result_path} lacks samples. {note.message}")
+                raise DetbenchError(f"{self.result_path}: {note.message.partition(';')[0]}")
             warnings.warn(note.message, stacklevel=3)
         seconds = time.perf_counter() - start
         return {"eval_time": seconds, "cfg": given, "meta": submission.meta_of(self.result_path)}

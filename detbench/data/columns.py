@@ -60,11 +60,19 @@ def column(name: str) -> Column:
 
 
 # A benchmark that has one of these lists it among its own.
-VELOCITY = Column("velocity", ("vx", "vz"), (math.nan, math.nan), turns=True, may_be_nan=True)
+VELOCITY = Column(
+    "velocity", ("velocity_1", "velocity_2"), (math.nan, math.nan), turns=True, may_be_nan=True
+)
 POINTS = Column("points", missing=-1.0, whole=True)  # the sensor's points within a box
 SCENE = Column("scene", whole=True)  # a number shared by the frames of one drive
+TIMESTAMP = Column("timestamp", whole=True)
+ATTRIBUTE = Column("attribute", whole=True)  # 0 for none
+TILT = Column("tilt", ("pitch", "roll"), (0.0, 0.0))
 
 declare(
+    TIMESTAMP,
+    ATTRIBUTE,
+    TILT,
     VELOCITY,
     POINTS,
     SCENE,

@@ -11,7 +11,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from detbench.base.arrays import Array, Ints
+from detbench.base.arrays import Array, Ints, marked
+from detbench.base.errors import DetbenchError
 from detbench.data.boxes import Boxes
 
 EGO = "ego_pose"
@@ -22,6 +23,12 @@ _AT_REST = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -math.pi / 2)
 def poses(gt: Boxes) -> Array:
     """The ego vehicle's 3D box in each frame."""
     rows = np.flatnonzero(gt.is_class([EGO]))
+    lacking = ~marked(len(gt.frames), gt.frame[rows])[gt.frame]
+    if len(rows) and lacking.any():
+        raise DetbenchError(
+            f"frame {gt.frames[gt.frame[lacking.argmax()]]} has no label of class {EGO}, though "
+            "others have one; give it in every frame or in none"
+        )
     found = np.tile(_AT_REST, (len(gt.frames), 1))
     found[gt.frame[rows]] = gt["box3d"][rows]
     return found

@@ -166,7 +166,8 @@ def survey(path: PathLike, key: str) -> tuple[Shard, Array, Ints]:
         partition = {name: None if v == _NULL_PARTITION else unquote(v) for name, v in folders}
         with _reading(each), pq.ParquetFile(each) as file:
             if key not in [*file.schema_arrow.names, *partition]:
-                raise DetbenchError(f"{each}: there is no column {key!r}")
+                hint = "; was it converted for detection?" * (key == "sequence")
+                raise DetbenchError(f"{each}: there is no column {key!r}{hint}")
             metadata |= file.schema_arrow.metadata or {}
             for group in range(file.num_row_groups):
                 column = _plain(_row_group(file, group, partition, key)[key])

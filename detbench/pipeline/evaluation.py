@@ -55,7 +55,8 @@ def _once_each(notes: list[Note]) -> list[Note]:
     return [
         Note(
             first.code,
-            first.message + f" So too in {count(len(others), 'more file')}." * bool(others),
+            first.message
+            + f" So too in {count(len(others), 'more file')}." * (others != [first] * len(others)),
         )
         for first, *others in alike.values()
     ]
@@ -143,6 +144,11 @@ class Evaluation(Opening):
                 "objects, check the files' names."
             )
             notes.append(Note("no-ground-truth", message))
+        for flag in self._options.overruled(labels.implied, results.implied):
+            message = f"{flag} has no effect: at its default value it leaves the format's own "
+            notes.append(
+                Note("option-ignored", f"{message}convention in force. Correct the files.")
+            )
         spare = labels.units[locate(found.scored, labels.units) < 0]
         unscored = [
             {"outside the split": _count_rows(unit, labels, spare) if labels.in_memory else 0},

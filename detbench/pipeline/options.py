@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, expect, expect_strings
-from detbench.data.layout import CHOICES, Layout, as_layout
+from detbench.data.layout import CHOICES, Layout, as_layout, changes
 from detbench.pipeline.joining import Selection
 
 Own = TypeVar("Own", bound="Options")
@@ -80,6 +80,8 @@ class Options:
 
     layout: Layout | None = None
     gt_layout: Layout | None = None
+    # Layout flags that were given with their default values, which a `Layout` cannot show.
+    _stated: tuple[str, ...] = ()
     slices: Iterable[str] = option(
         (),
         list[str],
@@ -124,6 +126,8 @@ class Options:
         for prefix in ("", "gt_"):
             own = {name: given.pop(prefix + name) for name in LAYOUT_FLAGS if prefix + name in flat}
             given[f"{prefix}layout"] = Layout(**own)
+            if usual := own.keys() & _SOLID.keys() - changes(Layout(**own)).keys():
+                given["_stated"] = (*given.get("_stated", ()), *sorted(prefix + n for n in usual))
         return given
 
     @classmethod
@@ -137,7 +141,7 @@ class Options:
     @classmethod
     def of(cls: type[Own], benchmark: str, given: Mapping[str, Any]) -> Own:
         if unknown := given.keys() - {each.name for each in dataclasses.fields(cls)}:
-            known = ", ".join(each.name for each in dataclasses.fields(cls))
+            known = ", ".join(each.name for each in dataclasses.fields(cls) if each.name[0] != "_")
             raise DetbenchError(f"{benchmark} has no option {min(unknown)}; it has {known}")
         for each in dataclasses.fields(cls):
             value = given.get(each.name, each.default)
@@ -148,6 +152,11 @@ class Options:
     def layouts(self) -> tuple[Layout, Layout]:
         """How the labels and the results are written."""
         return as_layout(self.gt_layout, "gt_layout"), as_layout(self.layout)
+
+    def overruled(self, labels: Layout, results: Layout) -> list[str]:
+        """The flags that have no effect on formats with these layouts of their own."""
+        own = {*changes(results), *(f"gt_{name}" for name in changes(labels))}
+        return [f"--{name.replace('_', '-')}" for name in self._stated if name in own]
 
     def offsets(self) -> tuple[int, int]:
         """What is added to the frame numbers of the labels and the results."""

@@ -245,7 +245,10 @@ def leaderboard(
             for name, own in given.items()
         }
     first = next(iter(seeds))
-    if any(isinstance(each, Result) for own in given.values() for each in own):
+    # Where the results choose the split, even one set of labels may be cut in different ways.
+    cuts = {run.signature.get("ground_truth") for runs in seeds.values() for run in runs}
+    in_doubt = len(cuts) > 1 and evaluate is not None and benchmark_name(evaluate)
+    if in_doubt or any(isinstance(each, Result) for own in given.values() for each in own):
         for name, run in ((name, run) for name, runs in seeds.items() for run in runs):
             check_comparable(seeds[first][0].signature, run.signature, (first, name))
     scored = {name: replace(runs[0], metrics=mean_of(runs)) for name, runs in seeds.items()}

@@ -98,7 +98,10 @@ def _new_alarms(old: Outcomes, was_false: Flags, new: Outcomes, is_false: Flags)
     rows = np.flatnonzero(is_false)
     earlier = old.paired.results.take(was_false).on_frames(new.paired.frames)
     now = new.paired.results.take(rows)
-    found = overlaps.ious(now, earlier, "bev" if new.view.geometry in ("3d", "bev") else "bbox")
+    if new.view.reach:
+        found = overlaps.nearness(now, earlier, new.view.reach * (1 - min(new.view.thresholds)))
+    else:
+        found = overlaps.ious(now, earlier, "bev" if new.view.geometry in ("3d", "bev") else "bbox")
     names = new.ledger.rules.class_names
     same = now.class_index(names)[found.first] == earlier.class_index(names)[found.second]
     rows = np.delete(rows, found.first[same & (found.value > _SAME_ALARM)])

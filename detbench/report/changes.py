@@ -6,8 +6,10 @@ import html
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from detbench.analysis.causes import cause_lines
 from detbench.base.clock import in_words, now
 from detbench.benchmarks.registry import meanings_of
+from detbench.regression.losses import LISTED
 from detbench.report.summary import VERDICTS, findings
 from detbench.results import text
 from detbench.results.metrics import Meanings, Metric
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from detbench.regression.gates import Change, Check
     from detbench.regression.losses import Records
 
-_ROWS_OF_CHANGES, _ROWS_OF_CHECKS = 60, 40
+_ROWS_OF_CHANGES, _ROWS_OF_CHECKS, _FEW_ROWS = 60, 40, 10
 _COMMENT_BYTES = 60_000  # GitHub allows 65,536 characters
 
 
@@ -26,7 +28,7 @@ def signed(metric: Metric, value: float | None) -> str:
     return "n/a" if value is None else metric.signed(value)
 
 
-def _finding(metric: Metric, change: Change) -> str:
+def finding(metric: Metric, change: Change) -> str:
     if change.delta is None:
         return (
             ""
@@ -40,26 +42,40 @@ def _finding(metric: Metric, change: Change) -> str:
     return ("worse", "changed", "better")[1 + metric.direction * (1 if change.low > 0 else -1)]
 
 
-def _shown_keys(comparison: Comparison, meanings: Meanings) -> list[str]:
-    """What stopped a gate, and the headline figures with their slices and steadier fellows."""
-    changes = comparison.changes
+def main_keys(comparison: Comparison) -> list[str]:
+    """The headline figures, and then each of them in every slice."""
+    changes, meanings = comparison.changes, comparison.meanings
     headline = [key for run in comparison.runs for key in run.headline]
     quoted = {key for glob in meanings.quoted for key in meanings.matching(glob, changes)}
-    headline = headline or [key for key in changes if key in quoted] or [*changes]
-    wanted = headline + [
-        key for key in changes if "@" in key and key.partition("@")[0] in headline[:3]
-    ]
-    stopped = [check.metric for check in comparison.stopped]
+    keys = dict.fromkeys(headline or [key for key in changes if key in quoted] or changes)
+    sliced = [key for key in changes if "@" in key and key.partition("@")[0] in keys]
+    return [key for key in (*keys, *sliced) if key in changes]
+
+
+def _shown_keys(comparison: Comparison, meanings: Meanings) -> list[str]:
+    """What stopped a gate, and the main figures with their steadier fellows.
+
+    Of too many, those that got worse beyond noise stay, whatever else goes.
+    """
+    changes, main = comparison.changes, main_keys(comparison)
+    whole = [key for key in main if "@" not in key]
+    wanted = [key for key in main if key in whole or key.partition("@")[0] in whole[:3]]
+    worse = [key for key in main if finding(meanings[key], changes[key]) == "worse"]
+    kept = {*[*dict.fromkeys([*whole[:3], *worse, *wanted])][: _ROWS_OF_CHANGES // 2]}
     keys = []
-    for key in stopped + wanted[: _ROWS_OF_CHANGES // 2]:
+    for key in [check.metric for check in comparison.stopped] + [k for k in main if k in kept]:
         keys += [key, meanings.steady(key)] if key in changes else []
     return [key for key in dict.fromkeys(keys) if key in changes][:_ROWS_OF_CHANGES]
 
 
-def changes_sheet(comparison: Comparison, everything: bool = False) -> Sheet:
+def changes_sheet(
+    comparison: Comparison, everything: bool = False, then_rest: bool = False
+) -> Sheet:
+    """With `then_rest`, every other metric follows the main ones, but is not shown at first."""
     meanings = meanings_of(comparison.runs[-1].signature)
     rows: list[list[Cell]] = []
-    for key in comparison.changes if everything else _shown_keys(comparison, meanings):
+    keys = [*comparison.changes] if everything else _shown_keys(comparison, meanings)
+    for key in dict.fromkeys([*keys, *(comparison.changes if then_rest else ())]):
         change, metric = comparison.changes[key], meanings[key]
         bounds = (
             ""
@@ -67,34 +83,35 @@ def changes_sheet(comparison: Comparison, everything: bool = False) -> Sheet:
             else f"{signed(metric, change.low)} to {signed(metric, change.high)}"
         )
         values = meanings.cell(key, change.baseline), meanings.cell(key, change.candidate)
-        rows.append([key, *values, signed(metric, change.delta), bounds, _finding(metric, change)])
+        rows.append([key, *values, signed(metric, change.delta), bounds, finding(metric, change)])
     header = ["metric", "baseline", "candidate", "change", "95% interval", "beyond noise"]
-    others = len(comparison.changes) - len(rows)
-    caption = (
-        f"{others:,} more metrics are in the JSON, and shown by compare --all." if others else ""
-    )
-    return Sheet(
-        "All changes" if everything else "Changes, ratios in per cent", header, rows, caption
-    )
+    others, shown = len(comparison.changes) - len(rows), {row[0] for row in rows}
+    unshown = (key for key in main_keys(comparison) if key not in shown)
+    worse = sum(finding(meanings[key], comparison.changes[key]) == "worse" for key in unshown)
+    caption = f"{others:,} more metrics are in the JSON, and shown by compare --all." * bool(others)
+    caption += f" {worse:,} main ones among them are worse beyond noise." * bool(worse)
+    title = "All changes" if everything else "Changes, ratios in per cent"
+    return Sheet(title, header, rows, caption, shown=len(keys))
 
 
 def gate_sheet(checks: Iterable[Check]) -> Sheet:
     ordered = sorted(checks, key=lambda check: check.status == "pass")
-    rows: list[list[Cell]] = [
-        [c.status.upper(), c.metric, c.message] for c in ordered[:_ROWS_OF_CHECKS]
-    ]
-    caption = (
-        f"{len(ordered) - len(rows):,} more checks are in the JSON." if ordered[len(rows) :] else ""
-    )
-    return Sheet("Gate, ratios in per cent", ["status", "metric", "finding"], rows, caption)
+    rows: list[list[Cell]] = [[c.status.upper(), c.metric, c.message] for c in ordered]
+    header = ["status", "metric", "finding"]
+    return Sheet("Gate, ratios in per cent", header, rows, shown=_ROWS_OF_CHECKS)
 
 
 def _records_sheet(title: str, records: Records, most: int, caption: str = "") -> Sheet:
     def value(name: str, given: Cell) -> Cell:
         return Number(given) if isinstance(given, float) and "score" in name else given
 
-    rows = [[value(*pair) for pair in record.items()] for record in records[:most]]
-    return Sheet(title, [name.replace("_", " ") for name in records[0]], rows, caption)
+    rows = [[value(*pair) for pair in record.items()] for record in records]
+    lines = [caption, *cause_lines(record.get("cause") for record in records[:most])]
+    lines += [f"Only the worst {LISTED} are listed."] * (
+        len(records) == LISTED and most > _FEW_ROWS
+    )
+    header = [name.replace("_", " ") for name in records[0]]
+    return Sheet(title, header, rows, "\n".join(filter(None, lines)), shown=most)
 
 
 def where_sheets(comparison: Comparison, most: int) -> list[Sheet]:
@@ -114,9 +131,11 @@ def where_sheets(comparison: Comparison, most: int) -> list[Sheet]:
         f"Found before and missed now: {lost:,} (the other way round: {gained:,})",
         f"New false positives: {alarms:,}",
     ]
-    captions = [f"Matching: {where.view or 'as scored'}, at {at}." if by_frame else "", "", ""]
+    titles.insert(1, "Identities that got worse")
+    captions = [f"Matching: {where.view or 'as scored'}, at {at}." if by_frame else "", "", "", ""]
+    captions[1] = "lost: the frames in which an id lacks its own track; they add up to IDFN."
     titles = [f"{where.focus}: {title}" if where.focus else title for title in titles]
-    lists = where.units, where.lost_objects, where.new_false_positives
+    lists = where.units, list(where.identities), where.lost_objects, where.new_false_positives
     return [
         _records_sheet(title, records, most, caption)
         for title, records, caption in zip(titles, lists, captions, strict=True)

@@ -13,10 +13,12 @@ from detbench.benchmarks.registry import meanings_of
 from detbench.results.ledger import Plot
 from detbench.results.metrics import in_slice, short_names
 from detbench.results.result import Result
+from detbench.scoring.statistics.confusion import BACKGROUND, confusions
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart; dashes help in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")
-_MOST_POINTS = 400
+_MOST_POINTS, _POINTS_OF_ALL_LINES, _LEAST_POINTS = 400, 20_000, 30
+_LINES_OF_A_PART, _CLASSES_OF_A_PAIR = 6, 3
 _MOST_CLASSES_IN_MATRIX = 21
 _SHAPES = {
     "roc": ("ROC", "fpr", "tpr", "false-positive rate", "true-positive rate"),
@@ -43,25 +45,46 @@ class Chart(NamedTuple):
     main: str | None = None  # the series that stands for the rest when two runs share the chart
     marks: Series | None = None  # in a trend, the runs that did not pass
     band: Sequence[Series] = ()  # in a trend, the baseline and the limit
+    part: int = 0  # its place among the charts that share out many lines
 
 
-def line_of(name: str, curve: Columns, x: str, y: str) -> Series:
+def line_of(name: str, curve: Columns, x: str, y: str, among: int = 1) -> Series:
+    """With fewer points if it is one among many lines."""
+    most = min(max(_POINTS_OF_ALL_LINES // among, _LEAST_POINTS), _MOST_POINTS)
     known = np.flatnonzero(np.isfinite(curve[x]) & np.isfinite(curve[y]))
-    if len(known) > _MOST_POINTS:
+    if len(known) > most:
         # Evenly along the curve, so that a long tail of low scores does not take all the points.
         steps = [
             np.abs(np.diff(v, prepend=v[0])) / (np.ptp(v) or 1)
             for v in (curve[x][known], curve[y][known])
         ]
         length = np.cumsum(steps[0] + steps[1])
-        picks = np.searchsorted(length, np.linspace(0, length[-1], _MOST_POINTS))
+        picks = np.searchsorted(length, np.linspace(0, length[-1], most))
         known = known[np.unique(np.minimum(picks, len(known) - 1))]
     score = curve["score"][known].tolist() if "score" in curve and x != "score" else None
     return Series(name, curve[x][known].tolist(), curve[y][known].tolist(), score)
 
 
+def _area(series: Series) -> float:
+    return float(np.dot(np.diff(series.x, prepend=0), series.y)) if series.x else 0.0
+
+
+def _in_parts(chart: Chart, whole: int, size: int, each: int = 1) -> list[Chart]:
+    """One chart of up to `whole` classes, or several of `size`. A class has `each` lines."""
+    classes = len(chart.series) // each
+    if classes <= whole or chart.kind != "unit":
+        return [chart]
+    parts = []
+    for part, start in enumerate(range(0, classes, size)):
+        which = f", classes {start + 1} to {min(start + size, classes)}"
+        title = f"{chart.title}{which} of {classes}, worst first"
+        series = chart.series[start * each : (start + size) * each]
+        parts.append(chart._replace(name=chart.name + which, title=title, series=series, part=part))
+    return parts
+
+
 def _plot_chart(plot: Plot) -> Chart:
-    series = [line_of(name, *line) for name, line in plot.lines.items()]
+    series = [line_of(name, *line, len(plot.lines)) for name, line in plot.lines.items()]
     return Chart(plot.name, plot.title, plot.x_label, plot.y_label, series, main=plot.main)
 
 
@@ -70,15 +93,26 @@ def _plain_charts(curves: Mapping[str, Columns]) -> Iterator[Chart]:
         own = {
             name.rpartition("/")[0]: c for name, c in curves.items() if name.endswith(f"/{kind}")
         }
-        series = [
-            line_of(unquote(name), curve, x, y) for name, curve in list(own.items())[: len(COLOURS)]
-        ]
+        series = [line_of(unquote(name), curve, x, y, len(own)) for name, curve in own.items()]
+        series.sort(key=lambda each: (each.name != "all", _area(each)))
         yield Chart(kind, title, x_label, y_label, series)
     separate = [name for name in curves if name.endswith("/ks")]
-    for name in ["all/ks"] if "all/ks" in curves else separate[:4]:
+    separate.sort(key=lambda name: curves[name]["gap"].max())
+    for part, name in enumerate(["all/ks"] if "all/ks" in curves else separate):
         parts = {"positives kept": "tpr", "negatives kept": "fpr", "gap": "gap"}
-        series = [line_of(label, curves[name], "score", column) for label, column in parts.items()]
-        yield Chart(f"ks {name[:-3]}", f"KS: {name[:-3]}", "score cut-off", "share", series, "line")
+        series = [
+            line_of(label, curves[name], "score", column, len(separate))
+            for label, column in parts.items()
+        ]
+        yield Chart(
+            f"ks {name[:-3]}",
+            f"KS: {name[:-3]}",
+            "score cut-off",
+            "share",
+            series,
+            "line",
+            part=part,
+        )
     swept = [
         line_of(name, curve, "recall", "sMOTA")
         for name, curve in curves.items()
@@ -89,11 +123,16 @@ def _plain_charts(curves: Mapping[str, Columns]) -> Iterator[Chart]:
 
 def _confusion_chart(classes: list[str], rows: list[list[int]]) -> Chart:
     matrix: Array = np.array(rows)
-    sizes = matrix.sum(axis=0) + matrix.sum(axis=1)
-    kept = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLASSES_IN_MATRIX])
+    sizes = dict.fromkeys(classes, 0.0) | {BACKGROUND: np.inf}
+    for true, taken_for, size in confusions(classes, matrix):
+        sizes[true], sizes[taken_for] = max(sizes[true], size), max(sizes[taken_for], size)
+    order = np.argsort([-sizes[name] for name in classes], kind="stable")
+    kept = np.sort(order[:_MOST_CLASSES_IN_MATRIX])
     names = [classes[index] for index in kept]
     series = [Series(classes[index], names, matrix[index, kept].tolist()) for index in kept]
-    title = "Confusion matrix" + (", commonest classes" if len(kept) < len(classes) else "")
+    title = "Confusion matrix" + f", the {len(kept)} most confused of {len(classes)} classes" * (
+        len(kept) < len(classes)
+    )
     return Chart("confusion", title, "predicted", "true", series, "matrix")
 
 
@@ -116,7 +155,8 @@ def _slice_charts(result: Result) -> Iterator[Chart]:
         yield Chart(f"by {kind}", f"By {kind}", x_label, y_label, series, "bars")
 
 
-def result_charts(result: Result) -> list[Chart]:
+def whole_charts(result: Result) -> list[Chart]:
+    """Each with all its lines, however many."""
     charts = [_plot_chart(plot) for plot in result.ledgers[""].plots()] if result.ledgers else []
     charts += [*_slice_charts(result), *_plain_charts(result.plain_curves)]
     if confusion := result.details.get("confusion"):
@@ -124,18 +164,27 @@ def result_charts(result: Result) -> list[Chart]:
     return [chart for chart in charts if chart.series]
 
 
+def result_charts(result: Result) -> list[Chart]:
+    parts = (_in_parts(chart, len(COLOURS), _LINES_OF_A_PART) for chart in whole_charts(result))
+    return [chart for own in parts for chart in own]
+
+
 def paired_charts(baseline: Result, candidate: Result) -> list[Chart]:
     """The charts of both runs as one, with a single line for each where there are levels."""
-    before, charts = {chart.name: chart for chart in result_charts(baseline)}, []
-    for chart in result_charts(candidate):
+    before, charts = {chart.name: chart for chart in whole_charts(baseline)}, []
+    for chart in whole_charts(candidate):
         if chart.name in before and chart.kind in ("unit", "bars"):
-            main = [s for s in chart.series if s.name == chart.main] or chart.series[:3]
+            earlier = {each.name: each for each in before[chart.name].series}
+            main = [each for each in chart.series if each.name == chart.main] or chart.series
+            pairs = [(earlier[each.name], each) for each in main if each.name in earlier]
+            if chart.kind == "unit":
+                pairs.sort(key=lambda pair: _area(pair[1]) - _area(pair[0]))
             series = [
                 each._replace(name=f"{each.name}, {side}")
-                for wanted in main
-                for side, source in (("baseline", before[chart.name]), ("candidate", chart))
-                for each in source.series
-                if each.name == wanted.name
+                for pair in pairs
+                for side, each in zip(("baseline", "candidate"), pair, strict=True)
             ]
-            charts.append(chart._replace(series=series))
-    return charts
+            charts += _in_parts(
+                chart._replace(series=series), _CLASSES_OF_A_PAIR, _CLASSES_OF_A_PAIR, 2
+            )
+    return [chart for chart in charts if chart.series]

@@ -1,17 +1,17 @@
-"""Frames and identity timelines as shapes, which the report's template turns into SVG."""
+"""Frames as shapes, which the report's template turns into SVG."""
 
 from __future__ import annotations
 
 import base64
 import io
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detbench.analysis.causes import CAUSES, Outcomes
-from detbench.base.arrays import Array, Columns
+from detbench.analysis.causes import CAUSES, WRONG_CLASS, Outcomes, telling_cutoffs
+from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
 from detbench.data.boxes import locate
@@ -24,7 +24,12 @@ from detbench.formats.yolo import PICTURES
 _MOST_SHAPES = 300
 _PICTURE_SIDE = 1000
 _EGO_OUTLINE = (1.5, 1.8, 4.2)  # the height, width and length of a car
-_TIMELINE_SEQUENCES, _TIMELINE_ROWS, _TIMELINE_SEGMENTS = 4, 20, 150
+_IN_WORDS = {
+    "localisation": "box and label are not close enough",
+    "duplicate": "its label is found already",
+    "background": "there is no label here",
+    "not_detected": "no box aims at it",
+}
 
 
 class Shape(NamedTuple):
@@ -33,6 +38,7 @@ class Shape(NamedTuple):
     kind: str
     corners: Array
     title: str
+    key: int = 0  # the same for one box in every panel, and in the list of errors
 
 
 class Picture(NamedTuple):
@@ -53,6 +59,7 @@ class Panel(NamedTuple):
 class Drawing(NamedTuple):
     title: str
     panels: list[Panel]
+    errors: Sequence[tuple[int, str, str]] = ()  # the key, kind and title of each
 
 
 def read_pictures(folder: PathLike | None, frames: Iterable[Any]) -> dict[Any, Picture]:
@@ -96,7 +103,8 @@ class Painter:
 
     def __init__(self, outcomes: Outcomes, cutoff: float | None) -> None:
         self.outcomes = outcomes
-        self.active, self.missed = outcomes.at(cutoff)
+        self.least = telling_cutoffs(outcomes.ledger, outcomes.view, cutoff)
+        self.active, self.missed = outcomes.above(self.least)
         box = outcomes.paired.gt["box2d"]
         self.extent = [float(box[:, axis].max(initial=0)) for axis in (2, 3)]
 
@@ -113,17 +121,34 @@ class Painter:
                 found.append(("ego", gt["box2d"][row], box, "the ego vehicle"))
                 continue
             kind = "miss" if self.missed[row] else "label" if outcomes.counted[row] else "ignored"
-            state = {"miss": "missed", "label": "found", "ignored": "not counted"}[kind]
+            state = {"label": "found", "ignored": "not counted"}.get(kind) or self._why_missed(row)
             title = f"{gt.classes[gt.label[row]]} label, row {gt.row[row]}: {state}"
             found.append((kind, gt["box2d"][row], gt["box3d"][row], title))
         for row in range(*results.offsets[frame : frame + 2]):
             if self.active[row] and (outcomes.true[row] or outcomes.false[row]):
                 kind = "hit" if outcomes.true[row] else "false"
-                state = "hit" if kind == "hit" else f"false alarm ({CAUSES[outcomes.cause[row]]})"
-                name = f"{results.classes[results.label[row]]}, score {outcomes.score[row]:.3g}"
+                state = "hit" if kind == "hit" else self._why_false(row)
+                name = f"{results.classes[results.label[row]]}, row {results.row[row]}"
+                name += f", score {outcomes.score[row]:.3g}"
                 title = f"{name}, {self._fit(row)}: {state}"
                 found.append((kind, results["box2d"][row], results["box3d"][row], title))
-        return sorted(found, key=lambda box: box[0] in ("miss", "false", "ego"))[-_MOST_SHAPES:]
+        return sorted(found, key=lambda box: box[0] not in ("miss", "false", "ego"))
+
+    def _why_missed(self, row: int) -> str:
+        outcomes, results = self.outcomes, self.outcomes.paired.results
+        if not outcomes.missed[row]:
+            return f"missed: its box scores only {outcomes.score[outcomes.finder[row]]:.3g}"
+        if outcomes.miss_cause[row] != WRONG_CLASS:
+            return f"missed: {_IN_WORDS[CAUSES[outcomes.miss_cause[row]]]}"
+        rivals = np.flatnonzero((outcomes.target == row) & (outcomes.cause == WRONG_CLASS))
+        best = rivals[outcomes.score[rivals].argmax()]
+        return f"missed: taken for {results.classes[results.label[best]]}"
+
+    def _why_false(self, row: int) -> str:
+        outcomes, gt = self.outcomes, self.outcomes.paired.gt
+        if outcomes.cause[row] == WRONG_CLASS:
+            return f"false alarm: on a label of {gt.classes[gt.label[outcomes.target[row]]]}"
+        return f"false alarm: {_IN_WORDS[CAUSES[outcomes.cause[row]]]}"
 
     def _fit(self, row: int) -> str:
         if not self.outcomes.view.reach:
@@ -135,24 +160,32 @@ class Painter:
         frame = int(locate(self.outcomes.paired.frames, np.array([name]))[0])
         boxes = self._boxes(frame) if frame >= 0 else []
         kinds = Counter(box[0] for box in boxes)
+        boxes, undrawn = boxes[:_MOST_SHAPES], len(boxes[_MOST_SHAPES:])
         flat = [
-            Shape(kind, box[[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]], title)
-            for kind, box, _, title in boxes
+            Shape(kind, box[[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]], title, key)
+            for key, (kind, box, _, title) in enumerate(boxes)
             if box[2] > box[0] and box[3] > box[1]
         ]
         above = [
-            Shape(kind, _outline_above(box), title)
-            for kind, _, box, title in boxes
+            Shape(kind, _outline_above(box), title, key)
+            for key, (kind, _, box, title) in enumerate(boxes)
             if box[0] != NO_BOX3D[0] and box[4:6].min() > 0
         ]
         panels = []
+        # The small ones on top, where they can be pointed at.
+        for shapes in (flat, above):
+            shapes.sort(key=lambda shape: -np.ptp(shape.corners, axis=0).prod())
         if picture or (flat and min(self.extent) > 0):
             size = [picture.width, picture.height] if picture else self.extent
             panels.append(Panel(flat, [0, 0, *size], False, picture))
         if above:
             panels.append(Panel(above, _square_around(above), True))
         tally = f"hits {kinds['hit']}, misses {kinds['miss']}, false alarms {kinds['false']}"
-        return Drawing(f"{caption}: {tally}", panels)
+        tally += f"; {undrawn:,} boxes are not drawn" * bool(undrawn)
+        errors = [
+            (key, box[0], box[3]) for key, box in enumerate(boxes) if box[0] in ("miss", "false")
+        ]
+        return Drawing(f"{caption}: {tally}", panels, errors)
 
 
 def _square_around(shapes: list[Shape]) -> list[float]:
@@ -178,63 +211,3 @@ def same_bounds(first: Drawing, second: Drawing) -> list[Drawing]:
         )
         for drawing in (first, second)
     ]
-
-
-class Segment(NamedTuple):
-    """Frames `first` to `last` of an object, followed by one track or by none."""
-
-    first: int
-    last: int
-    track: int | None
-    switched: bool
-
-
-class Timeline(NamedTuple):
-    title: str
-    first: int
-    last: int
-    rows: Mapping[int, list[Segment]]
-
-
-def _segments(frame: Array, track: Array, outcome: Array) -> list[Segment]:
-    order = np.argsort(frame, kind="stable")
-    frame, track, outcome = frame[order], track[order], outcome[order]
-    starts = np.flatnonzero(np.r_[True, (np.diff(frame) > 1) | (track[1:] != track[:-1])])
-    ends = np.r_[starts[1:], len(frame)] - 1
-    return [
-        Segment(
-            int(frame[a]),
-            int(frame[b]),
-            None if outcome[a] == "miss" else int(track[a]),
-            outcome[a] == "switch",
-        )
-        for a, b in list(zip(starts, ends, strict=True))[:_TIMELINE_SEGMENTS]
-    ]
-
-
-def timelines(
-    objects: Columns, only: list[tuple[str, str]] | None = None
-) -> dict[tuple[str, str], Timeline]:
-    """By (sequence, class): the objects with the most switches, in the sequences with the most."""
-    switched, labelled = objects["outcome"] == "switch", objects["outcome"] != "false_positive"
-    keys = list(zip(objects["sequence"][labelled], objects["class"][labelled], strict=True))
-    switches = Counter(dict.fromkeys(keys, 0))
-    switches.update(zip(objects["sequence"][switched], objects["class"][switched], strict=True))
-    found = {}
-    for key in only or [key for key, _ in switches.most_common(_TIMELINE_SEQUENCES)]:
-        own = labelled & (objects["sequence"] == key[0]) & (objects["class"] == key[1])
-        frame, ids, track, outcome = (
-            objects[c][own] for c in ("frame", "gt_id", "track_id", "outcome")
-        )
-        if not len(frame):
-            continue
-        trouble = Counter(dict.fromkeys(ids.tolist(), 0))
-        trouble.update(ids[outcome == "switch"].tolist())
-        rows = {
-            item: _segments(frame[ids == item], track[ids == item], outcome[ids == item])
-            for item in sorted(item for item, _ in trouble.most_common(_TIMELINE_ROWS))
-        }
-        shown = f"objects shown {len(rows)} of {len(trouble)}"
-        title = f"{key[0]}, {key[1]}: switches {switches[key]}, {shown}"
-        found[key] = Timeline(title, int(frame.min()), int(frame.max()), rows)
-    return found

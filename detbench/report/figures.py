@@ -18,6 +18,7 @@ from detbench.results.result import Result
 from detbench.results.text import printable
 
 _FORMATS = ("png", "svg", "pdf")
+_MOST_PARTS = 4
 _DASHES = ("-", "--", "-.", ":")
 _STYLE: Any = {
     "font.size": 9,
@@ -166,4 +167,5 @@ def write_plots(result: Result, folder: PathLike, *, file_format: str = "png") -
             f"write_plots draws one Result, not a {type(result).__name__}; "
             "write_html draws a comparison or a night"
         )
-    return save_charts(result_charts(explained(result)), folder, file_format)
+    charts = [chart for chart in result_charts(explained(result)) if chart.part < _MOST_PARTS]
+    return save_charts(charts, folder, file_format)

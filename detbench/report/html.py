@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from detbench.base.clock import in_words, now
 from detbench.base.errors import expect, needs_extra
 from detbench.base.files import PathLike, write_file
 from detbench.base.version import VERSION
@@ -67,7 +66,6 @@ def write_page(page: pages.Page, path: PathLike) -> None:
     document = environment.from_string(template).render(
         page=page,
         sections=sections,
-        time=in_words(now()),
         style=style,
         script=script,
         plotly=get_plotlyjs() if any(section.charts for section in sections) else "",

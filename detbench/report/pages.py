@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from detbench.analysis import identities
 from detbench.analysis.causes import Outcomes
-from detbench.analysis.explanation import explained
+from detbench.analysis.explanation import explained, quality_sheet
+from detbench.analysis.suspects import suspects_in
 from detbench.analysis.tally import tally_sheet
+from detbench.analysis.track_explanation import identity_sheet
+from detbench.base.arrays import Columns
 from detbench.base.clock import in_words, now
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, count, some
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import meanings_of
 from detbench.regression.comparison import Comparison
 from detbench.regression.history import History
 from detbench.regression.losses import frame_errors
 from detbench.regression.night import Night, Verdict
-from detbench.report import changes, charts, drawings, nights
+from detbench.report import changes, charts, conclusions, drawings, nights
 from detbench.report.charts import Chart
-from detbench.report.drawings import Drawing, Painter, Timeline
+from detbench.report.drawings import Drawing, Painter
 from detbench.report.summary import VERDICTS, findings, verdict_word
+from detbench.report.suspects import suspect_sheet
+from detbench.report.timelines import Timeline, timelines
 from detbench.report.trends import MOST_TRENDS, trend_charts
 from detbench.results import text
 from detbench.results.result import Note, Result
 from detbench.results.sheets import Sheet
 
-_FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 20
+_FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 12
+_FRAMES_LISTED, _SUSPECTS_LISTED, _IDS_LISTED, _ROWS_SHOWN = 5000, 500, 5000, 10
 _NIGHTS_DRAWN = 60
 
 
@@ -42,6 +51,7 @@ class Section:
     timelines: list[Timeline] = field(default_factory=list)
     lead: str = ""
     stories: dict[str, list[str]] = field(default_factory=dict)  # sentences, under headings
+    is_folded: bool = False
 
     def __bool__(self) -> bool:
         shown = self.notes, self.sheets, self.charts, self.drawings, self.timelines, self.stories
@@ -50,60 +60,99 @@ class Section:
 
 @dataclass
 class Page:
+    """`answer` holds the sentences that it opens with."""
+
     title: str
     facts: dict[str, str]
     sections: list[Section]
     status: str | None = None
     verdict: str = ""
     figures: dict[str, str] = field(default_factory=dict)
+    answer: list[str] = field(default_factory=list)
 
 
-def _facts(result: Result) -> dict[str, str]:
+def _facts(result: Result, inputs: Mapping[str, str]) -> dict[str, str]:
     simple = {k: v for k, v in result.signature.items() if v and isinstance(v, (str, int, float))}
     settings = simple | result.signature.get("layout", {})
-    return {name.replace("_", " "): str(value) for name, value in settings.items()} | result.labels
+    named = {name.replace("_", " "): str(value) for name, value in settings.items()}
+    given = {name: value for name, value in inputs.items() if value}
+    return {"date": in_words(now()), **given, **named, **result.labels}
 
 
-def _worst_frames(result: Result, pictures: PathLike | None) -> Section:
-    if "explanation" not in result.details:
-        return Section("")
+def _of_detections(result: Result, pictures: PathLike | None) -> list[Section]:
     view, cutoff = (result.details["explanation"][name] for name in ("view", "cutoff"))
     outcomes = Outcomes.of(result, view)
-    errors = sum(frame_errors(outcomes.ledger, outcomes.view, cutoff), np.zeros(1, np.int64))
-    worst = np.argsort(-errors, kind="stable")[:_FRAMES_DRAWN]
-    names = outcomes.paired.frames[worst[errors[worst] > 0]].tolist()
-    painter, found = Painter(outcomes, cutoff), drawings.read_pictures(pictures, names)
+    painter = Painter(outcomes, cutoff)
+    missed, false = frame_errors(outcomes.ledger, outcomes.view, painter.least)
+    worst = np.argsort(-missed - false, kind="stable")[: np.count_nonzero(missed + false)]
+    listed = (
+        each[worst[:_FRAMES_LISTED]].tolist() for each in (outcomes.paired.frames, missed, false)
+    )
+    rows: list[list[Any]] = [list(row) for row in zip(*listed, strict=True)]
+    names = [row[0] for row in rows[:_FRAMES_DRAWN]]
+    found = drawings.read_pictures(pictures, names)
     at = "each class's best-F1 cut-off" if cutoff is None else f"score {cutoff:g}"
-    return Section(
+    title = f"Frames with errors: the worst {len(rows):,} of {len(worst):,}"
+    frames = Section(
         "Worst frames",
         drawings=[painter.draw(name, f"Frame {name}", found.get(name)) for name in names],
-        lead=f"The frames with the most errors, matched as {outcomes.view.title}, at {at}."
-        if names
-        else "",
+        folded=[Sheet(title, ["frame", "misses", "false alarms"], rows, shown=_ROWS_SHOWN)],
+        lead=f"The {len(names)} worst of {count(len(worst), 'frame')} with errors, matched as "
+        f"{outcomes.view.title}, at {at}. Point at an error to see its box." * bool(names),
     )
+    suspects = suspect_sheet(suspects_in([outcomes]), _SUSPECTS_LISTED, _ROWS_SHOWN)
+    return [frames, Section("Suspect labels", sheets=[suspects] if suspects.rows else [])]
+
+
+def _of_tracks(objects: Columns) -> Section:
+    records = identities.as_records(identities.identity_table(objects), _IDS_LISTED)
+    sheet = identity_sheet(records, _ROWS_SHOWN)
+    lines = list(timelines(objects).values())
+    return Section("Identities", sheets=[sheet] if sheet.rows else [], timelines=lines)
 
 
 def result_page(result: Result, pictures: PathLike | None) -> Page:
     if not result.sheets:
         raise DetbenchError("a report needs a run saved with --save, not a JSON result")
-    result = explained(result)
+    result, cell = explained(result), meanings_of(result.signature).cell
     sliced = [sheet for sheet in result.sheets if sheet.by_slice]
-    tracks = [] if result.objects is None else list(drawings.timelines(result.objects).values())
+    quality = result.details.get("explanation", {}).get("score_quality")
+    # For a detector, how well the scores separate is a side question.
+    aside = replace(
+        result, ledgers={}, details={}, plain_curves=result.plain_curves if quality else {}
+    )
+    drawn = charts.result_charts(replace(result, plain_curves={}) if quality else result)
+    every = [[key, cell(key, value)] for key, value in result.metrics.items()]
+    title = f"All {len(every):,} metrics, ratios in per cent"
     sections = [
         Section("Notes", notes=list(result.notes)),
-        Section("Scores", sheets=[sheet for sheet in result.sheets if sheet not in sliced]),
-        Section("Curves", charts=charts.result_charts(result)),
-        Section("Breakdown", sheets=list(result.analyses)),
-        Section("Slices", sheets=sliced),
-        _worst_frames(result, pictures),
-        Section("Identities", timelines=tracks),
+        Section(
+            "Scores",
+            sheets=[sheet for sheet in result.sheets if sheet not in sliced],
+            folded=[Sheet(title, ["metric", "value"], every, shown=_ROWS_SHOWN)],
+        ),
+        Section(
+            "Breakdown",
+            sheets=list(result.analyses[: None if result.objects is None else 1]),
+            charts=[chart for chart in drawn if chart.kind == "matrix"],
+        ),
+        Section("Curves", charts=[chart for chart in drawn if chart.kind in ("unit", "line")]),
+        Section("Slices", sheets=sliced, charts=[chart for chart in drawn if chart.kind == "bars"]),
+        *(_of_detections(result, pictures) if quality and result.paired else []),
+        *([] if result.objects is None else [_of_tracks(result.objects)]),
+        Section(
+            "Quality of the scores",
+            sheets=[quality_sheet(quality)] if quality else [],
+            charts=charts.result_charts(aside),
+            is_folded=True,
+        ),
         Section("Rows", sheets=[tally_sheet(rows)] if (rows := result.details.get("rows")) else []),
     ]
-    cell = meanings_of(result.signature).cell
     figures = {key: text.show(cell(key, result.metrics[key])) for key in result.headline[:6]}
     figures = {key.replace("/", " / "): value for key, value in figures.items()}
     title = result.labels.get("name", f"Results: {result.signature['protocol']}")
-    return Page(title, _facts(result), sections, figures=figures)
+    facts = _facts(result, result.inputs)
+    return Page(title, facts, sections, figures=figures, answer=conclusions.of_result(result))
 
 
 def _before_and_after(comparison: Comparison, pictures: PathLike | None, most: int) -> Section:
@@ -117,23 +166,28 @@ def _before_and_after(comparison: Comparison, pictures: PathLike | None, most: i
         old, new = (
             Painter(Outcomes.of(run, where.view), comparison.cutoff) for run in comparison.runs
         )
+        section.lead = f"The {count(len(names), 'frame')} that lost most."
         for name in names:
             section.drawings += drawings.same_bounds(
                 old.draw(name, f"Frame {name}, baseline", found.get(name)),
                 new.draw(name, f"Frame {name}, candidate", found.get(name)),
             )
-    if before.objects is not None and after.objects is not None:
-        worst = [(record["sequence"], record["class"]) for record in where.units[:2]]
-        now = drawings.timelines(after.objects, worst)
-        for key, earlier in drawings.timelines(before.objects, list(now)).items():
-            section.timelines.append(earlier._replace(title=f"Baseline. {earlier.title}"))
-            section.timelines.append(now[key]._replace(title=f"Candidate. {now[key].title}"))
+    if before.objects is not None and after.objects is not None and where.identities:
+        worst: dict[tuple[str, str], list[int]] = {}
+        for record in where.identities:
+            worst.setdefault((record["sequence"], record["class"]), []).append(record["gt_id"])
+        sides = timelines(before.objects, worst), timelines(after.objects, worst)
+        section.lead = "The identities that lost most ground, by sequence."
+        section.timelines = [
+            own[place]._replace(title=f"{side}. {own[place].title}")
+            for place in worst
+            for side, own in zip(("Baseline", "Candidate"), sides, strict=True)
+        ]
     return section
 
 
 def comparison_page(comparison: Comparison, pictures: PathLike | None) -> Page:
     before, after = comparison.runs[0], comparison.runs[-1]
-    every = changes.changes_sheet(comparison, everything=True)
     sections = [
         Section(
             "Gate",
@@ -141,16 +195,24 @@ def comparison_page(comparison: Comparison, pictures: PathLike | None) -> Page:
             sheets=[changes.gate_sheet(comparison.checks)] if comparison.checks else [],
         ),
         Section("Notes", notes=list(comparison.notes)),
-        Section("Changes", sheets=[changes.changes_sheet(comparison)], folded=[every]),
-        Section("Curves", charts=charts.paired_charts(before, after)),
+        Section("Changes", sheets=[changes.changes_sheet(comparison, then_rest=True)]),
         Section("Where", sheets=changes.where_sheets(comparison, _ROWS_OF_LOSSES)),
         _before_and_after(comparison, pictures, _PAIRS_DRAWN),
+        Section("Curves", charts=charts.paired_charts(before, after)),
     ]
     title = (
         f"{after.labels.get('name', 'Candidate')} against {before.labels.get('name', 'baseline')}"
     )
-    facts, status = {"date": in_words(now())} | _facts(after), comparison.status
-    return Page(title, facts, sections, status if comparison.checks else None, VERDICTS[status])
+    inputs = {"labels": after.inputs.get("labels", "")}
+    for side, run in (("baseline", before), ("candidate", after)):
+        inputs[side] = run.inputs.get("results") or run.inputs.get("table", "")
+    status, answer = (
+        comparison.status if comparison.checks else None,
+        conclusions.of_comparison(comparison),
+    )
+    return Page(
+        title, _facts(after, inputs), sections, status, VERDICTS[comparison.status], answer=answer
+    )
 
 
 def refusal_page(title: str, cause: str, time: str, labels: Mapping[str, str]) -> Page:
@@ -188,9 +250,20 @@ def night_page(night: Night) -> Page:
                 _before_and_after(comparison, None, 2) if verdict.status == "fail" else Section("")
             )
             section.title, section.notes = verdict.entry, list(comparison.notes)
-            section.sheets = [changes.gate_sheet(verdict.checks), changes.changes_sheet(comparison)]
+            section.sheets = [
+                changes.gate_sheet(verdict.checks),
+                changes.changes_sheet(comparison, then_rest=True),
+            ]
             section.folded = changes.where_sheets(comparison, _ROWS_OF_LOSSES)
             sections.append(section)
     word = nights.night_word(night)
     style = night.status if word in VERDICTS.values() else "unjudged"
-    return Page(title, {"date": in_words(night.time), **night.labels}, sections, style, word)
+    words = Counter(verdict_word(each.status, each.comparison).lower() for each in verdicts)
+    answer = [f"{count(len(verdicts), 'run')}: {', '.join(f'{n} {w}' for w, n in words.items())}."]
+    answer += [
+        f"{each.entry}: {' '.join(conclusions.of_comparison(each.comparison)[:2])}"
+        for each in verdicts[:3]
+        if each.comparison and each.comparison.runs[1:]
+    ]
+    facts = {"date": in_words(night.time), "entries": some((each.entry for each in verdicts), 6)}
+    return Page(title, facts | dict(night.labels), sections, style, word, answer=answer)

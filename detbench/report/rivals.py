@@ -9,7 +9,7 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError
 from detbench.regression.leaderboard import Leaderboard
-from detbench.report.charts import Chart, Series, line_of, result_charts
+from detbench.report.charts import Chart, Series, line_of, whole_charts
 from detbench.results.result import Result
 from detbench.scoring.detection.ledger import DetectionLedger
 
@@ -42,12 +42,12 @@ def _panels(result: Result, columns: list[str]) -> Iterator[Chart]:
         if not names and ledger.rules.views(ledger):
             yield _mean_curve(ledger)
         return
-    for chart in (chart for chart in result_charts(result) if chart.kind == "unit"):
+    for chart in (chart for chart in whole_charts(result) if chart.kind == "unit"):
         for series in [each for each in chart.series if each.name == chart.main] or chart.series:
             if chart.main:
                 yield chart._replace(series=[series], y_label=chart.main)
             else:
-                title = f"{chart.title.partition(', part')[0]}: {series.name}"
+                title = f"{chart.title}: {series.name}"
                 yield chart._replace(title=title, series=[series])
 
 

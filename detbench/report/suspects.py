@@ -16,7 +16,7 @@ _MEANINGS = (
 def suspect_sheet(table: Columns, most: int, shown: int | None = None) -> Sheet:
     rows: list[list[Cell]] = []
     corner = ("x1", "y1") if "x1" in table else ("x", "z")
-    several = len(table["runs"]) > 0 and table["runs"].max() > 1
+    several = bool(table["runs"].max(initial=0) > 1)
     for each in as_records(table, most):
         label = f"{each['label_class']}, row {each['label_row']}" if each["label_class"] else ""
         place = ", ".join(f"{axis} {each[axis]:.0f}" for axis in corner if axis in each)

@@ -213,3 +213,9 @@ def test_own_classes_under_kitti_rules_have_a_mean():
     # Half of a, all of b and none of c; d has no label.
     assert found.metrics["all/3d/all/AP_all"] == close((0.5 + 1 + 0) / 3)
     assert "mean" in str(found)
+
+
+def test_a_frame_without_the_ego_pose_of_the_others_is_refused():
+    ego, car = {"class": "ego_pose", "x": 500, "y": 0}, {"x": 505, "y": 0}
+    with pytest.raises(detbench.DetbenchError, match="frame 1 has no label of class ego_pose"):
+        evaluate("nuscenes", table([[ego, car], [car]]), table([[car], []]))

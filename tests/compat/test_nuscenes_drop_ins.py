@@ -61,7 +61,7 @@ def test_what_the_devkit_refuses_is_refused_by_name(tmp_path):
     document, config = load(NUSCENES_TRACKING[1]), config_factory("tracking_nips_2019")
     del document["results"]["s14-1"]
     results = write(tmp_path / "results.json", json.dumps(document))
-    with pytest.raises(detbench.DetbenchError, match="s14-1"):
+    with pytest.raises(detbench.DetbenchError, match=r"\(s14-1\)$"):
         TrackingEval(config, results, "val", tmp_path, NUSC.version, NUSC.dataroot).main()
     with pytest.raises(detbench.DetbenchError, match="nusc must"):
         NuScenesEval("data", config, results, "val", tmp_path)

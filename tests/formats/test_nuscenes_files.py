@@ -133,8 +133,11 @@ def test_splits(task, root, tmp_path):
         document["results"] = dict(list(document["results"].items())[:10])
 
     few = changed(tmp_path, task, first_two)
-    assert "split two" in run(task, root, few).stdout
-    assert scored(task, root, few)["metrics"] == part["metrics"]
+    assert "scene-9999" in advice(part, "unknown-scenes")
+    assert "split val" in run(task, root, few).stdout and "missing-results" in codes(
+        scored(task, root, few)
+    )
+    assert scored(task, root, few, "--split", "two")["metrics"] == part["metrics"]
     assert "it has val, two, all" in refusal(task, root, few, "--split", "mini_val")
     assert "only v1.0-trainval" in refusal(task, root.parent, few, "--version", "v1.0-mini")
 
@@ -200,10 +203,13 @@ def test_a_file_without_boxes_gets_the_worst_scores(task, tmp_path):
         ("nuscenes", each_box(rotation=lambda q: [*q[1:], q[0]]), "quaternion-order", False),
         ("nuscenes", each_box(size=lambda s: [s[1], s[0], s[2]]), "size-order", False),
         ("nuscenes", each_box(velocity=lambda v: [math.nan] * 2), "no-velocity", False),
+        ("nuscenes", each_box(velocity=lambda v: [None] * 2), "no-velocity", True),
+        ("nuscenes", each_box(velocity=lambda v: [0, 0]), "poor-velocities", False),
+        ("nuscenes", each_box(rotation=lambda q: [*q[:3], -q[3]]), "poor-headings", False),
         ("nuscenes", each_box(attribute_name=lambda name: ""), "no-attribute", False),
         ("nuscenes", lambda document: document.pop("meta"), "no-meta", True),
         ("nuscenes-tracking", first_box(tracking_name="barrier"), "class-not-scored", True),
-        ("nuscenes-tracking", first_box(tracking_id="1"), "repeated-ids", False),
+        ("nuscenes-tracking", first_box(tracking_id="1"), "repeated-ids", True),
         *(
             (task, each_box(translation=lambda t: [v % 40 - 20 for v in t]), "sensor-frame", False)
             for task in FILES
@@ -230,7 +236,7 @@ def test_the_advice_on_sizes_mends_the_score(tmp_path):
         (first_box(attribute_name="None"), "s12-0: the attribute 'None'"),
         (first_box(velocity=[0, 0, 0]), "s12-0, box 1, velocity: Expected `array` of length 2"),
         (first_box(translation=[math.nan, 0, 0]), "got NaN or null"),
-        (first_box(detection_score=math.inf), "a number is infinite"),
+        (first_box(size=[1, 1, -math.inf]), "box 1, size[2]: Expected `float`, got an infinite"),
         (first_box(detection_score="high"), "'high' is no number"),
         (first_box(sample_token="s12-1"), "s12-0: a box has the sample_token of another, s12-1"),
         (lambda d: d["results"]["s12-0"][1].pop("detection_score"), "box 2: Object missing"),
@@ -250,3 +256,52 @@ def test_the_other_task_s_file_names_its_command():
     for task, path in FILES.items():
         found = detbench.check_submission(path, gt=ROOT)
         assert (found.benchmark, found.problems, found.notes) == (task, [], [])
+
+
+@pytest.mark.parametrize("degrees", [90, -90])
+def test_the_advice_on_a_quarter_turn_has_the_right_sign(degrees, tmp_path):
+    def turned(quaternion):
+        half = math.atan2(quaternion[3], quaternion[0]) + math.radians(degrees) / 2
+        return [math.cos(half), 0, 0, math.sin(half)]
+
+    found = scored("nuscenes", ROOT, changed(tmp_path, "nuscenes", each_box(rotation=turned)))
+    assert f"--yaw-offset {-degrees}." in advice(found, "yaw-turned")
+
+
+def test_other_sizes_make_no_new_false_positives(tmp_path):
+    results = changed(tmp_path, "nuscenes", each_box(size=lambda s: [s[1], s[0], s[2]]))
+    runs = (detbench.evaluate("nuscenes", ROOT, each) for each in (NUSCENES[1], results))
+    assert detbench.compare(*runs, resamples=0).where.totals["new_false_positives"] == 0
+
+
+def test_a_repeated_id_covers_a_label_once(tmp_path):
+    def doubled(document):
+        document["results"] = {token: 2 * boxes for token, boxes in document["results"].items()}
+
+    found = scored("nuscenes-tracking", ROOT, changed(tmp_path, "nuscenes-tracking", doubled))
+    # At best every label is covered, by half of the boxes.
+    assert max(value for key, value in found["metrics"].items() if key.endswith("IDF1")) <= 0.7
+    assert "So too" not in str(found["notes"])
+
+
+def test_labels_and_options_that_do_not_suit_the_task_are_named(root, tmp_path):
+    assert "option-ignored" in codes(scored("nuscenes", *NUSCENES, "--size-order", "hwl"))
+    scenes = write(tmp_path / "scenes.txt", "scene-0012")
+    assert "sample tokens" in refusal("nuscenes", *NUSCENES, "--subset", scenes)
+    for task, other in zip(FILES, reversed(FILES), strict=True):
+        run("convert", task, "gt", ROOT, tmp_path / "gt.parquet")
+        assert "converted for" in refusal(other, tmp_path / "gt.parquet", FILES[other])
+    config = write(tmp_path / "own.toml", '[classes."human.pedestrian.adult"]')
+    assert "same --config" in refusal(
+        task, tmp_path / "gt.parquet", FILES[task], "--config", config
+    )
+
+
+def test_a_leaderboard_refuses_entries_of_different_splits(root, tmp_path):
+    mini = shutil.copytree(root, root.with_name("v1.0-mini"))
+    for version in (root, mini):
+        edit(version / "scene.json", lambda rows: rows[0].update(name="scene-0103"))
+    few = changed(
+        tmp_path, "nuscenes", lambda d: d.update(results=dict([*d["results"].items()][:5]))
+    )
+    assert "ground truth" in refusal("leaderboard", "nuscenes", root.parent, NUSCENES[1], few)

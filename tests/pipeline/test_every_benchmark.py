@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import subprocess
+import sys
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -43,8 +45,6 @@ PROTOCOLS = {
     "nuscenes-tracking": (NUSCENES_TRACKING, {}, "distance"),
     "toy": (None, {"reach": 1.5}, "distance"),
 }
-# What a benchmark may lack besides the gaps that its rules declare, and why.
-NO_BREAKDOWN = "the errors by cause rank detections by score, which tracks do not have"
 
 
 def toy_files(folder):
@@ -236,7 +236,9 @@ def test_the_breakdown_and_the_outcome_of_every_box(case, tmp_path):
     run(*case.command("--objects", tmp_path / "objects.parquet"))
     assert len(pq.read_table(tmp_path / "objects.parquet")) > 20
     if case.by_sequence:
-        assert "No such option" in refusal(*case.command("--explain")), NO_BREAKDOWN
+        found = scored(*case.command("--explain", results=case.worse))["explanation"]
+        assert all(causes["detection"]["hota_gain"] > 0 for causes in found["breakdown"].values())
+        assert found["breakdown"] and found["identities"][0]["idfn"] > 0
         return
     errors = scored(*case.command("--explain", results=case.worse))["explanation"]["breakdown"]
     assert sum(cause["misses"] for causes in errors.values() for cause in causes.values()) > 0
@@ -327,7 +329,9 @@ def test_every_row_is_scored_or_left_out_for_a_named_reason(case, seed):
         columns = dict(
             columns,
             label=np.where(
-                random.random(size) < 0.3, random.choice(others, size), columns["label"]
+                (random.random(size) < 0.3) & (np.array(columns["label"]) != "ego_pose"),
+                random.choice(others, size),
+                columns["label"],
             ),
         )
         for name in {"crowd", "difficult", "flag", "truncation"}.intersection(columns):
@@ -343,3 +347,10 @@ def test_every_row_is_scored_or_left_out_for_a_named_reason(case, seed):
 
 def test_the_samples_draw_no_diagnosis(case):
     assert not codes(case.result) & MISTAKES
+
+
+def test_arrays_take_every_benchmark_s_columns_before_it_is_first_used():
+    script = "from detbench.data.columns import COLUMNS; print(*COLUMNS)"
+    known = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    used = {c.name for name in registry.MODULES for c in registry.find(name).columns if c.given}
+    assert used <= set(known)

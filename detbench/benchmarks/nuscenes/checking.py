@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from detbench.base import limits
+from detbench.base.arrays import marked
 from detbench.base.errors import DetbenchError, count, some
 from detbench.benchmarks.nuscenes import splits, submission
 from detbench.benchmarks.nuscenes.config import DETECTED, TRACKED, Config
@@ -64,7 +65,10 @@ def _box_problems(where: str, boxes: Boxes, tokens: list[str], as_tracks: bool) 
         for index, name in enumerate(boxes.classes)
         if name not in scored
     }
-    if not as_tracks:
+    if as_tracks:
+        repeats = np.array([row for _, row in repeated_ids(boxes, np.arange(len(boxes)))], int)
+        faults["the sample already has a box of this id"] = marked(len(boxes), repeats)
+    else:
         faults["a size is 0 or less"] = (boxes["box3d"][:, 3:6] <= 0).any(axis=1)
         faults["the score is negative"] = boxes["score"] < 0
     for cause, flags in faults.items():
@@ -74,7 +78,7 @@ def _box_problems(where: str, boxes: Boxes, tokens: list[str], as_tracks: bool) 
             yield f"{where}, {place}: {cause}{more}"
 
 
-def _box_notes(boxes: Boxes, as_tracks: bool) -> Iterator[Note]:
+def _box_notes(boxes: Boxes) -> Iterator[Note]:
     if np.count_nonzero((boxes["box3d"][:, :2] < 0).any(axis=1)) > len(boxes) / 4:
         message = (
             "Many boxes have a negative x or y, which no map has. Are they in the sensor's frame?"
@@ -83,9 +87,6 @@ def _box_notes(boxes: Boxes, as_tracks: bool) -> Iterator[Note]:
     width, length = boxes["box3d"][boxes.is_class(["car"]), 3:5].T
     if np.count_nonzero(width > length) > len(width) / 2:
         yield Note("size-order", "Most cars are wider than long. A size is width, length, height.")
-    if as_tracks and (repeats := repeated_ids(boxes, np.arange(len(boxes)))):
-        message = f"{count(len(repeats), 'box')} with an id that their sample already has."
-        yield Note("repeated-ids", message)
 
 
 def _check(as_tracks: bool | None, folder: Folder, split: Any, gt: Any) -> Findings:
@@ -99,9 +100,13 @@ def _check(as_tracks: bool | None, folder: Folder, split: Any, gt: Any) -> Findi
         problems.append(f'{results.where}: "meta" must give {", ".join(lacking)}')
     if not len(decoded.boxes) and not decoded.problems:
         problems.append(f"{results.where}: there is no box, and the devkit stops at that")
+    if results.has_null_velocity and not as_tracks:
+        problems.append(
+            f"{results.where}: a velocity is null; the devkit takes only NaN for unknown"
+        )
     problems += _box_problems(results.where, decoded.boxes, tokens, as_tracks)
     problems += list(_sample_problems(results, split, gt))[: limits.PROBLEMS_LISTED]
-    notes = [*submission.notes_on(decoded), *_box_notes(decoded.boxes, as_tracks)]
+    notes = [*submission.notes_on(decoded), *_box_notes(decoded.boxes)]
     return Findings(submission.COMMANDS[as_tracks], 1, len(decoded.boxes), problems, notes)
 
 

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 
 from detbench.base.errors import DetbenchError
-from detbench.data.columns import Column
 from detbench.data.layout import Layout
 
 Error = Literal["ATE", "ASE", "AOE", "AVE", "AAE"]
@@ -24,9 +23,6 @@ ATTRIBUTES = (
     *(f"pedestrian.{state}" for state in ("moving", "standing", "sitting_lying_down")),
     *(f"cycle.{state}" for state in ("with_rider", "without_rider")),
 )
-ATTRIBUTE = Column("attribute", whole=True)
-TILT = Column("tilt", ("pitch", "roll"), (0.0, 0.0))  # of a bicycle rack
-TIMESTAMP = Column("timestamp", whole=True)  # of an ego pose
 # The size is width, length, height.
 AS_WRITTEN = Layout(size_order="wlh", axes="lidar", origin="center")
 

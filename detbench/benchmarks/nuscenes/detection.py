@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from detbench.base.arrays import Array, Ints, IntTable, check_table, distinct, divide
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, count
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.nuscenes import filters
 from detbench.benchmarks.nuscenes.config import DETECTED, ERRORS, ClassRule, Config, own_settings
+from detbench.benchmarks.nuscenes.detection_notes import notes_on, tally
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
@@ -35,7 +36,6 @@ from detbench.scoring.rules import Cure, Reasons, Uses
 
 # In this form, because 70 * 0.01 is above 0.7, and a recall of 0.7 does not reach it.
 RECALLS: Array = np.arange(101) * 0.01
-_SOURCES = {"AVE": "velocity", "AAE": "attribute"}
 
 
 def _errors(gt: Boxes, results: Boxes, half_turn: Array) -> Array:
@@ -149,10 +149,7 @@ class Detection(DetectionRules, frozen=True):
         )
         entries |= {} if position is None else {"position": position[order]}
         counted = np.repeat(inside.labels[:, None], len(self.distances), axis=1)
-        tallies = found.tallies | {"negative": int(np.count_nonzero(entries["score"] < 0))}
-        for side, boxes in (("labels", gt), ("results", results)):
-            tallies[f"{side} velocity"] = int(np.count_nonzero(~np.isnan(boxes["velocity"][:, 0])))
-            tallies[f"{side} attribute"] = int(np.count_nonzero(boxes["attribute"]))
+        tallies = found.tallies | tally(paired, entries["score"], sides[0], errors[true])
         labels = label_table(paired, label_class, counted)
         return DetectionLedger(self, paired.frames, entries, labels, tallies)
 
@@ -254,42 +251,21 @@ class Detection(DetectionRules, frozen=True):
             Sheet("By class", header, rows, caption),
         ]
 
-    def _ceiling_note(self, absent: list[str]) -> Note:
+    def ceiling(self, absent: list[str]) -> dict[str, Array]:
+        """The best overall figures that there can be without labels of these classes."""
+
         def best(name: str, rule: ClassRule) -> dict[str, Array]:
             lacks = np.array([float(name in absent)])
             return {"AP": 1 - lacks} | {
                 e: lacks + (0 if e in rule.errors else np.nan) for e in ERRORS
             }
 
-        most = self._overall([best(name, rule) for name, rule in self.classes.items()])
-        message = (
-            f"No label of {some(absent, 10)} counts. As in the devkit, such a class gets AP 0 and "
-            f"errors of 1, so mAP cannot pass {100 * most['mAP'][0]:.1f} here, nor NDS "
-            f"{100 * most['NDS'][0]:.1f}."
-        )
-        return Note("absent-classes", message)
+        return self._overall([best(name, rule) for name, rule in self.classes.items()])
 
     def notes(self, ledger: DetectionLedger) -> list[Note]:
-        tallies, notes = ledger.tallies, filters.frame_notes(ledger.tallies)
-        if not len(ledger.labels["frame"]):
-            return [*notes, Note("no-labels", "No label of a scored class counts.")]
-        if absent := [name for name, each in ledger.by_class().items() if not each.labels]:
-            notes.append(self._ceiling_note(absent))
-        for error, column in _SOURCES.items():
-            lacking = [side for side in ("labels", "results") if not tallies[f"{side} {column}"]]
-            if error in self.errors and lacking and tallies["scored classes"]:
-                message = (
-                    f"The {' and '.join(lacking)} have no {column}, so {error} is 1 and holds NDS "
-                    "down. A config can leave it out of `errors`."
-                )
-                notes.append(Note(f"no-{column}", message))
-        if tallies["negative"]:
-            message = (
-                f"{count(tallies['negative'], 'result')} with a negative score. They are ranked "
-                "like any other, but the devkit and the server may stop at them."
-            )
-            notes.append(Note("negative-scores", message))
-        return notes
+        absent = [name for name, each in ledger.by_class().items() if not each.labels]
+        counted = {e for rule in self.classes.values() for e in rule.errors if e in self.errors}
+        return notes_on(ledger, absent, self.ceiling(absent), counted)
 
     @classmethod
     def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> DetectionLedger:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, count, some
 from detbench.benchmarks.nuscenes import submission
-from detbench.benchmarks.nuscenes.config import AS_WRITTEN, DETECTED, TRACKED
+from detbench.benchmarks.nuscenes.config import AS_WRITTEN, CLASS_OF_CATEGORY, DETECTED, TRACKED
 from detbench.benchmarks.nuscenes.options import NuScenesOptions
 from detbench.benchmarks.nuscenes.tables import each, read_labels
 from detbench.benchmarks.nuscenes.versions import Split, Version, choose_split, open_versions
@@ -48,22 +48,47 @@ def _tokens(version: Version, scenes: Any) -> dict[str, list[str]]:
     return {scene: each(version.scenes[scene], "token") for scene in scenes}
 
 
+def _read(boxes: Boxes, split: Split) -> Read:
+    message = f"The split {split.name} lists scenes that the tables lack: {some(split.lacking)}."
+    return Read(boxes, split.version.where, [Note("unknown-scenes", message)] * bool(split.lacking))
+
+
+def _check_subset(options: NuScenesOptions, wrong: Iterable[str], wanted: str) -> None:
+    names = options.selection.names
+    if names is not None and not set(wrong).isdisjoint(names.tolist()):
+        raise DetbenchError(f"--subset lists {wanted}")
+
+
+def _categories(options: NuScenesOptions) -> tuple[str, ...]:
+    """Those that the config scores under their own names, and so keeps out of their classes."""
+    return tuple(sorted(CLASS_OF_CATEGORY.keys() & (options.settings.classes or ())))
+
+
 def _samples_of(split: Split, options: NuScenesOptions) -> Source:
+    _check_subset(options, split.scenes, "sample tokens, not scenes; to score scenes, tag them")
     tokens, scored = each(split.samples, "token"), options.settings.classes or DETECTED
     whole = cache(lambda: _by_token(read_labels(split, scored, False, options.jobs), tokens))
     return Source(
         units=np.unique(np.array(tokens, str)),
-        reader=lambda frames: lambda: Read(whole().on_frames(frames), split.version.where),
+        reader=lambda frames: lambda: _read(whole().on_frames(frames), split),
+        classes=_categories(options),
         implied=AS_WRITTEN,
         split=split.name,
     )
 
 
 def _scenes_of(split: Split, options: NuScenesOptions) -> Source:
+    _check_subset(options, each(split.samples, "token"), "scenes in tracking, not sample tokens")
     boxes = read_labels(split, options.settings.classes or TRACKED, True, options.jobs)
     scenes = _tokens(split.version, split.scenes)
-    readers = _by_scene(Read(boxes, split.version.where), scenes)
-    return of_sequences(readers, implied=AS_WRITTEN, split=split.name, frame_names=scenes)
+    readers = _by_scene(_read(boxes, split), scenes)
+    return of_sequences(
+        readers,
+        implied=AS_WRITTEN,
+        classes=_categories(options),
+        split=split.name,
+        frame_names=scenes,
+    )
 
 
 def _from_tables(
@@ -90,12 +115,19 @@ def _checked(labels: Source, options: NuScenesOptions) -> Source:
     if options.split and options.split != labels.split:
         held = f"were converted from the split {labels.split}" if labels.split else "have no splits"
         raise DetbenchError(f"these labels {held}; --subset scores a part of them")
+    if labels.split and (others := set(labels.classes) ^ set(_categories(options))):
+        raise DetbenchError(
+            f"these labels were converted with another class for {some(sorted(others))}; give "
+            "`detbench convert` the same --config"
+        )
     return labels
 
 
 def open_sample_labels(given: Any, options: NuScenesOptions, opening: Opening) -> Source:
     text_format = options.settings.format
     if general := opening.general(given, "ground truth"):
+        if general.frame_names:
+            raise DetbenchError(f"{given} was converted for nuscenes-tracking, not for nuscenes")
         return _checked(written_as(general, given, text_format), options)
     if text_format == "nuscenes":
         return _from_tables(given, options, opening, _samples_of)

@@ -25,6 +25,9 @@ from detbench.results.result import Note
 
 # Python writes an unknown velocity as this bare word, which is not JSON.
 _NAN = re.compile(rb"NaN(?=\s*[,\]}])")
+# These are never right, and as booleans they are refused with their place.
+_INFINITY = re.compile(rb"-?Infinity(?=\s*[,\]}])")
+_NULL_VELOCITY = re.compile(rb'"velocity"\s*:\s*\[[^\]]*null')
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,14}")
 _PIECE_BYTES, _BOXES_AT_ONCE = 1 << 24, 2000
 _ATTRIBUTE_CODES = {name: code for code, name in enumerate(ATTRIBUTES)}
@@ -61,6 +64,7 @@ class Results(NamedTuple):
     where: str
     samples: dict[str, msgspec.Raw]
     meta: Any
+    has_null_velocity: bool
 
     @property
     def holds_tracks(self) -> bool:
@@ -80,23 +84,24 @@ def results_file(folder: Folder) -> Member:
 
 
 def load(member: Member) -> Results:
-    text = bytearray()
+    text: Any = bytearray()
     for piece in member.pieces(_PIECE_BYTES):
         text += piece if text else piece.removeprefix(codecs.BOM_UTF8)
+    has_null_velocity = b"null" in text and bool(_NULL_VELOCITY.search(text))
+    if b"NaN" in text:
+        text = _NAN.sub(b"null", text)
+    if b"Infinity" in text:
+        text = _INFINITY.sub(b"true", text)
     try:
-        document = msgspec.json.decode(
-            _NAN.sub(b"null", text) if b"NaN" in text else text, type=_Document
-        )
+        document = msgspec.json.decode(text, type=_Document)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         cause = f'{error}; expected {{"meta": ..., "results": {{sample token: [box, ...]}}}}'
         start = bytes(text[:200])
-        if b"Infinity" in text:
-            cause = "a number is infinite"
-        elif b"\0" in start[:4] or not start.lstrip().startswith(b"{"):
+        if b"\0" in start[:4] or not start.lstrip().startswith(b"{"):
             kind = looks_like(member._replace(unpack=lambda: start))
             cause = "it is not a JSON object in UTF-8" + f". It looks like {kind}" * bool(kind)
         raise DetbenchError(f"{member.where}: {cause}") from error
-    return Results(member.where, document.results, document.meta)
+    return Results(member.where, document.results, document.meta, has_null_velocity)
 
 
 def meta_of(path: PathLike) -> Any:
@@ -127,7 +132,10 @@ class _Decoder:
             boxes: list[Any] = decoder.decode(self.results.samples[token])
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             cause, _, path = (
-                str(error).replace("got `null`", "got NaN or null").partition(" - at `$[")
+                str(error)
+                .replace("got `null`", "got NaN or null")
+                .replace("got `bool`", "got an infinite number or a boolean")
+                .partition(" - at `$[")
             )
             place, _, field = path.rstrip("`").partition("]")
             where += f", box {int(place) + 1}{field.replace('.', ', ')}" if place else ""

@@ -221,12 +221,7 @@ class Tracking(SweepRules, frozen=True):
     def plots(self, ledger: SweepLedger) -> Iterator[Plot]:
         curves = zip(self.classes, self.curves(ledger).values(), strict=True)
         drawn = [(name, (own, "target", "MOTAR")) for name, own in curves if len(own["target"])]
-        # Each chart has at most six lines, and the charts equally many.
-        charts = min(-(-len(drawn) // 6), 4)
-        for place in range(charts):
-            lines = dict(drawn[place::charts][:6])
-            title = "MOTAR by recall" + f", part {place + 1}" * (charts > 1)
-            yield Plot(title.lower(), title, "target recall", "MOTAR", lines)
+        yield Plot("motar", "MOTAR by recall", "target recall", "MOTAR", dict(drawn))
 
     def signature(self, ledger: SweepLedger) -> dict[str, object]:
         own = own_settings(self, Tracking.of(Config()))
@@ -281,7 +276,7 @@ class Tracking(SweepRules, frozen=True):
         if repeats := ledger.tallies["repeated"]:
             message = (
                 f"{count(repeats, 'result')} with an id that their sample already has. They are "
-                "scored as the devkit scores them, but a track should have one box a sample."
+                "scored by the devkit's rules, but the devkit and the server may stop at them."
             )
             notes.append(Note("repeated-ids", message))
         return notes

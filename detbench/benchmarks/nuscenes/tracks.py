@@ -18,6 +18,7 @@ from detbench.base.arrays import (
     distinct,
     divide,
     group_offsets,
+    marked,
 )
 from detbench.base.errors import DetbenchError
 from detbench.data.boxes import Boxes
@@ -137,6 +138,11 @@ class Passes:
         kept = self._score >= threshold
         tracks = replace(self.tracks, pairs=self._similar(self.tracks.pairs))
         tracks = tracks.keep(np.ones(len(tracks.gt), bool), kept)
+        # Of two boxes with one id, only the nearer may cover a label.
+        key = tracks.pairs.first * len(kept) + tracks.found.ids[tracks.pairs.second]
+        order = np.argsort(-tracks.pairs.value, kind="stable")
+        once = marked(len(key), order[np.unique(key[order], return_index=True)[1]])
+        tracks = replace(tracks, pairs=tracks.pairs.where(once))
         return tracks.without_ignored(SIMILAR, ~self.counted, ~self.accountable[kept])
 
     def unofficial_counts(self, threshold: float) -> Columns:

@@ -76,7 +76,8 @@ class Version:
         return {name: sorted(found[name], key=lambda s: s.timestamp) for name in sorted(found)}
 
     def split(self, name: str, scenes: Collection[str], is_custom: bool = False) -> Split:
-        return Split(self, name, tuple(sorted(self.scenes.keys() & scenes)), is_custom)
+        present, lacking = self.scenes.keys() & scenes, set(scenes) - self.scenes.keys()
+        return Split(self, name, tuple(sorted(present)), is_custom, tuple(sorted(lacking)))
 
     @cached_property
     def splits(self) -> list[Split]:
@@ -95,6 +96,7 @@ class Split(NamedTuple):
     name: str
     scenes: tuple[str, ...]
     is_custom: bool
+    lacking: tuple[str, ...]  # listed scenes that the tables do not have
 
     @property
     def samples(self) -> list[Sample]:
@@ -136,7 +138,10 @@ def open_versions(
 
 
 def choose_split(versions: list[Version], name: str | None, answered: Collection[str]) -> Split:
-    """The split of this name, or else the smallest that holds all the answered scenes."""
+    """The split of this name, or else the smallest built-in one that holds the answered scenes.
+
+    A custom split is never guessed, since results that lack scenes might happen to fit one.
+    """
     known = [split for version in versions for split in version.splits]
     if name:
         whole = [each.split(splits.EVERYTHING, each.scenes) for each in versions]
@@ -146,10 +151,12 @@ def choose_split(versions: list[Version], name: str | None, answered: Collection
             listed = some(dict.fromkeys(split.name for split in known + whole), 12)
             raise DetbenchError(f"{places} has no scene of a split {name}; it has {listed}")
         return max(candidates, key=lambda split: len(set(answered).intersection(split.scenes)))
-    holding = [split for split in known if set(answered) <= set(split.scenes)]
+    holding = [
+        split for split in known if not split.is_custom and set(answered) <= set(split.scenes)
+    ]
     if not holding:
         raise DetbenchError(
-            f"no one split holds the {count(len(answered), 'scene')} of the results; choose among "
+            f"no built-in split holds the results' {count(len(answered), 'scene')}; choose among "
             f"{some(dict.fromkeys([splits.EVERYTHING, *(s.name for s in known)]), 12)} with --split"
         )
     return min(holding, key=lambda split: len(split.scenes)) if answered else holding[0]

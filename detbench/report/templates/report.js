@@ -34,7 +34,7 @@ function seriesTrace(chart, series, place) {
     x: series.x.map(asText),
     y: series.y,
     customdata: series.score,
-    hovertemplate: `%{x}, %{y}${cutoff}`,
+    hovertemplate: `${asText(chart.x_label)} %{x}<br>${asText(chart.y_label)} %{y}${cutoff}`,
   };
   if (chart.kind === "bars") {
     const pattern = { shape: ["", "/", "."][place % 3], fgcolor: "#fff", bgcolor: color };
@@ -63,9 +63,12 @@ function trendTraces(chart) {
   return traces;
 }
 
+// There a swipe must scroll the page, and not zoom a chart.
+const byTouch = matchMedia("(pointer: coarse), (max-width: 600px)").matches;
+
 function drawChart(element) {
   const chart = JSON.parse(element.dataset.chart);
-  const axis = (title) => ({ title: { text: asText(title), standoff: 6 }, automargin: true, zeroline: false });
+  const axis = (title) => ({ title: { text: asText(title), standoff: 6 }, automargin: true, zeroline: false, fixedrange: byTouch });
   const layout = {
     margin: { l: 10, r: 10, t: 6, b: 10 },
     font: { family: "system-ui, sans-serif", size: 11 },
@@ -74,6 +77,7 @@ function drawChart(element) {
     legend: { orientation: "h", y: 1.02, yanchor: "bottom", x: 0, itemwidth: 30, font: { size: 10 } },
     showlegend: chart.kind !== "matrix",
     hovermode: "closest",
+    dragmode: byTouch ? false : "zoom",
   };
   if (chart.kind === "unit") {
     Object.assign(layout.xaxis, { range: [0, 1], dtick: 0.2 });
@@ -97,19 +101,68 @@ function drawChart(element) {
   Plotly.newPlot(element, traces, layout, { displayModeBar: false, responsive: true });
 }
 
+function drawVisibleCharts() {
+  for (const chart of document.querySelectorAll(".chart:not(.js-plotly-plot)")) {
+    if (!chart.closest("[hidden], details:not([open])")) drawChart(chart);
+  }
+}
+
+// A long list shows its first items, counts the others, and finds any of them by its words.
+function addFinder(list) {
+  const kind = list.dataset.list;
+  const items = () => [...list.querySelectorAll(kind === "rows" ? "tbody tr" : "figure")];
+  const total = items().length;
+  let most = Number(list.dataset.shown);
+  if (total <= most) return;
+  const [bar, input, tally, button] = ["p", "input", "span", "button"].map((tag) => document.createElement(tag));
+  Object.assign(input, { type: "search", placeholder: `Filter ${kind}`, ariaLabel: `Filter ${kind}` });
+  const words = (item) =>
+    item.cells
+      ? [...item.cells].map((cell) => cell.textContent).join(" ")
+      : `${item.firstElementChild.textContent} ${item.dataset.names ?? ""}`;
+  list.refresh = () => {
+    const wanted = input.value.toLowerCase().split(" ");
+    let found = 0;
+    for (const item of items()) {
+      const text = words(item).toLowerCase();
+      item.hidden = !wanted.every((word) => text.includes(word)) || ++found > most;
+    }
+    const among = found < total ? `${found} matching, of ${total}` : total;
+    tally.textContent = `Showing ${Math.min(found, most)} of ${among} ${kind}.`;
+    button.hidden = found <= most;
+    drawVisibleCharts();
+  };
+  input.addEventListener("input", list.refresh);
+  button.textContent = "Show more";
+  button.addEventListener("click", () => {
+    most = Math.max(5 * most, kind === "rows" ? 200 : 0);
+    list.refresh();
+  });
+  bar.className = "finder";
+  bar.append(input, tally, button);
+  if (kind === "rows") list.firstElementChild.after(bar);
+  else list.prepend(bar);
+  return list.refresh;
+}
+
 function sortBy(heading) {
   const rising = heading.getAttribute("aria-sort") !== "ascending";
   for (const other of heading.parentElement.children) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", rising ? "ascending" : "descending");
   const body = heading.closest("table").tBodies[0];
   const text = (row) => row.cells[heading.cellIndex].textContent;
-  const rows = [...body.rows].sort((first, second) => {
-    const [a, b] = [parseFloat(text(first)), parseFloat(text(second))];
+  const rows = [...body.querySelectorAll("tr:not(.summary)")].sort((first, second) => {
+    const [a, b] = [first, second].map((row) => parseFloat(text(row).replaceAll(",", "")));
     // Cells without a figure go last, whichever way the figures run.
     if (isNaN(a) !== isNaN(b)) return isNaN(a) ? 1 : -1;
     return (a - b || text(first).localeCompare(text(second))) * (rising ? 1 : -1);
   });
-  body.append(...rows);
+  body.prepend(...rows);
+  heading.closest("[data-list]").refresh?.();
+}
+
+function light(figure, key) {
+  for (const each of figure.querySelectorAll("[data-key]")) each.classList.toggle("lit", each.dataset.key === key);
 }
 
 for (const heading of document.querySelectorAll("th")) {
@@ -117,11 +170,17 @@ for (const heading of document.querySelectorAll("th")) {
   heading.addEventListener("click", () => sortBy(heading));
   heading.addEventListener("keydown", (event) => event.key === "Enter" && sortBy(heading));
 }
-for (const box of document.querySelectorAll("input[data-kind]")) {
-  box.addEventListener("change", () => {
-    for (const shape of box.closest("section").querySelectorAll(`.panels .${box.dataset.kind}`)) {
-      shape.style.display = box.checked ? "" : "none";
-    }
-  });
+for (const figure of document.querySelectorAll(".drawings figure")) {
+  for (const name of ["pointerover", "focusin"]) {
+    figure.addEventListener(name, (event) => light(figure, event.target.closest("[data-key]")?.dataset.key));
+  }
+  figure.addEventListener("mouseleave", () => light(figure));
 }
-document.querySelectorAll(".chart").forEach(drawChart);
+for (const fold of document.querySelectorAll("details")) fold.addEventListener("toggle", drawVisibleCharts);
+// Every list hides what it does not show before any chart is drawn.
+const lists = [...document.querySelectorAll("[data-list]")];
+for (const list of lists) {
+  [...list.querySelectorAll("figure")].slice(Number(list.dataset.shown)).forEach((each) => (each.hidden = true));
+}
+lists.forEach((list) => addFinder(list)?.());
+drawVisibleCharts();

@@ -19,6 +19,8 @@ from detbench.results.ledger import Plot, Tables
 from detbench.scoring.detection.ledger import DetectionLedger, View, cell_names
 from detbench.scoring.rules import Fates, Prepared, Reasons, Rules
 
+_FEW_LABELS = 5  # a class with fewer is good or bad by chance
+
 
 class DetectionRules(Rules, frozen=True):
     """Each class is matched in several variants, such as levels or IoU thresholds.
@@ -66,22 +68,19 @@ class DetectionRules(Rules, frozen=True):
         return []
 
     def plots(self, ledger: DetectionLedger) -> Iterator[Plot]:
-        """Precision and recall of the commonest classes in the usual view, six to a chart."""
+        """Precision and recall in the usual view, from the worst class to the best."""
+
+        def merit(name: str) -> tuple[bool, float]:
+            curve = curves[name]
+            area = np.nansum(np.diff(curve["recall"], prepend=0) * curve["precision"])
+            return labels[name] < _FEW_LABELS, float(area)
+
         for view in self.views(ledger)[:1]:
-            sizes = {
-                cell: ledger.label_count(cell[0], view.variant) for cell in ledger.view_cells(view)
-            }
-            classes = sorted(filter(sizes.get, sizes), key=lambda cell: -sizes[cell])
-            for start in range(0, min(len(classes), 24), 6):
-                part = f", classes {start + 1} to {min(start + 6, len(classes))}" * (
-                    len(classes) > 6
-                )
-                lines = {
-                    name: (ledger.points(index, view.variant), "recall", "precision")
-                    for index, name in classes[start : start + 6]
-                }
-                title = view.title + part
-                yield Plot(f"pr {title}", title, "recall", "precision", lines)
+            cells = dict(ledger.view_cells(view))
+            labels = {name: ledger.label_count(at, view.variant) for at, name in cells.items()}
+            curves = {n: ledger.points(at, view.variant) for at, n in cells.items() if labels[n]}
+            lines = {n: (curves[n], "recall", "precision") for n in sorted(curves, key=merit)}
+            yield Plot(f"pr {view.title}", view.title, "recall", "precision", lines)
 
     def prepare(self, batch: Batch) -> Prepared:
         paired = self.pair(batch)

@@ -168,7 +168,8 @@ class TrackingLedger(Ledger):
 
     def plots(self) -> Iterator[Plot]:
         curves = self.curves()
-        for name in self.classes[:12]:
+        merit = {name: curves[f"{escape(name)}/COMBINED"]["HOTA"].mean() for name in self.classes}
+        for name in sorted(merit, key=merit.__getitem__):
             curve = curves[f"{escape(name)}/COMBINED"]
             lines = {part: (curve, "alpha", part) for part in ("HOTA", "DetA", "AssA", "LocA")}
             title = f"HOTA by threshold: {name}"

@@ -1,0 +1,178 @@
+"""The few sentences that open a page: the score, where it is weakest, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from detbench.analysis import causes, track_explanation
+from detbench.analysis.explanation import overall_causes
+from detbench.base.errors import count
+from detbench.benchmarks.registry import behind, meanings_of
+from detbench.regression.comparison import Comparison
+from detbench.report.changes import finding, main_keys
+from detbench.results.metrics import escape, in_slice
+from detbench.results.result import Result
+from detbench.scoring.statistics.confusion import confusions
+
+# With these notes the score says more about the files than about the model.
+_MISREAD = {"size-order", "lidar-frame", "box-origin", "yaw-degrees", "yaw-turned", "box-format"}
+_MISREAD |= {"fractional-boxes", "unknown-class", "swapped-classes", "poor-fit", "sensor-frame"}
+_MISREAD |= {"constant-offset", "frame-offset", "val-half", "score-column", "missing-results"}
+_FEW_LABELS, _MOST_NAMED = 10, 3
+_OVER_CLASSES = ", as a mean over the classes"
+
+
+def in_words(key: str) -> str:
+    whole, _, within = key.partition("@")
+    first, *rest = whole.split("/")
+    parts = [first] * (first != "all") + [part for part in rest if part not in ("all", "COMBINED")]
+    return unquote(" ".join(parts) + f" at {within}" * bool(within))
+
+
+def _score(result: Result, key: str) -> str:
+    metric, value = meanings_of(result.signature)[key], result.metrics.get(key)
+    told = f"{in_words(key)} is {'undefined' if value is None else metric.show(value)}"
+    if ends := result.details.get("intervals", {}).get(key):
+        told += f" (95% interval {metric.show(ends[0])} to {metric.show(ends[1])})"
+    benchmark = behind(result.signature)
+    unit, plural = (benchmark.unit.word, benchmark.unit.plural) if benchmark else ("row", "rows")
+    size = result.signature.get(plural)
+    return told + (f", on {count(size, unit)}." if size else ".")
+
+
+def _worst(result: Result, keys: dict[str, str]) -> str | None:
+    """Of several names, the one whose key is worst. Those with few labels come last."""
+    meanings, merit = meanings_of(result.signature), dict[str, tuple[bool, float]]()
+    for name, key in keys.items():
+        ledger, value = result.ledgers.get(unquote(key.partition("@")[2])), result.metrics.get(key)
+        labels = ledger.labels_behind(key) if ledger and value is not None else _FEW_LABELS
+        if labels and value is not None:
+            merit[name] = labels < _FEW_LABELS, value * meanings[key].direction
+    if len(merit) < 2:
+        return None
+    name = min(merit, key=merit.__getitem__)
+    parts = [part for part in keys[name].partition("@")[0].split("/") if part != escape(name)]
+    shown = meanings[keys[name]].show(result.metrics[keys[name]] or 0.0)
+    return f"{name}, with {in_words('/'.join(parts))} {shown}"
+
+
+def _weakest(result: Result, key: str) -> str | None:
+    ledger, meanings = result.ledgers.get(""), meanings_of(result.signature)
+    if ledger:
+        classes = [name for name, each in ledger.by_class().items() if each.labels]
+    else:
+        named = [unquote(each.partition("/")[0]) for each in result.headline]
+        classes = result.details.get("confusion", {}).get("classes", named)
+    # A mean such as mAP stands for the AP of each class.
+    endings = [each.partition("/")[2] for each in result.headline]
+    endings = [spelling for each in endings for spelling in (each, each.removeprefix("m"))]
+    by_class = (_worst(result, {n: f"{escape(n)}/{end}" for n in classes}) for end in endings)
+    found = {"class": next(filter(None, by_class), None)}
+    if ledger and "COMBINED" in key:
+        keys = {name: key.replace("COMBINED", escape(name)) for name in ledger.by_sequence()}
+        found["sequence"] = _worst(result, keys)
+    slices = {name: in_slice(meanings.steady(key), name) for name in result.ledgers if name}
+    found["slice"] = _worst(result, slices)
+    parts = [f"weakest {kind} is {told}" for kind, told in found.items() if told]
+    return f"The {'; the '.join(parts)}." if parts else None
+
+
+def _of_tracks(found: dict[str, Any]) -> Iterator[str]:
+    classes, meanings = list(found["breakdown"].values()), track_explanation.MEANINGS
+    gains = {
+        cause: [np.mean([own[cause][f"{of}_gain"] for own in classes]) for of in ("hota", "idf1")]
+        for cause in meanings
+    }
+    cause = max(gains, key=gains.__getitem__)
+    if gains[cause][0] > 0:
+        yield (
+            f"The largest cause of loss is {cause}: {meanings[cause]}. Mending it alone would gain "
+            f"{100 * gains[cause][0]:.1f} points of HOTA and {100 * gains[cause][1]:.1f} of IDF1"
+            f"{_OVER_CLASSES * (len(classes) > 1)}."
+        )
+    if (worst := found["identities"][0])["idfn"]:
+        yield (
+            f"The identity that lost most is {worst['class']} {worst['id']} of "
+            f"{worst['sequence']}, which lacks its own track in {worst['idfn']:,} of "
+            f"{count(worst['frames'], 'frame')}."
+        )
+
+
+def _of_detections(found: dict[str, Any]) -> Iterator[str]:
+    cause, (*sizes, gain) = next(iter(overall_causes(found["breakdown"]).items()))
+    errors = [
+        count(n, what) for n, what in zip(sizes, ("false positive", "miss"), strict=True) if n
+    ]
+    if gain > 0:
+        yield (
+            f"The largest cause of loss is {cause.replace('_', ' ')}: {causes.MEANINGS[cause]} "
+            f"({' and '.join(errors)}). Mending it alone would gain {100 * gain:.1f} points of AP"
+            f"{_OVER_CLASSES * (len(found['breakdown']) > 1)}."
+        )
+
+
+def _causes(result: Result) -> Iterator[str]:
+    found, table = result.details.get("explanation", {}), result.details.get("confusion")
+    if found.get("breakdown"):
+        yield from _of_tracks(found) if "identities" in found else _of_detections(found)
+    if table and (mixed := confusions(table["classes"], np.array(table["matrix"]))):
+        true, taken_for, size = mixed[0]
+        yield f"The commonest confusion is {true} taken for {taken_for}, {count(size, 'time')}."
+
+
+def of_result(result: Result) -> list[str]:
+    doubts = [f"Check the input first. {n.message}" for n in result.notes if n.code in _MISREAD]
+    if not result.headline:
+        return [*doubts[:1], "No metric could be scored; the notes say why."]
+    key = result.headline[0]
+    return list(
+        filter(None, [*doubts[:1], _score(result, key), _weakest(result, key), *_causes(result)])
+    )[:4]
+
+
+def _named(comparison: Comparison, keys: list[str]) -> str:
+    def size(key: str) -> float:
+        change = comparison.changes[key]
+        return -abs(change.delta or 0) if comparison.meanings[key].is_ratio else 0
+
+    told = [
+        f"{in_words(key)} ({comparison.meanings[key].signed(comparison.changes[key].delta or 0)})"
+        for key in sorted(keys, key=size)[:_MOST_NAMED]
+    ]
+    return ", ".join(told) + f" and {len(keys) - len(told):,} more" * (len(keys) > len(told))
+
+
+def of_comparison(comparison: Comparison) -> list[str]:
+    keys, changes, meanings = main_keys(comparison), comparison.changes, comparison.meanings
+    told, lead = [], changes.get(comparison.lead)
+    if lead and lead.baseline is not None and lead.candidate is not None:
+        movement = meanings[comparison.lead].movement(lead.baseline, lead.candidate)
+        told.append(f"{in_words(comparison.lead)} {movement}.")
+    if not comparison.resampling:
+        told.append("There are no intervals, so no change can be told from noise.")
+    for word in ("worse", "better") if comparison.resampling else ():
+        own = [key for key in keys if finding(meanings[key], changes[key]) == word]
+        none = f"None of the {len(keys):,} main metrics is {word} beyond noise."
+        told.append(
+            f"{word.capitalize()} beyond noise: {_named(comparison, own)}." if own else none
+        )
+    where = comparison.where
+    if where and where.identities:
+        worst = where.identities[0]
+        told.append(
+            f"The identity that lost most ground is {worst['class']} {worst['gt_id']} of "
+            f"{worst['sequence']}, which lacks its own track in "
+            f"{count(worst['more_lost'], 'more frame')}."
+        )
+    elif where and where.totals:
+        lost, gained = (where.totals[f"{kind}_objects"] for kind in ("lost", "gained"))
+        kind = f"{where.focus} label" if where.focus else "label"
+        told.append(
+            f"{count(lost, kind)} found before and missed now, against {gained:,} the other way "
+            f"round; {count(where.totals['new_false_positives'], 'new false positive')}."
+        )
+    return told
