@@ -34,7 +34,7 @@ def _ratios(true: Array, false: Array, labels: Any) -> Array:
 def _cutoff(curve: Columns, labels: int, precision: float | None, recall: float | None) -> float:
     """The best point among those that meet what is wanted; of equals, the highest. Else NaN."""
     ratios = np.nan_to_num(_ratios(curve["tp"], curve["fp"], labels))
-    meets = (ratios[0] >= (precision or 0)) & (ratios[1] >= (recall or 0))
+    meets = (ratios[0] >= (precision or 0)) & (ratios[1] >= (recall or 0)) & (curve["tp"] > 0)
     merit = ratios[2 if (precision is None) == (recall is None) else 1 if recall is None else 0]
     return float(curve["score"][np.where(meets, merit, -1).argmax()]) if meets.any() else np.nan
 

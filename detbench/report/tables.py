@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from detbench.regression.comparison import Comparison
 
 _ERRORS = ("miss", "false_positive")
-_NO_BOXES = "this result keeps no boxes, as when it was scored in shards"
+_NO_BOXES = "this result keeps no boxes; those of shards, classifiers and JSON files never do"
 
 
 def _arrow_column(values: Array, for_spreadsheet: bool) -> Any:

@@ -63,6 +63,11 @@ def test_no_other_cutoff_does_better(seed):
         assert best is None or {name: row[name] for name in tried[best]} == close(tried[best])
 
 
+def test_a_class_with_no_hit_has_no_cutoff():
+    row = point(ranked([0, 0], [0.9, 0.8], 3, 6))
+    assert (row["cutoff"], row["fp"], row["fn"]) == (None, 0, 3)
+
+
 def test_a_few_hits_and_no_error_do_not_make_a_sure_thing():
     row = point(ranked([1] * 6, [0.9] * 6, 6, 6))
     low = binomtest(6, 6).proportion_ci(method="wilson").low

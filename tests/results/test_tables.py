@@ -12,6 +12,8 @@ from release.inputs import STORED
 from support import CONFIGS, KITTI, KITTI_TRACKING, MOT, WORSE, run, scored, squares
 
 import detbench
+from detbench.regression.history import History
+from detbench.regression.records import Record
 
 
 def rows(table, names):
@@ -196,6 +198,17 @@ def test_a_history_has_every_metric_of_every_run(tmp_path):
     own = detbench.history_table(history, entry=listed[0]["entry"])
     assert set(own["entry"].to_pylist()) == {listed[0]["entry"]}
     assert len(detbench.history_table(STORED / "schema-1.sqlite")) > 0
+
+
+def test_a_run_that_could_not_be_scored_has_one_row_in_the_history(tmp_path):
+    history = tmp_path / "history.sqlite"
+    History(history, create=True).record(
+        Record(0, "m/d", "2026-01-02T03:04:05Z", "error", "no file", {}, {}, [], {}, False, False),
+        [],
+    )
+    assert rows(detbench.history_table(history), "run status key value") == [
+        (1, "error", None, None)
+    ]
 
 
 @pytest.mark.parametrize(
