@@ -3,7 +3,7 @@
     python scripts/benchmark_cocoeval.py REFERENCE WORK
 
 REFERENCE and WORK are as for benchmark.py. Only the scoring is timed, since both load the files
-with the same class.
+with the same class. Each uses one thread, so processor time is taken, which other load sways less.
 """
 
 import argparse
@@ -54,9 +54,9 @@ PATTERNS = {
 def one_run(package: str, pattern: str, gt: str, results: str) -> None:
     truth = COCO(gt)
     scorer = import_module(MODULES[package]).COCOeval(truth, truth.loadRes(results), "bbox")
-    start = time.perf_counter()
+    start = time.process_time()
     PATTERNS[pattern][0](scorer)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     sums = {name: zlib.crc32(scorer.eval[name]) for name in ("precision", "recall", "scores")}
     print(json.dumps({"seconds": seconds, **sums}))
 
