@@ -73,6 +73,12 @@ def run(*arguments, status=0):
     return done
 
 
+def printed(*arguments):
+    """The tables and then the notes, as `print` shows a saved run."""
+    done = run(*arguments)
+    return f"{done.stdout}\n{done.stderr}".rstrip("\n")
+
+
 def scored(*arguments, status=0):
     return json.loads(run(*arguments, "--json", "-", status=status).stdout)
 

@@ -12,7 +12,7 @@ from detbench.analysis.causes import CAUSES, LOCALISATION, WRONG_CLASS, Outcomes
 from detbench.base.arrays import Array, Columns, Floats, Ints, distinct, marked
 from detbench.base.errors import DetbenchError, some
 from detbench.data.batch import Batch
-from detbench.data.boxes import Boxes
+from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import NO_BOX3D, column
 from detbench.kernels.matching import FALSE, FOUND, HIT, TRUE
 from detbench.scoring.detection.ledger import DetectionLedger, View, is_finite_number
@@ -80,8 +80,10 @@ def detection_frames(ledger: DetectionLedger, view: View, cutoff: Cutoff) -> Col
 
 
 def _known(boxes: Boxes, name: str, rows: Ints) -> Array:
-    """These rows of a column, or NaN if the table lacks it."""
-    return np.asarray(boxes[name][rows] + (0 if name in boxes else np.nan))
+    """These rows of a column, with NaN for row -1 or if the table lacks the column."""
+    values: Array = boxes[name][rows].astype(np.float64)
+    values[(rows < 0) | (name not in boxes)] = np.nan
+    return values
 
 
 def _placed(parts: Sequence[tuple[Boxes, Ints]]) -> Columns:
@@ -142,11 +144,11 @@ def taken(table: Columns, rows: Array) -> Columns:
 
 
 def _positions(boxes: Boxes, frames: Array, rows: Array) -> Ints:
-    """Where the boxes of these frame numbers and source rows stand in a table."""
+    """Where the boxes of these frames and source rows stand; -1 for one that rules filled in."""
     width = int(boxes.row.max(initial=0)) + 1
     keys = boxes.frame * width + boxes.row
     order = np.argsort(keys, kind="stable")
-    return order[keys[order].searchsorted(boxes.frames.searchsorted(frames) * width + rows)]
+    return np.append(order, -1)[locate(keys[order], locate(boxes.frames, frames) * width + rows)]
 
 
 def tracking_details(objects: Columns, sequences: Sequence[Batch]) -> Columns:

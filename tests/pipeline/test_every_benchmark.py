@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from support import (
     VOC,
     close,
     codes,
+    printed,
     refusal,
     run,
     scored,
@@ -149,7 +151,7 @@ def test_every_registered_protocol_is_tried():
 def test_the_command_prints_what_the_function_gives(case):
     assert case.result.signature["protocol"] == case.protocol
     assert scored(*case.command()) == json.loads(case.result.to_json())
-    assert run(*case.command()).stdout == f"{case.result}\n"
+    assert printed(*case.command()) == re.sub(r" In Python: .*", "", str(case.result))
     with pytest.raises(detbench.DetbenchError, match="no option nonsense"):
         case.evaluate(*case.files, nonsense=1)
 
@@ -157,7 +159,7 @@ def test_the_command_prints_what_the_function_gives(case):
 def test_a_saved_run_loads_whole(case, tmp_path):
     run(*case.command("--save", tmp_path / "a.run"))
     loaded = detbench.load_run(tmp_path / "a.run")
-    assert (loaded.to_json(), str(loaded)) == (case.result.to_json(), str(case.result))
+    assert (loaded.to_json(), str(loaded)) == (case.result.to_json(), printed(*case.command()))
     if "intervals" not in case.gaps:
         assert loaded.ledgers[""].metrics() == case.result.metrics
 

@@ -21,6 +21,7 @@ from support import (
     codes,
     kitti_boxes,
     kitti_frames,
+    printed,
     refusal,
     rewritten,
     run,
@@ -49,7 +50,7 @@ def test_a_saved_run_is_whole_and_equals_itself(name, tmp_path):
     ).stdout
     loaded = detbench.load_run(path)
     assert (loaded.to_json(), loaded.labels) == (document, {"name": "n", "k": "v"})
-    assert str(loaded) + "\n" == run(*COMMANDS[name]).stdout
+    assert str(loaded) == printed(*COMMANDS[name])
     detbench.save_run(loaded, tmp_path / "again.run")
     assert (tmp_path / "again.run").read_bytes() == path.read_bytes()
     gate = write(tmp_path / "gate.toml", '[[rule]]\nmetric = "*"\nmax_drop = 0\nsignificant = true')

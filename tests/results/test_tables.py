@@ -12,6 +12,8 @@ from release.inputs import STORED
 from support import CONFIGS, KITTI, KITTI_TRACKING, MOT, WORSE, run, scored, squares
 
 import detbench
+from detbench.analysis.object_tables import tracking_details
+from detbench.data.batch import Batch
 from detbench.regression.history import History
 from detbench.regression.records import Record
 
@@ -158,6 +160,14 @@ def test_tracked_boxes_have_the_coordinates_of_their_lines(protocol):
         found = [row[name] for name in ("frame", identity, "x1", "z")]
         assert found == [float(fields[at]) for at in (0, 1, 6, 15)]
         assert row["score"] == (float(fields[17]) if side else None)
+
+
+def test_a_box_that_the_rules_filled_in_takes_no_neighbours_coordinates():
+    track = detbench.Boxes.from_arrays([1, 3], "a", id=[7, 7], box2d=[[1, 0, 9, 9], [3, 0, 9, 9]])
+    objects = {"sequence": np.array(["s"] * 3, object), "frame": np.array([1, 2, 3])}
+    objects |= dict.fromkeys(["result_row", "label_row"], np.array([0, 1, 1]))
+    details = tracking_details(objects, [Batch(track, track, "s")])
+    np.testing.assert_equal(details["x1"], [1, np.nan, 3])
 
 
 def test_a_tracking_run_of_the_first_release_has_tables_without_coordinates():
