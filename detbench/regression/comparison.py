@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 COMPLETE = "complete results"
+_OF_ONE_RUN = ("rules", "interval", "few-units", "too-few-units", "no-interval")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -211,7 +212,7 @@ def judge(
     meanings, values, as_saved = meanings_of(candidate.signature), mean_of(candidates), {}
     known = {note.stored() for run in baselines for note in run.notes}
     fresh = [note.stored() for note in candidate.notes if note.stored() not in known]
-    notes = [Note(n.code, f"Candidate: {n.message}") for n in fresh if n.code != "rules"]
+    notes = [Note(n.code, f"Candidate: {n.message}") for n in fresh if n.code not in _OF_ONE_RUN]
     checks = [] if settings.rules is None else _completeness(baselines, candidates)
     deviations = over_seeds(candidates, statistics.stdev) if candidates[1:] else {}
     absent = [key for run in candidates for key in completeness.absent_keys(run)]

@@ -228,6 +228,7 @@ def leaderboard(
         raise DetbenchError("a leaderboard needs a dict of names and results, with at least one")
     errors.expect_strings("metrics", metrics)
     errors.expect("layouts", layouts or {}, Mapping, "a dict of names and layouts")
+    errors.expect("groups", groups or {}, (Mapping, str, os.PathLike), "a dict or a path")
     if expect is not None:
         errors.expect_path("expect", expect)
     given, layouts = {name: _seeds_of(each) for name, each in results.items()}, layouts or {}

@@ -123,7 +123,11 @@ def _plain_charts(curves: Mapping[str, Columns]) -> Iterator[Chart]:
 
 def _confusion_chart(classes: list[str], rows: list[list[int]]) -> Chart:
     matrix: Array = np.array(rows)
-    sizes = dict.fromkeys(classes, 0.0) | {BACKGROUND: np.inf}
+    # By their largest confusion with another class, and then by all their errors.
+    errors = (matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * matrix.diagonal()) / (
+        2 * matrix.sum() + 1
+    )
+    sizes = dict(zip(classes, errors.tolist(), strict=True)) | {BACKGROUND: np.inf}
     for true, taken_for, size in confusions(classes, matrix):
         sizes[true], sizes[taken_for] = max(sizes[true], size), max(sizes[taken_for], size)
     order = np.argsort([-sizes[name] for name in classes], kind="stable")

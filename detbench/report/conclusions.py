@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -44,17 +44,17 @@ def _score(result: Result, key: str) -> str:
     return told + (f", on {count(size, unit)}." if size else ".")
 
 
-def _worst(result: Result, keys: dict[str, str]) -> str | None:
+def _worst(result: Result, keys: dict[str, str], sizes: Mapping[str, int] = {}) -> str | None:
     """Of several names, the one whose key is worst. Those with few labels come last."""
     meanings, merit = meanings_of(result.signature), dict[str, tuple[bool, float]]()
     for name, key in keys.items():
         ledger, value = result.ledgers.get(unquote(key.partition("@")[2])), result.metrics.get(key)
-        labels = ledger.labels_behind(key) if ledger and value is not None else _FEW_LABELS
+        labels = sizes.get(name, _FEW_LABELS)
+        labels = ledger.labels_behind(key) if ledger and ("@" in key or not name) else labels
         if labels and value is not None:
             merit[name] = labels < _FEW_LABELS, value * meanings[key].direction
-    if len(merit) < 2:
+    if len(merit) < 2 or not (name := min(merit, key=merit.__getitem__)):
         return None
-    name = min(merit, key=merit.__getitem__)
     parts = [part for part in keys[name].partition("@")[0].split("/") if part != escape(name)]
     shown = meanings[keys[name]].show(result.metrics[keys[name]] or 0.0)
     return f"{name}, with {in_words('/'.join(parts))} {shown}"
@@ -63,19 +63,23 @@ def _worst(result: Result, keys: dict[str, str]) -> str | None:
 def _weakest(result: Result, key: str) -> str | None:
     ledger, meanings = result.ledgers.get(""), meanings_of(result.signature)
     if ledger:
-        classes = [name for name, each in ledger.by_class().items() if each.labels]
+        classes = {name: each.labels for name, each in ledger.by_class().items()}
+    elif table := result.details.get("confusion"):
+        classes = dict(zip(table["classes"], map(sum, table["matrix"]), strict=True))
     else:
-        named = [unquote(each.partition("/")[0]) for each in result.headline]
-        classes = result.details.get("confusion", {}).get("classes", named)
+        classes = {unquote(each.partition("/")[0]): _FEW_LABELS for each in result.headline}
     # A mean such as mAP stands for the AP of each class.
     endings = [each.partition("/")[2] for each in result.headline]
     endings = [spelling for each in endings for spelling in (each, each.removeprefix("m"))]
-    by_class = (_worst(result, {n: f"{escape(n)}/{end}" for n in classes}) for end in endings)
+    by_class = (
+        _worst(result, {n: f"{escape(n)}/{end}" for n in classes}, classes) for end in endings
+    )
     found = {"class": next(filter(None, by_class), None)}
     if ledger and "COMBINED" in key:
         keys = {name: key.replace("COMBINED", escape(name)) for name in ledger.by_sequence()}
         found["sequence"] = _worst(result, keys)
-    slices = {name: in_slice(meanings.steady(key), name) for name in result.ledgers if name}
+    slices = {name: in_slice(meanings.steady(key), name) for name in result.ledgers}
+    # Under "" is the whole, and a slice that is no worse than that is not weak.
     found["slice"] = _worst(result, slices)
     parts = [f"weakest {kind} is {told}" for kind, told in found.items() if told]
     return f"The {'; the '.join(parts)}." if parts else None

@@ -1,6 +1,7 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -50,9 +51,10 @@ def opened(browser):
         "request", lambda r: r.url.startswith(("file:", "data:", "blob:")) or faults.append(r.url)
     )
 
-    def open_report(path):
+    def open_report(path, width=1280):
+        page.set_viewport_size({"width": width, "height": 800})
         page.goto(path.as_uri())
-        assert page.locator(".chart.js-plotly-plot").count() == page.locator(".chart").count() > 0
+        assert page.locator(".js-plotly-plot").count() == page.locator(".chart:visible").count() > 0
         return page
 
     yield open_report
@@ -67,7 +69,8 @@ def test_the_report_of_the_whole_validation_split(kitti_real, opened, tmp_path):
     table = page.locator("table").first
     table.get_by_text("R40 moderate*").click()
     values = [float(text) for text in table.locator("tbody td:nth-child(5)").all_inner_texts()]
-    assert values == sorted(values) and values[-1] == 7874
+    # The counts of labels are not sorted in among the scores.
+    assert values[:-3] == sorted(values[:-3]) and values[-3] == 7874
 
 
 def test_controls_hover_and_pictures(opened, tmp_path):
@@ -78,19 +81,20 @@ def test_controls_hover_and_pictures(opened, tmp_path):
     run("kitti", *KITTI, "--slice", "distance", "--save", tmp_path / "a.run")
     run("report", tmp_path / "a.run", "--pictures", tmp_path / "pictures")
     page = opened(tmp_path / "a.html")
-    assert page.locator("h2").all_inner_texts()[-6:-1] == [
+    assert page.locator("h2").all_inner_texts()[:5] == [
         "Scores",
-        "Curves",
         "Breakdown",
+        "Curves",
         "Slices",
         "Worst frames",
     ]
     assert page.locator("svg.image image").count() == page.locator("svg.above").count() == 10
-    chart = page.locator(".chart").first
+    chart = page.locator("figure", has_text="Car bbox").locator(".chart")
     chart.scroll_into_view_if_needed()
     area = chart.locator(".nsewdrag").bounding_box()
     page.mouse.move(area["x"] + area["width"] / 3, area["y"] + 5)
-    assert "score cut-off 0." in chart.locator(".hovertext").text_content()
+    hover = chart.locator(".hovertext").text_content()
+    assert re.search(r"recall 0.*precision .*score cut-off 0\.", hover)
     page.get_by_label("false alarm").uncheck()
     assert (
         page.locator(".panels .box.false").count()
@@ -120,11 +124,11 @@ def test_a_tracking_report_marks_the_switches(opened, tmp_path):
     found = [[frame, frame // 4, 0, 0, 9, 9] for frame in (1, 2, 3, 4, 5, 8, 9)]
     detbench.write_html(detbench.evaluate_mot(gt, found), tmp_path / "report.html")
     page = opened(tmp_path / "report.html")
-    assert page.locator(".switch title").all_text_contents() == [
-        "switch to track 1 at frame 4",
-        "switch to track 2 at frame 8",
+    assert [each.get_attribute("title") for each in page.locator(".switch, .gap").all()] == [
+        "switch from track 0 to track 1, frames 4 to 5",
+        "missed, frames 6 to 7",
+        "switch from track 1 to track 2, frames 8 to 9",
     ]
-    assert page.locator(".gap title").all_text_contents() == ["missed, frames 6 to 7"]
 
 
 def test_a_comparison_shows_the_verdict_and_each_frame_twice(opened, tmp_path):
@@ -189,3 +193,112 @@ def test_names_stay_text_in_file_names_plots_and_notebooks(tmp_path):
         tmp_path
     }
     assert re.search(r"<td>[^<]*&lt;b&gt;</td>", result._repr_html_())
+
+
+def answer(page):
+    return " ".join(page.locator(".answer li").all_inner_texts())
+
+
+@pytest.fixture(scope="module")
+def yolact(reference, tmp_path_factory):
+    data, path = reference / "data/coco", tmp_path_factory.mktemp("coco") / "report.html"
+    run(
+        "coco",
+        *(data / f"val2017_100_{n}.json" for n in ("boxes_gt", "yolact_base")),
+        "--html",
+        path,
+    )
+    return path
+
+
+def test_a_page_opens_with_its_inputs_and_its_answer(yolact, opened):
+    page = opened(yolact)
+    facts = page.locator(".facts").inner_text()
+    assert "val2017_100_yolact_base.json" in facts and re.search(r"date 20\d\d-", facts)
+    for words in (
+        "AP is 40.01",
+        "weakest class is",
+        "cause of loss is localisation",
+        "sandwich taken for cake",
+    ):
+        assert words in answer(page)
+    assert page.get_by_text("wrong_class: a box on a label of another class").is_visible()
+    assert not page.get_by_role("columnheader", name="log_loss").is_visible()
+    page.locator("summary", has_text="Quality of the scores").click()
+    page.locator("figure", has_text=re.compile("^ROC")).locator(".js-plotly-plot").wait_for()
+
+
+def test_what_is_left_out_is_counted_and_found_by_a_filter(yolact, opened):
+    page = opened(yolact)
+    curves = page.locator("section", has=page.locator("h2", has_text="Curves"))
+    assert "Showing 4 of 12 charts" in curves.inner_text()
+    assert "sandwich" in curves.locator("figure").first.inner_text()
+    curves.get_by_label("Filter charts").fill("refrigerator")
+    assert "refrigerator" in curves.locator("figure:visible .legend").text_content()
+    causes = page.locator(".sheet", has_text="Errors by cause")
+    causes.get_by_label("Filter rows").fill("toothbrush")
+    names = causes.locator("tbody tr:visible td:first-child").all_inner_texts()
+    assert set(names) == {"toothbrush"}
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_every_error_of_a_frame_is_listed_and_lights_its_box(width, yolact, opened):
+    page = opened(yolact, width)
+    frame = page.locator("figure", has_text="Frame 435081")
+    frame.get_by_role("button", name="Show more").click()
+    assert frame.locator("li.miss:visible").count() == 46
+    error = frame.locator("li", has_text="taken for cake").first
+    error.focus()
+    assert frame.locator(".box.lit title").text_content() == error.inner_text()
+    assert re.match(
+        r"\w+, row \d+, score .* on a label of ",
+        frame.locator("li", has_text="on a label").first.inner_text(),
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    chart = page.locator(".js-plotly-plot").first
+    assert chart.evaluate("chart => chart.layout.xaxis.fixedrange") == (width == 390)
+
+
+def test_frames_show_the_boxes_even_if_nothing_matches(opened, tmp_path):
+    results = rewritten(KITTI[1], tmp_path / "r", lambda r: [*r[:8], r[10], r[8], r[9], *r[11:]])
+    run("kitti", KITTI[0], results, "--html", tmp_path / "a.html")
+    page = opened(tmp_path / "a.html", 390)
+    assert answer(page).startswith("Check the input first. Read with sizes in the order lhw")
+    frame = page.locator(".drawings figure").first
+    assert frame.locator("svg.above .box.false").count() > 3
+    image, above = (frame.locator(f"svg.{kind}").bounding_box() for kind in ("image", "above"))
+    assert image["y"] + image["height"] <= above["y"]
+
+
+def test_a_comparison_draws_the_same_identities_before_and_after(opened, tmp_path):
+    runs = [detbench.evaluate_mot(MOT[0], SAMPLES / "mot" / name) for name in ("steady", "jumpy")]
+    detbench.write_html(detbench.compare(*runs, resamples=100), tmp_path / "a.html")
+    page = opened(tmp_path / "a.html", 390)
+    assert (
+        re.search(r"Worse beyond noise: pedestrian HOTA .*, pedestrian IDF1", answer(page))
+        and "mot/jumpy" in page.locator(".facts").inner_text()
+    )
+    before, after = (page.locator(".timeline").nth(at) for at in (0, 1))
+    assert (
+        before.locator(".id b").all_inner_texts() == after.locator(".id b").all_inner_texts() != []
+    )
+    assert re.match(
+        r"switch from track \d+ to track \d+", after.locator(".switch").first.get_attribute("title")
+    )
+    changes = page.locator(".sheet", has_text="Changes, ratios")
+    assert changes.locator("td").first.bounding_box()["width"] < 390 / 3
+    changes.get_by_label("Filter rows").fill("combined assa")
+    assert changes.locator("tbody tr:visible").count() == 1
+
+
+def test_the_worst_classes_of_a_classifier_are_drawn_first(opened, tmp_path):
+    random = np.random.default_rng(0)
+    truth = random.integers(10, size=500)
+    scores = random.normal(size=(500, 10)) + 4 * (truth[:, None] == np.arange(10)) * (
+        np.arange(10) < 8
+    )
+    detbench.write_html(detbench.evaluate_classifier(truth, scores=scores), tmp_path / "a.html")
+    page = opened(tmp_path / "a.html")
+    legend = page.locator("figure", has_text="ROC, classes 1 to 6 of 10").locator(".legendtext")
+    assert set(legend.all_text_contents()[:2]) == {"8", "9"}
+    assert re.search("weakest class is [89]", answer(page))

@@ -110,7 +110,7 @@ function drawVisibleCharts() {
 // A long list shows its first items, counts the others, and finds any of them by its words.
 function addFinder(list) {
   const kind = list.dataset.list;
-  const items = () => [...list.querySelectorAll(kind === "rows" ? "tbody tr" : "figure")];
+  const items = () => [...list.querySelectorAll({ rows: "tbody tr", errors: "li" }[kind] ?? "figure")];
   const total = items().length;
   let most = Number(list.dataset.shown);
   if (total <= most) return;
@@ -119,7 +119,7 @@ function addFinder(list) {
   const words = (item) =>
     item.cells
       ? [...item.cells].map((cell) => cell.textContent).join(" ")
-      : `${item.firstElementChild.textContent} ${item.dataset.names ?? ""}`;
+      : `${(item.firstElementChild ?? item).textContent} ${item.dataset.names ?? ""}`;
   list.refresh = () => {
     const wanted = input.value.toLowerCase().split(" ");
     let found = 0;
@@ -135,12 +135,12 @@ function addFinder(list) {
   input.addEventListener("input", list.refresh);
   button.textContent = "Show more";
   button.addEventListener("click", () => {
-    most = Math.max(5 * most, kind === "rows" ? 200 : 0);
+    most = Math.max(5 * most, { rows: 200, errors: 300 }[kind] ?? 0);
     list.refresh();
   });
   bar.className = "finder";
   bar.append(input, tally, button);
-  if (kind === "rows") list.firstElementChild.after(bar);
+  if (["rows", "errors"].includes(kind)) list.firstElementChild.after(bar);
   else list.prepend(bar);
   return list.refresh;
 }
