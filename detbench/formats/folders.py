@@ -162,8 +162,11 @@ def _file_pieces(path: str, size: int) -> Iterator[bytes]:
     import gzip
 
     note_read(path)
-    limits.check_size(path, os.stat(path).st_size, limits.STREAMED_BYTES)
-    with gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as stream:
+    limits.check_size(path, on_disk := os.stat(path).st_size, limits.STREAMED_BYTES)
+    is_packed = path.lower().endswith(".gz")
+    # A read takes the room that it asks for, even if the file is far smaller.
+    size = min(size, _CHUNK if is_packed or not on_disk else on_disk)
+    with gzip.open(path) if is_packed else open(path, "rb") as stream:
         yield from iter(partial(stream.read, size), b"")
 
 

@@ -39,6 +39,21 @@ def _equal(text: Bytes, start: Any, key: Bytes) -> bool:
     return True
 
 
+@helper
+def _closing(text: Bytes, at: Any, depth: int) -> tuple[Any, int]:
+    """Past the brace that brings the depth to 0, or else the end. Quotes cost no branch here."""
+    one, end, quoted = np.uint64(1), np.uint64(len(text)), False
+    while at < end and depth:
+        byte = text[at]
+        at, quoted = at + one, quoted ^ (byte == QUOTE)
+        if (byte >= OPEN) | (byte == BACKSLASH):
+            if byte == BACKSLASH:
+                at += one
+            elif not quoted:
+                depth += (byte == OPEN) - np.int64(byte == CLOSE)
+    return at, depth
+
+
 @kernel(wanted=str(SLOTS))
 def pick_records(text: Bytes, key: Bytes, wanted: Flags) -> tuple[Bytes, Ints, int, int]:
     """`text` starts between two records of a list, and may end anywhere.
@@ -72,7 +87,9 @@ def pick_records(text: Bytes, key: Bytes, wanted: Flags) -> tuple[Bytes, Ints, i
                     break
                 if after_key:
                     keep = escaped or wanted[_slot(text, np.int64(first), np.int64(at))]
-                is_key = depth == 1 and not after_key and np.int64(at - first) == len(key)
+                    at, depth = _closing(text, at + one, depth)
+                    break
+                is_key = depth == 1 and np.int64(at - first) == len(key)
                 after_key = is_key and _equal(text, np.int64(first), key)
                 at += one
             elif byte == COMMA:

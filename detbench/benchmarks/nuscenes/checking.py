@@ -14,6 +14,7 @@ from detbench.base.arrays import marked
 from detbench.base.errors import DetbenchError, count, some
 from detbench.benchmarks.nuscenes import splits, submission
 from detbench.benchmarks.nuscenes.config import DETECTED, TRACKED, Config
+from detbench.benchmarks.nuscenes.decoding import decode
 from detbench.benchmarks.nuscenes.tables import each
 from detbench.benchmarks.nuscenes.versions import choose_split, open_versions
 from detbench.data.boxes import Boxes
@@ -93,7 +94,7 @@ def _check(as_tracks: bool | None, folder: Folder, split: Any, gt: Any) -> Findi
     results = submission.load(submission.results_file(folder))
     as_tracks = results.holds_tracks if as_tracks is None else as_tracks
     tokens = list(results.samples)
-    decoded = submission.decode(results, tokens, as_tracks, Config().max_boxes)
+    decoded = decode(results.samples, tokens, as_tracks, Config().max_boxes, results.where)
     meta = results.meta if isinstance(results.meta, dict) else {}
     problems = decoded.problems[: limits.PROBLEMS_LISTED]
     if lacking := [key for key in _META if key not in meta]:

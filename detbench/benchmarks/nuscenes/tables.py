@@ -75,11 +75,11 @@ def vectors(records: Sequence[Any], field: str, width: int) -> Array:
     return np.fromiter(values, float, width * len(records)).reshape(-1, width)
 
 
-def solids(records: Sequence[Any], quaternions: Array, sizes: Array) -> Array:
+def solids(places: Array, sizes: Array, quaternions: Array) -> Array:
     """3D boxes as nuScenes writes them, with the heading for the rotation."""
     with np.errstate(all="ignore"):
         heading = rotation.heading(quaternions)
-    return np.column_stack([vectors(records, "translation", 3), sizes, np.nan_to_num(heading)])
+    return np.column_stack([places, sizes, np.nan_to_num(heading)])
 
 
 def _poses(version: Version, samples: list[str]) -> tuple[list[_Pose], Ints]:
@@ -87,7 +87,7 @@ def _poses(version: Version, samples: list[str]) -> tuple[list[_Pose], Ints]:
     lidar = {s.token for s in version.whole("sensor", list[_Sensor]) if s.channel == "LIDAR_TOP"}
     calibrations = version.whole("calibrated_sensor", list[_Calibration])
     mounted = {row.token for row in calibrations if row.sensor_token in lidar}
-    wanted = {"calibrated_sensor_token": mounted, "sample_token": samples}
+    wanted = {"sample_token": samples, "calibrated_sensor_token": mounted}
     pose_of = {
         row.sample_token: row.ego_pose_token
         for row in read_records(version.member("sample_data"), _Recording, wanted)[0]
@@ -178,11 +178,12 @@ def read_labels(split: Split, scored: Collection[str], as_tracks: bool, jobs: in
     turns, is_rack = vectors(found, "rotation", 4), np.array(names)[label] == RACK
     tilt = np.zeros((len(found), 2))
     tilt[is_rack] = rotation.tilt(turns[is_rack])
-    box = solids(found, turns, vectors(found, "size", 3))
+    box = solids(vectors(found, "translation", 3), vectors(found, "size", 3), turns)
     points = np.array([row.num_lidar_pts + row.num_radar_pts for row in found], np.int64)
     columns: Columns = {"box3d": box, "tilt": tilt, "points": points}
     columns["velocity"] = _velocities(version, found, box, micros[frame])
-    of_poses = {"box3d": solids(poses, vectors(poses, "rotation", 4), np.zeros((len(poses), 3)))}
+    places = vectors(poses, "translation", 3)
+    of_poses = {"box3d": solids(places, np.zeros_like(places), vectors(poses, "rotation", 4))}
     of_frames: Columns = {}
     if as_tracks:
         columns["id"], of_frames["timestamp"] = instance, micros

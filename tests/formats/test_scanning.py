@@ -1,0 +1,109 @@
+"""The compiled scan of JSON records gives what Python's `json` gives, or gives up."""
+
+import json
+import math
+import random
+
+import numpy as np
+import pytest
+
+from detbench.formats import scanning
+from detbench.formats.scanning import TEXT, Scanner
+
+FIELDS = {"id": 1, "box": 2, "name": TEXT}
+
+
+def scanned(text):
+    found = Scanner(FIELDS).scan(text)
+    return found and [
+        [*row[:3], row[3] if math.isinf(row[3]) else found.texts[int(row[3])]]
+        for row in found.values.tolist()
+    ]
+
+
+def decoded(text):
+    def number(value):
+        return math.nan if value is None else float(value)
+
+    return [
+        [
+            number(r.get("id", math.inf)),
+            *map(number, r.get("box", [math.inf] * 2)),
+            r.get("name", math.inf),
+        ]
+        for r in json.loads(text)
+    ]
+
+
+def test_numbers_are_rounded_to_the_last_bit():
+    seeded = np.random.default_rng(0)
+    values = seeded.normal(size=30_000) * 10.0 ** seeded.integers(-40, 12, 30_000)
+    texts = [*map(repr, values.tolist()), *map(repr, values.astype(np.float32).tolist())]
+    texts += [f"{value:.{at % 9}f}" for at, value in enumerate(values[np.abs(values) < 1e8])]
+    texts += [f"{value:.17E}" for value in values] + ["0", "-0", "-0.0", "1e22", "123456789e20"]
+    found = Scanner({"id": 1}).scan(
+        "[{}]".format(",".join(f'{{"id":{t}}}' for t in texts)).encode()
+    )
+    assert found.values.tobytes() == np.array([float(json.loads(t)) for t in texts]).tobytes()
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        "9007199254740993",
+        "1e400",
+        "1e-400",
+        "0.12345678901234567890",
+        "01",
+        "1.",
+        ".5",
+        "1e",
+        "+1",
+        "-",
+        "NaN",
+        '"1"',
+        "true",
+        "nul",
+        "1 2",
+    ],
+)
+def test_it_gives_up_at_a_number_that_it_is_not_sure_of(number):
+    assert scanned(f'[{{"id": {number}}}]'.encode()) is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_damaged_text_is_never_read_differently(seed):
+    seeded = random.Random(seed)
+    records = [
+        {"id": 7, "box": [1.5, -2e-3], "name": 'a"}, {'},
+        {"name": 12, "more": {"id": [1, "]"]}, "box": [None, 0]},
+        {"box": [3, 4], "name": 'a"}, {', "ids": "é"},
+    ]
+    text = json.dumps(records, indent=[None, 0, 2][seed]).encode()
+    assert repr(scanned(text)) == repr(decoded(text))
+    read = 0
+    for _ in range(3000):
+        at, marks = seeded.randrange(len(text)), b'{}[]",:\\ 0-e.\0'
+        damaged = (
+            text[:at]
+            + bytes(seeded.choices(marks, k=seeded.randrange(2)))
+            + text[at + seeded.randrange(3) :]
+        )
+        try:
+            expected = repr(decoded(damaged))
+        except (ValueError, TypeError, AttributeError):
+            # Damage within a value that is not wanted may pass, but no record may be lost to it.
+            assert scanned(damaged) is None or len(scanned(damaged)) == len(records), damaged
+            continue
+        read += scanned(damaged) is not None
+        assert repr(scanned(damaged)) in ("None", expected), damaged
+    assert read > 500
+    assert all(scanned(text[:end]) is None for end in range(len(text)))
+
+
+def test_pieces_equal_the_whole(monkeypatch):
+    monkeypatch.setattr(scanning, "_PIECE_BYTES", 50)
+    scanner, records = Scanner({"id": 1}), [{"id": at, "text": "x" * at} for at in range(40)]
+    assert scanner.scan_numbers(json.dumps(records).encode()).ravel().tolist() == list(range(40))
+    assert scanner.scan_numbers(json.dumps([{"id": 1, "text": "}, {" * 40}]).encode()) is None
+    assert scanner.scan_numbers(b" [ ] ").shape == (0, 1)
