@@ -23,6 +23,9 @@ MODULES = {
     "voc": "detbench.benchmarks.voc.benchmark",
     "nuscenes": "detbench.benchmarks.nuscenes.benchmark",
     "nuscenes-tracking": "detbench.benchmarks.nuscenes.tracking_benchmark",
+    "waymo": "detbench.benchmarks.waymo.benchmark",
+    "waymo-tracking": "detbench.benchmarks.waymo.tracking_benchmark",
+    "argoverse2": "detbench.benchmarks.argoverse2.benchmark",
 }
 # Protocols that score no boxes, and the module that holds their MEANINGS.
 _STATISTICS = {

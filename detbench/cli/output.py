@@ -110,10 +110,10 @@ class Outputs:
             return explain(result, view=self.view, cutoff=cutoff)
         return with_counts(result, self.view, cutoff)
 
-    def deliver(self, result: Result) -> None:
+    def deliver(self, result: Result, as_text: Callable[[Result], str] = str) -> None:
         result = self._analysed(replace(result, labels=result.labels | self.labels))
         try:
-            present(str(result), result.notes, self.json, result.to_json)
+            present(as_text(result), result.notes, self.json, result.to_json)
         finally:
             # A closed terminal must not cost the files.
             self._write(result)

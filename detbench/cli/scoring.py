@@ -21,6 +21,9 @@ def scoring_command(name: str) -> click.Command:
         options.path(f"--{flag.replace('_', '-')}", export.help, export.metavar)
         for flag, export in benchmark.exports.items()
     ]
+    if benchmark.official_lines:
+        text = "Print the official program's lines in place of the tables."
+        exports.append(click.option("--official-lines", is_flag=True, help=text))
 
     @click.command(name, help=benchmark.help, epilog=LABEL_LAYOUT)
     @click.argument("gt")
@@ -34,6 +37,7 @@ def scoring_command(name: str) -> click.Command:
     def command(gt: str, results: str, **given: Any) -> None:
         wanted = Outputs.take(given)
         paths = {flag: given.pop(flag) for flag in benchmark.exports}
+        lines = benchmark.official_lines if given.pop("official_lines", False) else None
         needs_boxes = wanted.events or wanted.objects or wanted.explain
         if needs_boxes and is_parquet(gt) and is_parquet(results):
             raise DetbenchError(
@@ -47,6 +51,6 @@ def scoring_command(name: str) -> click.Command:
         for flag, path in paths.items():
             if path:
                 benchmark.exports[flag].write(result, path)
-        wanted.deliver(result)
+        wanted.deliver(result, lines or str)
 
     return command

@@ -63,6 +63,7 @@ def column(name: str) -> Column:
 VELOCITY = Column("velocity", ("vx", "vz"), (math.nan, math.nan), turns=True, may_be_nan=True)
 POINTS = Column("points", missing=-1.0, whole=True)  # the sensor's points within a box
 SCENE = Column("scene", whole=True)  # a number shared by the frames of one drive
+TILT = Column("tilt", ("pitch", "roll"), (0.0, 0.0))  # of a 3D box that is not upright
 
 declare(
     VELOCITY,

@@ -125,7 +125,7 @@ class Evaluation(Opening):
         unit, chosen = self._benchmark.unit, self._options.selection
         # Arrays cannot name a frame without labels unless they list `frames`.
         keep = chosen.keep_unlabelled or not labels.lists_empty
-        found = join(labels.units, results.units, chosen.names, keep)
+        found = join(labels.units, results.units, chosen.among(labels.units, results.units), keep)
         check_overlap(found, unit.word)
         if unit.strict and len(found.unlabelled):
             raise DetbenchError(
@@ -206,7 +206,8 @@ class Evaluation(Opening):
         signature |= {
             "layout": changes(job.results.layout),
             **slice_signature(job.slices),
-            job.unit.plural: len(whole.units),
+            # Rules under which results can add units count only the labelled ones.
+            job.unit.plural: signature.get(job.unit.plural, len(whole.units)),
             "ground_truth": f"{sum(each.digest for each in checked) % 2**64:016x}",
         }
         rows = {

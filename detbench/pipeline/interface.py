@@ -60,6 +60,7 @@ class Benchmark:
     other_formats: further names that `convert` takes, with the options that they stand for.
     reading_options: the options that change what is read, which `convert` therefore takes too.
     submission: how `check` validates a submission that is not delimited text.
+    official_lines: what the official program prints, for `--official-lines`.
     """
 
     name: str
@@ -76,6 +77,7 @@ class Benchmark:
     other_formats: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     reading_options: tuple[str, ...] = ()
     submission: Submission | None = None
+    official_lines: Callable[[Result], str] | None = None
     exports: Mapping[str, Export] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

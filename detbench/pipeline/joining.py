@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,12 +29,25 @@ class Join(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """Which units a user chose, and the flags that messages name for choosing them."""
+    """Which units a user chose, and the flags that messages name for choosing them.
+
+    group_of: a unit's group, where a group's name may stand for all its units.
+    """
 
     names: Array | None = None
     flag: str = ""
     keep_unlabelled: bool = False
     keep_flag: str = ""
+    group_of: Callable[[str], str] | None = None
+
+    def among(self, *sides: Array) -> Array | None:
+        if self.names is None or self.group_of is None:
+            return self.names
+        wanted = set(map(str, self.names.tolist()))
+        groups = {str(unit): self.group_of(str(unit)) for side in sides for unit in side.tolist()}
+        if lacking := sorted(wanted.difference(groups, groups.values())):
+            raise DetbenchError(f"{self.flag} lists what neither side has: {some(lacking)}")
+        return np.array([unit for unit, group in groups.items() if wanted & {unit, group}])
 
 
 def split_names(split: Split | None) -> Array | None:

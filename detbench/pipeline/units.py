@@ -70,9 +70,9 @@ class Frames:
 
 @dataclass(frozen=True)
 class Sequences:
-    """`first_frame` is the number of a sequence's first frame."""
+    """`first_frame` is the number of a sequence's first frame, or None if frames are times."""
 
-    first_frame: int
+    first_frame: int | None
 
     is_sequence: ClassVar[bool] = True
     word: ClassVar[str] = "sequence"
@@ -87,7 +87,7 @@ class Sequences:
 
     def from_memory(self, given: Any, side: str) -> Source | None:
         in_memory = isinstance(given, (Boxes, Mapping))
-        return tracks_in_memory(given, side, self.first_frame) if in_memory else None
+        return tracks_in_memory(given, side, self.first_frame or 0) if in_memory else None
 
     def named_alike(self, labels: Source, results: Source) -> Source:
         """A bare file or array belongs to the only labelled sequence."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Ints
+from detbench.base.arrays import Ints, distinct
 from detbench.base.errors import count, some
 from detbench.benchmarks.registry import behind, meanings_of
 from detbench.data.batch import Batch
@@ -61,7 +61,7 @@ class _Shared(NamedTuple):
 
 
 def _frames(batch: Batch, first: int | None) -> int:
-    """`first` is the number of a sequence's first frame, and None for a batch of frames."""
+    """`first` is the number of a sequence's first frame, or None if frames have names or times."""
     if first is None:
         return len(batch.gt.frames)
     return batch.length or int(batch.gt.frames.max(initial=first - 1)) + 1 - first
@@ -70,7 +70,11 @@ def _frames(batch: Batch, first: int | None) -> int:
 def _share(before: Batch, after: Batch, first: int | None) -> _Shared:
     if first is None:
         frames = after.gt.frames[locate(before.gt.frames, after.gt.frames) >= 0]
-        return _Shared(before.on_frames(frames), after.on_frames(frames), len(frames))
+        # Results at a time that neither has labels for are false under both.
+        timed = distinct(before.results.frames, after.results.frames, frames)
+        kept = timed[(locate(before.gt.frames, timed) < 0) == (locate(after.gt.frames, timed) < 0)]
+        kept = kept if after.name else frames
+        return _Shared(before.on_frames(kept), after.on_frames(kept), len(frames))
     size = min(_frames(before, first), _frames(after, first))
     if _frames(before, first) == _frames(after, first):
         return _Shared(before, after, size)

@@ -141,5 +141,6 @@ def _tables(
             constants = {"sequence": str(names[0])}
             constants |= {} if is_results else {"sequence_length": read.length or 0}
             # An empty first frame keeps a sequence without boxes in the data set.
-            boxes = boxes if len(boxes) else replace(boxes, frames=np.array([unit.first_frame]))
+            first = np.array([unit.first_frame or 0])
+            boxes = boxes if len(boxes) else replace(boxes, frames=first)
         yield len(boxes), parquet.from_boxes(boxes, constants)

@@ -1,10 +1,10 @@
 """nuScenes detection, registered."""
 
 from detbench.benchmarks.nuscenes import checking, sources
-from detbench.benchmarks.nuscenes.config import ATTRIBUTE, TILT
+from detbench.benchmarks.nuscenes.config import ATTRIBUTE
 from detbench.benchmarks.nuscenes.detection import Detection
 from detbench.benchmarks.nuscenes.options import READING_OPTIONS, DetectionOptions
-from detbench.data.columns import POINTS, SCENE, VELOCITY, column
+from detbench.data.columns import POINTS, SCENE, TILT, VELOCITY, column
 from detbench.pipeline.interface import Benchmark
 from detbench.pipeline.units import Frames
 

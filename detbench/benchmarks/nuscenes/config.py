@@ -25,7 +25,6 @@ ATTRIBUTES = (
     *(f"cycle.{state}" for state in ("with_rider", "without_rider")),
 )
 ATTRIBUTE = Column("attribute", whole=True)
-TILT = Column("tilt", ("pitch", "roll"), (0.0, 0.0))  # of a bicycle rack
 TIMESTAMP = Column("timestamp", whole=True)  # of an ego pose
 # The size is width, length, height.
 AS_WRITTEN = Layout(size_order="wlh", axes="lidar", origin="center")

@@ -1,10 +1,10 @@
 """nuScenes tracking, registered."""
 
 from detbench.benchmarks.nuscenes import checking, sources
-from detbench.benchmarks.nuscenes.config import TILT, TIMESTAMP
+from detbench.benchmarks.nuscenes.config import TIMESTAMP
 from detbench.benchmarks.nuscenes.options import READING_OPTIONS, TrackingOptions
 from detbench.benchmarks.nuscenes.tracking import Tracking
-from detbench.data.columns import POINTS, VELOCITY
+from detbench.data.columns import POINTS, TILT, VELOCITY
 from detbench.pipeline.interface import Benchmark
 from detbench.pipeline.units import Sequences
 

@@ -166,7 +166,9 @@ class DetectionLedger(Ledger):
         score, true, false, found, agreed = totals
         labels = self.label_count(index, variant)
         curve = {"score": score, "precision": divide(true, true + false)}
-        curve |= {"recall": divide(true, labels), "tp": true, "fp": false, "fn": labels - found}
+        # Where a hit on a label of a harder level counts, that label is due as well.
+        due = labels + np.maximum(true - found, 0)
+        curve |= {"recall": divide(true, due), "tp": true, "fp": false, "fn": labels - found}
         return curve | ({"orientation": divide(agreed, true + false)} if oriented else {})
 
     def curve(self, name: str) -> Columns:
@@ -183,13 +185,15 @@ class DetectionLedger(Ledger):
         if cutoff is not None:
             point = int(np.count_nonzero(curve["score"] >= cutoff)) - 1
         elif len(curve["score"]):
-            point = int(divide(curve["tp"], curve["tp"] + curve["fp"] + labels, 0).argmax())
+            due = np.maximum(labels, curve["tp"] + curve["fn"])
+            point = int(divide(curve["tp"], curve["tp"] + curve["fp"] + due, 0).argmax())
             cutoff = float(curve["score"][point])
         else:
             point = -1
         true, false, missed = 0, 0, labels
         if point >= 0:
             true, false, missed = (int(curve[name][point]) for name in ("tp", "fp", "fn"))
+            labels = max(labels, true + missed)
         ratios = divide([true, true, 2 * true], [true + false, labels, true + false + labels])
         return Counts(cutoff, labels, true, false, missed, *map(defined, ratios.tolist()))
 

@@ -1,0 +1,34 @@
+"""Argoverse 2, registered."""
+
+from detbench.benchmarks.argoverse2 import sources
+from detbench.benchmarks.argoverse2.options import IN_REGION, ArgoverseOptions
+from detbench.benchmarks.argoverse2.rules import Argoverse
+from detbench.data.columns import POINTS, SCENE, TILT
+from detbench.data.drives import drive_of
+from detbench.pipeline.interface import Benchmark
+from detbench.pipeline.units import Frames
+
+HELP = """Score Argoverse 2 3D detections: AP, ATE, ASE, AOE and CDS.
+
+GT is the split's folder, with each log's labels, poses and map; with --no-roi, one Feather table
+will do. RESULTS is the submission's Feather table.
+
+\b
+Examples:
+  detbench argoverse2 av2/sensor/val detections.feather
+  detbench argoverse2 val_anno.feather detections.feather --no-roi --max-range 200
+"""
+
+BENCHMARK = Benchmark(
+    name="argoverse2",
+    help=HELP,
+    unit=Frames(),
+    options=ArgoverseOptions,
+    open_labels=sources.open_labels,
+    open_results=sources.open_results,
+    rules=lambda options, labels: Argoverse(not options.no_roi, float(options.max_range)),
+    protocols={"argoverse2": Argoverse},
+    columns=(POINTS, SCENE, TILT, IN_REGION),
+    group_of=drive_of,
+    reading_options=("no_roi",),
+)

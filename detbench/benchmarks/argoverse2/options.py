@@ -1,0 +1,43 @@
+"""The options of Argoverse 2, and its column."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from pathlib import Path
+from typing import ClassVar
+
+from detbench.base.errors import DetbenchError
+from detbench.data.columns import Column
+from detbench.data.drives import drive_of
+from detbench.pipeline.joining import Selection, Split, split_names
+from detbench.pipeline.options import Options, option
+
+USUAL_RANGE = 150.0
+IN_REGION = Column("in_region", whole=True, usual=(0, 1))  # whether the box is near a road
+WITHOUT_REGION = (
+    "Pass --no-roi to score without the region of interest; the figure then differs from the "
+    "official default"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArgoverseOptions(Options):
+    has_3d: ClassVar[bool] = True
+
+    no_roi: bool = option(False, bool, "Score without the maps' region of interest.")
+    max_range: float = option(
+        USUAL_RANGE, float, "Leave out boxes from this distance on. [default: 150]", "METRES"
+    )
+    subset: Split | None = option(None, Path, "Score only these logs or frames, one a line.")
+
+    def __post_init__(self) -> None:
+        reach: object = self.max_range
+        if not isinstance(reach, Real) or not 0 < float(reach) < math.inf:
+            raise DetbenchError("--max-range must be a positive number of metres")
+
+    @cached_property
+    def selection(self) -> Selection:
+        return Selection(split_names(self.subset), "--subset", True, group_of=drive_of)

@@ -1,0 +1,129 @@
+"""The region of interest: within 5 m of a drivable area, on a raster of 10 cm."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import groupby, product
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from detbench.base import limits
+from detbench.base.arrays import Array, Flags
+from detbench.base.errors import DetbenchError, needs_extra
+from detbench.base.parallel import in_threads
+from detbench.benchmarks.argoverse2.options import WITHOUT_REGION
+from detbench.benchmarks.argoverse2.tables import POSITION, frame_name, quaternions
+from detbench.data import drives
+from detbench.data.boxes import Boxes
+from detbench.formats.arrow_columns import read_feather
+from detbench.formats.folders import Member
+from detbench.kernels.surround import near_filled
+
+_CELLS_PER_METRE, _REACH_CELLS = 10, 50
+_CORNERS = np.array(list(product((0.5, -0.5), repeat=3))).T
+
+
+class Log(NamedTuple):
+    poses: Member
+    vector_map: Member
+
+
+class _Point(msgspec.Struct):
+    x: float
+    y: float
+
+
+class _Area(msgspec.Struct):
+    area_boundary: list[_Point]
+
+
+class _Map(msgspec.Struct):
+    drivable_areas: dict[str, _Area]
+
+
+def _raster(member: Member) -> tuple[Array, Array]:
+    """The drivable cells, and the city coordinates of their corner. It has no margin."""
+    with needs_extra("argoverse2"):
+        from PIL import Image, ImageDraw
+    try:
+        areas = msgspec.json.decode(member.text(), type=_Map).drivable_areas.values()
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise DetbenchError(f"{member.where} is not an Argoverse vector map: {error}") from error
+    outlines = [np.array([(p.x, p.y) for p in area.area_boundary]) for area in areas]
+    if not outlines or min(map(len, outlines)) < 3:
+        raise DetbenchError(f"{member.where} has no drivable area, or one of under three points")
+    points = np.vstack(outlines)
+    low = np.floor(points.min(axis=0))
+    width, height = (_CELLS_PER_METRE * (np.ceil(points.max(axis=0)) - low + 1)).tolist()
+    if width * height > limits.MAP_CELLS:
+        raise DetbenchError(f"{member.where} passes the limit of {limits.MAP_CELLS:,} cells")
+    # Pillow's own rule for the cells on an edge is part of the protocol.
+    image = Image.new("L", (int(width), int(height)))
+    pen = ImageDraw.Draw(image)
+    for outline in outlines:
+        pen.polygon(np.round((outline - low) * _CELLS_PER_METRE).ravel().tolist(), 1, 1)
+    return np.asarray(image), low
+
+
+def _poses(log: str, member: Member, frames: list[str]) -> tuple[Array, Array]:
+    """For each frame, the rows of the rotation that give the city's x and y, and the shift."""
+    table = read_feather(member)
+    rows = {
+        frame_name(log, time): at for at, time in enumerate(table.whole("timestamp_ns").tolist())
+    }
+    if lacking := [frame for frame in frames if frame not in rows]:
+        raise DetbenchError(
+            f"{member.where} has no pose for the frame {lacking[0]}. timestamp_ns must equal the "
+            "data set's exactly, and one that has passed through a float has lost its last digits"
+        )
+    own = [rows[frame] for frame in frames]
+    turn = quaternions(table)[own]
+    w, x, y, z = (turn / np.linalg.norm(turn, axis=1, keepdims=True)).T
+    matrix = [
+        [w * w + x * x - y * y - z * z, 2 * (x * y - w * z), 2 * (x * z + w * y)],
+        [2 * (x * y + w * z), w * w - x * x + y * y - z * z, 2 * (y * z - w * x)],
+    ]
+    return np.moveaxis(np.array(matrix), -1, 0), table.numbers(POSITION[:2])[own]
+
+
+def _sides(box3d: Array, tilt: Array) -> Array:
+    """[the vehicle's axis, side, box], for a box that is rolled, pitched and turned."""
+    angles = np.array([-box3d[:, 6] - np.pi / 2, *tilt.T])
+    (cy, cp, cr), (sy, sp, sr) = np.cos(angles), np.sin(angles)
+    matrix = [
+        [cy * cp, cy * sp * sr - sy * cr, cy * sp * cr + sy * sr],
+        [sy * cp, sy * sp * sr + cy * cr, sy * sp * cr - cy * sr],
+        [-sp, cp * sr, cp * cr],
+    ]
+    return np.asarray(np.array(matrix) * box3d[:, [5, 4, 3]].T)
+
+
+def in_region(boxes: Boxes, logs: Mapping[str, Log], jobs: int | None) -> Flags:
+    """Whether any corner of each box, in the internal convention, lies in its log's region."""
+    names, found = boxes.frames.tolist(), np.zeros(len(boxes), bool)
+    used = np.flatnonzero(np.diff(boxes.offsets)).tolist()
+
+    def mark(frames: list[int]) -> None:
+        name = drives.drive_of(str(names[frames[0]]))
+        if name not in logs:
+            raise DetbenchError(
+                f"the log {name!r} has no map: it is not among the labels' folders, which are "
+                f"named as {min(logs)!r} is. --subset scores only the logs that it lists. "
+                f"{WITHOUT_REGION}"
+            )
+        rows = slice(*boxes.offsets[[frames[0], frames[-1] + 1]])
+        turn, shift = _poses(name, logs[name].poses, [names[at] for at in frames])
+        filled, low = _raster(logs[name].vector_map)
+        box, frame = boxes["box3d"][rows], np.searchsorted(frames, boxes.frame[rows])
+        with np.errstate(all="ignore"):
+            sides, turn = _sides(box, boxes["tilt"][rows]), turn[frame]
+            centre = np.einsum("bcv,bv->cb", turn, drives.centres(box)) + shift[frame].T
+            corners = np.einsum("bcv,vsb->cbs", turn, sides) @ _CORNERS + centre[..., None]
+            x, y = (corners - low[:, None, None]) * _CELLS_PER_METRE
+        found[rows] = near_filled(filled, x, y, _REACH_CELLS)
+
+    by_log = groupby(used, lambda at: drives.drive_of(str(names[at])))
+    in_threads(mark, [list(frames) for _, frames in by_log], jobs)
+    return found

@@ -1,0 +1,121 @@
+"""A split's folder, or a Feather table, as a source. Maps add the column `in_region`."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Mapping
+from dataclasses import replace
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError, count, some
+from detbench.base.parallel import in_threads
+from detbench.benchmarks.argoverse2.options import WITHOUT_REGION, ArgoverseOptions
+from detbench.benchmarks.argoverse2.region import Log, in_region
+from detbench.benchmarks.argoverse2.tables import log_of, to_boxes
+from detbench.data.drives import with_scenes
+from detbench.data.layout import LIDAR, Layout, convert
+from detbench.formats.arrow_columns import read_feather
+from detbench.formats.folders import Folder, Member, one_file
+from detbench.formats.source import Read, Source, of_frames
+from detbench.pipeline.interface import Opening
+
+_LABELS, _POSES = "annotations.feather", "city_SE3_egovehicle.feather"
+_MAP = "map/log_map_archive_*.json"
+
+
+class Maps(dict[str, Log]):
+    """What the labels tell the reader of the results."""
+
+
+def _open(given: Any, opening: Opening) -> Folder:
+    """A split's folder is searched by name, since it also holds the sensors' million files."""
+    if isinstance(given, (str, os.PathLike)) and os.path.isdir(given):
+        patterns = [depth + name for depth in ("", "[!.]*/") for name in (_LABELS, _POSES, _MAP)]
+        paths = [path for pattern in patterns for path in sorted(Path(given).glob(pattern))]
+        members = [one_file(p)._replace(name=p.relative_to(given).as_posix()) for p in paths]
+        if members:
+            return Folder(os.fspath(given), members)
+    return opening.folder(given, streamed=True)
+
+
+def _only_table(folder: Folder, wanted: str) -> Member:
+    tables = folder.members if folder.is_one_file else folder.ending(".feather")
+    if len(tables) != 1:
+        found = some(sorted(each.name for each in tables or folder.members)) or "nothing"
+        raise DetbenchError(f"{folder.where} holds {found}; give {wanted}")
+    return tables[0]
+
+
+def _label_files(folder: Folder) -> dict[str, Member]:
+    """By log; or under "" one table of all the logs."""
+    files = [each for each in folder.members if posixpath.basename(each.name) == _LABELS]
+    if not files:
+        return {"": _only_table(folder, f"one table, or a split with <log>/{_LABELS}")}
+    splits = sorted({posixpath.dirname(posixpath.dirname(each.name)) for each in files})
+    if len(splits) > 1:
+        raise DetbenchError(f"{folder.where} holds several splits ({some(splits)}); give one")
+    return {log_of(each.where): each for each in files}
+
+
+def _maps(folder: Folder, labels: Mapping[str, Member]) -> Maps:
+    by_name, maps = {each.name: each for each in folder.members}, Maps()
+    charts: dict[str, list[Member]] = {}
+    for member in folder.members:
+        if fnmatch(f"/{member.name}", f"*/{_MAP}"):
+            charts.setdefault(posixpath.dirname(posixpath.dirname(member.name)), []).append(member)
+    for log, member in labels.items():
+        home = posixpath.dirname(member.name)
+        poses, own = by_name.get(posixpath.join(home, _POSES)), charts.get(home, [])
+        if poses and len(own) == 1:
+            maps[log] = Log(poses, own[0])
+    if lacking := sorted(labels.keys() - maps.keys()):
+        which = f" for {count(len(lacking), 'log')} ({some(lacking, 2)})" * bool(maps)
+        raise DetbenchError(
+            f"{folder.where} has no maps{which}: the region of interest needs the split's folder, "
+            f"with {_POSES} and one {_MAP} in each log. {WITHOUT_REGION}"
+        )
+    return maps
+
+
+def _with_region(source: Source, maps: Maps, layout: Layout, jobs: int | None) -> Source:
+    def read(frames: Array) -> Read:
+        found = source.reader(frames)()
+        if len(found.boxes) and "box3d" not in found.boxes:
+            return found
+        near = in_region(convert(found.boxes, source.layout(layout)), maps, jobs)
+        return found._replace(boxes=found.boxes.with_columns(in_region=near.view(np.int8)))
+
+    return replace(source, reader=lambda frames: lambda: read(frames), context=maps)
+
+
+def open_labels(given: Any, options: ArgoverseOptions, opening: Opening) -> Source:
+    if general := opening.general(given, "ground truth"):
+        return general
+    folder = _open(given, opening)
+    files = _label_files(folder)
+    tables = dict(
+        zip(files, in_threads(read_feather, [*files.values()], options.jobs), strict=True)
+    )
+    source = of_frames(Read(with_scenes(to_boxes(tables, False)), folder.where), implied=LIDAR)
+    if options.no_roi:
+        return source
+    return _with_region(source, _maps(folder, files), options.layouts()[0], options.jobs)
+
+
+def open_results(
+    given: Any, options: ArgoverseOptions, opening: Opening, labels: Source | None
+) -> Source:
+    source = opening.general(given, "results")
+    if not source:
+        member = _only_table(_open(given, opening), "the results as one Feather table")
+        boxes = to_boxes({"": read_feather(member)}, True)
+        source = of_frames(Read(boxes, member.where), implied=LIDAR)
+    if labels and isinstance(labels.context, Maps):
+        return _with_region(source, labels.context, options.layouts()[1], options.jobs)
+    return source

@@ -1,0 +1,80 @@
+"""Argoverse's Feather tables of labels and results, as boxes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from detbench.base.arrays import Array, Columns
+from detbench.base.errors import DetbenchError
+from detbench.data import rotation
+from detbench.data.boxes import Boxes
+from detbench.data.drives import SEPARATOR, first_rows
+from detbench.formats.arrow_columns import Table
+
+POSITION, QUATERNION = ("tx_m", "ty_m", "tz_m"), ("qw", "qx", "qy", "qz")
+_SIZES = ("length_m", "width_m", "height_m")
+_POINTS, _SCORE = "num_interior_pts", "score"
+
+
+def frame_name(log: str, time: int) -> str:
+    """Real timestamps have 18 digits. Shorter ones are padded, since ties are ranked by time."""
+    return f"{log}{SEPARATOR}{time:018}"
+
+
+def log_of(path: str) -> str:
+    """The data set's files have no column for their log, whose name is their folder's."""
+    return os.path.basename(os.path.dirname(os.path.abspath(path)))
+
+
+def quaternions(table: Table) -> Array:
+    values = table.numbers(QUATERNION)
+    largest = np.maximum.reduce(np.abs(values.T.copy()))
+    if not ((largest > 1e-100) & (largest < 1e100)).all():
+        row = np.flatnonzero((largest <= 1e-100) | (largest >= 1e100))[0]
+        raise DetbenchError(f"{table.where}, row {row}: the quaternion is not a rotation")
+    return values
+
+
+def _columns(table: Table, is_results: bool) -> Columns:
+    own, other = (_SCORE, _POINTS) if is_results else (_POINTS, _SCORE)
+    if not table.has(own) and table.has(other):
+        side = "labels" if is_results else "results"
+        raise DetbenchError(
+            f"{table.where} has {other} and no {own}, as {side} do. Give the labels first and the "
+            "results second"
+        )
+    turn = quaternions(table)
+    columns = {"box3d": np.c_[table.numbers([*POSITION, *_SIZES]), rotation.heading(turn)]}
+    tilted, columns["tilt"] = (turn[:, 1] != 0) | (turn[:, 2] != 0), np.zeros((table.size, 2))
+    columns["tilt"][tilted] = rotation.tilt(turn[tilted])
+    if is_results:
+        return columns | {"score": table.numbers([_SCORE])[:, 0]}
+    return columns | {"points": table.whole(_POINTS)}
+
+
+def to_boxes(tables: Mapping[str, Table], is_results: bool) -> Boxes:
+    """Each table comes under the log that it holds unless it has the column `log_id`."""
+    frames: dict[str, int] = {}
+    classes: dict[str, int] = {}
+    parts = []
+    for name, table in tables.items():
+        columns = _columns(table, is_results)
+        has_logs = table.has("log_id") or not name
+        logs, log = table.names("log_id") if has_logs else ([name], np.zeros(table.size, np.int64))
+        time, (categories, category) = table.whole("timestamp_ns"), table.names("category")
+        rows, index = first_rows([log, time])
+        keys = map(frame_name, [logs[at] for at in log[rows]], time[rows].tolist())
+        places = {
+            "frame": ([frames.setdefault(key, len(frames)) for key in keys], index),
+            "label": ([classes.setdefault(each, len(classes)) for each in categories], category),
+        }
+        columns |= {key: np.array(own, np.int64)[at] for key, (own, at) in places.items()}
+        parts.append(columns | {"row": np.arange(table.size)})
+    whole = {name: np.concatenate([part.pop(name) for part in parts]) for name in [*parts[0]]}
+    frame, label, row = (whole.pop(name) for name in ("frame", "label", "row"))
+    boxes = Boxes.build(np.array(list(frames), str), frame, classes, label, row, whole)
+    return replace(boxes, lists_empty_frames=False)

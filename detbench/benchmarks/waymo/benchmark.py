@@ -1,0 +1,43 @@
+"""Waymo detection, registered."""
+
+from detbench.benchmarks.waymo import lines, sources
+from detbench.benchmarks.waymo.detection import CameraOnly, Detection
+from detbench.benchmarks.waymo.options import CAMERA, LEVEL, ZONE, DetectionOptions
+from detbench.data.columns import POINTS, SCENE
+from detbench.data.drives import drive_of
+from detbench.formats.source import Source
+from detbench.pipeline.interface import Benchmark
+from detbench.pipeline.units import Frames
+
+HELP = """Score Waymo 3D detections: AP and APH by type, level and range.
+
+GT is gt.bin, or the lidar_box folder of version 2. RESULTS is an Objects .bin file or a
+leaderboard submission. The labels come first, unlike in the official program.
+
+\b
+Examples:
+  detbench waymo gt.bin results.bin
+  detbench waymo cam_gt.bin results.bin --camera-only
+  detbench waymo validation/lidar_box results.bin --iou Vehicle=0.5 --official-lines
+"""
+
+
+def _rules(options: DetectionOptions, labels: Source) -> Detection:
+    kind = CameraOnly if options.camera_only else Detection
+    return kind(options.thresholds(options.camera_only))
+
+
+BENCHMARK = Benchmark(
+    name="waymo",
+    help=HELP,
+    unit=Frames(),
+    options=DetectionOptions,
+    open_labels=sources.open_frame_labels,
+    open_results=sources.open_detections,
+    rules=_rules,
+    protocols={rules.protocol: rules for rules in (Detection, CameraOnly)},
+    columns=(POINTS, SCENE, LEVEL, ZONE, CAMERA),
+    group_of=drive_of,
+    reading_options=("camera_only",),
+    official_lines=lines.of_detection,
+)

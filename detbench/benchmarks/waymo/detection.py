@@ -1,0 +1,264 @@
+"""The Waymo detection protocols: AP and APH, and their camera-only forms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+
+from detbench.base.arrays import (
+    Array,
+    IntTable,
+    check_table,
+    distinct,
+    marked,
+)
+from detbench.base.errors import DetbenchError, count
+from detbench.base.parallel import in_threads
+from detbench.benchmarks.waymo import cells, curves, matching, notes
+from detbench.benchmarks.waymo.cells import CELLS, FIRST_CAMERA, PARTITIONS
+from detbench.benchmarks.waymo.options import TYPES, changed_thresholds
+from detbench.data.boxes import Boxes
+from detbench.data.drives import drives_of
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+from detbench.pipeline.frame_keys import key_notes, key_tallies, labelled_frames
+from detbench.results.ledger import Metrics, Tables
+from detbench.results.metrics import SCORE, Meanings
+from detbench.results.result import Note
+from detbench.results.sheets import Cell, Sheet
+from detbench.scoring.detection.ledger import (
+    DetectionLedger,
+    View,
+    entry_table,
+    label_table,
+    ranking,
+)
+from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.rules import Cure, Reasons, Uses
+
+# Frames are matched in parts of about this many results, which stay in the processor's cache.
+_PART_ROWS = 30_000
+
+
+def _part(boxes: Boxes, first: int, end: int) -> tuple[Boxes, slice]:
+    rows = slice(*boxes.offsets[[first, end]])
+    columns = {name: values[rows] for name, values in boxes.columns.items()}
+    places = {"frames": boxes.frames[first:end], "frame": boxes.frame[rows] - first}
+    own = replace(boxes, label=boxes.label[rows], row=boxes.row[rows], columns=columns, **places)  # type: ignore[arg-type]
+    return own, rows
+
+
+class Detection(DetectionRules, frozen=True):
+    thresholds: dict[str, float]
+
+    protocol: ClassVar[str] = "waymo"
+    title: ClassVar[str] = "Waymo 3D detection"
+    camera_only: ClassVar[bool] = False
+    levels: ClassVar[tuple[str, ...]] = ("L2", "L1")
+    partitions: ClassVar[tuple[tuple[int, ...], ...]] = PARTITIONS[:2]
+    # Precision by hits, and then by each kind of worth. Entries are ranked by the last.
+    fields: ClassVar[tuple[str, ...]] = ("AP", "APH")
+    meanings: ClassVar[Meanings] = Meanings(SCORE.of("AP APH"), quoted=["all/*"])
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
+        ("gt", "no points"): Cure(
+            0.6,
+            "A label whose num_lidar_points_in_box is 0 or unset is deleted, and a result on it "
+            "is false. Write each label's count.",
+        )
+    }
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(TYPES)
+
+    @property
+    def _cells(self) -> range:
+        return range(sum(map(len, self.partitions)))
+
+    @property
+    def variants(self) -> list[str]:
+        return [cells.prefix("", cell, level) for cell in self._cells for level in self.levels]
+
+    @property
+    def uses(self) -> Uses:
+        return Uses(("3d",), TYPES, classes_flag="--rename", columns=notes.ODD_VALUES)
+
+    def overlaps(self, paired: Paired, geometry: str) -> Pairs:
+        pairs, affinity = cells.near_pairs(paired, self.camera_only)
+        kept = matching.kept_labels(paired.gt, self.camera_only)[pairs.second] & (affinity > 0)
+        return pairs._replace(value=pairs.value.astype(np.float64)).where(kept)
+
+    def _check(self, paired: Paired) -> None:
+        cells.require_solids(paired)
+        if len(paired.gt) and ("camera" in paired.gt) != self.camera_only:
+            have, verb = ("lack", "convert") if self.camera_only else ("have", "score")
+            raise DetbenchError(
+                f"the labels {have} the column 'camera', which goes with camera-synced boxes; "
+                f"{verb} them with --camera-only"
+            )
+
+    def _matched(self, paired: Paired, inside: Inside, jobs: int | None) -> matching.Matched:
+        """The matches of all the frames, by row."""
+        gt, results, variants = paired.gt, paired.results, len(self.variants)
+        table = {
+            "class": np.empty(len(results), np.int8),
+            "steps": np.empty((len(results), variants), np.uint8),
+            "worth": np.empty((len(results), len(self.partitions) * (len(self.fields) - 1))),
+            "partner": np.empty(len(results), np.int32),
+        }
+        counted = np.empty((len(gt), variants), bool)
+
+        def match_part(frames: tuple[int, int]) -> list[matching.Amendment]:
+            (labels, label_rows), (found, rows) = _part(gt, *frames), _part(results, *frames)
+            within = Inside(inside.labels[label_rows], inside.results[rows])
+            own = matching.match(Paired(labels, found), within, self.thresholds, self.camera_only)
+            own.results["partner"][own.results["partner"] >= 0] += label_rows.start
+            for name, values in own.results.items():
+                table[name][rows] = values
+            counted[label_rows] = own.counted
+            return [each._replace(result=each.result + rows.start) for each in own.amendments]
+
+        edges = distinct(results.frame[::_PART_ROWS], np.array([0, len(paired.frames)]))
+        parts = in_threads(match_part, list(pairwise(edges.tolist())), jobs)
+        return matching.Matched(table, counted, [each for part in parts for each in part])
+
+    def _tallies(self, paired: Paired) -> dict[str, int]:
+        gt, results = paired.gt, paired.results
+        named = gt.frame[matching.kept_labels(gt, self.camera_only)], results.frame
+        return notes.result_tallies(results) | {
+            "examples": int(marked(len(paired.frames), *named).sum()),
+            **key_tallies(paired),
+            "uncounted": len(gt) * ("points" not in gt),
+        }
+
+    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+        self._check(paired)
+        by_row, counted, amendments = self._matched(paired, inside, jobs)
+        order = ranking(by_row["class"], paired.results["score"], len(TYPES))
+        by_row["partner"] = by_row["partner"][:, None]
+        entries = entry_table(paired, by_row.pop("class"), order)
+        entries |= {name: by_row.pop(name).take(order, axis=0) for name in [*by_row]}
+        entries["ties"] = np.zeros((len(order), len(self.partitions), 1 + matching.TALLIES), "i2")
+        if amendments:
+            entry_of = np.empty(len(paired.results), np.int64)
+            entry_of[order] = np.arange(len(order))
+            for result, cell, tallies in amendments:
+                entries["ties"][entry_of[result], cells.PARTITION_OF[cell]] = cell, *tallies
+        labels = label_table(paired, paired.gt.class_index(TYPES), counted)
+        counts = self._tallies(paired) | {"ties": len(amendments)}
+        return DetectionLedger(self, paired.frames, entries, labels, counts)
+
+    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
+        pointless = ~matching.kept_labels(paired.gt, False)
+        return (
+            {"no points": pointless, "seen by no camera": True},
+            {"negative score": paired.results["score"] < 0, "in a no-label zone": True},
+        )
+
+    def summarise(
+        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
+    ) -> dict[str, Array]:
+        grouped = curves.Grouped.of(weights)
+
+        def of_type(index: int) -> Array:
+            entries, labels = ledger.of_class(index)
+            shape = len(self.levels), len(self.fields) - 1
+            counts = curves.counts(entries, labels, grouped, *shape, ledger.tallies["ties"] > 0)
+            # The programs give 0 without labels, which in a slice would read as failure.
+            blank = np.where(ledger.is_slice & (counts.labels == 0), np.nan, 0)
+            return np.asarray(curves.areas(counts) + blank[..., None])
+
+        areas = np.array(in_threads(of_type, range(len(TYPES)), jobs))
+        mean = cells.quoted_mean(areas)
+        found = {f"all/{level}": mean[:, at] for at, level in enumerate(self.levels)}
+        found |= {name: areas[index, :, at] for name, (index, at) in self.cells(ledger).items()}
+        return {
+            f"{name}/{field}": values[:, at]
+            for name, values in found.items()
+            for at, field in enumerate(self.fields)
+        }
+
+    def views(self, ledger: DetectionLedger) -> list[View]:
+        return [View(0, "L2", "3d", [self.thresholds[name] for name in TYPES], "level 2")]
+
+    def signature(self, ledger: DetectionLedger) -> dict[str, object]:
+        own = changed_thresholds(self.thresholds, self.camera_only)
+        return {"protocol": self.protocol, **own, "frames": labelled_frames(ledger.tallies)}
+
+    def headline(self, ledger: DetectionLedger) -> list[str]:
+        overall = [f"all/{level}/{field}" for level in self.levels for field in self.fields[::-1]]
+        return overall + [f"{TYPES[index]}/L2/{self.fields[-1]}" for index in cells.QUOTED]
+
+    def details(self, ledger: DetectionLedger) -> dict[str, object]:
+        return {"examples": ledger.tallies["examples"]}
+
+    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+        columns = [(level, field) for level in sorted(self.levels) for field in self.fields]
+        header = [f"{level} {field}" for level, field in columns]
+
+        def figures(name: str, cell: int) -> list[Cell]:
+            return [metrics[f"{cells.prefix(name, cell, level)}/{f}"] for level, f in columns]
+
+        def by_cell(own: range) -> Iterator[list[Cell]]:
+            for index, name in enumerate(TYPES):
+                for cell in own if ledger.label_count(index, 0) else ():
+                    labels = ledger.label_count(index, cell * len(self.levels))
+                    yield [name, CELLS[cell], labels, *figures(name, cell)]
+
+        rows: list[list[Cell]] = [
+            [name, f"{self.thresholds[name]:g}", ledger.label_count(index, 0), *figures(name, 0)]
+            for index, name in enumerate(TYPES)
+        ]
+        quoted = sum(ledger.label_count(index, 0) for index in cells.QUOTED)
+        rows.append(["mean", "", quoted, *figures("all", 0)])
+        segments = count(len(set(drives_of(ledger.units))), "segment")
+        title = f"{self.title}: {count(len(ledger.units), 'frame')}, {segments}, in per cent"
+        caption = "The mean leaves out Sign, as papers do. L2 counts every label."
+        parts = {"range": range(1, FIRST_CAMERA), "camera": self._cells[FIRST_CAMERA:]}
+        return [Sheet(title, ["type", "IoU", "labels", *header], rows, caption)] + [
+            Sheet(f"By {word}", ["type", word, "labels", *header], table)
+            for word, own in parts.items()
+            if (table := list(by_cell(own)))
+        ]
+
+    def notes(self, ledger: DetectionLedger) -> list[Note]:
+        found = key_notes(ledger.tallies, notes.WORDS)
+        if not len(ledger.labels["frame"]):
+            found.append(Note("no-labels", "No label counts, so every figure is 0."))
+        if ledger.tallies["uncounted"]:
+            message = (
+                "The labels have no column `points`, so all count, at level 1 unless marked. The "
+                "official figure leaves out those without lidar points, and is higher."
+            )
+            found.append(Note("no-point-counts", message))
+        return found + notes.shared_notes(ledger.tallies, ledger.by_class())
+
+    @classmethod
+    def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> DetectionLedger:
+        ledger, size = super().restore(facts, table, is_slice), len(cls.partitions)
+        check_table(ledger.entries, {"worth": (np.float64, (size * (len(cls.fields) - 1),))})
+        check_table(ledger.entries, {"ties": (np.int16, (size, 1 + matching.TALLIES))})
+        return ledger
+
+
+class CameraOnly(Detection, frozen=True):
+    protocol: ClassVar[str] = "waymo/camera-only"
+    title: ClassVar[str] = "Waymo camera-only detection"
+    camera_only: ClassVar[bool] = True
+    levels: ClassVar[tuple[str, ...]] = ("L2",)
+    partitions: ClassVar[tuple[tuple[int, ...], ...]] = PARTITIONS
+    fields: ClassVar[tuple[str, ...]] = ("LET-AP", "LET-APH", "LET-APL")
+    meanings: ClassVar[Meanings] = Meanings(SCORE.of("LET-AP LET-APH LET-APL"), quoted=["all/*"])
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
+        ("gt", reason): Cure(
+            0.75,
+            "Camera-only scoring needs each label's num_top_lidar_points_in_box, "
+            "most_visible_camera_name and camera_synced_box, and deletes a label that lacks one "
+            "of the first two.",
+        )
+        for reason in ("no points", "seen by no camera")
+    }

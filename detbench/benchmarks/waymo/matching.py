@@ -1,0 +1,206 @@
+"""Waymo's detection matching, as what each result changes when the score cut-off reaches it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, distinct, group_offsets
+from detbench.benchmarks.waymo import cells
+from detbench.benchmarks.waymo.cells import FIRST_CAMERA, PARTITIONS, Near
+from detbench.benchmarks.waymo.options import TYPES
+from detbench.data.boxes import Boxes
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+from detbench.kernels.cutoffs import REWEIGHED
+from detbench.kernels.heaviest import assign_in_order, grow_matching
+from detbench.kernels.matching import FALSE, FOUND, TRUE
+
+# What is counted of a matching: hits, false results, and hits on labels of level 1.
+TALLIES = 3
+_FEW_POINTS, _FORGIVING_IOU = 5, 0.01
+
+
+class Amendment(NamedTuple):
+    """What the official order of breaking ties adds to the tallies, at one result."""
+
+    result: int
+    cell: int
+    tallies: Array
+
+
+class Matched(NamedTuple):
+    """`results` has steps, partner and worth for each result; `counted` is by label."""
+
+    results: Columns
+    counted: Array
+    amendments: list[Amendment]
+
+
+def kept_labels(gt: Boxes, camera_only: bool) -> Flags:
+    """The others are deleted, and absorb nothing. Arrays without point counts keep all."""
+    kept: Flags = (gt["points"] > 0) | ("points" not in gt)
+    return kept & (gt["camera"] > 0) if camera_only else kept
+
+
+def _is_easy(gt: Boxes) -> Flags:
+    level, many = gt["level"], (gt["points"] > _FEW_POINTS) | ("points" not in gt)
+    easy: Flags = (level == 1) | ((level != 2) & many)
+    return easy
+
+
+def _heading_accuracy(first_yaw: Floats, second_yaw: Floats) -> Array:
+    first, second = (
+        ((np.pi / 2 - yaw) % (2 * np.pi) - np.pi).astype(np.float32)
+        for yaw in (first_yaw, second_yaw)
+    )
+    apart = np.abs(first - second).astype(np.float64)
+    apart = np.where(apart > np.pi, (2 * np.pi - apart).astype(np.float32), apart)
+    return np.asarray((1 - apart / np.pi).clip(0, 1), np.float32)
+
+
+def _beside_foreign(near: Near, foreign: Flags, results: int) -> Flags:
+    """Results whose best overlap in the cell, the last of equals, is with a foreign label."""
+    first, second, value = near.pairs.where(near.pairs.value.astype(float) >= _FORGIVING_IOU)
+    order = np.lexsort((value, first))
+    best = order[np.diff(first[order], append=-1) != 0]
+    forgiven = np.zeros(results, bool)
+    forgiven[first[best]] = foreign[second[best]]
+    return forgiven
+
+
+class _Problem(NamedTuple):
+    """One partition of some frames. A group is a type and cell, or negative for a box outside.
+
+    own, easy: the labels that count, and those of them at level 1.
+    alarm: the results that are false if they stay unmatched.
+    """
+
+    paired: Paired
+    close: Pairs
+    weights: Ints
+    worth: Array  # of each close pair
+    result_group: Ints
+    label_group: Ints
+    cutoff: Ints
+    own: Flags
+    easy: Flags
+    alarm: Flags
+
+    def grown(self) -> tuple[Ints, Flags, Array, Ints]:
+        """For each result: the label gained, whether one turns false, and the change in worth.
+
+        Last come the results at which a tie was met.
+        """
+        size, (first, second, _) = len(self.paired.results), self.close
+        offsets = group_offsets(first, size)
+        order = np.flatnonzero(np.diff(offsets))
+        order = order[np.argsort(-self.paired.results["score"][order], kind="stable")]
+        pairs = offsets, first, second, self.weights, self.worth
+        label, dropped, change, tied = grow_matching(order, *pairs, len(self.paired.gt))
+        gained, false = np.full(size, -1), self.alarm.copy()
+        worth = np.zeros((size, self.worth.shape[1]))
+        gained[order], false[order] = label, (dropped >= 0) & self.alarm[dropped]
+        worth[order] = change
+        return gained, false, worth, order[tied]
+
+    def in_official_order(self, frame: int, group: int) -> tuple[Ints, Array]:
+        """A group's results, and its tallies and worth at each of their cut-offs, falling.
+
+        Which of equal matchings wins depends on every box of the group, so all take part.
+        """
+        sides = (self.paired.results, self.result_group), (self.paired.gt, self.label_group)
+        rows, labels = (
+            start + np.flatnonzero(groups[start:end] == group)
+            for boxes, groups in sides
+            for start, end in [boxes.offsets[frame : frame + 2]]
+        )
+        first, second, _ = self.close
+        pairs = np.arange(*np.searchsorted(first, [rows[0], rows[-1] + 1]))
+        pairs = pairs[self.result_group[first[pairs]] == group]
+        places = np.searchsorted(rows, first[pairs]), np.searchsorted(labels, second[pairs])
+        weights, found = np.zeros((len(rows), len(labels)), np.int64), []
+        weights[places] = self.weights[pairs]
+        for cutoff in distinct(self.cutoff[rows])[::-1]:
+            active, column = np.flatnonzero(self.cutoff[rows] >= cutoff), np.full(len(rows), -1)
+            column[active] = assign_in_order(weights, active)
+            made = pairs[column[places[0]] == places[1]]
+            false = self.alarm[rows[active]].sum() - self.alarm[first[made]].sum()
+            tallies = self.own[second[made]].sum(), false, self.easy[second[made]].sum()
+            found.append([*tallies, *self.worth[made].sum(axis=0)])
+        return rows, np.array(found)
+
+
+def _amended(problem: _Problem, tied: Ints, changes: Sequence[Array]) -> list[Amendment]:
+    """Set right the groups that met a tie. Their worth, the last of `changes`, changes in place."""
+    frames, groups = problem.paired.results.frame[tied], problem.result_group[tied]
+    amendments = []
+    for frame, group in sorted(set(zip(frames.tolist(), groups.tolist(), strict=True))):
+        rows, totals = problem.in_official_order(frame, group)
+        _, heads, index = np.unique(-problem.cutoff[rows], return_index=True, return_inverse=True)
+        lacking = np.diff(totals, axis=0, prepend=0)
+        np.subtract.at(lacking, index, np.column_stack([each[rows] for each in changes]))
+        changes[-1][rows[heads]] += lacking[:, TALLIES:]
+        amendments += [
+            Amendment(row, group // len(TYPES), tallies)
+            for row, tallies in zip(rows[heads].tolist(), lacking[:, :TALLIES], strict=True)
+            if tallies.any()
+        ]
+    return amendments
+
+
+def match(
+    paired: Paired, inside: Inside, thresholds: Mapping[str, float], camera_only: bool
+) -> Matched:
+    """A variant is a cell at level 2 and then, unless `camera_only`, at level 1."""
+    gt, results = paired.gt, paired.results
+    cutoff = cells.last_cutoffs(results["score"])
+    result_class = np.where(cutoff >= 0, results.class_index(TYPES), -1)
+    label_class = np.where(kept_labels(gt, camera_only), gt.class_index(TYPES), -1)
+    near = cells.near_pairs(paired, camera_only)
+    kind = result_class[near.pairs.first]
+    near = near.where((kind == label_class[near.pairs.second]) & (kind >= 0))
+    close = near.close(thresholds, result_class)
+    yaws = results["box3d"][close.pairs.first, 6], gt["box3d"][close.pairs.second, 6]
+    merits = np.column_stack([_heading_accuracy(*yaws), *[close.affinity] * camera_only])
+    partitions, levels = (PARTITIONS, 1) if camera_only else (PARTITIONS[:2], 2)
+    variants, is_easy = levels * sum(map(len, partitions)), _is_easy(gt)
+    steps, counted = (
+        np.zeros((len(results), variants), np.uint8),
+        np.zeros((len(gt), variants), bool),
+    )
+    worths, partners, amendments = [], [], []
+    for partition, members in enumerate(partitions):
+        result_cell, label_cell = (cells.cells_in(partition, b["box3d"]) for b in (results, gt))
+        result_group = np.where(result_class < 0, -1, result_cell * len(TYPES) + result_class)
+        label_group = np.where(label_class < 0, -1, label_cell * len(TYPES) + label_class)
+        own = (label_group >= 0) & inside.labels
+        alarm = (result_group >= 0) & inside.results & (results["no_label_zone"] == 0)
+        if members[0] >= FIRST_CAMERA:
+            foreign = gt["camera"] != label_cell - FIRST_CAMERA + 1
+            together = result_cell[near.pairs.first] == label_cell[near.pairs.second]
+            alarm &= ~_beside_foreign(near.where(together), foreign, len(results))
+            own &= ~foreign
+        cell = result_cell[close.pairs.first]
+        within = (cell == label_cell[close.pairs.second]) & (cell >= 0)
+        pair_worth = (merits * own[close.pairs.second, None])[within].astype(np.float64)
+        groups, easy = (result_group, label_group), own & is_easy
+        pairs = close.pairs.where(within), close.weights()[within], pair_worth
+        problem = _Problem(paired, *pairs, *groups, cutoff, own, easy, alarm)
+        gained, false, worth, tied = problem.grown()
+        true, true_easy = np.append(own, False)[gained], np.append(easy, False)[gained]
+        amendments += _amended(problem, tied, (true, false, true_easy, worth))
+        step = true * np.uint8(TRUE) | false * np.uint8(FALSE)
+        for change in worth.T:
+            step |= (change != 0) * np.uint8(REWEIGHED)
+        for level, (found, due) in enumerate([(true, own), (true_easy, easy)][:levels]):
+            own_step = step | found * np.uint8(FOUND)
+            for member in members:
+                steps[:, member * levels + level] = own_step * (result_cell == member)
+                counted[:, member * levels + level] = due & (label_cell == member)
+        worths.append(worth)
+        partners.append(gained)
+    table = {"class": result_class, "steps": steps, "worth": np.hstack(worths)}
+    return Matched(table | {"partner": partners[0]}, counted, amendments)

@@ -1,0 +1,61 @@
+"""Notes on input that the official programs score low, or as 0, without a word."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from detbench.base.errors import count, some
+from detbench.benchmarks.waymo.cells import QUOTED, has_size
+from detbench.benchmarks.waymo.options import TYPES
+from detbench.data.boxes import Boxes
+from detbench.pipeline.frame_keys import KeyWords
+from detbench.results.ledger import Presence
+from detbench.results.result import Note
+
+ODD_VALUES = {"level": "They count as unmarked.", "no_label_zone": "They count as flagged."}
+WORDS = KeyWords(
+    "segment",
+    "context_name",
+    "frame_timestamp_micros must equal the labels' exactly, and in detection camera_name must be "
+    "left unset.",
+)
+
+
+def result_tallies(results: Boxes) -> dict[str, int]:
+    score, box = results["score"], results["box3d"]
+    flags = {"negative": score < 0, "above 1": score > 1}
+    # The general diagnoses speak of sizes of 0 or less.
+    unsized = box[~has_size(box), 3:6]
+    flags["thin"] = (unsized > 0).all(axis=1)
+    return {name: int(np.count_nonzero(own)) for name, own in flags.items()} | {
+        "results": len(results)
+    }
+
+
+def shared_notes(tallies: Mapping[str, int], classes: Mapping[str, Presence]) -> list[Note]:
+    messages = {}
+    if tallies["negative"] or tallies["above 1"]:
+        messages["score-range"] = (
+            f"Of {count(tallies['results'], 'score')}, {tallies['negative']:,} are below 0 and "
+            f"never count, and {tallies['above 1']:,} are above 1 and all rank alike. Waymo's "
+            "cut-offs run from 0 to 1: if these are logits, pass them through a sigmoid."
+        )
+    if tallies["thin"]:
+        messages["thin-boxes"] = (
+            f"{count(tallies['thin'], 'result')} with a side of at most 1 cm or at least 1,000 km: "
+            "such a box overlaps nothing."
+        )
+    if classes["Sign"].results and classes["Cyclist"].labels and not classes["Cyclist"].results:
+        messages["sign-for-cyclist"] = (
+            "The results have signs and no cyclists. Type 3 is Sign and 4 is Cyclist: if 3 means "
+            "Cyclist in these results, pass --rename 'Sign=Cyclist'."
+        )
+    absent = [TYPES[index] for index in QUOTED if not classes[TYPES[index]].labels]
+    if absent and any(each.labels for each in classes.values()):
+        messages["absent-classes"] = (
+            f"No label of {some(absent)} counts. As in the official programs, such a type scores "
+            "0, and that enters the mean."
+        )
+    return [Note(code, message) for code, message in messages.items()]

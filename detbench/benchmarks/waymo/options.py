@@ -1,0 +1,70 @@
+"""The options of both Waymo commands, and the names and columns that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+from detbench.base.errors import DetbenchError
+from detbench.data.columns import Column
+from detbench.data.drives import drive_of
+from detbench.formats.respelling import is_number
+from detbench.pipeline.joining import Selection, Split, split_names
+from detbench.pipeline.options import Options, option
+
+# In the order of their codes, from 1.
+TYPES = ("Vehicle", "Pedestrian", "Sign", "Cyclist")
+LEVEL = Column("level", whole=True, usual=(0, 2))  # the marked difficulty, or 0
+ZONE = Column("no_label_zone", whole=True, usual=(0, 1))  # whether a result touches one
+CAMERA = Column("camera", whole=True)  # in which a label is most visible, from 1, or 0
+_LEAST_IOU = 0.001
+
+
+def usual_thresholds(camera_only: bool) -> dict[str, float]:
+    vehicle, others = (0.5, 0.3) if camera_only else (0.7, 0.5)
+    return dict.fromkeys(TYPES, others) | {"Vehicle": vehicle}
+
+
+def changed_thresholds(thresholds: Mapping[str, float], camera_only: bool) -> dict[str, object]:
+    """What a signature says of them."""
+    own = dict(sorted(thresholds.items() - usual_thresholds(camera_only).items()))
+    return {"iou": own} if own else {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaymoOptions(Options):
+    has_3d: ClassVar[bool] = True
+
+    iou: Mapping[str, float] | None = option(
+        None, dict[str, float], "Another IoU threshold for a type. Repeatable.", "TYPE=IOU"
+    )
+    subset: Split | None = option(
+        None, Path, "Score only these segments, or in detection frames, one a line."
+    )
+
+    def __post_init__(self) -> None:
+        self.thresholds(False)
+
+    def thresholds(self, camera_only: bool) -> dict[str, float]:
+        found = usual_thresholds(camera_only)
+        if not isinstance(self.iou or {}, Mapping):
+            raise DetbenchError("iou maps types to thresholds, as in {'Vehicle': 0.5}")
+        for name, value in (self.iou or {}).items():
+            if str(name).capitalize() not in found:
+                raise DetbenchError(f"--iou: {name!r} is none of the types {', '.join(TYPES)}")
+            if not is_number(str(value)) or not _LEAST_IOU <= float(value) <= 1:
+                raise DetbenchError(f"--iou: {name} needs a number from {_LEAST_IOU} to 1")
+            found[name.capitalize()] = float(value)
+        return found
+
+    @cached_property
+    def selection(self) -> Selection:
+        return Selection(split_names(self.subset), "--subset", True, group_of=drive_of)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectionOptions(WaymoOptions):
+    camera_only: bool = option(False, bool, "Score by LET-AP, as the camera-only challenge does.")

@@ -1,0 +1,152 @@
+"""Waymo's files as sources: of frames for detection, and of segments for tracking."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detbench.base.arrays import Columns, Ints, group_offsets
+from detbench.base.errors import DetbenchError, some
+from detbench.benchmarks.waymo import version2
+from detbench.benchmarks.waymo.options import TYPES, DetectionOptions, WaymoOptions
+from detbench.data.boxes import Boxes, stable_order
+from detbench.data.drives import SEPARATOR, with_scenes
+from detbench.data.layout import LIDAR
+from detbench.formats.folders import Folder, Member
+from detbench.formats.source import Read, Reader, Source, of_frames, of_sequences
+from detbench.formats.waymo import CAMERAS, Objects, Wanted, read_objects
+from detbench.pipeline.interface import Opening
+from detbench.results.result import Note
+
+_CLASSES = ("Unknown", *TYPES)
+_SWAPPED = (
+    "The labels have scores and no point counts, as results do. Give the labels first and the "
+    "results second; the official programs take them the other way round."
+)
+
+
+class _Rows(NamedTuple):
+    """One side's objects, checked, with the columns that its boxes will have."""
+
+    objects: Objects
+    columns: Columns
+    where: str
+    notes: list[Note]
+
+    def boxes(self, frames: Any, frame: Ints, rows: Ints | None = None) -> Read:
+        """Of some rows or all. A box's `row` counts the objects of its file from 1."""
+        pick = slice(None) if rows is None else rows
+        numbers = np.arange(1, len(frame) + 1) if rows is None else rows + 1
+        columns = {name: values[pick] for name, values in self.columns.items()}
+        kinds = self.objects.columns["type"][pick]
+        boxes = Boxes.build(np.array(frames), frame, _CLASSES, kinds, numbers, columns)
+        boxes = replace(boxes, lists_empty_frames=False, row_word="object")
+        return Read(boxes, self.where, self.notes)
+
+
+def _members(folder: Folder) -> list[Member]:
+    """One file, or the numbered shards of a submission."""
+    if len(folder.members) == 1:
+        return folder.members
+    shards = [each for each in folder.members if re.fullmatch(r"(.*/)?[^./]*\d", each.name)]
+    if len({each.name.rstrip("0123456789") for each in shards}) == 1:
+        return sorted(shards, key=lambda each: (len(each.name), each.name))
+    if len(files := folder.ending(".bin")) == 1:
+        return files
+    found = some(sorted(each.name for each in files or folder.members)) or "nothing"
+    raise DetbenchError(f"{folder.where} holds {found}; give one .bin file or one submission")
+
+
+def _check(objects: Objects, where: str, is_results: bool) -> None:
+    box, score = objects.columns["box3d"], objects.columns["score"]
+    for what, bad in (("box", ~np.isfinite(box)), ("score", np.isinf(score) & is_results)):
+        if bad.any():
+            row = np.argwhere(bad)[0, 0]
+            raise DetbenchError(f"{where}, object {row + 1}: its {what} is not finite")
+    if all(camera for _, _, camera in objects.frames) and not box[:, 5].any():
+        raise DetbenchError(
+            f"{where} holds image boxes: each has a camera_name and no height. Only 3D is scored"
+        )
+
+
+def _load(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> _Rows | Source:
+    files, where = [] if is_results else version2.label_files(given), str(given)
+    if files:
+        objects = version2.read_labels(files, wanted)
+    elif general := opening.general(given, "results" if is_results else "ground truth"):
+        return general
+    else:
+        objects = read_objects(_members(opening.folder(given, streamed=True)), wanted)
+    _check(objects, where, is_results)
+    found, notes = objects.columns, []
+    unscored = np.isnan(found["score"])
+    columns = {name: found[name] for name in ("box3d", "id", "camera") if name in found}
+    if not is_results:
+        columns |= {"level": found["level"]} | (
+            {} if wanted.tracks else {"points": found["points"]}
+        )
+        if not found["points"].any() and np.ptp(found["score"]) > 0:
+            notes.append(Note("swapped-arguments", _SWAPPED))
+    else:
+        columns["no_label_zone"] = found["zone"].view(np.int8)
+        if not unscored.all():
+            columns["score"] = np.where(unscored, 1, found["score"]).astype(np.float64)
+    return _Rows(objects, columns, where, notes)
+
+
+def _frame_name(context: str, time: int, camera: int) -> str:
+    return f"{context}{SEPARATOR}{time}" + f":{CAMERAS[camera]}" * bool(camera)
+
+
+def _frames(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> Source:
+    rows = _load(given, opening, wanted, is_results)
+    if isinstance(rows, Source):
+        return rows
+    names = [_frame_name(*key) for key in rows.objects.frames]
+    read = rows.boxes(names, rows.objects.columns["frame"])
+    read = read if is_results else read._replace(boxes=with_scenes(read.boxes))
+    return of_frames(read, implied=LIDAR)
+
+
+def _segments(given: Any, opening: Opening, is_results: bool) -> Source:
+    """A segment's frames are its timestamps. Tracking takes no notice of the camera."""
+    rows = _load(given, opening, Wanted(tracks=True), is_results)
+    if isinstance(rows, Source):
+        return rows
+    contexts, times, _ = zip(*rows.objects.frames, strict=True)
+    names, segment = np.unique(np.array(contexts, str), return_inverse=True)
+    frame, time = rows.objects.columns["frame"], np.array(times, np.int64)
+    of_row = segment[frame]
+    order, offsets = stable_order(of_row, len(names)), group_offsets(of_row, len(names))
+
+    def read(place: int) -> Read:
+        own = order[offsets[place] : offsets[place + 1]]
+        frames = np.unique(time[segment == place], return_index=True)[0]
+        return rows.boxes(frames, np.searchsorted(frames, time[frame[own]]), own)
+
+    readers: dict[str, Reader] = {n: partial(read, at) for at, n in enumerate(names.tolist())}
+    return of_sequences(readers, implied=LIDAR, in_memory=True)
+
+
+def open_frame_labels(given: Any, options: DetectionOptions, opening: Opening) -> Source:
+    return _frames(given, opening, Wanted(camera_labels=options.camera_only), False)
+
+
+def open_detections(
+    given: Any, options: DetectionOptions, opening: Opening, labels: Source | None
+) -> Source:
+    return _frames(given, opening, Wanted(), True)
+
+
+def open_segment_labels(given: Any, options: WaymoOptions, opening: Opening) -> Source:
+    return _segments(given, opening, False)
+
+
+def open_tracks(
+    given: Any, options: WaymoOptions, opening: Opening, labels: Source | None
+) -> Source:
+    return _segments(given, opening, True)

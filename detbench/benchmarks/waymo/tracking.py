@@ -1,0 +1,223 @@
+"""The Waymo tracking protocol: CLEAR figures at each cell's best score cut-off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from detbench.base.arrays import Array, Columns, IntTable, add_counts, divide, marked
+from detbench.base.errors import count, some
+from detbench.base.parallel import in_threads
+from detbench.benchmarks.waymo import cells, notes
+from detbench.benchmarks.waymo.cells import CELLS, CUTOFFS, FIRST_CAMERA
+from detbench.benchmarks.waymo.options import TYPES, changed_thresholds
+from detbench.benchmarks.waymo.tracks import COUNTS, Segment
+from detbench.data.batch import Batch
+from detbench.data.paired import Inside
+from detbench.pipeline.frame_keys import key_tallies, stray_notes
+from detbench.results.ledger import Metrics, Plot
+from detbench.results.metrics import SCORE, Meanings, Metric
+from detbench.results.result import Note
+from detbench.results.sheets import Cell, Sheet
+from detbench.scoring.rules import Cure, Fates, Prepared, Uses
+from detbench.scoring.tracking import outcomes
+from detbench.scoring.tracking.rules import NO_LABELS
+from detbench.scoring.tracking.sequence import check_ids
+from detbench.scoring.tracking.sweep import SweepLedger, SweepRules, Unswept
+
+FIELDS = ("MOTA", "MOTP", "Miss", "Mismatch", "FP")
+LEVELS = ("L2", "L1")
+
+
+def _by_cutoff(counts: Columns) -> dict[str, Array]:
+    """Axes [type, resample, cell, level, cut-off]. The best cut-off is chosen in float32."""
+    found = np.stack([counts["matches"], counts["easy"]], axis=-2)
+    missed, matches = counts["due"][..., None] - found, counts["matches"][..., None, :]
+    errors = missed, counts["mismatches"][..., None, :], counts["false"][..., None, :]
+    total = (matches + missed).astype(np.float32)
+    miss, mismatch, false = (divide(e.astype(np.float32), total).astype(np.float32) for e in errors)
+    motp = divide(counts["cost"][..., None, :], matches + 0 * missed, 0)
+    figures = 1 - (miss + false + mismatch), motp, miss, mismatch, false
+    return {field: each.astype(np.float64) for field, each in zip(FIELDS, figures, strict=True)}
+
+
+def _best(swept: dict[str, Array]) -> Array:
+    """The lowest of the cut-offs with the highest MOTA, with its axis kept."""
+    return np.asarray(np.nan_to_num(swept["MOTA"], nan=-np.inf).argmax(axis=-1)[..., None])
+
+
+class Tracking(SweepRules, frozen=True):
+    thresholds: dict[str, float]
+
+    meanings: ClassVar[Meanings] = Meanings(
+        SCORE.of("MOTA") | Metric("lower", "ratio").of("MOTP Miss Mismatch FP"), quoted=["all/*"]
+    )
+    cures: ClassVar[dict[tuple[str, str], Cure]] = {
+        ("results", "repeated id"): Cure(
+            0.01,
+            "Of the results in a frame that share an id and a type, only the first counts, and "
+            "those without an id share the empty one. Give each track its own.",
+        )
+    }
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(TYPES)
+
+    @property
+    def uses(self) -> Uses:
+        odd = notes.ODD_VALUES
+        return Uses(("3d",), TYPES, ranks_by_score=False, classes_flag="--rename", columns=odd)
+
+    def prepare(self, batch: Batch) -> Prepared:
+        given = batch.paired()
+        cells.require_solids(given)
+        segment = Segment(given, self.thresholds)
+        gt, results = segment.paired.gt, segment.paired.results
+        check_ids(gt, np.arange(len(gt)), batch.gt_where, by_class=True)
+        tallies = notes.result_tallies(results) | key_tallies(given, batch.name)
+
+        def match(inside: Inside | None, jobs: int | None) -> Unswept:
+            counts = segment.counts(inside or segment.paired.everything())
+            own = counts, None if inside else segment.whole_cell()
+            return Unswept(self, np.array([batch.name]), own, tallies, bool(inside), not inside)
+
+        def fates(ledger: Unswept) -> tuple[Fates, Fates]:
+            labels, typed = (side.is_class(TYPES) for side in (given.gt, given.results))
+            scored = marked(len(typed), np.flatnonzero(typed)[~segment.vanishing()])
+            reasons = {"negative score": given.results["score"] < 0, "repeated id": True}
+            return (
+                Fates(labels, {"class not scored": True}),
+                Fates(scored, {"class not scored": ~typed, **reasons}),  # type: ignore[dict-item]
+            )
+
+        return Prepared(segment.paired, match, fates)
+
+    def count_shapes(self) -> dict[str, tuple[int, ...]]:
+        swept = dict.fromkeys(COUNTS, (FIRST_CAMERA, len(CUTOFFS)))
+        return {"labels": (), "results": (), "due": (FIRST_CAMERA, len(LEVELS)), **swept}
+
+    def sweep(self, parts: Sequence[Unswept], jobs: int | None) -> SweepLedger:
+        counts = {
+            n: np.stack([part.tracks[0][n] for part in parts], 1) for n in self.count_shapes()
+        }
+        units = np.concatenate([part.units for part in parts])
+        cutoffs = np.tile(CUTOFFS.astype(np.float64), (len(TYPES), 1))
+        tallies = add_counts(part.tallies for part in parts)
+        ledger = SweepLedger(self, units, counts, cutoffs, tallies, parts[0].is_slice)
+        if not parts[0].wants_objects:
+            return ledger
+        chosen = self._reported(ledger)
+        found = in_threads(lambda part: part.tracks[1].outcomes(chosen), parts, jobs)
+        tables = [
+            (segment, name, table)
+            for segment, own in zip(units.tolist(), found, strict=True)
+            for name, table in zip(TYPES, own, strict=True)
+        ]
+        return replace(ledger, table=outcomes.table(tables))
+
+    def _reported(self, ledger: SweepLedger) -> Array:
+        """Each type's cut-off in its whole cell at level 2."""
+        return _best(_by_cutoff(ledger.pooled()))[:, 0, 0, 0, 0]
+
+    def summarise(self, ledger: SweepLedger, weights: IntTable) -> dict[str, Array]:
+        counts = ledger.pooled(weights)
+        swept = _by_cutoff(counts)
+        best = _best(swept)
+        fields = {f: np.take_along_axis(values, best, -1)[..., 0] for f, values in swept.items()}
+        # The program gives 0 without labels, which in a slice would read as failure.
+        blank = np.where(ledger.is_slice & (counts["due"] == 0), np.nan, 0)
+        fields = {f: np.where(fields["MOTA"] > 0, v, 0) + blank for f, v in fields.items()}
+        return {
+            f"all/{level}/{field}": cells.quoted_mean(values[:, :, 0, at])
+            for at, level in enumerate(LEVELS)
+            for field, values in fields.items()
+        } | {
+            f"{cells.prefix(name, cell, level)}/{field}": values[index, :, cell, at]
+            for index, name in enumerate(TYPES)
+            for cell in range(FIRST_CAMERA)
+            for at, level in enumerate(LEVELS)
+            for field, values in fields.items()
+        }
+
+    def by_sequence(self, ledger: SweepLedger) -> dict[str, Array]:
+        swept, best = _by_cutoff(ledger.counts), self._reported(ledger)
+        return {field: swept[field][np.arange(len(TYPES)), :, 0, 0, best] for field in FIELDS}
+
+    def curves(self, ledger: SweepLedger) -> dict[str, Columns]:
+        swept = _by_cutoff(ledger.pooled())
+        return {
+            cells.prefix(name, cell, level): {"score": np.arange(len(CUTOFFS)) / 100}
+            | {field: values[index, 0, cell, at] for field, values in swept.items()}
+            for index, name in enumerate(TYPES)
+            for cell in range(FIRST_CAMERA)
+            for at, level in enumerate(LEVELS)
+        }
+
+    def plots(self, ledger: SweepLedger) -> Iterator[Plot]:
+        curves, classes = self.curves(ledger), ledger.by_class()
+        # The chart's axes start at 0, and so does what the program reports.
+        lines = {
+            name: (own | {"MOTA": own["MOTA"].clip(0)}, "score", "MOTA")
+            for name in TYPES
+            if classes[name].labels and (own := curves[f"{name}/L2"])
+        }
+        if lines:
+            yield Plot("mota by cut-off", "MOTA by score cut-off, level 2", "score", "MOTA", lines)
+
+    def signature(self, ledger: SweepLedger) -> dict[str, object]:
+        labelled = sum(bool(each.labels) for each in ledger.by_sequence().values())
+        own = changed_thresholds(self.thresholds, False)
+        return {"protocol": "waymo-tracking", **own, "sequences": labelled}
+
+    def headline(self, ledger: SweepLedger) -> list[str]:
+        by_type = [f"{TYPES[index]}/L2/MOTA" for index in cells.QUOTED]
+        return ["all/L2/MOTA", "all/L1/MOTA", *by_type, "all/L2/MOTP"]
+
+    def sheets(self, ledger: SweepLedger, metrics: Metrics) -> list[Sheet]:
+        due, classes = ledger.counts["due"].sum(axis=1), ledger.by_class()
+        best = _best(_by_cutoff(ledger.pooled()))[:, 0, ..., 0]
+
+        def row(index: int, cell: int, at: int) -> list[Cell]:
+            key = cells.prefix(TYPES[index], cell, LEVELS[at])
+            cutoff = f"{best[index, cell, at] / 100:.2f}" if metrics[f"{key}/MOTA"] else "none"
+            figures = [metrics[f"{key}/{field}"] for field in FIELDS]
+            place = CELLS[cell] or LEVELS[at]
+            return [TYPES[index], place, int(due[index, cell, at]), cutoff, *figures]
+
+        whole = [row(index, 0, at) for index in range(len(TYPES)) for at in (1, 0)]
+        for at in (1, 0):
+            figures = [metrics[f"all/{LEVELS[at]}/{field}"] for field in FIELDS]
+            whole.append(["mean", LEVELS[at], int(due[cells.QUOTED, 0, at].sum()), "", *figures])
+        bands = [
+            row(index, cell, 0)
+            for index, name in enumerate(TYPES)
+            for cell in range(1, FIRST_CAMERA)
+            if classes[name].labels
+        ]
+        title = f"Waymo 3D tracking: {count(len(ledger.units), 'segment')}, in per cent"
+        caption = (
+            "Each row is at its own best score cut-off; with none above a MOTA of 0, all is 0.\n"
+            "MOTP is 1 - IoU, so lower is better. The mean leaves out Sign."
+        )
+        header = ["labels", "cut-off", *FIELDS]
+        sheets = [Sheet(title, ["type", "level", *header], whole, caption)]
+        return sheets + [Sheet("By range, level 2", ["type", "range", *header], bands)] * bool(
+            bands
+        )
+
+    def notes(self, ledger: SweepLedger) -> list[Note]:
+        tallies, classes = ledger.tallies, ledger.by_class()
+        found = stray_notes(tallies, notes.WORDS)
+        found += [] if ledger.labels_behind("") else [Note("no-labels", NO_LABELS)]
+        metrics = ledger.metrics()
+        if low := [n for n, own in classes.items() if all(own) and not metrics[f"{n}/L2/MOTA"]]:
+            message = (
+                f"MOTA is not above 0 at any cut-off for {some(low)}. As in the official program, "
+                "all five figures are then 0, which does not mean that there are no errors."
+            )
+            found.append(Note("no-positive-mota", message))
+        return found + notes.shared_notes(tallies, classes)

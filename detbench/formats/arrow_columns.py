@@ -1,0 +1,109 @@
+"""The columns of a data set's own Arrow table, as checked arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detbench.base import limits
+from detbench.base.arrays import Array, Ints
+from detbench.base.errors import DetbenchError, some
+from detbench.formats.folders import Member
+from detbench.formats.recognise import looks_like
+
+_PIECE = 1 << 28
+
+
+@contextmanager
+def _reading(where: str) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except (OSError, pa.ArrowException, UnicodeError) as error:
+        raise DetbenchError(f"cannot read {where}: {error}") from error
+
+
+class Table(NamedTuple):
+    """Rows count from 0 in messages, as they do in a data frame."""
+
+    arrow: Any
+    where: str
+
+    @property
+    def size(self) -> int:
+        return int(self.arrow.num_rows)
+
+    def has(self, name: str) -> bool:
+        return name in self.arrow.column_names
+
+    def _column(self, name: str, if_empty: int | None = None) -> Any:
+        names = self.arrow.column_names
+        if names.count(name) != 1:
+            found = "two columns" if name in names else "no column"
+            raise DetbenchError(f"{self.where} has {found} {name!r}; it has {some(names, 16)}")
+        column = self.arrow[name]
+        column.validate(full=True)
+        if column.null_count and if_empty is None:
+            row = column.is_null().index(True).as_py()
+            raise DetbenchError(f"{self.where}, row {row}: {name} is empty")
+        return column.cast("double").fill_null(if_empty) if column.null_count else column
+
+    def numbers(self, names: Sequence[str]) -> Array:
+        table = np.empty((self.size, len(names)))
+        for place, name in enumerate(names):
+            with _reading(f"column {name!r} of {self.where}"):
+                table[:, place] = self._column(name).cast("double").to_numpy()
+        if not np.isfinite(table).all():
+            row, place = np.argwhere(~np.isfinite(table))[0]
+            raise DetbenchError(f"{self.where}, row {row}: {names[place]} is {table[row, place]}")
+        return table
+
+    def whole(self, name: str, if_empty: int | None = None) -> Ints:
+        import pyarrow as pa
+
+        with _reading(f"column {name!r} of {self.where}"):
+            column = self._column(name, if_empty)
+            if pa.types.is_floating(column.type):
+                exact = min(2 ** (24 if column.type.bit_width < 64 else 53), limits.WHOLE_NUMBER)
+                if (np.abs(column.to_numpy()) > exact).any():
+                    raise DetbenchError(
+                        f"{self.where}: {name} is stored as floats, which have lost its last "
+                        "digits. Write it again from the source, as int64 throughout"
+                    )
+            return np.asarray(column.cast("int64").to_numpy())
+
+    def names(self, name: str) -> tuple[list[str], Ints]:
+        """The distinct texts of a column, and each row's index among them."""
+        with _reading(f"column {name!r} of {self.where}"):
+            encoded = self._column(name).cast("large_string").combine_chunks().dictionary_encode()
+            return encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(np.int64)
+
+
+def read_feather(member: Member) -> Table:
+    import pyarrow as pa
+
+    data = b"".join(member.pieces(_PIECE))
+    if not data.startswith(b"ARROW1"):
+        kind = f"It looks like {kind}" if (kind := looks_like(member)) else "Use to_feather"
+        raise DetbenchError(f"{member.where} is not a Feather table of version 2. {kind}")
+    with _reading(member.where):
+        return Table(pa.ipc.open_file(pa.BufferReader(data)).read_all(), member.where)
+
+
+def read_parquet(member: Member) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with _reading(member.where):
+        return Table(pq.ParquetFile(pa.BufferReader(member.read())).read(), member.where)
+
+
+def parquet_columns(path: str) -> list[str]:
+    import pyarrow.parquet as pq
+
+    with _reading(path):
+        return list(pq.read_schema(path).names)

@@ -1,0 +1,204 @@
+"""Waymo's `Objects` and `Submission` messages, as columns. Only the fields that score are read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from detbench.base import limits
+from detbench.base.arrays import Array, Bytes, Columns, IntTable
+from detbench.base.errors import DetbenchError
+from detbench.base.parallel import stop_if_abandoned
+from detbench.data.drives import first_rows
+from detbench.formats.folders import Member
+from detbench.formats.recognise import looks_like
+from detbench.kernels.protobuf import (
+    DELIMITED,
+    EIGHT_BYTES,
+    FIELDS,
+    FOUR_BYTES,
+    PAUSED,
+    VARINT,
+    scan_records,
+    text_codes,
+)
+
+CAMERAS = ("UNKNOWN", "FRONT", "FRONT_LEFT", "FRONT_RIGHT", "SIDE_LEFT", "SIDE_RIGHT")
+_PIECE, _ROWS_PER_SCAN, _LONGEST_FIELD = 1 << 22, 1 << 13, 1 << 22
+_FILE, _OBJECT, _LABEL, _BOX, _SYNCED_BOX = range(5)
+# The slots of a scanned row. A text has two; a box has x, y, z, length, width, height, heading.
+_SCORE, _ZONE, _TIME, _CAMERA, _TYPE, _LEVEL, _POINTS, _HAS_BOX, _ENTERED = range(9)
+_CONTEXT, _TEXT, _NUMBERS, _SLOTS = 9, 11, 13, 20
+_NO_SCORE = -1
+# The wire types of the fields of a Submission. Its field 2 is skipped as a no-label zone is.
+_SUBMISSION = dict.fromkeys((1, 9, 10, 12), (VARINT,)) | {14: (VARINT, DELIMITED)}
+_SUBMISSION |= dict.fromkeys((3, 4, 5, 6, 11, 13, 16), (DELIMITED,)) | {15: (FOUR_BYTES,)}
+_TASK, _RESULTS, _IMAGE_TASKS = 1, 11, (1, 3)
+
+
+class Wanted(NamedTuple):
+    """Tracking has ids and a level of its own; camera-only labels their own box and count."""
+
+    tracks: bool = False
+    camera_labels: bool = False
+
+
+class Objects(NamedTuple):
+    """The rows of some files, in their order.
+
+    frames: the context name, timestamp and camera that each value of the column `frame` means.
+    columns: frame, type, box3d, level, points, zone and score, which is NaN where it is absent;
+        and id or camera, where wanted.
+    """
+
+    frames: list[tuple[str, int, int]]
+    columns: Columns
+
+
+def _schema(wanted: Wanted) -> IntTable:
+    box = {n: (EIGHT_BYTES, _NUMBERS + at, 0) for at, n in enumerate((1, 2, 3, 5, 4, 6, 7))}
+    label = {3: (VARINT, _TYPE, 4), 6 if wanted.tracks else 5: (VARINT, _LEVEL, 2)}
+    label |= {4: (DELIMITED, _TEXT, 0)} if wanted.tracks else {}
+    if wanted.camera_labels:
+        label |= {11: (DELIMITED, _TEXT, 0), 13: (VARINT, _POINTS, 0)}
+        label |= {1: (DELIMITED, _HAS_BOX, _SYNCED_BOX), 12: (DELIMITED, _HAS_BOX, _BOX)}
+    else:
+        label |= {1: (DELIMITED, _HAS_BOX, _BOX), 7: (VARINT, _POINTS, 0)}
+    entry = {1: (DELIMITED, _ENTERED, _LABEL), 2: (FOUR_BYTES, _SCORE, 0), 3: (VARINT, _ZONE, 0)}
+    entry |= {4: (DELIMITED, _CONTEXT, 0), 5: (VARINT, _TIME, 0), 6: (VARINT, _CAMERA, 5)}
+    top = {1: (DELIMITED, _ENTERED, _OBJECT), 2: (DELIMITED, -1, 0)}
+    messages = {_FILE: top, _OBJECT: entry, _LABEL: label, _BOX: box}
+    schema = np.full((5, FIELDS, 3), -1)
+    for message, fields in messages.items():
+        schema[message, list(fields)] = list(fields.values())
+    return schema.reshape(-1, 3)
+
+
+def _varint(data: Bytes, at: int) -> tuple[int, int]:
+    """Raises IndexError where the data ends within the number."""
+    value = 0
+    for place in range(10):
+        value |= (int(data[at + place]) & 127) << 7 * place
+        if data[at + place] < 128:
+            return value, at + place + 1
+    return -1, at
+
+
+def _refusal(member: Member, fault: str, at: int) -> DetbenchError:
+    kind = looks_like(member) if at == 0 else None
+    what = f"It looks like {kind}" if kind else "It is damaged, or another kind of file"
+    return DetbenchError(
+        f"{member.where} is not a whole Waymo Objects or Submission message: {fault} at byte "
+        f"{at:,}. {what}"
+    )
+
+
+def _past_other_field(member: Member, data: Bytes, at: int, offset: int) -> tuple[int, int]:
+    """Step over a field of a Submission, or into its results.
+
+    Gives the next place, which is `at` if more data is needed, and the size of results entered.
+    """
+    try:
+        tag, after = _varint(data, at)
+        field, wire = tag >> 3, tag & 7
+        is_record = field in (1, 2) and wire == DELIMITED
+        if not is_record and wire not in _SUBMISSION.get(field, ()):
+            raise _refusal(member, "an unknown field", offset + at)
+        value, after = (4, after) if wire == FOUR_BYTES else _varint(data, after)
+    except IndexError:
+        return at, 0
+    size = 0 if wire == VARINT or field == _RESULTS else value
+    # The scan has refused any record that is here in full.
+    if value < 0 or size > _LONGEST_FIELD or (is_record and after + size <= len(data)):
+        raise _refusal(member, "an impossible length", offset + at)
+    if (field, wire) == (_TASK, VARINT) and value in _IMAGE_TASKS:
+        raise DetbenchError(f"{member.where} is a submission of image boxes; only 3D is scored")
+    return after + size if after + size <= len(data) else at, value * (field == _RESULTS)
+
+
+def _scans(member: Member, schema: IntTable) -> Iterator[tuple[Bytes, IntTable]]:
+    """Tables of rows, each with the bytes that its texts point into."""
+    blank, rest = np.zeros(_SLOTS, np.int64), b""
+    blank[_SCORE] = _NO_SCORE
+    offset = results_end = 0
+    for piece in member.pieces(_PIECE):
+        stop_if_abandoned()
+        data, at = np.frombuffer(rest + piece, np.uint8), 0
+        while at < len(data):
+            table, stop, status = scan_records(data, at, schema, blank, _ROWS_PER_SCAN)
+            if status != PAUSED:
+                raise _refusal(member, "an object that cannot be read", offset + stop)
+            if not table[:, _HAS_BOX].all():
+                raise _refusal(member, "an object without a box in the part that starts", offset)
+            if len(table):
+                yield data, table
+            if stop == at:
+                stop, entered = _past_other_field(member, data, at, offset)
+                if stop == at:
+                    break
+                if offset + at < results_end:
+                    raise _refusal(member, "a field that is no object", offset + at)
+                results_end = offset + stop + entered
+            at = stop
+        rest, offset = data[at:].tobytes(), offset + at
+    if rest or offset < results_end:
+        raise _refusal(member, "it is cut short", offset)
+
+
+def _text(data: Bytes, span: Array) -> str:
+    return data[span[0] : span[1]].tobytes().decode(errors="backslashreplace")
+
+
+def _codes(data: Bytes, table: IntTable, slot: int) -> Array:
+    return text_codes(data, table[:, slot], table[:, slot + 1])
+
+
+def _cameras(member: Member, data: Bytes, table: IntTable) -> Array:
+    """Each label's most visible camera; 0 if it has none, and past the cameras if UNKNOWN."""
+    rows, index = first_rows([_codes(data, table, _TEXT)])
+    numbers = {name: at or len(CAMERAS) for at, name in enumerate(CAMERAS)} | {"": 0}
+    names = [_text(data, span) for span in table[rows, _TEXT:]]
+    if unknown := set(names) - numbers.keys():
+        raise DetbenchError(f"{member.where}: {min(unknown)[:40]!r} is not a camera's name")
+    return np.array([numbers[name] for name in names], np.int8)[index]
+
+
+def read_objects(members: Sequence[Member], wanted: Wanted) -> Objects:
+    frames: dict[tuple[str, int, int], int] = {}
+    parts: dict[str, list[Array]] = {}
+    schema, total = _schema(wanted), 0
+    for member in members:
+        for data, table in _scans(member, schema):
+            if (total := total + len(table)) > limits.OBJECTS_PER_FILE:
+                raise DetbenchError(
+                    f"{member.where} passes the limit of {limits.OBJECTS_PER_FILE:,} objects"
+                )
+            keys = _codes(data, table, _CONTEXT), table[:, _TIME], table[:, _CAMERA]
+            rows, index = first_rows(keys)
+            own = [
+                frames.setdefault((_text(data, row[_CONTEXT:]), *keys), len(frames))
+                for row, keys in zip(
+                    table[rows], table[rows][:, [_TIME, _CAMERA]].tolist(), strict=True
+                )
+            ]
+            score = table[:, _SCORE].astype(np.uint32).view(np.float32)
+            # The bits of "absent" are a NaN too, so one that is written is told by infinity.
+            score[np.isnan(score) & (table[:, _SCORE] != _NO_SCORE)] = np.inf
+            columns = {
+                "frame": np.array(own, np.int32)[index],
+                "type": table[:, _TYPE].astype(np.int8),
+                "box3d": table[:, _NUMBERS:].copy().view(np.float64),
+                "level": table[:, _LEVEL].astype(np.int8),
+                "points": table[:, _POINTS].astype(np.int32),
+                "zone": table[:, _ZONE] != 0,
+                "score": score,
+            }
+            columns |= {"id": _codes(data, table, _TEXT)} if wanted.tracks else {}
+            columns |= {"camera": _cameras(member, data, table)} if wanted.camera_labels else {}
+            for name, values in columns.items():
+                parts.setdefault(name, []).append(values)
+    if not total:
+        raise DetbenchError(f"{members[0].where} holds no objects")
+    return Objects(list(frames), {name: np.concatenate(parts.pop(name)) for name in [*parts]})

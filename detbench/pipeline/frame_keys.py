@@ -1,0 +1,78 @@
+"""Where the frames of either side are scored, keys that do not match only lower the score."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from detbench.base.errors import count, some
+from detbench.data.drives import SEPARATOR
+from detbench.data.paired import Paired
+from detbench.pipeline.joining import MISSING_RESULTS
+from detbench.results.result import Note
+
+# A few frames of a real drive have nothing to label.
+_USUAL_SHARE = 0.1
+_LABELLED, _ANSWERED, _STRAY = "labelled frames of ", "answered frames of ", "stray frames of "
+
+
+class KeyWords(NamedTuple):
+    """What a data set calls a drive, and the field that names it; and what spoils its times."""
+
+    drive: str
+    field: str
+    time_advice: str
+
+
+def key_tallies(paired: Paired, sequence: str = "") -> dict[str, int]:
+    """For each drive, its frames with labels, with results, and with results alone."""
+    # Frames of one's own data, whose names have no time, are all of one nameless drive.
+    drives = [sequence or str(name).rpartition(SEPARATOR)[0] for name in paired.frames.tolist()]
+    labelled, answered = (np.diff(side.offsets) > 0 for side in (paired.gt, paired.results))
+    kinds = {_LABELLED: labelled, _ANSWERED: answered, _STRAY: answered & ~labelled}
+    return dict(
+        Counter(kind + drives[at] for kind, own in kinds.items() for at in np.flatnonzero(own))
+    )
+
+
+def _by_drive(tallies: Mapping[str, int], kind: str) -> dict[str, int]:
+    own = sorted(key for key in tallies if key.startswith(kind))
+    return {key.removeprefix(kind): tallies[key] for key in own}
+
+
+def labelled_frames(tallies: Mapping[str, int]) -> int:
+    return sum(_by_drive(tallies, _LABELLED).values())
+
+
+def stray_notes(tallies: Mapping[str, int], words: KeyWords) -> list[Note]:
+    """On results in drives, or at times, that have no labels."""
+    labelled, answered, stray = (_by_drive(tallies, k) for k in (_LABELLED, _ANSWERED, _STRAY))
+    messages = []
+    if labelled and (unknown := [drive for drive in answered if drive not in labelled]):
+        messages.append(
+            f"The results name {count(len(unknown), words.drive)} with no labels "
+            f"({some(map(repr, unknown), 2)}), so those boxes count as false. The {words.field} "
+            f"must equal the labels', as in {min(labelled)!r}; --subset scores only what it lists."
+        )
+    size, total = (sum(own.get(drive, 0) for drive in labelled) for own in (stray, answered))
+    if size > _USUAL_SHARE * total:
+        messages.append(
+            f"{size:,} of the results' {count(total, 'frame')} have no label, though their "
+            f"{words.drive}s do, so those boxes count as false. {words.time_advice}"
+        )
+    return [Note("frame-keys", message) for message in messages]
+
+
+def key_notes(tallies: Mapping[str, int], words: KeyWords) -> list[Note]:
+    """Those, and one on whole drives without results, which the joining of frames cannot see."""
+    labelled, answered = _by_drive(tallies, _LABELLED), _by_drive(tallies, _ANSWERED)
+    silent = [drive for drive in labelled if drive and drive not in answered]
+    message = (
+        f"No results for {len(silent):,} of {count(len(labelled), words.drive)} "
+        f"({some(silent, 2)}); their labels count as missed. If the results cover only a subset, "
+        "list it with --subset."
+    )
+    return stray_notes(tallies, words) + [Note(MISSING_RESULTS, message)] * bool(silent)
