@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from sample_argoverse2 import argoverse2_sample
 from sample_nuscenes import nuscenes_sample
+from sample_waymo import waymo_sample
 
 SIZES = {"Car": (1.5, 1.65, 3.9), "Pedestrian": (1.75, 0.65, 0.85), "Cyclist": (1.7, 0.6, 1.75)}
 FOCAL, IMAGE = 720.0, (1242, 375)
@@ -222,6 +224,8 @@ def main(root: Path) -> None:
     tracking_samples(root, np.random.default_rng(2))
     classifier_sample(root, np.random.default_rng(3))
     nuscenes_sample(root / "nuscenes", np.random.default_rng(4))
+    waymo_sample(root / "waymo", np.random.default_rng(15))
+    argoverse2_sample(root / "argoverse2", np.random.default_rng(16))
 
 
 if __name__ == "__main__":

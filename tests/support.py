@@ -22,6 +22,8 @@ COCO = (SAMPLES / "coco/gt.json", SAMPLES / "coco/results.json")
 VOC = (SAMPLES / "voc/Annotations", SAMPLES / "voc/results")
 NUSCENES = (SAMPLES / "nuscenes", SAMPLES / "nuscenes/detections.json")
 NUSCENES_TRACKING = (SAMPLES / "nuscenes", SAMPLES / "nuscenes/tracks.json")
+WAYMO = (SAMPLES / "waymo/gt.bin", SAMPLES / "waymo/results.bin")
+ARGOVERSE2 = (SAMPLES / "argoverse2/val", SAMPLES / "argoverse2/detections.feather")
 LIDAR = (SAMPLES / "lidar/labels", SAMPLES / "lidar/results")
 LEVELS = ("easy", "moderate", "hard")
 KITTI_SETS = [
@@ -61,6 +63,10 @@ MISTAKES = {
     "scores-like-ids",
     "sensor-frame",
     "quaternion-order",
+    "frame-keys",
+    "score-range",
+    "sign-for-cyclist",
+    "swapped-arguments",
 }
 
 

@@ -27,6 +27,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "yaw_unit": get_args(YawUnit),
     "box_format": get_args(BoxFormat),
 }
+_BLOCK = 4096
 
 
 class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -89,6 +90,14 @@ def to_camera(boxes: Array, layout: Layout) -> Array:
     solid = layout.size_order, layout.axes, layout.origin, layout.yaw_unit, layout.yaw_offset
     if solid == ("hwl", "camera", "bottom", "radians", 0):
         return boxes
+    converted = np.empty(boxes.shape)
+    # In blocks that stay in the processor's cache, which also spares two copies of the table.
+    for start in range(0, len(boxes), _BLOCK):
+        converted[start : start + _BLOCK] = _block_to_camera(boxes[start : start + _BLOCK], layout)
+    return converted
+
+
+def _block_to_camera(boxes: Array, layout: Layout) -> Array:
     x, y, z = boxes[:, :3].T
     height, width, length = (boxes[:, 3 + layout.size_order.index(side)] for side in "hwl")
     yaw = np.radians(boxes[:, 6]) if layout.yaw_unit == "degrees" else boxes[:, 6]
@@ -98,7 +107,9 @@ def to_camera(boxes: Array, layout: Layout) -> Array:
     if layout.origin != "bottom":
         y = y + height / 2
     converted = np.column_stack([x, y, z, height, width, length, yaw])
-    return np.where(boxes[:, :1] == NO_BOX3D[0], boxes, converted)
+    unknown = np.flatnonzero(boxes[:, 0] == NO_BOX3D[0])
+    converted[unknown] = boxes[unknown]
+    return converted
 
 
 def to_corners(boxes: Array, layout: Layout, native: BoxFormat) -> Array:

@@ -164,9 +164,12 @@ def follow_tracks(
     `worth`, and last their mismatches, as [cell, cut-off, K + 1]. For the last cut-off it also
     gives each pair's earlier track: -2 if it is no match, and -1 if it is one without a mismatch.
     """
-    sums, earlier = np.zeros((cells, cutoffs, worth.shape[1] + 1)), np.full(len(pairs), -2)
-    track_of, object_of = np.full((cutoffs, objects), -1), np.full((cutoffs, tracks), -1)
-    seen, row_of, column_of = np.full(objects, -1), np.full(objects, -1), np.full(tracks, -1)
+    sums = np.zeros((cells, cutoffs, worth.shape[1] + 1))
+    track_of = np.full((cutoffs, objects), -1, np.int64)
+    object_of = np.full((cutoffs, tracks), -1, np.int64)
+    earlier, seen = np.empty(len(pairs), np.int64), np.full(objects, -1, np.int64)
+    # An object's or a track's place among those left to assign; -2 if it keeps its partner.
+    row_of, column_of = np.empty(objects, np.int64), np.empty(tracks, np.int64)
     row, column = np.empty(len(pairs), np.int64), np.empty(len(pairs), np.int64)
     source, weight = np.empty(len(pairs), np.int64), np.empty(len(pairs))
     chosen, matched = np.empty(len(pairs), np.bool_), np.empty(len(pairs), np.bool_)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from support import (
+    ARGOVERSE2,
     COCO,
     KITTI,
     KITTI_TRACKING,
@@ -17,6 +18,7 @@ from support import (
     NUSCENES,
     NUSCENES_TRACKING,
     VOC,
+    WAYMO,
     close,
     codes,
     refusal,
@@ -41,6 +43,10 @@ PROTOCOLS = {
     "voc": (VOC, {}, "size"),
     "nuscenes": (NUSCENES, {}, "distance"),
     "nuscenes-tracking": (NUSCENES_TRACKING, {}, "distance"),
+    "waymo": (WAYMO, {}, "distance"),
+    "waymo/camera-only": (WAYMO, {"camera_only": True}, "distance"),
+    "waymo-tracking": (WAYMO, {}, "distance"),
+    "argoverse2": (ARGOVERSE2, {}, "distance"),
     "toy": (None, {"reach": 1.5}, "distance"),
 }
 # What a benchmark may lack besides the gaps that its rules declare, and why.
@@ -76,6 +82,11 @@ def columns_of(table, first_frame=0):
     return found | lengths
 
 
+def flags_of(options):
+    pairs = [(f"--{name.replace('_', '-')}", value) for name, value in options.items()]
+    return [each for pair in pairs for each in pair if each is not True]
+
+
 class Case:
     def __init__(self, protocol, folder):
         files, self.options, self.slice = PROTOCOLS[protocol]
@@ -86,7 +97,7 @@ class Case:
         self.gaps = self.benchmark.protocols[protocol].gaps
         self.by_sequence = self.benchmark.unit.is_sequence
         self.key = "sequence" if self.by_sequence else "frame"
-        self.flags = [each for k, v in self.options.items() for each in (f"--{k}", v)]
+        self.flags = flags_of(self.options)
 
     def evaluate(self, gt, results, **more):
         return detbench.evaluate(self.name, gt, results, **self.options, **more)
@@ -101,7 +112,8 @@ class Case:
     @cached_property
     def parquet(self):
         paths = self.folder / "gt.parquet", self.folder / "results.parquet"
-        run("convert", self.name, "gt", self.files[0], paths[0])
+        reading = {k: v for k, v in self.options.items() if k in self.benchmark.reading_options}
+        run("convert", self.name, "gt", self.files[0], paths[0], *flags_of(reading))
         run("convert", self.name, "results", self.files[1], paths[1], "--gt", self.files[0])
         return paths
 
@@ -193,7 +205,7 @@ def test_a_gate_knows_which_way_each_metric_gets_worse(case, tmp_path):
 def test_a_nightly_passes_the_same_results_and_fails_worse_ones(case, tmp_path):
     key = case.result.headline[0]
     write(tmp_path / "gate.toml", f'[[rule]]\nmetric = "{key}"\nmax_drop = 0.01')
-    options = ", ".join(f"{name} = {value!r}" for name, value in case.options.items())
+    options = ", ".join(f"{name} = {json.dumps(value)}" for name, value in case.options.items())
     for results, status in ((case.files[1], 0), (case.parquet[1], 0), (case.worse, 1)):
         suite = (
             f'gate = "gate.toml"\nresamples = 100\n[datasets.d]\nbenchmark = "{case.name}"\n'
