@@ -27,7 +27,7 @@ from detbench.kernels.protobuf import (
 
 CAMERAS = ("UNKNOWN", "FRONT", "FRONT_LEFT", "FRONT_RIGHT", "SIDE_LEFT", "SIDE_RIGHT")
 _PIECE, _ROWS_PER_SCAN, _LONGEST_FIELD = 1 << 22, 1 << 13, 1 << 22
-_FILE, _OBJECT, _LABEL, _BOX, _SYNCED_BOX = range(5)
+_FILE, _OBJECT, _LABEL, _BOX, _UNREAD_BOX = range(5)
 # The slots of a scanned row. A text has two; a box has x, y, z, length, width, height, heading.
 _SCORE, _ZONE, _TIME, _CAMERA, _TYPE, _LEVEL, _POINTS, _HAS_BOX, _ENTERED = range(9)
 _CONTEXT, _TEXT, _NUMBERS, _SLOTS = 9, 11, 13, 20
@@ -63,7 +63,7 @@ def _schema(wanted: Wanted) -> IntTable:
     label |= {4: (DELIMITED, _TEXT, 0)} if wanted.tracks else {}
     if wanted.camera_labels:
         label |= {11: (DELIMITED, _TEXT, 0), 13: (VARINT, _POINTS, 0)}
-        label |= {1: (DELIMITED, _HAS_BOX, _SYNCED_BOX), 12: (DELIMITED, _HAS_BOX, _BOX)}
+        label |= {1: (DELIMITED, _HAS_BOX, _UNREAD_BOX), 12: (DELIMITED, _HAS_BOX, _BOX)}
     else:
         label |= {1: (DELIMITED, _HAS_BOX, _BOX), 7: (VARINT, _POINTS, 0)}
     entry = {1: (DELIMITED, _ENTERED, _LABEL), 2: (FOUR_BYTES, _SCORE, 0), 3: (VARINT, _ZONE, 0)}
@@ -147,8 +147,8 @@ def _scans(member: Member, schema: IntTable) -> Iterator[tuple[Bytes, IntTable]]
         raise _refusal(member, "it is cut short", offset)
 
 
-def _text(data: Bytes, span: Array) -> str:
-    return data[span[0] : span[1]].tobytes().decode(errors="backslashreplace")
+def _text(data: Bytes, start: int, end: int) -> str:
+    return data[start:end].tobytes().decode(errors="backslashreplace")
 
 
 def _codes(data: Bytes, table: IntTable, slot: int) -> Array:
@@ -159,7 +159,7 @@ def _cameras(member: Member, data: Bytes, table: IntTable) -> Array:
     """Each label's most visible camera; 0 if it has none, and past the cameras if UNKNOWN."""
     rows, index = first_rows([_codes(data, table, _TEXT)])
     numbers = {name: at or len(CAMERAS) for at, name in enumerate(CAMERAS)} | {"": 0}
-    names = [_text(data, span) for span in table[rows, _TEXT:]]
+    names = [_text(data, *span) for span in table[rows, _TEXT : _TEXT + 2]]
     if unknown := set(names) - numbers.keys():
         raise DetbenchError(f"{member.where}: {min(unknown)[:40]!r} is not a camera's name")
     return np.array([numbers[name] for name in names], np.int8)[index]
@@ -175,14 +175,10 @@ def read_objects(members: Sequence[Member], wanted: Wanted) -> Objects:
                 raise DetbenchError(
                     f"{member.where} passes the limit of {limits.OBJECTS_PER_FILE:,} objects"
                 )
-            keys = _codes(data, table, _CONTEXT), table[:, _TIME], table[:, _CAMERA]
-            rows, index = first_rows(keys)
-            own = [
-                frames.setdefault((_text(data, row[_CONTEXT:]), *keys), len(frames))
-                for row, keys in zip(
-                    table[rows], table[rows][:, [_TIME, _CAMERA]].tolist(), strict=True
-                )
-            ]
+            rows, index = first_rows([_codes(data, table, _CONTEXT), *table.T[[_TIME, _CAMERA]]])
+            heads = table[rows][:, [_CONTEXT, _CONTEXT + 1, _TIME, _CAMERA]].tolist()
+            keys = [(_text(data, start, end), time, camera) for start, end, time, camera in heads]
+            own = [frames.setdefault(key, len(frames)) for key in keys]
             score = table[:, _SCORE].astype(np.uint32).view(np.float32)
             # The bits of "absent" are a NaN too, so one that is written is told by infinity.
             score[np.isnan(score) & (table[:, _SCORE] != _NO_SCORE)] = np.inf

@@ -22,7 +22,7 @@ def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """The number and the place after it, which is -1 if it passes `end` or ten bytes."""
     value, shift = 0, 0
     while at < end and shift < 70:
-        byte = np.int64(data[np.uint64(at)])
+        byte = int(np.int64(data[np.uint64(at)]))
         value, shift, at = value | (byte & 127) << shift, shift + 7, at + 1
         if byte < 128:
             return value, at
@@ -33,7 +33,7 @@ def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
 def _fixed(data: Bytes, at: int, size: int) -> int:
     value = 0
     for place in range(size):
-        value |= np.int64(data[np.uint64(at + place)]) << 8 * place
+        value |= int(np.int64(data[np.uint64(at + place)])) << 8 * place
     return value
 
 
@@ -107,7 +107,7 @@ def text_codes(data: Bytes, starts: Ints, ends: Ints) -> Ints:
         start, end = starts[row], ends[row]
         number = 0 if 0 < end - start < 16 and (data[start] != 48 or end - start == 1) else -1
         for at in range(start, end if number == 0 else start):
-            digit = np.int64(data[at]) - 48
+            digit = int(np.int64(data[at])) - 48
             number = 10 * number + digit if number >= 0 and 0 <= digit <= 9 else -1
         state = np.uint64(end - start)
         for at in range(start, end if number < 0 else start, 8):

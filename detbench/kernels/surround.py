@@ -82,7 +82,7 @@ def near_filled(filled: ByteTable, x: FloatTable, y: FloatTable, reach: int) -> 
             if not near[box] and -1 < x[box, point] < width and -1 < y[box, point] < height:
                 row, middle, least = int(y[box, point]), int(x[box, point]), reach * reach + 1
                 for column in range(max(middle - reach, 0), min(middle + reach + 1, width)):
-                    across, along = column - middle, np.int64(gap[row, np.uint64(column)])
+                    across, along = column - middle, int(np.int64(gap[row, np.uint64(column)]))
                     least = min(least, across * across + along * along)
                 near[box] = least <= reach * reach
     return near

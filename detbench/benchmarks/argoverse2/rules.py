@@ -45,7 +45,8 @@ DISTANCES, _OF_ERRORS = (0.5, 1.0, 2.0, 4.0), 2
 _WORST = {"ATE": DISTANCES[_OF_ERRORS], "ASE": 1.0, "AOE": np.pi}
 _FIELDS = ("AP", *_WORST, "CDS")
 # In this form, because 70 * 0.01 is above 0.7, and a recall of 0.7 does not reach it.
-_RECALLS, _EPSILON = np.arange(101) * 0.01, 2.0**-52
+_RECALLS: Array = np.arange(101) * 0.01
+_EPSILON = 2.0**-52
 _MOST_RESULTS = 100
 # Somewhat past the widest limit, so that the breakdown can see near misses there too.
 _REACH = 1.25 * DISTANCES[-1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def counts(
         times = weights[:, group[entries["frame"][entry]]].T
         for level, found in enumerate([true, easy][:levels]):
             added = times[..., None] * np.column_stack([true, false, found])[:, None]
-            places = len(CUTOFFS) - 1 - cutoff[entry], slice(None), cell * levels + level
+            places: Any = (len(CUTOFFS) - 1 - cutoff[entry], slice(None), cell * levels + level)
             np.add.at(sums[..., :3], places, added)
     of_label = group[labels["frame"]]
     sizes = [np.bincount(of_label[own], None, weights.shape[1]) for own in labels["counted"].T]

@@ -11,6 +11,7 @@ import numpy as np
 
 from detbench.base.arrays import (
     Array,
+    Columns,
     IntTable,
     check_table,
     distinct,
@@ -104,7 +105,7 @@ class Detection(DetectionRules, frozen=True):
     def _matched(self, paired: Paired, inside: Inside, jobs: int | None) -> matching.Matched:
         """The matches of all the frames, by row."""
         gt, results, variants = paired.gt, paired.results, len(self.variants)
-        table = {
+        table: Columns = {
             "class": np.empty(len(results), np.int8),
             "steps": np.empty((len(results), variants), np.uint8),
             "worth": np.empty((len(results), len(self.partitions) * (len(self.fields) - 1))),
@@ -128,9 +129,9 @@ class Detection(DetectionRules, frozen=True):
 
     def _tallies(self, paired: Paired) -> dict[str, int]:
         gt, results = paired.gt, paired.results
-        named = gt.frame[matching.kept_labels(gt, self.camera_only)], results.frame
-        return notes.result_tallies(results) | {
-            "examples": int(marked(len(paired.frames), *named).sum()),
+        kept = matching.kept_labels(gt, self.camera_only)
+        return notes.box_tallies(gt, kept, results) | {
+            "examples": int(marked(len(paired.frames), gt.frame[kept], results.frame).sum()),
             **key_tallies(paired),
             "uncounted": len(gt) * ("points" not in gt),
         }

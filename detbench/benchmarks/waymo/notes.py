@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from detbench.base.arrays import Flags
 from detbench.base.errors import count, some
 from detbench.benchmarks.waymo.cells import QUOTED, has_size
 from detbench.benchmarks.waymo.options import TYPES
@@ -23,15 +24,17 @@ WORDS = KeyWords(
 )
 
 
-def result_tallies(results: Boxes) -> dict[str, int]:
+def box_tallies(gt: Boxes, counted: Flags | bool, results: Boxes) -> dict[str, int]:
     score, box = results["score"], results["box3d"]
-    flags = {"negative": score < 0, "above 1": score > 1}
-    # The general diagnoses speak of sizes of 0 or less.
-    unsized = box[~has_size(box), 3:6]
-    flags["thin"] = (unsized > 0).all(axis=1)
-    return {name: int(np.count_nonzero(own)) for name, own in flags.items()} | {
-        "results": len(results)
+    flags = {
+        "negative": score < 0,
+        "above 1": score > 1,
+        "thin labels": ~has_size(gt["box3d"]) & counted,
+        # The general diagnoses speak of results with a size of 0 or less.
+        "thin results": (box[~has_size(box), 3:6] > 0).all(axis=1),
     }
+    sizes = {name: int(np.count_nonzero(own)) for name, own in flags.items()}
+    return sizes | {"results": len(results)}
 
 
 def shared_notes(tallies: Mapping[str, int], classes: Mapping[str, Presence]) -> list[Note]:
@@ -42,9 +45,10 @@ def shared_notes(tallies: Mapping[str, int], classes: Mapping[str, Presence]) ->
             f"never count, and {tallies['above 1']:,} are above 1 and all rank alike. Waymo's "
             "cut-offs run from 0 to 1: if these are logits, pass them through a sigmoid."
         )
-    if tallies["thin"]:
+    sizes = {side: tallies[f"thin {side}s"] for side in ("label", "result")}
+    if thin := [count(size, side) for side, size in sizes.items() if size]:
         messages["thin-boxes"] = (
-            f"{count(tallies['thin'], 'result')} with a side of at most 1 cm or at least 1,000 km: "
+            f"{' and '.join(thin)} with a side that is unset, at most 1 cm or at least 1,000 km: "
             "such a box overlaps nothing."
         )
     if classes["Sign"].results and classes["Cyclist"].labels and not classes["Cyclist"].results:

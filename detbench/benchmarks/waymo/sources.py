@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detbench.base.arrays import Columns, Ints, group_offsets
+from detbench.base.arrays import Columns, Ints, distinct, group_offsets
 from detbench.base.errors import DetbenchError, some
 from detbench.benchmarks.waymo import version2
 from detbench.benchmarks.waymo.options import TYPES, DetectionOptions, WaymoOptions
@@ -84,7 +84,7 @@ def _load(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> _Ro
     _check(objects, where, is_results)
     found, notes = objects.columns, []
     unscored = np.isnan(found["score"])
-    columns = {name: found[name] for name in ("box3d", "id", "camera") if name in found}
+    columns: Columns = {name: found[name] for name in ("box3d", "id", "camera") if name in found}
     if not is_results:
         columns |= {"level": found["level"]} | (
             {} if wanted.tracks else {"points": found["points"]}
@@ -125,7 +125,7 @@ def _segments(given: Any, opening: Opening, is_results: bool) -> Source:
 
     def read(place: int) -> Read:
         own = order[offsets[place] : offsets[place + 1]]
-        frames = np.unique(time[segment == place], return_index=True)[0]
+        frames = distinct(time[segment == place])
         return rows.boxes(frames, np.searchsorted(frames, time[frame[own]]), own)
 
     readers: dict[str, Reader] = {n: partial(read, at) for at, n in enumerate(names.tolist())}

@@ -78,7 +78,7 @@ class Tracking(SweepRules, frozen=True):
         segment = Segment(given, self.thresholds)
         gt, results = segment.paired.gt, segment.paired.results
         check_ids(gt, np.arange(len(gt)), batch.gt_where, by_class=True)
-        tallies = notes.result_tallies(results) | key_tallies(given, batch.name)
+        tallies = notes.box_tallies(gt, True, results) | key_tallies(given, batch.name)
 
         def match(inside: Inside | None, jobs: int | None) -> Unswept:
             counts = segment.counts(inside or segment.paired.everything())

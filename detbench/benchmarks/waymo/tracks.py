@@ -17,7 +17,7 @@ from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.kernels.heaviest import HIGHEST, LOWEST, TRACK, follow_tracks
 from detbench.scoring.tracking import outcomes
-from detbench.scoring.tracking.sequence import Side, Tracks
+from detbench.scoring.tracking.sequence import Tracks
 
 _GROUPS = FIRST_CAMERA * len(TYPES)
 _OF_OUTCOMES = ("id", "no_label_zone")
@@ -135,7 +135,7 @@ class Segment:
         table = own.table.copy()
         table[:, LOWEST], table[:, HIGHEST] = 0, active[first] - 1
         earlier = self._follow(own, table, active[first], np.zeros((len(first), 0)), 1)[1]
-        tracks = Tracks(*(Side(side, np.arange(len(side))) for side in (gt, results)), own.close)
+        tracks = Tracks.of(self.paired, Pairs(second, first, iou))
         id_of_track = np.full(len(first) + 1, -1)
         id_of_track[table[:, TRACK]] = tracks.found.ids[first]
         # Timelines need frames that count up, and results alone add none before the labels'.
