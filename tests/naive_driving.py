@@ -5,6 +5,7 @@ A box is a dict. Waymo's are 2 m wide and high and stand in a row along x, so th
 
 import math
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -65,7 +66,7 @@ def _area(points):
             curve.append((curve[-1][0] - 0.05, best))
         best = max(best, best_at[recall]) if recall else best
         curve.append((recall, best))
-    return sum((a[0] - b[0]) * (a[1] + b[1]) / 2 for a, b in zip(curve, curve[1:], strict=False))
+    return sum((a[0] - b[0]) * (a[1] + b[1]) / 2 for a, b in pairwise(curve))
 
 
 def _cells(gt, results):

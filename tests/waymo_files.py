@@ -17,7 +17,7 @@ _MESSAGES = {
 }
 
 
-def _classes():
+def _classes(synced="Box"):
     file = descriptor_pb2.FileDescriptorProto(name="waymo_test.proto")
     kinds = descriptor_pb2.FieldDescriptorProto
     for name, size in _ENUMS.items():
@@ -26,7 +26,9 @@ def _classes():
         )
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
-        for number, field, kind in map(str.split, fields.split(", ")):
+        for number, field, kind in map(
+            str.split, fields.replace("synced Box", f"synced {synced}").split(", ")
+        ):
             general = "enum" if kind in _ENUMS else "message" if kind in _MESSAGES else kind
             message.field.add(
                 name=field,
@@ -42,6 +44,8 @@ def _classes():
 
 
 Objects, Submission = _classes()
+# Takes a camera-synced box for plain bytes.
+LidarObjects, _ = _classes("bytes")
 
 
 def edited(path, target, change):

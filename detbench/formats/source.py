@@ -74,6 +74,7 @@ class Source:
     split: the name of the split that these labels are, if they were chosen by one.
     frame_names: by sequence, what results call its frames, where that is not their numbers.
     context: what the reader of the results needs to know of these labels.
+    to_keep, kept: a function that gives that as plain data for `convert`, and what it once gave.
     """
 
     units: Array
@@ -94,6 +95,8 @@ class Source:
     split: str = ""
     frame_names: Mapping[str, list[str]] = field(default_factory=dict)
     context: Any = None
+    to_keep: Callable[[], Any] | None = None
+    kept: Any = None
 
     def layout(self, given: Layout) -> Layout:
         """What is left to apply, if the user says that the boxes are written as `given`."""

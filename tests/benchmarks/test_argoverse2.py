@@ -160,12 +160,15 @@ def test_without_maps_it_asks_for_no_roi_and_says_that_the_figure_differs(tmp_pa
         assert write(chart, text) and words in refusal("argoverse2", tmp_path / "val", RESULTS)
 
 
-def test_results_converted_without_the_maps_need_them_later(tmp_path):
+def test_converted_labels_keep_their_maps_unless_told_not_to(tmp_path):
     gt, results = tmp_path / "gt.parquet", tmp_path / "results.parquet"
     run("convert", "argoverse2", "gt", SPLIT, gt)
     run("convert", "argoverse2", "results", RESULTS, results)
-    assert "--gt" in refusal("argoverse2", gt, results)
-    assert scored("argoverse2", SPLIT, results) == scored("argoverse2", *ARGOVERSE2)
+    assert (
+        scored("argoverse2", gt, results)["metrics"] == scored("argoverse2", *ARGOVERSE2)["metrics"]
+    )
+    run("convert", "argoverse2", "gt", SPLIT, gt, "--no-roi")
+    assert "--no-roi" in refusal("argoverse2", gt, results)
 
 
 def test_what_cannot_be_scored_is_refused_with_its_cause(edited, tmp_path):

@@ -42,7 +42,7 @@ def crowded(random, size):
     ]
 
 
-def test_detection_equals_the_naive_twin_where_assignments_tie(monkeypatch, tmp_path):
+def test_detection_equals_the_naive_twin_where_assignments_tie(monkeypatch):
     monkeypatch.setattr(detection, "_PART_ROWS", 7)
     amended = 0
     for seed in range(30):
@@ -231,14 +231,12 @@ def test_results_in_a_frame_without_labels_are_a_loss_and_no_change_of_labels(co
     paths = RESULTS, write(tmp_path / "more.bin", more)
     before, after = (detbench.evaluate(command, GT, path) for path in paths)
     assert detbench.compare(before, after, resamples=100).changes[before.headline[0]].delta < 0
-    # With one label fewer, the same results must still score the same.
-    edit = edited(GT, tmp_path / "gt.bin", lambda each: each.label.points != FIRST.label.points)
+    # On edited labels, the same results must still score the same.
+    first = Objects.FromString(GT.read_bytes()).objects[0]
+    edit = edited(GT, tmp_path / "gt.bin", lambda each: each != first)
     relabelled = detbench.evaluate(command, edit, paths[1])
     changes = detbench.compare(after, relabelled, resamples=0, rescore=True).changes
     assert changes[before.headline[0]].delta == 0
-
-
-FIRST = Objects.FromString(GT.read_bytes()).objects[0]
 
 
 def version_2_row(each):

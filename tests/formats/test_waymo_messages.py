@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from google.protobuf.message import DecodeError
 from support import ARGOVERSE2, COCO, WAYMO, refusal, scored, write
-from waymo_files import Objects, Submission
+from waymo_files import LidarObjects, Objects, Submission
 
 from detbench import DetbenchError
 from detbench.base import limits
@@ -31,7 +31,7 @@ def scan(data, wanted):
 
 def by_the_library(data, wanted):
     rows = []
-    for each in Objects.FromString(data).objects:
+    for each in (Objects if wanted.camera_labels else LidarObjects).FromString(data).objects:
         label, key = each.label, (each.context.decode(errors="backslashreplace"), each.time)
         box = label.synced if wanted.camera_labels else label.box
         points = label.top_points if wanted.camera_labels else label.points
@@ -80,13 +80,8 @@ def test_whatever_the_scan_accepts_the_library_reads_alike(wanted, monkeypatch):
                 found = scan(data, wanted)
             except DetbenchError:
                 continue
-            try:
-                assert found == by_the_library(data, wanted)
-                accepted += 1
-            except DecodeError:
-                # Only the library looks inside the camera-synced box of a label for lidar.
-                assert not wanted.camera_labels
-                assert data[:at].rfind(b"\x62\x09\x19") >= at - 11
+            assert found == by_the_library(data, wanted)
+            accepted += 1
     assert accepted > 300
 
 

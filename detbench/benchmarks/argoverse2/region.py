@@ -4,61 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from itertools import groupby, product
-from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Flags
 from detbench.base.errors import DetbenchError, needs_extra
 from detbench.base.parallel import in_threads
+from detbench.benchmarks.argoverse2.maps import Log
 from detbench.benchmarks.argoverse2.options import WITHOUT_REGION
-from detbench.benchmarks.argoverse2.tables import POSITION, frame_name, quaternions
+from detbench.benchmarks.argoverse2.tables import time_of
 from detbench.data import drives
 from detbench.data.boxes import Boxes
-from detbench.formats.arrow_columns import read_feather
-from detbench.formats.folders import Member
 from detbench.kernels.surround import near_filled
 
 _CELLS_PER_METRE, _REACH_CELLS = 10, 50
 _CORNERS = np.array(list(product((0.5, -0.5), repeat=3))).T
 
 
-class Log(NamedTuple):
-    poses: Member
-    vector_map: Member
-
-
-class _Point(msgspec.Struct):
-    x: float
-    y: float
-
-
-class _Area(msgspec.Struct):
-    area_boundary: list[_Point]
-
-
-class _Map(msgspec.Struct):
-    drivable_areas: dict[str, _Area]
-
-
-def _raster(member: Member) -> tuple[Array, Array]:
+def _raster(name: str, outlines: list[Array]) -> tuple[Array, Array]:
     """The drivable cells, and the city coordinates of their corner. It has no margin."""
     with needs_extra("argoverse2"):
         from PIL import Image, ImageDraw
-    try:
-        areas = msgspec.json.decode(member.text(), type=_Map).drivable_areas.values()
-    except (msgspec.MsgspecError, RecursionError) as error:
-        raise DetbenchError(f"{member.where} is not an Argoverse vector map: {error}") from error
-    outlines = [np.array([(p.x, p.y) for p in area.area_boundary]) for area in areas]
-    if not outlines or min(map(len, outlines)) < 3:
-        raise DetbenchError(f"{member.where} has no drivable area, or one of under three points")
     points = np.vstack(outlines)
     low = np.floor(points.min(axis=0))
     width, height = (_CELLS_PER_METRE * (np.ceil(points.max(axis=0)) - low + 1)).tolist()
     if width * height > limits.MAP_CELLS:
-        raise DetbenchError(f"{member.where} passes the limit of {limits.MAP_CELLS:,} cells")
+        raise DetbenchError(f"the map of {name} passes the limit of {limits.MAP_CELLS:,} cells")
     # Pillow's own rule for the cells on an edge is part of the protocol.
     image = Image.new("L", (int(width), int(height)))
     pen = ImageDraw.Draw(image)
@@ -67,25 +39,21 @@ def _raster(member: Member) -> tuple[Array, Array]:
     return np.asarray(image), low
 
 
-def _poses(log: str, member: Member, frames: list[str]) -> tuple[Array, Array]:
+def _poses(log: Log, frames: list[str]) -> tuple[Array, Array]:
     """For each frame, the rows of the rotation that give the city's x and y, and the shift."""
-    table = read_feather(member)
-    rows = {
-        frame_name(log, time): at for at, time in enumerate(table.whole("timestamp_ns").tolist())
-    }
-    if lacking := [frame for frame in frames if frame not in rows]:
+    rows = {time: at for at, time in enumerate(log.times.tolist())}
+    if lacking := [frame for frame in frames if time_of(frame) not in rows]:
         raise DetbenchError(
-            f"{member.where} has no pose for the frame {lacking[0]}. timestamp_ns must equal the "
+            f"the labels have no pose for the frame {lacking[0]}. timestamp_ns must equal the "
             "data set's exactly, and one that has passed through a float has lost its last digits"
         )
-    own = [rows[frame] for frame in frames]
-    turn = quaternions(table)[own]
+    turn, shift = np.hsplit(log.poses[[rows[time_of(frame)] for frame in frames]], [4])
     w, x, y, z = (turn / np.linalg.norm(turn, axis=1, keepdims=True)).T
     matrix = [
         [w * w + x * x - y * y - z * z, 2 * (x * y - w * z), 2 * (x * z + w * y)],
         [2 * (x * y + w * z), w * w - x * x + y * y - z * z, 2 * (y * z - w * x)],
     ]
-    return np.moveaxis(np.array(matrix), -1, 0), table.numbers(POSITION[:2])[own]
+    return np.moveaxis(np.array(matrix), -1, 0), shift
 
 
 def _sides(box3d: Array, tilt: Array) -> Array:
@@ -102,20 +70,19 @@ def _sides(box3d: Array, tilt: Array) -> Array:
 
 def in_region(boxes: Boxes, logs: Mapping[str, Log], jobs: int | None) -> Flags:
     """Whether any corner of each box, in the internal convention, lies in its log's region."""
-    names, found = boxes.frames.tolist(), np.zeros(len(boxes), bool)
+    names, found = list(map(str, boxes.frames.tolist())), np.zeros(len(boxes), bool)
     used = np.flatnonzero(np.diff(boxes.offsets)).tolist()
 
     def mark(frames: list[int]) -> None:
-        name = drives.drive_of(str(names[frames[0]]))
+        name = drives.drive_of(names[frames[0]])
         if name not in logs:
             raise DetbenchError(
-                f"the log {name!r} has no map: it is not among the labels' folders, which are "
-                f"named as {min(logs)!r} is. --subset scores only the logs that it lists. "
-                f"{WITHOUT_REGION}"
+                f"the log {name!r} has no map: log_id must be the name of one of the labels' "
+                f"folders. --subset scores only the logs that it lists. {WITHOUT_REGION}"
             )
         rows = slice(*boxes.offsets[[frames[0], frames[-1] + 1]])
-        turn, shift = _poses(name, logs[name].poses, [names[at] for at in frames])
-        filled, low = _raster(logs[name].vector_map)
+        turn, shift = _poses(logs[name], [names[at] for at in frames])
+        filled, low = _raster(name, logs[name].outlines)
         box, frame = boxes["box3d"][rows], np.searchsorted(frames, boxes.frame[rows])
         with np.errstate(all="ignore"):
             sides, turn = _sides(box, boxes["tilt"][rows]), turn[frame]
@@ -124,6 +91,6 @@ def in_region(boxes: Boxes, logs: Mapping[str, Log], jobs: int | None) -> Flags:
             x, y = (corners - low[:, None, None]) * _CELLS_PER_METRE
         found[rows] = near_filled(filled, x, y, _REACH_CELLS)
 
-    by_log = groupby(used, lambda at: drives.drive_of(str(names[at])))
+    by_log = groupby(used, lambda at: drives.drive_of(names[at]))
     in_threads(mark, [list(frames) for _, frames in by_log], jobs)
     return found

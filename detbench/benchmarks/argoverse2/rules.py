@@ -123,8 +123,8 @@ class Argoverse(DetectionRules, frozen=True):
             raise DetbenchError(f"the {name} have no 3D boxes, which Argoverse's rules need")
         if len(boxes) and self.roi and "in_region" not in boxes:
             raise DetbenchError(
-                f"the {name} have no column in_region, and only the split's folder has the maps. "
-                f"Give that as the labels (to `convert`, with --gt). {WITHOUT_REGION}"
+                f"the {name} have no column in_region, and there are no maps to tell it. Give the "
+                f"split's folder, or Parquet made from it, as the labels. {WITHOUT_REGION}"
             )
         centre = drives.centres(boxes["box3d"])
         far = ~(drives.lengths(centre) < self.max_range)

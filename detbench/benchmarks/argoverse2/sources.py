@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +16,19 @@ import numpy as np
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, count, some
 from detbench.base.parallel import in_threads
+from detbench.benchmarks.argoverse2.maps import Maps, from_kept, read_log, to_keep
 from detbench.benchmarks.argoverse2.options import WITHOUT_REGION, ArgoverseOptions
-from detbench.benchmarks.argoverse2.region import Log, in_region
+from detbench.benchmarks.argoverse2.region import in_region
 from detbench.benchmarks.argoverse2.tables import log_of, to_boxes
-from detbench.data.drives import with_scenes
+from detbench.data.drives import drives_of, with_scenes
 from detbench.data.layout import LIDAR, Layout, convert
 from detbench.formats.arrow_columns import read_feather
 from detbench.formats.folders import Folder, Member, one_file
-from detbench.formats.source import Read, Source, of_frames
+from detbench.formats.source import Read, Reader, Source, of_frames
 from detbench.pipeline.interface import Opening
 
 _LABELS, _POSES = "annotations.feather", "city_SE3_egovehicle.feather"
 _MAP = "map/log_map_archive_*.json"
-
-
-class Maps(dict[str, Log]):
-    """What the labels tell the reader of the results."""
 
 
 def _open(given: Any, opening: Opening) -> Folder:
@@ -63,8 +61,8 @@ def _label_files(folder: Folder) -> dict[str, Member]:
     return {log_of(each.where): each for each in files}
 
 
-def _maps(folder: Folder, labels: Mapping[str, Member]) -> Maps:
-    by_name, maps = {each.name: each for each in folder.members}, Maps()
+def _maps(folder: Folder, labels: Mapping[str, Member], jobs: int | None) -> Maps:
+    by_name, maps = {each.name: each for each in folder.members}, {}
     charts: dict[str, list[Member]] = {}
     for member in folder.members:
         if fnmatch(f"/{member.name}", f"*/{_MAP}"):
@@ -73,25 +71,32 @@ def _maps(folder: Folder, labels: Mapping[str, Member]) -> Maps:
         home = posixpath.dirname(member.name)
         poses, own = by_name.get(posixpath.join(home, _POSES)), charts.get(home, [])
         if poses and len(own) == 1:
-            maps[log] = Log(poses, own[0])
+            maps[log] = poses, own[0]
     if lacking := sorted(labels.keys() - maps.keys()):
         which = f" for {count(len(lacking), 'log')} ({some(lacking, 2)})" * bool(maps)
         raise DetbenchError(
             f"{folder.where} has no maps{which}: the region of interest needs the split's folder, "
             f"with {_POSES} and one {_MAP} in each log. {WITHOUT_REGION}"
         )
-    return maps
+    logs = in_threads(lambda files: read_log(*files), list(maps.values()), jobs)
+    return Maps(zip(maps, logs, strict=True))
+
+
+def _read_with_region(reader: Reader, maps: Maps, layout: Layout, jobs: int | None) -> Read:
+    found = reader()
+    if "box3d" not in found.boxes:
+        return found
+    near = in_region(convert(found.boxes, layout), maps, jobs)
+    return found._replace(boxes=found.boxes.with_columns(in_region=near.view(np.int8)))
 
 
 def _with_region(source: Source, maps: Maps, layout: Layout, jobs: int | None) -> Source:
-    def read(frames: Array) -> Read:
-        found = source.reader(frames)()
-        if len(found.boxes) and "box3d" not in found.boxes:
-            return found
-        near = in_region(convert(found.boxes, source.layout(layout)), maps, jobs)
-        return found._replace(boxes=found.boxes.with_columns(in_region=near.view(np.int8)))
+    def reader(frames: Array) -> Reader:
+        # A shard takes only its own logs to another machine.
+        own = Maps((log, maps[log]) for log in maps.keys() & drives_of(frames))
+        return partial(_read_with_region, source.reader(frames), own, source.layout(layout), jobs)
 
-    return replace(source, reader=lambda frames: lambda: read(frames), context=maps)
+    return replace(source, reader=reader)
 
 
 def open_labels(given: Any, options: ArgoverseOptions, opening: Opening) -> Source:
@@ -105,7 +110,9 @@ def open_labels(given: Any, options: ArgoverseOptions, opening: Opening) -> Sour
     source = of_frames(Read(with_scenes(to_boxes(tables, False)), folder.where), implied=LIDAR)
     if options.no_roi:
         return source
-    return _with_region(source, _maps(folder, files), options.layouts()[0], options.jobs)
+    maps = _maps(folder, files, options.jobs)
+    source = replace(source, context=maps, to_keep=partial(to_keep, maps, source.units))
+    return _with_region(source, maps, options.layouts()[0], options.jobs)
 
 
 def open_results(
@@ -116,6 +123,7 @@ def open_results(
         member = _only_table(_open(given, opening), "the results as one Feather table")
         boxes = to_boxes({"": read_feather(member)}, True)
         source = of_frames(Read(boxes, member.where), implied=LIDAR)
-    if labels and isinstance(labels.context, Maps):
-        return _with_region(source, labels.context, options.layouts()[1], options.jobs)
-    return source
+    if not labels or options.no_roi or not (labels.kept or isinstance(labels.context, Maps)):
+        return source
+    maps = from_kept(labels.kept, "the ground truth") if labels.kept else labels.context
+    return _with_region(source, maps, options.layouts()[1], options.jobs)

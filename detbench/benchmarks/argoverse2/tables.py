@@ -25,6 +25,12 @@ def frame_name(log: str, time: int) -> str:
     return f"{log}{SEPARATOR}{time:018}"
 
 
+def time_of(frame: str) -> int:
+    """-1 for a name that has none."""
+    time = frame.rpartition(SEPARATOR)[2]
+    return int(time) if time.isdecimal() else -1
+
+
 def log_of(path: str) -> str:
     """The data set's files have no column for their log, whose name is their folder's."""
     return os.path.basename(os.path.dirname(os.path.abspath(path)))
