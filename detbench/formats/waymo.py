@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from detbench.base import limits
 from detbench.base.arrays import Array, Bytes, Columns, IntTable
 from detbench.base.errors import DetbenchError
 from detbench.base.parallel import stop_if_abandoned
+from detbench.data.boxes import stable_order
 from detbench.data.drives import first_rows
 from detbench.formats.folders import Member
 from detbench.formats.recognise import looks_like
@@ -26,7 +27,7 @@ from detbench.kernels.protobuf import (
 )
 
 CAMERAS = ("UNKNOWN", "FRONT", "FRONT_LEFT", "FRONT_RIGHT", "SIDE_LEFT", "SIDE_RIGHT")
-_PIECE, _ROWS_PER_SCAN, _LONGEST_FIELD = 1 << 22, 1 << 13, 1 << 22
+_PIECE, _ROWS_PER_SCAN, _LONGEST_FIELD = 1 << 20, 1 << 13, 1 << 22
 _FILE, _OBJECT, _LABEL, _BOX, _UNREAD_BOX = range(5)
 # The slots of a scanned row. A text has two; a box has x, y, z, length, width, height, heading.
 _SCORE, _ZONE, _TIME, _CAMERA, _TYPE, _LEVEL, _POINTS, _HAS_BOX, _ENTERED = range(9)
@@ -39,22 +40,37 @@ _TASK, _RESULTS, _IMAGE_TASKS = 1, 11, (1, 3)
 
 
 class Wanted(NamedTuple):
-    """Tracking has ids and a level of its own; camera-only labels their own box and count."""
+    """Tracks have ids, their own level and no camera; camera-only labels their box and count."""
 
     tracks: bool = False
     camera_labels: bool = False
 
 
 class Objects(NamedTuple):
-    """The rows of some files, in their order.
+    """The rows of some files, sorted stably by frame.
 
     frames: the context name, timestamp and camera that each value of the column `frame` means.
-    columns: frame, type, box3d, level, points, zone and score, which is NaN where it is absent;
-        and id or camera, where wanted.
+    columns: frame, row (from 1), type, box3d, level, points, zone and score, which is NaN where
+        it is absent; and id or camera, where wanted.
     """
 
     frames: list[tuple[str, int, int]]
     columns: Columns
+
+    @classmethod
+    def of(cls, frames: Iterable[tuple[str, int, int]], parts: list[Columns]) -> Objects:
+        """The parts go straight to their places and are emptied, which spares a copy."""
+        keys = list(frames)
+        by_key = sorted(range(len(keys)), key=keys.__getitem__)
+        frame = np.argsort(by_key)[np.concatenate([part.pop("frame") for part in parts])]
+        order, place = stable_order(frame, len(keys)), np.empty(len(frame), np.int64)
+        place[order] = np.arange(len(frame))
+        columns = {n: np.empty((len(frame), *v.shape[1:]), v.dtype) for n, v in parts[0].items()}
+        for part in parts:
+            rows, place = np.split(place, [len(part["type"])])
+            for name, values in columns.items():
+                values[rows] = part.pop(name)
+        return cls([keys[at] for at in by_key], columns | {"frame": frame[order], "row": order + 1})
 
 
 def _schema(wanted: Wanted) -> IntTable:
@@ -67,7 +83,8 @@ def _schema(wanted: Wanted) -> IntTable:
     else:
         label |= {1: (DELIMITED, _HAS_BOX, _BOX), 7: (VARINT, _POINTS, 0)}
     entry = {1: (DELIMITED, _ENTERED, _LABEL), 2: (FOUR_BYTES, _SCORE, 0), 3: (VARINT, _ZONE, 0)}
-    entry |= {4: (DELIMITED, _CONTEXT, 0), 5: (VARINT, _TIME, 0), 6: (VARINT, _CAMERA, 5)}
+    entry |= {4: (DELIMITED, _CONTEXT, 0), 5: (VARINT, _TIME, 0)}
+    entry |= {} if wanted.tracks else {6: (VARINT, _CAMERA, 5)}
     top = {1: (DELIMITED, _ENTERED, _OBJECT), 2: (DELIMITED, -1, 0)}
     messages = {_FILE: top, _OBJECT: entry, _LABEL: label, _BOX: box}
     schema = np.full((5, FIELDS, 3), -1)
@@ -167,7 +184,7 @@ def _cameras(member: Member, data: Bytes, table: IntTable) -> Array:
 
 def read_objects(members: Sequence[Member], wanted: Wanted) -> Objects:
     frames: dict[tuple[str, int, int], int] = {}
-    parts: dict[str, list[Array]] = {}
+    parts: list[Columns] = []
     schema, total = _schema(wanted), 0
     for member in members:
         for data, table in _scans(member, schema):
@@ -193,8 +210,7 @@ def read_objects(members: Sequence[Member], wanted: Wanted) -> Objects:
             }
             columns |= {"id": _codes(data, table, _TEXT)} if wanted.tracks else {}
             columns |= {"camera": _cameras(member, data, table)} if wanted.camera_labels else {}
-            for name, values in columns.items():
-                parts.setdefault(name, []).append(values)
+            parts.append(columns)
     if not total:
         raise DetbenchError(f"{members[0].where} holds no objects")
-    return Objects(list(frames), {name: np.concatenate(parts.pop(name)) for name in [*parts]})
+    return Objects.of(frames, parts)

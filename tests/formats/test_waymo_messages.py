@@ -24,6 +24,7 @@ def scan(data, wanted):
         return (data[at : at + size] for at in range(0, len(data), size))
 
     frames, columns = read_objects([Member("a", "a", lambda: data, pieces)], wanted)
+    columns = {name: values[np.argsort(columns["row"])] for name, values in columns.items()}
     numbers = np.column_stack([columns[name] for name in ("type", "level", "points", "zone")])
     rest = columns["box3d"].view(np.int64).tolist(), map(repr, columns["score"].tolist())
     return list(zip([frames[at] for at in columns["frame"]], numbers.tolist(), *rest, strict=True))
@@ -39,7 +40,8 @@ def by_the_library(data, wanted):
         sides = np.array([getattr(box, side) for side in SIDES]).view(np.int64).tolist()
         score = "inf" if np.isnan(each.score) else repr(each.score)
         own = [label.type, level, points, each.zone]
-        rows.append(((*key, each.camera), own, sides, score if each.HasField("score") else "nan"))
+        key += (0 if wanted.tracks else each.camera,)
+        rows.append((key, own, sides, score if each.HasField("score") else "nan"))
     return rows
 
 

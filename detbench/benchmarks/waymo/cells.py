@@ -75,9 +75,8 @@ def require_solids(paired: Paired) -> None:
 
 def has_size(box3d: Array) -> Flags:
     """Any other box overlaps nothing."""
-    fits = np.ones(len(box3d), bool)
-    for side in box3d.T[3:6]:
-        fits &= (side > _LEAST_SIDE) & (side < _MOST_SIDE)
+    within = (box3d > _LEAST_SIDE) & (box3d < _MOST_SIDE)
+    fits: Flags = within[:, 3] & within[:, 4] & within[:, 5]
     return fits
 
 

@@ -22,6 +22,7 @@ from detbench.base.parallel import in_threads
 from detbench.benchmarks.waymo import cells, curves, matching, notes
 from detbench.benchmarks.waymo.cells import CELLS, FIRST_CAMERA, PARTITIONS
 from detbench.benchmarks.waymo.options import TYPES, changed_thresholds
+from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.drives import drives_of
 from detbench.data.overlaps import Pairs
@@ -36,7 +37,6 @@ from detbench.scoring.detection.ledger import (
     View,
     entry_table,
     label_table,
-    ranking,
 )
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.rules import Cure, Reasons, Uses
@@ -93,7 +93,8 @@ class Detection(DetectionRules, frozen=True):
         kept = matching.kept_labels(paired.gt, self.camera_only)[pairs.second] & (affinity > 0)
         return pairs._replace(value=pairs.value.astype(np.float64)).where(kept)
 
-    def _check(self, paired: Paired) -> None:
+    def pair(self, batch: Batch) -> Paired:
+        paired = batch.paired()
         cells.require_solids(paired)
         if len(paired.gt) and ("camera" in paired.gt) != self.camera_only:
             have, verb = ("lack", "convert") if self.camera_only else ("have", "score")
@@ -101,6 +102,7 @@ class Detection(DetectionRules, frozen=True):
                 f"the labels {have} the column 'camera', which goes with camera-synced boxes; "
                 f"{verb} them with --camera-only"
             )
+        return Paired(paired.gt, matching.with_single_scores(paired.results))
 
     def _matched(self, paired: Paired, inside: Inside, jobs: int | None) -> matching.Matched:
         """The matches of all the frames, by row."""
@@ -137,9 +139,9 @@ class Detection(DetectionRules, frozen=True):
         }
 
     def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
-        self._check(paired)
         by_row, counted, amendments = self._matched(paired, inside, jobs)
-        order = ranking(by_row["class"], paired.results["score"], len(TYPES))
+        rows = np.flatnonzero(by_row["class"] >= 0)
+        order = matching.ranked(rows, by_row["class"][rows], paired.results["score"])
         by_row["partner"] = by_row["partner"][:, None]
         entries = entry_table(paired, by_row.pop("class"), order)
         entries |= {name: by_row.pop(name).take(order, axis=0) for name in [*by_row]}

@@ -20,6 +20,7 @@ from detbench.kernels.matching import FALSE, FOUND, TRUE
 
 # What is counted of a matching: hits, false results, and hits on labels of level 1.
 TALLIES = 3
+_ROW_BITS = (1 << 31) - 1
 _FEW_POINTS, _FORGIVING_IOU = 5, 0.01
 
 
@@ -37,6 +38,27 @@ class Matched(NamedTuple):
     results: Columns
     counted: Array
     amendments: list[Amendment]
+
+
+def with_single_scores(results: Boxes) -> Boxes:
+    """Scores are float32 in Waymo's files, and those of arrays are rounded alike."""
+    if "score" not in results:
+        return results
+    most = float(np.finfo(np.float32).max)
+    single = results["score"].clip(-most, most).astype(np.float32)
+    is_single = (single == results["score"]).all()
+    return results if is_single else results.with_columns(score=single.astype(np.float64))
+
+
+def ranked(rows: Ints, kind: Array | int, score: Floats) -> Ints:
+    """These rows by type, falling float32 score from 0 up, and row.
+
+    All three fit one word, and NumPy sorts words ten times as fast as it ranks floats.
+    """
+    falling = _ROW_BITS - (score[rows].astype(np.float32).view(np.int32) & _ROW_BITS)
+    words = (np.asarray(kind, np.int64) - 2 << 31 | falling) << 31 | rows
+    words.sort()
+    return np.asarray(words & _ROW_BITS)
 
 
 def kept_labels(gt: Boxes, camera_only: bool) -> Flags:
@@ -96,8 +118,7 @@ class _Problem(NamedTuple):
         """
         size, (first, second, _) = len(self.paired.results), self.close
         offsets = group_offsets(first, size)
-        order = np.flatnonzero(np.diff(offsets))
-        order = order[np.argsort(-self.paired.results["score"][order], kind="stable")]
+        order = ranked(np.flatnonzero(np.diff(offsets)), 0, self.paired.results["score"])
         pairs = offsets, first, second, self.weights, self.worth
         label, dropped, change, tied = grow_matching(order, *pairs, len(self.paired.gt))
         gained, false = np.full(size, -1), self.alarm.copy()

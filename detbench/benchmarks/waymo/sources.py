@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detbench.base.arrays import Columns, Ints, distinct, group_offsets
+from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError, some
 from detbench.benchmarks.waymo import version2
 from detbench.benchmarks.waymo.options import TYPES, DetectionOptions, WaymoOptions
-from detbench.data.boxes import Boxes, stable_order
+from detbench.data.boxes import Boxes
 from detbench.data.drives import SEPARATOR, with_scenes
 from detbench.data.layout import LIDAR
 from detbench.formats.folders import Folder, Member
@@ -37,13 +39,10 @@ class _Rows(NamedTuple):
     where: str
     notes: list[Note]
 
-    def boxes(self, frames: Any, frame: Ints, rows: Ints | None = None) -> Read:
-        """Of some rows or all. A box's `row` counts the objects of its file from 1."""
-        pick = slice(None) if rows is None else rows
-        numbers = np.arange(1, len(frame) + 1) if rows is None else rows + 1
-        columns = {name: values[pick] for name, values in self.columns.items()}
-        kinds = self.objects.columns["type"][pick]
-        boxes = Boxes.build(np.array(frames), frame, _CLASSES, kinds, numbers, columns)
+    def boxes(self, frames: Array, frame: Ints, rows: slice = slice(None)) -> Read:
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        kinds, numbers = (self.objects.columns[name][rows] for name in ("type", "row"))
+        boxes = Boxes.build(frames, frame, _CLASSES, kinds, numbers, columns)
         boxes = replace(boxes, lists_empty_frames=False, row_word="object")
         return Read(boxes, self.where, self.notes)
 
@@ -65,12 +64,10 @@ def _check(objects: Objects, where: str, is_results: bool) -> None:
     box, score = objects.columns["box3d"], objects.columns["score"]
     for what, bad in (("box", ~np.isfinite(box)), ("score", np.isinf(score) & is_results)):
         if bad.any():
-            row = np.argwhere(bad)[0, 0]
-            raise DetbenchError(f"{where}, object {row + 1}: its {what} is not finite")
-    if all(camera for _, _, camera in objects.frames) and not box[:, 5].any():
-        raise DetbenchError(
-            f"{where} holds image boxes: each has a camera_name and no height. Only 3D is scored"
-        )
+            row = objects.columns["row"][np.nonzero(bad)[0]].min()
+            raise DetbenchError(f"{where}, object {row}: its {what} is not finite")
+    if len(box) and not box[:, 5].any():
+        raise DetbenchError(f"{where}: no box has a height, as with image boxes; only 3D is scored")
 
 
 def _load(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> _Rows | Source:
@@ -106,29 +103,28 @@ def _frames(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> S
     rows = _load(given, opening, wanted, is_results)
     if isinstance(rows, Source):
         return rows
-    names = [_frame_name(*key) for key in rows.objects.frames]
+    names = np.array([_frame_name(*key) for key in rows.objects.frames], str)
     read = rows.boxes(names, rows.objects.columns["frame"])
     read = read if is_results else read._replace(boxes=with_scenes(read.boxes))
     return of_frames(read, implied=LIDAR)
 
 
 def _segments(given: Any, opening: Opening, is_results: bool) -> Source:
-    """A segment's frames are its timestamps. Tracking takes no notice of the camera."""
+    """A segment's frames are its timestamps."""
     rows = _load(given, opening, Wanted(tracks=True), is_results)
     if isinstance(rows, Source):
         return rows
-    contexts, times, _ = zip(*rows.objects.frames, strict=True)
-    names, segment = np.unique(np.array(contexts, str), return_inverse=True)
-    frame, time = rows.objects.columns["frame"], np.array(times, np.int64)
-    of_row = segment[frame]
-    order, offsets = stable_order(of_row, len(names)), group_offsets(of_row, len(names))
+    frame, keys = rows.objects.columns["frame"], rows.objects.frames
 
-    def read(place: int) -> Read:
-        own = order[offsets[place] : offsets[place + 1]]
-        frames = distinct(time[segment == place])
-        return rows.boxes(frames, np.searchsorted(frames, time[frame[own]]), own)
+    def read(first: int, end: int) -> Read:
+        own = slice(*np.searchsorted(frame, [first, end]))
+        return rows.boxes(
+            np.array([time for _, time, _ in keys[first:end]]), frame[own] - first, own
+        )
 
-    readers: dict[str, Reader] = {n: partial(read, at) for at, n in enumerate(names.tolist())}
+    sizes = Counter(context for context, _, _ in keys)
+    spans = zip(sizes, pairwise(accumulate(sizes.values(), initial=0)), strict=True)
+    readers: dict[str, Reader] = {name: partial(read, *span) for name, span in spans}
     return of_sequences(readers, implied=LIDAR, in_memory=True)
 
 

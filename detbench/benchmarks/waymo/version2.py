@@ -70,4 +70,4 @@ def read_labels(members: list[Member], wanted: Wanted) -> Objects:
             names, name = table.names("key.laser_object_id")
             columns["id"] = _ids(names)[name]
         parts.append(columns)
-    return Objects(list(frames), {n: np.concatenate([p[n] for p in parts]) for n in parts[0]})
+    return Objects.of(frames, parts)
