@@ -9,7 +9,20 @@ import sys
 
 import msgspec
 import pytest
-from support import COCO, CONFIGS, KITTI, KITTI_TRACKING, MOT, ROOT, SAMPLES, VOC, run, scored
+from support import (
+    ARGOVERSE2,
+    COCO,
+    CONFIGS,
+    KITTI,
+    KITTI_TRACKING,
+    MOT,
+    ROOT,
+    SAMPLES,
+    VOC,
+    WAYMO,
+    run,
+    scored,
+)
 
 import detbench
 from detbench.regression.gates import Gate
@@ -75,6 +88,10 @@ def test_every_metric_is_defined():
         ["kitti-tracking", *KITTI_TRACKING, "--protocol", "ab3dmot"],
         ["coco", *COCO],
         ["voc", *VOC],
+        ["waymo", *WAYMO],
+        ["waymo", *WAYMO, "--camera-only"],
+        ["waymo-tracking", *WAYMO],
+        ["argoverse2", *ARGOVERSE2],
         ["classify", table, "--label", "is_car", "--score", "p_car", "--beta", 2],
         ["correlate", table, "p_car", "p_bus"],
     ]:

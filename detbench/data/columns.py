@@ -64,11 +64,16 @@ VELOCITY = Column("velocity", ("vx", "vz"), (math.nan, math.nan), turns=True, ma
 POINTS = Column("points", missing=-1.0, whole=True)  # the sensor's points within a box
 SCENE = Column("scene", whole=True)  # a number shared by the frames of one drive
 TILT = Column("tilt", ("pitch", "roll"), (0.0, 0.0))  # of a 3D box that is not upright
+LEVEL = Column("level", whole=True, usual=(0, 2))  # a label's marked difficulty, or 0
+ZONE = Column("no_label_zone", whole=True, usual=(0, 1))  # whether a result touches one
+CAMERA = Column("camera", whole=True)  # in which a label is most visible, from 1, or 0
+IN_REGION = Column("in_region", whole=True)  # whether a box is in a map's region of interest
 
 declare(
     VELOCITY,
     POINTS,
     SCENE,
+    *(TILT, LEVEL, ZONE, CAMERA, IN_REGION),
     Column("box2d", ("x1", "y1", "x2", "y2")),
     Column("box3d", ("x", "y", "z", "h", "w", "l", "yaw"), NO_BOX3D),
     Column("score", missing=1.0),

@@ -198,12 +198,11 @@ def test_mistakes_in_the_labels_are_named(tmp_path):
     found = scored("waymo", without("points"), RESULTS)
     assert "num_lidar_points_in_box" in advice(found, "many-left-out")
     assert not any(found["metrics"].values()) and "no-labels" in codes(found)
-    for field, code in (
-        ("top_points", "many-left-out"),
-        ("camera", "many-left-out"),
-        ("synced", "thin-boxes"),
-    ):
-        assert code in codes(scored("waymo", without(field), RESULTS, "--camera-only"))
+    for field in ("top_points", "camera"):
+        assert "many-left-out" in codes(scored("waymo", without(field), RESULTS, "--camera-only"))
+    assert "camera_synced_box" in refusal("waymo", without("synced"), RESULTS, "--camera-only")
+    flat = edited(GT, tmp_path / "gt.bin", changing("label.box.width", lambda _: 0))
+    assert "labels with a side" in advice(scored("waymo", flat, RESULTS), "thin-boxes")
     assert "twice" in refusal("waymo-tracking", without("id"), RESULTS)
     run("convert", "waymo", "gt", GT, tmp_path / "gt.parquet")
     assert "convert them" in refusal("waymo", tmp_path / "gt.parquet", RESULTS, "--camera-only")

@@ -1,9 +1,9 @@
 """Argoverse 2, registered."""
 
 from detbench.benchmarks.argoverse2 import sources
-from detbench.benchmarks.argoverse2.options import IN_REGION, ArgoverseOptions
+from detbench.benchmarks.argoverse2.options import ArgoverseOptions
 from detbench.benchmarks.argoverse2.rules import Argoverse
-from detbench.data.columns import POINTS, SCENE, TILT
+from detbench.data.columns import IN_REGION, POINTS, SCENE, TILT
 from detbench.data.drives import drive_of
 from detbench.pipeline.interface import Benchmark
 from detbench.pipeline.units import Frames

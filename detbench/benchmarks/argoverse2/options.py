@@ -1,4 +1,4 @@
-"""The options of Argoverse 2, and its column."""
+"""The options of Argoverse 2."""
 
 from __future__ import annotations
 
@@ -10,13 +10,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from detbench.base.errors import DetbenchError
-from detbench.data.columns import Column
 from detbench.data.drives import drive_of
 from detbench.pipeline.joining import Selection, Split, split_names
 from detbench.pipeline.options import Options, option
 
 USUAL_RANGE = 150.0
-IN_REGION = Column("in_region", whole=True, usual=(0, 1))  # whether the box is near a road
 WITHOUT_REGION = (
     "Pass --no-roi to score without the region of interest; the figure then differs from the "
     "official default"

@@ -2,8 +2,8 @@
 
 from detbench.benchmarks.waymo import lines, sources
 from detbench.benchmarks.waymo.detection import CameraOnly, Detection
-from detbench.benchmarks.waymo.options import CAMERA, LEVEL, ZONE, DetectionOptions
-from detbench.data.columns import POINTS, SCENE
+from detbench.benchmarks.waymo.options import DetectionOptions
+from detbench.data.columns import CAMERA, LEVEL, POINTS, SCENE, ZONE
 from detbench.data.drives import drive_of
 from detbench.formats.source import Source
 from detbench.pipeline.interface import Benchmark

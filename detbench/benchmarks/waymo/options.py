@@ -1,4 +1,4 @@
-"""The options of both Waymo commands, and the names and columns that they share."""
+"""The options of both Waymo commands, and the types that they score."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import ClassVar
 
 from detbench.base.errors import DetbenchError
-from detbench.data.columns import Column
 from detbench.data.drives import drive_of
 from detbench.formats.respelling import is_number
 from detbench.pipeline.joining import Selection, Split, split_names
@@ -17,9 +16,6 @@ from detbench.pipeline.options import Options, option
 
 # In the order of their codes, from 1.
 TYPES = ("Vehicle", "Pedestrian", "Sign", "Cyclist")
-LEVEL = Column("level", whole=True, usual=(0, 2))  # the marked difficulty, or 0
-ZONE = Column("no_label_zone", whole=True, usual=(0, 1))  # whether a result touches one
-CAMERA = Column("camera", whole=True)  # in which a label is most visible, from 1, or 0
 _LEAST_IOU = 0.001
 
 

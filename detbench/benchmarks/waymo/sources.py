@@ -67,7 +67,10 @@ def _check(objects: Objects, where: str, is_results: bool) -> None:
             row = objects.columns["row"][np.nonzero(bad)[0]].min()
             raise DetbenchError(f"{where}, object {row}: its {what} is not finite")
     if len(box) and not box[:, 5].any():
-        raise DetbenchError(f"{where}: no box has a height, as with image boxes; only 3D is scored")
+        cause = (
+            "camera_synced_box is unset" if "camera" in objects.columns else "image boxes have none"
+        )
+        raise DetbenchError(f"{where}: no box has a height ({cause}), and only 3D boxes are scored")
 
 
 def _load(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> _Rows | Source:

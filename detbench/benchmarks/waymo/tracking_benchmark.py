@@ -1,8 +1,9 @@
 """Waymo tracking, registered."""
 
 from detbench.benchmarks.waymo import lines, sources
-from detbench.benchmarks.waymo.options import LEVEL, ZONE, WaymoOptions
+from detbench.benchmarks.waymo.options import WaymoOptions
 from detbench.benchmarks.waymo.tracking import Tracking
+from detbench.data.columns import LEVEL, ZONE
 from detbench.pipeline.interface import Benchmark
 from detbench.pipeline.units import Sequences
 
