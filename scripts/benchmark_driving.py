@@ -11,8 +11,10 @@ import resource
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 from statistics import median
 
@@ -21,7 +23,10 @@ import pyarrow as pa
 from benchmark import Benchmark, Runner, ours
 from benchmark_workloads import made
 
-PARTS = ["waymo", "growth", "whole_split", "argoverse2"]
+from detbench.formats.folders import one_file
+from detbench.formats.waymo import Wanted, read_objects
+
+PARTS = ["waymo", "reading", "growth", "whole_split", "argoverse2"]
 # How many times as long the official programs took as zlib, in one run on the same results.
 IN_YARDSTICKS = {"waymo": 14, "waymo-tracking": 38}
 COMPRESS = "import sys, zlib; zlib.compress(open(sys.argv[1], 'rb').read(), 6)"
@@ -86,6 +91,36 @@ class Driving(Benchmark):
                 field = "AP" if name == "waymo" else "MOTA"
                 self.prints(peer, f"{field} {mine.scores[f'Vehicle/L2/{field}']:g}]")
                 self.faster(work, mine, peer, 30)
+
+    def reading(self) -> None:
+        """From the results' file to columns, in a running process. Needs the `test` extra."""
+        sys.path.append(str(Path(__file__).parents[1] / "tests"))
+        from waymo_files import Objects
+
+        path, marks = self.workload(0.25)[1], [time.process_time()]
+        found = read_objects([one_file(path)], Wanted()).columns
+        marks.append(time.process_time())
+        objects = Objects.FromString(path.read_bytes()).objects
+        marks.append(time.process_time())
+        sides = attrgetter("x", "y", "z", "length", "width", "height", "heading")
+        rows = [
+            (
+                *sides(each.label.box),
+                each.label.type,
+                each.score,
+                each.zone,
+                each.context,
+                each.time,
+            )
+            for each in objects
+        ]
+        boxes = np.array([row[:7] for row in rows])
+        marks.append(time.process_time())
+        if not np.array_equal(boxes[found["row"] - 1], found["box3d"]):
+            sys.exit("the library reads other boxes")
+        scan, parse, columns = np.diff(marks)
+        against = f"protobuf, CPU {parse:.1f} s to parse and {columns:.1f} s to give columns"
+        print(f"| reading the results, scale 0.25 | CPU {scan:.1f} s | | {against} | |", flush=True)
 
     def growth(self) -> None:
         usual, crowded = self.workload(0.25), self.workload(0.25, 450)

@@ -14,14 +14,14 @@ from detbench.data.ego import scene_codes
 SEPARATOR = "+"
 
 
-def drive_of(frame: str) -> str:
+def drive_of(frame: str | int) -> str:
     """A name without a time is a drive of its own."""
-    drive, separator, _ = frame.rpartition(SEPARATOR)
-    return drive if separator else frame
+    drive, separator, _ = str(frame).rpartition(SEPARATOR)
+    return drive if separator else str(frame)
 
 
 def drives_of(frames: Array) -> list[str]:
-    return [drive_of(str(name)) for name in frames.tolist()]
+    return [drive_of(name) for name in frames.tolist()]
 
 
 def first_rows(columns: Sequence[Array]) -> tuple[Ints, Ints]:

@@ -14,7 +14,7 @@ from detbench.data.paired import Paired
 from detbench.pipeline.joining import MISSING_RESULTS
 from detbench.results.result import Note
 
-# A few frames of a real drive have nothing to label.
+# A few frames of a real drive have nothing to label, or to find.
 _USUAL_SHARE = 0.1
 _LABELLED, _ANSWERED, _STRAY = "labelled frames of ", "answered frames of ", "stray frames of "
 
@@ -48,7 +48,7 @@ def labelled_frames(tallies: Mapping[str, int]) -> int:
 
 
 def stray_notes(tallies: Mapping[str, int], words: KeyWords) -> list[Note]:
-    """On results in drives, or at times, that have no labels."""
+    """On results in drives or at times that have no labels, and on frames that they skip."""
     labelled, answered, stray = (_by_drive(tallies, k) for k in (_LABELLED, _ANSWERED, _STRAY))
     messages = []
     if labelled and (unknown := [drive for drive in answered if drive not in labelled]):
@@ -63,6 +63,14 @@ def stray_notes(tallies: Mapping[str, int], words: KeyWords) -> list[Note]:
             f"{size:,} of the results' {count(total, 'frame')} have no label, though their "
             f"{words.drive}s do, so those boxes count as false. {words.time_advice}"
         )
+    due = sum(labelled.get(drive, 0) for drive in answered)
+    if not messages and due - (total - size) > _USUAL_SHARE * due:
+        message = (
+            f"No result in {due - total + size:,} of the {count(due, 'labelled frame')} of the "
+            f"{words.drive}s that have results. Those labels count as missed, even if the model "
+            "was run on only some frames."
+        )
+        return [Note("skipped-frames", message)]
     return [Note("frame-keys", message) for message in messages]
 
 

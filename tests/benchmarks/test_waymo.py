@@ -111,6 +111,7 @@ def test_a_threshold_changes_the_score_and_the_signature():
     assert "iou" not in usual[0].signature and "no-point-counts" in codes(usual[0])
     with pytest.raises(detbench.DetbenchError, match="differ in their settings"):
         detbench.compare(usual[0], lenient[0])
+    assert "too-few-units" in codes(detbench.compare(usual[0], usual[0]))
     for command in COMMANDS:
         assert scored(command, *WAYMO, "--iou", "Sign=0.25")["signature"]["iou"] == {"Sign": 0.25}
         assert "none of the types" in refusal(command, *WAYMO, "--iou", "Car=0.5")
@@ -219,6 +220,8 @@ def test_a_subset_is_noted_and_can_be_scored_alone(command, tmp_path):
     found, expected = scored(command, GT, results, "--subset", listed), scored(command, gt, results)
     assert (found["metrics"], found["signature"]) == (expected["metrics"], expected["signature"])
     assert "missing-results" not in codes(found)
+    skipping = edited(RESULTS, results, lambda each: each.time % 10**6 != 0)
+    assert "6 of the 36" in advice(scored(command, GT, skipping), "skipped-frames")
     assert "made_up_9" in refusal(command, *WAYMO, "--subset", write(listed, "made_up_9"))
 
 
@@ -261,6 +264,7 @@ def test_labels_of_version_2_equal_the_message(tmp_path):
         pq.write_table(table, tmp_path / f"lidar_box/{start}.parquet")
     for command, folder in zip(COMMANDS, (tmp_path, tmp_path / "lidar_box"), strict=True):
         assert scored(command, folder, RESULTS) == scored(command, *WAYMO)
+    assert "labels first" in refusal("waymo", RESULTS, tmp_path)
     assert "needs a .bin" in refusal("waymo", tmp_path, RESULTS, "--camera-only")
     pq.write_table(table.drop_columns("[LiDARBoxComponent].type"), tmp_path / "lidar_box/0.parquet")
     assert "no column '[LiDARBoxComponent].type'" in refusal("waymo", tmp_path, RESULTS)

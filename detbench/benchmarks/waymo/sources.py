@@ -25,10 +25,11 @@ from detbench.pipeline.interface import Opening
 from detbench.results.result import Note
 
 _CLASSES = ("Unknown", *TYPES)
-_SWAPPED = (
-    "The labels have scores and no point counts, as results do. Give the labels first and the "
-    "results second; the official programs take them the other way round."
+_LABELS_FIRST = (
+    "Give the labels first and the results second; the official programs take them the other way "
+    "round."
 )
+_SWAPPED = f"The labels have scores and no point counts, as results do. {_LABELS_FIRST}"
 
 
 class _Rows(NamedTuple):
@@ -74,7 +75,9 @@ def _check(objects: Objects, where: str, is_results: bool) -> None:
 
 
 def _load(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> _Rows | Source:
-    files, where = [] if is_results else version2.label_files(given), str(given)
+    files, where = version2.label_files(given), str(given)
+    if files and is_results:
+        raise DetbenchError(f"{where} holds labels. {_LABELS_FIRST}")
     if files:
         objects = version2.read_labels(files, wanted)
     elif general := opening.general(given, "results" if is_results else "ground truth"):
