@@ -160,7 +160,7 @@ def waymo_tracking(gt, results, least):
                     miss, false, wrong = (
                         np.float32(total[n]) / size for n in (level, "FP", "Mismatch")
                     )
-                    if (mota := 1 - (miss + false + wrong)) > best["MOTA"]:
+                    if (mota := np.float32(1) - (miss + false + wrong)) > best["MOTA"]:
                         own = mota, total["cost"] / total["pairs"], miss, wrong, false
                         best = dict(zip(best, map(float, own), strict=True))
             figures |= {f"{band}{level}/{field}": value for field, value in best.items()}

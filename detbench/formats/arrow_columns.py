@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,19 +11,10 @@ from detbench.base import limits
 from detbench.base.arrays import Array, Ints
 from detbench.base.errors import DetbenchError, some
 from detbench.formats.folders import Member
+from detbench.formats.parquet import reading
 from detbench.formats.recognise import looks_like
 
 _PIECE = 1 << 28
-
-
-@contextmanager
-def _reading(where: str) -> Iterator[None]:
-    import pyarrow as pa
-
-    try:
-        yield
-    except (OSError, pa.ArrowException, UnicodeError) as error:
-        raise DetbenchError(f"cannot read {where}: {error}") from error
 
 
 class Table(NamedTuple):
@@ -55,7 +45,7 @@ class Table(NamedTuple):
     def numbers(self, names: Sequence[str]) -> Array:
         table = np.empty((self.size, len(names)))
         for place, name in enumerate(names):
-            with _reading(f"column {name!r} of {self.where}"):
+            with reading(f"column {name!r} of {self.where}"):
                 table[:, place] = self._column(name).cast("double").to_numpy()
         if not np.isfinite(table).all():
             row, place = np.argwhere(~np.isfinite(table))[0]
@@ -65,7 +55,7 @@ class Table(NamedTuple):
     def whole(self, name: str, if_empty: int | None = None) -> Ints:
         import pyarrow as pa
 
-        with _reading(f"column {name!r} of {self.where}"):
+        with reading(f"column {name!r} of {self.where}"):
             column = self._column(name, if_empty)
             if pa.types.is_floating(column.type):
                 exact = min(2 ** (24 if column.type.bit_width < 64 else 53), limits.WHOLE_NUMBER)
@@ -78,7 +68,7 @@ class Table(NamedTuple):
 
     def names(self, name: str) -> tuple[list[str], Ints]:
         """The distinct texts of a column, and each row's index among them."""
-        with _reading(f"column {name!r} of {self.where}"):
+        with reading(f"column {name!r} of {self.where}"):
             encoded = self._column(name).cast("large_string").combine_chunks().dictionary_encode()
             return encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(np.int64)
 
@@ -90,7 +80,7 @@ def read_feather(member: Member) -> Table:
     if not data.startswith(b"ARROW1"):
         kind = f"It looks like {kind}" if (kind := looks_like(member)) else "Use to_feather"
         raise DetbenchError(f"{member.where} is not a Feather table of version 2. {kind}")
-    with _reading(member.where):
+    with reading(member.where):
         return Table(pa.ipc.open_file(pa.BufferReader(data)).read_all(), member.where)
 
 
@@ -98,12 +88,12 @@ def read_parquet(member: Member) -> Table:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with _reading(member.where):
+    with reading(member.where):
         return Table(pq.ParquetFile(pa.BufferReader(member.read())).read(), member.where)
 
 
 def parquet_columns(path: str) -> list[str]:
     import pyarrow.parquet as pq
 
-    with _reading(path):
+    with reading(path):
         return list(pq.read_schema(path).names)

@@ -66,7 +66,7 @@ def _data_files(path: PathLike) -> list[Member]:
 
 
 @contextmanager
-def _reading(where: str) -> Iterator[None]:
+def reading(where: str) -> Iterator[None]:
     import pyarrow as pa
 
     try:
@@ -87,7 +87,7 @@ class Piece(NamedTuple):
     def read(self, only: str | None = None) -> Any:
         import pyarrow.parquet as pq
 
-        with _reading(self.path), pq.ParquetFile(self.path) as file:
+        with reading(self.path), pq.ParquetFile(self.path) as file:
             return _row_group(file, self.group, self.partition, only)
 
 
@@ -121,7 +121,7 @@ class Shard:
                 within = pc.and_(pc.greater_equal(key, self.low), pc.less_equal(key, self.high))
                 table = table.filter(within)
             tables.append(table)
-        with _reading(self.where):
+        with reading(self.where):
             return pa.concat_tables(tables, promote_options="permissive") if tables else None
 
     def classes(self) -> list[str]:
@@ -164,7 +164,7 @@ def survey(path: PathLike, key: str) -> tuple[Shard, Array, Ints]:
         each = os.path.abspath(member.where)
         folders = [name.split("=", 1) for name in member.name.split("/")[:-1] if "=" in name]
         partition = {name: None if v == _NULL_PARTITION else unquote(v) for name, v in folders}
-        with _reading(each), pq.ParquetFile(each) as file:
+        with reading(each), pq.ParquetFile(each) as file:
             if key not in [*file.schema_arrow.names, *partition]:
                 raise DetbenchError(f"{each}: there is no column {key!r}")
             metadata |= file.schema_arrow.metadata or {}
@@ -205,7 +205,7 @@ def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
     needed = ["frame", "class", *(part for name in present for part in parts[name])]
     if missing := [name for name in needed if name not in names]:
         raise DetbenchError(f"{where}: there is no column {missing[0]!r}")
-    with _reading(where):
+    with reading(where):
         frames, frame = _encoded(table["frame"])
         classes, label = _encoded(table["class"].cast(pa.string()))
     if (frame < 0).any() or {type(value) for value in frames} not in (set(), {str}, {int}):
@@ -213,7 +213,7 @@ def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
     rows = np.flatnonzero(label >= 0)
 
     def numbers(name: str, may_be_nan: bool) -> Array:
-        with _reading(f"column {name!r} of {where}"):
+        with reading(f"column {name!r} of {where}"):
             values: Array = table[name].cast(pa.float64()).to_numpy()[rows]
         if (bad := np.isinf(values) if may_be_nan else ~np.isfinite(values)).any():
             at = frames[frame[rows[bad.argmax()]]]
