@@ -49,7 +49,7 @@ def with_scenes(gt: Boxes) -> Boxes:
 
 def centres(box3d: Array) -> Array:
     """The centres of boxes in the vehicle's own axes: x ahead, y left and z up."""
-    return np.column_stack([box3d[:, 2], -box3d[:, 0], box3d[:, 3] / 2 - box3d[:, 1]])
+    return np.array([box3d[:, 2], -box3d[:, 0], box3d[:, 3] / 2 - box3d[:, 1]]).T
 
 
 def lengths(points: Array) -> Array:

@@ -67,7 +67,8 @@ class Objects(NamedTuple):
         place[order] = np.arange(len(frame))
         columns = {n: np.empty((len(frame), *v.shape[1:]), v.dtype) for n, v in parts[0].items()}
         for part in parts:
-            rows, place = np.split(place, [len(part["type"])])
+            own, place = np.split(place, [len(part["type"])])
+            rows = slice(own[0], own[-1] + 1) if len(own) and (np.diff(own) == 1).all() else own
             for name, values in columns.items():
                 values[rows] = part.pop(name)
         return cls([keys[at] for at in by_key], columns | {"frame": frame[order], "row": order + 1})

@@ -22,6 +22,12 @@ Examples:
 """
 
 
+class _SolidFrames(Frames):
+    """The columns of image boxes mean nothing here, and would double the time of the hash."""
+
+    hashed = ("box3d",)
+
+
 def _rules(options: DetectionOptions, labels: Source) -> Detection:
     kind = CameraOnly if options.camera_only else Detection
     return kind(options.thresholds(options.camera_only))
@@ -30,7 +36,7 @@ def _rules(options: DetectionOptions, labels: Source) -> Detection:
 BENCHMARK = Benchmark(
     name="waymo",
     help=HELP,
-    unit=Frames(),
+    unit=_SolidFrames(),
     options=DetectionOptions,
     open_labels=sources.open_frame_labels,
     open_results=sources.open_detections,

@@ -130,5 +130,6 @@ def near_pairs(paired: Paired, camera_only: bool) -> Near:
         pairs = overlaps.ious(results, gt, "3d")
         affinity = np.ones(len(pairs.first))
     single = pairs._replace(value=pairs.value.astype(np.float32))
-    sized = has_size(results["box3d"])[pairs.first] & has_size(gt["box3d"])[pairs.second]
+    sized = has_size(results["box3d"].take(pairs.first, axis=0))
+    sized &= has_size(gt["box3d"])[pairs.second]
     return Near(single, affinity.astype(np.float32)).where(sized)

@@ -180,7 +180,10 @@ def match(
     cutoff = cells.last_cutoffs(results["score"])
     result_class = np.where(cutoff >= 0, results.class_index(TYPES), -1)
     label_class = np.where(kept_labels(gt, camera_only), gt.class_index(TYPES), -1)
-    near = cells.near_pairs(paired, camera_only)
+    answered = np.bincount(result_class + 1, minlength=len(TYPES) + 1)[1:] > 0
+    sought = np.flatnonzero(np.append(answered, False)[label_class])
+    near = cells.near_pairs(Paired(gt.take(sought), results), camera_only)
+    near = near._replace(pairs=near.pairs._replace(second=sought[near.pairs.second]))
     kind = result_class[near.pairs.first]
     near = near.where((kind == label_class[near.pairs.second]) & (kind >= 0))
     close = near.close(thresholds, result_class)
