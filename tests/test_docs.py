@@ -8,6 +8,7 @@ import sys
 import pytest
 from examples import BLOCK, TRAINING_PAGE, run_examples
 from support import (
+    ARGOVERSE2,
     COCO,
     KITTI,
     KITTI_TRACKING,
@@ -17,6 +18,7 @@ from support import (
     ROOT,
     SAMPLES,
     VOC,
+    WAYMO,
     scored,
 )
 
@@ -71,6 +73,10 @@ def test_every_metric_is_defined():
         ["voc", *VOC],
         ["nuscenes", *NUSCENES],
         ["nuscenes-tracking", *NUSCENES_TRACKING],
+        ["waymo", *WAYMO],
+        ["waymo", *WAYMO, "--camera-only"],
+        ["waymo-tracking", *WAYMO],
+        ["argoverse2", *ARGOVERSE2],
         ["classify", table, "--label", "is_car", "--score", "p_car", "--beta", 2],
         ["correlate", table, "p_car", "p_bus"],
     ]:

@@ -128,14 +128,15 @@ class Outputs:
             return explain(result, view=self.view, cutoff=cutoff)
         return with_counts(result, self.view, cutoff)
 
-    def deliver(self, result: Result) -> None:
+    def deliver(self, result: Result, as_text: Callable[[Result], str] | None = None) -> None:
         result = self._analysed(replace(result, labels=result.labels | self.labels))
         if self.interval:
             from detbench.regression.intervals import with_intervals
 
             result = with_intervals(result, self.groups, self.resamples, self.seed)
         try:
-            present(plain(result.sheets + result.analyses), result.notes, self.json, result.to_json)
+            tables = as_text(result) if as_text else plain(result.sheets + result.analyses)
+            present(tables, result.notes, self.json, result.to_json)
         finally:
             # A closed terminal must not cost the files.
             self._write(result)

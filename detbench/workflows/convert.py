@@ -124,6 +124,7 @@ def _plan(side: Source, layout: Layout, is_results: bool) -> tuple[Layout, Origi
     facts = side.lists_empty, renamed(side.classes, layout.rename), numbering, side.by_number
     origin = Origin(overlay(side.applied, applied), Layout(rename=later), *facts)
     names = dict(side.frame_names)
+    origin = msgspec.structs.replace(origin, kept=side.to_keep() if side.to_keep else side.kept)
     return layout, msgspec.structs.replace(origin, split=side.split, frame_names=names)
 
 
@@ -141,5 +142,6 @@ def _tables(
             constants = {"sequence": str(names[0])}
             constants |= {} if is_results else {"sequence_length": read.length or 0}
             # An empty first frame keeps a sequence without boxes in the data set.
-            boxes = boxes if len(boxes) else replace(boxes, frames=np.array([unit.first_frame]))
+            first = np.array([unit.first_frame or 0])
+            boxes = boxes if len(boxes) else replace(boxes, frames=first)
         yield len(boxes), parquet.from_boxes(boxes, constants)

@@ -1,0 +1,154 @@
+"""Waymo's files as sources: of frames for detection, and of segments for tracking."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detbench.base.arrays import Array, Columns, Ints
+from detbench.base.errors import DetbenchError, some
+from detbench.benchmarks.waymo import version2
+from detbench.benchmarks.waymo.options import TYPES, DetectionOptions, WaymoOptions
+from detbench.data.boxes import Boxes
+from detbench.data.drives import SEPARATOR, with_scenes
+from detbench.data.layout import LIDAR
+from detbench.formats.folders import Folder, Member
+from detbench.formats.source import Read, Reader, Source, of_frames, of_sequences
+from detbench.formats.waymo import CAMERAS, Objects, Wanted, read_objects
+from detbench.pipeline.interface import Opening
+from detbench.results.result import Note
+
+_CLASSES = ("Unknown", *TYPES)
+_LABELS_FIRST = (
+    "Give the labels first and the results second; the official programs take them the other way "
+    "round."
+)
+_SWAPPED = f"The labels have scores and no point counts, as results do. {_LABELS_FIRST}"
+
+
+class _Rows(NamedTuple):
+    """One side's objects, checked, with the columns that its boxes will have."""
+
+    objects: Objects
+    columns: Columns
+    where: str
+    notes: list[Note]
+
+    def boxes(self, frames: Array, frame: Ints, rows: slice = slice(None)) -> Read:
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        kinds, numbers = (self.objects.columns[name][rows] for name in ("type", "row"))
+        boxes = Boxes.build(frames, frame, _CLASSES, kinds, numbers, columns)
+        boxes = replace(boxes, lists_empty_frames=False, row_word="object")
+        return Read(boxes, self.where, self.notes)
+
+
+def _members(folder: Folder) -> list[Member]:
+    """One file, or the numbered shards of a submission."""
+    if len(folder.members) == 1:
+        return folder.members
+    shards = [each for each in folder.members if re.fullmatch(r"(.*/)?[^./]*\d", each.name)]
+    if len({each.name.rstrip("0123456789") for each in shards}) == 1:
+        return sorted(shards, key=lambda each: (len(each.name), each.name))
+    if len(files := folder.ending(".bin")) == 1:
+        return files
+    found = some(sorted(each.name for each in files or folder.members)) or "nothing"
+    raise DetbenchError(f"{folder.where} holds {found}; give one .bin file or one submission")
+
+
+def _check(objects: Objects, where: str, is_results: bool) -> None:
+    box, score = objects.columns["box3d"], objects.columns["score"]
+    for what, bad in (("box", ~np.isfinite(box)), ("score", np.isinf(score) & is_results)):
+        if bad.any():
+            row = objects.columns["row"][np.nonzero(bad)[0]].min()
+            raise DetbenchError(f"{where}, object {row}: its {what} is not finite")
+    if len(box) and not box[:, 5].any():
+        cause = (
+            "camera_synced_box is unset" if "camera" in objects.columns else "image boxes have none"
+        )
+        raise DetbenchError(f"{where}: no box has a height ({cause}), and only 3D boxes are scored")
+
+
+def _load(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> _Rows | Source:
+    files, where = version2.label_files(given), str(given)
+    if files and is_results:
+        raise DetbenchError(f"{where} holds labels. {_LABELS_FIRST}")
+    if files:
+        objects = version2.read_labels(files, wanted)
+    elif general := opening.general(given, "results" if is_results else "ground truth"):
+        return general
+    else:
+        objects = read_objects(_members(opening.folder(given, streamed=True)), wanted)
+    _check(objects, where, is_results)
+    found, notes = objects.columns, []
+    unscored = np.isnan(found["score"])
+    columns: Columns = {name: found[name] for name in ("box3d", "id", "camera") if name in found}
+    if not is_results:
+        columns |= {"level": found["level"]} | (
+            {} if wanted.tracks else {"points": found["points"]}
+        )
+        if not found["points"].any() and np.ptp(found["score"]) > 0:
+            notes.append(Note("swapped-arguments", _SWAPPED))
+    else:
+        columns["no_label_zone"] = found["zone"].view(np.int8)
+        if not unscored.all():
+            columns["score"] = np.where(unscored, 1, found["score"]).astype(np.float64)
+    return _Rows(objects, columns, where, notes)
+
+
+def _frame_name(context: str, time: int, camera: int) -> str:
+    return f"{context}{SEPARATOR}{time}" + f":{CAMERAS[camera]}" * bool(camera)
+
+
+def _frames(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> Source:
+    rows = _load(given, opening, wanted, is_results)
+    if isinstance(rows, Source):
+        return rows
+    names = np.array([_frame_name(*key) for key in rows.objects.frames], str)
+    read = rows.boxes(names, rows.objects.columns["frame"])
+    read = read if is_results else read._replace(boxes=with_scenes(read.boxes))
+    return of_frames(read, implied=LIDAR)
+
+
+def _segments(given: Any, opening: Opening, is_results: bool) -> Source:
+    """A segment's frames are its timestamps."""
+    rows = _load(given, opening, Wanted(tracks=True), is_results)
+    if isinstance(rows, Source):
+        return rows
+    frame, keys = rows.objects.columns["frame"], rows.objects.frames
+
+    def read(first: int, end: int) -> Read:
+        own = slice(*np.searchsorted(frame, [first, end]))
+        return rows.boxes(
+            np.array([time for _, time, _ in keys[first:end]]), frame[own] - first, own
+        )
+
+    sizes = Counter(context for context, _, _ in keys)
+    spans = zip(sizes, pairwise(accumulate(sizes.values(), initial=0)), strict=True)
+    readers: dict[str, Reader] = {name: partial(read, *span) for name, span in spans}
+    return of_sequences(readers, implied=LIDAR, in_memory=True)
+
+
+def open_frame_labels(given: Any, options: DetectionOptions, opening: Opening) -> Source:
+    return _frames(given, opening, Wanted(camera_labels=options.camera_only), False)
+
+
+def open_detections(
+    given: Any, options: DetectionOptions, opening: Opening, labels: Source | None
+) -> Source:
+    return _frames(given, opening, Wanted(), True)
+
+
+def open_segment_labels(given: Any, options: WaymoOptions, opening: Opening) -> Source:
+    return _segments(given, opening, False)
+
+
+def open_tracks(
+    given: Any, options: WaymoOptions, opening: Opening, labels: Source | None
+) -> Source:
+    return _segments(given, opening, True)
