@@ -1,9 +1,10 @@
-"""IoU of upright, rotated and 3D boxes, as a matrix of all pairs or row by row.
+"""IoU of upright, rotated, four-cornered and 3D boxes, as a matrix of all pairs or row by row.
 
 2D boxes are x1, y1, x2, y2, with no pixel added. Bird's-eye boxes are centre x, centre y, length,
 width and the angle in radians from +x towards +y to the length. 3D boxes are x, y, z, h, w, l,
 yaw as in KITTI: x right, y down, z ahead, positioned by the centre of the bottom face, with the
 length along +x at yaw 0 and along -z at yaw pi/2. A box with a side of 0 or less overlaps nothing.
+Quadrilaterals are x1, y1, ..., x4, y4, with the corners along the outline in either direction.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import numpy as np
 from detbench.base.arrays import Array, Floats, Ints
 from detbench.base.errors import DetbenchError
 from detbench.base.parallel import in_threads
-from detbench.data import overlaps
+from detbench.data import overlaps, quads
 from detbench.data.boxes import finite_array
 from detbench.data.layout import Layout, as_layout, to_camera
 from detbench.data.overlaps import Pairs
@@ -27,7 +28,16 @@ if TYPE_CHECKING:
 
     Measure = Callable[[Ints, Array, Ints, Array], Pairs]
 
-__all__ = ["iou_2d", "iou_2d_aligned", "iou_3d", "iou_3d_aligned", "iou_bev", "iou_bev_aligned"]
+__all__ = [
+    "iou_2d",
+    "iou_2d_aligned",
+    "iou_3d",
+    "iou_3d_aligned",
+    "iou_bev",
+    "iou_bev_aligned",
+    "iou_quad",
+    "iou_quad_aligned",
+]
 
 _UNLIMITED = 1 << 60
 # Rows of a matrix are worked in blocks, so that the pair lists stay small.
@@ -64,16 +74,34 @@ def iou_3d_aligned(a: ArrayLike, b: ArrayLike, *, layout: Layout | None = None) 
     return _aligned(_solid, *(to_camera(side, as_layout(layout)) for side in _both(a, b, 7)))
 
 
+def iou_quad(a: ArrayLike, b: ArrayLike) -> Floats:
+    """The (N, M) matrix for (N, 8) and (M, 8) quadrilaterals, convex or concave."""
+    return _matrix(_free, *_both(a, b, 8))
+
+
+def iou_quad_aligned(a: ArrayLike, b: ArrayLike) -> Floats:
+    """The IoU of each quadrilateral in `a` with the same row of `b`."""
+    return _aligned(_free, *_both(a, b, 8))
+
+
 def _both(a: ArrayLike, b: ArrayLike, width: int) -> tuple[Array, Array]:
     return finite_array(a, "a", width), finite_array(b, "b", width)
 
 
-def _upright(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
+def _shared_upright(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
     group_a, group_b = np.zeros(len(a), np.int64), np.zeros(len(b), np.int64)
     found = rectangle_pairs(offsets_a, a, group_a, offsets_b, b, group_b, 0.0, _UNLIMITED)
-    return overlaps.union_ratio(
-        Pairs(*found[:3]), overlaps.rectangle_area(a), overlaps.rectangle_area(b)
-    )
+    return Pairs(*found[:3])
+
+
+def _upright(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
+    shared = _shared_upright(offsets_a, a, offsets_b, b)
+    return overlaps.union_ratio(shared, overlaps.rectangle_area(a), overlaps.rectangle_area(b))
+
+
+def _free(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
+    near = _shared_upright(offsets_a, quads.hulls(a), offsets_b, quads.hulls(b))
+    return quads.quad_ious(near, a, b)
 
 
 def _rotated(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:

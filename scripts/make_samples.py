@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from sample_nuscenes import nuscenes_sample
+from sample_shapes import dota_sample, lvis_sample, mots_sample
 
 SIZES = {"Car": (1.5, 1.65, 3.9), "Pedestrian": (1.75, 0.65, 0.85), "Cyclist": (1.7, 0.6, 1.75)}
 FOCAL, IMAGE = 720.0, (1242, 375)
@@ -222,6 +223,9 @@ def main(root: Path) -> None:
     tracking_samples(root, np.random.default_rng(2))
     classifier_sample(root, np.random.default_rng(3))
     nuscenes_sample(root / "nuscenes", np.random.default_rng(4))
+    dota_sample(root / "dota", np.random.default_rng(5))
+    mots_sample(root / "mots", np.random.default_rng(6))
+    lvis_sample(root / "lvis", np.random.default_rng(7))
 
 
 if __name__ == "__main__":

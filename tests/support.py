@@ -22,6 +22,9 @@ COCO = (SAMPLES / "coco/gt.json", SAMPLES / "coco/results.json")
 VOC = (SAMPLES / "voc/Annotations", SAMPLES / "voc/results")
 NUSCENES = (SAMPLES / "nuscenes", SAMPLES / "nuscenes/detections.json")
 NUSCENES_TRACKING = (SAMPLES / "nuscenes", SAMPLES / "nuscenes/tracks.json")
+DOTA = (SAMPLES / "dota/labelTxt", SAMPLES / "dota/results")
+MOTS = (SAMPLES / "mots/label_02", SAMPLES / "mots/tracker")
+LVIS = (SAMPLES / "lvis/gt.json", SAMPLES / "lvis/results.json")
 LIDAR = (SAMPLES / "lidar/labels", SAMPLES / "lidar/results")
 LEVELS = ("easy", "moderate", "hard")
 KITTI_SETS = [
@@ -61,6 +64,8 @@ MISTAKES = {
     "scores-like-ids",
     "sensor-frame",
     "quaternion-order",
+    "crossed-outlines",
+    "category-ids",
 }
 
 

@@ -11,6 +11,8 @@ FRAME_NUMBER = 1_000_000_000
 # Whole numbers pass through float64, which is exact only below this.
 WHOLE_NUMBER = 1 << 53
 BOXES_PER_FRAME = 10_000
+QUADS_PER_FRAME = 100_000  # an aerial image can hold tens of thousands of vehicles
+MASK_SIDE = 50_000
 PAIRS_PER_FRAME = 1_000_000
 FILLED_BOXES = 10_000_000
 PROBLEMS_LISTED = 1_000

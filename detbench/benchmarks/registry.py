@@ -23,6 +23,8 @@ MODULES = {
     "voc": "detbench.benchmarks.voc.benchmark",
     "nuscenes": "detbench.benchmarks.nuscenes.benchmark",
     "nuscenes-tracking": "detbench.benchmarks.nuscenes.tracking_benchmark",
+    "dota": "detbench.benchmarks.dota.benchmark",
+    "mots": "detbench.benchmarks.mots.benchmark",
 }
 # Protocols that score no boxes, and the module that holds their MEANINGS.
 _STATISTICS = {

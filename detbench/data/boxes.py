@@ -71,8 +71,8 @@ class Boxes:
         given = {"box2d": box2d, "box3d": box3d, "score": score, "id": id, "alpha": alpha}
         given |= {"truncation": truncation, "occlusion": occlusion, "difficult": difficult}
         given |= {"crowd": crowd, "area": area, **others}
-        if box2d is None and box3d is None:
-            raise DetbenchError("boxes need box2d, box3d or both")
+        if not any(column(name).places for name, values in given.items() if values is not None):
+            raise DetbenchError("boxes need box2d, box3d or both, or else quad or mask")
         columns = {
             name: _checked(name, values) for name, values in given.items() if values is not None
         }
@@ -108,10 +108,11 @@ class Boxes:
         if (frame[1:] < frame[:-1]).any():
             boxes = boxes.take(stable_order(frame, len(frames)))
         sizes = np.diff(boxes.offsets)
-        if len(boxes) and sizes.max() > limits.BOXES_PER_FRAME:
+        most = max([limits.BOXES_PER_FRAME, *(column(name).most_per_frame for name in columns)])
+        if len(boxes) and sizes.max() > most:
             raise DetbenchError(
                 f"frame {frames[sizes.argmax()]} has {sizes.max():,} boxes; "
-                f"the limit is {limits.BOXES_PER_FRAME:,} a frame"
+                f"the limit is {most:,} a frame"
             )
         return boxes
 
@@ -188,8 +189,9 @@ class Boxes:
             np.zeros_like(self.row) if start is None else start, np.column_stack(identity)
         )
         for name in columns:
+            values = _checksums(self[name].tolist()) if column(name).text else self[name]
             # Adding 0.0 turns -0.0 into 0.0, and whole numbers into floats.
-            words = (self[name] + 0.0).view(np.int64)
+            words = (values + 0.0).view(np.int64)
             state = mix_rows(state, words.reshape(len(self), len(column(name).parts) or 1))
         return state
 
@@ -252,6 +254,8 @@ def _checked(name: str, values: ArrayLike) -> Array:
     declared = column(name)
     if not declared.given:
         raise DetbenchError(f"the column {name!r} is filled by detbench, and cannot be given")
+    if declared.text:
+        return text_array(values, name)
     array = finite_array(values, name, len(declared.parts) or None, declared.may_be_nan)
     return whole_numbers(array, name) if declared.whole else array
 
@@ -277,6 +281,15 @@ def finite_array(
         row = np.argwhere(bad)[0, 0]
         raise DetbenchError(f"{name}, row {row}: {array[row]} is not a finite number")
     return array
+
+
+def text_array(values: ArrayLike, name: str) -> Array:
+    """A user's strings or bytes, one for each row, as an array of strings."""
+    given = np.asarray(values, object)
+    if given.ndim != 1 or not all(isinstance(each, (str, bytes)) for each in given):
+        raise DetbenchError(f"{name} must hold a string for each row")
+    texts = [each if isinstance(each, str) else each.decode(errors="replace") for each in given]
+    return np.array(texts, object)
 
 
 def is_whole(values: Array) -> Flags:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from detbench.base import limits
 from detbench.base.errors import DetbenchError
 
 # What a KITTI line holds for an unknown angle, and for an unknown box as x, y, z, h, w, l, yaw.
@@ -23,11 +24,14 @@ class Column(NamedTuple):
     given: whether it is part of the data, and so of the labels' hash; detbench derives the others.
     usual, unknown: the range that its values lie in, and other values that stand for "not known".
     marks_ignored: whether it marks labels that some rules do not count.
+    text: whether it holds text, as Python strings.
+    places: whether it says where an object is. A table needs one such column.
+    most_per_frame: the limit on the rows of a frame, in a table with this column.
     """
 
     name: str
     parts: tuple[str, ...] = ()
-    missing: float | tuple[float, ...] = 0.0
+    missing: float | tuple[float, ...] | str = 0.0
     whole: bool = False
     turns: bool = False
     may_be_nan: bool = False
@@ -35,6 +39,9 @@ class Column(NamedTuple):
     usual: tuple[float, float] | None = None
     unknown: tuple[float, ...] = ()
     marks_ignored: bool = False
+    text: bool = False
+    places: bool = False
+    most_per_frame: int = limits.BOXES_PER_FRAME
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,13 +70,24 @@ def column(name: str) -> Column:
 VELOCITY = Column("velocity", ("vx", "vz"), (math.nan, math.nan), turns=True, may_be_nan=True)
 POINTS = Column("points", missing=-1.0, whole=True)  # the sensor's points within a box
 SCENE = Column("scene", whole=True)  # a number shared by the frames of one drive
+QUAD = Column(
+    "quad",
+    tuple(f"quad_{axis}{corner}" for corner in "1234" for axis in "xy"),
+    places=True,
+    most_per_frame=limits.QUADS_PER_FRAME,
+)
+MASK = Column("mask", missing="", text=True, places=True)  # COCO's run-length string
+MASK_SIZE = Column("mask_size", ("mask_height", "mask_width"), whole=True)
 
 declare(
+    QUAD,
+    MASK,
+    MASK_SIZE,
     VELOCITY,
     POINTS,
     SCENE,
-    Column("box2d", ("x1", "y1", "x2", "y2")),
-    Column("box3d", ("x", "y", "z", "h", "w", "l", "yaw"), NO_BOX3D),
+    Column("box2d", ("x1", "y1", "x2", "y2"), places=True),
+    Column("box3d", ("x", "y", "z", "h", "w", "l", "yaw"), NO_BOX3D, places=True),
     Column("score", missing=1.0),
     Column("id", whole=True),
     Column("alpha", missing=NO_ANGLE, usual=(-3 * math.pi, 3 * math.pi)),

@@ -107,6 +107,12 @@ class Rows:
         left_out = {"header": self.headers}
         return Read(replace(boxes, row_word="line"), where, self.notes, left_out=left_out, **more)
 
+    def note_headers(self, places: list[str]) -> None:
+        self.headers = len(places)
+        if places:
+            message = f"Skipped {count(len(places), 'header or title line')} ({places[0]})."
+            self.notes.append(Note("header-skipped", message))
+
     def note_spare_fields(self, most: int) -> None:
         if len(spare := np.flatnonzero(self.field_count > most)):
             place = f"{self.files[self.file[spare[0]]].where}, line {self.line[spare[0]]}"
@@ -299,10 +305,7 @@ def _explain_aside(rows: Rows, aside: IntTable, joined: bytes, form: RowFormat) 
                 continue
         fault = "holds no number" if cause == lines.HEADER and found >= form.least else ""
         rows.report(file, line, (fault or _cause(cause, found, form)) + _hint(form, fields))
-    rows.headers = len(headers)
-    if headers:
-        message = f"Skipped {count(len(headers), 'header or title line')} ({headers[0]})."
-        rows.notes.append(Note("header-skipped", message))
+    rows.note_headers(headers)
 
 
 def read_names(member: Member) -> list[list[str]]:

@@ -17,7 +17,7 @@ import numpy as np
 from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
-from detbench.data.boxes import Boxes, whole_numbers
+from detbench.data.boxes import Boxes, text_array, whole_numbers
 from detbench.data.columns import COLUMNS
 from detbench.formats.folders import ARCHIVES, Folder, Member, files_under, open_folder
 
@@ -201,7 +201,7 @@ def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
     names = set(table.column_names)
     parts = {name: COLUMNS[name].parts or (name,) for name in (*_USUAL, *further)}
     present = [name for name in parts if names.intersection(parts[name])]
-    present += [] if {"box2d", "box3d"}.intersection(present) else ["box2d"]
+    present += [] if any(COLUMNS[name].places for name in present) else ["box2d"]
     needed = ["frame", "class", *(part for name in present for part in parts[name])]
     if missing := [name for name in needed if name not in names]:
         raise DetbenchError(f"{where}: there is no column {missing[0]!r}")
@@ -223,6 +223,9 @@ def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
     columns = {}
     for name in present:
         declared = COLUMNS[name]
+        if declared.text:
+            columns[name] = text_array(_plain(table[name]).to_numpy()[rows], f"{where}: {name}")
+            continue
         found = [numbers(part, declared.may_be_nan) for part in parts[name]]
         values = np.column_stack(found) if declared.parts else found[0]
         columns[name] = whole_numbers(values, f"{where}: {name}") if declared.whole else values
@@ -245,7 +248,9 @@ def from_boxes(boxes: Boxes, constants: Mapping[str, object] = {}) -> Any:
     table = {name: pa.repeat(value, len(frame)) for name, value in constants.items()}
     table["frame"] = pa.array(boxes.frames).take(frame[order])
     table["class"] = pa.array(boxes.classes, pa.string()).take(boxes.label).take(rows)
-    return pa.table(table | {name: pa.array(v).take(rows) for name, v in columns.items()})
+    for name, values in columns.items():
+        table[name] = pa.array(values, pa.string() if values.dtype == object else None).take(rows)
+    return pa.table(table)
 
 
 @contextmanager

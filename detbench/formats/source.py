@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -95,6 +95,12 @@ class Source:
     frame_names: Mapping[str, list[str]] = field(default_factory=dict)
     context: Any = None
 
+    def amended(self, change: Callable[[Read], Read], **facts: Any) -> Source:
+        """The source with a step after each reading. The step must pickle, to serve shards."""
+        return replace(
+            self, reader=lambda units: partial(_amended, self.reader(units), change), **facts
+        )
+
     def layout(self, given: Layout) -> Layout:
         """What is left to apply, if the user says that the boxes are written as `given`."""
         done, whole = changes(self.applied), overlay(self.implied, given)
@@ -109,6 +115,10 @@ class Source:
         renames = (self.implied.rename | given.rename).items() - self.applied.rename.items()
         left["rename"] = dict(sorted(renames))
         return Layout(**left)
+
+
+def _amended(reader: Reader, change: Callable[[Read], Read]) -> Read:
+    return change(reader())
 
 
 def of_frames(read: Read, **facts: Any) -> Source:

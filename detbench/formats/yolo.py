@@ -130,18 +130,18 @@ def read_class_list(given: PathLike | Member) -> dict[int, str]:
     return names
 
 
+def class_name(name: str, known: Mapping[int, str] | None) -> str:
+    """The name for a class number; with no list, spell 3.0 as 3."""
+    if not is_number(name) or not float(name).is_integer():
+        return name
+    number = int(float(name))
+    if known is not None and not known.get(number):
+        raise DetbenchError(f"class {name} is not in the class list, which has {len(known)}")
+    return str(number) if known is None else known[number]
+
+
 def name_classes(boxes: Boxes, known: Mapping[int, str] | None) -> Boxes:
-    """Replace class numbers by their names; with no list, spell 3.0 as 3."""
-
-    def named(name: str) -> str:
-        if not is_number(name) or not float(name).is_integer():
-            return name
-        number = int(float(name))
-        if known is not None and not known.get(number):
-            raise DetbenchError(f"class {name} is not in the class list, which has {len(known)}")
-        return str(number) if known is None else known[number]
-
-    return replace(boxes, classes=tuple(map(named, boxes.classes)))
+    return replace(boxes, classes=tuple(class_name(name, known) for name in boxes.classes))
 
 
 def _table(rows: Rows, frames: Array, score_column: str | None) -> Boxes:

@@ -15,6 +15,7 @@ from detbench.base.errors import count, some
 from detbench.benchmarks.registry import behind, meanings_of
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes, locate
+from detbench.data.columns import column
 from detbench.pipeline.replay import batches_of, replayed
 from detbench.regression.completeness import common_classes
 from detbench.results.result import Result
@@ -87,8 +88,9 @@ def _shared(baseline: Result, candidate: Result, first: int | None) -> list[_Sha
 def _edits(before: Boxes, after: Boxes, hashed: Sequence[str]) -> tuple[int, int, int]:
     """Labels added, removed and edited. One that goes where another comes counts as edited."""
     columns = [name for name in hashed if name in before and name in after]
+    numbers = [name for name in columns if not column(name).text]
     old, new = (
-        boxes.with_columns(**{name: boxes[name].round(6) for name in columns}).row_hashes(columns)
+        boxes.with_columns(**{name: boxes[name].round(6) for name in numbers}).row_hashes(columns)
         for boxes in (before, after)
     )
     gone = before.frames[before.frame[~np.isin(old, new)]]

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from detbench.analysis.slices import Slice
 from detbench.base.arrays import Array, Columns, check_index, check_table, dense_codes
 from detbench.data.batch import Batch
-from detbench.data.boxes import Boxes
+from detbench.data.boxes import Boxes, text_array
 from detbench.data.columns import column
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
@@ -91,7 +91,9 @@ def _boxes(columns: Columns, classes: tuple[str, ...], frames: Array | None = No
         frames, frame = dense_codes(frame)
     check_index(frame, len(frames), "frame", rising=True)
     check_index(label, len(classes), "label")
-    check_table(columns, {name: (np.number, column(name).shape) for name in columns})
+    columns |= {name: text_array(v, name) for name, v in columns.items() if column(name).text}
+    kinds = {name: object if column(name).text else np.number for name in columns}
+    check_table(columns, {name: (kind, column(name).shape) for name, kind in kinds.items()})
     return Boxes.build(frames, frame, classes, label, row, columns)
 
 

@@ -10,10 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 from support import (
     COCO,
+    DOTA,
     KITTI,
     KITTI_TRACKING,
     MISTAKES,
     MOT,
+    MOTS,
     NUSCENES,
     NUSCENES_TRACKING,
     VOC,
@@ -41,6 +43,8 @@ PROTOCOLS = {
     "voc": (VOC, {}, "size"),
     "nuscenes": (NUSCENES, {}, "distance"),
     "nuscenes-tracking": (NUSCENES_TRACKING, {}, "distance"),
+    "dota": (DOTA, {}, "size"),
+    "mots": (MOTS, {}, "size"),
     "toy": (None, {"reach": 1.5}, "distance"),
 }
 # What a benchmark may lack besides the gaps that its rules declare, and why.

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
-import numpy as np
-
 from detbench.base.arrays import Array, IntTable
 from detbench.base.errors import DetbenchError
 from detbench.data import overlaps
@@ -21,14 +19,16 @@ from detbench.scoring.detection.ledger import (
     View,
     entry_table,
     label_table,
-    ranking,
 )
-from detbench.scoring.detection.ranked import class_curves, mean_over_classes
+from detbench.scoring.detection.ranked import (
+    ELEVEN_LEVELS,
+    class_curves,
+    mean_over_classes,
+    ranking_as_read,
+)
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.rules import Cure, Reasons, Uses
 
-# As Octave and the Python ports build them: just above 0.3, 0.6 and 0.7.
-_RECALL_LEVELS = np.array([level * 0.1 for level in range(11)])
 _FIELDS = ("AP_11point", "AP_all")
 
 
@@ -71,10 +71,7 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
         label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
         found = self.overlaps(paired, "bbox")
         found = found.where(result_class[found.first] == label_class[found.second])
-        # Ties go by file order, which in per-class files runs across images.
-        as_read = np.argsort(results["position"], kind="stable")
-        ranked = ranking(result_class[as_read], results["score"][as_read], len(self.class_names))
-        order = as_read[ranked]
+        order = ranking_as_read(results, result_class, len(self.class_names))
         counted = inside.labels & (gt["difficult"] == 0)
         steps, partner = match_voc(
             order, *found.by_first(len(results)), self.iou, counted, inside.results
@@ -88,7 +85,7 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
     def summarise(
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
     ) -> dict[str, Array]:
-        curves = class_curves(ledger, weights, _RECALL_LEVELS, 0.0, jobs)[:, :, 0]
+        curves = class_curves(ledger, weights, ELEVEN_LEVELS, 0.0, jobs)[:, :, 0]
         rows = {"all": mean_over_classes(curves)}
         rows |= dict(zip(map(escape, self.class_names), curves, strict=True))
         return {

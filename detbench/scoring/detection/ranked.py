@@ -1,25 +1,41 @@
-"""What COCO and VOC share: each detection is matched once, and is a point of the curve."""
+"""Curves for protocols in which each detection is matched once, and is a point of the curve."""
 
 import numpy as np
 
-from detbench.base.arrays import Array, Floats, IntTable, divide
+from detbench.base.arrays import Array, Floats, Ints, IntTable, divide
 from detbench.base.parallel import in_threads
+from detbench.data.boxes import Boxes
 from detbench.kernels.curves import ranked_curves
-from detbench.scoring.detection.ledger import DetectionLedger
+from detbench.scoring.detection.ledger import DetectionLedger, ranking
+
+# As Octave and the Python ports build them: just above 0.3, 0.6 and 0.7.
+ELEVEN_LEVELS = np.array([level * 0.1 for level in range(11)])
 
 
 def class_curves(
-    ledger: DetectionLedger, weights: IntTable, levels: Floats, epsilon: float, jobs: int | None
+    ledger: DetectionLedger,
+    weights: IntTable,
+    levels: Floats,
+    epsilon: float,
+    jobs: int | None,
+    variants: slice = slice(None),
 ) -> Array:
     """[class, resample, variant, (mean precision at the recall levels, area, recall)]."""
 
     def of_class(index: int) -> Array:
         entries, labels = ledger.of_class(index)
-        tables = entries["frame"], entries["steps"], labels["frame"], labels["counted"]
+        steps, counted = entries["steps"][:, variants], labels["counted"][:, variants]
+        tables = entries["frame"], steps, labels["frame"], counted
         curves = ranked_curves(*tables, weights, levels, epsilon)
         return np.dstack([curves[..., :-2].mean(axis=-1), curves[..., -2:]])
 
     return np.array(in_threads(of_class, range(len(ledger.rules.class_names)), jobs))
+
+
+def ranking_as_read(results: Boxes, class_index: Ints, classes: int) -> Ints:
+    """As `ranking`, with ties in file order, which in a file for each class runs across images."""
+    as_read = np.argsort(results["position"], kind="stable")
+    return as_read[ranking(class_index[as_read], results["score"][as_read], classes)]
 
 
 def mean_over_classes(values: Array) -> Array:

@@ -56,6 +56,8 @@ class TrackingRules(Rules, frozen=True, kw_only=True):
     """
 
     meanings: ClassVar[Meanings] = MEANINGS
+    ledger_type: ClassVar[type[TrackingLedger]] = TrackingLedger
+    shown: ClassVar[str] = _SHOWN  # the columns of the table
     threshold: float = 0.5
     with_totals: bool = False
 
@@ -78,7 +80,7 @@ class TrackingRules(Rules, frozen=True, kw_only=True):
         def match(inside: Inside | None, jobs: int | None) -> TrackingLedger:
             counted = {name: count(tracks, inside) for name, tracks in by_class.items()}
             rows = [counts for counts, _ in counted.values()]
-            return TrackingLedger(
+            return self.ledger_type(
                 list(by_class),
                 np.array([batch.name]),
                 np.array([frames]),
@@ -101,7 +103,7 @@ class TrackingRules(Rules, frozen=True, kw_only=True):
         return [f"{name}/COMBINED/{field}" for name in names for field in MAIN_FIELDS]
 
     def sheets(self, ledger: TrackingLedger, metrics: Metrics) -> list[Sheet]:
-        fields = _SHOWN.split()
+        fields = self.shown.split()
         header = [field.removeprefix("CLR_").replace("GT_Dets", "labels") for field in fields]
 
         def row(name: str, prefix: str) -> list[Cell]:
@@ -133,7 +135,7 @@ class TrackingRules(Rules, frozen=True, kw_only=True):
             raise ValueError("the counts are not those of the sequences")
         by_class = {name: values.swapaxes(0, 1).copy() for name, values in counts.items()}
         with_totals = bool(facts["with_totals"])
-        return TrackingLedger(
+        return cls.ledger_type(
             classes, units["name"], units["frames"], by_class, with_totals, is_slice
         )
 

@@ -1,0 +1,1 @@
+"""DOTA task 1: oriented boxes in aerial images."""

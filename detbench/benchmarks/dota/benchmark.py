@@ -1,0 +1,181 @@
+"""DOTA task 1: its options and readers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detbench.base.errors import DetbenchError, count, some
+from detbench.base.files import PathLike
+from detbench.benchmarks.dota.rules import VERSIONS, Dota
+from detbench.data import quads
+from detbench.data.boxes import Boxes, locate
+from detbench.data.columns import QUAD, column
+from detbench.data.layout import BoxFormat, Layout, renamed
+from detbench.formats import oriented, yolo
+from detbench.formats.recognise import text_files
+from detbench.formats.source import Read, Source, of_frames
+from detbench.pipeline.interface import Benchmark, Opening
+from detbench.pipeline.joining import Selection, Split, split_names
+from detbench.pipeline.options import Options, option
+from detbench.pipeline.units import Frames
+from detbench.results.result import Note
+
+FORMATS = ("dota", "yolo-obb")
+HELP = """Score oriented boxes by the rules of DOTA's task 1.
+
+GT holds a file for each image, of `x1 y1 ... x4 y4 class difficult`, and RESULTS a file
+Task1_<class>.txt for each class, of `image score x1 y1 ... x4 y4`. Both may be YOLO-OBB text or
+Parquet instead. The classes are those of the labels.
+
+\b
+Examples:
+  detbench dota val/labelTxt/ Task1_results.zip
+  detbench dota labels/val/ predictions/ --format yolo-obb --names data.yaml
+"""
+# The image, the scale or size, and the tile's left and top.
+_TILE = re.compile(r"(.+?)__[\d.]+__\d+___\d+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DotaOptions(Options):
+    version: str = option("1.0", VERSIONS, "1.5 counts difficult objects too. [default: 1.0]")
+    format: str = option("dota", FORMATS, "The text format of both sides. [default: dota]")
+    names: PathLike | None = option(None, Path, "Class list (.names or YAML) for numbered classes.")
+    split: Split | None = option(
+        None, Path, "The images to score, one a line. [default: those of GT]"
+    )
+
+    def __post_init__(self) -> None:
+        if self.format not in FORMATS:
+            raise DetbenchError(f"format must be {' or '.join(FORMATS)}, not {self.format!r}")
+
+    @cached_property
+    def selection(self) -> Selection:
+        return Selection(split_names(self.split), "--split")
+
+    @cached_property
+    def class_list(self) -> Mapping[int, str] | None:
+        return yolo.read_class_list(self.names) if self.names else None
+
+    def layouts(self) -> tuple[Layout, Layout]:
+        """YOLO-OBB files hold fractions on both sides, so one image size serves both."""
+        labels, results = super().layouts()
+        if self.format == "dota":
+            return labels, results
+        resized = partial(
+            msgspec.structs.replace, image_size=labels.image_size or results.image_size
+        )
+        return resized(labels), resized(results)
+
+
+def _completed(names: Mapping[int, str] | None, read: Read) -> Read:
+    """With named classes, the upright boxes that the diagnoses use, and a note on crossings."""
+    boxes = yolo.name_classes(read.boxes, names)
+    if len(boxes) and "quad" not in boxes:
+        raise DetbenchError(f"{read.where}: oriented boxes need the column quad")
+    notes = list(read.notes)
+    if len(crossed := np.flatnonzero(quads.crossed(boxes["quad"]))):
+        row = crossed[0]
+        message = (
+            f"{read.where} has {count(len(crossed), 'outline')} whose sides cross (first a "
+            f"{boxes.classes[boxes.label[row]]} on {boxes.frames[boxes.frame[row]]}, "
+            f"{boxes.row_word} {boxes.row[row]}). As in the kit they are scored as they stand, and "
+            "their overlap means nothing. Write the corners in their order around the object."
+        )
+        notes.append(Note("crossed-outlines", message))
+    return read._replace(boxes=boxes.with_columns(box2d=quads.hulls(boxes["quad"])), notes=notes)
+
+
+def _open_labels(given: Any, options: DotaOptions, opening: Opening) -> Source:
+    source = opening.general(given, "ground truth")
+    if source is None:
+        folder, is_yolo = opening.folder(given), options.format == "yolo-obb"
+        files = text_files(folder, ["labelTxt", "labels", "val"])
+        read = partial(oriented.read_yolo, is_result=False) if is_yolo else oriented.read_labels
+        source = of_frames(read(files, where=folder.where), names_files=is_yolo)
+    classes = source.classes or tuple(source.context.classes() if source.context else ())
+    named = [yolo.class_name(name, options.class_list) for name in classes]
+    return source.amended(partial(_completed, options.class_list), classes=tuple(named))
+
+
+def _wholes(names: list[str]) -> dict[str, str]:
+    """The image from which each tile among these was cut."""
+    return {name: tile[1] for name in names if (tile := _TILE.fullmatch(name))}
+
+
+def _check_tiles(labels: Source, results: Source) -> list[Note]:
+    labelled, answered = (side.units.astype(str).tolist() for side in (labels, results))
+    strays = results.units[locate(labels.units, results.units) < 0].astype(str).tolist()
+    known, label_tiles = set(labelled), _wholes(labelled)
+    if tiles := [name for name, whole in _wholes(strays).items() if whole in known]:
+        raise DetbenchError(
+            f"the results are on tiles ({some(tiles, 2)}), but the labels are of whole images. "
+            "Merge the tiles first, as the kit's ResultMerge does: add each tile's offset, divide "
+            "by its scale, and suppress duplicates by class"
+        )
+    if wholes := sorted(set(strays).intersection(label_tiles.values())):
+        raise DetbenchError(
+            f"the results are on whole images ({some(wholes, 2)}), but the labels are of tiles "
+            f"({some(label_tiles, 2)}); give the labels as they were before the images were cut"
+        )
+    message = (
+        f"Both sides are on tiles ({some(label_tiles, 2)}). Published figures are for whole "
+        "images, with the tiles' results merged, and are not comparable with these."
+    )
+    return [Note("tiles", message)] if label_tiles and _wholes(answered) else []
+
+
+def _with_notes(notes: list[Note], read: Read) -> Read:
+    return read._replace(notes=[*read.notes, *notes])
+
+
+def _open_results(
+    given: Any, options: DotaOptions, opening: Opening, labels: Source | None
+) -> Source:
+    source = opening.general(given, "results")
+    if source is None:
+        folder, images = opening.folder(given), labels.units.astype(str).tolist() if labels else []
+        if options.format == "dota":
+            source = of_frames(oriented.read_results(text_files(folder), images, folder.where))
+        else:
+            # A model that found nothing leaves an empty folder.
+            files = text_files(folder, ["labels"], images) if folder.members else {}
+            source = of_frames(oriented.read_yolo(files, True, folder.where))
+    source = source.amended(partial(_completed, options.class_list))
+    return source.amended(partial(_with_notes, _check_tiles(labels, source))) if labels else source
+
+
+def _in_pixels(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
+    """Of a layout, only the image size and the names of classes bear on corners."""
+    if layout.image_size:
+        quad = boxes["quad"] * np.tile(layout.image_size, 4)
+        boxes = boxes.with_columns(quad=quad, box2d=quads.hulls(quad))
+    return replace(boxes, classes=renamed(boxes.classes, layout.rename))
+
+
+def _rules(options: DotaOptions, labels: Source) -> Dota:
+    spelling = {name.casefold(): name for name in sorted(labels.classes)}
+    return Dota(sorted(spelling.values()), str(options.version))
+
+
+BENCHMARK = Benchmark(
+    name="dota",
+    help=HELP,
+    unit=Frames("image", strict=True),
+    options=DotaOptions,
+    open_labels=_open_labels,
+    open_results=_open_results,
+    rules=_rules,
+    protocols={"dota": Dota},
+    columns=(QUAD, column("difficult"), column("position")),
+    to_internal=_in_pixels,
+    other_formats={"yolo-obb": {"format": "yolo-obb"}},
+)

@@ -1,0 +1,156 @@
+"""The rules of DOTA's task 1. docs/dota.md states them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from detbench.base.arrays import Array, Ints, IntTable
+from detbench.base.errors import DetbenchError, some
+from detbench.base.parallel import both
+from detbench.data.overlaps import Pairs, shared_rectangles
+from detbench.data.paired import Inside, Paired
+from detbench.data.quads import quad_ious
+from detbench.kernels.matching import match_coco, match_voc
+from detbench.results.ledger import Metrics
+from detbench.results.metrics import SCORE, Meanings, escape
+from detbench.results.result import Note
+from detbench.results.sheets import Cell, Sheet
+from detbench.scoring.detection.ledger import DetectionLedger, View, entry_table, label_table
+from detbench.scoring.detection.ranked import (
+    ELEVEN_LEVELS,
+    class_curves,
+    mean_over_classes,
+    ranking_as_read,
+)
+from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.rules import Cure, Reasons, Uses
+
+VERSIONS = ("1.0", "1.5")
+_FIELDS = ("AP_11point", "AP_all", "AP50_95")
+_ABOVE_HALF = float(np.nextafter(0.5, 1))
+_THRESHOLDS = np.arange(50, 100, 5) / 100
+_RECALL_LEVELS = np.linspace(0, 1, 101)
+_ADDED_IN_1_5 = "container-crane"
+_KIT_CLASSES = (
+    "plane baseball-diamond bridge ground-track-field small-vehicle large-vehicle ship "
+    "tennis-court basketball-court storage-tank soccer-ball-field roundabout harbor swimming-pool "
+    "helicopter"
+)
+
+
+class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
+    """The first variant is the kit's matching. The others are COCO's, at each threshold."""
+
+    class_names: list[str]
+    version: str
+
+    meanings: ClassVar[Meanings] = Meanings(dict.fromkeys(_FIELDS, SCORE), quoted=["all/*"])
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
+        ("gt", "difficult"): Cure(0.5, "--version 1.5 counts difficult objects too."),
+    }
+
+    def __post_init__(self) -> None:
+        if self.version not in VERSIONS:
+            raise DetbenchError(f"version must be {' or '.join(VERSIONS)}, not {self.version!r}")
+        if not self.class_names:
+            raise DetbenchError("the ground truth has no objects")
+
+    @property
+    def uses(self) -> Uses:
+        # Tiling tools write 2 on the objects that they cut.
+        columns = {"difficult": "Under version 1.0, any value but 0 marks a difficult object."}
+        return Uses(("bbox",), self.class_names, columns=columns, ranges={"difficult": (0, 2)})
+
+    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
+        return {"difficult": True}, {"on a difficult label": True}
+
+    def signature(self, ledger: DetectionLedger) -> dict[str, object]:
+        return {"protocol": "dota", "version": self.version}
+
+    @property
+    def variants(self) -> list[str]:
+        return ["", *(f"{iou:g}" for iou in _THRESHOLDS)]
+
+    def overlaps(
+        self, paired: Paired, geometry: str, groups: tuple[Ints, Ints] | None = None
+    ) -> Pairs:
+        near = shared_rectangles(paired.results, paired.gt, groups=groups)
+        found = quad_ious(near, paired.results["quad"], paired.gt["quad"])
+        # Whole-pixel corners often give exactly a threshold, where rounding must not decide.
+        return found._replace(value=found.value.round(12))
+
+    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+        gt, results = paired.gt, paired.results
+        label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
+        order, found = both(
+            lambda: ranking_as_read(results, result_class, len(self.class_names)),
+            lambda: self.overlaps(paired, "quad", (result_class, label_class)),
+            jobs,
+        )
+        pairs = found.where(found.value >= 0.5).by_first(len(results))
+        counted = inside.labels & ((gt["difficult"] == 0) | (self.version != "1.0"))
+        official, partner = match_voc(order, *pairs, _ABOVE_HALF, counted, inside.results)
+        # As in the kit, a label that does not count excuses any number of detections.
+        roles = ~counted, counted[:, None], inside.results[:, None]
+        steps = np.hstack([official, match_coco(order, *pairs, _THRESHOLDS, *roles)[0]])
+        entries = entry_table(paired, result_class, order, steps=steps, partner=partner)
+        if "position" in results:
+            entries["position"] = results["position"][order]
+        labels = label_table(paired, label_class, np.repeat(counted[:, None], steps.shape[1], 1))
+        return DetectionLedger(self, paired.frames, entries, labels, {})
+
+    def summarise(
+        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
+    ) -> dict[str, Array]:
+        official = class_curves(ledger, weights, ELEVEN_LEVELS, 0.0, jobs, slice(1))[:, :, 0]
+        graded = class_curves(ledger, weights, _RECALL_LEVELS, 0.0, jobs, slice(1, None))
+        by_field = official[..., 0], official[..., 1], graded[..., 0].mean(axis=-1)
+        fields = dict(zip(_FIELDS, by_field, strict=True))
+        metrics = {f"all/{field}": mean_over_classes(values) for field, values in fields.items()}
+        for index, name in enumerate(self.class_names):
+            metrics |= {f"{escape(name)}/{field}": v[index] for field, v in fields.items()}
+        return metrics
+
+    def views(self, ledger: DetectionLedger) -> list[View]:
+        return [View(0, "", "quad", [_ABOVE_HALF] * len(self.class_names), "IoU above 0.5")]
+
+    def headline(self, ledger: DetectionLedger) -> list[str]:
+        return [f"all/{field}" for field in _FIELDS]
+
+    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+        rows: list[list[Cell]] = [
+            [name, ledger.label_count(index, 0), *(metrics[f"{escape(name)}/{f}"] for f in _FIELDS)]
+            for index, name in enumerate(self.class_names)
+        ]
+        rows.append(["mean", len(ledger.labels["frame"]), *(metrics[f"all/{f}"] for f in _FIELDS)])
+        title = f"DOTA v{self.version} task 1, AP in per cent, images: {len(ledger.units):,}"
+        caption = (
+            "The official figure is 11-point; it and all-point need an IoU above 0.5.\n"
+            "AP50_95 is COCO's mean over IoU 0.5 to 0.95, on the same outlines."
+        )
+        return [
+            Sheet(title, ["class", "labels", "11-point", "all-point", "AP50_95"], rows, caption)
+        ]
+
+    def notes(self, ledger: DetectionLedger) -> list[Note]:
+        labelled = {name: each for name, each in ledger.by_class().items() if each.labels}
+        own, messages = {name.casefold() for name in labelled}, {}
+        listed = _KIT_CLASSES.split() + [_ADDED_IN_1_5] * (self.version == "1.5")
+        if own and own < set(listed):
+            messages["kit-differs"] = (
+                f"The mean is over the {len(own)} of DOTA's {len(listed)} classes that have a "
+                f"label that counts. The kit would add an AP of 0 for each of the others "
+                f"({some(name for name in listed if name not in own)})."
+            )
+        if _ADDED_IN_1_5 in own and self.version == "1.0":
+            messages["version"] = (
+                f"The labels have {_ADDED_IN_1_5}, which version 1.0 lacks. For the rules of "
+                "version 1.5, which count difficult objects, pass --version 1.5."
+            )
+        silent = [name for name, each in labelled.items() if not each.results]
+        if silent and len(ledger.entries["frame"]):
+            messages["class-without-results"] = f"No result is of {some(silent)}, so AP is 0 there."
+        return [Note(code, message) for code, message in messages.items()]

@@ -1,0 +1,1 @@
+"""MOTSChallenge and KITTI MOTS: tracks of masks."""

@@ -1,0 +1,162 @@
+"""MOTSChallenge and KITTI MOTS: their options and readers.
+
+KITTI counts frames from 0 and MOTSChallenge from 1. A length here is the last frame plus one.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError
+from detbench.base.files import PathLike
+from detbench.benchmarks.mots.rules import CHALLENGE, CLASSES, KITTI, RULE_SETS, Mots
+from detbench.data.boxes import Boxes
+from detbench.data.columns import MASK, MASK_SIZE
+from detbench.data.layout import BoxFormat, Layout, renamed
+from detbench.data.masks import masks_of
+from detbench.formats import kitti, mot, mots
+from detbench.formats.delimited import read_names
+from detbench.formats.folders import Folder, Member, one_file
+from detbench.formats.recognise import text_files
+from detbench.formats.source import Read, Reader, Source, of_sequences
+from detbench.pipeline.interface import Benchmark, Opening
+from detbench.pipeline.joining import Selection, seqmap_names
+from detbench.pipeline.options import SequenceOptions, option
+from detbench.pipeline.units import Sequences
+
+HELP = """Score tracks of masks: HOTA, sMOTSA, MOTSA, MOTSP and IDF1.
+
+GT and RESULTS hold a file for each sequence, of `frame id class height width mask`, where the mask
+is COCO's run-length string. Either may be a Parquet data set.
+
+\b
+Examples:
+  detbench mots MOTS/train/ tracker/
+  detbench mots instances_txt/ tracker/ --benchmark KITTI-MOTS --seqmap evaluate_mots.seqmap.val
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MotsOptions(SequenceOptions):
+    benchmark: str | None = option(
+        None, RULE_SETS, "Whose rules apply. [default: from the folders and names of GT]"
+    )
+    seqmap: PathLike | Mapping[str, int] | Iterable[str] | None = option(
+        None, Path, "The sequences to score, with or without last frames. [default: those of GT]"
+    )
+
+    @cached_property
+    def last_frames(self) -> Mapping[str, int | None] | None:
+        given = self.seqmap
+        if isinstance(given, (str, os.PathLike)):
+            member = one_file(given)
+            is_kitti = any(len(fields) == 4 for fields in read_names(member))
+            given = kitti.read_seqmap(member) if is_kitti else mot.read_seqmap(member)
+        return given if given is None or isinstance(given, Mapping) else dict.fromkeys(given)
+
+    @cached_property
+    def selection(self) -> Selection:
+        return Selection(seqmap_names(self.last_frames), "--seqmap")
+
+    def layouts(self) -> tuple[Layout, Layout]:
+        """A renaming may give a class by its number."""
+
+        def by_name(layout: Layout) -> Layout:
+            sides = (renamed(side, CLASSES) for side in (layout.rename, layout.rename.values()))
+            return msgspec.structs.replace(layout, rename=dict(zip(*sides, strict=True)))
+
+        labels, results = super().layouts()
+        return by_name(labels), by_name(results)
+
+
+def _completed(read: Read) -> Read:
+    """With named classes, and the boxes that slices and diagnoses use."""
+    boxes = replace(read.boxes, classes=renamed(read.boxes.classes, CLASSES))
+    return read._replace(boxes=boxes.with_columns(box2d=masks_of(boxes, read.where).box))
+
+
+def _ending_at(last_frame: int | None, reader: Reader) -> Read:
+    return reader() if last_frame is None else reader()._replace(length=last_frame + 1)
+
+
+def _text_folder(given: Any, opening: Opening) -> Folder:
+    folder = opening.folder(given)
+    if not folder.ending(".txt") and folder.ending(".png"):
+        raise DetbenchError(
+            f"{folder.where} holds masks as PNG images, which are not read. Give the text form, "
+            "which the benchmarks offer as instances_txt"
+        )
+    if folder.is_one_file or not folder.ending(".txt"):
+        text_files(folder)
+    return folder
+
+
+def _from_files(folder: Folder, wanted: Collection[str]) -> Source:
+    files = mot.find_truth(folder, wanted, val_half=False)
+    last: dict[str, int] = {}
+    for member in folder.members:
+        if member.name.rpartition("/")[2].startswith("evaluate_mots.seqmap"):
+            last |= kitti.read_seqmap(member)
+    last |= {name: mot.sequence_length(f.seqinfo) for name, f in files.items() if f.seqinfo}
+    readers = {
+        name: partial(_ending_at, last.get(name), partial(mots.read_tracks, each.rows))
+        for name, each in files.items()
+    }
+    is_challenge = any(each.rows.stem == "gt" for each in files.values())
+    return of_sequences(readers, split=CHALLENGE * is_challenge)
+
+
+def _open_labels(given: Any, options: MotsOptions, opening: Opening) -> Source:
+    listed = options.last_frames or {}
+    source = opening.general(given, "ground truth")
+    source = source or _from_files(_text_folder(given, opening), listed)
+    by_number = {name.lstrip("0"): last for name, last in listed.items()}
+
+    def reader(names: Array) -> Reader:
+        return partial(_ending_at, by_number.get(str(names[0]).lstrip("0")), source.reader(names))
+
+    return replace(source, reader=reader).amended(_completed)
+
+
+def _open_results(
+    given: Any, options: MotsOptions, opening: Opening, labels: Source | None
+) -> Source:
+    if general := opening.general(given, "results"):
+        return general.amended(_completed)
+    folder = _text_folder(given, opening)
+    files: dict[str, Member] = text_files(folder, ["data"], labels.units.tolist() if labels else ())
+    readers = {name: partial(mots.read_tracks, member) for name, member in files.items()}
+    return of_sequences(readers, is_bare=folder.is_one_file, files=files).amended(_completed)
+
+
+def _renamed(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
+    """Of a layout, only the names of classes bear on masks."""
+    return replace(boxes, classes=renamed(boxes.classes, layout.rename))
+
+
+def _rules(options: MotsOptions, labels: Source) -> Mots:
+    is_named = all(name.upper().startswith("MOTS") for name in labels.units.tolist())
+    given = options.benchmark or labels.split or (CHALLENGE if is_named else KITTI)
+    return Mots({name.lower(): name for name in RULE_SETS}.get(given.lower(), given))
+
+
+BENCHMARK = Benchmark(
+    name="mots",
+    help=HELP,
+    unit=Sequences(first_frame=0),
+    options=MotsOptions,
+    open_labels=_open_labels,
+    open_results=_open_results,
+    rules=_rules,
+    protocols={"mots": Mots},
+    columns=(MASK, MASK_SIZE),
+    to_internal=_renamed,
+)

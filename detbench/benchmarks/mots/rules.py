@@ -1,0 +1,165 @@
+"""The rules of MOTSChallenge and KITTI MOTS. docs/mots.md states them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from detbench.base.arrays import Array, Flags, IntTable
+from detbench.base.errors import DetbenchError, count
+from detbench.data.batch import Batch
+from detbench.data.boxes import Boxes
+from detbench.data.masks import Masks, masks_of
+from detbench.data.overlaps import shared_rectangles, union_ratio
+from detbench.results.ledger import Metrics
+from detbench.results.metrics import SCORE, Meanings
+from detbench.results.result import Note
+from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.tracking.ledger import TrackingLedger
+from detbench.scoring.tracking.rules import MEANINGS, Preprocessed, TrackingRules, frame_count
+from detbench.scoring.tracking.sequence import Tracks, check_ids
+
+Value = TypeVar("Value")
+
+CHALLENGE, KITTI = RULE_SETS = ("MOTSChallenge", "KITTI-MOTS")
+REGION = "ignored region"
+CLASSES = {"1": "car", "2": "pedestrian", "10": REGION}
+# CLEAR's figures have names of their own when they are of masks.
+_MASK_NAMES = {"sMOTA": "sMOTSA", "MOTA": "MOTSA", "MOTP": "MOTSP"}
+
+
+def _with_mask_names(values: dict[str, Value]) -> dict[str, Value]:
+    keys = (key.rpartition("/") for key in values)
+    return values | {
+        f"{owner}/{_MASK_NAMES[field]}": values[f"{owner}/{field}"]
+        for owner, _, field in keys
+        if field in _MASK_NAMES
+    }
+
+
+class MotsLedger(TrackingLedger):
+    def resample(self, weights: IntTable) -> dict[str, Array]:
+        return _with_mask_names(super().resample(weights))
+
+    def metrics(self, jobs: int | None = 1) -> Metrics:
+        return _with_mask_names(super().metrics(jobs))
+
+
+class Mots(TrackingRules, frozen=True):
+    benchmark: str
+
+    meanings: ClassVar[Meanings] = Meanings(
+        {**MEANINGS.fields, **dict.fromkeys(_MASK_NAMES.values(), SCORE)}, quoted=MEANINGS.quoted
+    )
+    ledger_type: ClassVar[type[TrackingLedger]] = MotsLedger
+    shown: ClassVar[str] = (
+        "HOTA DetA AssA LocA sMOTSA MOTSA MOTSP IDF1 CLR_FP CLR_FN IDSW Frag MT ML GT_Dets"
+    )
+    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
+        ("gt", "class not scored"): Cure(
+            0.25, "Field 3 is 1 for a car and 2 for a pedestrian; only KITTI-MOTS scores cars."
+        ),
+        ("results", "class not scored"): Cure(
+            0.5, "Field 3 is 1 for a car and 2 for a pedestrian; --rename OLD=NEW maps another."
+        ),
+    }
+
+    def __post_init__(self) -> None:
+        if self.benchmark not in RULE_SETS:
+            raise DetbenchError(f"the benchmark must be {' or '.join(RULE_SETS)}")
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return ("car", "pedestrian") if self.benchmark == KITTI else ("pedestrian",)
+
+    @property
+    def uses(self) -> Uses:
+        return Uses(("bbox",), self.classes, False, regions=[REGION], classes_flag="--gt-rename")
+
+    def preprocess(self, sequence: Batch) -> Preprocessed:
+        first, paired = int(self.benchmark == CHALLENGE), sequence.paired()
+        length = None if sequence.length is None else sequence.length - first
+        frames = frame_count(replace(sequence, length=length), first)
+        gt, results, wheres = paired.gt, paired.results, (sequence.gt_where, sequence.results_where)
+        _check_sizes(gt, results, wheres)
+        labelled, found = masks_of(gt, wheres[0]), masks_of(results, wheres[1])
+        is_region = gt.is_class([REGION])
+        _check_apart(gt, labelled, is_region, wheres[0])
+        _check_apart(results, found, np.zeros(len(results), bool), wheres[1])
+        near = shared_rectangles(gt, results)
+        shared = labelled.shared(found, near.where(~is_region[near.first]))
+        pairs = union_ratio(shared, labelled.area.astype(float), found.area.astype(float))
+        regions = labelled.take(is_region), gt.frame[is_region]
+        # A mask that matches has at least half of its pixels on an object, so it is never excused.
+        excused = 2 * found.covered(results.frame, *regions, len(gt.frames)) > found.area
+        tracks, by_class = Tracks.of(paired, pairs), {}
+        for name in self.classes:
+            own = by_class[name] = tracks.keep(
+                gt.is_class([name]), results.is_class([name]) & ~excused
+            )
+            check_ids(gt, own.gt.rows, wheres[0])
+            check_ids(results, np.flatnonzero(results.is_class([name])), wheres[1])
+        scored = results.is_class(self.classes)
+        reasons: tuple[Reasons, Reasons] = (
+            {REGION: is_region, "class not scored": True},
+            {"class not scored": ~scored, REGION: True},
+        )
+        return Preprocessed(
+            paired, frames, by_class, {"excused": int(excused[scored].sum())}, reasons
+        )
+
+    def title(self, ledger: TrackingLedger) -> str:
+        return f"{self.benchmark} rules"
+
+    def signature(self, ledger: TrackingLedger) -> dict[str, object]:
+        return {"protocol": "mots", "benchmark": self.benchmark}
+
+    def headline(self, ledger: TrackingLedger) -> list[str]:
+        ranking = ["HOTA", "sMOTSA"] if self.benchmark == KITTI else ["sMOTSA", "HOTA"]
+        fields = [*ranking, "IDF1", "IDSW"]
+        return [f"{name}/COMBINED/{field}" for name in self.classes for field in fields]
+
+    def notes(self, ledger: TrackingLedger) -> list[Note]:
+        message = (
+            f"{self.title(ledger)}, with frames from {int(self.benchmark == CHALLENGE)}. "
+            f"Preprocessing removed {count(ledger.tallies['excused'], 'mask')} lying mostly in an "
+            "ignored region."
+        )
+        return [*super().notes(ledger), Note("rules", message)]
+
+
+def _check_sizes(gt: Boxes, results: Boxes, wheres: tuple[str, str]) -> None:
+    """The frames of a video have one size, which its first label gives."""
+    usual = (gt if len(gt) else results)["mask_size"][:1]
+    for boxes, where in zip((gt, results), wheres, strict=True):
+        if len(boxes) and (odd := (boxes["mask_size"] != usual).any(axis=1)).any():
+            row, (height, width) = odd.argmax(), usual[0].tolist()
+            own = boxes["mask_size"][row].tolist()
+            cure = (
+                "Height comes before width"
+                if own == [width, height]
+                else "Resize the masks to the frames of the video before encoding them"
+            )
+            raise DetbenchError(
+                f"{where}, {boxes.row_word} {boxes.row[row]}: the mask is {own[0]} high and "
+                f"{own[1]} wide, but the first {'label' if len(gt) else 'mask'} of the sequence "
+                f"is {height} high and {width} wide. {cure}"
+            )
+
+
+def _check_apart(boxes: Boxes, masks: Masks, is_region: Flags, where: str) -> None:
+    """Only ignored regions may share pixels, and only with each other."""
+    near = shared_rectangles(boxes, boxes)
+    wanted = (near.first < near.second) & ~(is_region[near.first] & is_region[near.second])
+    first, second, pixels = masks.shared(masks, near.where(wanted))
+    if len(pixels):
+        others = f" (and {count(len(pixels) - 1, 'more such pair')})" * (len(pixels) > 1)
+        raise DetbenchError(
+            f"{where}, {boxes.row_word}s {boxes.row[first[0]]} and {boxes.row[second[0]]}: these "
+            f"masks of frame {boxes.frames[boxes.frame[first[0]]]} share "
+            f"{count(int(pixels[0]), 'pixel')}{others}. The masks of a frame may not overlap, "
+            "whatever their classes: give each pixel to one of them, such as the more confident"
+        )

@@ -1,0 +1,111 @@
+"""Oriented boxes as text: the DOTA kit's labels and results, and YOLO-OBB files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from detbench.base.errors import DetbenchError, some
+from detbench.data.boxes import Boxes
+from detbench.formats.delimited import RowFormat, is_number, parse
+from detbench.formats.folders import Member
+from detbench.formats.source import Read
+from detbench.formats.truth import stem_of
+from detbench.formats.yolo import LARGEST_FRACTION
+
+_CORNERS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
+_HEADING = re.compile(rb"(?i)\A(?:[^\w\r\n]*(?:imagesource|gsd|acquisition dates?):[^\r\n]*\s*)+")
+_TASK = re.compile(r"(?i)^task1_")
+_AS_YOLO = "For YOLO-OBB files, pass --format yolo-obb"
+_UPRIGHT = "Upright boxes, as in DOTA's task 2, are scored by `detbench voc`"
+
+
+def _label_hint(fields: list[str]) -> str:
+    if len(fields) == 10 and not is_number(fields[0]):
+        return "This looks like a result; the labels come first"
+    return _UPRIGHT if len(fields) in (5, 6) else ""
+
+
+def _result_hint(fields: list[str]) -> str:
+    hints = {
+        6: _UPRIGHT,
+        7: "A box by centre, size and angle must be written as its four corners",
+        9: "A result needs its image's name and a score",
+    }
+    return hints.get(len(fields), "")
+
+
+def _yolo_hint(fields: list[str]) -> str:
+    if len(fields) > 8 and not is_number(fields[8]):
+        return "This looks like the DOTA kit's format: pass --format dota"
+    if len(fields) == 9:
+        return "A result needs a score, which Ultralytics writes with save_conf=True"
+    return "Upright YOLO boxes are scored by `detbench coco`" if len(fields) in (5, 6) else ""
+
+
+_LABELS = RowFormat(
+    "DOTA label", (*_CORNERS, "class", "difficult"), 9, 10, 8, usual=(9, 10), hint=_label_hint
+)
+_RESULTS = RowFormat("DOTA result", ("image", "score", *_CORNERS), 10, 10, 0, hint=_result_hint)
+_YOLO_LABELS = RowFormat("YOLO-OBB label", ("class", *_CORNERS), 9, 9, 0, usual=(9,))
+_YOLO_RESULTS = RowFormat("YOLO-OBB result", ("class", *_CORNERS, "score"), 10, 11, 0, usual=(10,))
+
+
+def _without_heading(member: Member) -> Member:
+    """The kit's heading belongs to the format. Its lines stay, empty, so that numbers hold."""
+
+    def blank(found: re.Match[bytes]) -> bytes:
+        return re.sub(rb"[^\r\n]+", b"", found[0])
+
+    return member._replace(unpack=lambda: _HEADING.sub(blank, member.read()))
+
+
+def read_labels(files: Mapping[str, Member], where: str) -> Read:
+    """A file for each image, of `x1 y1 ... x4 y4 class difficult`."""
+    rows = parse([_without_heading(member) for member in files.values()], _LABELS)
+    is_fraction = np.array([is_number(name) and "." in name for name in rows.names], bool)
+    quad = rows.block(*range(8))
+    rows.reject(
+        is_fraction[rows.name] & (np.abs(quad[:, 1:]) <= LARGEST_FRACTION).all(axis=1),
+        lambda row: f"field 9 (class) is {rows.names[rows.name[row]]}. {_AS_YOLO}",
+    )
+    columns = {"quad": quad, "difficult": np.nan_to_num(rows.numbers[9])}
+    boxes = Boxes.build(np.array(list(files)), rows.file, rows.names, rows.name, rows.line, columns)
+    return rows.as_read(boxes, where)
+
+
+def read_results(files: Mapping[str, Member], images: Collection[str], where: str) -> Read:
+    """A file for each class, of `image score x1 y1 ... x4 y4`."""
+    files = {stem: file for stem, file in files.items() if _TASK.match(stem)} or files
+    if by_image := sorted(files.keys() & set(images)):
+        raise DetbenchError(
+            f"{where} has files named after images ({some(by_image)}), but the kit's results are "
+            f"a file for each class, Task1_<class>.txt. {_AS_YOLO}, with labels in that format"
+        )
+    rows = parse(list(files.values()), _RESULTS)
+    frames, frame = np.unique(np.array(list(map(stem_of, rows.names)), str), return_inverse=True)
+    columns = {"quad": rows.block(*range(2, 10)), "score": rows.numbers[1]}
+    columns["position"] = np.arange(len(rows), dtype=float)
+    classes = [_TASK.sub("", stem) for stem in files]
+    boxes = Boxes.build(frames, frame[rows.name], classes, rows.file, rows.line, columns)
+    return rows.as_read(replace(boxes, lists_empty_frames=False), where)
+
+
+def read_yolo(files: Mapping[str, Member], is_result: bool, where: str) -> Read:
+    """A file for each image, of `class x1 y1 ... x4 y4` in fractions, and in results the score."""
+    files = {name: file for name, file in files.items() if name != "classes"}
+    form = replace(_YOLO_RESULTS if is_result else _YOLO_LABELS, hint=_yolo_hint)
+    rows = parse(list(files.values()), form)
+    columns = {"quad": rows.block(*range(1, 9))}
+    rows.reject(
+        (np.abs(columns["quad"]) > LARGEST_FRACTION).all(axis=1),
+        lambda row: "YOLO-OBB corners are fractions of the image, not pixels",
+    )
+    columns |= {"score": rows.numbers[9]} if is_result else {}
+    frames = np.array(list(files), str)
+    boxes = Boxes.build(frames, rows.file, rows.names, rows.name, rows.line, columns)
+    # No file means no box.
+    return rows.as_read(replace(boxes, lists_empty_frames=False), where)
