@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 
+from detbench.base import limits
 from detbench.base.arrays import Array, dense_codes
 from detbench.base.errors import DetbenchError
 from detbench.formats.delimited import Rows, is_number
