@@ -24,6 +24,7 @@ from pathlib import Path
 from statistics import median
 
 import benchmark_nuscenes
+import benchmark_shapes
 import benchmark_workloads as workloads
 
 PEERS = ["trackeval", "motrics", "pycocotools", "hotcoco", "ultrafast-pycocotools", "shapely"]
@@ -32,7 +33,8 @@ DRIVER = Path(__file__).with_name("benchmark_peers.py")
 STOPWATCH = """import os, sys, time
 start = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
-print("\\n", time.perf_counter() - start, usage.ru_maxrss / 1024, file=sys.stderr)
+cpu = usage.ru_utime + usage.ru_stime
+print("\\n", cpu, time.perf_counter() - start, usage.ru_maxrss / 1024, file=sys.stderr)
 sys.exit(status != 0)"""
 
 
@@ -42,6 +44,7 @@ class Runner:
     command: list
     environment: dict = field(default_factory=dict)
     times: list[float] = field(default_factory=list)
+    cpu_times: list[float] = field(default_factory=list)
     megabytes: float = 0.0
     output: str = ""
 
@@ -52,9 +55,14 @@ class Runner:
         )
         if done.returncode:
             sys.exit(f"{self.name} failed:\n{done.stderr[-2000:]}")
-        seconds, megabytes = map(float, done.stderr.split()[-2:])
+        cpu, seconds, megabytes = map(float, done.stderr.split()[-3:])
         self.output, self.megabytes = done.stdout, max(self.megabytes, megabytes)
         self.times.append(seconds)
+        self.cpu_times.append(cpu)
+
+    @property
+    def cpu_seconds(self) -> float:
+        return median(self.cpu_times)
 
     @property
     def seconds(self) -> float:
@@ -152,6 +160,18 @@ class Benchmark:
 
     def nuscenes_full(self) -> None:
         benchmark_nuscenes.at_full_size(self, ours)
+
+    def dota(self) -> None:
+        benchmark_shapes.dota(self, ours)
+
+    def mots(self) -> None:
+        benchmark_shapes.mots(self, ours)
+
+    def lvis(self) -> None:
+        benchmark_shapes.lvis_tenth(self, ours)
+
+    def lvis_full(self) -> None:
+        benchmark_shapes.lvis_full(self, ours)
 
     def kitti_folders(self) -> list[Path]:
         return [self.data("kitti-object/label_2"), self.data("kitti-object/pointpillars")]
@@ -359,6 +379,10 @@ PARTS = [
     "coco",
     "nuscenes",
     "nuscenes_full",
+    "dota",
+    "mots",
+    "lvis",
+    "lvis_full",
     "iou",
     "compare",
     "cold",

@@ -25,6 +25,7 @@ MODULES = {
     "nuscenes-tracking": "detbench.benchmarks.nuscenes.tracking_benchmark",
     "dota": "detbench.benchmarks.dota.benchmark",
     "mots": "detbench.benchmarks.mots.benchmark",
+    "lvis": "detbench.benchmarks.lvis.benchmark",
 }
 # Protocols that score no boxes, and the module that holds their MEANINGS.
 _STATISTICS = {

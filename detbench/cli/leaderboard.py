@@ -51,6 +51,11 @@ def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:
 
 def _ranking_command(name: str) -> click.Command:
     own = find(name).options
+    # Here --format is the table's, so a benchmark's own goes by another spelling.
+    flags = {
+        key: flag._replace(spelling="--text-format") if key == "format" else flag
+        for key, flag in own.flags().items()
+    }
 
     @click.command(
         name, help=f"Rank results as `detbench {name}` scores them.", epilog=LABEL_LAYOUT
@@ -61,11 +66,16 @@ def _ranking_command(name: str) -> click.Command:
         "--metric", "metrics", multiple=True, help="A column: key, glob or field. The first ranks."
     )
     @options.path("--expect", "TOML with published figures; exit 1 if one is not reproduced.")
-    @options.choice("--format", tuple(text.RENDERERS), "The table's format. [default: text]")
+    @click.option(
+        "--format",
+        "style",
+        type=click.Choice(tuple(text.RENDERERS), case_sensitive=False),
+        help="The table's format. [default: text]",
+    )
     @options.JSON
-    @as_options(own.flags())
+    @as_options(flags)
     def rank(gt: str, results: tuple[str, ...], json: str | None, **given: Any) -> None:
-        style = given.pop("format") or "text"
+        style = given.pop("style") or "text"
         announce_files()
         show_progress()
         entries = {

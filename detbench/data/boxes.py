@@ -189,7 +189,9 @@ class Boxes:
             np.zeros_like(self.row) if start is None else start, np.column_stack(identity)
         )
         for name in columns:
-            values = _checksums(self[name].tolist()) if column(name).text else self[name]
+            values = self[name]
+            if column(name).text:
+                values = _checksums(values.tolist()) if name in self else np.zeros(len(self))
             # Adding 0.0 turns -0.0 into 0.0, and whole numbers into floats.
             words = (values + 0.0).view(np.int64)
             state = mix_rows(state, words.reshape(len(self), len(column(name).parts) or 1))

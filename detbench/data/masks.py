@@ -11,9 +11,10 @@ from detbench.base import limits
 from detbench.base.arrays import Array, Flags, Floats, Ints, IntTable, group_offsets
 from detbench.base.errors import DetbenchError
 from detbench.data.boxes import Boxes
-from detbench.data.overlaps import Pairs
+from detbench.data.overlaps import Pairs, chained, shared_rectangles, union_ratio
 from detbench.kernels.shapes import FIRST_CODE, decode_masks, shared_pixels
 
+_FRAMES_AT_ONCE = 500
 _ALPHABET = bytes(range(FIRST_CODE, FIRST_CODE + 64))
 
 
@@ -102,3 +103,33 @@ def masks_of(boxes: Boxes, where: str) -> Masks:
         boxes["mask_size"],
         lambda row: f"{where}, {boxes.row_word} {boxes.row[row]}",
     )
+
+
+def mask_ious(first: Boxes, second: Boxes, *wheres: str) -> tuple[Pairs, Ints]:
+    """The IoU of the masks that overlap, and the pixels of each in `first`. Frames must agree."""
+    pairs, pixels = [], []
+    # A few frames at a time, since spans take several times the memory of their text.
+    for start in range(0, len(first.frames) or 1, _FRAMES_AT_ONCE):
+        rows = [
+            np.arange(*s.offsets[start:][: _FRAMES_AT_ONCE + 1][[0, -1]]) for s in (first, second)
+        ]
+        one, other = first.take(rows[0]), second.take(rows[1])
+        a, b = masks_of(one, wheres[0]), masks_of(other, wheres[1])
+        _check_alike(one, other, wheres[0])
+        near = shared_rectangles(one.with_columns(box2d=a.box), other.with_columns(box2d=b.box))
+        found = union_ratio(a.shared(b, near), a.area.astype(float), b.area.astype(float))
+        pairs.append(Pairs(rows[0][found.first], rows[1][found.second], found.value))
+        pixels.append(a.area)
+    return chained(pairs), np.concatenate(pixels)
+
+
+def _check_alike(boxes: Boxes, labels: Boxes, where: str) -> None:
+    """Spans can be compared only within images of one size."""
+    rows = np.flatnonzero(np.diff(labels.offsets)[boxes.frame])
+    own, usual = boxes["mask_size"][rows], labels["mask_size"][labels.offsets[boxes.frame[rows]]]
+    if (odd := (own != usual).any(axis=1)).any():
+        at = odd.argmax()
+        raise DetbenchError(
+            f"{where}, {boxes.row_word} {boxes.row[rows[at]]}: the mask has the size "
+            f"{own[at].tolist()}, and the labels of its image {usual[at].tolist()}"
+        )

@@ -52,6 +52,7 @@ class Annotation(Placed, gc=False):
     id: Id | None = None
     area: float | None = None
     iscrowd: int | float | bool | None = 0
+    ignore: Any = None
 
 
 class ShapedAnnotation(Annotation, gc=False):
@@ -65,11 +66,14 @@ class Image(msgspec.Struct, gc=False):
     file_name: str | None = None
     width: Any = None
     height: Any = None
+    neg_category_ids: Any = None
+    not_exhaustive_category_ids: Any = None
 
 
 class Category(msgspec.Struct):
     id: Id
     name: Id | None = None
+    frequency: Any = None
 
 
 Entry = TypeVar("Entry")
@@ -205,10 +209,24 @@ def _side(given: object) -> float:
     return given if isinstance(given, int) and given < 2**53 else size_in([str(given)])[0]
 
 
-def read_truth(source: Member | object, iou_type: str) -> Truth:
-    where = where_of(source, "the ground truth")
+def read_document(source: Member | object, iou_type: str) -> Any:
     kind = Document[Annotation] if iou_type == "bbox" else Document[ShapedAnnotation]
-    document = decode(contents_of(source), kind, where)
+    return decode(contents_of(source), kind, where_of(source, "the ground truth"))
+
+
+def read_truth(source: Member | object, iou_type: str) -> Truth:
+    document = read_document(source, iou_type)
+    truth = truth_of(document, iou_type, where_of(source, "the ground truth"))
+    if all(image.neg_category_ids is None for image in document.images):
+        return truth
+    message = (
+        "These are LVIS labels, in which each image is checked for only some categories. These "
+        "rules count a result of any other as false; `detbench lvis` gives the official figures."
+    )
+    return truth._replace(notes=[Note("lvis-labels", message), *truth.notes])
+
+
+def truth_of(document: Any, iou_type: str, where: str) -> Truth:
     frames, first = np.unique(ids_of(document.images, "id", where), return_index=True)
     images = [document.images[place] for place in first]
     category_ids, first = np.unique(ids_of(document.categories, "id", where), return_index=True)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array
+from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError
+from detbench.base.limits import MASK_SIDE
+from detbench.data.masks import decode
 
-LONGEST_SIDE = 50_000
+_CHECKED_AT_ONCE = 20_000
 
 
 class RunLengths(msgspec.Struct):
@@ -33,44 +36,25 @@ def with_text_counts(document: Any) -> Any:
     return document
 
 
-def _runs(counts: str) -> Array:
-    """The run lengths in the string form: 5 bits a character, later runs as differences."""
-    codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48
-    ends = np.flatnonzero((codes & 32) == 0)
-    if not len(ends) or ends[-1] != len(codes) - 1 or codes.min() < 0 or codes.max() > 63:
-        return np.array([-1])
-    starts = np.concatenate([[0], ends[:-1] + 1])
-    lengths = ends - starts + 1
-    if lengths.max() > 7:
-        return np.array([-1])
-    shift = 5 * (np.arange(len(codes)) - np.repeat(starts, lengths))
-    runs: Array = np.add.reduceat((codes & 31) << shift, starts)
-    runs -= ((codes[ends] & 16) >> 4) << (5 * lengths)
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
-    return runs
-
-
-def _encode_one(outline: Outline | None, width: float, height: float) -> Any:
-    from pycocotools import mask
-
+def _encode_one(mask: Any, outline: Outline | None, width: float, height: float) -> Any:
     if outline is None:
         raise ValueError("has no segmentation")
     if isinstance(outline, RunLengths):
-        if not np.isnan(width + height) and outline.size != (height, width):
+        if not math.isnan(width + height) and outline.size != (height, width):
             raise ValueError(f"has a mask of size {list(outline.size)}, unlike its image")
         height, width = outline.size
-    if not (0 < width <= LONGEST_SIDE and 0 < height <= LONGEST_SIDE):
-        raise ValueError(f"needs an image width and height of 1 to {LONGEST_SIDE:,}")
+    if not (0 < width <= MASK_SIDE and 0 < height <= MASK_SIDE):
+        raise ValueError(f"needs an image width and height of 1 to {MASK_SIDE:,}")
     size = [int(height), int(width)]
     if isinstance(outline, RunLengths):
         counts = outline.counts
-        runs = _runs(counts) if isinstance(counts, str) else np.array(counts, float)
-        if runs.sum() != height * width or runs.min() < 0:
+        if not isinstance(counts, str) and (sum(counts) != height * width or min(counts) < 0):
             raise ValueError("has run lengths that do not add up to its image")
         encoded = {"size": size, "counts": counts}
         return encoded if isinstance(counts, str) else mask.frPyObjects(encoded, *size)
     polygons = [polygon for polygon in outline if len(polygon) >= 6]
-    if not all(abs(value) <= 2 * LONGEST_SIDE for polygon in polygons for value in polygon):
+    # A sum shows any NaN, which the extremes may pass over.
+    if not all(max(max(p), -min(p)) <= 2 * MASK_SIDE and math.isfinite(sum(p)) for p in polygons):
         raise ValueError("has a polygon far outside any image")
     if not polygons:
         return mask.frPyObjects({"size": size, "counts": [size[0] * size[1]]}, *size)
@@ -79,13 +63,40 @@ def _encode_one(outline: Outline | None, width: float, height: float) -> Any:
 
 def encode(outlines: Sequence[Outline | None], image_sizes: Array, where: str) -> list[Any]:
     """Each outline as a compressed run-length mask."""
+    return encode_at(outlines, image_sizes, lambda row: f"{where}: entry {row} (from 0)")
+
+
+def encode_at(
+    outlines: Sequence[Outline | None], image_sizes: Array, place: Callable[[int], str]
+) -> list[Any]:
+    """As `encode`, with `place` to say where a row is."""
+    from pycocotools import mask
+
     masks = []
-    for place, (outline, size) in enumerate(zip(outlines, image_sizes.tolist(), strict=True)):
+    for row, (outline, size) in enumerate(zip(outlines, image_sizes.tolist(), strict=True)):
         try:
-            masks.append(_encode_one(outline, *size))
+            masks.append(_encode_one(mask, outline, *size))
         except (ValueError, OverflowError) as error:
-            raise DetbenchError(f"{where}: entry {place} (from 0) {error}") from error
+            raise DetbenchError(f"{place(row)} {error}") from error
+    # What pycocotools has encoded is bytes. Text is the user's.
+    given = [row for row, each in enumerate(masks) if isinstance(each["counts"], str)]
+
+    def check(rows: list[int]) -> None:
+        columns = as_columns([masks[row] for row in rows])
+        decode(columns["mask"].tolist(), columns["mask_size"], lambda at: place(rows[at]))
+
+    for start in range(0, len(given), _CHECKED_AT_ONCE):
+        check(given[start : start + _CHECKED_AT_ONCE])
     return masks
+
+
+def as_columns(masks: Sequence[Any]) -> Columns:
+    """Compressed masks as the columns of a box table."""
+    texts = [each["counts"] for each in masks]
+    return {
+        "mask": np.array([t if isinstance(t, str) else t.decode() for t in texts], object),
+        "mask_size": np.array([each["size"] for each in masks], np.int64).reshape(-1, 2),
+    }
 
 
 def boxes_and_areas(masks: list[Any]) -> tuple[Array, Array]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -34,16 +35,19 @@ from detbench.formats.folders import Member
 from detbench.formats.truth import Truth, stem_of
 
 _BETWEEN_ENTRIES = re.compile(rb"}\s*(,)\s*{")
-_PIECE_BYTES = 1 << 18
+PIECE_BYTES = 1 << 18
 
 
-def _pieces(listing: bytes) -> Iterator[bytes]:
+def short_lists(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """A JSON list as short lists. A cut anywhere but between entries leaves invalid JSON."""
-    start, opening = 0, b""
-    while cut := _BETWEEN_ENTRIES.search(listing, start + _PIECE_BYTES):
-        yield b"".join([opening, listing[start : cut.start(1)], b"]"])
-        start, opening = cut.end(1), b"["
-    yield opening + listing[start:]
+    held: list[bytes] = []
+    for piece in pieces:
+        if held and (cut := _BETWEEN_ENTRIES.search(piece)):
+            yield b"".join([*held, piece[: cut.start(1)], b"]"])
+            held = [b"[", piece[cut.end(1) :]]
+        else:
+            held.append(piece if held else piece.removeprefix(codecs.BOM_UTF8))
+    yield b"".join(held)
 
 
 class Detections(NamedTuple):
@@ -59,7 +63,7 @@ class Detections(NamedTuple):
     categories: Mapping[Id, str] = {}
 
 
-def _columns(entries: Sequence[Any], where: str) -> tuple[Array, Array, Array, Array]:
+def columns_of(entries: Sequence[Any], where: str) -> tuple[Array, Array, Array, Array]:
     images, categories = (ids_of(entries, field, where) for field in ("image_id", "category_id"))
     return images, categories, boxes_of(entries), floats_of(entries, "score")
 
@@ -69,9 +73,9 @@ def read_detections(source: Member | object, iou_type: str) -> Detections:
     if iou_type == "bbox" and isinstance(contents, bytes) and b'"file_name"' not in contents[:1000]:
         # In pieces, few decoded objects live at once, which saves time as well as memory.
         with suppress(DetbenchError):
-            parts = [
-                _columns(decode(each, list[Detection], where), where) for each in _pieces(contents)
-            ]
+            starts = range(0, len(contents), PIECE_BYTES)
+            lists = short_lists(contents[start : start + PIECE_BYTES] for start in starts)
+            parts = [columns_of(decode(each, list[Detection], where), where) for each in lists]
             images, categories, box, score = map(np.concatenate, zip(*parts, strict=True))
             if not np.isnan(box[:1]).any():
                 return Detections(where, images, categories, box, score, [])
@@ -83,7 +87,7 @@ def read_detections(source: Member | object, iou_type: str) -> Detections:
     file_stems = np.array([stems[name] for name in names]) if names and all(names) else None
     listed = zip(whole.categories, class_names(whole.categories), strict=True)
     by_id = {category.id: name for category, name in listed}
-    return Detections(where, *_columns(entries, where), entries, file_stems, by_id)
+    return Detections(where, *columns_of(entries, where), entries, file_stems, by_id)
 
 
 def unnamed_category(category_id: object) -> str:
@@ -115,7 +119,7 @@ def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Bo
         raise DetbenchError(f"{where}: entry 0 has no bbox, segmentation or keypoints")
     columns, shapes = {}, dict[str, Any]()
     if by_mask or iou_type == "segm":
-        outlines = [e.segmentation or _outline(e.bbox) for e in entries]
+        outlines = [e.segmentation or box_outline(e.bbox) for e in entries]
         shapes["segm"] = coco_masks.encode(outlines, truth.image_sizes[frame], where)
     if iou_type == "keypoints" or not (has_boxes or by_mask):
         shapes["keypoints"] = points_of(entries, where)
@@ -138,7 +142,7 @@ def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Bo
     return replace(table, lists_empty_frames=False), shapes.get(iou_type), categories.tolist()
 
 
-def _outline(box: Box) -> list[list[float]] | None:
+def box_outline(box: Box) -> list[list[float]] | None:
     """A result with no mask is scored by its box."""
     if len(box) < 4:
         return None

@@ -31,6 +31,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     by_number: bool = False
     split: str = ""
     frame_names: dict[str, list[str]] = {}
+    rule_set: str = ""
 
 
 def _facts(whole: parquet.Shard) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def _read_plain(lines: list[str]) -> tuple[Array, list[str], Array] | None:
 
 def _read_loose(lines: list[str], where: str) -> tuple[Array, list[str], Array, int]:
     """As `_read_plain` for any spelling, with the number of header lines."""
-    numbers, masks, places, headers = [], [], [], 0
+    numbers, masks, places, headers = [], [], list[int](), 0
     for place, line in enumerate(lines, 1):
         if not line.strip(' \t,;"'):
             continue

@@ -101,7 +101,7 @@ def read_yolo(files: Mapping[str, Member], is_result: bool, where: str) -> Read:
     rows = parse(list(files.values()), form)
     columns = {"quad": rows.block(*range(1, 9))}
     rows.reject(
-        (np.abs(columns["quad"]) > LARGEST_FRACTION).all(axis=1),
+        np.median(np.abs(columns["quad"]), axis=1) > LARGEST_FRACTION,
         lambda row: "YOLO-OBB corners are fractions of the image, not pixels",
     )
     columns |= {"score": rows.numbers[9]} if is_result else {}

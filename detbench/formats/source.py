@@ -72,6 +72,7 @@ class Source:
     applied: the layout that `convert` has applied already.
     facing: for labels that hold several splits, the source to use with results of these names.
     split: the name of the split that these labels are, if they were chosen by one.
+    rule_set: the variant of the benchmark that the layout of these labels' files stands for.
     frame_names: by sequence, what results call its frames, where that is not their numbers.
     context: what the reader of the results needs to know of these labels.
     """
@@ -92,6 +93,7 @@ class Source:
     applied: Layout = field(default_factory=Layout)
     facing: Callable[[Array], Source] | None = None
     split: str = ""
+    rule_set: str = ""
     frame_names: Mapping[str, list[str]] = field(default_factory=dict)
     context: Any = None
 

@@ -113,6 +113,8 @@ class Evaluation(Opening):
             joined = self._join(labels, results)
             batches = unit.batches(joined.scored, labels, results)
             job = self._job(labels, results, len(batches))
+            # Rules that look at all frames at once cannot take them in shards.
+            batches = batches if unit.is_sequence or job.in_shards else [joined.scored]
             tasks = [
                 self._task(job, labels, results, units, is_first=not place)
                 for place, units in enumerate(batches)

@@ -13,6 +13,7 @@ from support import (
     DOTA,
     KITTI,
     KITTI_TRACKING,
+    LVIS,
     MISTAKES,
     MOT,
     MOTS,
@@ -45,6 +46,8 @@ PROTOCOLS = {
     "nuscenes-tracking": (NUSCENES_TRACKING, {}, "distance"),
     "dota": (DOTA, {}, "size"),
     "mots": (MOTS, {}, "size"),
+    "lvis/standard": (LVIS, {}, "size"),
+    "lvis/fixed": (LVIS, {"protocol": "fixed"}, "size"),
     "toy": (None, {"reach": 1.5}, "distance"),
 }
 # What a benchmark may lack besides the gaps that its rules declare, and why.
@@ -261,7 +264,8 @@ def test_shards_equal_files(case, monkeypatch):
         assert {note.code for note in found.notes} == {note.code for note in case.result.notes}
         assert not detbench.compare(case.result, found, resamples=0).where.units
     in_shards = case.evaluate(*case.parquet)
-    assert in_shards.paired is None and (in_shards.objects is None) != ("shards" in case.gaps)
+    kept, other = [in_shards.paired, in_shards.objects][:: -1 if case.by_sequence else 1]
+    assert other is None and (kept is None) != ("shards" in case.gaps)
 
 
 def test_arrays_and_streaming_equal_files(case):

@@ -10,12 +10,11 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.coco.rules import IOU_TYPES, THRESHOLDS, Coco, default_caps
+from detbench.benchmarks.images.graded import with_areas
 from detbench.benchmarks.images.labels import open_labels
 from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
 from detbench.benchmarks.images.results import open_results
-from detbench.data import overlaps
-from detbench.data.boxes import Boxes, finite_array
-from detbench.data.layout import BoxFormat, Layout, convert
+from detbench.data.boxes import finite_array
 from detbench.formats.source import Source
 from detbench.pipeline.interface import Benchmark
 from detbench.pipeline.options import option
@@ -80,22 +79,6 @@ def _rules(options: CocoOptions, labels: Source) -> Coco:
     )
 
 
-def _with_areas(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
-    """COCO takes a box's area from the width and height as written, not from its corners."""
-    converted = convert(boxes, layout, native)
-    if (layout.box_format or native) != "xyxy" and not layout.image_size:
-        with np.errstate(over="ignore"):
-            box_area = boxes["box2d"][:, 2] * boxes["box2d"][:, 3]
-    elif "box_area" in boxes and not layout.image_size:
-        box_area = boxes["box_area"]
-    else:
-        box_area = overlaps.rectangle_area(converted["box2d"])
-    area = (
-        np.where(np.isnan(boxes["area"]), box_area, boxes["area"]) if "area" in boxes else box_area
-    )
-    return converted.with_columns(box_area=box_area, area=area)
-
-
 BENCHMARK = Benchmark(
     name="coco",
     help=HELP,
@@ -106,5 +89,5 @@ BENCHMARK = Benchmark(
     rules=_rules,
     protocols={"coco": Coco},
     columns=COLUMNS,
-    to_internal=_with_areas,
+    to_internal=with_areas,
 )

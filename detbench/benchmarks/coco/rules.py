@@ -14,6 +14,8 @@ from detbench.base.arrays import Array, Ints, IntTable, divide, marked
 from detbench.base.errors import DetbenchError, count
 from detbench.base.parallel import both
 from detbench.benchmarks.coco import shapes
+from detbench.benchmarks.images import graded
+from detbench.benchmarks.images.graded import THRESHOLDS as THRESHOLDS
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.overlaps import Pairs, crowd_ious
@@ -30,15 +32,11 @@ from detbench.scoring.detection.ledger import (
     label_table,
     ranking,
 )
-from detbench.scoring.detection.ranked import class_curves, mean_over_classes
+from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.rules import Cure, Reasons, Uses
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
-# These grids must be built this way: some of their values are a step off the decimals.
-THRESHOLDS: list[float] = np.linspace(0.5, 0.95, 10).tolist()
-_RECALL_LEVELS = np.linspace(0, 1, 101)
-_SIZES = {"all": (0, 1e10), "small": (0, 1024), "medium": (1024, 9216), "large": (9216, 1e10)}
 
 
 def default_caps(iou_type: str) -> list[int]:
@@ -108,12 +106,11 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
 
     @property
     def sizes(self) -> list[str]:
-        return [name for name in _SIZES if (name, self.iou_type) != ("small", "keypoints")]
+        return [name for name in graded.SIZES if (name, self.iou_type) != ("small", "keypoints")]
 
     @property
     def variants(self) -> list[str]:
-        prefixes = ["", *(f"{size}/" for size in self.sizes[1:])]
-        return [f"{prefix}{iou:g}" for prefix in prefixes for iou in self.thresholds]
+        return graded.variant_names(self.sizes, self.thresholds)
 
     def overlaps(
         self, paired: Paired, geometry: str, groups: tuple[Ints, Ints] | None = None
@@ -127,16 +124,14 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         areas = paired.results["box_area"], paired.gt["box_area"]
         return crowd_ious(shared, *areas, paired.gt["crowd"] != 0)
 
-    def _in_sizes(self, area: Array, inside: Array) -> Array:
-        ranges = [_SIZES[size] for size in self.sizes]
-        return np.column_stack([inside & (low <= area) & (area <= high) for low, high in ranges])
-
     def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
         gt, results = paired.gt, paired.results
         label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
         crowd = gt["crowd"] != 0
-        counted = self._in_sizes(gt["area"], inside.labels & ~crowd & (gt["unlabelled"] == 0))
-        in_size = self._in_sizes(results["area"], inside.results)
+        counted = graded.in_sizes(
+            self.sizes, gt["area"], inside.labels & ~crowd & (gt["unlabelled"] == 0)
+        )
+        in_size = graded.in_sizes(self.sizes, results["area"], inside.results)
         order, overlap = both(
             lambda: ranking(result_class, results["score"], len(self.class_names)),
             lambda: self.overlaps(paired, self.iou_type, (result_class, label_class)),
@@ -180,21 +175,9 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
     def summarise(
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
     ) -> dict[str, Array]:
-        curves = class_curves(ledger, weights, _RECALL_LEVELS, 2.0**-52, jobs)
-        curves = curves.reshape(*curves.shape[:2], len(self.sizes), len(self.thresholds), 3)
-
-        def figures(name: str, values: Array) -> dict[str, Array]:
-            """From values [class, resample, size, threshold]."""
-            found = {name: values[:, :, 0].mean(axis=-1)}
-            for iou in (0.5, 0.75):
-                at = np.flatnonzero(np.isclose(self.thresholds, iou, rtol=0, atol=1e-12))
-                undefined = np.full(values.shape[:2], np.nan)
-                found[f"{name}{iou * 100:.0f}"] = values[:, :, 0, at[0]] if len(at) else undefined
-            for place, size in enumerate(self.sizes[1:], 1):
-                found[f"{name}_{size}"] = values[:, :, place].mean(axis=-1)
-            return found
-
-        by_class, recall = figures("AP", curves[..., 0]), figures("AR", curves[..., 2])
+        by_class, recall = graded.precision_and_recall(
+            ledger, weights, self.sizes, self.thresholds, jobs
+        )
         if self.iou_type != "keypoints":
             capped = self._capped_recall(ledger, weights) | {self.caps[-1]: recall["AR"]}
             by_size = {name: values for name, values in recall.items() if "_" in name}

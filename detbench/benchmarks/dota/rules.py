@@ -21,6 +21,7 @@ from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import DetectionLedger, View, entry_table, label_table
 from detbench.scoring.detection.ranked import (
     ELEVEN_LEVELS,
+    HUNDRED_AND_ONE_LEVELS,
     class_curves,
     mean_over_classes,
     ranking_as_read,
@@ -32,7 +33,6 @@ VERSIONS = ("1.0", "1.5")
 _FIELDS = ("AP_11point", "AP_all", "AP50_95")
 _ABOVE_HALF = float(np.nextafter(0.5, 1))
 _THRESHOLDS = np.arange(50, 100, 5) / 100
-_RECALL_LEVELS = np.linspace(0, 1, 101)
 _ADDED_IN_1_5 = "container-crane"
 _KIT_CLASSES = (
     "plane baseball-diamond bridge ground-track-field small-vehicle large-vehicle ship "
@@ -106,7 +106,7 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
     ) -> dict[str, Array]:
         official = class_curves(ledger, weights, ELEVEN_LEVELS, 0.0, jobs, slice(1))[:, :, 0]
-        graded = class_curves(ledger, weights, _RECALL_LEVELS, 0.0, jobs, slice(1, None))
+        graded = class_curves(ledger, weights, HUNDRED_AND_ONE_LEVELS, 0.0, jobs, slice(1, None))
         by_field = official[..., 0], official[..., 1], graded[..., 0].mean(axis=-1)
         fields = dict(zip(_FIELDS, by_field, strict=True))
         metrics = {f"all/{field}": mean_over_classes(values) for field, values in fields.items()}

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from detbench.formats.source import Read, Source, of_frames
 from detbench.formats.truth import Truth, stem_of
 from detbench.pipeline.interface import Opening
 from detbench.results.result import Note
+
+JsonReader = Callable[[Any, str], Truth]
 
 _NAMED_IMAGE = re.compile(rb'"(?:file_name|image_id)"\s*:\s*"([^"]+)"')
 # Text files that exports hold besides their labels.
@@ -52,7 +55,7 @@ def _general(given: Any, opening: Opening) -> Source | None:
     source = opening.general(given, "ground truth")
     if source is None:
         return None
-    if isinstance(given, Boxes) and len(given) and "box2d" not in given:
+    if isinstance(given, Boxes) and len(given) and not {"box2d", "mask"} & given.columns.keys():
         raise DetbenchError("the ground truth needs box2d")
     classes = source.classes or tuple(source.context.classes() if source.context else ())
     none = np.zeros(0, np.int64)
@@ -88,8 +91,8 @@ def _one_of(files: list[Member], folder: Folder, opening: Opening, iou_type: str
     return files[0]
 
 
-def _from_json(given: Any, iou_type: str) -> Source:
-    truth = coco.read_truth(given, iou_type)
+def _json_source(read_json: JsonReader, given: Any, iou_type: str) -> Source:
+    truth = read_json(given, iou_type)
     numbers = map(unnamed_category, truth.category_ids.tolist())
     numbering = {"": dict(zip(numbers, truth.boxes.classes, strict=True))}
     return _source(truth, "the ground truth", box_format="xywh", numbering=numbering)
@@ -163,8 +166,10 @@ def _sorted_classes(boxes: Boxes) -> Boxes:
     return replace(boxes, classes=tuple(classes), label=boxes.class_index(classes))
 
 
-def open_labels(given: Any, options: ImageOptions, opening: Opening) -> Source:
-    iou_type = options.shape
+def open_labels(
+    given: Any, options: ImageOptions, opening: Opening, read_json: JsonReader = coco.read_truth
+) -> Source:
+    iou_type, _from_json = options.shape, partial(_json_source, read_json)
     if general := _general(given, opening):
         return general
     if not is_path(given):

@@ -100,7 +100,7 @@ def _from_text(folder: Folder, options: ImageOptions, labels: Source | None) -> 
     return of_frames(read, **sized(read.boxes, options, truth))
 
 
-def _json_in(folder: Folder, options: ImageOptions) -> Member | None:
+def json_in(folder: Folder, options: ImageOptions) -> Member | None:
     """The folder's JSON results, unless its text files are the results."""
     if folder.is_one_file:
         is_text = options.of_yolo.results or folder.ending(".txt")
@@ -122,5 +122,5 @@ def open_results(
     if not is_path(given):
         return from_json(given, options, labels)
     folder = opening.folder(given)
-    listing = _json_in(folder, options)
+    listing = json_in(folder, options)
     return from_json(listing, options, labels) if listing else _from_text(folder, options, labels)

@@ -111,7 +111,7 @@ def _from_files(folder: Folder, wanted: Collection[str]) -> Source:
         for name, each in files.items()
     }
     is_challenge = any(each.rows.stem == "gt" for each in files.values())
-    return of_sequences(readers, split=CHALLENGE * is_challenge)
+    return of_sequences(readers, rule_set=CHALLENGE * is_challenge)
 
 
 def _open_labels(given: Any, options: MotsOptions, opening: Opening) -> Source:
@@ -144,7 +144,7 @@ def _renamed(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
 
 def _rules(options: MotsOptions, labels: Source) -> Mots:
     is_named = all(name.upper().startswith("MOTS") for name in labels.units.tolist())
-    given = options.benchmark or labels.split or (CHALLENGE if is_named else KITTI)
+    given = options.benchmark or labels.rule_set or (CHALLENGE if is_named else KITTI)
     return Mots({name.lower(): name for name in RULE_SETS}.get(given.lower(), given))
 
 

@@ -126,6 +126,10 @@ class DetectionLedger(Ledger):
         first, second = (group_offsets(table["class"], classes) for table in tables)
         return first, second
 
+    @cached_property
+    def _cells(self) -> dict[str, tuple[int, int]]:
+        return self.rules.cells(self)
+
     def of_class(self, index: int) -> tuple[Columns, Columns]:
         """One class's entries and labels."""
         entries, labels = (
@@ -139,7 +143,7 @@ class DetectionLedger(Ledger):
         return int(np.count_nonzero(self.labels["counted"][start:end, variant]))
 
     def labels_behind(self, key: str) -> int:
-        cell = self.rules.cells(self).get(key.rpartition("/")[0])
+        cell = self._cells.get(key.rpartition("/")[0])
         return self.label_count(*cell) if cell else len(self.labels["frame"])
 
     def metrics(self, jobs: int | None = 1) -> Metrics:
@@ -151,7 +155,7 @@ class DetectionLedger(Ledger):
 
     def find(self, name: str) -> tuple[int, int]:
         """The class and variant of a curve."""
-        cells = self.rules.cells(self)
+        cells = self._cells
         for spelling in (name, self.rules.meanings.respelt(name)):
             if spelling in cells:
                 return cells[spelling]
@@ -173,7 +177,7 @@ class DetectionLedger(Ledger):
         return self.points(*self.find(name))
 
     def curves(self) -> dict[str, Columns]:
-        return {name: self.points(*cell) for name, cell in self.rules.cells(self).items()}
+        return {name: self.points(*cell) for name, cell in self._cells.items()}
 
     def counts(self, index: int, variant: int, cutoff: float | None) -> Counts:
         """The outcomes at a cut-off, or at the highest of those with the best F1."""
@@ -208,7 +212,7 @@ class DetectionLedger(Ledger):
 
     def view_cells(self, view: View) -> Iterator[tuple[int, str]]:
         """The index and name of each class that the protocol reports in this view."""
-        reported = set(self.rules.cells(self).values())
+        reported = set(self._cells.values())
         for index, name in enumerate(self.rules.class_names):
             if (index, view.variant) in reported:
                 yield index, name

@@ -10,6 +10,8 @@ from detbench.scoring.detection.ledger import DetectionLedger, ranking
 
 # As Octave and the Python ports build them: just above 0.3, 0.6 and 0.7.
 ELEVEN_LEVELS = np.array([level * 0.1 for level in range(11)])
+# As pycocotools builds them: some are a step off the decimals.
+HUNDRED_AND_ONE_LEVELS = np.linspace(0, 1, 101)
 
 
 def class_curves(

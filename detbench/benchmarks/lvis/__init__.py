@@ -1,0 +1,1 @@
+"""LVIS: federated AP and fixed AP, for boxes and masks."""

@@ -1,0 +1,162 @@
+"""LVIS: its options and readers."""
+
+from __future__ import annotations
+
+import codecs
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from detbench.base.arrays import Array, Flags, distinct
+from detbench.base.errors import DetbenchError, count
+from detbench.benchmarks.images import labels as image_labels
+from detbench.benchmarks.images import results as image_results
+from detbench.benchmarks.images.graded import with_areas
+from detbench.benchmarks.images.options import COLUMNS, ImageOptions
+from detbench.benchmarks.lvis.rules import IOU_TYPES, PER_CATEGORY, Fixed, Lvis, Standard
+from detbench.data.boxes import locate
+from detbench.data.columns import MASK, MASK_SIZE
+from detbench.data.masks import masks_of
+from detbench.formats import coco_masks, lvis
+from detbench.formats.folders import Member
+from detbench.formats.parquet import is_parquet
+from detbench.formats.source import Read, Source, of_frames
+from detbench.formats.truth import Truth
+from detbench.pipeline.interface import Benchmark, Opening
+from detbench.pipeline.options import option
+from detbench.pipeline.units import Frames
+from detbench.results.result import Note
+
+PROTOCOLS = ("standard", "fixed")
+HELP = """Score boxes or masks by the LVIS rules: federated AP, or fixed AP.
+
+GT is LVIS's JSON. RESULTS is a COCO list of results, or for boxes any format that `detbench coco`
+reads. Either may be a Parquet data set.
+
+\b
+Examples:
+  detbench lvis lvis_v1_val.json detections.json
+  detbench lvis lvis_v1_val.json masks.json --iou-type segm
+  detbench lvis lvis_v1_minival.json predictions.json --protocol fixed
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LvisOptions(ImageOptions):
+    prefers_json: ClassVar[bool] = True
+
+    iou_type: str = option("bbox", IOU_TYPES, "[default: bbox]")
+    protocol: str = option(
+        "standard", PROTOCOLS, "Cap each image at 300, or each category. [default: standard]"
+    )
+    dets_per_category: int | None = option(
+        None, int, f"The cap of --protocol fixed. [default: {PER_CATEGORY}]", "N"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, choices in (("iou_type", IOU_TYPES), ("protocol", PROTOCOLS)):
+            if (value := getattr(self, name)) not in choices:
+                raise DetbenchError(f"{name} must be {' or '.join(choices)}, not {value!r}")
+        if self.dets_per_category is not None and self.protocol != "fixed":
+            raise DetbenchError("--dets-per-category goes with --protocol fixed")
+
+    @property
+    def shape(self) -> str:
+        return self.iou_type
+
+
+def _completed(read: Read) -> Read:
+    """With masks as columns, however they came, and with their boxes if there are no others."""
+    boxes = read.boxes
+    if read.extra is not None:
+        boxes = boxes.with_columns(**coco_masks.as_columns([read.extra[row] for row in boxes.row]))
+    if "box2d" not in boxes and "mask" in boxes:
+        found = masks_of(boxes, read.where)
+        area = boxes.columns.get("area", found.area.astype(float))
+        boxes = boxes.with_columns(box2d=found.box, area=area)
+    return read._replace(boxes=boxes, extra=None)
+
+
+def _open_labels(given: Any, options: LvisOptions, opening: Opening) -> Source:
+    return image_labels.open_labels(given, options, opening, lvis.read_truth).amended(_completed)
+
+
+def _listing(given: Any, options: LvisOptions, opening: Opening) -> Member | list[Any] | None:
+    """The results, if they are a plain list that has the labels' own ids."""
+    if options.by_file_name or options.of_yolo.names or is_parquet(given):
+        return None
+    if not image_labels.is_path(given):
+        return given if isinstance(given, list) else None
+    member = image_results.json_in(opening.folder(given, streamed=True), options)
+    # A pipe can be read only once, so only a file with a telling name is looked at beforehand.
+    if member is None or not member.name.lower().endswith(".json"):
+        return None
+    start = next(member.pieces(200), b"").removeprefix(codecs.BOM_UTF8)
+    return member if start.lstrip().startswith(b"[") else None
+
+
+def _verifier(truth: Truth) -> lvis.Wanted:
+    """Tells by their ids which results may be scored. The others' masks are never needed."""
+    boxes, classes = truth.boxes, len(truth.category_ids)
+    known = distinct(boxes.frame * classes + boxes.label)
+
+    def wanted(images: Array, categories: Array) -> Flags:
+        frame, label = locate(boxes.frames, images), locate(truth.category_ids, categories)
+        flags: Flags = (label >= 0) & (locate(known, frame * classes + label) >= 0)
+        return flags
+
+    return wanted
+
+
+def _on_labelled_images(read: Read, labels: Source) -> Read:
+    """Results for the whole validation set are often scored on a part of it, such as minival."""
+    frames = read.boxes.frames
+    place = locate(labels.units, frames)
+    if (place >= 0).all() or (place < 0).all():
+        return read
+    boxes = read.boxes.on_frames(frames[place >= 0])
+    message = (
+        f"The results are for a larger set than the labels, as with minival: left out those on "
+        f"{count(int((place < 0).sum()), 'image')} that the labels lack, before any cap. The lvis "
+        "package refuses such a file. If the labels are the wrong ones, the figures mean nothing."
+    )
+    left_out = {"image not in the labels": len(read.boxes) - len(boxes)}
+    return read._replace(boxes=boxes, notes=[Note("larger-set", message)], left_out=left_out)
+
+
+def _open_results(
+    given: Any, options: LvisOptions, opening: Opening, labels: Source | None
+) -> Source:
+    listing = _listing(given, options, opening)
+    if listing is None or (labels and not labels.numbering):
+        return image_results.open_results(given, options, opening, labels).amended(_completed)
+    truth: Truth | None = labels.context if labels else None
+    by_ids = truth and len(truth.category_ids) and not any(s.rename for s in options.layouts())
+    with_masks = options.iou_type == "segm"
+    wanted = _verifier(truth) if truth and by_ids and with_masks else None
+    read = lvis.read_results(listing, truth, with_masks, wanted)
+    read = _on_labelled_images(read, labels) if labels else read
+    return of_frames(read, box_format="xywh", by_number=True)
+
+
+def _rules(options: LvisOptions, labels: Source) -> Lvis:
+    classes = list(dict.fromkeys(labels.classes))
+    if options.protocol == "standard":
+        return Standard(classes, options.iou_type)
+    cap = PER_CATEGORY if options.dets_per_category is None else options.dets_per_category
+    return Fixed(classes, options.iou_type, cap)
+
+
+BENCHMARK = Benchmark(
+    name="lvis",
+    help=HELP,
+    unit=Frames("image"),
+    options=LvisOptions,
+    open_labels=_open_labels,
+    open_results=_open_results,
+    rules=_rules,
+    protocols={"lvis/standard": Standard, "lvis/fixed": Fixed},
+    columns=(*COLUMNS, lvis.LISTING, lvis.FREQUENCY, lvis.IGNORE, MASK, MASK_SIZE),
+    to_internal=with_areas,
+    reading_options=("iou_type",),
+)

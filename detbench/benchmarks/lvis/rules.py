@@ -1,0 +1,288 @@
+"""The LVIS protocols, for boxes and masks. docs/lvis.md states the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from detbench.base.arrays import Array, Flags, Ints, IntTable, marked
+from detbench.base.errors import DetbenchError, count
+from detbench.benchmarks.images import graded
+from detbench.benchmarks.images.graded import THRESHOLDS
+from detbench.benchmarks.lvis import selection
+from detbench.data.batch import Batch
+from detbench.data.boxes import Boxes
+from detbench.data.masks import mask_ious
+from detbench.data.overlaps import Pairs, shared_rectangles, union_ratio
+from detbench.data.paired import Inside, Paired
+from detbench.formats.lvis import FREQUENCIES, NOT_EXHAUSTIVE, OBJECT
+from detbench.kernels.matching import match_coco
+from detbench.results.ledger import Metrics
+from detbench.results.metrics import SCORE, Meanings, escape
+from detbench.results.result import Note
+from detbench.results.sheets import Cell, Sheet
+from detbench.scoring.detection.ledger import (
+    DetectionLedger,
+    View,
+    entry_table,
+    label_table,
+    ranking,
+)
+from detbench.scoring.detection.ranked import mean_over_classes
+from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.rules import Reasons, Uses
+
+IOU_TYPES = ("bbox", "segm")
+PER_IMAGE, PER_CATEGORY = 300, 10_000
+_SIZES = list(graded.SIZES)
+_GROUPS = {"r": "rare", "c": "common", "f": "frequent"}
+_CLASSES_SHOWN, _LEAST_COVERED, _LEAST_AGREEMENT, _COCO_IDS = 10, 10, 0.2, 90
+
+
+class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
+    """Its variants are each size range at each threshold. A subclass says where the cap falls."""
+
+    class_names: list[str]
+    iou_type: str
+
+    meanings: ClassVar[Meanings] = Meanings(
+        SCORE.of("AP AP50 AP75 APr APc APf AR A[PR]_*"), quoted=["all/*"]
+    )
+
+    def __post_init__(self) -> None:
+        if not self.class_names:
+            raise DetbenchError("the ground truth has no categories")
+
+    def past_cap(self, results: Boxes) -> Flags:
+        raise NotImplementedError
+
+    @property
+    def cap_in_words(self) -> str:
+        raise NotImplementedError
+
+    def mask_results(self, results: Boxes, rows: Ints, pixels: Ints) -> Boxes:
+        """The results when masks are scored, given the pixels in those of some rows."""
+        return results
+
+    @property
+    def uses(self) -> Uses:
+        columns = {
+            "ignore": "Any value but 0 marks an ignored object.",
+            "listing": "It is 0 for an object, 1 for an absent and 2 for a not exhaustive class.",
+            "frequency": "It is 1 for rare, 2 for common and 3 for frequent.",
+        }
+        return Uses(("bbox",) * (self.iou_type == "bbox"), self.class_names, columns=columns)
+
+    @property
+    def variants(self) -> list[str]:
+        return graded.variant_names(_SIZES, THRESHOLDS)
+
+    def _classes(self, paired: Paired) -> tuple[Ints, Ints]:
+        return paired.results.class_index(self.class_names), paired.gt.class_index(self.class_names)
+
+    def pair(self, batch: Batch) -> Paired:
+        paired = batch.paired()
+        if len(paired.gt) and "listing" not in paired.gt:
+            raise DetbenchError(
+                "the labels do not say which categories are absent from each image, which LVIS's "
+                "rules need; give LVIS's JSON, or score these by `detbench coco`"
+            )
+        if self.iou_type in ("bbox", *paired.overlaps):
+            return paired
+        rows = np.flatnonzero(selection.verified(paired, self._classes(paired)))
+        labels = np.flatnonzero(selection.objects(paired.gt))
+        results, gt = paired.results.take(rows), paired.gt.take(labels)
+        for boxes, where in ((gt, batch.gt_where), (results, batch.results_where)):
+            if (boxes["mask"] == "").any():
+                raise DetbenchError(
+                    f"{where}: segm needs masks. Give JSON, or Parquet that was converted with "
+                    "--iou-type segm for these labels"
+                )
+        found, pixels = mask_ious(results, gt, batch.results_where, batch.gt_where)
+        found = Pairs(rows[found.first], labels[found.second], found.value)
+        results = self.mask_results(paired.results, rows, pixels)
+        return replace(paired, results=results, overlaps={"segm": found})
+
+    def overlaps(self, paired: Paired, geometry: str) -> Pairs:
+        return paired.overlaps[geometry] if geometry != "bbox" else _box_ious(paired, None)
+
+    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+        gt, classes = paired.gt, self._classes(paired)
+        capped, is_object = self.past_cap(paired.results), selection.objects(gt)
+        kept = ~capped & (paired.results["area"] > 0) & selection.verified(paired, classes)
+        # Most results are of classes that nobody has checked, so the rest is done without them.
+        rows = np.flatnonzero(kept)
+        own, groups = Paired(gt, paired.results.take(rows)), (classes[0][rows], classes[1])
+        if self.iou_type == "bbox":
+            found = _box_ious(own, groups)
+        else:
+            found = paired.overlaps["segm"].among(kept, np.ones(len(gt), bool))
+        same = groups[0][found.first] == groups[1][found.second]
+        found = found.where(same & is_object[found.second] & (found.value >= THRESHOLDS[0]))
+        counted = graded.in_sizes(
+            _SIZES, gt["area"], inside.labels & is_object & (gt["ignore"] == 0)
+        )
+        excused = selection.has_label(own, groups, gt["listing"] == NOT_EXHAUSTIVE)
+        in_size = graded.in_sizes(_SIZES, own.results["area"], inside.results[rows] & ~excused)
+        order = ranking(groups[0], own.results["score"], len(self.class_names))
+        roles = np.zeros(len(gt), bool), counted, in_size
+        steps, partner = match_coco(order, *found.by_first(len(rows)), np.array(THRESHOLDS), *roles)
+        entries = entry_table(paired, classes[0], rows[order], steps=steps, partner=partner)
+        labels = label_table(paired, classes[1], np.repeat(counted, len(THRESHOLDS), axis=1))
+        labels["frequency"] = gt["frequency"][labels["box"]].astype(np.int64)
+        tallies = selection.agreement(paired, self.class_names) | {
+            "over_cap": int(np.count_nonzero(capped)),
+            "past_coco": int(np.count_nonzero((classes[0] >= _COCO_IDS) | (classes[0] < 0))),
+            "fullest": int(np.diff(paired.results.offsets).max(initial=0)),
+        }
+        return DetectionLedger(self, paired.frames, entries, labels, tallies)
+
+    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
+        gt, results = paired.gt, paired.results
+        labels: Reasons = {"entry of an image's lists": gt["listing"] != OBJECT}
+        labels |= {"ignored": gt["ignore"] != 0, "area out of range": True}
+        unjudged = ~marked(len(results), ledger.entries["box"])
+        # A mask that was never needed has no area, and that is not why it is left out.
+        is_flat = (results["area"] <= 0) & (self.iou_type == "bbox" or results["mask"] != "")
+        return labels, {
+            "cap": bool(ledger.tallies["over_cap"]) and self.past_cap(results),
+            "no area": is_flat,
+            "class not checked in the image": unjudged,
+            "on an ignored label, or class not exhaustive": True,
+        }
+
+    def _frequencies(self, ledger: DetectionLedger) -> Ints:
+        """Of each class, or 0 if it has no label."""
+        frequency = np.zeros(len(self.class_names), np.int64)
+        frequency[ledger.labels["class"]] = ledger.labels["frequency"]
+        return frequency
+
+    def summarise(
+        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
+    ) -> dict[str, Array]:
+        precision, recall = graded.precision_and_recall(ledger, weights, _SIZES, THRESHOLDS, jobs)
+        frequency = self._frequencies(ledger)
+        figures = precision | {
+            f"AP{k}": precision["AP"][frequency == v] for k, v in FREQUENCIES.items()
+        }
+        figures |= {name: values for name, values in recall.items() if not name[-1].isdigit()}
+        metrics = {f"all/{name}": mean_over_classes(values) for name, values in figures.items()}
+        keys = (f"{escape(name)}/AP" for name in self.class_names)
+        return metrics | dict(zip(keys, precision["AP"], strict=True))
+
+    def views(self, ledger: DetectionLedger) -> list[View]:
+        return [View(0, "0.5", self.iou_type, [0.5] * len(self.class_names), "IoU 0.5")]
+
+    def headline(self, ledger: DetectionLedger) -> list[str]:
+        return ["all/AP", "all/APr", "all/APc", "all/APf"]
+
+    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+        frequency = self._frequencies(ledger)
+        sizes = np.bincount(ledger.labels["class"], minlength=len(frequency))
+        rows: list[list[Cell]] = [
+            [self.class_names[at], int(sizes[at]), metrics[f"{escape(self.class_names[at])}/AP"]]
+            for at in np.argsort(-sizes, kind="stable")[:_CLASSES_SHOWN]
+            if sizes[at]
+        ]
+        for letter, name in _GROUPS.items():
+            own = frequency == FREQUENCIES[letter]
+            title = f"all {own.sum():,} {name}"
+            rows.append([title, int(sizes[own].sum()), metrics[f"all/AP{letter}"]])
+        summary = {key[4:]: value for key, value in metrics.items() if key.startswith("all/")}
+        title = f"LVIS {self.iou_type} in per cent, images: {len(ledger.units):,}"
+        caption = (
+            f"AP is the mean over 101 recall points and IoU 0.5 to 0.95, with "
+            f"{self.cap_in_words}.\nAPr, APc and APf are for rare, common and frequent classes. "
+            "The JSON has every class."
+        )
+        return [
+            Sheet("Classes with the most labels, in per cent", ["class", "labels", "AP"], rows),
+            Sheet(title, list(summary), [list(summary.values())], caption),
+        ]
+
+    def notes(self, ledger: DetectionLedger) -> list[Note]:
+        tallies, notes = ledger.tallies, []
+        covered, agreed = tallies["covered"], tallies["agreed"]
+        if covered >= _LEAST_COVERED and agreed < _LEAST_AGREEMENT * covered:
+            if not tallies["past_coco"] and len(self.class_names) > _COCO_IDS:
+                cause = f"No category id is above {_COCO_IDS}, so they may be COCO's."
+            else:
+                cause = (
+                    "They may be those of another version, or count from 0: LVIS v0.5 has 1,230 "
+                    f"categories and v1 1,203, both from 1, and these labels have "
+                    f"{len(self.class_names):,}."
+                )
+            message = (
+                f"The results' category ids look wrong: of {covered:,} labels with a result close "
+                f"on them, {agreed:,} have one of their own class (tried on a sample). {cause} "
+                "Write the ids that the labels give to the model's class names."
+            )
+            notes.append(Note("category-ids", message))
+        if dropped := tallies["over_cap"]:
+            message = f"Dropped {count(dropped, 'detection')}, to leave {self.cap_in_words}."
+            notes.append(Note("detection-cap", message))
+        return notes
+
+
+def _box_ious(paired: Paired, groups: tuple[Ints, Ints] | None) -> Pairs:
+    shared = shared_rectangles(paired.results, paired.gt, groups=groups)
+    return union_ratio(shared, paired.results["box_area"], paired.gt["box_area"])
+
+
+class Standard(Lvis, frozen=True, tag="lvis/standard"):
+    def past_cap(self, results: Boxes) -> Flags:
+        return selection.past_cap(results.frame, results["score"], PER_IMAGE)
+
+    @property
+    def cap_in_words(self) -> str:
+        return f"at most {PER_IMAGE} detections an image"
+
+    def signature(self, ledger: DetectionLedger) -> dict[str, object]:
+        return {"protocol": "lvis/standard", "iou_type": self.iou_type}
+
+
+class Fixed(Lvis, frozen=True, tag="lvis/fixed"):
+    """Dave, Dollar, Ramanan, Kirillov and Girshick (2021): classes do not compete for places."""
+
+    cap: int
+
+    gaps: ClassVar[Mapping[str, str]] = {"shards": "its cap ranks the results of all images"}
+    interval_caveat: ClassVar[str] = "The results within the cap are those of the whole set."
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cap < 1:
+            raise DetbenchError(f"--dets-per-category must be at least 1, not {self.cap}")
+
+    def past_cap(self, results: Boxes) -> Flags:
+        as_read = np.argsort(results["position"], kind="stable")
+        # Classes that were renamed to one name have one cap.
+        names = list(dict.fromkeys([*self.class_names, *results.classes]))
+        group = results.class_index(names)[as_read]
+        over = selection.past_cap(group, results["score"][as_read], self.cap)
+        return marked(len(results), as_read[over])
+
+    @property
+    def cap_in_words(self) -> str:
+        return f"at most {count(self.cap, 'detection')} a class (fixed AP)"
+
+    def mask_results(self, results: Boxes, rows: Ints, pixels: Ints) -> Boxes:
+        area = results["area"].copy()
+        area[rows] = pixels
+        return results.with_columns(area=area)
+
+    def signature(self, ledger: DetectionLedger) -> dict[str, object]:
+        return {"protocol": "lvis/fixed", "iou_type": self.iou_type, "dets_per_category": self.cap}
+
+    def notes(self, ledger: DetectionLedger) -> list[Note]:
+        fullest = ledger.tallies["fullest"]
+        message = (
+            f"No image has more than {count(fullest, 'result')}. If they were cut to so many an "
+            "image, fixed AP cannot show its gain: write them out without that cut."
+        )
+        return super().notes(ledger) + [Note("already-capped", message)] * (
+            0 < fullest <= PER_IMAGE
+        )

@@ -1,0 +1,180 @@
+"""LVIS's JSON: COCO's, with lists of categories for each image and millions of results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detbench.base.arrays import Array, Columns, Flags, dense_codes
+from detbench.base.errors import DetbenchError, some
+from detbench.data import masks
+from detbench.data.boxes import Boxes, locate, name_array
+from detbench.data.columns import Column
+from detbench.formats import coco, coco_masks, coco_results
+from detbench.formats.folders import Member
+from detbench.formats.source import Read
+from detbench.formats.truth import Truth
+from detbench.results.result import Note
+
+# An entry of an image's two lists is a row of the labels, without a box.
+OBJECT, ABSENT, NOT_EXHAUSTIVE = range(3)
+LISTS = {ABSENT: "neg_category_ids", NOT_EXHAUSTIVE: "not_exhaustive_category_ids"}
+FREQUENCIES = {"r": 1, "c": 2, "f": 3}
+LISTING = Column("listing", whole=True, usual=(OBJECT, NOT_EXHAUSTIVE))
+FREQUENCY = Column("frequency", whole=True, usual=(1, len(FREQUENCIES)))
+IGNORE = Column("ignore", usual=(0, 1))
+
+# Given the ids of images and categories, which of those results need their masks.
+Wanted = Callable[[Array, Array], Flags]
+
+
+class _Masked(coco.Detection, gc=False):
+    segmentation: msgspec.Raw = msgspec.Raw(b"null")
+
+
+def _listed(document: Any, field: str, truth: Truth, where: str) -> tuple[Array, Array]:
+    """The frame and class of each entry of one of the images' lists."""
+    lists = [getattr(image, field) for image in document.images]
+    for image, own in zip(document.images, lists, strict=True):
+        if not isinstance(own, list):
+            raise DetbenchError(
+                f"{where}: image {image.id} has no list {field}, which LVIS's rules need. Labels "
+                "without such lists are scored by `detbench coco`"
+            )
+    frame = locate(truth.boxes.frames, coco.ids_of(document.images, "id", where))
+    frame = np.repeat(frame, list(map(len, lists)))
+    label = locate(truth.category_ids, name_array([*chain(*lists)], f"{where}: {field}"))
+    return frame[label >= 0], label[label >= 0]
+
+
+def _frequencies(document: Any, where: str) -> Array:
+    given = {each.id: str(each.frequency).lower() for each in reversed(document.categories)}
+    if lacking := [number for number, letter in given.items() if letter not in FREQUENCIES]:
+        raise DetbenchError(f"{where}: the frequency of category {some(lacking)} is not r, c or f")
+    ids = name_array(list(given), where)
+    return np.array([FREQUENCIES[each] for each in given.values()], np.int64)[np.argsort(ids)]
+
+
+def read_truth(source: Member | object, iou_type: str) -> Truth:
+    where = coco.where_of(source, "the ground truth")
+    document = coco.read_document(source, iou_type)
+    truth = coco.truth_of(document, iou_type, where)
+    objects = truth.boxes
+    lists = [_listed(document, field, truth, where) for field in LISTS.values()]
+    frame, label = map(np.concatenate, zip((objects.frame, objects.label), *lists, strict=True))
+    sizes = [len(objects), *(len(own) for own, _ in lists)]
+    kept = locate(objects.frames, coco.ids_of(document.annotations, "image_id", where)) >= 0
+    kept &= locate(truth.category_ids, coco.ids_of(document.annotations, "category_id", where)) >= 0
+    ignored = np.array([bool(entry.ignore) for entry in document.annotations], float)
+    columns = {**objects.columns, "ignore": ignored[kept][objects.row]}
+    if truth.shapes is not None:
+        columns |= coco_masks.as_columns([truth.shapes[row] for row in objects.row])
+    columns = {name: _padded(values, len(frame)) for name, values in columns.items()}
+    columns["listing"] = np.repeat([OBJECT, *LISTS], sizes)
+    columns["frequency"] = _frequencies(document, where)[label]
+    row = np.concatenate([objects.row, np.arange(len(objects), len(frame))])
+    boxes = Boxes.build(objects.frames, frame, objects.classes, label, row, columns)
+    notes = [note for note in truth.notes if note.code != "pycocotools-differs"]
+    if any(entry.id == 0 for entry in document.annotations):
+        message = "An annotation has id 0, which the lvis package never matches. Here it counts."
+        notes.append(Note("lvis-differs", message))
+    return truth._replace(boxes=boxes, shapes=None, notes=notes)
+
+
+def _padded(values: Array, size: int, rows: Array | None = None) -> Array:
+    """A column of this size that is blank but for the first values, or for those `rows`."""
+    whole = np.zeros((size, *values.shape[1:]), values.dtype)
+    if values.dtype == object:
+        whole[:] = ""
+    whole[slice(len(values)) if rows is None else rows] = values
+    return whole
+
+
+def _pieces(source: Member | list[Any], kind: Any, where: str) -> Iterator[tuple[int, list[Any]]]:
+    """Runs of entries, each with the number of those before it."""
+    if isinstance(source, Member):
+        texts = coco_results.short_lists(source.pieces(coco_results.PIECE_BYTES))
+    else:
+        texts = iter([msgspec.json.encode(coco.contents_of(source))])
+    before, held = 0, b""
+    for text in texts:
+        text, held = held[:-1] + b"," + text[1:] if held else text, b""
+        try:
+            entries = coco.decode(text, list[kind], f"{where}, from entry {before:,} on")
+        except DetbenchError as error:
+            # The cut may have fallen within an entry, so the next piece is given a chance.
+            held, problem = text, error
+            if isinstance(error.__cause__, msgspec.ValidationError) or len(held) > 1 << 22:
+                raise
+            continue
+        yield before, entries
+        before += len(entries)
+    if held:
+        raise problem
+
+
+def _masks_of(
+    entries: Sequence[_Masked], rows: Array, sizes: Array, place: Callable[[int], str]
+) -> Columns:
+    chosen = [entries[row] for row in rows.tolist()]
+    text = b"[" + b",".join([entry.segmentation for entry in chosen]) + b"]"
+    given = coco.decode(text, list[coco_masks.Outline | None], f"{place(0)} or a later one")
+    outlines = [
+        own or coco_results.box_outline(entry.bbox)
+        for own, entry in zip(given, chosen, strict=True)
+    ]
+    return coco_masks.as_columns(coco_masks.encode_at(outlines, sizes, lambda at: place(rows[at])))
+
+
+def read_results(
+    source: Member | list[Any], truth: Truth | None, with_masks: bool, wanted: Wanted | None
+) -> Read:
+    """A list of results, read in pieces. Only the `wanted` masks are looked at and kept."""
+    where, parts = coco.where_of(source, "the results"), list[Columns]()
+    # As in the lvis package, the first result decides how the size of all is measured.
+    has_boxes = True
+    for before, entries in _pieces(source, _Masked, where):
+
+        def place(row: int, before: int = before) -> str:
+            return f"{where}: entry {before + row} (from 0)"
+
+        image, category, box, score = coco_results.columns_of(entries, where)
+        has_boxes = has_boxes if before or not entries else not np.isnan(box[0, 0])
+        part = {"image": image, "category": category, "box2d": box, "score": score}
+        if with_masks or not has_boxes:
+            rows = np.arange(len(entries))
+            rows = rows[wanted(image, category)] if wanted and with_masks else rows
+            own = _masks_of(entries, rows, _image_sizes(truth, image[rows]), place)
+            if not has_boxes:
+                found = masks.decode(own["mask"].tolist(), own["mask_size"], place)
+                box = np.hstack([found.box[:, :2], found.box[:, 2:] - found.box[:, :2]])
+                own |= {"box2d": box, "area": found.area.astype(float)}
+            own = own if with_masks else {name: own[name] for name in ("box2d", "area")}
+            part |= {name: _padded(values, len(entries), rows) for name, values in own.items()}
+        parts.append(part)
+    columns = {name: np.concatenate([part.pop(name) for part in parts]) for name in [*parts[0]]}
+    coco.require(columns["box2d"], "bbox of four numbers", where)
+    coco.require(columns["score"], "score", where)
+    (frames, frame), (ids, label) = (_codes(columns.pop(name)) for name in ("image", "category"))
+    classes, row = map(coco_results.unnamed_category, ids.tolist()), np.arange(len(frame))
+    boxes = Boxes.build(frames, frame, classes, label, row, columns)
+    boxes = boxes.with_columns(position=boxes.row)
+    return Read(replace(boxes, lists_empty_frames=False, row_word="entry"), where)
+
+
+def _image_sizes(truth: Truth | None, images: Array) -> Array:
+    """Width and height, or NaN where the labels do not tell."""
+    sizes = np.full((len(images), 2), np.nan)
+    if truth:
+        frame = locate(truth.boxes.frames, images)
+        sizes[frame >= 0] = truth.image_sizes[frame[frame >= 0]]
+    return sizes
+
+
+def _codes(ids: Array) -> tuple[Array, Array]:
+    return dense_codes(ids) if ids.dtype.kind == "i" else np.unique(ids, return_inverse=True)
