@@ -45,9 +45,10 @@ def motrics(gt: str, results: str) -> dict:
 
 def lvis(package: str, gt: str, results: str, iou_type: str) -> dict:
     if package == "lvis":
+        import numpy
 
         # The package's last release is older than the removal of this name.
-        float = float
+        numpy.float = float  # noqa: NPY001
     module = __import__(package)
     truth = module.LVIS(gt)
     evaluation = module.LVISEval(truth, module.LVISResults(truth, results), iou_type)

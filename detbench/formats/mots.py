@@ -77,7 +77,9 @@ def _read_loose(lines: list[str], where: str) -> tuple[Array, list[str], Array, 
 
 def read_tracks(member: Member) -> Read:
     """One sequence. The masks are not checked here."""
-    lines = member.text().splitlines()
+    text = member.text()
+    # Splitting at one character is several times as fast.
+    lines = text.splitlines() if "\r" in text else text.rstrip("\n").split("\n")
     plain = _read_plain(lines)
     numbers, masks, line, headers = (*plain, 0) if plain else _read_loose(lines, member.where)
     rows = Rows([member], np.zeros_like(line), line, line, {0: numbers[:, 0]})

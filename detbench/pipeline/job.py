@@ -116,7 +116,9 @@ class Job:
         scored, checked = both(matched, checks, self.jobs)
         ledgers, rows = scored
         paired = None if self.in_shards or self.unit.is_sequence else prepared.paired
-        kept = batch if self.unit.is_sequence and self.keeps_tracks else None
+        # What is scored again has only the boxes to go by, as it has in a saved run.
+        bare = replace(batch, gt_extra=None, results_extra=None)
+        kept = bare if self.unit.is_sequence and self.keeps_tracks else None
         return Scored(ledgers, paired, kept, notes, rows, checked)
 
     def _converted(self, boxes: Boxes, written: Written) -> Boxes:

@@ -78,9 +78,10 @@ class MotsOptions(SequenceOptions):
 
 
 def _completed(read: Read) -> Read:
-    """With named classes, and the boxes that slices and diagnoses use."""
+    """With named classes, decoded masks, and the boxes that slices and diagnoses use."""
     boxes = replace(read.boxes, classes=renamed(read.boxes.classes, CLASSES))
-    return read._replace(boxes=boxes.with_columns(box2d=masks_of(boxes, read.where).box))
+    masks = masks_of(boxes, read.where)
+    return read._replace(boxes=boxes.with_columns(box2d=masks.box), extra=masks)
 
 
 def _ending_at(last_frame: int | None, reader: Reader) -> Read:

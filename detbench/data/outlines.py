@@ -1,0 +1,37 @@
+"""The outline of an object in its image: that of its quadrilateral, its mask or its box."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from detbench.base.arrays import Array
+from detbench.data.boxes import Boxes
+from detbench.data.masks import masks_of
+
+# A mask's outline strays by no more than this from its pixels, which leaves far fewer corners.
+_TOLERANCE = 0.75
+
+
+def outlines(boxes: Boxes, row: int) -> list[Array]:
+    """Closed lines of (x, y), one for each part and each hole. Something without area has none."""
+    if "quad" in boxes:
+        return [boxes["quad"][row].reshape(4, 2)[[0, 1, 2, 3, 0]]]
+    if boxes["mask"][row]:
+        spans = masks_of(boxes.take(np.array([row])), "the masks").spans
+        return _around(spans, int(boxes["mask_size"][row, 0]))
+    box = boxes["box2d"][row]
+    has_area = box[2] > box[0] and box[3] > box[1]
+    return [box[[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]]] if has_area else []
+
+
+def _around(spans: Array, height: int) -> list[Array]:
+    import shapely
+
+    strips = [
+        (x, max(start - x * height, 0), x + 1, min(end - x * height, height))
+        for start, end in spans.tolist()
+        for x in range(start // height, (end - 1) // height + 1)
+    ]
+    region = shapely.union_all(shapely.box(*np.reshape(strips, (-1, 4)).T))
+    rings = shapely.get_rings(shapely.get_parts(shapely.simplify(region, _TOLERANCE)))
+    return [shapely.get_coordinates(ring) for ring in rings]
