@@ -27,10 +27,13 @@ if TYPE_CHECKING:
     from detbench.nightly import run_suite as run_suite
     from detbench.regression.comparison import Comparison as Comparison
     from detbench.regression.comparison import compare as compare
+    from detbench.regression.leaderboard import Leaderboard as Leaderboard
+    from detbench.regression.leaderboard import leaderboard as leaderboard
     from detbench.regression.runs import load_run as load_run
     from detbench.regression.runs import save_run as save_run
     from detbench.report.figures import write_plots as write_plots
     from detbench.report.html import write_html as write_html
+    from detbench.report.tables import history_table as history_table
     from detbench.report.tables import write_objects as write_objects
     from detbench.results.ledger import Counts as Counts
     from detbench.results.result import Note as Note
@@ -41,13 +44,11 @@ if TYPE_CHECKING:
     from detbench.scoring.statistics.correlation import correlate as correlate
     from detbench.workflows.check import check_submission as check_submission
     from detbench.workflows.convert import convert as convert
-    from detbench.workflows.leaderboard import Leaderboard as Leaderboard
-    from detbench.workflows.leaderboard import leaderboard as leaderboard
     from detbench.workflows.streaming import Evaluator as Evaluator
 
 _MODULES = {
     "analysis.explanation": "explain",
-    "workflows.leaderboard": "Leaderboard leaderboard",
+    "regression.leaderboard": "Leaderboard leaderboard",
     "workflows.check": "check_submission",
     "workflows.convert": "convert",
     "benchmarks.registry": "evaluate",
@@ -66,7 +67,7 @@ _MODULES = {
     "regression.runs": "load_run save_run",
     "report.figures": "write_plots",
     "report.html": "write_html",
-    "report.tables": "write_objects",
+    "report.tables": "history_table write_objects",
     "results.ledger": "Counts",
     "results.result": "Note Result",
 }

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-from detbench.base.errors import DetbenchError, encodable
+from detbench.base.errors import DetbenchError, encodable, expect_path
 from detbench.base.inputs import check_writable
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -47,6 +47,7 @@ def _continuing(descriptor: int) -> Iterator[Path]:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block has succeeded."""
+    expect_path("path", path)
     if path == "":
         raise DetbenchError("cannot write to an empty path")
     check_writable(os.fspath(path))
@@ -88,6 +89,13 @@ def file_name(name: str) -> str:
     """A user's name made safe as a file name; different names stay different."""
     safe = re.sub(r"[^\w.=+-]", "_", name).lstrip(".")[:80]
     return safe if safe == name and name else f"{safe}-{zlib.crc32(encodable(name).encode()):08x}"
+
+
+def short_name(given: object) -> str:
+    """What a report calls an input: its last two parts, since the rest is nobody's business."""
+    if not isinstance(given, (str, os.PathLike)):
+        return "data in memory"
+    return encodable("/".join(Path(os.path.abspath(given)).parts[1:][-2:]))
 
 
 def is_stale(path: PathLike) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
+from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import evaluate
 
 if TYPE_CHECKING:
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
     from detbench.results.result import Result
 
     Tracks = PathLike | Boxes | ArrayLike | Mapping[str, Boxes | ArrayLike]
+
+    class CocoIndex(Protocol):
+        @property
+        def dataset(self) -> Any: ...
 
 
 def evaluate_kitti(
@@ -115,8 +120,8 @@ def evaluate_kitti_tracking(
 
 
 def evaluate_coco(
-    gt: PathLike | Boxes | Mapping[str, Any],
-    results: PathLike | Boxes | Sequence[Mapping[str, Any]],
+    gt: PathLike | Boxes | Mapping[str, Any] | CocoIndex,
+    results: PathLike | Boxes | Sequence[Mapping[str, Any]] | CocoIndex,
     *,
     iou_type: str = "bbox",
     iou_thresholds: Iterable[float] | None = None,
@@ -134,7 +139,8 @@ def evaluate_coco(
 ) -> Result:
     """Score boxes, masks ("segm") or "keypoints" as pycocotools does.
 
-    gt, results: a path to any format of image boxes, loaded COCO JSON, or `Boxes`.
+    gt, results: a path to any format of image boxes, loaded COCO JSON, a `COCO` object of
+        pycocotools, or `Boxes`.
     iou_thresholds, max_dets: in place of 0.5 to 0.95, and of the caps 1, 10 and 100.
     sigmas: each keypoint's spread, or one for all, in place of COCO's.
     score_last: in text results in pixels, the score follows the box.
@@ -180,4 +186,6 @@ def benchmark_name(given: object) -> str | None:
     """The benchmark that a name or one of these functions stands for; None for other callables."""
     if isinstance(given, str):
         return given
+    if not callable(given):
+        raise DetbenchError("evaluate must be a benchmark's name or a function")
     return next((name for function, name in _NAMES.items() if function is given), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -13,6 +13,7 @@ import numpy as np
 from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError
 from detbench.base.limits import MASK_SIDE
+from detbench.data.boxes import Boxes
 from detbench.data.masks import decode
 
 _CHECKED_AT_ONCE = 20_000
@@ -88,6 +89,14 @@ def encode_at(
     for start in range(0, len(given), _CHECKED_AT_ONCE):
         check(given[start : start + _CHECKED_AT_ONCE])
     return masks
+
+
+def of_rows(boxes: Boxes, masks: Any) -> list[Any]:
+    """`masks` is a list in source order, or has such a list for each frame."""
+    if not isinstance(masks, Mapping):
+        return [masks[row] for row in boxes.row]
+    frames = boxes.frames[boxes.frame].tolist()
+    return [masks[frame][row] for frame, row in zip(frames, boxes.row, strict=True)]
 
 
 def as_columns(masks: Sequence[Any]) -> Columns:

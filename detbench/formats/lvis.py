@@ -73,7 +73,7 @@ def read_truth(source: Member | object, iou_type: str) -> Truth:
     ignored = np.array([bool(entry.ignore) for entry in document.annotations], float)
     columns = {**objects.columns, "ignore": ignored[kept][objects.row]}
     if truth.shapes is not None:
-        columns |= coco_masks.as_columns([truth.shapes[row] for row in objects.row])
+        columns |= coco_masks.as_columns(coco_masks.of_rows(objects, truth.shapes))
     columns = {name: _padded(values, len(frame)) for name, values in columns.items()}
     columns["listing"] = np.repeat([OBJECT, *LISTS], sizes)
     columns["frequency"] = _frequencies(document, where)[label]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from detbench.base.arrays import Array, Floats, Ints, divide
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, count, expect, some
 from detbench.base.files import PathLike
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import behind
@@ -39,6 +40,7 @@ def group_index(units: Array, groups: Groups, usual: Callable[[str], str] | None
     if groups is None:
         names = [usual(name) for name in units.tolist()] if usual else units
         return np.unique(names, return_inverse=True)[1]
+    expect("groups", groups, (Mapping, str, os.PathLike), "a dict or a path")
     rows = list(groups.items()) if isinstance(groups, Mapping) else read_unit_table(groups)[1]
     place = locate_typed(units, np.array([str(row[0]) for row in rows], str))
     named: dict[int, str] = {}
@@ -63,45 +65,112 @@ def _scene_index(ledgers: Sequence[Ledger], units: Array) -> Ints | None:
 
 
 def check_settings(resamples: int, seed: int) -> None:
+    expect("resamples", resamples, (int, np.integer), "a whole number")
+    expect("seed", seed, (int, np.integer), "a whole number")
     if seed < 0 or not (resamples == 0 or 100 <= resamples <= 100_000):
         raise DetbenchError("resamples must be 0 or from 100 to 100,000, and the seed at least 0")
 
 
-def _resampled_changes(
-    baselines: Sequence[Result],
-    candidates: Sequence[Result],
-    units: Array,
-    group: Ints,
-    resamples: int,
-    seed: int,
-    jobs: int | None,
-) -> dict[str, Floats]:
-    """For each metric of all the runs, the change of its mean in every resample of the groups."""
-    groups, runs = int(group.max()) + 1, [*baselines, *candidates]
-    size = max(1, min(_RESAMPLES_PER_BATCH, _WEIGHTS_PER_BATCH // len(units)))
-    columns = [group[locate(units, run.ledgers[""].units)] for run in runs]
-    slices = [name for name in runs[0].ledgers if all(name in run.ledgers for run in runs)]
+def draw(seed: int, resample: int, groups: int) -> Ints:
+    """How often each group is drawn. Its own generator frees it from batches and threads."""
+    drawn = np.random.default_rng([seed, resample]).integers(groups, size=groups)
+    return np.bincount(drawn, None, groups)
 
-    def batch(start: int) -> dict[str, Floats]:
-        # A generator for each resample makes the draws independent of batches and threads.
-        draws = [
-            np.bincount(
-                np.random.default_rng([seed, at]).integers(groups, size=groups), None, groups
-            )
-            for at in range(start, min(start + size, resamples))
-        ]
-        weights = [np.array(draws).take(column, axis=1) for column in columns]
-        changes: dict[str, Floats] = {}
-        for name in slices:
+
+class Grouping(NamedTuple):
+    """The units of some runs, and the group of each. A group is drawn whole.
+
+    what: the groups in words, such as "12 scenes".
+    remarks: what a note on their intervals should add.
+    """
+
+    units: Array
+    group: Ints
+    unit: str
+    what: str
+    remarks: str = ""
+
+    @property
+    def size(self) -> int:
+        return int(self.group.max()) + 1
+
+    def refusal(self) -> list[Note]:
+        """The reason, if there is one, why these groups give no intervals."""
+        if self.size < LEAST_GROUPS:
+            message = f"No intervals from {self.what}; it takes {LEAST_GROUPS}."
+        elif np.bincount(self.group).max() > len(self.group) / 2:
+            message = f"No intervals: one of the {self.what} holds most of the data."
+        else:
+            return []
+        return [Note("too-few-units", message)]
+
+    def notes(self, resamples: int, kind: str = "resamples") -> list[Note]:
+        message = (
+            f"95% intervals from {resamples:,} {kind} of {self.what}. They cover the choice of "
+            f"test data, not training seeds. {self.remarks}"
+        )
+        narrow = f"With only {self.what}, the intervals tend to be too narrow."
+        few = [Note("few-units", narrow)] * (self.size < ENOUGH_GROUPS)
+        return [Note("interval", message.rstrip()), *few]
+
+
+def grouping(runs: Sequence[Result], groups: Groups) -> Grouping | None:
+    """None unless every run has a ledger."""
+    benchmark = behind(runs[0].signature)
+    if not benchmark or not all(run.ledgers for run in runs):
+        return None
+    ledgers, unit = [run.ledgers[""] for run in runs], "frame"
+    units = ledgers[0].units
+    for ledger in ledgers[1:]:
+        extra = ledger.units[locate(units, ledger.units) < 0]
+        units = np.union1d(units, extra) if len(extra) else units
+    remarks = benchmark.protocols[str(runs[0].signature["protocol"])].interval_caveat
+    if groups is None and (scenes := _scene_index(ledgers, units)) is not None:
+        return Grouping(units, scenes, unit, count(int(scenes.max()) + 1, "scene"), remarks)
+    if benchmark.unit.is_sequence:
+        unit = "sequence"
+    elif groups is None:
+        remarks += " If frames come from the same drives, --groups gives honest, wider intervals."
+    index = group_index(units, groups, benchmark.group_of)
+    size = int(index.max()) + 1
+    what = count(size, unit) if size == len(units) else f"{count(size, 'group')} of {unit}s"
+    return Grouping(units, index, unit, what, remarks.strip())
+
+
+def resampled_means(
+    sides: Sequence[Sequence[Result]], groups: Grouping, resamples: int, seed: int, jobs: int | None
+) -> list[dict[str, Floats]]:
+    """For each side and metric, the mean over the side's runs in every resample of the groups."""
+    size = max(1, min(_RESAMPLES_PER_BATCH, _WEIGHTS_PER_BATCH // len(groups.units)))
+
+    def of_side(runs: Sequence[Result], draws: Array) -> dict[str, Floats]:
+        columns = (groups.group[locate(groups.units, run.ledgers[""].units)] for run in runs)
+        weights, means = [draws.take(column, axis=1) for column in columns], {}
+        for name in (name for name in runs[0].ledgers if all(name in r.ledgers for r in runs)):
             found = [run.ledgers[name].resample(w) for run, w in zip(runs, weights, strict=True)]
-            before, after = found[: len(baselines)], found[len(baselines) :]
-            for key in set(found[0]).intersection(*found):
-                old, new = (sum(each[key] for each in side) / len(side) for side in (before, after))
-                changes[in_slice(key, name)] = np.asarray(new - old)
-        return changes
+            for key in (key for key in found[0] if all(key in each for each in found)):
+                means[in_slice(key, name)] = np.asarray(sum(e[key] for e in found) / len(found))
+        return means
+
+    def batch(start: int) -> list[dict[str, Floats]]:
+        places = range(start, min(start + size, resamples))
+        draws = np.array([draw(seed, at, groups.size) for at in places])
+        return [of_side(runs, draws) for runs in sides]
 
     batches = in_threads(batch, range(0, resamples, size), jobs, "resampling")
-    return {key: np.concatenate([each[key] for each in batches]) for key in batches[0]}
+    return [
+        {key: np.concatenate([each[key] for each in parts]) for key in parts[0]}
+        for parts in zip(*batches, strict=True)
+    ]
+
+
+def percentiles(resampled: Mapping[str, Floats]) -> dict[str, list[float]]:
+    """The 95% interval of each. A metric that is undefined in most resamples gets none."""
+    return {
+        key: np.quantile(known, [0.025, 0.975]).tolist()
+        for key, values in resampled.items()
+        if 2 * len(known := values[np.isfinite(values)]) > len(values)
+    }
 
 
 def simultaneous_margins(resampled: Mapping[str, Floats]) -> dict[str, float]:
@@ -125,48 +194,18 @@ def intervals(
     jobs: int | None,
 ) -> Intervals:
     """Each side holds a run for each of its seeds. `family` names the keys to hold together."""
-
-    def none(code: str, message: str) -> Intervals:
-        return Intervals(notes=[Note(code, message)])
-
-    benchmark, runs = behind(candidates[0].signature), [*baselines, *candidates]
-    if not benchmark or not all(run.ledgers for run in runs):
-        return none(
-            "no-interval",
+    found = grouping([*baselines, *candidates], groups)
+    if not found:
+        message = (
             "No intervals: they need both runs' ledgers, which plain JSON results, classifiers and "
-            "the ab3dmot protocol do not have.",
+            "the ab3dmot protocol do not have."
         )
-    units = runs[0].ledgers[""].units
-    for others in (run.ledgers[""].units for run in runs[1:]):
-        extra = others[locate(units, others) < 0]
-        units = np.union1d(units, extra) if len(extra) else units
-    scenes = _scene_index([run.ledgers[""] for run in runs], units) if groups is None else None
-    group = group_index(units, groups, benchmark.group_of) if scenes is None else scenes
-    size, unit = int(group.max()) + 1, "sequence" if benchmark.unit.is_sequence else "frame"
-    what = count(size, unit) if size == len(units) else f"{count(size, 'group')} of {unit}s"
-    what = what if scenes is None else count(size, "scene")
-    if size < LEAST_GROUPS:
-        return none("too-few-units", f"No intervals from {what}; it takes {LEAST_GROUPS}.")
-    if np.bincount(group).max() > len(group) / 2:
-        return none("too-few-units", f"No intervals: one of the {what} holds most of the data.")
-    resampled = _resampled_changes(baselines, candidates, units, group, resamples, seed, jobs)
-    known = {key: values[np.isfinite(values)] for key, values in resampled.items()}
-    # A metric that is undefined in most resamples gets no interval.
-    bounds = {
-        key: np.quantile(values, [0.025, 0.975]).tolist()
-        for key, values in known.items()
-        if 2 * len(values) > resamples
-    }
-    message = (
-        f"95% intervals from {resamples:,} paired resamples of {what}. They cover the choice of "
-        "test data, not training seeds."
-    )
-    if groups is None and scenes is None and unit == "frame":
-        message += " If frames come from the same drives, --groups gives honest, wider intervals."
-    caveat = benchmark.protocols[str(runs[0].signature["protocol"])].interval_caveat
-    notes = [Note("interval", f"{message} {caveat}".rstrip())]
-    if size < ENOUGH_GROUPS:
-        notes.append(Note("few-units", f"With only {what}, the intervals tend to be too narrow."))
-    margins = simultaneous_margins({key: resampled[key] for key in family if key in bounds})
-    settings = {"resamples": resamples, "seed": seed, "unit": unit, "groups": size}
-    return Intervals(bounds, margins, notes, settings)
+        return Intervals(notes=[Note("no-interval", message)])
+    if reasons := found.refusal():
+        return Intervals(notes=reasons)
+    before, after = resampled_means([baselines, candidates], found, resamples, seed, jobs)
+    changes = {key: after.pop(key) - before.pop(key) for key in [*before] if key in after}
+    bounds = percentiles(changes)
+    margins = simultaneous_margins({key: changes[key] for key in family if key in bounds})
+    settings = {"resamples": resamples, "seed": seed, "unit": found.unit, "groups": found.size}
+    return Intervals(bounds, margins, found.notes(resamples, "paired resamples"), settings)

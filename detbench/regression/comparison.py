@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import meanings_of
 from detbench.regression import bootstrap, completeness
@@ -33,6 +34,9 @@ from detbench.results.ledger import Metrics
 from detbench.results.metrics import Meanings
 from detbench.results.result import FORMAT, Note, Result, as_json
 from detbench.results.signature import OtherLabels, check_comparable
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 COMPLETE = "complete results"
 
@@ -113,10 +117,17 @@ class Comparison:
         }
         return as_json(head | self.sections() | {"bootstrap": self.resampling or None})
 
+    def table(self, kind: str = "changes") -> pa.Table:
+        """An Arrow table with a row for each of the "changes", or each of the "checks"."""
+        from detbench.report import tables
+
+        return tables.table_of(self, tables.OF_COMPARISONS, kind, {})
+
     def __str__(self) -> str:
         from detbench.report.changes import comparison_text
+        from detbench.results.text import with_notes
 
-        return comparison_text(self)
+        return with_notes(comparison_text(self), self.notes)
 
     def _repr_html_(self) -> str:
         from detbench.report.changes import comparison_sheets
@@ -280,6 +291,9 @@ def compare(
     rescore: if the labels differ, score both on the candidate's, over the frames that both have.
     """
     bootstrap.check_settings(resamples, seed)
+    for name, run in (("baseline", baseline), ("candidate", candidate)):
+        expect(name, run, (Result, str, os.PathLike), "a detbench.Result or a path")
+    expect("gate", gate, (str, os.PathLike, type(None)), "a path")
     rules = None if gate is None else read_gate(gate)
     before, after = (
         run if isinstance(run, Result) else load_run(run) for run in (baseline, candidate)

@@ -21,11 +21,17 @@ from detbench.data.outlines import outlines
 from detbench.data.overlaps import footprints
 from detbench.formats.folders import open_folder
 from detbench.formats.yolo import LARGEST_FRACTION, PICTURES
+from detbench.results.result import Result
 
 _MOST_SHAPES = 300
 _PICTURE_SIDE = 1000
 _EGO_OUTLINE = (1.5, 1.8, 4.2)  # the height, width and length of a car
 _TIMELINE_SEQUENCES, _TIMELINE_ROWS, _TIMELINE_SEGMENTS = 4, 20, 150
+# How a label, and how a result, is drawn for each outcome in tracking.
+_TRACKED = (
+    {"match": "label", "switch": "label", "miss": "miss"},
+    {"match": "hit", "switch": "hit", "false_positive": "false"},
+)
 
 
 class Shape(NamedTuple):
@@ -190,6 +196,30 @@ def _drawing(
     tally = f"hits {kinds['hit']}, misses {kinds['miss']}, false alarms {kinds['false']}"
     cut = f"; {len(drawn)} of {len(objects):,} shapes drawn" * (len(drawn) < len(objects))
     return Drawing(f"{caption}: {tally}{cut}", panels)
+
+
+def worst_tracked_frames(result: Result, most: int) -> list[Drawing]:
+    """The frames of a tracking result with the most errors, if it has kept its boxes or masks."""
+    table, kept = result.objects, result.replay.sequences if result.replay else ()
+    if table is None or "label_row" not in table or not kept:
+        return []
+    wrong, sequences = table["outcome"] != "match", {each.name: each for each in kept}
+    errors = Counter(zip(table["sequence"][wrong], table["frame"][wrong].tolist(), strict=True))
+    drawings = []
+    for (name, frame), _ in errors.most_common(most):
+        sides, objects = (sequences[name].gt, sequences[name].results), []
+        here = np.flatnonzero((table["sequence"] == name) & (table["frame"] == frame))
+        for boxes, column, ids, kinds in zip(
+            sides, ("label_row", "result_row"), ("gt_id", "track_id"), _TRACKED, strict=True
+        ):
+            outcomes = dict(zip(table[column][here].tolist(), table["outcome"][here], strict=True))
+            for row in np.flatnonzero(boxes.frames[boxes.frame] == frame).tolist():
+                outcome = outcomes.get(boxes.row[row], "not counted")
+                title = f"{boxes.classes[boxes.label[row]]}, {ids} {boxes['id'][row]}: {outcome}"
+                objects.append(_Object(kinds.get(outcome, "ignored"), boxes, row, title))
+        extent = sides[0]["box2d"][:, 2:].max(axis=0, initial=0).tolist()
+        drawings.append(_drawing(f"{name}, frame {frame}", objects, extent, None))
+    return drawings
 
 
 def _square_around(shapes: list[Shape]) -> list[float]:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from detbench.base.arrays import Columns, Floats
-from detbench.base.errors import DetbenchError, encodable, some
+from detbench.base.errors import DetbenchError, encodable, expect, some
 from detbench.results.ledger import Counts, Ledger, Metrics, needs_detections
 from detbench.results.sheets import Sheet
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from detbench.data.batch import Batch
     from detbench.data.paired import Paired
 
@@ -77,6 +79,8 @@ class Result:
     objects: Columns | None = None  # the outcome of every box
     plain_curves: Mapping[str, Columns] = field(default_factory=dict)  # not from a ledger
     replay: Replay | None = None
+    of_rows: Callable[[Any], Metrics] | None = None  # a table's metrics on some of its rows
+    inputs: Mapping[str, str] = field(default_factory=dict)  # the names of the files, by side
 
     def to_json(self) -> str:
         """The document that `--json` writes."""
@@ -85,6 +89,7 @@ class Result:
 
     def curve(self, name: str) -> dict[str, Floats]:
         """A curve's columns. `name` is a metric's key less the last part: "Car/3d/moderate"."""
+        expect("name", name, str, "a string")
         if name in self.plain_curves:
             return self.plain_curves[name]
         if "" not in self.ledgers:
@@ -93,22 +98,57 @@ class Result:
 
     def counts(self, name: str, cutoff: float | None = None) -> Counts:
         """TP, FP, FN, precision, recall and F1 at a score cut-off; by default the best for F1."""
+        expect("name", name, str, "a string")
         if "" not in self.ledgers:
             raise needs_detections("counts at a cut-off")
         return self.ledgers[""].counts_at(name, cutoff)
+
+    def table(self, kind: str = "metrics", **options: Any) -> pa.Table:
+        """An Arrow table of "metrics", "objects", "frames", "cutoffs", "identities" or "suspects".
+
+        view: for detection, the matching to look at, as in `explain`.
+        cutoff: for objects and frames, the least score kept: a number, a dict by class, or "best".
+        precision, recall: for cutoffs, the least that is wanted; by default F1 decides.
+        groups, resamples, seed: for the intervals of cutoffs, as in `compare`.
+        others: for suspects, the results of other models on the same labels.
+        """
+        from detbench.report import tables
+
+        return tables.table_of(self, tables.OF_RESULTS, kind, options)
+
+    def intervals(
+        self, *, groups: Any = None, resamples: int = 1000, seed: int = 0
+    ) -> dict[str, list[float]]:
+        """The low and high end of each metric's 95% interval. The arguments are as in `compare`."""
+        from detbench.regression.intervals import intervals_of
+
+        found = intervals_of(self, groups, resamples, seed)
+        if not found.bounds:
+            raise DetbenchError(found.notes[0].message)
+        return {key: list(ends) for key, ends in found.bounds.items()}
+
+    def scalars(self) -> dict[str, float]:
+        """The defined metrics, under keys that MLflow, TensorBoard and W&B accept."""
+        from detbench.results.scalars import scalars
+
+        return scalars(self.metrics)
 
     def __repr__(self) -> str:
         return f"<Result {self.signature.get('protocol')}: {len(self.metrics)} metrics>"
 
     def __str__(self) -> str:
-        from detbench.results.text import plain
+        from detbench.results.text import plain, with_notes
 
-        return plain(self.sheets + self.analyses)
+        return with_notes(plain(self.sheets + self.analyses), self.notes)
 
     def _repr_html_(self) -> str:
         from detbench.results.text import notebook
 
         return notebook(self.sheets + self.analyses, self.notes)
+
+
+def expect_result(value: object) -> None:
+    expect("result", value, Result, "a detbench.Result, as evaluate and load_run give")
 
 
 def as_json(document: object) -> str:

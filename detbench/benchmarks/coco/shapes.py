@@ -11,6 +11,7 @@ from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
 from detbench.data.overlaps import Pairs, chained
 from detbench.data.paired import Paired
+from detbench.formats.coco_masks import of_rows
 
 SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 100 / 10
 
@@ -27,12 +28,11 @@ def _by_frame(paired: Paired, matrix: Callable[[slice, slice], Array]) -> Pairs:
     return chained(parts)
 
 
-def mask_overlaps(paired: Paired, label_masks: list[Any], result_masks: list[Any]) -> Pairs:
-    """The masks are run-length encoded, in source order."""
+def mask_overlaps(paired: Paired, label_masks: Any, result_masks: Any) -> Pairs:
+    """The masks are run-length encoded."""
     from pycocotools import mask
 
-    labels = [label_masks[row] for row in paired.gt.row]
-    results = [result_masks[row] for row in paired.results.row]
+    labels, results = of_rows(paired.gt, label_masks), of_rows(paired.results, result_masks)
     crowd = (paired.gt["crowd"] != 0).astype(np.uint8)
     return _by_frame(paired, lambda found, gt: mask.iou(results[found], labels[gt], crowd[gt]))
 

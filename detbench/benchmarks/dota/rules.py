@@ -95,7 +95,7 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
         official, partner = match_voc(order, *pairs, _ABOVE_HALF, counted, inside.results)
         # As in the kit, a label that does not count excuses any number of detections.
         roles = ~counted, counted[:, None], inside.results[:, None]
-        steps = np.hstack([official, match_coco(order, *pairs, _THRESHOLDS, *roles)[0]])
+        steps = np.hstack([official, match_coco(order, *pairs, _THRESHOLDS, *roles, 0)[0]])
         entries = entry_table(paired, result_class, order, steps=steps, partner=partner)
         if "position" in results:
             entries["position"] = results["position"][order]

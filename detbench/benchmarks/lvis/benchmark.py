@@ -69,7 +69,7 @@ def _completed(read: Read) -> Read:
     """With masks as columns, however they came, and with their boxes if there are no others."""
     boxes = read.boxes
     if read.extra is not None:
-        boxes = boxes.with_columns(**coco_masks.as_columns([read.extra[row] for row in boxes.row]))
+        boxes = boxes.with_columns(**coco_masks.as_columns(coco_masks.of_rows(boxes, read.extra)))
     if "box2d" not in boxes and "mask" in boxes:
         found = masks_of(boxes, read.where)
         area = boxes.columns.get("area", found.area.astype(float))

@@ -129,7 +129,10 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
         in_size = graded.in_sizes(_SIZES, own.results["area"], inside.results[rows] & ~excused)
         order = ranking(groups[0], own.results["score"], len(self.class_names))
         roles = np.zeros(len(gt), bool), counted, in_size
-        steps, partner = match_coco(order, *found.by_first(len(rows)), np.array(THRESHOLDS), *roles)
+        steps, partner = match_coco(
+            order, *found.by_first(len(rows)), np.array(THRESHOLDS), *roles, 1
+        )
+        partner[steps[:, 0] == 0] = -1
         entries = entry_table(paired, classes[0], rows[order], steps=steps, partner=partner)
         labels = label_table(paired, classes[1], np.repeat(counted, len(THRESHOLDS), axis=1))
         labels["frequency"] = gt["frequency"][labels["box"]].astype(np.int64)

@@ -52,7 +52,9 @@ class Mots(TrackingRules, frozen=True):
     benchmark: str
 
     meanings: ClassVar[Meanings] = Meanings(
-        {**MEANINGS.fields, **dict.fromkeys(_MASK_NAMES.values(), SCORE)}, quoted=MEANINGS.quoted
+        {**MEANINGS.fields, **dict.fromkeys(_MASK_NAMES.values(), SCORE)},
+        quoted=MEANINGS.quoted,
+        between=["sequence"],
     )
     ledger_type: ClassVar[type[TrackingLedger]] = MotsLedger
     shown: ClassVar[str] = (
