@@ -93,7 +93,7 @@ def _poses(gt: Boxes, *sides: Boxes) -> list[Array]:
 def _placed(parts: Sequence[tuple[Boxes, Ints]], poses: Sequence[Array]) -> Columns:
     """The coordinates of these rows of these tables, one after the other."""
     table: Columns = {}
-    for name in ("box2d", "box3d"):
+    for name in ("box2d", "box3d", "quad"):
         if any(name in boxes for boxes, _ in parts):
             values = np.concatenate([_known(boxes, name, rows) for boxes, rows in parts])
             if name == "box3d":

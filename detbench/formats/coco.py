@@ -6,6 +6,7 @@ import codecs
 import json
 import math
 import re
+from array import array
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -148,7 +149,11 @@ def floats_of(entries: Sequence[Any], field: str) -> Floats:
 
 
 def ids_of(entries: Sequence[Any], field: str, where: str) -> Array:
-    return name_array(list(map(attrgetter(field), entries)), f"{where}: {field}")
+    ids = list(map(attrgetter(field), entries))
+    # Whole numbers, the usual case, are taken far faster when NumPy need not work out their type.
+    with suppress(TypeError, OverflowError):
+        return np.frombuffer(array("q", ids), np.int64)
+    return name_array(ids, f"{where}: {field}")
 
 
 def boxes_of(entries: Sequence[Any]) -> Array:

@@ -59,7 +59,8 @@ def _encode_one(mask: Any, outline: Outline | None, width: float, height: float)
         raise ValueError("has a polygon far outside any image")
     if not polygons:
         return mask.frPyObjects({"size": size, "counts": [size[0] * size[1]]}, *size)
-    return mask.merge(mask.frPyObjects(polygons, *size))
+    parts = mask.frPyObjects(polygons, *size)
+    return mask.merge(parts) if len(parts) > 1 else parts[0]
 
 
 def encode(outlines: Sequence[Outline | None], image_sizes: Array, where: str) -> list[Any]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -35,6 +36,11 @@ Wanted = Callable[[Array, Array], Flags]
 
 class _Masked(coco.Detection, gc=False):
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _Compressed(msgspec.Struct, gc=False):
+    size: tuple[float, float]
+    counts: Annotated[str, msgspec.Meta(min_length=1)]
 
 
 def _listed(document: Any, field: str, truth: Truth, where: str) -> tuple[Array, Array]:
@@ -123,7 +129,14 @@ def _masks_of(
 ) -> Columns:
     chosen = [entries[row] for row in rows.tolist()]
     text = b"[" + b",".join([entry.segmentation for entry in chosen]) + b"]"
-    given = coco.decode(text, list[coco_masks.Outline | None], f"{place(0)} or a later one")
+    # Nearly all files hold compressed masks, whose strings the rules check when they decode them.
+    with suppress(msgspec.ValidationError):
+        found = msgspec.json.decode(text, type=list[_Compressed])
+        own = np.array([each.size for each in found], float).reshape(-1, 2)
+        if (own == sizes[:, ::-1]).all():
+            texts = np.array([each.counts for each in found], object)
+            return {"mask": texts, "mask_size": own.astype(np.int64)}
+    given = coco.decode(text, list[coco_masks.Outline | None], f"{place(0)} or one soon after")
     outlines = [
         own or coco_results.box_outline(entry.bbox)
         for own, entry in zip(given, chosen, strict=True)

@@ -17,7 +17,7 @@ from detbench.formats.source import Read
 from detbench.kernels.text import MOST_HEADER_LINES
 
 _NUMBERS = ("frame", "id", "class", "height", "width")
-_BY_SEMICOLONS = re.compile(r"\s*[^\s;]+\s*;")
+_BY_SEMICOLONS = re.compile(r"\s*(\w+|[\d.]+(,\d+)?)\s*;")
 
 
 def _fields(line: str) -> list[str]:

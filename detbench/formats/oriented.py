@@ -39,7 +39,7 @@ def _result_hint(fields: list[str]) -> str:
 
 
 def _yolo_hint(fields: list[str]) -> str:
-    if len(fields) > 8 and not is_number(fields[8]):
+    if _HEADING.match(" ".join(fields).encode()) or not all(map(is_number, fields[8:9])):
         return "This looks like the DOTA kit's format: pass --format dota"
     if len(fields) == 9:
         return "A result needs a score, which Ultralytics writes with save_conf=True"

@@ -277,6 +277,35 @@ def test_every_published_row_reproduces(config, benchmark, gt, results, options,
     assert "row-not-checked" not in done.stderr
 
 
+def assert_as_described(benchmark, expected, folder):
+    """For an expected file that names its own inputs and options."""
+    flags = []
+    for name, value in expected.get("options", {}).items():
+        is_file = name in ("seqmap", "names")
+        flags += [f"--{name.replace('_', '-')}", folder / value if is_file else value]
+    found = scored(benchmark, folder / expected["gt"], folder / expected["results"], *flags)
+    assert_has(found["metrics"], expected["metrics"])
+    return found
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for name in ("dota", "mots", "lvis") for case in sorted((CASES / name).iterdir())],
+    ids=lambda case: f"{case.parent.name}/{case.name}",
+)
+def test_dota_mots_and_lvis_cases(case):
+    assert_as_described(case.parent.name, load(case / "expected.json"), case)
+
+
+@pytest.mark.parametrize("name", ["dota", "mots", "lvis"])
+def test_dota_mots_and_lvis_real(name, reference):
+    paths = sorted((reference / "expected" / name).glob("*.json"))
+    for path in paths:
+        found = assert_as_described(name, load(path), reference / "data" / name)
+        assert not codes(found) & MISTAKES, path.name
+    assert len(paths) > 1
+
+
 def assert_equals_the_nuscenes_devkit(expected, folder):
     tracking = expected["task"] == "tracking"
     command = (

@@ -23,9 +23,12 @@ def class_curves(
     variants: slice = slice(None),
 ) -> Array:
     """[class, resample, variant, (mean precision at the recall levels, area, recall)]."""
+    columns = len(ledger.rules.variants[variants])
 
     def of_class(index: int) -> Array:
         entries, labels = ledger.of_class(index)
+        if not len(labels["frame"]):
+            return np.full((len(weights), columns, 3), np.nan)
         steps, counted = entries["steps"][:, variants], labels["counted"][:, variants]
         tables = entries["frame"], steps, labels["frame"], counted
         curves = ranked_curves(*tables, weights, levels, epsilon)
