@@ -9,9 +9,12 @@ import pytest
 from examples import BLOCK, TRAINING_PAGE, run_examples
 from support import (
     COCO,
+    DOTA,
     KITTI,
     KITTI_TRACKING,
+    LVIS,
     MOT,
+    MOTS,
     NUSCENES,
     NUSCENES_TRACKING,
     ROOT,
@@ -69,6 +72,9 @@ def test_every_metric_is_defined():
         ["kitti-tracking", *KITTI_TRACKING, "--protocol", "ab3dmot"],
         ["coco", *COCO],
         ["voc", *VOC],
+        ["dota", *DOTA],
+        ["mots", *MOTS],
+        ["lvis", *LVIS],
         ["nuscenes", *NUSCENES],
         ["nuscenes-tracking", *NUSCENES_TRACKING],
         ["classify", table, "--label", "is_car", "--score", "p_car", "--beta", 2],

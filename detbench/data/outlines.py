@@ -10,6 +10,7 @@ from detbench.data.masks import masks_of
 
 # A mask's outline strays by no more than this from its pixels, which leaves far fewer corners.
 _TOLERANCE = 0.75
+_MOST_LINES = 20  # a speckled mask has thousands
 
 
 def outlines(boxes: Boxes, row: int) -> list[Array]:
@@ -34,4 +35,5 @@ def _around(spans: Array, height: int) -> list[Array]:
     ]
     region = shapely.union_all(shapely.box(*np.reshape(strips, (-1, 4)).T))
     rings = shapely.get_rings(shapely.get_parts(shapely.simplify(region, _TOLERANCE)))
-    return [shapely.get_coordinates(ring) for ring in rings]
+    longest = rings[np.argsort(-shapely.length(rings), kind="stable")[:_MOST_LINES]]
+    return [shapely.get_coordinates(ring) for ring in longest]

@@ -30,6 +30,8 @@ LISTING = Column("listing", whole=True, usual=(OBJECT, NOT_EXHAUSTIVE))
 FREQUENCY = Column("frequency", whole=True, usual=(1, len(FREQUENCIES)))
 IGNORE = Column("ignore", usual=(0, 1))
 
+_LONGEST_PIECE = 1 << 22
+
 # Given the ids of images and categories, which of those results need their masks.
 Wanted = Callable[[Array, Array], Flags]
 
@@ -101,7 +103,7 @@ def _padded(values: Array, size: int, rows: Array | None = None) -> Array:
     return whole
 
 
-def _pieces(source: Member | list[Any], kind: Any, where: str) -> Iterator[tuple[int, list[Any]]]:
+def _pieces(source: Member | list[Any], where: str) -> Iterator[tuple[int, list[_Masked]]]:
     """Runs of entries, each with the number of those before it."""
     if isinstance(source, Member):
         texts = coco_results.short_lists(source.pieces(coco_results.PIECE_BYTES))
@@ -111,11 +113,12 @@ def _pieces(source: Member | list[Any], kind: Any, where: str) -> Iterator[tuple
     for text in texts:
         text, held = held[:-1] + b"," + text[1:] if held else text, b""
         try:
-            entries = coco.decode(text, list[kind], f"{where}, from entry {before:,} on")
+            start = f", counting from its entry {before:,}" * bool(before)
+            entries = coco.decode(text, list[_Masked], where + start)
         except DetbenchError as error:
             # The cut may have fallen within an entry, so the next piece is given a chance.
             held, problem = text, error
-            if isinstance(error.__cause__, msgspec.ValidationError) or len(held) > 1 << 22:
+            if isinstance(error.__cause__, msgspec.ValidationError) or len(held) > _LONGEST_PIECE:
                 raise
             continue
         yield before, entries
@@ -151,7 +154,7 @@ def read_results(
     where, parts = coco.where_of(source, "the results"), list[Columns]()
     # As in the lvis package, the first result decides how the size of all is measured.
     has_boxes = True
-    for before, entries in _pieces(source, _Masked, where):
+    for before, entries in _pieces(source, where):
 
         def place(row: int, before: int = before) -> str:
             return f"{where}: entry {before + row} (from 0)"
