@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from detbench.analysis.causes import CAUSES, LOCALISATION, NOT_DETECTED, WRONG_CLASS, Outcomes
-from detbench.base.arrays import Flags, Floats, Ints, IntTable
+from detbench.base.arrays import Flags, Floats, Ints, IntTable, group_offsets
 from detbench.scoring.statistics import confusion
 
 
@@ -31,11 +31,13 @@ def _areas(outcomes: Outcomes, fixed: int | None, classes: list[int]) -> list[fl
         )
     kept = np.flatnonzero(true | (outcomes.false & (outcomes.cause != fixed)))
     counted = outcomes.counted & ((outcomes.miss_cause != fixed) | (fixed != NOT_DETECTED))
-    labels = outcomes.label_class[counted]
+    labels = np.bincount(outcomes.label_class[counted], minlength=max(classes, default=0) + 1)
+    kept = kept[np.argsort(result_class[kept], kind="stable")]
+    offsets = group_offsets(result_class[kept], len(outcomes.ledger.rules.class_names))
     areas = []
     for index in classes:
-        own = kept[result_class[kept] == index]
-        areas.append(_area(outcomes.score[own], true[own], int((labels == index).sum())))
+        own = kept[offsets[index] : offsets[index + 1]]
+        areas.append(_area(outcomes.score[own], true[own], int(labels[index])))
     return areas
 
 

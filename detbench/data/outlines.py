@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from detbench.base.arrays import Array
@@ -10,6 +12,7 @@ from detbench.data.masks import masks_of
 
 # A mask's outline strays by no more than this from its pixels, which leaves far fewer corners.
 _TOLERANCE = 0.75
+_LARGEST_FRACTION, _SIZE_FOR_FRACTIONS = 2, (1000, 1000)
 _MOST_LINES = 20  # a speckled mask has thousands
 
 
@@ -37,3 +40,22 @@ def _around(spans: Array, height: int) -> list[Array]:
     rings = shapely.get_rings(shapely.get_parts(shapely.simplify(region, _TOLERANCE)))
     longest = rings[np.argsort(-shapely.length(rings), kind="stable")[:_MOST_LINES]]
     return [shapely.get_coordinates(ring) for ring in longest]
+
+
+def canvas(
+    sides: Sequence[Boxes], frame: int, extent: Sequence[float], picture: Sequence[int] | None
+) -> tuple[list[float], Array]:
+    """The width and height at which to draw a frame, and the factors from outlines to pixels.
+
+    `extent` is as far as the boxes of all frames reach, and `picture` the true size if it is known.
+    """
+    size, scale = list(extent), np.ones(2)
+    rows = [(boxes, np.flatnonzero(boxes.frame == frame)) for boxes in sides]
+    if "quad" in sides[0] and max(extent) <= _LARGEST_FRACTION:
+        size = list(picture or _SIZE_FOR_FRACTIONS)
+        scale = np.array(size)
+    elif "quad" in sides[0]:
+        # Aerial images differ widely in size.
+        size = np.vstack([b["box2d"][own, 2:] for b, own in rows]).max(axis=0, initial=0).tolist()
+    stated = np.vstack([b["mask_size"][own] for b, own in rows]).max(axis=0, initial=0)
+    return list(picture or (stated[::-1].tolist() if stated.all() else size)), scale

@@ -14,24 +14,18 @@ from detbench.analysis.causes import CAUSES, Outcomes
 from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
-from detbench.data.boxes import Boxes, locate
+from detbench.data.boxes import locate
 from detbench.data.columns import NO_BOX3D
 from detbench.data.ego import EGO
-from detbench.data.outlines import outlines
+from detbench.data.outlines import canvas, outlines
 from detbench.data.overlaps import footprints
 from detbench.formats.folders import open_folder
-from detbench.formats.yolo import LARGEST_FRACTION, PICTURES
-from detbench.results.result import Result
+from detbench.formats.yolo import PICTURES
 
 _MOST_SHAPES = 300
 _PICTURE_SIDE = 1000
 _EGO_OUTLINE = (1.5, 1.8, 4.2)  # the height, width and length of a car
 _TIMELINE_SEQUENCES, _TIMELINE_ROWS, _TIMELINE_SEGMENTS = 4, 20, 150
-# How a label, and how a result, is drawn for each outcome in tracking.
-_TRACKED = (
-    {"match": "label", "switch": "label", "miss": "miss"},
-    {"match": "hit", "switch": "hit", "false_positive": "false"},
-)
 
 
 class Shape(NamedTuple):
@@ -98,13 +92,6 @@ def _outline_above(box3d: Array) -> Array:
     return np.column_stack([x + along * cos - across * sin, -(z + along * sin + across * cos)])
 
 
-class _Object(NamedTuple):
-    kind: str
-    boxes: Boxes
-    row: int
-    title: str
-
-
 class Painter:
     """Draws the frames of one run at one score cut-off."""
 
@@ -114,8 +101,7 @@ class Painter:
         box = outcomes.paired.gt["box2d"]
         self.extent = [float(box[:, axis].max(initial=0)) for axis in (2, 3)]
 
-    def _objects(self, frame: int) -> list[_Object]:
-        """The errors come last, to be drawn on top."""
+    def _boxes(self, frame: int) -> list[tuple[str, list[Array], Array, str]]:
         outcomes, gt, results = (
             self.outcomes,
             self.outcomes.paired.seen.gt,
@@ -124,19 +110,21 @@ class Painter:
         found = []
         for row in range(*gt.offsets[frame : frame + 2]):
             if gt.classes[gt.label[row]] == EGO:
-                found.append(_Object("ego", gt, row, "the ego vehicle"))
+                box = np.r_[gt["box3d"][row, :3], _EGO_OUTLINE, gt["box3d"][row, 6]]
+                found.append(("ego", [], box, "the ego vehicle"))
                 continue
             kind = "miss" if self.missed[row] else "label" if outcomes.counted[row] else "ignored"
             state = {"miss": "missed", "label": "found", "ignored": "not counted"}[kind]
             title = f"{gt.classes[gt.label[row]]} label, row {gt.row[row]}: {state}"
-            found.append(_Object(kind, gt, row, title))
+            found.append((kind, outlines(gt, row), gt["box3d"][row], title))
         for row in range(*results.offsets[frame : frame + 2]):
             if self.active[row] and (outcomes.true[row] or outcomes.false[row]):
                 kind = "hit" if outcomes.true[row] else "false"
                 state = "hit" if kind == "hit" else f"false alarm ({CAUSES[outcomes.cause[row]]})"
                 name = f"{results.classes[results.label[row]]}, score {outcomes.score[row]:.3g}"
-                found.append(_Object(kind, results, row, f"{name}, {self._fit(row)}: {state}"))
-        return sorted(found, key=lambda each: each.kind in ("miss", "false", "ego"))
+                title = f"{name}, {self._fit(row)}: {state}"
+                found.append((kind, outlines(results, row), results["box3d"][row], title))
+        return sorted(found, key=lambda box: box[0] in ("miss", "false", "ego"))[-_MOST_SHAPES:]
 
     def _fit(self, row: int) -> str:
         if not self.outcomes.view.reach:
@@ -146,80 +134,27 @@ class Painter:
 
     def draw(self, name: Any, caption: str, picture: Picture | None) -> Drawing:
         frame = int(locate(self.outcomes.paired.frames, np.array([name]))[0])
-        objects = self._objects(frame) if frame >= 0 else []
-        return _drawing(caption, objects, self.extent, picture)
-
-
-def _solid(kind: str, boxes: Boxes, row: int) -> Array:
-    box: Array = boxes["box3d"][row]
-    return np.r_[box[:3], _EGO_OUTLINE, box[6]] if kind == "ego" else box
-
-
-def _flat_panel(
-    objects: list[_Object], extent: list[float], picture: Picture | None
-) -> list[Panel]:
-    """The image, as far as its size is known, with each object's quadrilateral, mask or box."""
-    shapes = [
-        Shape(kind, corners, title)
-        for kind, boxes, row, title in objects
-        for corners in outlines(boxes, row)
-    ]
-    size, scale = extent, np.ones(2)
-    if shapes and "quad" in objects[0].boxes:
-        # Aerial images differ widely in size, and YOLO's corners are fractions of it.
-        size = np.vstack([shape.corners for shape in shapes]).max(axis=0).tolist()
-        if max(extent) <= LARGEST_FRACTION:
-            size = [picture.width, picture.height] if picture else [_PICTURE_SIDE] * 2
-            scale = np.array(size)
-    for _, boxes, row, _ in objects:
-        size = boxes["mask_size"][row, ::-1].tolist() if boxes["mask"][row] else size
-    if not picture and not (shapes and min(size) > 0):
-        return []
-    size = [picture.width, picture.height] if picture else size
-    shapes = [shape._replace(corners=shape.corners * scale) for shape in shapes]
-    return [Panel(shapes, [0, 0, *size], False, picture)]
-
-
-def _drawing(
-    caption: str, objects: list[_Object], extent: list[float], picture: Picture | None
-) -> Drawing:
-    kinds, drawn = Counter(each.kind for each in objects), objects[-_MOST_SHAPES:]
-    solids = [(kind, _solid(kind, boxes, row), title) for kind, boxes, row, title in drawn]
-    above = [
-        Shape(kind, _outline_above(box), title)
-        for kind, box, title in solids
-        if box[0] != NO_BOX3D[0] and box[4:6].min() > 0
-    ]
-    panels = _flat_panel(drawn, extent, picture)
-    if above:
-        panels.append(Panel(above, _square_around(above), True))
-    tally = f"hits {kinds['hit']}, misses {kinds['miss']}, false alarms {kinds['false']}"
-    cut = f"; {len(drawn)} of {len(objects):,} shapes drawn" * (len(drawn) < len(objects))
-    return Drawing(f"{caption}: {tally}{cut}", panels)
-
-
-def worst_tracked_frames(result: Result, most: int) -> list[Drawing]:
-    """The frames of a tracking result with the most errors, if it has kept its boxes or masks."""
-    table, kept = result.objects, result.replay.sequences if result.replay else ()
-    if table is None or "label_row" not in table or not kept:
-        return []
-    wrong, sequences = table["outcome"] != "match", {each.name: each for each in kept}
-    errors = Counter(zip(table["sequence"][wrong], table["frame"][wrong].tolist(), strict=True))
-    drawings = []
-    for (name, frame), _ in errors.most_common(most):
-        sides, objects = (sequences[name].gt, sequences[name].results), []
-        here = np.flatnonzero((table["sequence"] == name) & (table["frame"] == frame))
-        for boxes, column, ids, kinds in zip(
-            sides, ("label_row", "result_row"), ("gt_id", "track_id"), _TRACKED, strict=True
-        ):
-            outcomes = dict(zip(table[column][here].tolist(), table["outcome"][here], strict=True))
-            for row in np.flatnonzero(boxes.frames[boxes.frame] == frame).tolist():
-                outcome = outcomes.get(boxes.row[row], "not counted")
-                title = f"{boxes.classes[boxes.label[row]]}, {ids} {boxes['id'][row]}: {outcome}"
-                objects.append(_Object(kinds.get(outcome, "ignored"), boxes, row, title))
-        extent = sides[0]["box2d"][:, 2:].max(axis=0, initial=0).tolist()
-        drawings.append(_drawing(f"{name}, frame {frame}", objects, extent, None))
-    return drawings
+        boxes = self._boxes(frame) if frame >= 0 else []
+        kinds = Counter(box[0] for box in boxes)
+        sides = self.outcomes.paired.gt, self.outcomes.paired.results
+        size, scale = canvas(sides, frame, self.extent, picture[1:] if picture else None)
+        flat = [
+            Shape(kind, corners * scale, title)
+            for kind, lines, _, title in boxes
+            for corners in lines
+        ]
+        above = [
+            Shape(kind, _outline_above(box), title)
+            for kind, _, box, title in boxes
+            if box[0] != NO_BOX3D[0] and box[4:6].min() > 0
+        ]
+        panels = []
+        if picture or (flat and min(size) > 0):
+            panels.append(Panel(flat, [0, 0, *size], False, picture))
+        if above:
+            panels.append(Panel(above, _square_around(above), True))
+        tally = f"hits {kinds['hit']}, misses {kinds['miss']}, false alarms {kinds['false']}"
+        return Drawing(f"{caption}: {tally}", panels)
 
 
 def _square_around(shapes: list[Shape]) -> list[float]:

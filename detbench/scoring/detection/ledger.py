@@ -258,7 +258,7 @@ def label_table(paired: Paired, class_index: Ints, counted: Array) -> Columns:
 def cell_names(names: Sequence[str], variants: Sequence[str]) -> dict[str, tuple[int, int]]:
     """Curve names for a protocol that reports every class in every variant."""
     return {
-        f"{escape(name)}/{variant}".rstrip("/"): (index, column)
-        for index, name in enumerate(names)
+        f"{name}/{variant}".rstrip("/"): (index, column)
+        for index, name in enumerate(map(escape, names))
         for column, variant in enumerate(variants)
     }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detbench.base.arrays import Array, Floats, Ints, IntTable, divide
+from detbench.base.arrays import Array, Floats, Ints, IntTable, distinct, divide
 from detbench.base.parallel import in_threads
 from detbench.data.boxes import Boxes
 from detbench.kernels.curves import ranked_curves
@@ -23,18 +23,21 @@ def class_curves(
     variants: slice = slice(None),
 ) -> Array:
     """[class, resample, variant, (mean precision at the recall levels, area, recall)]."""
-    columns = len(ledger.rules.variants[variants])
 
     def of_class(index: int) -> Array:
         entries, labels = ledger.of_class(index)
-        if not len(labels["frame"]):
-            return np.full((len(weights), columns, 3), np.nan)
         steps, counted = entries["steps"][:, variants], labels["counted"][:, variants]
         tables = entries["frame"], steps, labels["frame"], counted
         curves = ranked_curves(*tables, weights, levels, epsilon)
         return np.dstack([curves[..., :-2].mean(axis=-1), curves[..., -2:]])
 
-    return np.array(in_threads(of_class, range(len(ledger.rules.class_names)), jobs))
+    rules, labelled = ledger.rules, distinct(ledger.labels["class"]).tolist()
+    found = np.full(
+        (len(rules.class_names), len(weights), len(rules.variants[variants]), 3), np.nan
+    )
+    for index, curves in zip(labelled, in_threads(of_class, labelled, jobs), strict=True):
+        found[index] = curves
+    return found
 
 
 def ranking_as_read(results: Boxes, class_index: Ints, classes: int) -> Ints:
