@@ -17,7 +17,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Floats
+from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, count
 from detbench.data.boxes import Boxes, locate, name_array
 from detbench.formats import coco_masks
@@ -144,20 +144,19 @@ def where_of(source: Member | object, otherwise: str) -> str:
     return source.where if isinstance(source, Member) else otherwise
 
 
-def floats_of(entries: Sequence[Any], field: str) -> Floats:
-    return np.fromiter(map(attrgetter(field), entries), np.float64, len(entries))
-
-
 def ids_of(entries: Sequence[Any], field: str, where: str) -> Array:
-    ids = list(map(attrgetter(field), entries))
+    return id_array(list(map(attrgetter(field), entries)), f"{where}: {field}")
+
+
+def id_array(ids: list[Any], name: str) -> Array:
     # Whole numbers, the usual case, are taken far faster when NumPy need not work out their type.
     with suppress(TypeError, OverflowError):
         return np.frombuffer(array("q", ids), np.int64)
-    return name_array(ids, f"{where}: {field}")
+    return name_array(ids, name)
 
 
 def boxes_of(entries: Sequence[Any]) -> Array:
-    boxes = list(map(attrgetter("bbox"), entries))
+    boxes = [entry.bbox for entry in entries]
     # No box has more than four numbers, so the total tells whether one has fewer.
     if sum(map(len, boxes)) < 4 * len(boxes):
         boxes = [box if len(box) == 4 else _NO_BOX for box in boxes]

@@ -25,8 +25,7 @@ from detbench.formats.coco import (
     class_names,
     contents_of,
     decode,
-    floats_of,
-    ids_of,
+    id_array,
     points_of,
     require,
     where_of,
@@ -64,8 +63,11 @@ class Detections(NamedTuple):
 
 
 def columns_of(entries: Sequence[Any], where: str) -> tuple[Array, Array, Array, Array]:
-    images, categories = (ids_of(entries, field, where) for field in ("image_id", "category_id"))
-    return images, categories, boxes_of(entries), floats_of(entries, "score")
+    # Fields are spelt out, which Python reads far faster than it does through a getter.
+    images = id_array([entry.image_id for entry in entries], f"{where}: image_id")
+    categories = id_array([entry.category_id for entry in entries], f"{where}: category_id")
+    scores = np.fromiter([entry.score for entry in entries], np.float64, len(entries))
+    return images, categories, boxes_of(entries), scores
 
 
 def read_detections(source: Member | object, iou_type: str) -> Detections:

@@ -107,7 +107,7 @@ class Painter:
             self.outcomes.paired.seen.gt,
             self.outcomes.paired.seen.results,
         )
-        found = []
+        found: list[tuple[str, list[Array], Array, str]] = []
         for row in range(*gt.offsets[frame : frame + 2]):
             if gt.classes[gt.label[row]] == EGO:
                 box = np.r_[gt["box3d"][row, :3], _EGO_OUTLINE, gt["box3d"][row, 6]]
