@@ -228,6 +228,7 @@ def leaderboard(
         raise DetbenchError("a leaderboard needs a dict of names and results, with at least one")
     errors.expect_strings("metrics", metrics)
     errors.expect("layouts", layouts or {}, Mapping, "a dict of names and layouts")
+    errors.expect("groups", groups or {}, (Mapping, str, os.PathLike), "a dict or a path")
     if expect is not None:
         errors.expect_path("expect", expect)
     given, layouts = {name: _seeds_of(each) for name, each in results.items()}, layouts or {}
@@ -245,7 +246,10 @@ def leaderboard(
             for name, own in given.items()
         }
     first = next(iter(seeds))
-    if any(isinstance(each, Result) for own in given.values() for each in own):
+    # Where the results choose the split, even one set of labels may be cut in different ways.
+    cuts = {run.signature.get("ground_truth") for runs in seeds.values() for run in runs}
+    in_doubt = len(cuts) > 1 and evaluate is not None and benchmark_name(evaluate)
+    if in_doubt or any(isinstance(each, Result) for own in given.values() for each in own):
         for name, run in ((name, run) for name, runs in seeds.items() for run in runs):
             check_comparable(seeds[first][0].signature, run.signature, (first, name))
     scored = {name: replace(runs[0], metrics=mean_of(runs)) for name, runs in seeds.items()}

@@ -2,6 +2,9 @@
 
 import json
 import pickle
+import re
+import subprocess
+import sys
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -22,6 +25,7 @@ from support import (
     VOC,
     close,
     codes,
+    printed,
     refusal,
     run,
     scored,
@@ -50,8 +54,6 @@ PROTOCOLS = {
     "lvis/fixed": (LVIS, {"protocol": "fixed"}, "size"),
     "toy": (None, {"reach": 1.5}, "distance"),
 }
-# What a benchmark may lack besides the gaps that its rules declare, and why.
-NO_BREAKDOWN = "the errors by cause rank detections by score, which tracks do not have"
 
 
 def toy_files(folder):
@@ -160,7 +162,7 @@ def test_every_registered_protocol_is_tried():
 def test_the_command_prints_what_the_function_gives(case):
     assert case.result.signature["protocol"] == case.protocol
     assert scored(*case.command()) == json.loads(case.result.to_json())
-    assert run(*case.command()).stdout == f"{case.result}\n"
+    assert printed(*case.command()) == re.sub(r" In Python: .*", "", str(case.result))
     with pytest.raises(detbench.DetbenchError, match="no option nonsense"):
         case.evaluate(*case.files, nonsense=1)
 
@@ -168,7 +170,7 @@ def test_the_command_prints_what_the_function_gives(case):
 def test_a_saved_run_loads_whole(case, tmp_path):
     run(*case.command("--save", tmp_path / "a.run"))
     loaded = detbench.load_run(tmp_path / "a.run")
-    assert (loaded.to_json(), str(loaded)) == (case.result.to_json(), str(case.result))
+    assert (loaded.to_json(), str(loaded)) == (case.result.to_json(), printed(*case.command()))
     if "intervals" not in case.gaps:
         assert loaded.ledgers[""].metrics() == case.result.metrics
 
@@ -243,7 +245,9 @@ def test_the_breakdown_and_the_outcome_of_every_box(case, tmp_path):
     run(*case.command("--objects", tmp_path / "objects.parquet"))
     assert len(pq.read_table(tmp_path / "objects.parquet")) > 20
     if case.by_sequence:
-        assert "No such option" in refusal(*case.command("--explain")), NO_BREAKDOWN
+        found = scored(*case.command("--explain", results=case.worse))["explanation"]
+        assert all(causes["detection"]["hota_gain"] > 0 for causes in found["breakdown"].values())
+        assert found["breakdown"] and found["identities"][0]["idfn"] > 0
         return
     errors = scored(*case.command("--explain", results=case.worse))["explanation"]["breakdown"]
     assert sum(cause["misses"] for causes in errors.values() for cause in causes.values()) > 0
@@ -335,7 +339,9 @@ def test_every_row_is_scored_or_left_out_for_a_named_reason(case, seed):
         columns = dict(
             columns,
             label=np.where(
-                random.random(size) < 0.3, random.choice(others, size), columns["label"]
+                (random.random(size) < 0.3) & (np.array(columns["label"]) != "ego_pose"),
+                random.choice(others, size),
+                columns["label"],
             ),
         )
         for name in {"crowd", "difficult", "flag", "truncation"}.intersection(columns):
@@ -351,3 +357,10 @@ def test_every_row_is_scored_or_left_out_for_a_named_reason(case, seed):
 
 def test_the_samples_draw_no_diagnosis(case):
     assert not codes(case.result) & MISTAKES
+
+
+def test_arrays_take_every_benchmark_s_columns_before_it_is_first_used():
+    script = "from detbench.data.columns import COLUMNS; print(*COLUMNS)"
+    known = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    used = {c.name for name in registry.MODULES for c in registry.find(name).columns if c.given}
+    assert used <= set(known)

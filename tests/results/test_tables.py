@@ -12,6 +12,10 @@ from release.inputs import STORED
 from support import CONFIGS, KITTI, KITTI_TRACKING, MOT, WORSE, run, scored, squares
 
 import detbench
+from detbench.analysis.object_tables import tracking_details
+from detbench.data.batch import Batch
+from detbench.regression.history import History
+from detbench.regression.records import Record
 
 
 def rows(table, names):
@@ -158,6 +162,14 @@ def test_tracked_boxes_have_the_coordinates_of_their_lines(protocol):
         assert row["score"] == (float(fields[17]) if side else None)
 
 
+def test_a_box_that_the_rules_filled_in_takes_no_neighbours_coordinates():
+    track = detbench.Boxes.from_arrays([1, 3], "a", id=[7, 7], box2d=[[1, 0, 9, 9], [3, 0, 9, 9]])
+    objects = {"sequence": np.array(["s"] * 3, object), "frame": np.array([1, 2, 3])}
+    objects |= dict.fromkeys(["result_row", "label_row"], np.array([0, 1, 1]))
+    details = tracking_details(objects, [Batch(track, track, "s")])
+    np.testing.assert_equal(details["x1"], [1, np.nan, 3])
+
+
 def test_a_tracking_run_of_the_first_release_has_tables_without_coordinates():
     stored = detbench.load_run(STORED / "format-1-mot.run")
     assert "x1" not in stored.table("objects").column_names
@@ -196,6 +208,17 @@ def test_a_history_has_every_metric_of_every_run(tmp_path):
     own = detbench.history_table(history, entry=listed[0]["entry"])
     assert set(own["entry"].to_pylist()) == {listed[0]["entry"]}
     assert len(detbench.history_table(STORED / "schema-1.sqlite")) > 0
+
+
+def test_a_run_that_could_not_be_scored_has_one_row_in_the_history(tmp_path):
+    history = tmp_path / "history.sqlite"
+    History(history, create=True).record(
+        Record(0, "m/d", "2026-01-02T03:04:05Z", "error", "no file", {}, {}, [], {}, False, False),
+        [],
+    )
+    assert rows(detbench.history_table(history), "run status key value") == [
+        (1, "error", None, None)
+    ]
 
 
 @pytest.mark.parametrize(
