@@ -20,21 +20,31 @@ _SIDES = (
 
 
 def _drawing(paired: Paired, frame: int, outcomes: Columns, caption: str) -> Drawing:
-    sides, shapes = (paired.gt, paired.results), []
+    sides, found = (paired.gt, paired.results), []
     for boxes, (column, word, kinds) in zip(sides, _SIDES, strict=True):
         fates = dict(zip(outcomes[column].tolist(), outcomes["outcome"], strict=True))
         for row in range(*boxes.offsets[frame : frame + 2]):
             fate = fates.get(boxes.row[row], "not counted")
             name = f"{boxes.classes[boxes.label[row]]}, {word} {boxes['id'][row]}"
             title = f"{name}: {fate.replace('_', ' ')}"
-            shapes += [Shape(kinds.get(fate, "ignored"), c, title) for c in outlines(boxes, row)]
+            found.append((kinds.get(fate, "ignored"), fate, title, outlines(boxes, row)))
+    shapes = [
+        Shape(kind, corners, title, key)
+        for key, (kind, _, title, lines) in enumerate(found)
+        for corners in lines
+    ]
+    errors = [
+        (key, kind, title)
+        for key, (kind, fate, title, _) in enumerate(found)
+        if kind in ("miss", "false") or (kind, fate) == ("hit", "switch")
+    ]
     extent = paired.gt["box2d"][:, 2:].max(axis=0, initial=0).tolist()
     size, seen = canvas(sides, frame, extent, None)[0], Counter(outcomes["outcome"])
     tally = (
         f"misses {seen['miss']}, false alarms {seen['false_positive']}, switches {seen['switch']}"
     )
     panels = [Panel(shapes, [0, 0, *size], False)] if shapes and min(size) > 0 else []
-    return Drawing(f"{caption}: {tally}", panels)
+    return Drawing(f"{caption}: {tally}", panels, errors)
 
 
 def worst_tracked_frames(result: Result, most: int) -> list[Drawing]:

@@ -1,5 +1,3 @@
-import shutil
-
 import naive_shapes
 import numpy as np
 import pytest
@@ -199,10 +197,14 @@ def test_an_aerial_image_may_hold_more_boxes_than_a_frame():
         detbench.evaluate("dota", row_of(1), Boxes.from_arrays(0, "car", box2d=[[0, 0, 1, 1]]))
 
 
-def test_the_report_draws_the_corners_as_written(tmp_path):
-    shutil.copytree(DOTA[0], tmp_path / "gt")
-    write(tmp_path / "gt/P0000.txt", "10 20 90 10 60 45 20 70 ship 0")
-    painter = Painter(Outcomes.of(detbench.evaluate("dota", tmp_path / "gt", DOTA[1])), 2.0)
-    [panel] = painter.draw("P0000", "", None).panels
-    assert panel.shapes[0].corners.tolist() == [[10, 20], [90, 10], [60, 45], [20, 70], [10, 20]]
-    assert panel.bounds == [0, 0, 90, 70]
+@pytest.mark.parametrize(("unit", "size"), [(1, [90, 70]), (1000, [1000, 1000])])
+def test_the_report_draws_the_corners_as_written(unit, size):
+    """An image ends with its own boxes, and fractions are of a square of 1,000 pixels."""
+    corners = np.array([[10, 20], [90, 10], [60, 45], [20, 70], [10, 20]])
+    quad = np.outer([1, 5], corners[:4]) / unit
+    gt = Boxes.from_arrays(["P1", "P2"], "ship", quad=quad)
+    result = detbench.evaluate(
+        "dota", gt, Boxes.from_arrays("P2", "ship", quad=quad[1:], score=[1])
+    )
+    [panel] = Painter(Outcomes.of(result), 0.5).draw("P1", "", None).panels
+    assert panel.shapes[0].corners == close(corners) and panel.bounds == [0, 0, *size]

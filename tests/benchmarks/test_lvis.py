@@ -107,6 +107,19 @@ def test_masks_from_arrays():
     assert detbench.evaluate("lvis", GT, results, **options).metrics == close(expected)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_masks_from_a_validation_loop():
+    """The masks share 8 of 13 columns, which passes the thresholds 0.5, 0.55 and 0.6."""
+    label, guess, nothing = (np.tile(np.arange(20) < width, (8, 1)) for width in (13, 8, 0))
+    evaluator = detbench.Evaluator("lvis", iou_type="segm")
+    evaluator.update(
+        1,
+        {"label": ["cup", "wok"], "masks": [label, nothing], "listing": [0, 1]},
+        {"label": ["cup", "wok", "fork"], "masks": [guess] * 3, "score": [0.9, 0.8, 0.7]},
+    )
+    assert_has(evaluator.compute().metrics, {"cup/AP": 0.3, "wok/AP": None})
+
+
 def test_each_command_points_to_the_other():
     assert "`detbench lvis`" in advice(scored("coco", *LVIS), "lvis-labels")
     assert "`detbench coco`" in refusal("lvis", *COCO)
