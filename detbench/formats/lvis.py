@@ -150,7 +150,7 @@ def _masks_of(
 def read_results(
     source: Member | list[Any], truth: Truth | None, with_masks: bool, wanted: Wanted | None
 ) -> Read:
-    """A list of results, read in pieces. Only the `wanted` masks are looked at and kept."""
+    """A list of results, read in pieces. Only the `wanted` masks are kept."""
     where, parts = coco.where_of(source, "the results"), list[Columns]()
     # As in the lvis package, the first result decides how the size of all is measured.
     has_boxes = True
@@ -162,15 +162,16 @@ def read_results(
         image, category, box, score = coco_results.columns_of(entries, where)
         has_boxes = has_boxes if before or not entries else not np.isnan(box[0, 0])
         part = {"image": image, "category": category, "box2d": box, "score": score}
-        if with_masks or not has_boxes:
-            rows = np.arange(len(entries))
-            rows = rows[wanted(image, category)] if wanted and with_masks else rows
+        every = np.arange(len(entries))
+        rows = every[wanted(image, category)] if wanted else every
+        if not has_boxes:
+            own = _masks_of(entries, every, _image_sizes(truth, image), place)
+            found = masks.decode(own["mask"].tolist(), own["mask_size"], place)
+            part["box2d"] = np.hstack([found.box[:, :2], found.box[:, 2:] - found.box[:, :2]])
+            part["area"], own = found.area.astype(float), {k: v[rows] for k, v in own.items()}
+        elif with_masks:
             own = _masks_of(entries, rows, _image_sizes(truth, image[rows]), place)
-            if not has_boxes:
-                found = masks.decode(own["mask"].tolist(), own["mask_size"], place)
-                box = np.hstack([found.box[:, :2], found.box[:, 2:] - found.box[:, :2]])
-                own |= {"box2d": box, "area": found.area.astype(float)}
-            own = own if with_masks else {name: own[name] for name in ("box2d", "area")}
+        if with_masks:
             part |= {name: _padded(values, len(entries), rows) for name, values in own.items()}
         parts.append(part)
     columns = {name: np.concatenate([part.pop(name) for part in parts]) for name in [*parts[0]]}

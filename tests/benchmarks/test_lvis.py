@@ -146,8 +146,11 @@ def with_classes(size):
 
 def test_ids_of_another_version_or_of_coco_are_diagnosed():
     def diagnosis(gt, shift):
-        results = [each | {"category_id": each["category_id"] + shift} for each in RESULTS]
-        return advice(json.loads(detbench.evaluate("lvis", gt, results).to_json()), "category-ids")
+        results = [
+            each | {"category_id": each["category_id"] + shift, "bbox": []} for each in RESULTS
+        ]
+        found = detbench.evaluate("lvis", gt, results, iou_type="segm")
+        return advice(json.loads(found.to_json()), "category-ids")
 
     assert "another version" in diagnosis(with_classes(1203), 1)
     assert "COCO's" in diagnosis(with_classes(1203), -1190)

@@ -148,11 +148,9 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
         labels: Reasons = {"entry of an image's lists": gt["listing"] != OBJECT}
         labels |= {"ignored": gt["ignore"] != 0, "area out of range": True}
         unjudged = ~marked(len(results), ledger.entries["box"])
-        # A mask that was never needed has no area, and that is not why it is left out.
-        is_flat = (results["area"] <= 0) & (self.iou_type == "bbox" or results["mask"] != "")
         return labels, {
             "cap": bool(ledger.tallies["over_cap"]) and self.past_cap(results),
-            "no area": is_flat,
+            "no area": results["area"] <= 0,
             "class not checked in the image": unjudged,
             "on an ignored label, or class not exhaustive": True,
         }

@@ -103,8 +103,9 @@ def _text_folder(given: Any, opening: Opening) -> Folder:
 def _from_files(folder: Folder, wanted: Collection[str]) -> Source:
     files = mot.find_truth(folder, wanted, val_half=False)
     last: dict[str, int] = {}
-    for member in folder.members:
-        if member.name.rpartition("/")[2].startswith("evaluate_mots.seqmap"):
+    # The test split has other sequences of the same names, and no labels.
+    for split in ("training", "train", "val"):
+        for member in folder.ending(f"evaluate_mots.seqmap.{split}"):
             last |= kitti.read_seqmap(member)
     last |= {name: mot.sequence_length(f.seqinfo) for name, f in files.items() if f.seqinfo}
     readers = {
