@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from sample_argoverse2 import argoverse2_sample
 from sample_nuscenes import nuscenes_sample
+from sample_shapes import dota_sample, lvis_sample, mots_sample
 from sample_waymo import waymo_sample
 
 SIZES = {"Car": (1.5, 1.65, 3.9), "Pedestrian": (1.75, 0.65, 0.85), "Cyclist": (1.7, 0.6, 1.75)}
@@ -226,6 +227,9 @@ def main(root: Path) -> None:
     nuscenes_sample(root / "nuscenes", np.random.default_rng(4))
     waymo_sample(root / "waymo", np.random.default_rng(15))
     argoverse2_sample(root / "argoverse2", np.random.default_rng(16))
+    dota_sample(root / "dota", np.random.default_rng(5))
+    mots_sample(root / "mots", np.random.default_rng(6))
+    lvis_sample(root / "lvis", np.random.default_rng(7))
 
 
 if __name__ == "__main__":

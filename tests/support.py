@@ -24,6 +24,9 @@ NUSCENES = (SAMPLES / "nuscenes", SAMPLES / "nuscenes/detections.json")
 NUSCENES_TRACKING = (SAMPLES / "nuscenes", SAMPLES / "nuscenes/tracks.json")
 WAYMO = (SAMPLES / "waymo/gt.bin", SAMPLES / "waymo/results.bin")
 ARGOVERSE2 = (SAMPLES / "argoverse2/val", SAMPLES / "argoverse2/detections.feather")
+DOTA = (SAMPLES / "dota/labelTxt", SAMPLES / "dota/results")
+MOTS = (SAMPLES / "mots/label_02", SAMPLES / "mots/tracker")
+LVIS = (SAMPLES / "lvis/gt.json", SAMPLES / "lvis/results.json")
 LIDAR = (SAMPLES / "lidar/labels", SAMPLES / "lidar/results")
 LEVELS = ("easy", "moderate", "hard")
 KITTI_SETS = [
@@ -67,6 +70,8 @@ MISTAKES = {
     "score-range",
     "sign-for-cyclist",
     "swapped-arguments",
+    "crossed-outlines",
+    "category-ids",
 }
 
 

@@ -26,6 +26,9 @@ MODULES = {
     "waymo": "detbench.benchmarks.waymo.benchmark",
     "waymo-tracking": "detbench.benchmarks.waymo.tracking_benchmark",
     "argoverse2": "detbench.benchmarks.argoverse2.benchmark",
+    "dota": "detbench.benchmarks.dota.benchmark",
+    "mots": "detbench.benchmarks.mots.benchmark",
+    "lvis": "detbench.benchmarks.lvis.benchmark",
 }
 # Protocols that score no boxes, and the module that holds their MEANINGS.
 _STATISTICS = {

@@ -25,7 +25,12 @@ _RANKING = options.together(
         "--metric", "metrics", multiple=True, help="A column: key, glob or field. The first ranks."
     ),
     options.path("--expect", "TOML with published figures; exit 1 if one is not reproduced."),
-    options.choice("--format", tuple(text.RENDERERS), "The table's format. [default: text]"),
+    click.option(
+        "--format",
+        "style",
+        type=click.Choice(tuple(text.RENDERERS), case_sensitive=False),
+        help="The table's format. [default: text]",
+    ),
     options.path("--figure", "Draw every entry's curves in one .pdf, .svg or .png."),
     options.JSON,
     options.RESAMPLING,
@@ -103,7 +108,7 @@ def _layouts(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
 def _rank(
     name: str | None, gt: str | None, results: tuple[str, ...], given: dict[str, Any]
 ) -> None:
-    style, json, figure = given.pop("format") or "text", given.pop("json"), given.pop("figure")
+    style, json, figure = given.pop("style") or "text", given.pop("json"), given.pop("figure")
     announce_files()
     show_progress()
     settings = gathered(find(name).options, given) if name else given
@@ -127,6 +132,12 @@ def _rank_runs(results: tuple[str, ...], **given: Any) -> None:
 
 
 def _ranking_command(name: str) -> click.Command:
+    # Here --format is the table's, so a benchmark's own goes by another spelling.
+    flags = {
+        key: flag._replace(spelling="--text-format") if key == "format" else flag
+        for key, flag in find(name).options.flags().items()
+    }
+
     @click.command(
         name, help=f"Rank results as `detbench {name}` scores them.", epilog=LABEL_LAYOUT
     )
@@ -140,7 +151,7 @@ def _ranking_command(name: str) -> click.Command:
         metavar="NAME:OPTION=VALUE",
         help="How one result writes its boxes, as in ours:size-order=lhw. Repeatable.",
     )
-    @as_options(find(name).options.flags())
+    @as_options(flags)
     def rank(gt: str, results: tuple[str, ...], **given: Any) -> None:
         _rank(name, gt, results, given)
 

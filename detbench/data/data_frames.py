@@ -22,9 +22,8 @@ def arguments_of(table: Any) -> tuple[dict[str, Any], Ints]:
     present = set(table if names is None else names)
     parts = {each.name: each.parts or (each.name,) for each in COLUMNS.values() if each.given}
     parts = {name: own for name, own in parts.items() if present.intersection(own)}
-    parts = (
-        parts if parts.keys() & {"box2d", "box3d"} else parts | {"box2d": COLUMNS["box2d"].parts}
-    )
+    if not any(COLUMNS[name].places for name in parts):
+        parts["box2d"] = COLUMNS["box2d"].parts
     needed = ["frame", "class", *(part for own in parts.values() for part in own)]
     if missing := [name for name in needed if name not in present]:
         raise DetbenchError(f"table has no column {missing[0]!r}")

@@ -6,6 +6,7 @@ import codecs
 import json
 import math
 import re
+from array import array
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Floats
+from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, count
 from detbench.data.boxes import Boxes, locate, name_array
 from detbench.formats import coco_masks
@@ -52,6 +53,7 @@ class Annotation(Placed, gc=False):
     id: Id | None = None
     area: float | None = None
     iscrowd: int | float | bool | None = 0
+    ignore: Any = None
 
 
 class ShapedAnnotation(Annotation, gc=False):
@@ -65,11 +67,14 @@ class Image(msgspec.Struct, gc=False):
     file_name: str | None = None
     width: Any = None
     height: Any = None
+    neg_category_ids: Any = None
+    not_exhaustive_category_ids: Any = None
 
 
 class Category(msgspec.Struct):
     id: Id
     name: Id | None = None
+    frequency: Any = None
 
 
 Entry = TypeVar("Entry")
@@ -139,16 +144,19 @@ def where_of(source: Member | object, otherwise: str) -> str:
     return source.where if isinstance(source, Member) else otherwise
 
 
-def floats_of(entries: Sequence[Any], field: str) -> Floats:
-    return np.fromiter(map(attrgetter(field), entries), np.float64, len(entries))
-
-
 def ids_of(entries: Sequence[Any], field: str, where: str) -> Array:
-    return name_array(list(map(attrgetter(field), entries)), f"{where}: {field}")
+    return id_array(list(map(attrgetter(field), entries)), f"{where}: {field}")
+
+
+def id_array(ids: list[Any], name: str) -> Array:
+    # Whole numbers, the usual case, are taken far faster when NumPy need not work out their type.
+    with suppress(TypeError, OverflowError):
+        return np.frombuffer(array("q", ids), np.int64)
+    return name_array(ids, name)
 
 
 def boxes_of(entries: Sequence[Any]) -> Array:
-    boxes = list(map(attrgetter("bbox"), entries))
+    boxes = [entry.bbox for entry in entries]
     # No box has more than four numbers, so the total tells whether one has fewer.
     if sum(map(len, boxes)) < 4 * len(boxes):
         boxes = [box if len(box) == 4 else _NO_BOX for box in boxes]
@@ -205,10 +213,24 @@ def _side(given: object) -> float:
     return given if isinstance(given, int) and given < 2**53 else size_in([str(given)])[0]
 
 
-def read_truth(source: Member | object, iou_type: str) -> Truth:
-    where = where_of(source, "the ground truth")
+def read_document(source: Member | object, iou_type: str) -> Any:
     kind = Document[Annotation] if iou_type == "bbox" else Document[ShapedAnnotation]
-    document = decode(contents_of(source), kind, where)
+    return decode(contents_of(source), kind, where_of(source, "the ground truth"))
+
+
+def read_truth(source: Member | object, iou_type: str) -> Truth:
+    document = read_document(source, iou_type)
+    truth = truth_of(document, iou_type, where_of(source, "the ground truth"))
+    if all(image.neg_category_ids is None for image in document.images):
+        return truth
+    message = (
+        "These are LVIS labels, in which each image is checked for only some categories. These "
+        "rules count a result of any other as false; `detbench lvis` gives the official figures."
+    )
+    return truth._replace(notes=[Note("lvis-labels", message), *truth.notes])
+
+
+def truth_of(document: Any, iou_type: str, where: str) -> Truth:
     frames, first = np.unique(ids_of(document.images, "id", where), return_index=True)
     images = [document.images[place] for place in first]
     category_ids, first = np.unique(ids_of(document.categories, "id", where), return_index=True)

@@ -32,6 +32,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     split: str = ""
     frame_names: dict[str, list[str]] = {}
     kept: Any = None
+    rule_set: str = ""
 
 
 def _facts(whole: parquet.Shard) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -72,6 +72,7 @@ class Source:
     applied: the layout that `convert` has applied already.
     facing: for labels that hold several splits, the source to use with results of these names.
     split: the name of the split that these labels are, if they were chosen by one.
+    rule_set: the variant of the benchmark that the layout of these labels' files stands for.
     frame_names: by sequence, what results call its frames, where that is not their numbers.
     context: what the reader of the results needs to know of these labels.
     to_keep, kept: a function that gives that as plain data for `convert`, and what it once gave.
@@ -93,10 +94,17 @@ class Source:
     applied: Layout = field(default_factory=Layout)
     facing: Callable[[Array], Source] | None = None
     split: str = ""
+    rule_set: str = ""
     frame_names: Mapping[str, list[str]] = field(default_factory=dict)
     context: Any = None
     to_keep: Callable[[], Any] | None = None
     kept: Any = None
+
+    def amended(self, change: Callable[[Read], Read], **facts: Any) -> Source:
+        """The source with a step after each reading. The step must pickle, to serve shards."""
+        return replace(
+            self, reader=lambda units: partial(_amended, self.reader(units), change), **facts
+        )
 
     def layout(self, given: Layout) -> Layout:
         """What is left to apply, if the user says that the boxes are written as `given`."""
@@ -112,6 +120,10 @@ class Source:
         renames = (self.implied.rename | given.rename).items() - self.applied.rename.items()
         left["rename"] = dict(sorted(renames))
         return Layout(**left)
+
+
+def _amended(reader: Reader, change: Callable[[Read], Read]) -> Read:
+    return change(reader())
 
 
 def of_frames(read: Read, **facts: Any) -> Source:

@@ -17,6 +17,7 @@ from detbench.base.files import PathLike
 from detbench.data.boxes import locate
 from detbench.data.columns import NO_BOX3D
 from detbench.data.ego import EGO
+from detbench.data.outlines import canvas, outlines
 from detbench.data.overlaps import footprints
 from detbench.formats.folders import open_folder
 from detbench.formats.yolo import PICTURES
@@ -108,22 +109,22 @@ class Painter:
         box = outcomes.paired.gt["box2d"]
         self.extent = [float(box[:, axis].max(initial=0)) for axis in (2, 3)]
 
-    def _boxes(self, frame: int) -> list[tuple[str, Array, Array, str]]:
+    def _boxes(self, frame: int) -> list[tuple[str, list[Array], Array, str]]:
         outcomes, gt, results = (
             self.outcomes,
             self.outcomes.paired.seen.gt,
             self.outcomes.paired.seen.results,
         )
-        found = []
+        found: list[tuple[str, list[Array], Array, str]] = []
         for row in range(*gt.offsets[frame : frame + 2]):
             if gt.classes[gt.label[row]] == EGO:
                 box = np.r_[gt["box3d"][row, :3], _EGO_OUTLINE, gt["box3d"][row, 6]]
-                found.append(("ego", gt["box2d"][row], box, "the ego vehicle"))
+                found.append(("ego", [], box, "the ego vehicle"))
                 continue
             kind = "miss" if self.missed[row] else "label" if outcomes.counted[row] else "ignored"
             state = {"label": "found", "ignored": "not counted"}.get(kind) or self._why_missed(row)
             title = f"{gt.classes[gt.label[row]]} label, row {gt.row[row]}: {state}"
-            found.append((kind, gt["box2d"][row], gt["box3d"][row], title))
+            found.append((kind, outlines(gt, row), gt["box3d"][row], title))
         for row in range(*results.offsets[frame : frame + 2]):
             if self.active[row] and (outcomes.true[row] or outcomes.false[row]):
                 kind = "hit" if outcomes.true[row] else "false"
@@ -131,7 +132,7 @@ class Painter:
                 name = f"{results.classes[results.label[row]]}, row {results.row[row]}"
                 name += f", score {outcomes.score[row]:.3g}"
                 title = f"{name}, {self._fit(row)}: {state}"
-                found.append((kind, results["box2d"][row], results["box3d"][row], title))
+                found.append((kind, outlines(results, row), results["box3d"][row], title))
         return sorted(found, key=lambda box: box[0] not in ("miss", "false", "ego"))
 
     def _why_missed(self, row: int) -> str:
@@ -161,10 +162,12 @@ class Painter:
         boxes = self._boxes(frame) if frame >= 0 else []
         kinds = Counter(box[0] for box in boxes)
         boxes, undrawn = boxes[:_MOST_SHAPES], len(boxes[_MOST_SHAPES:])
+        sides = self.outcomes.paired.gt, self.outcomes.paired.results
+        size, scale = canvas(sides, frame, self.extent, picture[1:] if picture else None)
         flat = [
-            Shape(kind, box[[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]], title, key)
-            for key, (kind, box, _, title) in enumerate(boxes)
-            if box[2] > box[0] and box[3] > box[1]
+            Shape(kind, corners * scale, title, key)
+            for key, (kind, lines, _, title) in enumerate(boxes)
+            for corners in lines
         ]
         above = [
             Shape(kind, _outline_above(box), title, key)
@@ -175,8 +178,7 @@ class Painter:
         # The small ones on top, where they can be pointed at.
         for shapes in (flat, above):
             shapes.sort(key=lambda shape: -np.ptp(shape.corners, axis=0).prod())
-        if picture or (flat and min(self.extent) > 0):
-            size = [picture.width, picture.height] if picture else self.extent
+        if picture or (flat and min(size) > 0):
             panels.append(Panel(flat, [0, 0, *size], False, picture))
         if above:
             panels.append(Panel(above, _square_around(above), True))

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
-from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs, chained
 from detbench.data.paired import Paired
+from detbench.formats.coco_masks import of_rows
 
 SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 100 / 10
 
@@ -28,19 +28,11 @@ def _by_frame(paired: Paired, matrix: Callable[[slice, slice], Array]) -> Pairs:
     return chained(parts)
 
 
-def _of_rows(boxes: Boxes, masks: Any) -> list[Any]:
-    """`masks` is a list in source order, or has such a list for each frame."""
-    if not isinstance(masks, Mapping):
-        return [masks[row] for row in boxes.row]
-    frames = boxes.frames[boxes.frame].tolist()
-    return [masks[frame][row] for frame, row in zip(frames, boxes.row, strict=True)]
-
-
 def mask_overlaps(paired: Paired, label_masks: Any, result_masks: Any) -> Pairs:
     """The masks are run-length encoded."""
     from pycocotools import mask
 
-    labels, results = _of_rows(paired.gt, label_masks), _of_rows(paired.results, result_masks)
+    labels, results = of_rows(paired.gt, label_masks), of_rows(paired.results, result_masks)
     crowd = (paired.gt["crowd"] != 0).astype(np.uint8)
     return _by_frame(paired, lambda found, gt: mask.iou(results[found], labels[gt], crowd[gt]))
 
