@@ -88,17 +88,9 @@ QUAD = Column(
 MASK = Column("mask", missing="", text=True, places=True)  # COCO's run-length string
 MASK_SIZE = Column("mask_size", ("mask_height", "mask_width"), whole=True)
 
+declare(VELOCITY, POINTS, SCENE, TIMESTAMP, ATTRIBUTE, TILT, LEVEL, ZONE, CAMERA, IN_REGION)
+declare(QUAD, MASK, MASK_SIZE)
 declare(
-    QUAD,
-    MASK,
-    MASK_SIZE,
-    TIMESTAMP,
-    ATTRIBUTE,
-    TILT,
-    VELOCITY,
-    POINTS,
-    SCENE,
-    *(TILT, LEVEL, ZONE, CAMERA, IN_REGION),
     Column("box2d", ("x1", "y1", "x2", "y2"), places=True),
     Column("box3d", ("x", "y", "z", "h", "w", "l", "yaw"), NO_BOX3D, places=True),
     Column("score", missing=1.0),

@@ -13,7 +13,7 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.parallel import in_threads
-from detbench.kernels.scanning import LEAST_POWER, scan_records
+from detbench.kernels.scanning import LEAST_POWER, scan_json
 
 TEXT = 0  # the width of a field that holds a text, or anything else that only names something
 _BRACKETS = re.compile(rb"\s*\[")
@@ -62,7 +62,7 @@ class Scanner:
         }
 
     def _records(self, text: memoryview) -> Scanned | None:
-        values, spans, failed = scan_records(np.frombuffer(text, np.uint8), *self._fields)
+        values, spans, failed = scan_json(np.frombuffer(text, np.uint8), *self._fields)
         if failed:
             return None
         try:

@@ -147,7 +147,7 @@ def _field(text: Bytes, at: int, keys: Bytes, key_offsets: Ints, guess: int) -> 
 
 
 @kernel(keys="K", key_offsets="F+1 -> K", columns="F+1", is_text="F", powers="P 2")
-def scan_records(
+def scan_json(
     text: Bytes, keys: Bytes, key_offsets: Ints, columns: Ints, is_text: Ints, powers: FloatTable
 ) -> tuple[Array, Array, int]:
     """`text` holds records and the commas between them. Field f fills `columns[f]` up to the next.

@@ -123,9 +123,7 @@ def _plan(side: Source, layout: Layout, is_results: bool) -> tuple[Layout, Origi
     }
     facts = side.lists_empty, renamed(side.classes, layout.rename), numbering, side.by_number
     origin = Origin(overlay(side.applied, applied), Layout(rename=later), *facts)
-    names = dict(side.frame_names)
     origin = msgspec.structs.replace(origin, kept=side.to_keep() if side.to_keep else side.kept)
-    return layout, msgspec.structs.replace(origin, split=side.split, frame_names=names)
     known = {"split": side.split, "rule_set": side.rule_set, "frame_names": dict(side.frame_names)}
     return layout, msgspec.structs.replace(origin, **known)
 

@@ -62,6 +62,7 @@ class Tracking(SweepRules, frozen=True):
         | Metric("neither", "count").of("GT")
         | Metric("lower", "number").of("FAF TID LGD"),
         quoted=["all/*"],
+        between=["standing"],
     )
 
     @classmethod

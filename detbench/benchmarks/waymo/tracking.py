@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def _by_cutoff(counts: Columns) -> dict[str, Array]:
     total = (matches + missed).astype(np.float32)
     miss, mismatch, false = (divide(e.astype(np.float32), total).astype(np.float32) for e in errors)
     motp = divide(counts["cost"][..., None, :], matches + 0 * missed, 0)
-    figures = 1 - (miss + false + mismatch), motp, miss, mismatch, false
+    figures: Any = 1 - (miss + false + mismatch), motp, miss, mismatch, false
     return {field: each.astype(np.float64) for field, each in zip(FIELDS, figures, strict=True)}
 
 
