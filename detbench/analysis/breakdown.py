@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from detbench.analysis.causes import CAUSES, LOCALISATION, NOT_DETECTED, WRONG_CLASS, Outcomes
-from detbench.base.arrays import Flags, Floats, Ints, IntTable, group_offsets
+from detbench.base.arrays import Columns, Flags, Floats, Ints, IntTable
+from detbench.scoring.detection.ledger import DetectionLedger, View
 from detbench.scoring.statistics import confusion
+
+_RIGHT, _IGNORED = -1, -2
+_IN_VARIANT = "causes in variant "
 
 
 def _area(score: Floats, true: Flags, labels: int) -> float:
@@ -20,48 +26,67 @@ def _area(score: Floats, true: Flags, labels: int) -> float:
     return float(precision @ np.diff(hits, prepend=0) / labels)
 
 
-def _areas(outcomes: Outcomes, fixed: int | None, classes: list[int]) -> list[float]:
-    """Each class's AP once the errors of one cause are put right."""
-    true, result_class = outcomes.true.copy(), outcomes.result_class.copy()
-    if fixed in (WRONG_CLASS, LOCALISATION):
-        repaired = outcomes.claims(fixed, outcomes.missed)
-        true[repaired], result_class[repaired] = (
-            True,
-            outcomes.label_class[outcomes.target[repaired]],
+def with_causes(ledger: DetectionLedger, outcomes: Outcomes | None) -> DetectionLedger:
+    """The ledger with all that a breakdown needs to know of its boxes, so that they may go.
+
+    cause: of an error, or else `_RIGHT` or `_IGNORED`. mends: the class in which a false positive
+    would be a hit if its cause were mended, or -1. Without outcomes every label is missed.
+    """
+    rows, labelled, tallies = ledger.entries["box"], ledger.labels["box"], ledger.tallies
+    cause, mends = np.full(len(rows), _IGNORED, np.int8), np.full(len(rows), -1, np.int32)
+    missed = np.full(len(labelled), NOT_DETECTED, np.int8)
+    if outcomes:
+        hit_of = np.full(len(outcomes.score), -1)
+        for each in (WRONG_CLASS, LOCALISATION):
+            claims = outcomes.claims(each, outcomes.missed)
+            hit_of[claims] = outcomes.label_class[outcomes.target[claims]]
+        cause[:] = np.where(outcomes.true | outcomes.false, outcomes.cause, _IGNORED)[rows]
+        missed[:] = np.where(outcomes.counted, outcomes.miss_cause, _IGNORED)[labelled]
+        mends[:], tallies = hit_of[rows], tallies | {f"{_IN_VARIANT}{outcomes.view.variant}": 1}
+    entries: Columns = {**ledger.entries, "cause": cause, "mends": mends}
+    labels = ledger.labels | {"cause": missed}
+    return replace(ledger, entries=entries, labels=labels, tallies=tallies)
+
+
+def has_causes(ledger: DetectionLedger, view: View) -> bool:
+    """Whether `with_causes` has been at every part of the ledger in this view."""
+    variants = [key for key in ledger.tallies if key.startswith(_IN_VARIANT)]
+    return variants == [f"{_IN_VARIANT}{view.variant}"]
+
+
+def breakdown(ledger: DetectionLedger, view: View) -> dict[str, dict[str, dict[str, float]]]:
+    """By class and cause: the false positives, the misses and the gain in AP."""
+    every, table = ledger.entries, dict[str, dict[str, dict[str, float]]]()
+    misnamed = np.flatnonzero((every["cause"] == WRONG_CLASS) & (every["mends"] >= 0))
+    for index, name in enumerate(ledger.rules.class_names):
+        entries, labels = ledger.of_class(index)
+        missed = labels["cause"][labels["counted"][:, view.variant] & (labels["cause"] != _IGNORED)]
+        if not len(missed):
+            continue
+        score, cause, mends = (
+            entries[n][entries["cause"] != _IGNORED] for n in ("score", "cause", "mends")
         )
-    kept = np.flatnonzero(true | (outcomes.false & (outcomes.cause != fixed)))
-    counted = outcomes.counted & ((outcomes.miss_cause != fixed) | (fixed != NOT_DETECTED))
-    labels = np.bincount(outcomes.label_class[counted], minlength=max(classes, default=0) + 1)
-    kept = kept[np.argsort(result_class[kept], kind="stable")]
-    offsets = group_offsets(result_class[kept], len(outcomes.ledger.rules.class_names))
-    areas = []
-    for index in classes:
-        own = kept[offsets[index] : offsets[index + 1]]
-        areas.append(_area(outcomes.score[own], true[own], int(labels[index])))
-    return areas
+        before, causes = _area(score, cause == _RIGHT, len(missed)), {}
+        for code, word in enumerate(CAUSES):
+            mended = (cause == code) & (mends == index)
+            kept, misses = (cause != code) | mended, int(np.count_nonzero(missed == code))
+            won = every["score"][
+                misnamed[every["mends"][misnamed] == index] if code == WRONG_CLASS else []
+            ]
+            true = np.append(((cause == _RIGHT) | mended)[kept], np.ones(len(won), bool))
+            after = _area(
+                np.append(score[kept], won), true, len(missed) - misses * (code == NOT_DETECTED)
+            )
+            false = int(np.count_nonzero(cause == code))
+            causes[word] = {"false_positives": false, "misses": misses, "ap_gain": after - before}
+        table[name] = causes
+    return table
 
 
 def labelled_classes(outcomes: Outcomes) -> dict[int, str]:
     names = outcomes.ledger.rules.class_names
     present = np.unique(outcomes.label_class[outcomes.counted]).tolist()
     return {index: names[index] for index in present}
-
-
-def breakdown(outcomes: Outcomes) -> dict[str, dict[str, dict[str, float]]]:
-    """By class and cause: the false positives, the misses and the gain in AP."""
-    names = labelled_classes(outcomes)
-    classes, table = list(names), {name: dict[str, dict[str, float]]() for name in names.values()}
-    before = _areas(outcomes, None, classes)
-    for code, cause in enumerate(CAUSES):
-        false = outcomes.result_class[outcomes.cause == code]
-        missed = outcomes.label_class[outcomes.miss_cause == code]
-        for index, old, new in zip(classes, before, _areas(outcomes, code, classes), strict=True):
-            table[names[index]][cause] = {
-                "false_positives": int(np.count_nonzero(false == index)),
-                "misses": int(np.count_nonzero(missed == index)),
-                "ap_gain": new - old,
-            }
-    return table
 
 
 def match_errors(outcomes: Outcomes) -> dict[str, dict[str, float]]:

@@ -102,12 +102,12 @@ class Outcomes:
     def of(cls, result: Result, view_name: str | None = None) -> Outcomes:
         ledger, paired = detection_ledger(result, "explaining errors"), result.paired
         if paired is None:
-            raise DetbenchError("a run scored in shards keeps no boxes, so it cannot be explained")
-        view, names, entries = (
-            choose_view(ledger, view_name),
-            ledger.rules.class_names,
-            ledger.entries,
-        )
+            raise DetbenchError("this needs the boxes, which a run scored in shards does not keep")
+        return cls.in_view(ledger, paired, choose_view(ledger, view_name))
+
+    @classmethod
+    def in_view(cls, ledger: DetectionLedger, paired: Paired, view: View) -> Outcomes:
+        names, entries = ledger.rules.class_names, ledger.entries
         results, gt = paired.results, paired.gt
         result_class, label_class = results.class_index(names), gt.class_index(names)
         reported = np.isin(np.arange(len(names)), [index for index, _ in ledger.view_cells(view)])

@@ -7,7 +7,14 @@ from typing import Any, cast
 
 import msgspec
 
-from detbench.analysis.breakdown import breakdown, class_confusion, labelled_classes, match_errors
+from detbench.analysis.breakdown import (
+    breakdown,
+    class_confusion,
+    has_causes,
+    labelled_classes,
+    match_errors,
+    with_causes,
+)
 from detbench.analysis.causes import CAUSES, Outcomes, cause_lines, choose_view
 from detbench.analysis.slices import parse_slices, slice_sheets
 from detbench.base.arrays import Columns
@@ -16,7 +23,7 @@ from detbench.results.ledger import Metrics, measure
 from detbench.results.metrics import escape
 from detbench.results.result import Result, expect_result
 from detbench.results.sheets import Cell, Number, Sheet, number
-from detbench.scoring.detection.ledger import detection_ledger
+from detbench.scoring.detection.ledger import DetectionLedger, detection_ledger
 from detbench.scoring.statistics.confusion import confusion_section, confusion_sheet
 from detbench.scoring.statistics.correlation import KINDS, correlations
 from detbench.scoring.statistics.separation import separation
@@ -43,9 +50,12 @@ def explain(result: Result, *, view: str | None = None, cutoff: float | None = N
         from detbench.analysis.track_explanation import explain_tracks
 
         return explain_tracks(result, result.objects)
+    if not result.paired:
+        return _explain_shards(result, view, cutoff)
     outcomes = Outcomes.of(result, view)
     result = with_counts(result, view, cutoff)
-    errors, (quality, curves) = breakdown(outcomes), _score_quality(outcomes)
+    errors = breakdown(with_causes(outcomes.ledger, outcomes), outcomes.view)
+    quality, curves = _score_quality(outcomes)
     classes, matrix = class_confusion(outcomes, cutoff)
     where = outcomes.view.title
     at = "each class's best-F1 cut-off" if cutoff is None else f"score {cutoff:g}"
@@ -65,6 +75,19 @@ def explain(result: Result, *, view: str | None = None, cutoff: float | None = N
         details=result.details | details,
         plain_curves=curves,
     )
+
+
+def _explain_shards(result: Result, view: str | None, cutoff: float | None) -> Result:
+    ledger = detection_ledger(result, "explaining errors")
+    if not has_causes(ledger, chosen := choose_view(ledger, view)):
+        raise DetbenchError(
+            "a run scored in shards keeps no boxes, and the causes of errors only in its usual "
+            "view; give one side as text"
+        )
+    errors, result = breakdown(ledger, chosen), with_counts(result, view, cutoff)
+    section = {"view": chosen.name, "cutoff": cutoff, "breakdown": errors}
+    sheets = _breakdown_sheet(errors, chosen.title), *result.analyses
+    return replace(result, analyses=sheets, details=result.details | {"explanation": section})
 
 
 def with_counts(result: Result, view: str | None, cutoff: float | None) -> Result:
@@ -165,7 +188,10 @@ def explained(result: Result) -> Result:
     """The result as reports show it: explained, and by distance if it is 3D and has no slices."""
     if result.objects is not None and "explanation" not in result.details:
         return explain(result)
-    if not result.paired or not result.headline:
+    whole = result.ledgers.get("")
+    if not isinstance(whole, DetectionLedger) or not result.headline:
+        return result
+    if not result.paired and not has_causes(whole, choose_view(whole, None)):
         return result
     result = result if "explanation" in result.details else explain(result)
     ledger, paired = detection_ledger(result, "a report"), result.paired

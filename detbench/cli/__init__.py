@@ -15,6 +15,7 @@ import detbench
 from detbench.base.errors import DetbenchError, cause_of
 from detbench.base.inputs import one_command
 from detbench.benchmarks.registry import MODULES
+from detbench.cli import progress
 
 # Besides these, each benchmark is a command.
 COMMANDS = (
@@ -53,7 +54,7 @@ class Commands(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
-        with _ending_with_2(), one_command():
+        with _ending_with_2(), one_command(), progress.shown():
             return super().invoke(ctx)
 
 

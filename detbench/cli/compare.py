@@ -10,7 +10,7 @@ from detbench.base.clock import now
 from detbench.base.errors import DetbenchError
 from detbench.base.files import is_stale, write_file
 from detbench.cli import options
-from detbench.cli.output import present, show_progress
+from detbench.cli.output import present
 from detbench.cli.verdicts import VerdictCommand
 from detbench.regression.gates import EXIT_STATUS, Check
 from detbench.report import changes
@@ -70,7 +70,6 @@ def command(baseline: str, candidate: str, **given: Any) -> Callable[[], None]:
     """
     if given["junit"] and not given["gate"]:
         raise DetbenchError("--junit reports the checks of a gate; pass --gate")
-    show_progress()
     comparison = detbench.compare(baseline, candidate, **{name: given[name] for name in _SETTINGS})
     if given["json"] not in (None, "-"):
         write_file(given["json"], comparison.to_json())

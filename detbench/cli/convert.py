@@ -8,6 +8,7 @@ from detbench.base.errors import count
 from detbench.benchmarks.images.options import YOLO_FLAGS, ImageOptions
 from detbench.cli import options
 from detbench.cli.flags import as_options, gathered
+from detbench.cli.progress import say
 from detbench.formats.yolo import Yolo
 from detbench.pipeline.options import LAYOUT_FLAGS
 from detbench.workflows.convert import convert, formats
@@ -50,4 +51,4 @@ def command(text_format: str, side: str, source: str, target: str, **given: Any)
         gt=given["gt"],
         **reading,
     )
-    click.echo(f"Wrote {count(boxes, 'box')} to {target}")
+    say(f"Wrote {count(boxes, 'box')} to {target}")

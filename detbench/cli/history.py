@@ -7,6 +7,7 @@ from detbench.base.files import write_file
 from detbench.base.inputs import note_inputs
 from detbench.cli import options
 from detbench.cli.output import present
+from detbench.cli.progress import say
 from detbench.regression.history import History
 from detbench.report import trends
 from detbench.results.result import FORMAT, as_json
@@ -85,7 +86,7 @@ def trend(
 @options.flag("--force", "Pin it even if some of its results are missing or empty.")
 def pin(history: History, run: int, force: bool) -> None:
     """Make RUN the baseline of its entry."""
-    click.echo(f"Run {run} is now the baseline of {printable(history.pin(run, force))}")
+    say(f"Run {run} is now the baseline of {printable(history.pin(run, force))}")
 
 
 @command.command()
@@ -93,7 +94,7 @@ def pin(history: History, run: int, force: bool) -> None:
 def unpin(history: History, entry: str) -> None:
     """Gate ENTRY against its passing runs again."""
     history.unpin(entry)
-    click.echo(f"{printable(entry)} has no pinned baseline now")
+    say(f"{printable(entry)} has no pinned baseline now")
 
 
 @command.command()
@@ -104,7 +105,7 @@ def unpin(history: History, entry: str) -> None:
 def prune(history: History, entry: str | None, keep: int) -> None:
     """Drop the boxes and ledgers of old runs. Metrics, pins, and all since the last pass stay."""
     history.of_entry(entry)
-    click.echo(f"Pruned {count(history.prune(keep, entry), 'run')}")
+    say(f"Pruned {count(history.prune(keep, entry), 'run')}")
 
 
 @command.command()
@@ -116,4 +117,4 @@ def export(history: History, run: int, target: str, seed: int) -> None:
     if seed > len(seeds):
         raise DetbenchError(f"run {run} has {count(len(seeds), 'seed')}")
     write_file(target, seeds[seed - 1])
-    click.echo(f"Wrote run {run} to {printable(target)}")
+    say(f"Wrote run {run} to {printable(target)}")

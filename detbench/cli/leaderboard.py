@@ -12,7 +12,8 @@ from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import MODULES, find
 from detbench.cli import options
 from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
-from detbench.cli.output import announce_files, present, show_progress
+from detbench.cli.output import announce_files, present
+from detbench.cli.progress import say
 from detbench.data.layout import Layout
 from detbench.regression.leaderboard import leaderboard
 from detbench.report.rankings import ranking_sheets
@@ -110,7 +111,6 @@ def _rank(
 ) -> None:
     style, json, figure = given.pop("style") or "text", given.pop("json"), given.pop("figure")
     announce_files()
-    show_progress()
     settings = gathered(find(name).options, given) if name else given
     board = leaderboard(name, gt, _by_name(results), **settings)
     if figure:
@@ -121,7 +121,7 @@ def _rank(
     sheets = ranking_sheets(board, style)
     present(text.RENDERERS[style](sheets), board.notes, json, board.to_json)
     if style == "csv" and sheets[1:]:
-        click.echo(text.plain(sheets[1:]), err=True)
+        say(text.plain(sheets[1:]), err=True)
     click.get_current_context().exit(0 if board.reproduced else 1)
 
 

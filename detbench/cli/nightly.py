@@ -14,7 +14,7 @@ from detbench.base.errors import DetbenchError, encodable
 from detbench.base.files import is_stale, write_file
 from detbench.base.inputs import note_found
 from detbench.cli import options
-from detbench.cli.output import present, show_progress
+from detbench.cli.output import present
 from detbench.cli.verdicts import VerdictCommand
 from detbench.formats.folders import files_under
 from detbench.regression.gates import EXIT_STATUS
@@ -90,7 +90,6 @@ def command(suite: str, **given: Any) -> Callable[[], None]:
     Example:
       detbench nightly suite.toml --commit "$(git rev-parse HEAD)" --html nightly.html
     """
-    show_progress()
     settings = {
         name: given[name] for name in ("history", "reports", "first_run", "scheduler", "jobs")
     }

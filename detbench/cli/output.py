@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import os
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import click
 
 import detbench
-from detbench.base import parallel
 from detbench.base.errors import DetbenchError
 from detbench.base.files import write_file
 from detbench.base.inputs import declare_outputs
 from detbench.cli.options import labels_of
+from detbench.cli.progress import say
 from detbench.results.result import Note, Result
 from detbench.results.text import note_lines, plain
 
-_QUIET_SECONDS = 1.0
 _FILES: tuple[str, ...] = (
     "json",
     "save",
@@ -32,27 +29,6 @@ _FILES: tuple[str, ...] = (
     "html",
 )
 _FILES += ("markdown", "junit", "figure")
-
-
-def _with_bar(outcomes: Iterable[Any], total: int, label: str) -> Iterator[Any]:
-    """Pass the outcomes on, drawing a bar only once the work has proved to be long."""
-    remaining, start = iter(outcomes), time.monotonic()
-    for done, outcome in enumerate(remaining, 1):
-        yield outcome
-        if done < total and time.monotonic() - start > _QUIET_SECONDS:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            with Progress(console=Console(stderr=True), transient=True) as bar:
-                task = bar.add_task(label, total=total, completed=done)
-                for later in remaining:
-                    bar.advance(task)
-                    yield later
-
-
-def show_progress() -> None:
-    if sys.stderr.isatty():
-        parallel.progress.set(_with_bar)
 
 
 def announce_files() -> None:
@@ -76,9 +52,9 @@ def present(
     """The file comes first, since a closed terminal stops what follows."""
     if json_path and json_path != "-":
         write_file(json_path, document())
-    click.echo(document().encode() if json_path == "-" else f"{tables}\n", nl=False)
+    say(document().encode() if json_path == "-" else f"{tables}\n", nl=False)
     for line in note_lines(notes):
-        click.echo(line, err=True)
+        say(line, err=True)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import click
 import detbench
 from detbench.cli import options
 from detbench.cli.output import Outputs
+from detbench.cli.progress import say
 
 
 @click.command("report")
@@ -28,4 +29,4 @@ def command(run: str, **given: Any) -> None:
         given["html"] = f"{Path(run).with_suffix('')}.html"
     Outputs.take(dict(given)).deliver(detbench.load_run(run))
     if given["html"]:
-        click.echo(f"Wrote {given['html']}", err=True)
+        say(f"Wrote {given['html']}", err=True)

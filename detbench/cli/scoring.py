@@ -10,7 +10,7 @@ from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import find
 from detbench.cli import options
 from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
-from detbench.cli.output import Outputs, show_progress
+from detbench.cli.output import Outputs
 from detbench.formats.parquet import is_parquet
 from detbench.pipeline.evaluation import Evaluation
 
@@ -40,15 +40,18 @@ def scoring_command(name: str) -> click.Command:
         paths = {flag: given.pop(flag) for flag in benchmark.exports}
         lines = benchmark.official_lines if given.pop("official_lines", False) else None
         needs_boxes = wanted.events or wanted.objects or wanted.identities or wanted.suspects
-        if (needs_boxes or wanted.explain) and is_parquet(gt) and is_parquet(results):
+        if (
+            (needs_boxes or (wanted.explain and benchmark.unit.is_sequence))
+            and is_parquet(gt)
+            and is_parquet(results)
+        ):
             raise DetbenchError(
-                "Parquet on both sides is scored in shards, which keep no boxes; for --explain "
-                "or a table of boxes, give one side as text"
+                "Parquet on both sides is scored in shards, which keep no boxes; for a table of "
+                "boxes or a tracker's --explain, give one side as text"
             )
-        show_progress()
         settings = benchmark.options.of(name, gathered(benchmark.options, given))
-        keep_tracks = bool(wanted.save or wanted.explain or wanted.html)
-        with Evaluation(benchmark, gt, settings, keep_tracks=keep_tracks) as evaluation:
+        keep_details = bool(wanted.save or wanted.explain or wanted.html)
+        with Evaluation(benchmark, gt, settings, keep_details=keep_details) as evaluation:
             result = evaluation.score(results)
         for flag, path in paths.items():
             if path:

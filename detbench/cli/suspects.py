@@ -6,6 +6,7 @@ import detbench
 from detbench.analysis.suspects import suspect_table
 from detbench.cli import options
 from detbench.cli.output import announce_files
+from detbench.cli.progress import say
 from detbench.report.suspects import suspect_sheet
 from detbench.report.tables import write_table
 from detbench.results.text import plain
@@ -30,4 +31,4 @@ def command(runs: tuple[str, ...], top: int, suspects: str | None, view: str | N
     table = suspect_table(first, others=others, view=view)
     if suspects:
         write_table(table, suspects)
-    click.echo(plain([suspect_sheet(table, top)]))
+    say(plain([suspect_sheet(table, top)]))

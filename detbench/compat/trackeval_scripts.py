@@ -112,7 +112,7 @@ def _evaluation(name: str, gt: object, stack: ExitStack, **options: Any) -> Scor
     benchmark = find(name)
     settings = benchmark.options.of(name, options)
     evaluation = stack.enter_context(
-        Evaluation(benchmark, gt, settings, keep_labels=True, keep_tracks=False)
+        Evaluation(benchmark, gt, settings, keep_labels=True, keep_details=False)
     )
 
     def score(results: Path) -> Result:

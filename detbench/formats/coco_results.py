@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,11 +12,10 @@ import numpy as np
 
 from detbench.base.arrays import Array, Floats, dense_codes
 from detbench.base.errors import DetbenchError, some
-from detbench.data.boxes import Boxes, locate
+from detbench.data.boxes import Boxes, is_whole, locate
 from detbench.formats import coco_masks
 from detbench.formats.coco import (
     Box,
-    Detection,
     Id,
     ShapedDetection,
     Wrapped,
@@ -31,6 +29,7 @@ from detbench.formats.coco import (
     where_of,
 )
 from detbench.formats.folders import Member
+from detbench.formats.scanning import Scanner
 from detbench.formats.truth import Truth, stem_of
 
 _BETWEEN_ENTRIES = re.compile(rb"}\s*(,)\s*{")
@@ -70,17 +69,20 @@ def columns_of(entries: Sequence[Any], where: str) -> tuple[Array, Array, Array,
     return images, categories, boxes_of(entries), scores
 
 
+def scanned(listing: object) -> tuple[Array, Array, Array, Array] | None:
+    """As `columns_of`, from JSON text in which each entry has numbers for all four."""
+    values = Scanner({"image_id": 1, "category_id": 1, "bbox": 4, "score": 1}).scan_numbers(listing)
+    if values is None or not np.isfinite(values).all() or not is_whole(values[:, :2]).all():
+        return None
+    images, categories = (values[:, column].astype(np.int64) for column in (0, 1))
+    return images, categories, values[:, 2:6].copy(), values[:, 6].copy()
+
+
 def read_detections(source: Member | object, iou_type: str) -> Detections:
     where, contents = where_of(source, "the results"), contents_of(source)
-    if iou_type == "bbox" and isinstance(contents, bytes) and b'"file_name"' not in contents[:1000]:
-        # In pieces, few decoded objects live at once, which saves time as well as memory.
-        with suppress(DetbenchError):
-            starts = range(0, len(contents), PIECE_BYTES)
-            lists = short_lists(contents[start : start + PIECE_BYTES] for start in starts)
-            parts = [columns_of(decode(each, list[Detection], where), where) for each in lists]
-            images, categories, box, score = map(np.concatenate, zip(*parts, strict=True))
-            if not np.isnan(box[:1]).any():
-                return Detections(where, images, categories, box, score, [])
+    is_plain = isinstance(contents, bytes) and b'"file_name"' not in contents[:1000]
+    if iou_type == "bbox" and is_plain and (found := scanned(contents)):
+        return Detections(where, *found, [])
     decoded = decode(contents, list[ShapedDetection] | Wrapped[ShapedDetection], where)
     whole = Wrapped(decoded) if isinstance(decoded, list) else decoded
     entries, files = whole.annotations, {image.id: image.file_name for image in whole.images}

@@ -83,7 +83,8 @@ class Evaluation(Opening):
     """A benchmark with its labels open, to score results against within a `with` block.
 
     With `keep_labels` the labels are read only once, however many results are scored. With
-    `keep_tracks` a tracking result holds its boxes, which only a later change of labels needs.
+    `keep_details` a result holds what only an explanation or a later change of labels needs: a
+    tracker's boxes, or the causes of the errors in shards.
     """
 
     def __init__(
@@ -92,13 +93,13 @@ class Evaluation(Opening):
         gt: Any,
         options: Options,
         keep_labels: bool = False,
-        keep_tracks: bool = True,
+        keep_details: bool = True,
     ) -> None:
         super().__init__(benchmark)
         edges = next(iter(benchmark.protocols.values())).slice_edges
         self._options, self._slices = options, parse_slices(options.slices, edges)
         self._kept: dict[bytes, Reader] | None = {} if keep_labels else None
-        self._gt, self._keep_tracks = gt, keep_tracks
+        self._gt, self._keep_details = gt, keep_details
 
     @cached_property
     def _labels(self) -> Source:
@@ -191,7 +192,7 @@ class Evaluation(Opening):
             Reading(sides[1].layout, results.box_format, rules.uses, results.implied),
             self._slices,
             in_shards and "shards" not in rules.gaps,
-            self._keep_tracks and not in_shards,
+            self._keep_details,
             options.jobs if batches == 1 else 1,
         )
 

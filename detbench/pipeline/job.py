@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from detbench.analysis import diagnoses, plausibility
 from detbench.analysis.diagnoses import Reading
@@ -66,7 +66,7 @@ class Job:
     reading: Reading
     slices: list[Slice]
     in_shards: bool
-    keeps_tracks: bool
+    keeps_details: bool
     jobs: int | None
 
     def score(
@@ -96,6 +96,8 @@ class Job:
         def matched() -> tuple[dict[str, Ledger], list[Counter[str]]]:
             ledgers = match_slices(prepared, self.slices, name, self.jobs)
             rows = list(map(_rows, (truth, answers), prepared.fates(ledgers[""])))
+            if self.in_shards and self.keeps_details and not self.unit.is_sequence:
+                ledgers[""] = _with_causes(ledgers[""], prepared.paired)
             if self.in_shards:
                 ledgers = {part: ledger.detached() for part, ledger in ledgers.items()}
             return ledgers, rows
@@ -118,7 +120,7 @@ class Job:
         paired = None if self.in_shards or self.unit.is_sequence else prepared.paired
         # What is scored again has only the boxes to go by, as it has in a saved run.
         bare = replace(batch, gt_extra=None, results_extra=None)
-        kept = bare if self.unit.is_sequence and self.keeps_tracks else None
+        kept = bare if self.unit.is_sequence and self.keeps_details and not self.in_shards else None
         return Scored(ledgers, paired, kept, notes, rows, checked)
 
     def _converted(self, boxes: Boxes, written: Written) -> Boxes:
@@ -170,6 +172,14 @@ def merged(parts: Sequence[Mapping[str, Ledger]], jobs: int | None) -> dict[str,
     return {
         name: first.merge([part[name] for part in parts], jobs) for name, first in parts[0].items()
     }
+
+
+def _with_causes(ledger: Any, paired: Paired) -> Ledger:
+    from detbench.analysis.breakdown import with_causes
+    from detbench.analysis.causes import Outcomes
+
+    views = ledger.rules.views(ledger)
+    return with_causes(ledger, Outcomes.in_view(ledger, paired, views[0]) if views else None)
 
 
 def _rows(read: Read, fates: Fates) -> Counter[str]:

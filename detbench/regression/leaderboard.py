@@ -169,7 +169,7 @@ def _scorer(evaluate: Any, gt: Any, options: dict[str, Any]) -> Iterator[Callabl
     if evaluate is not None and (name := benchmark_name(evaluate)):
         settings = find(name).options.of(name, options)
         with Evaluation(
-            find(name), gt, settings, keep_labels=True, keep_tracks=False
+            find(name), gt, settings, keep_labels=True, keep_details=False
         ) as evaluation:
             yield evaluation.score
     else:

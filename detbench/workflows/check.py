@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ import numpy as np
 
 from detbench.analysis.diagnoses import Reading, census, census_notes
 from detbench.base import limits
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError, count, expect
 from detbench.base.files import PathLike
 from detbench.benchmarks.kitti.config import OFFICIAL_CLASSES
 from detbench.benchmarks.registry import MODULES, find
@@ -193,6 +194,7 @@ def check_submission(
     """
     if benchmark not in (None, *checked_benchmarks()):
         raise DetbenchError(f"the benchmark must be one of {', '.join(checked_benchmarks())}")
+    expect("split", split or (), (Iterable, os.PathLike), "a path or a list of names")
     with open_folder(results) as source:
         for name, own in _own_checks().items():
             if benchmark == name or (not benchmark and own.recognise(source)):

@@ -1,5 +1,6 @@
 """The kernel boundary, threads, forks, imports and the progress bar."""
 
+import io
 import multiprocessing
 import os
 import subprocess
@@ -12,7 +13,8 @@ import pytest
 from support import COCO, KITTI, KITTI_TRACKING, MOT, VOC, run
 
 import detbench
-from detbench.cli import cli, output
+from detbench.base import parallel
+from detbench.cli import cli, progress
 from detbench.kernels import boundary
 from detbench.kernels.overlap import rectangle_pairs
 
@@ -111,14 +113,28 @@ def test_forked_workers_give_the_same():
         assert pool.map_async(score, range(4)).get(120) == [expected] * 4
 
 
-def test_long_work_draws_a_bar_and_passes_everything_on(monkeypatch, capsys):
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
-    assert list(output._with_bar(range(5), 5, "shards")) == list(range(5))
-    assert not capsys.readouterr().err
-    monkeypatch.setattr(output, "_QUIET_SECONDS", -1)
-    assert list(output._with_bar(range(5), 5, "shards")) == list(range(5))
-    assert "shards" in capsys.readouterr().err
+def test_long_work_on_a_terminal_draws_a_line_and_takes_it_away(monkeypatch):
+    drawn = threading.Event()
+
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+        def write(self, text):
+            if "shards: 2 of 5" in text:
+                drawn.set()
+            return super().write(text)
+
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 60)
+    with progress.shown():
+        pass
+    assert not sys.stderr.getvalue()
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    with progress.shown():
+        assert all(parallel.in_threads(lambda at: at < 2 or drawn.wait(60), range(5), 1, "shards"))
+        progress.say("done", err=True)
+    assert "\r\x1b[K\rdone\n" in sys.stderr.getvalue()
 
 
 @pytest.mark.parametrize("command", cli.list_commands(None))

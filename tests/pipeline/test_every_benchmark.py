@@ -294,6 +294,11 @@ def test_shards_equal_files(case, monkeypatch):
     in_shards = case.evaluate(*case.parquet)
     kept, other = [in_shards.paired, in_shards.objects][:: -1 if case.by_sequence else 1]
     assert other is None and (kept is None) != ("shards" in case.gaps)
+    if not case.by_sequence:
+        causes = (
+            detbench.explain(each).details["explanation"] for each in (in_shards, case.result)
+        )
+        assert next(causes)["breakdown"] == close(next(causes)["breakdown"])
 
 
 def test_arrays_and_streaming_equal_files(case):
