@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from typing import Any, cast
+from urllib.parse import unquote
 
 import msgspec
 
@@ -78,6 +79,8 @@ def explain(result: Result, *, view: str | None = None, cutoff: float | None = N
 
 
 def _explain_shards(result: Result, view: str | None, cutoff: float | None) -> Result:
+    if not result.sheets or (result.ledgers and result.ledgers[""].by_sequence()):
+        raise DetbenchError("this result keeps no boxes to explain, as a JSON file does not")
     ledger = detection_ledger(result, "explaining errors")
     if not has_causes(ledger, chosen := choose_view(ledger, view)):
         raise DetbenchError(
@@ -101,14 +104,14 @@ def with_counts(result: Result, view: str | None, cutoff: float | None) -> Resul
     counts = {name: ledger.counts(*place, cutoff) for place, name in first.items()}
     counts = {name: counts[name] for name in cells if name in counts}
     rows: list[list[Cell]] = [
-        [name, number(c.cutoff), *msgspec.structs.astuple(c)[1:]]
+        [unquote(name), number(c.cutoff), *msgspec.structs.astuple(c)[1:]]
         for name, c in counts.items()
         if cells[name][1] == chosen.variant and (c.labels or c.fp)
     ]
     header = ["curve", "cut-off", "labels", "TP", "FP", "FN", "precision", "recall", "F1"]
     title = "At the best-F1 score cut-off" if cutoff is None else "At the given score cut-off"
     if len(rows) > _MOST_CLASSES_SHOWN:
-        rows.sort(key=lambda row: -cast(int, row[4]) - cast(int, row[5]))
+        rows.sort(key=lambda row: (cast(int, row[2]) < _FEW_ERRORS, row[-1] or 0))
     sheet = Sheet(f"{title}, ratios in per cent", header, rows, shown=_MOST_CLASSES_SHOWN)
     details = result.details | {"counts": msgspec.to_builtins(counts)}
     return replace(result, analyses=(sheet,), details=details)
@@ -131,12 +134,18 @@ def _score_quality(outcomes: Outcomes) -> tuple[dict[str, Metrics], dict[str, Co
     return quality, curves
 
 
+def _is_silent(causes: dict[str, dict[str, float]]) -> bool:
+    """A class without detections has no curve, and so no gains."""
+    idle = not any(each["false_positives"] or each["ap_gain"] for each in causes.values())
+    return idle and any(each["misses"] for each in causes.values())
+
+
 def overall_causes(errors: dict[str, dict[str, dict[str, float]]]) -> dict[str, list[Any]]:
     """By cause, the largest first: the false positives, the misses, and the mean gain."""
-    found = {}
+    found, answered = {}, sum(not _is_silent(causes) for causes in errors.values())
     for cause in CAUSES if errors else ():
         false, missed, gain = zip(*(each[cause].values() for each in errors.values()), strict=True)
-        found[cause] = [sum(false), sum(missed), sum(gain) / len(gain)]
+        found[cause] = [sum(false), sum(missed), sum(gain) / max(answered, 1)]
     return dict(sorted(found.items(), key=lambda each: -each[1][2]))
 
 
@@ -148,9 +157,11 @@ def _breakdown_sheet(errors: dict[str, dict[str, dict[str, float]]], where: str)
     ]
     # A class with one label gains all or nothing, so a few errors do not lead.
     own.sort(key=lambda row: (-row[4] * (row[2] + row[3] >= _FEW_ERRORS), -row[4]))
+    own = [[*row[:4], None] if _is_silent(errors[row[0]]) else row for row in own]
     rows = [row for row in totals + own if row[2] or row[3]]
     caption = [
         "A gain is in points of area under the curve, if that cause alone were mended.",
+        "That of all classes is the mean over those with detections.",
         "Counts are over all detections, however low their score.",
         *cause_lines(row[1] for row in rows),
     ]

@@ -122,3 +122,13 @@ def identity_table(objects: Columns) -> Columns:
 def as_records(table: Columns, most: int | None = None) -> list[dict[str, Any]]:
     rows = zip(*(column[:most].tolist() for column in table.values()), strict=True)
     return [{n: None if v == NO_ID else v for n, v in zip(table, row, strict=True)} for row in rows]
+
+
+def story(record: dict[str, Any]) -> str:
+    """What happened to the identity of one row, in a few words."""
+    told = [
+        f"{event} at {frames[0]}" + f" and {len(frames) - 1} more" * bool(frames[1:])
+        for event in EVENTS
+        if (frames := record[f"{event}s"].split(", ")) != [""]
+    ]
+    return "; ".join(told) or ("missed in part" if record["tracks"] else "never tracked")

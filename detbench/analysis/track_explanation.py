@@ -66,12 +66,12 @@ def _errors(cause: str, found: dict[str, Any]) -> str:
     if cause == "detection":
         return f"{count(found['misses'], 'miss')}, {count(found['false_positives'], 'stray box')}"
     if cause == "localisation":
-        return f"{count(found['loose'], 'box')} too loose to match" * bool(found["loose"])
+        loose = found["loose"]
+        return f"{count(loose, 'box')} too loose to match" if loose else "all close enough to match"
     told = (f"{found[kind]:,} {kind.replace('_', ' ')}" for kind in SWITCH_KINDS if found[kind])
     total = sum(found[kind] for kind in SWITCH_KINDS)
-    return f"{count(total, 'switch')}: {', '.join(told)}".replace(
-        "after gap", "after a gap"
-    ) * bool(total)
+    kinds = ", ".join(told).replace("after gap", "after a gap")
+    return f"{count(total, 'switch')}: {kinds}" if total else "no switch; ids pass to other objects"
 
 
 def _breakdown_sheet(breakdown: dict[str, dict[str, Any]], from_boxes: bool) -> Sheet:
@@ -88,21 +88,18 @@ def _breakdown_sheet(breakdown: dict[str, dict[str, Any]], from_boxes: bool) -> 
     lines += [f"{cause}: {meaning}." for cause, meaning in MEANINGS.items()] + [SWITCH_MEANINGS]
     if not from_boxes:
         lines.append("Only the protocol's own matches were used, so a near miss counts as a miss.")
+        lines.append("HOTA, IDF1 and the switches are reckoned from those, and may not be its own.")
     header = ["class", "cause", "HOTA gain", "IDF1 gain", "errors"]
+    lines = lines if rows else ["There is no loss."]
     return Sheet("Loss by cause", header, rows, "\n".join(lines), shown=3 * _CLASSES_SHOWN)
 
 
 def identity_sheet(records: list[dict[str, Any]], shown: int) -> Sheet:
-    def story(record: dict[str, Any]) -> str:
-        told = [
-            f"{event} at {frames[0]}" + f" and {len(frames) - 1} more" * bool(frames[1:])
-            for event in identities.EVENTS
-            if (frames := record[f"{event}s"].split(", ")) != [""]
-        ]
-        return "; ".join(told) or ("missed in part" if record["tracks"] else "never tracked")
-
     rows: list[list[Cell]] = [
-        [*(record[name] for name in ("class", "sequence", "id", "frames", "idfn")), story(record)]
+        [
+            *(record[name] for name in ("class", "sequence", "id", "frames", "idfn")),
+            identities.story(record),
+        ]
         for record in records
         if record["idfn"]
     ]
@@ -127,11 +124,11 @@ def explain_tracks(result: Result, objects: Columns) -> Result:
         own = table["class"] == name
         switches = {kind: int(table[f"switches_{kind}"][own].sum()) for kind in SWITCH_KINDS}
         breakdown[name] = _of_class(by_class[name], switches)
-    records = identities.as_records(table, _LISTED)
+    records = identities.as_records(table)
     sheets = _breakdown_sheet(breakdown, bool(from_boxes)), identity_sheet(records, _IDS_SHOWN)
-    section = {"breakdown": breakdown, "identities": records}
+    section = {"breakdown": breakdown, "identities": records[:_LISTED]}
     return replace(
         result,
-        analyses=tuple(sheet for sheet in sheets if sheet.rows),
+        analyses=tuple(sheet for sheet in sheets if sheet.rows or sheet is sheets[0]),
         details=result.details | {"explanation": section},
     )

@@ -21,6 +21,7 @@ from detbench.results.result import Note, Result
 
 LEAST_GROUPS = 5
 ENOUGH_GROUPS = 30
+CODES = ("interval", "few-units", "too-few-units", "no-interval")  # of the notes on intervals
 _WEIGHTS_PER_BATCH = 1 << 21
 _RESAMPLES_PER_BATCH = 50
 Groups: TypeAlias = PathLike | Mapping[str, str] | None

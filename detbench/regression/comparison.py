@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 COMPLETE = "complete results"
-_OF_ONE_RUN = ("rules", "interval", "few-units", "too-few-units", "no-interval")
+_OF_ONE_RUN = ("rules", *bootstrap.CODES)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,7 +102,7 @@ class Comparison:
         """What the JSON of `compare` and of a night's entry have in common."""
         found: dict[str, object] = {"changes": self.changes, "notes": self.notes}
         found |= {"status": self.status, "checks": self.checks}
-        found |= {"where": self.where and self.where._asdict()}
+        found |= {"where": self.where and self.where.listed()}
         if self.label_changes:
             changes = msgspec.structs.asdict(self.label_changes)
             found["label_changes"] = changes | {"due_to_labels": self.due_to_labels}

@@ -57,20 +57,30 @@ def intervals_of(result: Result, groups: Groups, resamples: int, seed: int) -> I
 def with_intervals(result: Result, groups: Groups, resamples: int, seed: int) -> Result:
     """The result with all its intervals in the JSON, and the headline's in a table."""
     found, meanings = intervals_of(result, groups, resamples, seed), meanings_of(result.signature)
+    if not found.bounds and result.details.get("intervals"):
+        return result  # with those that it was saved with
     keys = [key for key in found.bounds if key.partition("@")[0] in result.headline]
     # Each headline figure, and then the slices of the first.
     keys = [k for k in result.headline if k in keys] + [
         key for key in keys if key.startswith(f"{result.headline[0]}@")
     ]
+
+    def ends(key: str) -> list[float]:
+        return [round(v) if meanings[key].unit == "count" else v for v in found.bounds[key]]
+
+    title = "95% intervals" + ", ratios in per cent" * any(meanings[key].is_ratio for key in keys)
     rows: list[list[Cell]] = [
-        [key, *(meanings.cell(key, value) for value in (result.metrics[key], *found.bounds[key]))]
+        [key, *(meanings.cell(key, value) for value in (result.metrics[key], *ends(key)))]
         for key in keys
     ]
-    sheet = Sheet("95% intervals, ratios in per cent", ["metric", "value", "low", "high"], rows)
-    sheets = sorted([*result.sheets, *[sheet] * bool(rows)], key=lambda each: each.by_slice)
+    sheet = Sheet(title, ["metric", "value", "low", "high"], rows)
+    sheets = sorted(
+        [*(each for each in result.sheets if each.title != title), *[sheet] * bool(rows)],
+        key=lambda each: each.by_slice,
+    )
     return replace(
         result,
-        notes=(*result.notes, *found.notes),
+        notes=(*(n for n in result.notes if n.code not in bootstrap.CODES), *found.notes),
         sheets=tuple(sheets),
         details=result.details | {"intervals": found.bounds},
     )

@@ -135,11 +135,12 @@ def _with_ties(
     """The best is chosen after the fact, so a column's margins hold for all entries at once."""
     found = bootstrap.grouping([run for runs in board.seeds.values() for run in runs], groups)
     if not found:
-        return board
+        return replace(board, resampled="Ties are not marked: these results cannot be resampled.")
     if reasons := found.refusal():
         return replace(board, notes=board.notes + reasons)
     means = bootstrap.resampled_means(list(board.seeds.values()), found, resamples, seed, jobs)
     resampled = dict(zip(board.seeds, means, strict=True))
+    told = f"{resamples:,} paired resamples of {found.what}"
     tied: dict[str, list[str]] = {name: [] for name in board.results}
     for key in board.columns:
         leaders = [name for name in board.best(key) if key in resampled[name]]
@@ -153,7 +154,9 @@ def _with_ties(
             values: Any = [board.results[each].metrics[key] for each in (leaders[0], name)]
             noise = math.hypot(margin, _seed_margin(board, (leaders[0], name), key))
             tied[name] += [key] * (None not in values and abs(values[0] - values[1]) <= noise)
-    return replace(board, tied=tied, resampled=f"{resamples:,} paired resamples of {found.what}")
+    return replace(
+        board, tied=tied, resampled=told + " and the spread of the seeds" * bool(board.deviations)
+    )
 
 
 @contextmanager
@@ -190,6 +193,8 @@ def _seeds_of(given: Any) -> list[Any]:
 
 
 def _columns(results: Sequence[Result], patterns: Sequence[str]) -> list[str]:
+    # The result with the most figures knows their order best.
+    results = sorted(results, key=lambda result: -len(result.headline))
     columns = [key for result in results for key in result.headline if not patterns]
     for pattern in patterns:
         if not (keys := [key for result in results for key in keys_for(pattern, result)]):
@@ -263,7 +268,13 @@ def leaderboard(
         return np.inf if value is None else -value * (meanings[columns[0]].direction or 1)
 
     ranked = {name: scored[name] for name in sorted(scored, key=shortfall)}
-    told = ((name, note) for name in ranked for run in seeds[name] for note in run.notes)
+    told = (
+        (name, note)
+        for name in ranked
+        for run in seeds[name]
+        for note in run.notes
+        if note.code not in bootstrap.CODES
+    )
     notes = list(dict.fromkeys(Note(note.code, f"{name}: {note.message}") for name, note in told))
     checked, check_notes = ([], []) if published is None else reproduce(published, ranked)
     board = Leaderboard(

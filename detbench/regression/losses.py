@@ -33,7 +33,7 @@ class Losses(NamedTuple):
 
     focus: the class of the metric that failed, if the lists are of that class alone.
     slice, slice_share: the slice that carries most of that metric's drop, and about how much.
-    identities: in tracking, the labelled ids whose identity loss grew.
+    identities: in tracking, all the labelled ids whose identity loss grew.
     """
 
     view: str
@@ -45,6 +45,10 @@ class Losses(NamedTuple):
     slice: str | None = None
     slice_share: float | None = None
     identities: Sequence[dict[str, Any]] = ()
+
+    def listed(self) -> dict[str, Any]:
+        """As the JSON holds it."""
+        return self._asdict() | {"identities": self.identities[:LISTED]}
 
 
 def _shared_view(before: DetectionLedger, after: DetectionLedger, key: str) -> View | None:
@@ -201,15 +205,16 @@ def _worst_identities(before: Columns, after: Columns, focus: str | None) -> Rec
             found |= {(sequence, name, item): size for item, size in lost if focus in (None, name)}
         return found
 
-    old, new = by_id(before), by_id(after)
-    worse = sorted(
-        (key for key in old if new.get(key, 0) > old[key]), key=lambda k: old[k] - new[k]
-    )
-    return [
-        dict(zip(("sequence", "class", "gt_id"), key, strict=True))
-        | {"more_lost": new[key] - old[key], "lost_before": old[key], "lost_after": new[key]}
-        for key in worse[:LISTED]
-    ]
+    old, worse = by_id(before), []
+    for row in identities.as_records(identities.identity_table(after)):
+        key = row["sequence"], row["class"], row["id"]
+        if row["idfn"] > old.get(key, row["idfn"]):
+            record = dict(zip(("sequence", "class", "gt_id"), key, strict=True))
+            record |= {"more_lost": row["idfn"] - old[key], "lost_before": old[key]}
+            worse.append(
+                record | {"lost_after": row["idfn"], "what_happened": identities.story(row)}
+            )
+    return sorted(worse, key=lambda record: -record["more_lost"])
 
 
 def _tracking_losses(baseline: Result, candidate: Result, key: str, focus: str | None) -> Losses:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from detbench.regression.gates import Change, Check
     from detbench.regression.losses import Records
 
-_ROWS_OF_CHANGES, _ROWS_OF_CHECKS, _FEW_ROWS = 60, 40, 10
+_ROWS_OF_CHANGES, _ROWS_OF_CHECKS = 60, 40
 _COMMENT_BYTES = 60_000  # GitHub allows 65,536 characters
 
 
@@ -90,6 +90,10 @@ def changes_sheet(
     worse = sum(finding(meanings[key], comparison.changes[key]) == "worse" for key in unshown)
     caption = f"{others:,} more metrics are in the JSON, and shown by compare --all." * bool(others)
     caption += f" {worse:,} main ones among them are worse beyond noise." * bool(worse)
+    if then_rest:
+        # On a narrow page the finding must be in view without a sideways scroll.
+        order = (0, 3, 5, 4, 1, 2)
+        header, rows = [header[at] for at in order], [[row[at] for at in order] for row in rows]
     title = "All changes" if everything else "Changes, ratios in per cent"
     return Sheet(title, header, rows, caption, shown=len(keys))
 
@@ -107,9 +111,7 @@ def _records_sheet(title: str, records: Records, most: int, caption: str = "") -
 
     rows = [[value(*pair) for pair in record.items()] for record in records]
     lines = [caption, *cause_lines(record.get("cause") for record in records[:most])]
-    lines += [f"Only the worst {LISTED} are listed."] * (
-        len(records) == LISTED and most > _FEW_ROWS
-    )
+    lines += [f"Only the worst {LISTED} are listed."] * (len(records) == LISTED)
     header = [name.replace("_", " ") for name in records[0]]
     return Sheet(title, header, rows, "\n".join(filter(None, lines)), shown=most)
 
@@ -131,7 +133,7 @@ def where_sheets(comparison: Comparison, most: int) -> list[Sheet]:
         f"Found before and missed now: {lost:,} (the other way round: {gained:,})",
         f"New false positives: {alarms:,}",
     ]
-    titles.insert(1, "Identities that got worse")
+    titles.insert(1, f"Identities that got worse: {len(where.identities):,}")
     captions = [f"Matching: {where.view or 'as scored'}, at {at}." if by_frame else "", "", "", ""]
     captions[1] = "lost: the frames in which an id lacks its own track; they add up to IDFN."
     titles = [f"{where.focus}: {title}" if where.focus else title for title in titles]

@@ -134,9 +134,8 @@ def _confusion_chart(classes: list[str], rows: list[list[int]]) -> Chart:
     kept = np.sort(order[:_MOST_CLASSES_IN_MATRIX])
     names = [classes[index] for index in kept]
     series = [Series(classes[index], names, matrix[index, kept].tolist()) for index in kept]
-    title = "Confusion matrix" + f", the {len(kept)} most confused of {len(classes)} classes" * (
-        len(kept) < len(classes)
-    )
+    drawn, every = (len(each) - (BACKGROUND in classes) for each in (kept, classes))
+    title = "Confusion matrix" + f", the {drawn} most confused of {every} classes" * (drawn < every)
     return Chart("confusion", title, "predicted", "true", series, "matrix")
 
 

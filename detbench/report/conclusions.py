@@ -10,12 +10,13 @@ import numpy as np
 
 from detbench.analysis import causes, track_explanation
 from detbench.analysis.explanation import overall_causes
-from detbench.base.errors import count
+from detbench.base.errors import count, some
 from detbench.benchmarks.registry import behind, meanings_of
 from detbench.regression.comparison import Comparison
 from detbench.report.changes import finding, main_keys
 from detbench.results.metrics import escape, in_slice
 from detbench.results.result import Result
+from detbench.scoring.detection.ledger import detection_ledger
 from detbench.scoring.statistics.confusion import confusions
 
 # With these notes the score says more about the files than about the model.
@@ -23,7 +24,6 @@ _MISREAD = {"size-order", "lidar-frame", "box-origin", "yaw-degrees", "yaw-turne
 _MISREAD |= {"fractional-boxes", "unknown-class", "swapped-classes", "poor-fit", "sensor-frame"}
 _MISREAD |= {"constant-offset", "frame-offset", "val-half", "score-column", "missing-results"}
 _FEW_LABELS, _MOST_NAMED = 10, 3
-_OVER_CLASSES = ", as a mean over the classes"
 
 
 def in_words(key: str) -> str:
@@ -53,11 +53,15 @@ def _worst(result: Result, keys: dict[str, str], sizes: Mapping[str, int] = {}) 
         labels = ledger.labels_behind(key) if ledger and ("@" in key or not name) else labels
         if labels and value is not None:
             merit[name] = labels < _FEW_LABELS, value * meanings[key].direction
-    if len(merit) < 2 or not (name := min(merit, key=merit.__getitem__)):
+    if len({value for _, value in merit.values()}) < 2 or not (
+        name := min(merit, key=merit.__getitem__)
+    ):
         return None
     parts = [part for part in keys[name].partition("@")[0].split("/") if part != escape(name)]
     shown = meanings[keys[name]].show(result.metrics[keys[name]] or 0.0)
-    return f"{name}, with {in_words('/'.join(parts))} {shown}"
+    passed_over = any(value < merit[name][1] for _, value in merit.values())
+    among = f" (of those with at least {_FEW_LABELS} labels)" * passed_over
+    return f"{name}, with {in_words('/'.join(parts))} {shown}{among}"
 
 
 def _weakest(result: Result, key: str) -> str | None:
@@ -85,6 +89,11 @@ def _weakest(result: Result, key: str) -> str | None:
     return f"The {'; the '.join(parts)}." if parts else None
 
 
+def _scope(found: dict[str, Any]) -> str:
+    names = list(found["breakdown"])
+    return ", as a mean over the classes" if names[1:] else f" for {names[0]}"
+
+
 def _of_tracks(found: dict[str, Any]) -> Iterator[str]:
     classes, meanings = list(found["breakdown"].values()), track_explanation.MEANINGS
     gains = {
@@ -96,7 +105,7 @@ def _of_tracks(found: dict[str, Any]) -> Iterator[str]:
         yield (
             f"The largest cause of loss is {cause}: {meanings[cause]}. Mending it alone would gain "
             f"{100 * gains[cause][0]:.1f} points of HOTA and {100 * gains[cause][1]:.1f} of IDF1"
-            f"{_OVER_CLASSES * (len(classes) > 1)}."
+            f"{_scope(found)}."
         )
     if (worst := found["identities"][0])["idfn"]:
         yield (
@@ -106,7 +115,7 @@ def _of_tracks(found: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _of_detections(found: dict[str, Any]) -> Iterator[str]:
+def _of_detections(found: dict[str, Any], view: str) -> Iterator[str]:
     cause, (*sizes, gain) = next(iter(overall_causes(found["breakdown"]).items()))
     errors = [
         count(n, what) for n, what in zip(sizes, ("false positive", "miss"), strict=True) if n
@@ -115,15 +124,22 @@ def _of_detections(found: dict[str, Any]) -> Iterator[str]:
         yield (
             f"The largest cause of loss is {cause.replace('_', ' ')}: {causes.MEANINGS[cause]} "
             f"({' and '.join(errors)}). Mending it alone would gain {100 * gain:.1f} points of AP"
-            f"{_OVER_CLASSES * (len(found['breakdown']) > 1)}."
+            f" ({view}){_scope(found)}."
         )
 
 
-def _causes(result: Result) -> Iterator[str]:
+def _causes(result: Result, key: str) -> Iterator[str]:
+    """Of the class that `key` scores, or else of all."""
     found, table = result.details.get("explanation", {}), result.details.get("confusion")
-    if found.get("breakdown"):
-        yield from _of_tracks(found) if "identities" in found else _of_detections(found)
-    if table and (mixed := confusions(table["classes"], np.array(table["matrix"]))):
+    if (name := unquote(key.partition("/")[0])) in found.get("breakdown", ()):
+        found = found | {"breakdown": {name: found["breakdown"][name]}}
+    if found.get("breakdown") and "identities" in found:
+        yield from _of_tracks(found)
+    elif found.get("breakdown"):
+        view = causes.choose_view(detection_ledger(result, "causes"), found["view"])
+        yield from _of_detections(found, view.title)
+    mixed = confusions(table["classes"], np.array(table["matrix"])) if table else []
+    if mixed and mixed[0][2] > 1:
         true, taken_for, size = mixed[0]
         yield f"The commonest confusion is {true} taken for {taken_for}, {count(size, 'time')}."
 
@@ -134,7 +150,9 @@ def of_result(result: Result) -> list[str]:
         return [*doubts[:1], "No metric could be scored; the notes say why."]
     key = result.headline[0]
     return list(
-        filter(None, [*doubts[:1], _score(result, key), _weakest(result, key), *_causes(result)])
+        filter(
+            None, [*doubts[:1], _score(result, key), _weakest(result, key), *_causes(result, key)]
+        )
     )[:4]
 
 
@@ -152,6 +170,14 @@ def _named(comparison: Comparison, keys: list[str]) -> str:
 
 def of_comparison(comparison: Comparison) -> list[str]:
     keys, changes, meanings = main_keys(comparison), comparison.changes, comparison.meanings
+    keys, one_sided = (
+        [
+            key
+            for key in keys
+            if (finding(meanings[key], changes[key]) in ("new", "vanished")) == lone
+        ]
+        for lone in (False, True)
+    )
     told, lead = [], changes.get(comparison.lead)
     if lead and lead.baseline is not None and lead.candidate is not None:
         movement = meanings[comparison.lead].movement(lead.baseline, lead.candidate)
@@ -165,12 +191,15 @@ def of_comparison(comparison: Comparison) -> list[str]:
             f"{word.capitalize()} beyond noise: {_named(comparison, own)}." if own else none
         )
     where = comparison.where
-    if where and where.identities:
+    if one_sided:
+        named = some(map(in_words, one_sided), _MOST_NAMED)
+        told.append(f"Only one of the runs has {named}, so that is not compared.")
+    elif where and where.identities:
         worst = where.identities[0]
         told.append(
             f"The identity that lost most ground is {worst['class']} {worst['gt_id']} of "
             f"{worst['sequence']}, which lacks its own track in "
-            f"{count(worst['more_lost'], 'more frame')}."
+            f"{count(worst['more_lost'], 'more frame')} ({worst['what_happened']})."
         )
     elif where and where.totals:
         lost, gained = (where.totals[f"{kind}_objects"] for kind in ("lost", "gained"))

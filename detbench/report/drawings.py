@@ -28,7 +28,7 @@ _EGO_OUTLINE = (1.5, 1.8, 4.2)  # the height, width and length of a car
 _IN_WORDS = {
     "localisation": "box and label are not close enough",
     "duplicate": "its label is found already",
-    "background": "there is no label here",
+    "background": "no label is near enough",
     "not_detected": "no box aims at it",
 }
 

@@ -14,7 +14,7 @@ from detbench.analysis.causes import Outcomes
 from detbench.analysis.explanation import explained, quality_sheet
 from detbench.analysis.suspects import suspects_in
 from detbench.analysis.tally import tally_sheet
-from detbench.analysis.track_explanation import identity_sheet
+from detbench.analysis.track_explanation import MEANINGS, identity_sheet
 from detbench.base.arrays import Columns
 from detbench.base.clock import in_words, now
 from detbench.base.errors import DetbenchError, count, some
@@ -36,7 +36,7 @@ from detbench.results.result import Note, Result
 from detbench.results.sheets import Sheet
 
 _FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 12
-_FRAMES_LISTED, _SUSPECTS_LISTED, _IDS_LISTED, _ROWS_SHOWN = 5000, 500, 5000, 10
+_FRAMES_LISTED, _SUSPECTS_LISTED, _IDS_LISTED, _ROWS_SHOWN = 5000, 5000, 5000, 10
 _NIGHTS_DRAWN = 60
 
 
@@ -92,7 +92,8 @@ def _of_detections(result: Result, pictures: PathLike | None) -> list[Section]:
     names = [row[0] for row in rows[:_FRAMES_DRAWN]]
     found = drawings.read_pictures(pictures, names)
     at = "each class's best-F1 cut-off" if cutoff is None else f"score {cutoff:g}"
-    title = f"Frames with errors: the worst {len(rows):,} of {len(worst):,}"
+    title = f"All {count(len(worst), 'frame')} with errors"
+    title = title if len(rows) == len(worst) else f"The {len(rows):,} frames with most errors"
     frames = Section(
         "Worst frames",
         drawings=[painter.draw(name, f"Frame {name}", found.get(name)) for name in names],
@@ -186,6 +187,24 @@ def _before_and_after(comparison: Comparison, pictures: PathLike | None, most: i
     return section
 
 
+def _causes_before_and_after(before: Result, after: Result) -> list[Sheet]:
+    """For trackers: which kind of loss grew."""
+    if before.objects is None or after.objects is None:
+        return []
+    old, new = (explained(run).details["explanation"]["breakdown"] for run in (before, after))
+    gains = [
+        (name, cause, old[name][cause]["hota_gain"], found["hota_gain"])
+        for name in new.keys() & old.keys()
+        for cause, found in new[name].items()
+    ]
+    gains.sort(key=lambda row: (row[2] - row[3], row))
+    rows: list[list[Any]] = [[*row, row[3] - row[2]] for row in gains]
+    lines = ["The points of HOTA that mending each cause alone would gain. A rise is a new loss."]
+    lines += [f"{cause}: {meaning}." for cause, meaning in MEANINGS.items()]
+    header = ["class", "cause", "baseline", "candidate", "change"]
+    return [Sheet("Loss by cause", header, rows, "\n".join(lines))]
+
+
 def comparison_page(comparison: Comparison, pictures: PathLike | None) -> Page:
     before, after = comparison.runs[0], comparison.runs[-1]
     sections = [
@@ -196,6 +215,7 @@ def comparison_page(comparison: Comparison, pictures: PathLike | None) -> Page:
         ),
         Section("Notes", notes=list(comparison.notes)),
         Section("Changes", sheets=[changes.changes_sheet(comparison, then_rest=True)]),
+        Section("Causes", sheets=_causes_before_and_after(before, after)),
         Section("Where", sheets=changes.where_sheets(comparison, _ROWS_OF_LOSSES)),
         _before_and_after(comparison, pictures, _PAIRS_DRAWN),
         Section("Curves", charts=charts.paired_charts(before, after)),
@@ -250,6 +270,7 @@ def night_page(night: Night) -> Page:
                 _before_and_after(comparison, None, 2) if verdict.status == "fail" else Section("")
             )
             section.title, section.notes = verdict.entry, list(comparison.notes)
+            section.lead = "; ".join(f"{k}: {v}" for k, v in comparison.runs[-1].inputs.items())
             section.sheets = [
                 changes.gate_sheet(verdict.checks),
                 changes.changes_sheet(comparison, then_rest=True),
@@ -260,10 +281,10 @@ def night_page(night: Night) -> Page:
     style = night.status if word in VERDICTS.values() else "unjudged"
     words = Counter(verdict_word(each.status, each.comparison).lower() for each in verdicts)
     answer = [f"{count(len(verdicts), 'run')}: {', '.join(f'{n} {w}' for w, n in words.items())}."]
-    answer += [
-        f"{each.entry}: {' '.join(conclusions.of_comparison(each.comparison)[:2])}"
-        for each in verdicts[:3]
-        if each.comparison and each.comparison.runs[1:]
-    ]
+    for each in verdicts[:3]:
+        if (found := each.comparison) and found.runs[1:]:
+            answer.append(f"{each.entry}: {' '.join(conclusions.of_comparison(found)[:2])}")
+        elif found:
+            answer.append(f"{each.entry}: {conclusions.of_result(found.runs[0])[0]}")
     facts = {"date": in_words(night.time), "entries": some((each.entry for each in verdicts), 6)}
     return Page(title, facts | dict(night.labels), sections, style, word, answer=answer)

@@ -55,6 +55,11 @@ def _caption(board: Leaderboard) -> str:
         lines.append(f"Mean ± standard deviation over {' or '.join(map(str, sizes))} seeds.")
     if any(board.tied.values()):
         lines.append(f"† cannot be told from the column's best, at 95% by {board.resampled}.")
+        lines += ["Two seeds tell so little of their spread that the margin is very wide."] * (
+            2 in sizes
+        )
+    elif board.resampled and not board.tied:
+        lines.append(board.resampled)
     elif board.tied:
         lines.append(f"Each column's best is ahead beyond noise, at 95% by {board.resampled}.")
     return "\n".join(lines)

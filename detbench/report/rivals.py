@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, some
 from detbench.regression.leaderboard import Leaderboard
 from detbench.report.charts import Chart, Series, line_of, whole_charts
 from detbench.results.result import Result
@@ -58,8 +58,9 @@ def rival_charts(board: Leaderboard) -> list[Chart]:
         for chart in (chart for run in runs for chart in _panels(run, board.columns)):
             together = charts.setdefault(chart.title, chart._replace(series=[]))
             together.series.append(chart.series[0]._replace(name=name))
-    if not charts:
-        raise DetbenchError("these results hold no curves to draw; JSON results have none")
+    drawn = {series.name for chart in charts.values() for series in chart.series}
+    if lacking := [name for name in board.seeds if name not in drawn]:
+        raise DetbenchError(f"there is no curve of {some(lacking)} to draw in the figure")
     if len(charts) > _MOST_PANELS:
         raise DetbenchError(
             f"the figure would have {len(charts)} panels, and the limit is {_MOST_PANELS}; choose "

@@ -53,7 +53,7 @@ def _cut(sheet: Sheet) -> Sheet:
     """With only the rows that are shown at first, and the number of the others."""
     if sheet.shown is None or len(sheet.rows) <= sheet.shown:
         return sheet
-    more = f"{len(sheet.rows) - sheet.shown:,} more rows are in the HTML report and the JSON."
+    more = f"{len(sheet.rows) - sheet.shown:,} more rows are in the HTML report."
     return Sheet(sheet.title, sheet.header, sheet.rows[: sheet.shown], f"{more}\n{sheet.caption}")
 
 

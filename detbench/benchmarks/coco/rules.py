@@ -209,6 +209,7 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
             for index, name in enumerate(self.class_names)
             if (labels := ledger.label_count(index, 0))
         ]
+        rows.sort(key=lambda row: row[2] or 0)
         summary = {key[4:]: value for key, value in metrics.items() if key.startswith("all/")}
         span = f"{self.thresholds[0]:g} to {self.thresholds[-1]:g}"
         usual = (self.thresholds, self.caps) == (THRESHOLDS, default_caps(self.iou_type))
@@ -218,7 +219,12 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         ) + ("The leaderboard ranks by AP." if usual else "These are not the official settings.")
         title = f"COCO {self.iou_type} in per cent, images: {len(ledger.units):,}"
         return [
-            Sheet("Classes with labels, in per cent", ["class", "labels", *fields], rows),
+            Sheet(
+                "Classes with labels, the worst first, in per cent",
+                ["class", "labels", *fields],
+                rows,
+                shown=20,
+            ),
             Sheet(title, list(summary), [list(summary.values())], caption),
         ]
 

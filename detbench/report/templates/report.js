@@ -98,6 +98,10 @@ function drawChart(element) {
       ? [matrixTrace(chart)]
       : chart.series.map((series, place) => seriesTrace(chart, series, place));
   if (chart.kind === "trend") traces.push(...trendTraces(chart));
+  // Long names take a line of the legend each, which must not come out of the plot.
+  if (chart.kind === "unit" && chart.series.some((series) => series.name.length > 12)) {
+    element.style.height = `${250 + 19 * chart.series.length}px`;
+  }
   Plotly.newPlot(element, traces, layout, { displayModeBar: false, responsive: true });
 }
 
