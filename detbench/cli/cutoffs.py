@@ -7,6 +7,7 @@ import click
 import detbench
 from detbench.cli import options
 from detbench.cli.output import announce_files, present
+from detbench.regression.bootstrap import CODES
 from detbench.regression.cutoffs import RATIOS, operating_points
 from detbench.report.tables import as_arrow
 from detbench.results.result import FORMAT, as_json
@@ -28,8 +29,8 @@ def _row(point: dict[str, Any]) -> list[Cell]:
 
 @click.command("cutoffs")
 @click.argument("run", type=options.PATH)
-@click.option("--precision", type=float, help="The least precision wanted, from 0 to 1.")
-@click.option("--recall", type=float, help="The least recall wanted, from 0 to 1.")
+@click.option("--precision", type=float, help="The least precision wanted, above 0 and at most 1.")
+@click.option("--recall", type=float, help="The least recall wanted, above 0 and at most 1.")
 @options.together(options.VIEW, options.RESAMPLING, options.JSON)
 def command(run: str, json: str | None, **settings: Any) -> None:
     """Choose each class's score cut-off from a saved run, by default the best for F1.
@@ -42,6 +43,7 @@ def command(run: str, json: str | None, **settings: Any) -> None:
     announce_files()
     result = detbench.load_run(run)
     view, table, notes = operating_points(result, **settings)
+    notes = [note for note in result.notes if note.code not in CODES] + notes
     points = as_arrow(table).to_pylist()
     wanted = {name: settings[name] for name in RATIOS[:2]}
     aims = [f"{name} of at least {show(v)}" for name, v in wanted.items() if v is not None]

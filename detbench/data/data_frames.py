@@ -21,7 +21,13 @@ def arguments_of(table: Any) -> tuple[dict[str, Any], Ints]:
         raise DetbenchError(f"table must be a data frame or a dict, not {type(table).__name__}")
     present = set(table if names is None else names)
     parts = {each.name: each.parts or (each.name,) for each in COLUMNS.values() if each.given}
-    parts = {name: own for name, own in parts.items() if present.intersection(own)}
+    if len(present) < len(table if names is None else names):
+        raise DetbenchError("table has two columns of the same name")
+    if "iscrowd" in present and "crowd" not in present:
+        parts["crowd"] = ("iscrowd",)
+    # Beside an image box, w and h alone are its sides, and no part of a 3D box.
+    spare = {"w", "h"} if "x1" in present else set()
+    parts = {name: own for name, own in parts.items() if (present - spare).intersection(own)}
     if not any(COLUMNS[name].places for name in parts):
         parts["box2d"] = COLUMNS["box2d"].parts
     needed = ["frame", "class", *(part for own in parts.values() for part in own)]

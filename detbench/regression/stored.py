@@ -93,6 +93,12 @@ def _boxes(columns: Columns, classes: tuple[str, ...], frames: Array | None = No
     check_index(label, len(classes), "label")
     columns |= {name: text_array(v, name) for name, v in columns.items() if column(name).text}
     kinds = {name: object if column(name).text else np.number for name in columns}
+    # Keypoint labels store one of their columns as flags.
+    kinds |= {
+        name: np.bool_
+        for name in ("unlabelled",)
+        if name in columns and columns[name].dtype == bool
+    }
     check_table(columns, {name: (kind, column(name).shape) for name, kind in kinds.items()})
     return Boxes.build(frames, frame, classes, label, row, columns)
 

@@ -16,6 +16,8 @@ from detbench.formats import bitmaps, coco_masks
 
 # The keys of torchvision's models and data sets, and the columns that they are.
 _SPELLINGS = {"boxes": "box2d", "labels": "label", "scores": "score", "iscrowd": "crowd"}
+# What data sets and models also put in their dicts, and no score of boxes or masks uses.
+_PASSED_OVER = ("image_id", "size", "orig_size", "keypoints", "keypoints_scores")
 
 
 class Held(NamedTuple):
@@ -36,6 +38,8 @@ def checked_names(class_names: Any) -> dict[str, str]:
     names = dict(enumerate(class_names)) if is_listed else class_names
     if not isinstance(names, Mapping) or not all(isinstance(n, str) for n in names.values()):
         raise DetbenchError("class_names must be a list of names, or a dict of numbers to names")
+    # torchvision's and DETR's lists fill the gaps between COCO's ids with this.
+    names = {number: name for number, name in names.items() if name != "N/A"}
     for name, uses in Counter(name.casefold() for name in names.values()).items():
         if uses > 1:
             raise DetbenchError(f"class_names gives {uses} classes the name {name!r}")
@@ -93,5 +97,6 @@ def _respelt(columns: Mapping[str, Any]) -> dict[str, Any]:
     for other, own in _SPELLINGS.items():
         if other in columns and own in columns:
             raise DetbenchError(f"{other!r} and {own!r} are the same column; give one")
-    # A data set's `image_id` repeats what the first argument says.
-    return {_SPELLINGS.get(key, key): value for key, value in columns.items() if key != "image_id"}
+    return {
+        _SPELLINGS.get(key, key): value for key, value in columns.items() if key not in _PASSED_OVER
+    }

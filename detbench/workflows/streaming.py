@@ -47,6 +47,8 @@ class Evaluator:
         self._evaluate: Any = name or evaluate
         self._options = options
         self._input = LoopInput(by_sequence, matches_masks, checked_names(class_names))
+        if options.get("iou_type") == "keypoints":
+            raise DetbenchError("an Evaluator takes no keypoints; use evaluate_coco or COCOeval")
         self.reset()
 
     def reset(self) -> None:

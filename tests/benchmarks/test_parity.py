@@ -342,3 +342,10 @@ def test_nuscenes_real(name, reference):
     found = assert_equals_the_nuscenes_devkit(expected, reference / "data/nuscenes")
     # These published boxes do lie half their height too low, which changes no score.
     assert codes(found) & MISTAKES == ({"box-origin"} if "pointpillars" in name else set())
+
+
+def test_a_saved_run_of_keypoints_loads(reference, tmp_path):
+    files = [reference / f"data/coco/keypoints_4_{side}.json" for side in ("gt", "results")]
+    found = scored("coco", *files, "--iou-type", "keypoints", "--save", tmp_path / "a.run")
+    changes = scored("compare", tmp_path / "a.run", tmp_path / "a.run")["changes"]
+    assert changes["all/AP"]["candidate"] == found["metrics"]["all/AP"]

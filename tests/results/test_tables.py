@@ -293,3 +293,16 @@ print(sorted(asked & {"pycocotools", "torch", "torchmetrics", "pandas", "mlflow"
     assert (
         subprocess.check_output([sys.executable, "-c", program], text=True) == "['pycocotools']\n"
     )
+
+
+def test_a_data_frame_as_coco_users_have_it():
+    box = {
+        "frame": [1, 2],
+        "class": ["a", "a"],
+        "x1": [0, 0],
+        "y1": [0, 0],
+        "x2": [9, 9],
+        "y2": [9, 9],
+    }
+    boxes = detbench.Boxes.from_table(box | {"iscrowd": [0, 1], "w": [9, 9], "h": [9, 9]})
+    assert boxes["crowd"].tolist() == [0, 1] and "box3d" not in boxes

@@ -165,3 +165,10 @@ def test_a_wrong_table_is_named(change, words):
         detbench.Boxes.from_table({name: v for name, v in table.items() if v is not None})
     with pytest.raises(detbench.DetbenchError, match="table must be"):
         detbench.Boxes.from_table([table])
+
+
+def test_what_detr_and_keypoint_models_also_give_is_passed_over():
+    evaluator = detbench.Evaluator("coco", class_names=["N/A", "cat", "N/A"])
+    target = {"boxes": [[0, 0, 9, 9]], "labels": [1], "size": [9, 9], "orig_size": [9, 9]}
+    evaluator.update(1, target, target | {"scores": [1], "keypoints": np.ones((1, 17, 3))})
+    assert evaluator.compute().metrics["cat/AP"] == pytest.approx(1)

@@ -209,7 +209,7 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
             for index, name in enumerate(self.class_names)
             if (labels := ledger.label_count(index, 0))
         ]
-        rows.sort(key=lambda row: row[2] or 0)
+        rows.sort(key=lambda row: row[2] if isinstance(row[2], float) else 0)
         summary = {key[4:]: value for key, value in metrics.items() if key.startswith("all/")}
         span = f"{self.thresholds[0]:g} to {self.thresholds[-1]:g}"
         usual = (self.thresholds, self.caps) == (THRESHOLDS, default_caps(self.iou_type))
