@@ -96,7 +96,6 @@ class Outcomes:
     label_class: Ints
     counted: Flags
     finder: Ints  # the result that found the label, or -1
-    other_overlap: Floats  # of a result, with the nearest label of another class
 
     @classmethod
     def of(cls, result: Result, view_name: str | None = None) -> Outcomes:
@@ -140,7 +139,7 @@ class Outcomes:
         target = np.select([cause == WRONG_CLASS, false & (cause != BACKGROUND)], [other, own], -1)
         target[entries["box"][steps & TRUE > 0]] = partner[steps & TRUE > 0]
         arrays = result_class, true, false, cause, target, overlap, label_class, counted, finder
-        return cls(paired, ledger, view, *arrays, other_overlap)
+        return cls(paired, ledger, view, *arrays)
 
     @property
     def score(self) -> Floats:

@@ -27,6 +27,7 @@ _LEAST_BOXES = 5
 # A shift of frames must close this share of the gap to a perfect fit; trackers that only lag close
 # about 0.03. It must also pass the noise of a mean over few boxes.
 _LEAST_SHIFT_GAIN, _NOISE_OF_ONE_BOX = 0.07, 0.2
+COMMAND_ONLY = " (to a scoring command; Python has no such argument)"
 
 _READINGS = {
     "size_order": ("size-order", "with sizes in the order {}"),
@@ -155,7 +156,7 @@ def reread(
         )
         message = (
             f"The results lie a constant {np.linalg.norm(offset):.3g} {unit} from their "
-            f"labels ({parts}{', in camera axes' * (unit == 'm')}). Moved back, they would "
+            f"labels ({parts}{'; x is right, y down and z ahead' * (unit == 'm')}). Moved back, they would "
             f"overlap them by {moved:.2f}, not {before:.2f}. Check the calibration, the "
             "origin or the crop."
         )
@@ -178,9 +179,9 @@ def reread(
         evidence = f"{scores[1][0]} would be about {100 * scores[1][1]:.0f}, not {100 * now:.0f}"
     reading = " and ".join(_READINGS[name][1].format(value) for name, value in change.items())
     options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in change.items())
-    # An option at its default value leaves the format's own convention in force.
+    # A `Layout` cannot tell a default value from none, so only a flag overrides a format's own.
     stuck = changes(implied).keys() & change.keys() - changes(better).keys()
-    remedy = "correct the files" if stuck else f"pass {options}"
+    remedy = f"pass {options}" + COMMAND_ONLY * bool(stuck)
     message = f"Read {reading}, {evidence} (tried on a sample). If that is right, {remedy}."
     return [Note(_READINGS[name][0], message) for name in change]
 

@@ -21,6 +21,7 @@ MISSING, MISPLACED, MISNAMED = range(3)
 _LEAST_SUSPICION = 0.05
 # A class with few hits is judged as if it also had this many of the other classes'.
 _PRIOR_HITS = 10
+_ON_A_LABEL = 0.6  # the IoU at which a box cannot stand for a missing one
 _SAME_OBJECT = 0.3  # the IoU above which two models' boxes stand for one missing label
 
 
@@ -49,6 +50,20 @@ def _looseness(outcomes: Outcomes) -> Floats:
     return np.asarray((2 - 2 * outcomes.overlap / of_class[outcomes.result_class]).clip(0, 1))
 
 
+def _geometry(outcomes: Outcomes) -> str:
+    return "bev" if outcomes.view.geometry in ("3d", "bev") else "bbox"
+
+
+def _on_any_label(outcomes: Outcomes) -> Floats:
+    """A false positive's best overlap with any label, even one that the rules have removed."""
+    rows, gt = np.flatnonzero(outcomes.false), outcomes.paired.gt
+    objects = gt.take(~gt.is_class(outcomes.ledger.rules.uses.regions))
+    found = overlaps.ious(outcomes.paired.results.take(rows), objects, _geometry(outcomes))
+    best = np.zeros(len(outcomes.score))
+    np.maximum.at(best, rows[found.first], found.value)
+    return best
+
+
 def _evidence(outcomes: Outcomes) -> Columns:
     """The detections of one run that speak against the labels: kind, label, result, suspicion."""
     sure, loose, target = _sureness(outcomes), _looseness(outcomes), outcomes.target
@@ -64,7 +79,7 @@ def _evidence(outcomes: Outcomes) -> Columns:
     # Beside a label that another box fits well, a loose box may be an unlabelled neighbour.
     beside = np.where(outcomes.cause == LOCALISATION, confirmed, outcomes.cause == BACKGROUND)
     suspicion = [
-        sure * beside * (1 - np.maximum(outcomes.overlap, outcomes.other_overlap)),
+        sure * beside * (1 - _on_any_label(outcomes) / _ON_A_LABEL).clip(0),
         sure * loose * on_own * (1 - confirmed) * np.append(outcomes.counted, False)[target],
         sure * (outcomes.cause == WRONG_CLASS) * (1 - support(sure)),
     ]
@@ -88,7 +103,7 @@ def _same_objects(runs: Sequence[Outcomes], found: Columns) -> Ints:
     ]
     boxes = concatenate(parts)
     rows = rows[np.argsort(np.concatenate([part.frame for part in parts]), kind="stable")]
-    pairs = overlaps.ious(boxes, boxes, "bev" if runs[0].view.geometry in ("3d", "bev") else "bbox")
+    pairs = overlaps.ious(boxes, boxes, _geometry(runs[0]))
     pairs, first = pairs.where(pairs.value > _SAME_OBJECT), np.arange(len(found["kind"]))
     for a, b in sorted(zip(rows[pairs.first].tolist(), rows[pairs.second].tolist(), strict=True)):
         if a < b and first[a] == a and first[b] == b:

@@ -33,6 +33,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     frame_names: dict[str, list[str]] = {}
     kept: Any = None
     rule_set: str = ""
+    of_sequences: bool = False
 
 
 def _facts(whole: parquet.Shard) -> dict[str, Any]:
@@ -40,7 +41,10 @@ def _facts(whole: parquet.Shard) -> dict[str, Any]:
         origin = msgspec.json.decode(whole.metadata.get(METADATA_KEY, b"{}"), type=Origin)
     except msgspec.DecodeError as error:
         raise DetbenchError(f"{whole.where}: its detbench metadata is damaged: {error}") from error
-    return msgspec.structs.asdict(origin)
+    facts = msgspec.structs.asdict(origin)
+    if facts.pop("of_sequences") and whole.key != "sequence":
+        raise DetbenchError(f"{whole.where} was converted for tracking; convert it for detection")
+    return facts
 
 
 def open_frames(path: PathLike, columns: Sequence[str]) -> Source:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import get_origin
 
+from detbench.analysis.layout_search import COMMAND_ONLY
 from detbench.base.errors import DetbenchError
 from detbench.formats.respelling import is_number
 from detbench.pipeline.options import Flag, Options
@@ -29,6 +30,8 @@ def _value(flag: Flag, text: str) -> object:
 
 
 def in_python(message: str, options: type[Options]) -> str:
+    if COMMAND_ONLY in message:
+        return message
     flags = {
         f.spelling or f"--{name.replace('_', '-')}": (name, f)
         for name, f in options.flags().items()

@@ -147,11 +147,6 @@ class Evaluation(Opening):
                 "objects, check the files' names."
             )
             notes.append(Note("no-ground-truth", message))
-        for flag in self._options.overruled(labels.implied, results.implied):
-            message = f"{flag} has no effect: at its default value it leaves the format's own "
-            notes.append(
-                Note("option-ignored", f"{message}convention in force. Correct the files.")
-            )
         spare = labels.units[locate(found.scored, labels.units) < 0]
         unscored = [
             {"outside the split": _count_rows(unit, labels, spare) if labels.in_memory else 0},
@@ -168,6 +163,11 @@ class Evaluation(Opening):
         benchmark, options = self._benchmark, self._options
         of_labels, of_results = options.layouts()
         layouts = of_labels, overlay(of_results, own)
+        labels = replace(labels, implied=options.without_stated(labels.implied, "gt_"))
+        own_format, results = (
+            results.implied,
+            replace(results, implied=options.without_stated(results.implied)),
+        )
         sides = [
             Written(side.layout(layout), side.box_format, offset)
             for side, layout, offset in zip(
@@ -189,7 +189,7 @@ class Evaluation(Opening):
             benchmark.hashed,
             sides[0],
             sides[1],
-            Reading(sides[1].layout, results.box_format, rules.uses, results.implied),
+            Reading(sides[1].layout, results.box_format, rules.uses, own_format),
             self._slices,
             in_shards and "shards" not in rules.gaps,
             self._keep_details,

@@ -12,6 +12,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
+import msgspec
+
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, expect, expect_strings
 from detbench.data.layout import CHOICES, Layout, as_layout, changes
@@ -59,9 +61,9 @@ def _check_kind(name: str, value: Any, flag: Flag) -> None:
 
 
 _SOLID = {
-    "size_order": Flag(CHOICES["size_order"], "Order of the sizes. [default: hwl]"),
-    "axes": Flag(CHOICES["axes"], "The boxes' axes. [default: camera]"),
-    "origin": Flag(CHOICES["origin"], "The point that positions a box. [default: bottom]"),
+    "size_order": Flag(CHOICES["size_order"], "Order of the sizes. [default: the format's]"),
+    "axes": Flag(CHOICES["axes"], "The boxes' axes. [default: the format's]"),
+    "origin": Flag(CHOICES["origin"], "The point that positions a box. [default: the format's]"),
     "yaw_unit": Flag(CHOICES["yaw_unit"], "Unit of the yaw. [default: radians]"),
     "yaw_offset": Flag(float, "Added to the yaw.", "DEGREES"),
 }
@@ -153,10 +155,10 @@ class Options:
         """How the labels and the results are written."""
         return as_layout(self.gt_layout, "gt_layout"), as_layout(self.layout)
 
-    def overruled(self, labels: Layout, results: Layout) -> list[str]:
-        """The flags that have no effect on formats with these layouts of their own."""
-        own = {*changes(results), *(f"gt_{name}" for name in changes(labels))}
-        return [f"--{name.replace('_', '-')}" for name in self._stated if name in own]
+    def without_stated(self, implied: Layout, prefix: str = "") -> Layout:
+        """A format's own layout, less what flags with this prefix have set to the default."""
+        usual = {name: getattr(Layout(), name) for name in _SOLID if prefix + name in self._stated}
+        return msgspec.structs.replace(implied, **usual)
 
     def offsets(self) -> tuple[int, int]:
         """What is added to the frame numbers of the labels and the results."""

@@ -245,10 +245,13 @@ def judge(
     evidence = Evidence(meanings, changes, values, bool(baselines), absent, noise, found.margins)
     # The whole move, less the part that the two runs show on the same labels.
     moved, own = _less(values, as_saved), _less(after, before)
+    judged = [
+        completeness.unless_void(c, meanings, before, after) for c in apply_gate(rules, evidence)
+    ]
     comparison = Comparison(
         changes,
         (*notes, *found.notes),
-        (*checks, *apply_gate(rules, evidence)),
+        (*checks, *judged),
         resampling=dict(found.settings),
         runs=(*baselines[:1], candidates[0]),
         cutoff=settings.cutoff,

@@ -6,7 +6,9 @@ from urllib.parse import unquote
 
 from detbench.base.errors import some
 from detbench.pipeline.joining import MISSING_RESULTS
-from detbench.results.ledger import Presence
+from detbench.regression.gates import Check
+from detbench.results.ledger import Metrics, Presence
+from detbench.results.metrics import Meanings
 from detbench.results.result import Result
 
 # A rare class comes and goes by chance. It is rare below both this many boxes and this share.
@@ -70,3 +72,18 @@ def absent_keys(run: Result) -> list[str]:
         return run.ledgers[""].absent_keys()
     endings = dict.fromkeys(key.partition("/")[2] for key in run.metrics)
     return [f"{name}/{end}" for name in run.details.get("left_out", ()) for end in endings]
+
+
+def unless_void(check: Check, meanings: Meanings, before: Metrics, after: Metrics) -> Check:
+    """A placeholder cannot be judged against a real figure, whichever run holds it."""
+    if check.metric not in after or not (other := meanings[check.metric].void_with):
+        return check
+    whole, at, within = check.metric.partition("@")
+    first, _, middle = whole.rpartition("/")[0].partition("/")
+    # A mean over the classes takes in the placeholder of any of them.
+    own = f"{'*' if first == 'all' and before else first}/{middle}/{other}{at}{within}"
+    zeros = [{k for k in meanings.matching(own, run) if run[k] == 0} for run in (before, after)]
+    if not (differing := sorted(zeros[0] ^ zeros[1])):
+        return check
+    message = f"is partly or wholly a placeholder, because {some(differing)} is 0 in one run"
+    return Check(check.rule, check.metric, "error", message)

@@ -27,4 +27,7 @@ def suspect_sheet(table: Columns, most: int, shown: int | None = None) -> Sheet:
         )
     header = ["kind", "suspicion", *["runs"] * several, "frame", "label", "the model's box"]
     title = f"Labels that may be wrong: the likeliest {len(rows):,} of {len(table['kind']):,}"
-    return Sheet(title, header, rows, _MEANINGS, shown=shown)
+    axes = "\nPositions are in KITTI's axes, where z is a LiDAR's x, and x its -y." * (
+        "x1" not in table
+    )
+    return Sheet(title, header, rows, _MEANINGS + axes, shown=shown)

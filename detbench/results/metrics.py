@@ -23,6 +23,8 @@ class Metric(NamedTuple):
     unit: Literal["ratio", "count", "metres", "radians", "number"]
     # The field to read in its place on few labels, if this one cannot reach its best there.
     on_few_labels: str | None = None
+    # The field at whose value 0 the official program gives a mere placeholder for this one.
+    void_with: str | None = None
 
     @property
     def direction(self) -> int:

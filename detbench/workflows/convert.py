@@ -78,6 +78,7 @@ def convert(
             side = benchmark.open_labels(source, options, opening)
             side = side.facing(np.zeros(0, str)) if side.facing else side
         layout, origin = _plan(side, side.layout(as_layout(layout)), is_results)
+        origin = msgspec.structs.replace(origin, of_sequences=benchmark.unit.is_sequence)
         metadata = {METADATA_KEY: msgspec.json.encode(origin)}
         path = opening.enter_context(replacing(target))
         append = opening.enter_context(parquet.writing(path, metadata))

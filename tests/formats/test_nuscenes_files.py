@@ -285,7 +285,10 @@ def test_a_repeated_id_covers_a_label_once(tmp_path):
 
 
 def test_labels_and_options_that_do_not_suit_the_task_are_named(root, tmp_path):
-    assert "option-ignored" in codes(scored("nuscenes", *NUSCENES, "--size-order", "hwl"))
+    turned = changed(tmp_path, "nuscenes", each_box(size=lambda s: [s[2], s[0], s[1]]))
+    assert "--size-order hwl" in advice(scored("nuscenes", ROOT, turned), "size-order")
+    mended = scored("nuscenes", ROOT, turned, "--size-order", "hwl")
+    assert mended["metrics"] == scored("nuscenes", *NUSCENES)["metrics"]
     scenes = write(tmp_path / "scenes.txt", "scene-0012")
     assert "sample tokens" in refusal("nuscenes", *NUSCENES, "--subset", scenes)
     for task, other in zip(FILES, reversed(FILES), strict=True):

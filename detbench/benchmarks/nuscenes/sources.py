@@ -126,8 +126,6 @@ def _checked(labels: Source, options: NuScenesOptions) -> Source:
 def open_sample_labels(given: Any, options: NuScenesOptions, opening: Opening) -> Source:
     text_format = options.settings.format
     if general := opening.general(given, "ground truth"):
-        if general.frame_names:
-            raise DetbenchError(f"{given} was converted for nuscenes-tracking, not for nuscenes")
         return _checked(written_as(general, given, text_format), options)
     if text_format == "nuscenes":
         return _from_tables(given, options, opening, _samples_of)

@@ -53,7 +53,8 @@ class Tracking(SweepRules, frozen=True):
     thresholds: dict[str, float]
 
     meanings: ClassVar[Meanings] = Meanings(
-        SCORE.of("MOTA") | Metric("lower", "ratio").of("MOTP Miss Mismatch FP"), quoted=["all/*"]
+        SCORE.of("MOTA") | Metric("lower", "ratio", void_with="MOTA").of("MOTP Miss Mismatch FP"),
+        quoted=["all/*"],
     )
     cures: ClassVar[dict[tuple[str, str], Cure]] = {
         ("results", "repeated id"): Cure(
