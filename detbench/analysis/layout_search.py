@@ -154,11 +154,11 @@ def reread(
         parts = ", ".join(
             f"{size + 0:.3g} in {axis}" for size, axis in zip(offset.round(2), axes, strict=True)
         )
+        parts += "; x is right, y down and z ahead" * (unit == "m")
         message = (
             f"The results lie a constant {np.linalg.norm(offset):.3g} {unit} from their "
-            f"labels ({parts}{'; x is right, y down and z ahead' * (unit == 'm')}). Moved back, they would "
-            f"overlap them by {moved:.2f}, not {before:.2f}. Check the calibration, the "
-            "origin or the crop."
+            f"labels ({parts}). Moved back, they would overlap them by {moved:.2f}, not "
+            f"{before:.2f}. Check the calibration, the origin or the crop."
         )
         return [Note("constant-offset", message)]
     if after < max(before + _LEAST_GAIN, _LEAST_FIT):

@@ -45,6 +45,7 @@ _MEASURES = {
     "occlusion": _Measure("occlusion", np.asarray, of_results=False),
     "region": _Measure("box3d", lambda box: box[:, [0, 2]]),
 }
+_LARGEST_FRACTION = 1.5
 _COLUMN_WORDS = {"box3d": "3D boxes", "box2d": "image boxes", "velocity": "velocities"}
 
 
@@ -72,6 +73,8 @@ class Slice:
         if len(paired.gt) and column not in paired.gt:
             lacking = _COLUMN_WORDS.get(column, "it")
             raise DetbenchError(f"cannot slice by {self.kind}: the labels do not have {lacking}")
+        if self.kind == "size" and 0 < paired.gt["box2d"].max(initial=0) <= _LARGEST_FRACTION:
+            raise DetbenchError("cannot slice fractions of the image by size; give --image-size")
         solid = (paired.results["box3d"][:, 3:6] > 0).all(axis=1)
         if column == "box3d" and len(paired.results) and not solid.any():
             raise DetbenchError(f"cannot slice by {self.kind}: the results do not have 3D boxes")

@@ -39,7 +39,10 @@ def command(text_format: str, side: str, source: str, target: str, **given: Any)
       detbench convert coco results detections.json results.parquet
       detbench convert nuscenes gt data/nuscenes val.parquet --split val
     """
-    reading = {name: value for name in _READING if (value := given.pop(name))}
+    # A flag such as --names is an option of its own to some benchmarks, and a YOLO flag to others.
+    own = (_READING.keys() - YOLO_FLAGS.keys()) | {*formats()[text_format][0].reading_options}
+    reading = {name: given[name] for name in own if given[name]}
+    given |= dict.fromkeys(own)
     settings = gathered(ImageOptions, given)
     boxes = convert(
         source,

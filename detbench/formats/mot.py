@@ -26,6 +26,8 @@ UAVDT_REGION = "ignored region"
 def _hint(fields: list[str]) -> str:
     if len(fields) > 2 and is_number(fields[0]) and fields[2].isalpha():
         return "This looks like KITTI tracking: use `detbench kitti-tracking`"
+    if len(fields) == 6 and not is_number(fields[5]) and len(fields[5]) > 8:
+        return "This looks like a MOTS mask: use `detbench mots`"
     return ""
 
 

@@ -19,7 +19,7 @@ from detbench.formats.yolo import LARGEST_FRACTION
 _CORNERS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
 _HEADING = re.compile(rb"(?i)\A(?:[^\w\r\n]*(?:imagesource|gsd|acquisition dates?):[^\r\n]*\s*)+")
 _TASK = re.compile(r"(?i)^task1_")
-_AS_YOLO = "For YOLO-OBB files, pass --format yolo-obb"
+_AS_YOLO = "For YOLO-OBB files, pass --format yolo-obb (or run `convert yolo-obb`)"
 _UPRIGHT = "Upright boxes, as in DOTA's task 2, are scored by `detbench voc`"
 
 

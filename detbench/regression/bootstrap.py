@@ -166,11 +166,14 @@ def resampled_means(
 
 
 def percentiles(resampled: Mapping[str, Floats]) -> dict[str, list[float]]:
-    """The 95% interval of each. A metric that is undefined in most resamples gets none."""
+    """The 95% interval of each metric that is defined in three quarters of the resamples.
+
+    One that rests on a single unit is missing from a third of them and the same in all the others.
+    """
     return {
         key: np.quantile(known, [0.025, 0.975]).tolist()
         for key, values in resampled.items()
-        if 2 * len(known := values[np.isfinite(values)]) > len(values)
+        if len(known := values[np.isfinite(values)]) > 0.75 * len(values)
     }
 
 

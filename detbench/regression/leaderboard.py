@@ -53,6 +53,7 @@ class Leaderboard:
     # The fields below are internal.
     seeds: dict[str, list[Result]] = field(default_factory=dict)
     resampled: str = ""  # what the ties were judged by, in words
+    judged: list[str] = field(default_factory=list)  # the columns with one best and all margins
 
     @property
     def reproduced(self) -> bool:
@@ -142,6 +143,7 @@ def _with_ties(
     resampled = dict(zip(board.seeds, means, strict=True))
     told = f"{resamples:,} paired resamples of {found.what}"
     tied: dict[str, list[str]] = {name: [] for name in board.results}
+    judged = []
     for key in board.columns:
         leaders = [name for name in board.best(key) if key in resampled[name]]
         behind = {
@@ -150,13 +152,13 @@ def _with_ties(
             if leaders and name not in leaders and key in own
         }
         known = {name: behind[name] for name in bootstrap.percentiles(behind)}
+        judged += [key] * (len(known) == len(board.results) - 1)
         for name, margin in bootstrap.simultaneous_margins(known).items():
             values: Any = [board.results[each].metrics[key] for each in (leaders[0], name)]
             noise = math.hypot(margin, _seed_margin(board, (leaders[0], name), key))
             tied[name] += [key] * (None not in values and abs(values[0] - values[1]) <= noise)
-    return replace(
-        board, tied=tied, resampled=told + " and the spread of the seeds" * bool(board.deviations)
-    )
+    told += " and the spread of the seeds" * bool(board.deviations)
+    return replace(board, tied=tied, resampled=told, judged=judged)
 
 
 @contextmanager

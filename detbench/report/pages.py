@@ -30,6 +30,7 @@ from detbench.report.drawings import Drawing, Painter
 from detbench.report.summary import VERDICTS, findings, verdict_word
 from detbench.report.suspects import suspect_sheet
 from detbench.report.timelines import Timeline, timelines
+from detbench.report.track_frames import worst_tracked_frames
 from detbench.report.trends import MOST_TRENDS, trend_charts
 from detbench.results import text
 from detbench.results.result import Note, Result
@@ -37,7 +38,7 @@ from detbench.results.sheets import Sheet
 
 _FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 12
 _FRAMES_LISTED, _SUSPECTS_LISTED, _IDS_LISTED, _ROWS_SHOWN = 5000, 5000, 5000, 10
-_NIGHTS_DRAWN = 60
+_NIGHTS_DRAWN, _TRACKED_FRAMES_DRAWN = 60, 4
 
 
 @dataclass
@@ -105,11 +106,14 @@ def _of_detections(result: Result, pictures: PathLike | None) -> list[Section]:
     return [frames, Section("Suspect labels", sheets=[suspects] if suspects.rows else [])]
 
 
-def _of_tracks(objects: Columns) -> Section:
+def _of_tracks(result: Result, objects: Columns) -> list[Section]:
     records = identities.as_records(identities.identity_table(objects), _IDS_LISTED)
     sheet = identity_sheet(records, _ROWS_SHOWN)
     lines = list(timelines(objects).values())
-    return Section("Identities", sheets=[sheet] if sheet.rows else [], timelines=lines)
+    return [
+        Section("Identities", sheets=[sheet] if sheet.rows else [], timelines=lines),
+        Section("Worst frames", drawings=worst_tracked_frames(result, _TRACKED_FRAMES_DRAWN)),
+    ]
 
 
 def result_page(result: Result, pictures: PathLike | None) -> Page:
@@ -140,7 +144,7 @@ def result_page(result: Result, pictures: PathLike | None) -> Page:
         Section("Curves", charts=[chart for chart in drawn if chart.kind in ("unit", "line")]),
         Section("Slices", sheets=sliced, charts=[chart for chart in drawn if chart.kind == "bars"]),
         *(_of_detections(result, pictures) if quality and result.paired else []),
-        *([] if result.objects is None else [_of_tracks(result.objects)]),
+        *([] if result.objects is None else _of_tracks(result, result.objects)),
         Section(
             "Quality of the scores",
             sheets=[quality_sheet(quality)] if quality else [],

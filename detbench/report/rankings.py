@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import product
 from urllib.parse import unquote
 
+from detbench.base.errors import some
 from detbench.regression.leaderboard import RANK_KINDS, Leaderboard
 from detbench.regression.published import reproduction_sheet
 from detbench.results import text
@@ -60,8 +61,10 @@ def _caption(board: Leaderboard) -> str:
         )
     elif board.resampled and not board.tied:
         lines.append(board.resampled)
-    elif board.tied:
-        lines.append(f"Each column's best is ahead beyond noise, at 95% by {board.resampled}.")
+    elif board.judged:
+        others = [key for key in board.columns if key not in board.judged]
+        but = f", except in {some(others)}" if others else ""
+        lines.append(f"Each column's best is ahead beyond noise{but}, at 95% by {board.resampled}.")
     return "\n".join(lines)
 
 

@@ -60,15 +60,9 @@ def convert(
     benchmark, given = formats()[text_format]
     if unknown := reading.keys() - benchmark.reading_options:
         raise DetbenchError(f"converting {text_format} takes no option {min(unknown)}")
-    options = benchmark.options.of(
-        text_format,
-        {
-            **given,
-            **reading,
-            **({"yolo": yolo} if yolo else {}),
-            ("layout" if is_results else "gt_layout"): layout,
-        },
-    )
+    stated = {"yolo": yolo} if yolo else {}
+    stated_layout = {"layout" if is_results else "gt_layout": layout}
+    options = benchmark.options.of(text_format, {**given, **reading, **stated, **stated_layout})
     total = 0
     with Opening(benchmark) as opening:
         if is_results:

@@ -117,6 +117,11 @@ def test_yolo_files_score_as_the_kits(tmp_path):
         ]
         == found
     )
+    run("convert", "yolo-obb", "gt", sides[0], tmp_path / "named.parquet", *options[:5])
+    assert scored("dota", tmp_path / "named.parquet", DOTA[1], "--split", split)[
+        "metrics"
+    ] == close({key: value for key, value in found.items() if "@" not in key})
+    assert "--image-size" in refusal("dota", *sides, "--format", "yolo-obb", *options[-2:])
     board = run("leaderboard", "dota", *sides, "--text-format", "yolo-obb", "--format", "csv")
     assert board.stdout.count(",") > 4
     assert "--format yolo-obb" in refusal("dota", *sides)

@@ -233,6 +233,10 @@ def test_a_mask_is_drawn_with_its_parts_and_holes():
     assert not outlines(table([pixels & False]), 0)
 
 
+def test_the_command_for_boxes_points_here():
+    assert "`detbench mots`" in refusal("mot", *MOTS)
+
+
 def test_the_worst_frame_is_drawn_with_the_fate_of_each_mask(tmp_path):
     labels = f"0 1 1 {block(0, 4)}\n1 1 1 {block(0, 4)}\n1 2 1 {block(5, 8)}\n1 9 10 {block(9, 12)}"
     results = f"0 7 1 {block(0, 4)}\n1 7 1 {block(0, 4)}\n1 8 1 {block(14, 18)}"
@@ -242,3 +246,6 @@ def test_the_worst_frame_is_drawn_with_the_fate_of_each_mask(tmp_path):
     drawn = {(shape.kind, shape.corners[:, 0].min()) for shape in drawing.panels[0].shapes}
     assert drawn == {("label", 0), ("hit", 0), ("miss", 5), ("ignored", 9), ("false", 14)}
     assert drawing.panels[0].bounds == [0, 0, 20, 12] and "rules" in codes(result)
+    detbench.save_run(result, tmp_path / "kept.run")
+    run("report", tmp_path / "kept.run", "--html", tmp_path / "page.html")
+    assert drawing.title in (tmp_path / "page.html").read_text()

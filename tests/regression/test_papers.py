@@ -47,6 +47,20 @@ def test_the_interval_of_a_recall_over_frames_is_the_binomial_one():
     assert high - low == pytest.approx(2 * 1.96 * (0.25 / 20) ** 0.5, abs=0.06)
 
 
+def test_one_object_gives_no_interval_and_no_claim_of_a_lead():
+    def boxes(size, **more):
+        classes = ["cat"] * 99 + ["dog"]
+        return detbench.Boxes.from_arrays(
+            np.arange(size), classes[:size], box2d=[[0, 0, 9, 9]] * size, **more
+        )
+
+    entries = {"all": boxes(100, score=np.ones(100)), "half": boxes(50, score=np.ones(50))}
+    runs = {name: detbench.evaluate("voc", boxes(100), each) for name, each in entries.items()}
+    assert runs["all"].intervals().keys() & {"cat/AP_all", "dog/AP_all"} == {"cat/AP_all"}
+    board = detbench.leaderboard(None, None, runs, metrics=["cat/AP_all", "dog/AP_all"])
+    assert "ahead beyond noise, except in dog/AP_all" in " ".join(str(board).split())
+
+
 @pytest.mark.parametrize(
     "command",
     [

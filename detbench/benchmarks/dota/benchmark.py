@@ -178,4 +178,5 @@ BENCHMARK = Benchmark(
     columns=(QUAD, column("difficult"), column("position")),
     to_internal=_in_pixels,
     other_formats={"yolo-obb": {"format": "yolo-obb"}},
+    reading_options=("names",),
 )
