@@ -109,3 +109,9 @@ declare(
     Column("unlabelled", given=False),  # 1 for a person with no keypoints
     Column("position", given=False),  # the order in which the rows were read
 )
+
+LISTING = Column("listing", whole=True, usual=(0, 2))  # 0 for an object, else the list it is from
+FREQUENCY = Column("frequency", whole=True, usual=(1, 3))  # of a class, from rare to frequent
+IGNORE = Column("ignore", usual=(0, 1))
+
+declare(LISTING, FREQUENCY, IGNORE)

@@ -15,7 +15,6 @@ from detbench.base.arrays import Array, Columns, Flags, dense_codes
 from detbench.base.errors import DetbenchError, some
 from detbench.data import masks
 from detbench.data.boxes import Boxes, locate, name_array
-from detbench.data.columns import Column
 from detbench.formats import coco, coco_masks, coco_results
 from detbench.formats.folders import Member
 from detbench.formats.source import Read
@@ -26,9 +25,6 @@ from detbench.results.result import Note
 OBJECT, ABSENT, NOT_EXHAUSTIVE = range(3)
 LISTS = {ABSENT: "neg_category_ids", NOT_EXHAUSTIVE: "not_exhaustive_category_ids"}
 FREQUENCIES = {"r": 1, "c": 2, "f": 3}
-LISTING = Column("listing", whole=True, usual=(OBJECT, NOT_EXHAUSTIVE))
-FREQUENCY = Column("frequency", whole=True, usual=(1, len(FREQUENCIES)))
-IGNORE = Column("ignore", usual=(0, 1))
 
 _LONGEST_PIECE = 1 << 22
 

@@ -14,7 +14,7 @@ from detbench.benchmarks.images.graded import with_areas
 from detbench.benchmarks.images.options import COLUMNS, ImageOptions
 from detbench.benchmarks.lvis.rules import IOU_TYPES, PER_CATEGORY, Fixed, Lvis, Standard
 from detbench.data.boxes import locate
-from detbench.data.columns import MASK, MASK_SIZE
+from detbench.data.columns import FREQUENCY, IGNORE, LISTING, MASK, MASK_SIZE
 from detbench.data.masks import masks_of
 from detbench.formats import coco_masks, lvis
 from detbench.formats.folders import Member
@@ -156,7 +156,7 @@ BENCHMARK = Benchmark(
     open_results=_open_results,
     rules=_rules,
     protocols={"lvis/standard": Standard, "lvis/fixed": Fixed},
-    columns=(*COLUMNS, lvis.LISTING, lvis.FREQUENCY, lvis.IGNORE, MASK, MASK_SIZE),
+    columns=(*COLUMNS, LISTING, FREQUENCY, IGNORE, MASK, MASK_SIZE),
     to_internal=with_areas,
     reading_options=("iou_type",),
 )
