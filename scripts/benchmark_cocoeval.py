@@ -19,7 +19,7 @@ from pathlib import Path
 
 import benchmark_workloads as workloads
 import numpy as np
-from benchmark import Benchmark, Runner
+from benchmark_harness import Benchmark, Runner
 from pycocotools.coco import COCO
 
 MODULES = {"detbench": "detbench.compat.pycocotools", "pycocotools": "pycocotools.cocoeval"}

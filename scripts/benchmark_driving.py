@@ -20,7 +20,7 @@ from statistics import median
 
 import numpy as np
 import pyarrow as pa
-from benchmark import Benchmark, Runner, ours
+from benchmark_harness import Benchmark, Runner, ours
 from benchmark_workloads import made
 
 from detbench.formats.folders import one_file
