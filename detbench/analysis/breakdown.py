@@ -40,9 +40,12 @@ def with_causes(ledger: DetectionLedger, outcomes: Outcomes | None) -> Detection
         for each in (WRONG_CLASS, LOCALISATION):
             claims = outcomes.claims(each, outcomes.missed)
             hit_of[claims] = outcomes.label_class[outcomes.target[claims]]
-        cause[:] = np.where(outcomes.true | outcomes.false, outcomes.cause, _IGNORED)[rows]
+        # Under KITTI's rules a low box is also an entry, always ignored, of the other classes.
+        own = outcomes.result_class[rows] == ledger.entries["class"]
+        own &= (outcomes.true | outcomes.false)[rows]
+        cause[own], mends[own] = outcomes.cause[rows[own]], hit_of[rows[own]]
         missed[:] = np.where(outcomes.counted, outcomes.miss_cause, _IGNORED)[labelled]
-        mends[:], tallies = hit_of[rows], tallies | {f"{_IN_VARIANT}{outcomes.view.variant}": 1}
+        tallies = tallies | {f"{_IN_VARIANT}{outcomes.view.variant}": 1}
     entries: Columns = {**ledger.entries, "cause": cause, "mends": mends}
     labels = ledger.labels | {"cause": missed}
     return replace(ledger, entries=entries, labels=labels, tallies=tallies)

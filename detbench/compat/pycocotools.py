@@ -169,13 +169,13 @@ class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
         params = self._paramsEval or self.params
         _check_index("cocoGt", self.cocoGt)
         _check_params(params)
-        for name in ("imgIds", "catIds", "iouThrs", "maxDets"):
-            if set(getattr(params, name)) != set(getattr(self.params, name)):
-                raise DetbenchError(f"params.{name} has changed; call evaluate() before result()")
         usual = cocoeval.Params(params.iouType)
         for name in ("useCats", "areaRng", "recThrs"):
             if not np.array_equal(getattr(params, name), getattr(usual, name)):
                 raise DetbenchError(f"result() needs params.{name} at its default")
+        for name in ("imgIds", "catIds", "iouThrs", "maxDets"):
+            if set(getattr(params, name)) != set(getattr(self.params, name)):
+                raise DetbenchError(f"params.{name} has changed; call evaluate() before result()")
         if self._has_own_steps():
             raise DetbenchError("result() cannot follow a matching that a subclass has changed")
         images, categories = (np.unique(ids).tolist() for ids in (params.imgIds, params.catIds))

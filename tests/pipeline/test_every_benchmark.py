@@ -208,7 +208,10 @@ def test_a_gate_knows_which_way_each_metric_gets_worse(case, tmp_path):
         moved = detbench.Result(case.result.signature, {k: v + step for k, v in values.items()})
         checks = detbench.compare(case.result, moved, gate=gate, resamples=0).checks
         failed = {check.metric for check in checks if check.status == "fail"}
-        assert failed == {key for key in values if meanings[key].direction == -step}
+        # A step from or to 0 can turn another metric into a placeholder, which is not judged.
+        void = {check.metric for check in checks if "placeholder" in check.message}
+        assert all(meanings[key].void_with for key in void)
+        assert failed == {key for key in values if meanings[key].direction == -step} - void
 
 
 def test_a_nightly_passes_the_same_results_and_fails_worse_ones(case, tmp_path):

@@ -31,7 +31,8 @@ def separation(positive: Flags, score: Floats) -> tuple[Metrics, dict[str, Colum
     ends = np.flatnonzero(np.append(np.diff(score[order]) != 0, True))
     cutoff, true = score[order[ends]], np.cumsum(positive[order])[ends]
     precision, recall = true / (ends + 1), true / true[-1]
-    values["average_precision"] = float((np.diff(recall, prepend=0) * precision).sum())
+    # Summed from the lowest score, as scikit-learn does, so that the last bit is the same.
+    values["average_precision"] = float((np.diff(recall, prepend=0) * precision)[::-1].sum())
     curves["pr"] = {"score": cutoff, "precision": precision, "recall": recall}
     if not positive.all():
         false = ends + 1 - true
