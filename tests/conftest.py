@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import ROOT, require
+from support import ROOT
 
 from detbench.benchmarks import registry
 
@@ -12,8 +12,10 @@ registry.register("toy", "toy_benchmark")
 @pytest.fixture(scope="session")
 def reference():
     """The folder of real data and the official evaluators' scores on it."""
-    folder = Path(os.environ.get("DETBENCH_REFERENCE", ROOT.parent / "shared"))
-    require((folder / "data").is_dir(), "the reference data is absent; set DETBENCH_REFERENCE")
+    given = os.environ.get("DETBENCH_REFERENCE")
+    folder = Path(given or ROOT.parent / "shared")
+    if not (folder / "data").is_dir():
+        (pytest.fail if given else pytest.skip)("no reference data; set DETBENCH_REFERENCE")
     return folder
 
 

@@ -74,9 +74,10 @@ def cause_lines(causes: Iterable[object]) -> list[str]:
 def _nearest(pairs: Pairs, rows: int) -> tuple[Ints, Floats]:
     """For each row of the first table, the partner with the most overlap (or -1), and its IoU."""
     partner, overlap = np.full(rows, -1), np.zeros(rows)
-    order = np.lexsort((-pairs.value, pairs.first))
-    best = order[np.unique(pairs.first[order], return_index=True)[1]]
-    partner[pairs.first[best]], overlap[pairs.first[best]] = pairs.second[best], pairs.value[best]
+    np.maximum.at(overlap, pairs.first, pairs.value)
+    # Backwards, so that the first of equals is written last.
+    best = np.flatnonzero(pairs.value == overlap[pairs.first])[::-1]
+    partner[pairs.first[best]] = pairs.second[best]
     return partner, overlap
 
 

@@ -7,6 +7,7 @@ from typing import Any, cast
 from urllib.parse import unquote
 
 import msgspec
+import numpy as np
 
 from detbench.analysis.breakdown import (
     breakdown,
@@ -18,7 +19,7 @@ from detbench.analysis.breakdown import (
 )
 from detbench.analysis.causes import CAUSES, Outcomes, cause_lines, choose_view
 from detbench.analysis.slices import parse_slices, slice_sheets
-from detbench.base.arrays import Columns
+from detbench.base.arrays import Columns, group_offsets
 from detbench.base.errors import DetbenchError
 from detbench.results.ledger import Metrics, measure
 from detbench.results.metrics import escape
@@ -119,8 +120,11 @@ def with_counts(result: Result, view: str | None, cutoff: float | None) -> Resul
 
 def _score_quality(outcomes: Outcomes) -> tuple[dict[str, Metrics], dict[str, Columns]]:
     judged = outcomes.true | outcomes.false
-    groups = {"all": judged} | {
-        escape(name): judged & (outcomes.result_class == index)
+    # Rows and not masks, which would grow with boxes times classes.
+    order = np.flatnonzero(judged)[np.argsort(outcomes.result_class[judged], kind="stable")]
+    ends = group_offsets(outcomes.result_class[order], len(outcomes.ledger.rules.class_names))
+    groups = {"all": np.flatnonzero(judged)} | {
+        escape(name): order[ends[index] : ends[index + 1]]
         for index, name in labelled_classes(outcomes).items()
     }
     quality = {}

@@ -9,7 +9,7 @@ from support import assert_has, close
 import detbench
 
 
-@pytest.mark.parametrize("size", [3, 8, 33, 34, 400])
+@pytest.mark.parametrize("size", [3, 8, 33, 34, 400, 50_000])
 @pytest.mark.parametrize("levels", [4, 10**9])
 def test_correlations(size, levels):
     random = np.random.default_rng(size)

@@ -35,13 +35,20 @@ def _ranks(values: Floats) -> tuple[Any, Any, Any]:
     return place, (np.cumsum(ties) - (ties - 1) / 2)[place], ties.astype(float)
 
 
-def _linear(x: Floats, y: Floats) -> tuple[float, float]:
-    from scipy.special import betainc
+def _chance_of(r: float, rows: int) -> float:
+    """Twice the incomplete beta function I((1 - |r|) / 2; a, a), by its series (DLMF 8.17.8)."""
+    a = rows / 2 - 1
+    # The terms fall at least as exp(-n² / 4a) at first, and by half each in the end.
+    n = np.arange(20 * math.sqrt(a) + 80)
+    series = 1 + np.cumprod((2 * a + n) / (a + 1 + n) * (1 - abs(r)) / 2).sum()
+    scale = math.exp(math.lgamma(a + 0.5) - math.lgamma(a + 1)) / math.sqrt(math.pi)
+    return min(float(((1 - r) * (1 + r)) ** a * scale * series), 1.0)
 
+
+def _linear(x: Floats, y: Floats) -> tuple[float, float]:
     a, b = (own / np.abs(own).max() for own in (x - x.mean(), y - y.mean()))
     r = float(np.clip((a * b).sum() / math.sqrt((a * a).sum() * (b * b).sum()), -1, 1))
-    half = len(x) / 2 - 1
-    return r, min(2 * float(betainc(half, half, (1 - abs(r)) / 2)), 1.0) if half else math.nan
+    return r, _chance_of(r, len(x)) if len(x) > 2 else math.nan
 
 
 def _share_of_orders(size: int, inversions: int) -> float:
