@@ -36,7 +36,7 @@ def _ranks(values: Floats) -> tuple[Any, Any, Any]:
 
 
 def _chance_of(r: float, rows: int) -> float:
-    """Twice the incomplete beta function I((1 - |r|) / 2; a, a), by its series (DLMF 8.17.8)."""
+    """Twice the incomplete beta function I((1 - |r|) / 2; a, a), by its power series."""
     a = rows / 2 - 1
     # The terms fall at least as exp(-n² / 4a) at first, and by half each in the end.
     n = np.arange(20 * math.sqrt(a) + 80)
