@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from detbench.base.arrays import Columns, Flags, Floats
@@ -16,7 +18,9 @@ def are_probabilities(scores: Floats) -> bool:
 
 def log_loss(of_the_truth: Floats) -> float:
     """From the probability that each row gives its true class."""
-    return float(-np.log(of_the_truth.clip(_EPSILON, 1 - _EPSILON)).mean())
+    # NumPy's own logarithm varies in the last bit with its version and the processor.
+    logarithms = map(math.log, of_the_truth.clip(_EPSILON, 1 - _EPSILON).tolist())
+    return float(-np.fromiter(logarithms, float).mean())
 
 
 def separation(positive: Flags, score: Floats) -> tuple[Metrics, dict[str, Columns]]:
