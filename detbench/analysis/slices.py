@@ -16,6 +16,7 @@ from detbench.base.arrays import Array, Flags, marked
 from detbench.base.errors import DetbenchError
 from detbench.data import ego
 from detbench.data.boxes import locate_typed
+from detbench.data.layout import LARGEST_FRACTION
 from detbench.data.overlaps import rectangle_area
 from detbench.data.paired import Inside, Paired
 from detbench.formats.delimited import fields_of, is_number
@@ -45,7 +46,6 @@ _MEASURES = {
     "occlusion": _Measure("occlusion", np.asarray, of_results=False),
     "region": _Measure("box3d", lambda box: box[:, [0, 2]]),
 }
-_LARGEST_FRACTION = 1.5
 _COLUMN_WORDS = {"box3d": "3D boxes", "box2d": "image boxes", "velocity": "velocities"}
 
 
@@ -73,7 +73,7 @@ class Slice:
         if len(paired.gt) and column not in paired.gt:
             lacking = _COLUMN_WORDS.get(column, "it")
             raise DetbenchError(f"cannot slice by {self.kind}: the labels do not have {lacking}")
-        if self.kind == "size" and 0 < paired.gt["box2d"].max(initial=0) <= _LARGEST_FRACTION:
+        if self.kind == "size" and 0 < paired.gt["box2d"].max(initial=0) <= LARGEST_FRACTION:
             raise DetbenchError("cannot slice fractions of the image by size; give --image-size")
         solid = (paired.results["box3d"][:, 3:6] > 0).all(axis=1)
         if column == "box3d" and len(paired.results) and not solid.any():

@@ -16,6 +16,7 @@ from detbench.base.errors import DetbenchError, expect
 from detbench.data.boxes import Boxes, finite_array
 from detbench.data.columns import NO_BOX3D, column
 
+LARGEST_FRACTION = 2  # a box in fractions may reach past the edge of its image
 SizeOrder: TypeAlias = Literal["hwl", "hlw", "whl", "wlh", "lhw", "lwh"]
 Axes: TypeAlias = Literal["camera", "lidar"]
 Origin: TypeAlias = Literal["bottom", "center", "centre"]

@@ -8,11 +8,12 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.data.boxes import Boxes
+from detbench.data.layout import LARGEST_FRACTION
 from detbench.data.masks import masks_of
 
 # A mask's outline strays by no more than this from its pixels, which leaves far fewer corners.
 _TOLERANCE = 0.75
-_LARGEST_FRACTION, _SIZE_FOR_FRACTIONS = 2, (1000, 1000)
+_SIZE_FOR_FRACTIONS = (1000, 1000)
 _MOST_LINES = 20  # a speckled mask has thousands
 
 
@@ -51,7 +52,7 @@ def canvas(
     """
     size, scale = list(extent), np.ones(2)
     rows = [(boxes, np.flatnonzero(boxes.frame == frame)) for boxes in sides]
-    if "quad" in sides[0] and max(extent) <= _LARGEST_FRACTION:
+    if "quad" in sides[0] and max(extent) <= LARGEST_FRACTION:
         size = list(picture or _SIZE_FOR_FRACTIONS)
         scale = np.array(size)
     elif "quad" in sides[0]:

@@ -10,11 +10,11 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError, some
 from detbench.data.boxes import Boxes
+from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, is_number, parse
 from detbench.formats.folders import Member
 from detbench.formats.source import Read
 from detbench.formats.truth import stem_of
-from detbench.formats.yolo import LARGEST_FRACTION
 
 _CORNERS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
 _HEADING = re.compile(rb"(?i)\A(?:[^\w\r\n]*(?:imagesource|gsd|acquisition dates?):[^\r\n]*\s*)+")

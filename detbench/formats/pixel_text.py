@@ -12,10 +12,10 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError, some
 from detbench.data.boxes import Boxes, locate_typed
+from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, Rows, fields_of, is_number, parse
 from detbench.formats.folders import Member
 from detbench.formats.source import Read, score_elsewhere
-from detbench.formats.yolo import LARGEST_FRACTION
 
 CLASS_FILE = re.compile(r"^(comp\d+.*?_)?det_[^_]+_")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

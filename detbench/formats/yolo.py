@@ -15,13 +15,13 @@ from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, needs_extra, some
 from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes, locate
+from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse
 from detbench.formats.folders import Folder, Member, one_file
 from detbench.formats.source import Read, score_elsewhere
 
 SCORE_COLUMNS = ("score-last", "score-second")
 PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
-LARGEST_FRACTION = 2  # a box may reach past the edge of its image
 _BOX = ("cx", "cy", "w", "h")
 _EXIF_ORIENTATION = 274
 

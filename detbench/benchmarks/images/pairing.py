@@ -10,7 +10,7 @@ from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, some
 from detbench.benchmarks.images.options import ImageOptions
 from detbench.data.boxes import Boxes, locate_typed
-from detbench.data.layout import Layout
+from detbench.data.layout import LARGEST_FRACTION, Layout
 from detbench.formats import yolo
 from detbench.formats.truth import Truth
 
@@ -34,7 +34,5 @@ def class_list(options: ImageOptions, truth: Truth | None) -> Mapping[int, str] 
 
 def sized(boxes: Boxes, options: ImageOptions, truth: Truth | None) -> dict[str, Layout]:
     """--image-size is meant for the labels alone if they are fractions and these are not."""
-    spent = (
-        truth and truth.takes_image_size and boxes["box2d"].max(initial=0) > yolo.LARGEST_FRACTION
-    )
+    spent = truth and truth.takes_image_size and boxes["box2d"].max(initial=0) > LARGEST_FRACTION
     return {"applied": Layout(image_size=options.image_size)} if spent else {}

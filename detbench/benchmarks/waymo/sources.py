@@ -53,11 +53,11 @@ def _members(folder: Folder) -> list[Member]:
     if len(folder.members) == 1:
         return folder.members
     shards = [each for each in folder.members if re.fullmatch(r"(.*/)?[^./]*\d", each.name)]
-    if len({each.name.rstrip("0123456789") for each in shards}) == 1:
-        numbers = {int(each.name[len(each.name.rstrip("0123456789")) :][-9:]) for each in shards}
-        if (gap := next(n for n in range(len(numbers) + 2) if n not in numbers and n)) < max(
-            numbers
-        ):
+    if len(stems := {each.name.rstrip("0123456789") for each in shards}) == 1:
+        (stem,) = stems
+        numbers = {int(each.name.removeprefix(stem)[-9:]) for each in shards}
+        gap = min(set(range(1, len(numbers) + 2)) - numbers)
+        if gap < max(numbers):
             raise DetbenchError(f"{folder.where} lacks shard {gap} of its submission")
         return sorted(shards, key=lambda each: (len(each.name), each.name))
     if len(files := folder.ending(".bin")) == 1:
