@@ -1,5 +1,6 @@
 """The inputs of benchmark.py: unpacked reference data, copies of it, and synthetic sets."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pycocotools.mask import frPyObjects
 
 
 def made(path: Path, make: Callable[[Path], object]) -> Path:
@@ -41,6 +43,30 @@ def tenfold(folder: Path, names: list[str] | None = None) -> Path:
 def coco(reference: Path, work: Path, scale: int) -> list[Path]:
     script = [sys.executable, reference / "tools/make_coco_workload.py", "--scale", str(scale)]
     folder = made(work / f"coco-x{scale}", lambda out: subprocess.check_output([*script, out]))
+    return [folder / "gt.json", folder / "results.json"]
+
+
+def coco_masks(reference: Path, work: Path) -> list[Path]:
+    """The box workload with a rounded mask in each result's box, as Detectron2 writes them."""
+    gt, boxes = coco(reference, work, 1)
+
+    def write(folder: Path) -> None:
+        images = json.loads(gt.read_text())["images"]
+        sizes = {image["id"]: (image["height"], image["width"]) for image in images}
+        results, rng = json.loads(boxes.read_text()), np.random.default_rng(0)
+        angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+        circle = np.column_stack([np.cos(angles), np.sin(angles)])
+        for each in results:
+            box = np.float32(each["bbox"])
+            outline = box[:2] + box[2:] * (1 + circle * rng.uniform(0.85, 1, (len(circle), 1))) / 2
+            (mask,) = frPyObjects([outline.ravel().tolist()], *sizes[each["image_id"]])
+            # Detectors write their single-precision numbers out in full.
+            each["bbox"], each["score"] = box.tolist(), float(np.float32(each["score"]))
+            each["segmentation"] = mask | {"counts": mask["counts"].decode()}
+        shutil.copyfile(gt, folder / "gt.json")
+        (folder / "results.json").write_text(json.dumps(results))
+
+    folder = made(work / "coco-masks-x1", write)
     return [folder / "gt.json", folder / "results.json"]
 
 
