@@ -45,4 +45,4 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-cache
 
 clean:
-	rm -rf .venv .venv-* out build dist detbench/kernels/_compiled.*
+	rm -rf .venv .venv-* out build dist detbench/kernels/_compiled*

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -18,7 +20,11 @@ class BuildKernels(build_ext):
             self.warn("the kernels were not compiled; numba's JIT will compile them on first use")
 
 
+# As `module_name` in detbench/kernels/boundary.py, which cannot be imported from here.
+has_numpy_1 = find_spec("numpy") and version("numpy").startswith("1.")
+module_name = "_compiled_numpy1" if has_numpy_1 else "_compiled"
+
 setup(
-    ext_modules=[Extension("detbench.kernels._compiled", sources=[], optional=True)],
+    ext_modules=[Extension(f"detbench.kernels.{module_name}", sources=[], optional=True)],
     cmdclass={"build_ext": BuildKernels},
 )

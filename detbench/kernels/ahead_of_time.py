@@ -13,14 +13,14 @@ from detbench.kernels import boundary
 
 
 def build(folder: str) -> None:
-    """Write the module `_compiled` into `folder`."""
+    """Write the extension module into `folder`."""
     from numba.core.compiler import Flags
     from numba.pycc import CC
 
     for module in pkgutil.iter_modules(kernels.__path__):
         if not module.name.startswith("_"):
             importlib.import_module(f"{kernels.__name__}.{module.name}")
-    compiler = CC("_compiled")
+    compiler = CC(boundary.module_name())
     compiler.output_dir = folder
     for function in boundary.KERNELS:
         compiler.export(function.__name__, boundary.prepare(function))(function)

@@ -49,16 +49,28 @@ def fingerprint() -> int:
     return zlib.crc32(b"".join(source.read_bytes() for source in sources))
 
 
+def module_name() -> str:
+    """The name of kernels that are built against this NumPy.
+
+    A build against NumPy 2 runs on 1 too. One against 1 has a name that is never tried on 2,
+    where merely importing it prints a traceback.
+    """
+    return "_compiled_numpy1" if np.__version__.startswith("1.") else "_compiled"
+
+
 @functools.cache
 def compiled_module() -> ModuleType | None:
     """The kernels built with the wheel, if there are any and they match the sources."""
     if os.environ.get("DETBENCH_KERNELS") == "jit":
         return None
-    try:
-        module = importlib.import_module("detbench.kernels._compiled")
-    except ImportError:
-        return None
-    return module if module.fingerprint() == fingerprint() else None
+    for name in dict.fromkeys(("_compiled", module_name())):
+        try:
+            module = importlib.import_module(f"detbench.kernels.{name}")
+        except ImportError:
+            continue
+        if module.fingerprint() == fingerprint():
+            return module
+    return None
 
 
 def _parameters(function: Callable[..., Any]) -> list[tuple[str, int]]:

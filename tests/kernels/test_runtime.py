@@ -62,6 +62,21 @@ def test_a_module_older_than_the_sources_is_never_used(monkeypatch):
         assert (boundary.compiled_module.__wrapped__() is module) == is_used
 
 
+@pytest.mark.parametrize(
+    ("built", "running", "is_used"),
+    [("1.26", "1.26", True), ("1.26", "2.0", False), ("2.0", "1.26", True), ("2.0", "2.4", True)],
+)
+def test_a_module_built_against_numpy_1_is_not_imported_on_2(monkeypatch, built, running, is_used):
+    monkeypatch.delenv("DETBENCH_KERNELS", raising=False)
+    for name in ("_compiled", "_compiled_numpy1"):
+        monkeypatch.setitem(sys.modules, f"detbench.kernels.{name}", None)
+    module = SimpleNamespace(fingerprint=boundary.fingerprint)
+    monkeypatch.setattr(np, "__version__", built)
+    monkeypatch.setitem(sys.modules, f"detbench.kernels.{boundary.module_name()}", module)
+    monkeypatch.setattr(np, "__version__", running)
+    assert (boundary.compiled_module.__wrapped__() is module) == is_used
+
+
 def test_the_boundary_refuses_the_wrong_dimensions():
     with pytest.raises(TypeError, match="dimensions"):
         rectangle_pairs([0, 1], np.zeros(4), [0], [0, 1], np.zeros((1, 4)), [0], 0, 9)
