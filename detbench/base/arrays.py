@@ -41,6 +41,22 @@ def dense_codes(numbers: Array) -> tuple[Ints, Ints]:
     return values, index
 
 
+def falling_order(values: Floats) -> Ints:
+    """`np.argsort(-values, kind="stable")`, but faster.
+
+    A plain sort of each value's leading bits with its row puts nearly all in order, and the stable
+    sort has little left to do.
+    """
+    rising, row_bits = np.asarray(0.0 - values, np.float64), len(values).bit_length()
+    bits = rising.view(np.int64)
+    order = (bits >> 63 & (2**63 - 1) ^ bits) >> row_bits << row_bits | np.arange(len(values))
+    order.sort()
+    order &= (1 << row_bits) - 1
+    rising = rising.take(order)
+    is_sorted = (rising[:-1] <= rising[1:]).all()
+    return order if is_sorted else order[np.argsort(rising, kind="stable")]
+
+
 def marked(size: int, *rows: Array) -> Flags:
     flags = np.zeros(size, bool)
     for each in rows:
@@ -78,3 +94,27 @@ def check_index(index: Array, size: int, name: str, rising: bool = False) -> Non
         raise ValueError(f"column {name!r} points outside its table")
     if rising and (index[1:] < index[:-1]).any():
         raise ValueError(f"column {name!r} is out of order")
+
+
+class GrowingTable:
+    """Columns of numbers that come in parts. Joining the parts at the end would hold them twice."""
+
+    def __init__(self) -> None:
+        self._contents: dict[str, bytearray] = {}
+        self._empty: Columns = {}
+
+    def add(self, **columns: Array) -> None:
+        for name, values in columns.items():
+            empty = self._empty.setdefault(name, values[:0].copy())
+            rows = values.astype(empty.dtype, "C", "safe", copy=False)
+            self._contents.setdefault(name, bytearray()).extend(rows.data)
+
+    def length(self, name: str) -> int:
+        """The count of numbers in a column so far."""
+        return len(self._contents[name]) // self._empty[name].itemsize if self._contents else 0
+
+    def columns(self) -> Columns:
+        return {
+            name: np.frombuffer(self._contents[name], empty.dtype).reshape(-1, *empty.shape[1:])
+            for name, empty in self._empty.items()
+        }

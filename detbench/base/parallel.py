@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from numbers import Real
 from typing import Any, TypeVar
@@ -75,6 +76,23 @@ def in_threads(
     finally:
         ended.set()
         pool.shutdown(cancel_futures=True)
+
+
+def as_they_come(
+    work: Callable[[Item], Outcome], items: Iterable[Item], jobs: int | None
+) -> Generator[Outcome]:
+    """`map(work, items)` on threads, which are only a few items ahead of the caller."""
+    if (threads := thread_count(jobs)) <= 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        waiting: deque[Future[Outcome]] = deque()
+        for item in items:
+            stop_if_abandoned()
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > 2 * threads:
+                yield waiting.popleft().result()
+        yield from (each.result() for each in waiting)
 
 
 def stop_if_abandoned() -> None:

@@ -148,8 +148,16 @@ def _overlaps(labels: Side, found: Side, crowd: Flags, params: Any) -> Pairs:
         shared = shared_rectangles(results, gt)
         return crowd_ious(shared, results["box_area"], gt["box_area"], crowd)
     if kind == "segm":
-        masks = [list(map(side.coco.annToRLE, side.listed())) for side in (labels, found)]
-        return shapes.mask_overlaps(Paired(gt, results), *masks)
+        from pycocotools.mask import iou
+
+        # Its own code measures its own masks, so that damaged ones fare as they do there.
+        own, other = (list(map(side.coco.annToRLE, side.listed())) for side in (found, labels))
+        own, other, crowds = (
+            [own[at] for at in results.row],
+            [other[at] for at in gt.row],
+            crowd.astype(np.uint8),
+        )
+        return shapes.by_frame(Paired(gt, results), lambda a, b: iou(own[a], other[b], crowds[b]))
     sigmas = np.ravel(params.kpt_oks_sigmas).tolist()
     points = [
         _finite(side.numbers["keypoints"]).reshape(-1, len(sigmas), 3) for side in (labels, found)

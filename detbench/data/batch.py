@@ -18,6 +18,8 @@ class Batch:
 
     name, length: a sequence's name, and its number of frames where the source states it.
     gt_extra, results_extra: what the readers pass on to the rules besides boxes.
+    overlaps: as in `Paired`, if they were measured before.
+    jobs: the threads that may prepare it.
     """
 
     gt: Boxes
@@ -28,9 +30,8 @@ class Batch:
     results_where: str = "the results"
     gt_extra: Any = None
     results_extra: Any = None
-    overlaps: Mapping[str, Pairs] = field(
-        default_factory=dict
-    )  # as in `Paired`, if measured before
+    overlaps: Mapping[str, Pairs] = field(default_factory=dict)
+    jobs: int | None = 1
 
     def paired(self) -> Paired:
         paired = Paired(self.gt, self.results, self.overlaps)

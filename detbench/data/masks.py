@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detbench.base import limits
-from detbench.base.arrays import Array, Flags, Floats, Ints, IntTable, group_offsets
+from detbench.base.arrays import (
+    Array,
+    Bytes,
+    Columns,
+    Flags,
+    Floats,
+    GrowingTable,
+    Ints,
+    IntTable,
+    group_offsets,
+)
 from detbench.base.errors import DetbenchError
+from detbench.base.parallel import in_threads
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs, chained, shared_rectangles, union_ratio
-from detbench.kernels.shapes import FIRST_CODE, decode_masks, shared_pixels
+from detbench.kernels.masks import CODES, FIRST_CODE, decode_masks, shared_pixels
 
-_FRAMES_AT_ONCE = 500
-_ALPHABET = bytes(range(FIRST_CODE, FIRST_CODE + 64))
+_MASKS_AT_ONCE = 2_500
+
+# Says where a row is, for a message.
+Place = Callable[[int], str]
 
 
 class Masks(NamedTuple):
@@ -52,75 +66,139 @@ class Masks(NamedTuple):
         return shared_pixels(self.spans, self.offsets, *union, np.arange(len(group)), group)
 
 
-def _is_legible(text: str) -> bool:
-    return text.isascii() and not text.encode().translate(None, _ALPHABET)
+def bounds_of(offsets: Ints) -> IntTable:
+    return np.column_stack([offsets[:-1], offsets[1:]])
 
 
-def _illegible(text: str) -> str:
+@dataclass(frozen=True)
+class Encoded:
+    """Masks as run-length text: each one's start and end in it, and its height and width."""
+
+    text: Bytes
+    bounds: IntTable
+    sizes: Array
+
+    @classmethod
+    def of(cls, texts: Iterable[str | bytes], sizes: Any) -> Encoded:
+        own = [each.encode(errors="replace") if isinstance(each, str) else each for each in texts]
+        bounds = bounds_of(np.cumsum([0, *map(len, own)]))
+        return cls(np.frombuffer(b"".join(own), np.uint8), bounds, np.reshape(sizes, (-1, 2)))
+
+    @classmethod
+    def joined(cls, parts: Iterable[Encoded]) -> Encoded:
+        table = GrowingTable()
+        for part in parts:
+            part.add_to(table)
+        return cls(**table.columns())
+
+    def add_to(self, table: GrowingTable) -> None:
+        table.add(text=self.text, bounds=self.bounds + table.length("text"), sizes=self.sizes)
+
+    def take(self, rows: Array | slice) -> Encoded:
+        return Encoded(self.text, self.bounds[rows], self.sizes[rows])
+
+    def texts(self) -> list[str]:
+        text = self.text.data
+        return [str(text[start:end], "utf-8", "replace") for start, end in self.bounds.tolist()]
+
+    def columns(self) -> Columns:
+        """As a box table holds them."""
+        return {"mask": np.array(self.texts(), object), "mask_size": self.sizes.astype(np.int64)}
+
+    def decode(self, place: Place) -> Masks:
+        if (odd := ((self.sizes < 1) | (self.sizes > limits.MASK_SIDE)).any(axis=1)).any():
+            raise DetbenchError(
+                f"{place(int(odd.argmax()))}: the mask needs an image height and width of 1 to "
+                f"{limits.MASK_SIDE:,}"
+            )
+        *parts, row = decode_masks(self.text, self.bounds, self.sizes)
+        if row >= 0:
+            raise DetbenchError(f"{place(row)}: the mask {_fault(self.take(np.array([row])))}")
+        return Masks(*parts)
+
+    def measures(self, place: Place, jobs: int | None = 1) -> tuple[Array, Floats]:
+        """Each mask's box, as x, y, width and height, and its area."""
+
+        def measured(start: int) -> Array:
+            some = self.take(slice(start, start + _MASKS_AT_ONCE))
+            _, _, box, area = some.decode(lambda row: place(start + row))
+            return np.column_stack([box[:, :2], box[:, 2:] - box[:, :2], area])
+
+        starts = range(0, len(self.sizes) or 1, _MASKS_AT_ONCE)
+        table = np.concatenate(in_threads(measured, starts, jobs))
+        return table[:, :4].copy(), table[:, 4].copy()
+
+
+def _fault(mask: Encoded) -> str:
+    """What is wrong with a mask that cannot be decoded."""
+    (text,), ((height, width),) = mask.texts(), mask.sizes.astype(int)
     if text.startswith(("b'", 'b"')):
         return "is written as Python's b'...'; write counts.decode() in place of str(counts)"
-    stray = next(each for each in text if not _is_legible(each))
-    return f"holds {stray!r}, which is not a character of COCO's run-length strings"
-
-
-def _decoded(texts: Sequence[str], joined: str, sizes: Array) -> tuple[Masks, int]:
-    offsets = np.cumsum([0, *map(len, texts)])
-    *parts, damaged = decode_masks(np.frombuffer(joined.encode(), np.uint8), offsets, sizes)
-    return Masks(*parts), damaged
-
-
-def decode(texts: Sequence[str], sizes: Array, place: Callable[[int], str]) -> Masks:
-    """Sizes are height and width. `place` says where a row is, for the message if it is bad."""
-    if (odd := ((sizes < 1) | (sizes > limits.MASK_SIDE)).any(axis=1)).any():
-        raise DetbenchError(
-            f"{place(int(odd.argmax()))}: the mask needs an image height and width of 1 to "
-            f"{limits.MASK_SIDE:,}"
-        )
-    if not _is_legible(joined := "".join(texts)):
-        row = next(row for row, text in enumerate(texts) if not _is_legible(text))
-        raise DetbenchError(f"{place(row)}: the mask {_illegible(texts[row])}")
-    masks, row = _decoded(texts, joined, sizes)
-    if row < 0:
-        return masks
-    single = texts[row].replace("\\\\", "\\")
-    is_escaped = _decoded([single], single, sizes[row : row + 1])[1] < 0
+    if strays := [each for each in text if not 0 <= ord(each) - FIRST_CODE < CODES]:
+        return f"holds {strays[0]!r}, which is not a character of COCO's run-length strings"
+    single = Encoded.of([text.replace("\\\\", "\\")], mask.sizes)
+    is_escaped = decode_masks(single.text, single.bounds, single.sizes)[-1] < 0
     cause = (
         "its backslashes are doubled; write counts.decode()" if is_escaped else "is it cut short?"
     )
-    height, width = map(int, sizes[row])
-    raise DetbenchError(
-        f"{place(row)}: the mask has run lengths that do not add up to its image, {height} high "
-        f"and {width} wide; {cause}"
+    return (
+        f"has run lengths that do not add up to its image, {height} high and {width} wide; {cause}"
     )
+
+
+class Side(NamedTuple):
+    """A table of boxes with the mask of each row. `place` says where a row is, if that is bad."""
+
+    boxes: Boxes
+    masks: Encoded
+    place: Place
+
+    @classmethod
+    def of(cls, boxes: Boxes, where: str) -> Side:
+        """With the masks in the table's columns."""
+        if len(boxes) and not ("mask" in boxes and "mask_size" in boxes):
+            raise DetbenchError(f"{where}: masks need the columns mask and mask_size")
+        masks = Encoded.of(boxes["mask"].tolist(), boxes["mask_size"])
+        return cls(boxes, masks, lambda row: f"{where}, {boxes.row_word} {boxes.row[row]}")
+
+    def decoded(self, frames: slice) -> tuple[int, Masks, Boxes]:
+        """The first row of these frames, their masks, and a table of the masks' boxes."""
+        rows = slice(*self.boxes.offsets[[frames.start, frames.stop]].tolist())
+        masks = self.masks.take(rows).decode(lambda row: self.place(rows.start + row))
+        frame = self.boxes.frame[rows] - frames.start
+        table = Boxes(self.boxes.frames[frames], frame, (), frame, frame, {"box2d": masks.box})
+        return rows.start, masks, table
 
 
 def masks_of(boxes: Boxes, where: str) -> Masks:
     """The masks in a table's columns."""
-    if len(boxes) and not ("mask" in boxes and "mask_size" in boxes):
-        raise DetbenchError(f"{where}: masks need the columns mask and mask_size")
-    return decode(
-        boxes["mask"].tolist(),
-        boxes["mask_size"],
-        lambda row: f"{where}, {boxes.row_word} {boxes.row[row]}",
-    )
+    _, masks, place = Side.of(boxes, where)
+    return masks.decode(place)
 
 
-def mask_ious(first: Boxes, second: Boxes, *wheres: str) -> tuple[Pairs, Ints]:
-    """The IoU of the masks that overlap, and the pixels of each in `first`. Frames must agree."""
-    pairs, pixels = [], []
+def shared_masks(first: Side, second: Side, jobs: int | None) -> tuple[Pairs, Floats, Floats]:
+    """The pixels that masks share, and the pixels of each side's masks. Frames must agree."""
+
+    def compared(frames: slice) -> tuple[Pairs, Ints, Ints]:
+        (start, a, boxes), (other_start, b, others) = first.decoded(frames), second.decoded(frames)
+        found = a.shared(b, shared_rectangles(boxes, others))
+        return Pairs(found.first + start, found.second + other_start, found.value), a.area, b.area
+
     # A few frames at a time, since spans take several times the memory of their text.
-    for start in range(0, len(first.frames) or 1, _FRAMES_AT_ONCE):
-        rows = [
-            np.arange(*s.offsets[start:][: _FRAMES_AT_ONCE + 1][[0, -1]]) for s in (first, second)
-        ]
-        one, other = first.take(rows[0]), second.take(rows[1])
-        a, b = masks_of(one, wheres[0]), masks_of(other, wheres[1])
-        _check_alike(one, other, wheres[0])
-        near = shared_rectangles(one.with_columns(box2d=a.box), other.with_columns(box2d=b.box))
-        found = union_ratio(a.shared(b, near), a.area.astype(float), b.area.astype(float))
-        pairs.append(Pairs(rows[0][found.first], rows[1][found.second], found.value))
-        pixels.append(a.area)
-    return chained(pairs), np.concatenate(pixels)
+    batch = (first.boxes.offsets + second.boxes.offsets)[:-1] // _MASKS_AT_ONCE
+    cuts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(batch)]
+    pairs, *areas = zip(*in_threads(compared, [*map(slice, cuts, cuts[1:])], jobs), strict=True)
+    own, other = (np.concatenate(each).astype(float) for each in areas)
+    return chained(pairs), own, other
+
+
+def mask_ious(
+    first: Boxes, second: Boxes, *wheres: str, jobs: int | None = 1
+) -> tuple[Pairs, Floats]:
+    """The IoU of the masks that overlap, and the pixels of each in `first`. Frames must agree."""
+    shared, *areas = shared_masks(Side.of(first, wheres[0]), Side.of(second, wheres[1]), jobs)
+    _check_alike(first, second, wheres[0])
+    return union_ratio(shared, *areas), areas[0]
 
 
 def _check_alike(boxes: Boxes, labels: Boxes, where: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Flags, Floats
 from detbench.data.overlaps import Pairs, union_ratio
-from detbench.kernels.shapes import shared_quads
+from detbench.kernels.quads import shared_quads
 
 
 def hulls(quads: Array) -> Array:

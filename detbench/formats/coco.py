@@ -218,9 +218,9 @@ def read_document(source: Member | object, iou_type: str) -> Any:
     return decode(contents_of(source), kind, where_of(source, "the ground truth"))
 
 
-def read_truth(source: Member | object, iou_type: str) -> Truth:
+def read_truth(source: Member | object, iou_type: str, jobs: int | None = 1) -> Truth:
     document = read_document(source, iou_type)
-    truth = truth_of(document, iou_type, where_of(source, "the ground truth"))
+    truth = truth_of(document, iou_type, where_of(source, "the ground truth"), jobs)
     if all(image.neg_category_ids is None for image in document.images):
         return truth
     message = (
@@ -230,7 +230,7 @@ def read_truth(source: Member | object, iou_type: str) -> Truth:
     return truth._replace(notes=[Note("lvis-labels", message), *truth.notes])
 
 
-def truth_of(document: Any, iou_type: str, where: str) -> Truth:
+def truth_of(document: Any, iou_type: str, where: str, jobs: int | None) -> Truth:
     frames, first = np.unique(ids_of(document.images, "id", where), return_index=True)
     images = [document.images[place] for place in first]
     category_ids, first = np.unique(ids_of(document.categories, "id", where), return_index=True)
@@ -249,9 +249,10 @@ def truth_of(document: Any, iou_type: str, where: str) -> Truth:
     box, area = boxes_of(entries), np.array([entry.area for entry in entries], float)
     shapes: Any = None
     if iou_type == "segm":
-        shapes = coco_masks.encode([entry.segmentation for entry in entries], sizes[frame], where)
+        outlines, place = [entry.segmentation for entry in entries], coco_masks.entries_of(where)
+        shapes = coco_masks.encode(outlines, sizes[frame], place, jobs)
         if np.isnan(box).any():
-            box = np.where(np.isnan(box), coco_masks.boxes_and_areas(shapes)[0], box)
+            box = np.where(np.isnan(box), shapes.measures(place, jobs)[0], box)
     require(box, "bbox of four numbers", where)
     if np.isnan(area).any():
         lacking = count(int(np.isnan(area).sum()), "annotation")

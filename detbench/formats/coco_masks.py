@@ -1,25 +1,26 @@
-"""COCO's outlines and run-length masks, checked before pycocotools' C code sees them."""
+"""COCO's polygons and run-length masks, checked and brought into one form."""
 
 from __future__ import annotations
 
-import math
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Columns
+from detbench.base.arrays import Array, Ints, group_offsets
 from detbench.base.errors import DetbenchError
 from detbench.base.limits import MASK_SIDE
+from detbench.base.parallel import in_threads
 from detbench.data.boxes import Boxes
-from detbench.data.masks import decode
+from detbench.data.masks import Encoded, Place, bounds_of
+from detbench.kernels.polygons import polygon_flips, united_text
 
-_CHECKED_AT_ONCE = 20_000
+_FILLED_AT_ONCE = 1_000
 
 
-class RunLengths(msgspec.Struct):
+class RunLengths(msgspec.Struct, gc=False):
     size: tuple[int, int]
     counts: str | list[int]
 
@@ -37,83 +38,91 @@ def with_text_counts(document: Any) -> Any:
     return document
 
 
-def _encode_one(mask: Any, outline: Outline | None, width: float, height: float) -> Any:
-    if outline is None:
-        raise ValueError("has no segmentation")
-    if isinstance(outline, RunLengths):
-        if not math.isnan(width + height) and outline.size != (height, width):
-            raise ValueError(f"has a mask of size {list(outline.size)}, unlike its image")
-        height, width = outline.size
-    if not (0 < width <= MASK_SIDE and 0 < height <= MASK_SIDE):
-        raise ValueError(f"needs an image width and height of 1 to {MASK_SIDE:,}")
-    size = [int(height), int(width)]
-    if isinstance(outline, RunLengths):
-        counts = outline.counts
-        if not isinstance(counts, str) and (sum(counts) != height * width or min(counts) < 0):
-            raise ValueError("has run lengths that do not add up to its image")
-        encoded = {"size": size, "counts": counts}
-        return encoded if isinstance(counts, str) else mask.frPyObjects(encoded, *size)
-    polygons = [polygon for polygon in outline if len(polygon) >= 6]
-    # A sum shows any NaN, which the extremes may pass over.
-    if not all(max(max(p), -min(p)) <= 2 * MASK_SIDE and math.isfinite(sum(p)) for p in polygons):
-        raise ValueError("has a polygon far outside any image")
-    if not polygons:
-        return mask.frPyObjects({"size": size, "counts": [size[0] * size[1]]}, *size)
-    parts = mask.frPyObjects(polygons, *size)
-    return mask.merge(parts) if len(parts) > 1 else parts[0]
+def entries_of(where: str, before: int = 0) -> Place:
+    return lambda row: f"{where}: entry {before + row} (from 0)"
 
 
-def encode(outlines: Sequence[Outline | None], image_sizes: Array, where: str) -> list[Any]:
-    """Each outline as a compressed run-length mask."""
-    return encode_at(outlines, image_sizes, lambda row: f"{where}: entry {row} (from 0)")
+def _refuse(bad: Any, place: Place, cause: str) -> None:
+    if bad.any():
+        raise DetbenchError(f"{place(int(bad.argmax()))} {cause}")
 
 
-def encode_at(
-    outlines: Sequence[Outline | None], image_sizes: Array, place: Callable[[int], str]
-) -> list[Any]:
-    """As `encode`, with `place` to say where a row is."""
-    from pycocotools import mask
-
-    masks = []
-    for row, (outline, size) in enumerate(zip(outlines, image_sizes.tolist(), strict=True)):
-        try:
-            masks.append(_encode_one(mask, outline, *size))
-        except (ValueError, OverflowError) as error:
-            raise DetbenchError(f"{place(row)} {error}") from error
-    # What pycocotools has encoded is bytes. Text is the user's.
-    given = [row for row, each in enumerate(masks) if isinstance(each["counts"], str)]
-
-    def check(rows: list[int]) -> None:
-        columns = as_columns([masks[row] for row in rows])
-        decode(columns["mask"].tolist(), columns["mask_size"], lambda at: place(rows[at]))
-
-    for start in range(0, len(given), _CHECKED_AT_ONCE):
-        check(given[start : start + _CHECKED_AT_ONCE])
-    return masks
+def check_sizes(sizes: Array, image_sizes: Array, place: Place) -> None:
+    """Masks state a height and a width. Images have a width and a height, or NaN."""
+    if (unlike := sizes != image_sizes[:, ::-1]).any():
+        unlike = unlike.any(axis=1) & ~np.isnan(image_sizes).any(axis=1)
+        own = ", ".join(f"{side:.0f}" for side in sizes[unlike.argmax()])
+        _refuse(
+            unlike & ~np.isnan(sizes[:, 0]), place, f"has a mask of size [{own}], unlike its image"
+        )
+    if not (fits := (sizes >= 1) & (sizes <= MASK_SIDE)).all():
+        _refuse(~fits.all(axis=1), place, f"needs an image width and height of 1 to {MASK_SIDE:,}")
 
 
-def of_rows(boxes: Boxes, masks: Any) -> list[Any]:
-    """`masks` is a list in source order, or has such a list for each frame."""
-    if not isinstance(masks, Mapping):
-        return [masks[row] for row in boxes.row]
+def _filled(outlines: Sequence[Any], sizes: Array, place: Place) -> Encoded:
+    """Lists of polygons, and run lengths that are lists of numbers, as text."""
+    pixels = sizes[:, 0] * sizes[:, 1]
+    polygons, drawn, counted = list[list[float]](), list[int](), dict[int, Ints]()
+    for row, outline in enumerate(outlines):
+        if isinstance(outline, list):
+            for polygon in outline:
+                if len(polygon) >= 6:
+                    polygons.append(polygon[:-1] if len(polygon) & 1 else polygon)
+                    drawn.append(row)
+        elif sum(outline.counts) == int(pixels[row]) and min(outline.counts) >= 0:
+            counted[row] = np.cumsum(outline.counts, dtype=np.int64)
+        else:
+            raise DetbenchError(f"{place(row)} has run lengths that do not add up to its image")
+    owner = np.array([*drawn, *counted], np.int64)
+    offsets = np.cumsum([0, *map(len, polygons)]) // 2
+    corners = np.fromiter(chain.from_iterable(polygons), float, 2 * offsets[-1]).reshape(-1, 2)
+    if not (near := np.abs(corners) <= 2 * MASK_SIDE).all():
+        rows = np.repeat(drawn, np.diff(offsets))
+        _refuse(
+            ~near.all(axis=1), lambda at: place(rows[at]), "has a polygon far outside any image"
+        )
+    flips, ends = polygon_flips(corners, offsets, sizes[drawn])
+    ends = np.cumsum([0, *np.diff(ends).tolist(), *map(len, counted.values())])
+    parts = bounds_of(ends)[np.argsort(owner, kind="stable")], group_offsets(owner, len(sizes))
+    text, ends = united_text(np.concatenate([flips, *counted.values()]), *parts, pixels)
+    return Encoded(text, bounds_of(ends), sizes)
+
+
+def encode(
+    outlines: Sequence[Outline | None], image_sizes: Array, place: Place, jobs: int | None = 1
+) -> Encoded:
+    """Each outline as run-length text. What is text already is checked when it is decoded."""
+    sizes, texts = image_sizes[:, ::-1].copy(), dict[int, str]()
+    for row, outline in enumerate(outlines):
+        if outline is None:
+            raise DetbenchError(f"{place(row)} has no segmentation")
+        if isinstance(outline, RunLengths):
+            sizes[row] = [max(-(2**63), min(side, 2**63)) for side in outline.size]
+            if isinstance(outline.counts, str):
+                texts[row] = outline.counts
+    check_sizes(sizes, image_sizes, place)
+    sizes, given = sizes.astype(np.int64), np.array([*texts], np.int64)
+    others = np.delete(np.arange(len(sizes)), given)
+
+    def filled(start: int) -> Encoded:
+        rows = others[start : start + _FILLED_AT_ONCE]
+        own = [outlines[row] for row in rows.tolist()]
+        return _filled(own, sizes[rows], lambda at: place(rows[at]))
+
+    parts = in_threads(filled, range(0, len(others), _FILLED_AT_ONCE), jobs)
+    whole = Encoded.joined([Encoded.of(texts.values(), sizes[given]), *parts])
+    return whole.take(np.argsort(np.concatenate([given, others]), kind="stable"))
+
+
+def from_dicts(masks: Sequence[Any]) -> Encoded:
+    """From what pycocotools encodes."""
+    sizes = np.array([each["size"] for each in masks], np.int64)
+    return Encoded.of([each["counts"] for each in masks], sizes)
+
+
+def of_rows(boxes: Boxes, masks: Encoded | Mapping[Any, list[Any]]) -> Encoded:
+    """`masks` is in source order, or has a list as from pycocotools for each frame."""
+    if isinstance(masks, Encoded):
+        return masks.take(boxes.row)
     frames = boxes.frames[boxes.frame].tolist()
-    return [masks[frame][row] for frame, row in zip(frames, boxes.row, strict=True)]
-
-
-def as_columns(masks: Sequence[Any]) -> Columns:
-    """Compressed masks as the columns of a box table."""
-    texts = [each["counts"] for each in masks]
-    return {
-        "mask": np.array([t if isinstance(t, str) else t.decode() for t in texts], object),
-        "mask_size": np.array([each["size"] for each in masks], np.int64).reshape(-1, 2),
-    }
-
-
-def boxes_and_areas(masks: list[Any]) -> tuple[Array, Array]:
-    from pycocotools import mask
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        # One by one: some pycocotools releases overflow on lists of more than 255.
-        areas = np.array([mask.area(each) for each in masks], float)
-        return np.array([mask.toBbox(each) for each in masks], float).reshape(-1, 4), areas
+    return from_dicts([masks[frame][row] for frame, row in zip(frames, boxes.row, strict=True)])

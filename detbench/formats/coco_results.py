@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import codecs
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detbench.base.arrays import Array, Floats, dense_codes
+from detbench.base import limits
+from detbench.base.arrays import Array, Floats, GrowingTable, dense_codes
 from detbench.base.errors import DetbenchError, some
+from detbench.base.parallel import as_they_come
 from detbench.data.boxes import Boxes, is_whole, locate
+from detbench.data.masks import Encoded, Place
 from detbench.formats import coco_masks
 from detbench.formats.coco import (
     Box,
@@ -29,23 +33,14 @@ from detbench.formats.coco import (
     where_of,
 )
 from detbench.formats.folders import Member
-from detbench.formats.scanning import Scanner
+from detbench.formats.scanning import PIECE_BYTES, STRING, Scanner, short_lists
 from detbench.formats.truth import Truth, stem_of
 
-_BETWEEN_ENTRIES = re.compile(rb"}\s*(,)\s*{")
-PIECE_BYTES = 1 << 18
-
-
-def short_lists(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """A JSON list as short lists. A cut anywhere but between entries leaves invalid JSON."""
-    held: list[bytes] = []
-    for piece in pieces:
-        if held and (cut := _BETWEEN_ENTRIES.search(piece)):
-            yield b"".join([*held, piece[: cut.start(1)], b"]"])
-            held = [b"[", piece[cut.end(1) :]]
-        else:
-            held.append(piece if held else piece.removeprefix(codecs.BOM_UTF8))
-    yield b"".join(held)
+_NUMBERS = {"image_id": 1, "category_id": 1, "score": 1, "bbox": 4}
+_BOXES, _MASKS = (
+    Scanner(_NUMBERS),
+    Scanner({**_NUMBERS, "segmentation": {"size": 2, "counts": STRING}}),
+)
 
 
 class Detections(NamedTuple):
@@ -59,6 +54,7 @@ class Detections(NamedTuple):
     shaped: list[ShapedDetection]
     file_stems: Array | None = None  # of each result's image, if the file names them all
     categories: Mapping[Id, str] = {}
+    masks: Encoded | None = None  # of a scan, which leaves `shaped` empty
 
 
 def columns_of(entries: Sequence[Any], where: str) -> tuple[Array, Array, Array, Array]:
@@ -69,21 +65,65 @@ def columns_of(entries: Sequence[Any], where: str) -> tuple[Array, Array, Array,
     return images, categories, boxes_of(entries), scores
 
 
-def scanned(listing: object) -> tuple[Array, Array, Array, Array] | None:
-    """As `columns_of`, from JSON text in which each entry has numbers for all four."""
-    values = Scanner({"image_id": 1, "category_id": 1, "bbox": 4, "score": 1}).scan_numbers(listing)
-    if values is None or not np.isfinite(values).all() or not is_whole(values[:, :2]).all():
+def scanned(listing: bytes, with_masks: bool, where: str) -> Detections | None:
+    """A list in which each entry has plain numbers, and either all or none have a box.
+
+    If masks are wanted, or stand in for the boxes, each must be run-length text.
+    """
+    found = (_MASKS if with_masks else _BOXES).scan(listing)
+    if found is None:
         return None
-    images, categories = (values[:, column].astype(np.int64) for column in (0, 1))
-    return images, categories, values[:, 2:6].copy(), values[:, 6].copy()
+    values = found.values
+    ids, box, of_mask = values[:, :2].copy(), values[:, 3:7].copy(), values[:, 7:]
+    if len(box) and np.isinf(box[0, 0]) and np.isinf(box).all():
+        if not with_masks:
+            return scanned(listing, True, where)
+        box[:] = np.nan
+    elif not np.isfinite(box).all():
+        return None
+    if not (is_whole(ids).all() and is_whole(of_mask).all() and np.isfinite(values[:, 2]).all()):
+        return None
+    images, categories = ids.T.astype(np.int64, "C")
+    sizes, bounds = np.hsplit(of_mask.astype(np.int64), 2)
+    masks = Encoded(found.strings, bounds, sizes) if with_masks else None
+    return Detections(where, images, categories, box, values[:, 2].copy(), [], masks=masks)
 
 
-def read_detections(source: Member | object, iou_type: str) -> Detections:
-    where, contents = where_of(source, "the results"), contents_of(source)
-    is_plain = isinstance(contents, bytes) and b'"file_name"' not in contents[:1000]
-    if iou_type == "bbox" and is_plain and (found := scanned(contents)):
-        return Detections(where, *found, [])
-    decoded = decode(contents, list[ShapedDetection] | Wrapped[ShapedDetection], where)
+def _scanned_in_pieces(
+    pieces: Iterable[bytes], with_masks: bool, where: str, jobs: int | None
+) -> Detections | None:
+    pieces = iter(pieces)
+    start = next(pieces, b"").removeprefix(codecs.BOM_UTF8)
+    if not start[:1000].lstrip().startswith(b"[") or b'"file_name"' in start[:1000]:
+        return None
+    numbers, masks, kinds = GrowingTable(), GrowingTable(), set[bool]()
+    scan = partial(scanned, with_masks=with_masks, where=where)
+    for part in as_they_come(scan, short_lists(chain([start], pieces)), jobs):
+        if part is None or len(kinds := kinds | {has_boxes(part)}) > 1:
+            return None
+        numbers.add(
+            images=part.image_ids, categories=part.category_ids, box=part.box, score=part.score
+        )
+        if part.masks:
+            part.masks.add_to(masks)
+    images, categories, box, score = numbers.columns().values()
+    encoded = Encoded(**texts) if (texts := masks.columns()) else None
+    return Detections(where, images, categories, box, score, [], masks=encoded)
+
+
+def has_boxes(found: Detections) -> bool:
+    """As in pycocotools, the first result decides how the size of all is measured."""
+    return not len(found.box) or not np.isnan(found.box[0, 0])
+
+
+def read_detections(source: Member | object, iou_type: str, jobs: int | None = 1) -> Detections:
+    where = where_of(source, "the results")
+    if isinstance(source, Member) and iou_type != "keypoints":
+        source = source.rereadable()
+        pieces = source.pieces(PIECE_BYTES, limits.FILE_BYTES)
+        if found := _scanned_in_pieces(pieces, iou_type == "segm", where, jobs):
+            return found
+    decoded = decode(contents_of(source), list[ShapedDetection] | Wrapped[ShapedDetection], where)
     whole = Wrapped(decoded) if isinstance(decoded, list) else decoded
     entries, files = whole.annotations, {image.id: image.file_name for image in whole.images}
     names = [entry.file_name or files.get(entry.image_id) for entry in entries]
@@ -105,7 +145,9 @@ def images_of(found: Detections) -> Truth:
     return Truth(Boxes(frames, none, (), none, none, {}), unknown, [])
 
 
-def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Boxes, Any, list[Id]]:
+def place_detections(
+    found: Detections, truth: Truth, iou_type: str, jobs: int | None = 1
+) -> tuple[Boxes, Any, list[Id]]:
     """The results on the ground truth's images, their shapes, and the id of each class."""
     where, entries, box = found.where, found.shaped, found.box
     frame = locate(truth.boxes.frames, found.image_ids)
@@ -116,20 +158,18 @@ def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Bo
     categories, label = dense_codes(ids) if ids.dtype.kind == "i" else np.unique(ids, False, True)
     classes = map(unnamed_category, categories.tolist())
 
-    # As in pycocotools, the first result decides how the size of all is measured.
-    has_boxes = not len(box) or not np.isnan(box[0, 0])
-    by_mask = not has_boxes and entries[0].segmentation is not None
-    if not has_boxes and not by_mask and not entries[0].keypoints:
+    boxed, place = has_boxes(found), coco_masks.entries_of(where)
+    by_mask = not boxed and (found.masks is not None or entries[0].segmentation is not None)
+    if not boxed and not by_mask and not entries[0].keypoints:
         raise DetbenchError(f"{where}: entry 0 has no bbox, segmentation or keypoints")
     columns, shapes = {}, dict[str, Any]()
     if by_mask or iou_type == "segm":
-        outlines = [e.segmentation or box_outline(e.bbox) for e in entries]
-        shapes["segm"] = coco_masks.encode(outlines, truth.image_sizes[frame], where)
-    if iou_type == "keypoints" or not (has_boxes or by_mask):
+        shapes["segm"] = masks_in(found, truth.image_sizes.take(frame, axis=0), place, jobs)
+    if iou_type == "keypoints" or not (boxed or by_mask):
         shapes["keypoints"] = points_of(entries, where)
     if by_mask:
-        box, columns["area"] = coco_masks.boxes_and_areas(shapes["segm"])
-    elif not has_boxes:
+        box, columns["area"] = shapes["segm"].measures(place, jobs)
+    elif not boxed:
         low, high = (
             shapes["keypoints"][..., :2].min(axis=1),
             shapes["keypoints"][..., :2].max(axis=1),
@@ -146,7 +186,15 @@ def place_detections(found: Detections, truth: Truth, iou_type: str) -> tuple[Bo
     return replace(table, lists_empty_frames=False), shapes.get(iou_type), categories.tolist()
 
 
-def box_outline(box: Box) -> list[list[float]] | None:
+def masks_in(found: Detections, image_sizes: Array, place: Place, jobs: int | None = 1) -> Encoded:
+    if found.masks:
+        coco_masks.check_sizes(found.masks.sizes, image_sizes, place)
+        return found.masks
+    outlines = [each.segmentation or _box_outline(each.bbox) for each in found.shaped]
+    return coco_masks.encode(outlines, image_sizes, place, jobs)
+
+
+def _box_outline(box: Box) -> list[list[float]] | None:
     """A result with no mask is scored by its box."""
     if len(box) < 4:
         return None

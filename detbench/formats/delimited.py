@@ -1,4 +1,4 @@
-"""Rows of delimited text from many files: joined, normalised in bulk and parsed once."""
+"""Rows of delimited text from many files: joined, and parsed in one pass."""
 
 from __future__ import annotations
 
@@ -12,21 +12,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detbench.base import limits
-from detbench.base.arrays import Array, Bytes, Flags, Floats, Ints, IntTable
+from detbench.base.arrays import Array, Flags, Floats, Ints, IntTable
 from detbench.base.errors import DetbenchError, count
 from detbench.base.parallel import ForkSafeLock
 from detbench.data.boxes import Boxes, is_whole
 from detbench.formats.folders import Member
-from detbench.formats.respelling import NUMBER, respelt
 from detbench.formats.respelling import is_number as is_number
+from detbench.formats.respelling import respelt
 from detbench.formats.source import Read
 from detbench.kernels import text as lines
 from detbench.results.result import Note
 
 _FIELD = re.compile(r'[^\s,;"]+')
+# A line and its fields, as the kernel tells them apart.
+_LINE, _QUOTED_OR_PLAIN = re.compile(rb"[^\r\n]*"), re.compile(rb'"([^"]*)"?|([^ \t,;]+)')
 # A value that a program printed in its own way, such as tensor(0.5).
 _WRAPPED = re.compile(r"\w\(\s*\[?[-+.\d]")
-_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
+_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 
 # Two threads that read tiny files pass the GIL to and fro at every system call, which takes longer
 # than reading in turn. The first can parse while the second reads.
@@ -88,6 +90,10 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.file)
+
+    def column(self, index: int) -> Floats:
+        """A copy, which unlike `numbers` does not keep the whole table in memory."""
+        return self.numbers[index].copy()
 
     def block(self, *fields: int) -> Array:
         return np.column_stack([self.numbers[index] for index in fields])
@@ -158,106 +164,70 @@ def _parse_respelt(files: Sequence[Member], texts: list[bytes], form: RowFormat)
 
 
 def _parse(files: Sequence[Member], joined: bytes, ends: Ints, form: RowFormat) -> Rows:
-    numeric = np.array([index != form.text_field for index in range(len(form.fields))])
-    table, origin, aside = lines.normalise(
+    values, origin, size, spans, aside = lines.read_rows(
         np.frombuffer(joined, np.uint8),
         ends,
-        numeric,
+        len(form.fields),
+        -1 if form.text_field is None else form.text_field,
         form.least,
         form.most,
         limits.LINE_BYTES,
         limits.PROBLEMS_LISTED,
     )
-    rows = Rows(files, origin[:, 0].copy(), origin[:, 1].copy(), origin[:, 2].copy())
-    _read_columns(rows, table, form)
+    values, (file, line, field_count, start) = values[:, :size], origin[:, :size]
+    rows = Rows(files, file.copy(), line.copy(), field_count.copy())
+    if (kept := _read_the_rest(rows, values, start, joined, form)) is not None:
+        values = values[:, kept]
+        rows.file, rows.line, rows.field_count = file[kept], line[kept], field_count[kept]
+    for index, column in enumerate(values):
+        if index == form.text_field:
+            _take_names(rows, column, [joined[first:end] for first, end in spans.tolist()])
+        else:
+            _take_numbers(rows, column, index, form)
     _explain_aside(rows, aside, joined, form)
     return rows
 
 
-def _arrow_columns(table: Bytes | bytes, form: RowFormat) -> list[Any]:
-    import pyarrow as pa
-    from pyarrow import csv
-
-    types = {
-        str(index): pa.dictionary(pa.int32(), pa.string())
-        if index == form.text_field
-        else pa.float64()
-        for index in range(len(form.fields))
-    }
-    parsed = csv.read_csv(
-        pa.BufferReader(pa.py_buffer(table)),
-        csv.ReadOptions(column_names=list(types), use_threads=False, block_size=1 << 18),
-        csv.ParseOptions(delimiter="\t", quote_char=False),
-        csv.ConvertOptions(column_types=types, null_values=[""]),
-        memory_pool=pa.system_memory_pool(),
-    )
-    return list(parsed.columns)
-
-
-def _values(column: Any, dtype: type) -> Array:
-    """A parsed column's data. Its own `to_numpy` would import pandas."""
-    return np.concatenate(
-        [np.frombuffer(chunk.buffers()[1], dtype, len(chunk)) for chunk in column.chunks]
-    )
-
-
-def _read_columns(rows: Rows, table: Bytes | bytes, form: RowFormat) -> None:
-    numeric = [index for index in range(len(form.fields)) if index != form.text_field]
-    if not len(rows):
-        rows.numbers = {index: np.zeros(0) for index in numeric}
-        return
-    try:
-        columns = _arrow_columns(table, form)
-    except ValueError:
-        _read_columns(rows, _without_bad_numbers(rows, bytes(table), form), form)
-        return
-    for index in numeric:
-        values = rows.numbers[index] = _values(columns[index], np.float64)
-        bad = ~(is_whole(values) if index in form.whole else np.isfinite(values))
-        if index >= form.least:
-            absent = rows.field_count <= index
-            values[absent], bad[absent] = np.nan, False
-        if index in form.unused:
-            values[bad] = -1
-        elif bad.any():
-            kind = "whole number below 2^53" if index in form.whole else "finite number"
-            rows.reject(bad, _not_a(kind, f"field {index + 1} ({form.fields[index]})", values))
-            values[bad] = 0
-    if form.text_field is not None:
-        names = columns[form.text_field].unify_dictionaries()
-        rows.names = names.chunks[0].dictionary.to_pylist()
-        rows.name = _values(names, np.int32).astype(np.int64)
-
-
-def _not_a(kind: str, what: str, values: Floats) -> Callable[[int], str]:
-    return lambda row: f"{what} is {values[row]}, not a {kind}"
-
-
-def _without_bad_numbers(rows: Rows, table: bytes, form: RowFormat) -> bytes:
-    """Report the rows that the parser cannot take, and leave them out."""
-    texts = table.decode().split("\n")[:-1]
-    pattern = [f"(?:{NUMBER.pattern})?"] * len(form.fields)
-    if form.text_field is not None:
-        pattern[form.text_field] = "[^\t]*"
-    is_good, good = re.compile("\t".join(pattern)).fullmatch, []
-    for row, text in enumerate(texts):
-        if is_good(text):
-            good.append(row)
-            continue
-        fields = text.rstrip("\t").split("\t")
-        index = next(i for i, part in enumerate(fields) if not re.fullmatch(pattern[i], part))
-        cause = f"field {index + 1} ({form.fields[index]}) is {fields[index][:40]!r}, not a number"
-        rows.report(rows.file[row], rows.line[row], cause + _hint(form, fields))
+def _read_the_rest(
+    rows: Rows, values: Array, starts: Ints, joined: bytes, form: RowFormat
+) -> Flags | None:
+    """Fill in the numbers that the kernel left. If some are none, returns the other rows."""
+    kept = np.ones(len(rows), bool)
+    for row in np.flatnonzero(starts >= 0).tolist():
+        line = next(_LINE.finditer(joined, starts[row]))[0]
+        written = (quoted or plain for quoted, plain in _QUOTED_OR_PLAIN.findall(line))
+        fields = [each.decode().replace("\t", " ") for each in written if each][: len(values)]
+        for index in np.flatnonzero(np.isnan(values[: len(fields), row])).tolist():
+            if not (is_number(text := fields[index]) or _NOT_FINITE.fullmatch(text.strip(" "))):
+                cause = f"field {index + 1} ({form.fields[index]}) is {text[:40]!r}, not a number"
+                rows.report(rows.file[row], rows.line[row], cause + _hint(form, fields))
+                kept[row] = False
+                break
+            values[index, row] = float(text)
         if len(rows.problems) >= limits.PROBLEMS_LISTED:
+            kept[row:] = False
             break
-    if len(good) == len(texts):
-        raise DetbenchError(f"{rows.files[0].where}: cannot be parsed as {form.name} rows")
-    rows.file, rows.line, rows.field_count = (
-        rows.file[good],
-        rows.line[good],
-        rows.field_count[good],
-    )
-    return "".join(texts[row] + "\n" for row in good).encode()
+    return None if kept.all() else kept
+
+
+def _take_names(rows: Rows, codes: Floats, written: list[bytes]) -> None:
+    places: dict[str, int] = {}
+    index = [places.setdefault(name.decode().replace("\t", " "), len(places)) for name in written]
+    rows.names, rows.name = list(places), np.array(index, np.int64)[codes.astype(np.int64)]
+
+
+def _take_numbers(rows: Rows, values: Floats, index: int, form: RowFormat) -> None:
+    rows.numbers[index] = values
+    bad = ~(is_whole(values) if index in form.whole else np.isfinite(values))
+    if index >= form.least:
+        bad &= rows.field_count > index
+    if not bad.any():
+        return
+    if index not in form.unused:
+        kind = "whole number below 2^53" if index in form.whole else "finite number"
+        what = f"field {index + 1} ({form.fields[index]})"
+        rows.reject(bad, lambda row: f"{what} is {values[row]}, not a {kind}")
+    values[bad] = -1 if index in form.unused else 0
 
 
 def _hint(form: RowFormat, fields: list[str]) -> str:

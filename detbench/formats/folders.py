@@ -44,13 +44,22 @@ class Member(NamedTuple):
         except (OSError, EOFError, zlib.error) as error:
             raise unreadable(self.where, error) from error
 
-    def pieces(self, size: int) -> Iterator[bytes]:
+    def rereadable(self) -> Member:
+        """A pipe can be read only once, so it is read now."""
+        if self.unpack or os.path.isfile(self.where):
+            return self
+        contents = self.read()
+        return self._replace(unpack=lambda: contents, unpack_pieces=lambda _: iter([contents]))
+
+    def pieces(self, size: int, limit: int | None = None) -> Iterator[bytes]:
         """The file in pieces of at most this size, for one that is too large to hold."""
-        total = 0
+        total, limit = 0, limit or limits.STREAMED_BYTES
         try:
+            if not self.unpack_pieces:
+                limits.check_size(self.where, os.stat(self.where).st_size, limit)
             for piece in (self.unpack_pieces or partial(_file_pieces, self.where))(size):
                 total += len(piece)
-                limits.check_size(self.where, total, limits.STREAMED_BYTES)
+                limits.check_size(self.where, total, limit)
                 yield piece
         except (OSError, EOFError, zlib.error) as error:
             raise unreadable(self.where, error) from error
@@ -162,8 +171,7 @@ def _file_pieces(path: str, size: int) -> Iterator[bytes]:
     import gzip
 
     note_read(path)
-    limits.check_size(path, on_disk := os.stat(path).st_size, limits.STREAMED_BYTES)
-    is_packed = path.lower().endswith(".gz")
+    on_disk, is_packed = os.stat(path).st_size, path.lower().endswith(".gz")
     # A read takes the room that it asks for, even if the file is far smaller.
     size = min(size, _CHUNK if is_packed or not on_disk else on_disk)
     with gzip.open(path) if is_packed else open(path, "rb") as stream:

@@ -82,13 +82,13 @@ _TRACK_ROWS = (
 def _kitti_columns(rows: Rows, first: int, is_result: bool, solid: bool = True) -> Columns:
     """The columns of a KITTI row whose type is field `first`."""
     columns = {
-        "alpha": rows.numbers[first + 3],
+        "alpha": rows.column(first + 3),
         "box2d": rows.block(*range(first + 4, first + 8)),
     }
     if solid:
         columns["box3d"] = rows.block(*(first + index for index in (11, 12, 13, 8, 9, 10, 14)))
     if not is_result:
-        columns |= {"truncation": rows.numbers[first + 1], "occlusion": rows.numbers[first + 2]}
+        columns |= {"truncation": rows.column(first + 1), "occlusion": rows.column(first + 2)}
     return columns
 
 
@@ -98,7 +98,7 @@ def _scores(rows: Rows, index: int) -> Columns:
     if len(rows) and absent.all():
         return {}
     rows.reject(absent, lambda row: "has no score, unlike other rows; is it cut short?")
-    return {"score": rows.numbers[index]}
+    return {"score": rows.column(index)}
 
 
 def parse_objects(

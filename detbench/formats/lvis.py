@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags, dense_codes
 from detbench.base.errors import DetbenchError, some
-from detbench.data import masks
+from detbench.base.parallel import as_they_come
 from detbench.data.boxes import Boxes, locate, name_array
+from detbench.data.masks import Encoded, Place
 from detbench.formats import coco, coco_masks, coco_results
+from detbench.formats.coco_results import Detections
 from detbench.formats.folders import Member
+from detbench.formats.scanning import PIECE_BYTES, short_lists
 from detbench.formats.source import Read
 from detbench.formats.truth import Truth
 from detbench.results.result import Note
@@ -26,19 +28,10 @@ OBJECT, ABSENT, NOT_EXHAUSTIVE = range(3)
 LISTS = {ABSENT: "neg_category_ids", NOT_EXHAUSTIVE: "not_exhaustive_category_ids"}
 FREQUENCIES = {"r": 1, "c": 2, "f": 3}
 
-_LONGEST_PIECE = 1 << 22
+_LONGEST_PIECE = 1 << 23
 
 # Given the ids of images and categories, which of those results need their masks.
 Wanted = Callable[[Array, Array], Flags]
-
-
-class _Masked(coco.Detection, gc=False):
-    segmentation: msgspec.Raw = msgspec.Raw(b"null")
-
-
-class _Compressed(msgspec.Struct, gc=False):
-    size: tuple[float, float]
-    counts: Annotated[str, msgspec.Meta(min_length=1)]
 
 
 def _listed(document: Any, field: str, truth: Truth, where: str) -> tuple[Array, Array]:
@@ -64,10 +57,10 @@ def _frequencies(document: Any, where: str) -> Array:
     return np.array([FREQUENCIES[each] for each in given.values()], np.int64)[np.argsort(ids)]
 
 
-def read_truth(source: Member | object, iou_type: str) -> Truth:
+def read_truth(source: Member | object, iou_type: str, jobs: int | None = 1) -> Truth:
     where = coco.where_of(source, "the ground truth")
     document = coco.read_document(source, iou_type)
-    truth = coco.truth_of(document, iou_type, where)
+    truth = coco.truth_of(document, iou_type, where, jobs)
     objects = truth.boxes
     lists = [_listed(document, field, truth, where) for field in LISTS.values()]
     frame, label = map(np.concatenate, zip((objects.frame, objects.label), *lists, strict=True))
@@ -77,7 +70,7 @@ def read_truth(source: Member | object, iou_type: str) -> Truth:
     ignored = np.array([bool(entry.ignore) for entry in document.annotations], float)
     columns = {**objects.columns, "ignore": ignored[kept][objects.row]}
     if truth.shapes is not None:
-        columns |= coco_masks.as_columns(coco_masks.of_rows(objects, truth.shapes))
+        columns |= coco_masks.of_rows(objects, truth.shapes).columns()
     columns = {name: _padded(values, len(frame)) for name, values in columns.items()}
     columns["listing"] = np.repeat([OBJECT, *LISTS], sizes)
     columns["frequency"] = _frequencies(document, where)[label]
@@ -99,76 +92,72 @@ def _padded(values: Array, size: int, rows: Array | None = None) -> Array:
     return whole
 
 
-def _pieces(source: Member | list[Any], where: str) -> Iterator[tuple[int, list[_Masked]]]:
+def _pieces(
+    source: Member | list[Any], with_masks: bool, where: str, jobs: int | None
+) -> Iterator[tuple[int, Detections]]:
     """Runs of entries, each with the number of those before it."""
+
+    def scanned(text: bytes) -> tuple[bytes, Detections | None]:
+        return text, coco_results.scanned(text, with_masks, where)
+
     if isinstance(source, Member):
-        texts = coco_results.short_lists(source.pieces(coco_results.PIECE_BYTES))
+        texts = short_lists(source.pieces(PIECE_BYTES))
     else:
         texts = iter([msgspec.json.encode(coco.contents_of(source))])
-    before, held = 0, b""
-    for text in texts:
-        text, held = held[:-1] + b"," + text[1:] if held else text, b""
-        try:
-            start = f", counting from its entry {before:,}" * bool(before)
-            entries = coco.decode(text, list[_Masked], where + start)
-        except DetbenchError as error:
-            # The cut may have fallen within an entry, so the next piece is given a chance.
-            held, problem = text, error
-            if isinstance(error.__cause__, msgspec.ValidationError) or len(held) > _LONGEST_PIECE:
-                raise
-            continue
-        yield before, entries
-        before += len(entries)
+    before, held, boxed = 0, b"", True
+    for text, found in as_they_come(scanned, texts, jobs):
+        if held or not found or not (boxed or found.masks):
+            text, held = held[:-1] + b"," + text[1:] if held else text, b""
+            try:
+                start = f", counting from its entry {before:,}" * bool(before)
+                entries = coco.decode(text, list[coco.ShapedDetection], where + start)
+            except DetbenchError as error:
+                # The cut may have fallen within an entry, so the next piece is given a chance.
+                held, problem = text, error
+                if (
+                    isinstance(error.__cause__, msgspec.ValidationError)
+                    or len(held) > _LONGEST_PIECE
+                ):
+                    raise
+                continue
+            found = Detections(where, *coco_results.columns_of(entries, where), entries)
+        yield before, found
+        boxed = boxed if before else coco_results.has_boxes(found)
+        before += len(found.box)
     if held:
         raise problem
 
 
-def _masks_of(
-    entries: Sequence[_Masked], rows: Array, sizes: Array, place: Callable[[int], str]
-) -> Columns:
-    chosen = [entries[row] for row in rows.tolist()]
-    text = b"[" + b",".join([entry.segmentation for entry in chosen]) + b"]"
-    # Nearly all files hold compressed masks, whose strings the rules check when they decode them.
-    with suppress(msgspec.ValidationError):
-        found = msgspec.json.decode(text, type=list[_Compressed])
-        own = np.array([each.size for each in found], float).reshape(-1, 2)
-        if (own == sizes[:, ::-1]).all():
-            texts = np.array([each.counts for each in found], object)
-            return {"mask": texts, "mask_size": own.astype(np.int64)}
-    given = coco.decode(text, list[coco_masks.Outline | None], f"{place(0)} or one soon after")
-    outlines = [
-        own or coco_results.box_outline(entry.bbox)
-        for own, entry in zip(given, chosen, strict=True)
-    ]
-    return coco_masks.as_columns(coco_masks.encode_at(outlines, sizes, lambda at: place(rows[at])))
+def _masks_of(found: Detections, rows: Array, truth: Truth | None, place: Place) -> Encoded:
+    shaped = [found.shaped[row] for row in rows.tolist()] if found.shaped else []
+    chosen = found._replace(shaped=shaped, masks=found.masks and found.masks.take(rows))
+    sizes = _image_sizes(truth, found.image_ids[rows])
+    return coco_results.masks_in(chosen, sizes, lambda at: place(rows[at]))
 
 
 def read_results(
-    source: Member | list[Any], truth: Truth | None, with_masks: bool, wanted: Wanted | None
+    source: Member | list[Any],
+    truth: Truth | None,
+    with_masks: bool,
+    wanted: Wanted | None,
+    jobs: int | None,
 ) -> Read:
     """A list of results, read in pieces. Only the `wanted` masks are kept."""
-    where, parts = coco.where_of(source, "the results"), list[Columns]()
-    # As in the lvis package, the first result decides how the size of all is measured.
-    has_boxes = True
-    for before, entries in _pieces(source, where):
-
-        def place(row: int, before: int = before) -> str:
-            return f"{where}: entry {before + row} (from 0)"
-
-        image, category, box, score = coco_results.columns_of(entries, where)
-        has_boxes = has_boxes if before or not entries else not np.isnan(box[0, 0])
-        part = {"image": image, "category": category, "box2d": box, "score": score}
-        every = np.arange(len(entries))
-        rows = every[wanted(image, category)] if wanted else every
-        if not has_boxes:
-            own = _masks_of(entries, every, _image_sizes(truth, image), place)
-            found = masks.decode(own["mask"].tolist(), own["mask_size"], place)
-            part["box2d"] = np.hstack([found.box[:, :2], found.box[:, 2:] - found.box[:, :2]])
-            part["area"], own = found.area.astype(float), {k: v[rows] for k, v in own.items()}
-        elif with_masks:
-            own = _masks_of(entries, rows, _image_sizes(truth, image[rows]), place)
+    where, parts, boxed = coco.where_of(source, "the results"), list[Columns](), True
+    for before, found in _pieces(source, with_masks, where, jobs):
+        image, category, place = (
+            found.image_ids,
+            found.category_ids,
+            coco_masks.entries_of(where, before),
+        )
+        part = {"image": image, "category": category, "box2d": found.box, "score": found.score}
+        boxed, every = boxed if before else coco_results.has_boxes(found), np.arange(len(image))
+        if not boxed:
+            part["box2d"], part["area"] = _masks_of(found, every, truth, place).measures(place)
         if with_masks:
-            part |= {name: _padded(values, len(entries), rows) for name, values in own.items()}
+            rows = every[wanted(image, category)] if wanted else every
+            own = _masks_of(found, rows, truth, place).columns()
+            part |= {name: _padded(values, len(image), rows) for name, values in own.items()}
         parts.append(part)
     columns = {name: np.concatenate([part.pop(name) for part in parts]) for name in [*parts[0]]}
     coco.require(columns["box2d"], "bbox of four numbers", where)

@@ -10,7 +10,7 @@ from detbench.base import limits
 if TYPE_CHECKING:
     from detbench.formats.delimited import RowFormat
 
-# What pyarrow's parser takes for a finite number.
+# What the strict parser takes for a finite number.
 NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?")
 _WORD = re.compile(r"(?!(nan|inf|infinity|none|null|n/?a|true|false)$)[^\W\d][\w'’/&.-]*", re.I)  # noqa: RUF001

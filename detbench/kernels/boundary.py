@@ -38,7 +38,7 @@ TYPES = {
 # No fastmath: one bit flips a match.
 OPTIONS: dict[str, Any] = {"error_model": "numpy"}
 KERNELS: list[Callable[..., Any]] = []
-_unregistered_helpers: list[Callable[..., Any]] = []
+_unregistered_helpers: list[tuple[Callable[..., Any], dict[str, Any]]] = []
 _compiling = ForkSafeLock()
 
 
@@ -83,7 +83,8 @@ def prepare(function: Callable[..., Any]) -> tuple[Any, ...]:
     from numba.extending import register_jitable
 
     while _unregistered_helpers:
-        register_jitable(**OPTIONS)(_unregistered_helpers.pop())
+        helping, options = _unregistered_helpers.pop()
+        register_jitable(**OPTIONS, **options)(helping)
     elements = [(numba.from_dtype(np.dtype(dtype)), ndim) for dtype, ndim in _parameters(function)]
     return tuple(
         numba.types.Array(element, ndim, "C", readonly=True) if ndim else element
@@ -176,5 +177,11 @@ def kernel(**shapes: str) -> Callable[[Function], Function]:
 
 def helper(function: Function) -> Function:
     """Mark a function that only kernels call."""
-    _unregistered_helpers.append(function)
+    _unregistered_helpers.append((function, {}))
+    return function
+
+
+def inlined(function: Function) -> Function:
+    """Mark a helper of a hot loop. It counts no references, so it may make or return no array."""
+    _unregistered_helpers.append((function, {"_nrt": False, "forceinline": True}))
     return function

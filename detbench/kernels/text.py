@@ -1,18 +1,29 @@
-"""Rewrite loosely delimited text with one separator and one column count, for the parser."""
+"""Loosely delimited text into a table of numbers, in one pass that keeps the line numbers."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from detbench.base.arrays import Bytes, Flags, Ints, IntTable
-from detbench.kernels.boundary import helper, kernel
+from detbench.base.arrays import Bytes, FloatTable, Ints, IntTable
+from detbench.kernels.boundary import inlined, kernel
+from detbench.kernels.tokens import (
+    LOWER_E,
+    MINUS,
+    PLUS,
+    POINT,
+    ZERO,
+    byte_at,
+    decimal,
+    name_code,
+    name_table,
+    occurrences,
+)
 
 # Why a line was set aside.
 HEADER, TOO_LONG, MIXED, EMPTY_FIELD, TOO_FEW, TOO_MANY = 1, 2, 3, 4, 5, 6
 MOST_HEADER_LINES = 20
 
 TAB, LINE_FEED, RETURN, SPACE, QUOTE, COMMA, SEMICOLON = 9, 10, 13, 32, 34, 44, 59
-PLUS, MINUS, POINT, ZERO, NINE, LOWER_E, UPPER_E = 43, 45, 46, 48, 57, 101, 69
 # Bytes that end a field, as the bit that stands for each kind of separator.
 BLANK_GAP, COMMA_GAP, SEMICOLON_GAP, LINE_END = 1, 2, 4, 8
 SEPARATOR = np.zeros(256, np.uint8)
@@ -21,101 +32,126 @@ SEPARATOR[COMMA], SEPARATOR[SEMICOLON] = COMMA_GAP, SEMICOLON_GAP
 SEPARATOR[[LINE_FEED, RETURN]] = LINE_END
 
 
-@helper
-def _holds_number(row: Bytes, numeric: Flags) -> bool:
-    """Whether a normalised row has something like a number where one belongs."""
-    column, digits, others = 0, 0, 0
-    for byte in row:
-        if byte == TAB:
-            if numeric[column] and digits and not others:
-                return True
-            column, digits, others = column + 1, 0, 0
-        elif ZERO <= byte <= NINE:
-            digits += 1
-        elif not (byte in (PLUS, MINUS, POINT) or (digits and byte in (LOWER_E, UPPER_E))):
-            others += 1
-    return False
+@inlined
+def _separator(text: Bytes, at: int) -> int:
+    return np.int64(SEPARATOR[text[np.uint64(at)]])  # type: ignore[return-value]
+
+
+@inlined
+def _is_like_a_number(text: Bytes, start: int, end: int) -> bool:
+    digits = False
+    for at in range(start, end):
+        byte = byte_at(text, at)
+        if 0 <= byte - ZERO <= 9:
+            digits = True
+        elif not (byte in (PLUS, MINUS, POINT) or (digits and byte | 32 == LOWER_E)):
+            return False
+    return digits
+
+
+@inlined
+def _read_line(
+    text: Bytes, at: int, values: FloatTable, row: int, name_field: int
+) -> tuple[int, int, int, bool, bool, int, int]:
+    """Put the line's numbers in a row, with NaN for each that is unread.
+
+    Returns the line's end, its number of fields, any fault in its separators, whether it has
+    something like a number, whether one is unread, and the start and end of its name.
+    """
+    fields, gaps, marks, mark, name_start, name_end = 0, 0, 0, BLANK_GAP, 0, 0
+    empty, has_number, unread = False, False, False
+    while True:
+        kind = _separator(text, at)
+        if kind == LINE_END:
+            break
+        if kind:
+            if kind != BLANK_GAP:
+                marks, mark = marks + 1, kind
+            at += 1
+            continue
+        empty |= marks > (fields > 0)
+        gaps |= mark if fields else 0
+        is_quoted, is_number = (
+            byte_at(text, at) == QUOTE,
+            fields < len(values) and fields != name_field,
+        )
+        start, marks, mark = at + is_quoted, 0, BLANK_GAP
+        value, number_end = decimal(text, start, False) if is_number else (np.nan, start)
+        end = number_end
+        if is_quoted:
+            while byte_at(text, end) != QUOTE and _separator(text, end) != LINE_END:
+                end += 1
+            at = end + (byte_at(text, end) == QUOTE)
+            if end == start:
+                marks, mark, empty = 1, 0, empty or fields == 0
+                continue
+        else:
+            while not _separator(text, end):
+                end += 1
+            at = end
+        if is_number:
+            if end != number_end or np.isnan(value):
+                value, unread = np.nan, True
+                has_number |= _is_like_a_number(text, start, end)
+            else:
+                has_number = True
+            values[np.uint64(fields), np.uint64(row)] = value
+        elif fields == name_field:
+            name_start, name_end = start, end
+        fields += 1
+    fault = MIXED if gaps & (gaps - 1) else EMPTY_FIELD * empty
+    return at, fields, fault, has_number, unread, name_start, name_end
 
 
 @kernel(text="N", file_ends="F -> N")
-def normalise(
-    text: Bytes, file_ends: Ints, numeric: Flags, least: int, most: int, longest: int, listed: int
-) -> tuple[Bytes, IntTable, IntTable]:
-    """Tab-separated rows of `len(numeric)` fields, where they came from, and the lines set aside.
+def read_rows(
+    text: Bytes,
+    file_ends: Ints,
+    width: int,
+    name_field: int,
+    least: int,
+    most: int,
+    longest: int,
+    listed: int,
+) -> tuple[FloatTable, IntTable, int, IntTable, IntTable]:
+    """The first `width` fields of each row, from files that each end with a line feed.
 
-    Every file in `text` ends with a line feed. The second array holds file, line and field count;
-    the third adds the cause and the line's start and end. Work stops after `listed` bad lines.
+    Returns [field, row] values; [(file, line, field count, start), row], where the line's start is
+    -1 unless a number is unread; the count of rows; the start and end of each distinct name, whose
+    place is the value of `name_field`; and for each line set aside its file, line, field count,
+    cause, start and end. Absent and unread values are NaN. Work stops after `listed` bad lines.
     """
-    width = len(numeric)
-    rows = np.empty((len(text) // least + 1, 3), np.int64)
-    out = np.empty(len(text) + (len(rows) + 1) * (width - least + 1) + width, np.uint8)
+    room = min(occurrences(text, LINE_FEED) + occurrences(text, RETURN), len(text) // least) + 1
+    values, origin = np.empty((width, room)), np.empty((4, room), np.int64)
+    slots, spans = name_table(room * (name_field >= 0))
     aside = np.empty((MOST_HEADER_LINES * len(file_ends) + listed, 6), np.int64)
-    # Unsigned indices spare the hot loop numba's test for negative ones.
-    one, at, size = np.uint64(1), np.uint64(0), np.uint64(0)
-    row_count, aside_count, bad_lines = 0, 0, 0
+    at, rows, names, set_aside, bad_lines = 0, 0, 0, 0, 0
     for file in range(len(file_ends)):
         line, headers_left = 0, MOST_HEADER_LINES
-        while np.int64(at) < file_ends[file] and bad_lines < listed:
-            line += 1
-            line_start, row_start = at, size
-            fields, gaps, marks, mark, empty = 0, 0, 0, BLANK_GAP, False
-            while True:
-                kind = SEPARATOR[text[at]]
-                if kind == LINE_END:
-                    break
-                if kind:
-                    if kind != BLANK_GAP:
-                        marks, mark = marks + 1, kind
-                    at += one
-                    continue
-                empty = empty or marks > (fields > 0)
-                gaps |= mark if fields else 0
-                field_start, marks, mark = size, 0, BLANK_GAP
-                if text[at] == QUOTE:
-                    at += one
-                    while text[at] != QUOTE and SEPARATOR[text[at]] != LINE_END:
-                        out[size] = SPACE if text[at] == TAB else text[at]
-                        at, size = at + one, size + one
-                    at += np.uint64(text[at] == QUOTE)
-                    if size == field_start:
-                        mark = 0
-                        empty = empty or fields == 0
-                        marks = 1
-                        continue
-                else:
-                    while not SEPARATOR[text[at]]:
-                        out[size] = text[at]
-                        at, size = at + one, size + one
-                out[size] = TAB
-                fields += 1
-                size = size + one if fields <= width else field_start
-            line_end = at
-            at += np.uint64(2 if text[at] == RETURN and text[at + one] == LINE_FEED else 1)
-            cause = 0
-            if np.int64(line_end - line_start) > longest:
+        while at < file_ends[file] and bad_lines < listed:
+            line, start = line + 1, at
+            read = _read_line(text, start, values, rows, name_field)
+            end, fields, cause, has_number, unread, name_start, name_end = read
+            at = end + 1 + (text[end] == RETURN and text[end + 1] == LINE_FEED)
+            if end - start > longest:
                 cause = TOO_LONG
             elif fields == 0:
                 continue
-            elif headers_left and not _holds_number(out[row_start:size], numeric):
+            elif headers_left and not has_number:
                 cause = HEADER
-            elif gaps & (gaps - 1):
-                cause = MIXED
-            elif empty:
-                cause = EMPTY_FIELD
-            elif not least <= fields <= most:
+            elif not cause and not least <= fields <= most:
                 cause = TOO_FEW if fields < least else TOO_MANY
             headers_left = headers_left - 1 if cause == HEADER else 0
             if cause:
-                record = aside[aside_count]
-                record[0], record[1], record[2], record[3] = file, line, fields, cause
-                record[4], record[5] = line_start, line_end
-                aside_count, bad_lines = aside_count + 1, bad_lines + (cause != HEADER)
-                size = row_start
+                for column, value in enumerate((file, line, fields, cause, start, end)):
+                    aside[set_aside, column] = value
+                set_aside, bad_lines = set_aside + 1, bad_lines + (cause != HEADER)
                 continue
-            for _ in range(fields, width):
-                out[size] = TAB
-                size += one
-            out[size - one] = LINE_FEED
-            rows[row_count, 0], rows[row_count, 1], rows[row_count, 2] = file, line, fields
-            row_count += 1
-    return out[:size], rows[:row_count], aside[:aside_count]
+            for field in range(fields, width):
+                values[field, rows] = np.nan
+            if name_field >= 0:
+                code = name_code(text, name_start, name_end, slots, spans, names)
+                values[name_field, rows], names = code, names + (code == names)
+            origin[0, rows], origin[1, rows], origin[2, rows] = file, line, fields
+            origin[3, rows], rows = start if unread else -1, rows + 1
+    return values, origin, rows, spans[:names], aside[:set_aside]

@@ -87,7 +87,7 @@ class Job:
         written = _named(_shifted(answers.boxes, self.results), numbering)
         results = self._converted(written, self.results)
         wheres, extras = (truth.where, answers.where), (truth.extra, answers.extra)
-        batch = Batch(gt, results, name, truth.length, *wheres, *extras)
+        batch = Batch(gt, results, name, truth.length, *wheres, *extras, jobs=self.jobs)
         prepared = self.rules.prepare(batch)
         notes = [*truth.notes, *answers.notes]
         if self.unit.is_sequence and read_results is not no_results and not len(results):

@@ -74,7 +74,7 @@ class LoopInput:
             raise DetbenchError("the column 'masks' is missing")
         masks = bitmaps.encoded(masks) if self.matches_masks else []
         if self.matches_masks:
-            box, area = coco_masks.boxes_and_areas(masks)
+            box, area = coco_masks.from_dicts(masks).measures(coco_masks.entries_of("masks"))
             given = {"box2d": np.hstack([box[:, :2], box[:, :2] + box[:, 2:]])} | given
         boxes = self._named(Boxes.from_arrays(name, frames=[name], **given))
         if not self.matches_masks:

@@ -9,7 +9,7 @@ from support import MOT, MOTS, advice, assert_has, codes, refusal, rewritten, ru
 import detbench
 from detbench.data import masks
 from detbench.data.outlines import outlines
-from detbench.kernels.shapes import decode_masks
+from detbench.kernels.masks import decode_masks
 from detbench.report.track_frames import worst_tracked_frames
 
 SIZE = (12, 20)
@@ -69,7 +69,7 @@ def test_a_damaged_string_is_refused_or_is_a_whole_mask():
         text = bytearray(counts(random_pixels(random, SIZE)).encode())
         at = random.integers(len(text))
         text[at : at + random.integers(3)] = random.integers(48, 112, random.integers(9)).tolist()
-        given = np.frombuffer(text, np.uint8), np.array([0, len(text)]), np.array([SIZE])
+        given = np.frombuffer(text, np.uint8), np.array([[0, len(text)]]), np.array([SIZE])
         _, _, _, area, damaged = decode_masks(*given)
         assert decode_masks.__wrapped__(*given)[-1] == damaged
         refused += damaged == 0
@@ -205,7 +205,7 @@ def test_a_saved_baseline_is_scored_again_on_changed_masks(tmp_path):
     """The labels lose one pixel in ten, within the same boxes."""
 
     def thinned(row):
-        runs = masks.decode([row[5]], np.array([[90, 240]]), str).spans
+        runs = masks.Encoded.of([row[5]], [90, 240]).decode(str).spans
         pixels = np.zeros(90 * 240, bool)
         for start, end in runs:
             pixels[start:end] = True

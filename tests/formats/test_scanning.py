@@ -7,10 +7,9 @@ import random
 import numpy as np
 import pytest
 
-from detbench.formats import scanning
-from detbench.formats.scanning import TEXT, Scanner
+from detbench.formats.scanning import NAME, STRING, Scanner, short_lists
 
-FIELDS = {"id": 1, "box": 2, "name": TEXT}
+FIELDS = {"id": 1, "box": 2, "name": NAME}
 
 
 def scanned(text):
@@ -41,6 +40,8 @@ def test_numbers_are_rounded_to_the_last_bit():
     texts = [*map(repr, values.tolist()), *map(repr, values.astype(np.float32).tolist())]
     texts += [f"{value:.{at % 9}f}" for at, value in enumerate(values[np.abs(values) < 1e8])]
     texts += [f"{value:.17E}" for value in values] + ["0", "-0", "-0.0", "1e22", "123456789e20"]
+    texts += [f"{value:.{17 + at % 12}e}" for at, value in enumerate(values)]
+    texts += ["0.12345678901234567890"]
     found = Scanner({"id": 1}).scan(
         "[{}]".format(",".join(f'{{"id":{t}}}' for t in texts)).encode()
     )
@@ -53,7 +54,7 @@ def test_numbers_are_rounded_to_the_last_bit():
         "9007199254740993",
         "1e400",
         "1e-400",
-        "0.12345678901234567890",
+        "1234567890123456789012",
         "01",
         "1.",
         ".5",
@@ -101,9 +102,28 @@ def test_damaged_text_is_never_read_differently(seed):
     assert all(scanned(text[:end]) is None for end in range(len(text)))
 
 
-def test_pieces_equal_the_whole(monkeypatch):
-    monkeypatch.setattr(scanning, "_PIECE_BYTES", 50)
-    scanner, records = Scanner({"id": 1}), [{"id": at, "text": "x" * at} for at in range(40)]
-    assert scanner.scan_numbers(json.dumps(records).encode()).ravel().tolist() == list(range(40))
-    assert scanner.scan_numbers(json.dumps([{"id": 1, "text": "}, {" * 40}]).encode()) is None
-    assert scanner.scan_numbers(b" [ ] ").shape == (0, 1)
+def test_short_lists_hold_the_records_of_the_whole():
+    def ids(records):
+        text = json.dumps(records).encode()
+        lists = short_lists(text[at : at + 50] for at in range(0, len(text), 50))
+        parts = [Scanner({"id": 1}).scan(each) for each in lists]
+        return None if None in parts else [int(row[0]) for part in parts for row in part.values]
+
+    assert ids([{"id": at, "text": "x" * at} for at in range(40)]) == list(range(40))
+    assert ids([{"id": 1, "text": "}, {" * 40}]) is None
+    assert ids([{"id": 1, "more": [{"id": 2}] * 40}]) is None
+    assert ids([]) == []
+
+
+def test_a_record_within_a_record_and_its_string():
+    scanner = Scanner({"id": 1, "mask": {"size": 2, "counts": STRING}})
+    records = [
+        {"size": [9, 9], "mask": {"id": 8, "counts": "a\\b\\" * 7, "size": [1, 2]}, "id": 3},
+        {"id": 4, "mask": {"size": [5, 6], "counts": ""}},
+    ]
+    for indent in (None, 1):
+        found = scanner.scan(json.dumps(records, indent=indent).encode())
+        assert found.values.tolist() == [[3, 1, 2, 0, 28], [4, 5, 6, 28, 28]]
+        assert found.strings.tobytes() == b"a\\b\\" * 7
+    for mask in ({"counts": "a\n"}, {"counts": 'a"'}, {"counts": [1]}, [[1, 2]], None, {}):
+        assert scanner.scan(json.dumps([{"id": 1, "mask": mask}]).encode()) is None

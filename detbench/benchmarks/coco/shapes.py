@@ -1,4 +1,4 @@
-"""The overlap of COCO masks, by pycocotools, and of keypoints."""
+"""The overlap of COCO masks and of keypoints."""
 
 from __future__ import annotations
 
@@ -9,14 +9,17 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
-from detbench.data.overlaps import Pairs, chained
+from detbench.data.batch import Batch
+from detbench.data.boxes import Boxes
+from detbench.data.masks import Side, shared_masks
+from detbench.data.overlaps import Pairs, chained, crowd_ious
 from detbench.data.paired import Paired
-from detbench.formats.coco_masks import of_rows
+from detbench.formats.coco_masks import entries_of, of_rows
 
 SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 100 / 10
 
 
-def _by_frame(paired: Paired, matrix: Callable[[slice, slice], Array]) -> Pairs:
+def by_frame(paired: Paired, matrix: Callable[[slice, slice], Array]) -> Pairs:
     """The positive entries of each frame's (result, label) matrix."""
     found, gt = paired.results.offsets.tolist(), paired.gt.offsets.tolist()
     parts = [Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
@@ -28,13 +31,19 @@ def _by_frame(paired: Paired, matrix: Callable[[slice, slice], Array]) -> Pairs:
     return chained(parts)
 
 
-def mask_overlaps(paired: Paired, label_masks: Any, result_masks: Any) -> Pairs:
-    """The masks are run-length encoded."""
-    from pycocotools import mask
+def mask_overlaps(paired: Paired, batch: Batch) -> Pairs:
+    def side(boxes: Boxes, masks: Any, where: str) -> Side:
+        place = entries_of(where)
+        return Side(boxes, of_rows(boxes, masks), lambda row: place(boxes.row[row]))
 
-    labels, results = of_rows(paired.gt, label_masks), of_rows(paired.results, result_masks)
-    crowd = (paired.gt["crowd"] != 0).astype(np.uint8)
-    return _by_frame(paired, lambda found, gt: mask.iou(results[found], labels[gt], crowd[gt]))
+    results = side(paired.results, batch.results_extra, batch.results_where)
+    labels = side(paired.gt, batch.gt_extra, batch.gt_where)
+    shared, *areas = shared_masks(results, labels, batch.jobs)
+    # As in pycocotools. Sizes can differ only where the labels do not state their images'.
+    heights, widths = zip(results.masks.sizes.T, labels.masks.sizes.T, strict=True)
+    for own, other in (heights, widths):
+        shared = shared.where(own[shared.first] == other[shared.second])
+    return crowd_ious(shared, areas[0], areas[1], paired.gt["crowd"] != 0)
 
 
 def _sigmas(given: list[float], points: int) -> Array:
@@ -51,7 +60,7 @@ def keypoint_overlaps(
 ) -> Pairs:
     """Object keypoint similarity. Points are [source row, keypoint, (x, y, visibility)]."""
     if not len(label_points) or not len(result_points):
-        return _by_frame(paired, lambda found, gt: np.zeros((0, 0)))
+        return by_frame(paired, lambda found, gt: np.zeros((0, 0)))
     if label_points.shape[1] != result_points.shape[1]:
         raise DetbenchError(
             f"the labels have {label_points.shape[1]} keypoints, and the results "
@@ -74,4 +83,4 @@ def keypoint_overlaps(
             similarity: Array = (np.exp(-error) * counts).sum(axis=-1) / counts.sum(axis=-1)
         return similarity
 
-    return _by_frame(paired, matrix)
+    return by_frame(paired, matrix)

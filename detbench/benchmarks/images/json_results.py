@@ -122,7 +122,7 @@ def _placed(found: coco_results.Detections, options: ImageOptions, labels: Sourc
     frames, notes = _frames_of(found, truth, bool(labels.numbering) and not options.by_file_name)
     placed = found._replace(image_ids=frames)
     images = truth if truth.boxes.lists_empty_frames else coco_results.images_of(placed)
-    boxes, shapes, ids = coco_results.place_detections(placed, images, options.shape)
+    boxes, shapes, ids = coco_results.place_detections(placed, images, options.shape, options.jobs)
     classes, class_notes = _classes_of(found, ids, options, labels)
     return Read(
         replace(boxes, classes=tuple(classes)), found.where, notes + class_notes, extra=shapes
@@ -139,7 +139,9 @@ def _with_stated_areas(boxes: Boxes, annotations: list[Any]) -> Boxes:
 def from_json(given: Any, options: ImageOptions, labels: Source | None) -> Source:
     # Of a COCO object only the annotations count: its ids are the labels' own.
     indexed = given.dataset.get("annotations", []) if hasattr(given, "dataset") else None
-    found = coco_results.read_detections(given if indexed is None else indexed, options.shape)
+    found = coco_results.read_detections(
+        given if indexed is None else indexed, options.shape, options.jobs
+    )
     if not labels:
         unplaced = coco_results.place_detections(
             found, coco_results.images_of(found), options.shape

@@ -26,7 +26,7 @@ from detbench.formats.truth import Truth, stem_of
 from detbench.pipeline.interface import Opening
 from detbench.results.result import Note
 
-JsonReader = Callable[[Any, str], Truth]
+JsonReader = Callable[[Any, str, int | None], Truth]
 
 _NAMED_IMAGE = re.compile(rb'"(?:file_name|image_id)"\s*:\s*"([^"]+)"')
 # Text files that exports hold besides their labels.
@@ -91,8 +91,8 @@ def _one_of(files: list[Member], folder: Folder, opening: Opening, iou_type: str
     return files[0]
 
 
-def _json_source(read_json: JsonReader, given: Any, iou_type: str) -> Source:
-    truth = read_json(given, iou_type)
+def _json_source(read_json: JsonReader, options: ImageOptions, given: Any) -> Source:
+    truth = read_json(given, options.shape, options.jobs)
     numbers = map(unnamed_category, truth.category_ids.tolist())
     numbering = {"": dict(zip(numbers, truth.boxes.classes, strict=True))}
     return _source(truth, "the ground truth", box_format="xywh", numbering=numbering)
@@ -169,12 +169,12 @@ def _sorted_classes(boxes: Boxes) -> Boxes:
 def open_labels(
     given: Any, options: ImageOptions, opening: Opening, read_json: JsonReader = coco.read_truth
 ) -> Source:
-    iou_type, _from_json = options.shape, partial(_json_source, read_json)
+    iou_type, _from_json = options.shape, partial(_json_source, read_json, options)
     if general := _general(given, opening):
         return general
     if not is_path(given):
         # pycocotools' COCO objects hold their document as `dataset`.
-        return _from_json(getattr(given, "dataset", given), iou_type)
+        return _from_json(getattr(given, "dataset", given))
     folder = opening.folder(given)
     has_xml, listings = folder.ending(".xml"), folder.ending(".json")
     # Label Studio puts a notes.json beside its YOLO labels.
@@ -182,5 +182,5 @@ def open_labels(
     if has_xml and not (listings and options.prefers_json):
         return _from_xml(folder, opening)
     if listings or (folder.is_one_file and not folder.ending(".txt")):
-        return _from_json(_one_of(listings or folder.members, folder, opening, iou_type), iou_type)
+        return _from_json(_one_of(listings or folder.members, folder, opening, iou_type))
     return _from_text(folder, options, opening)

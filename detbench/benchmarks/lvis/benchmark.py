@@ -69,7 +69,7 @@ def _completed(read: Read) -> Read:
     """With masks as columns, however they came, and with their boxes if there are no others."""
     boxes = read.boxes
     if read.extra is not None:
-        boxes = boxes.with_columns(**coco_masks.as_columns(coco_masks.of_rows(boxes, read.extra)))
+        boxes = boxes.with_columns(**coco_masks.of_rows(boxes, read.extra).columns())
     if "box2d" not in boxes and "mask" in boxes:
         found = masks_of(boxes, read.where)
         area = boxes.columns.get("area", found.area.astype(float))
@@ -134,7 +134,7 @@ def _open_results(
     by_ids = truth and len(truth.category_ids) and not any(s.rename for s in options.layouts())
     with_masks = options.iou_type == "segm"
     wanted = _verifier(truth) if truth and by_ids and with_masks else None
-    read = lvis.read_results(listing, truth, with_masks, wanted)
+    read = lvis.read_results(listing, truth, with_masks, wanted, options.jobs)
     read = _on_labelled_images(read, labels) if labels else read
     return of_frames(read, box_format="xywh", by_number=True)
 

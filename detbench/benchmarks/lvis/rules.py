@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from detbench.base.arrays import Array, Flags, Ints, IntTable, marked
+from detbench.base.arrays import Array, Flags, Floats, Ints, IntTable, marked
 from detbench.base.errors import DetbenchError, count
 from detbench.benchmarks.images import graded
 from detbench.benchmarks.images.graded import THRESHOLDS
@@ -63,7 +63,7 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
     def cap_in_words(self) -> str:
         raise NotImplementedError
 
-    def mask_results(self, results: Boxes, rows: Ints, pixels: Ints) -> Boxes:
+    def mask_results(self, results: Boxes, rows: Ints, pixels: Floats) -> Boxes:
         """The results when masks are scored, given the pixels in those of some rows."""
         return results
 
@@ -101,7 +101,7 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
                     f"{where}: segm needs masks. Give JSON, or Parquet that was converted with "
                     "--iou-type segm for these labels"
                 )
-        found, pixels = mask_ious(results, gt, batch.results_where, batch.gt_where)
+        found, pixels = mask_ious(results, gt, batch.results_where, batch.gt_where, jobs=batch.jobs)
         found = Pairs(rows[found.first], labels[found.second], found.value)
         results = self.mask_results(paired.results, rows, pixels)
         return replace(paired, results=results, overlaps={"segm": found})
@@ -270,7 +270,7 @@ class Fixed(Lvis, frozen=True, tag="lvis/fixed"):
     def cap_in_words(self) -> str:
         return f"at most {count(self.cap, 'detection')} a class (fixed AP)"
 
-    def mask_results(self, results: Boxes, rows: Ints, pixels: Ints) -> Boxes:
+    def mask_results(self, results: Boxes, rows: Ints, pixels: Floats) -> Boxes:
         area = results["area"].copy()
         area[rows] = pixels
         return results.with_columns(area=area)

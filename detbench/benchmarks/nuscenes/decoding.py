@@ -16,7 +16,7 @@ from detbench.base.parallel import in_threads, stop_if_abandoned
 from detbench.benchmarks.nuscenes.config import ATTRIBUTES
 from detbench.benchmarks.nuscenes.tables import Posed, solids
 from detbench.data.boxes import Boxes
-from detbench.formats.scanning import TEXT, Scanned, Scanner
+from detbench.formats.scanning import NAME, Scanned, Scanner
 
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,14}")
 _SAMPLES_AT_ONCE = 32
@@ -66,12 +66,12 @@ class _Reader:
     def __init__(self, samples: Mapping[str, Any], as_tracks: bool, most: int, where: str) -> None:
         self.samples, self.as_tracks, self.most, self.where = samples, as_tracks, most, where
         task, last = ("tracking", "tracking_id") if as_tracks else ("detection", "attribute_name")
-        texts = dict.fromkeys(("sample_token", f"{task}_name", last), TEXT)
+        texts = dict.fromkeys(("sample_token", f"{task}_name", last), NAME)
         self.scanner = Scanner({**_NUMBERS, f"{task}_score": 1, **texts})
         self.decoder: Any = msgspec.json.Decoder(list[_Track] if as_tracks else list[_Detection])
 
     def _is_sound(self, found: Scanned, token: str) -> bool:
-        values, texts = found
+        values, texts, _ = found
         if len(values) > self.most or not np.isfinite(values[:, _NEEDED]).all():
             return False
         tokens, names, lasts = (
@@ -148,7 +148,7 @@ class _Reader:
         stop_if_abandoned()
         problems, oddities, texts = list[str](), Counter[str](), list[Any]()
         found = [self._sample(token, problems, oddities) for token in tokens]
-        for values, own in found:
+        for values, own, _ in found:
             values[:, _TOKEN:] += len(texts)
             texts += own
         values = np.concatenate(

@@ -20,6 +20,7 @@ from detbench.base.arrays import (
     check_index,
     distinct,
     divide,
+    falling_order,
     group_offsets,
 )
 from detbench.base.errors import DetbenchError, some
@@ -238,7 +239,7 @@ def detection_ledger(result: Result, purpose: str) -> DetectionLedger:
 
 def ranking(class_index: Ints, score: Floats, classes: int) -> Ints:
     """The rows of the scored classes, by class and falling score; ties keep their order."""
-    order = np.argsort(-score, kind="stable")
+    order = falling_order(score)
     if len(order) and class_index.min() < 0:
         order = order[class_index[order] >= 0]
     return order[stable_order(class_index[order], classes)]
