@@ -1,189 +1,132 @@
-"""Time Waymo and Argoverse 2 as whole processes, in wall and CPU seconds, against their peers.
+"""The 3D detection rows of benchmark.py."""
 
-    python scripts/benchmark_driving.py REFERENCE WORK [--peer NAME=COMMAND]... [--only PART]...
-
-docs/waymo.md and docs/argoverse2.md say how each peer's command is written. Needs Linux.
-"""
-
-import argparse
-import compileall
-import resource
-import shutil
+import functools
+import json
 import subprocess
 import sys
-import time
-from dataclasses import dataclass, field
-from importlib.util import find_spec
-from operator import attrgetter
 from pathlib import Path
-from statistics import median
 
-import numpy as np
-import pyarrow as pa
-from benchmark_harness import Benchmark, Runner, ours
-from benchmark_workloads import made
+import benchmark_workloads as workloads
+from benchmark_harness import Benchmark, Runner, made, ours, ours_in_python
 
-from detbench.formats.folders import one_file
-from detbench.formats.waymo import Wanted, read_objects
-
-PARTS = ["waymo", "reading", "growth", "whole_split", "argoverse2"]
-# How many times as long the official programs took as zlib, in one run on the same results.
-IN_YARDSTICKS = {"waymo": 14, "waymo-tracking": 38}
+NUSCENES_DEVKIT = ["nuscenes-devkit==1.2.0", "numpy<2", "motmetrics==1.4.0", "pandas"]
+# The floor for any NumPy program.
+READ_ONLY = """import sys, numpy
+for frame in open(sys.argv[3]).read().split():
+    for folder in sys.argv[1:3]:
+        with open(f"{folder}/{frame}.txt") as file:
+            file.read()"""
 COMPRESS = "import sys, zlib; zlib.compress(open(sys.argv[1], 'rb').read(), 6)"
-COPIES = 20
 
 
-@dataclass
-class Metered(Runner):
-    """Also keeps CPU seconds, which other work on the machine disturbs less."""
-
-    used: list[float] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, runner: Runner) -> "Metered":
-        return cls(runner.name, runner.command)
-
-    def run(self) -> None:
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        super().run()
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        self.used.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
-
-    @property
-    def cpu(self) -> float:
-        return median(self.used[-len(self.times) :])
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.1f} s, CPU {self.cpu:.1f} s"
+def kitti_files(benchmark: Benchmark) -> list[Path]:
+    """The labels, the results and the split."""
+    folders = [benchmark.data(f"kitti-object/{name}") for name in ("label_2", "pointpillars")]
+    return [*folders, benchmark.file("kitti-object/val.txt")]
 
 
-class Driving(Benchmark):
-    def line(self, work: str, mine: Metered, against: str, target: str, met: bool) -> None:
-        self.missed |= not met
-        verdict = f"{target}: {'met' if met else 'MISSED'}"
-        print(f"| {work} | {mine} | {mine.megabytes:.0f} MB | {against} | {verdict} |", flush=True)
-
-    def faster(self, work: str, mine: Metered, peer: Metered, least: int, factor: int = 1) -> None:
-        wall, cpu = factor * peer.seconds / mine.seconds, factor * peer.cpu / mine.cpu
-        name = f"{factor} times " * (factor > 1) + f"{peer.name} ({peer})"
-        self.line(work, mine, f"{name}: {wall:.0f}x, CPU {cpu:.0f}x", f"{least}x", wall >= least)
-
-    def workload(self, scale: float, clutter: int = 90) -> list[Path]:
-        script = [sys.executable, self.reference / "tools/make_waymo_workload.py"]
-        script += ["--scale", str(scale), "--clutter", str(clutter)]
-        folder = made(
-            self.work / f"waymo-{scale}-{clutter}",
-            lambda out: subprocess.check_output([*script, out]),
-        )
-        return [folder / "gt.bin", folder / "results.bin"]
-
-    def waymo(self) -> None:
-        gt, results = self.workload(0.25)
-        yardstick = Metered("zlib", [sys.executable, "-c", COMPRESS, results])
-        runners = {name: Metered.of(ours(name, gt, results)) for name in IN_YARDSTICKS}
-        self.race(yardstick, *runners.values())
-        for name, mine in runners.items():
-            work = f"`{name}`, scale 0.25"
-            self.faster(work, mine, yardstick, 30, IN_YARDSTICKS[name])
-            given = self.outside(name, gt=gt, results=results) if name in self.commands else []
-            for peer in map(Metered.of, given):
-                self.race(peer)
-                field = "AP" if name == "waymo" else "MOTA"
-                self.prints(peer, f"{field} {mine.scores[f'Vehicle/L2/{field}']:g}]")
-                self.faster(work, mine, peer, 30)
-
-    def reading(self) -> None:
-        """From the results' file to columns, in a running process. Needs the `test` extra."""
-        sys.path.append(str(Path(__file__).parents[1] / "tests"))
-        from waymo_files import Objects
-
-        path, marks = self.workload(0.25)[1], [time.process_time()]
-        found = read_objects([one_file(path)], Wanted()).columns
-        marks.append(time.process_time())
-        objects = Objects.FromString(path.read_bytes()).objects
-        marks.append(time.process_time())
-        sides = attrgetter("x", "y", "z", "length", "width", "height", "heading")
-        rows = [
-            (
-                *sides(each.label.box),
-                each.label.type,
-                each.score,
-                each.zone,
-                each.context,
-                each.time,
-            )
-            for each in objects
-        ]
-        boxes = np.array([row[:7] for row in rows])
-        marks.append(time.process_time())
-        if not np.array_equal(boxes[found["row"] - 1], found["box3d"]):
-            sys.exit("the library reads other boxes")
-        scan, parse, columns = np.diff(marks)
-        against = f"protobuf, CPU {parse:.1f} s to parse and {columns:.1f} s to give columns"
-        print(f"| reading the results, scale 0.25 | CPU {scan:.1f} s | | {against} | |", flush=True)
-
-    def growth(self) -> None:
-        usual, crowded = self.workload(0.25), self.workload(0.25, 450)
-        size = crowded[1].stat().st_size / usual[1].stat().st_size
-        for name in IN_YARDSTICKS:
-            few, many = (Metered.of(ours(name, *files)) for files in (usual, crowded))
-            self.race(few, many)
-            ratio = many.cpu / few.cpu
-            against = f"{size:.1f} times the results take {ratio:.1f} times the CPU"
-            self.line(f"`{name}`, clutter 450", many, against, "linear", ratio <= 1.1 * size)
-
-    def whole_split(self) -> None:
-        for name in IN_YARDSTICKS:
-            mine = Metered.of(ours(name, *self.workload(1.0)))
-            mine.run()
-            self.line(f"`{name}`, scale 1", mine, "", "3 GB", mine.megabytes * 2**20 < 3e9)
-
-    def copy_logs(self, target: Path) -> None:
-        data = self.reference / "data/argoverse2"
-        (log,) = (data / "one-log").iterdir()
-        table, tables = pa.ipc.open_file(data / "one-log.synthetic.feather").read_all(), []
-        for name in (f"{log.name}-{number:03}" for number in range(COPIES)):
-            folder = target / "val" / name
-            shutil.copytree(log, folder, copy_function=shutil.copyfile)
-            # av2 demands the ground's height, which changes no score.
-            (folder / "map").chmod(0o755)
-            np.save(folder / f"map/{name}_ground_height_surface____PIT.npy", np.zeros((2, 2), "f2"))
-            similarity = '{"R": [1, 0, 0, 1], "t": [0, 0], "s": 1}'
-            (folder / f"map/{name}___img_Sim2_city.json").write_text(similarity)
-            own = pa.repeat(name, len(table))
-            tables.append(table.drop_columns("log_id").append_column("log_id", own))
-        whole = pa.concat_tables(tables).replace_schema_metadata()
-        with pa.ipc.new_file(target / "results.feather", whole.schema) as writer:
-            writer.write_table(whole)
-
-    def argoverse2(self) -> None:
-        folder = made(self.work / "argoverse2", self.copy_logs)
-        files = {"gt": folder / "val", "results": folder / "results.feather"}
-        mine = Metered.of(ours("argoverse2", *files.values()))
-        for peer in map(Metered.of, self.outside("av2", **files)):
-            self.race(mine, peer)
-            # av2 rounds to three decimals.
-            if any(abs(mine.scores[key] - value) > 5.1e-4 for key, value in peer.scores.items()):
-                sys.exit(f"av2 gives other scores: {peer.scores}")
-            self.faster(f"{COPIES} logs, with the region", mine, peer, 10)
+def kitti_run(benchmark: Benchmark) -> Runner:
+    gt, results, split = kitti_files(benchmark)
+    return ours("kitti", gt, results, "--split", split, "--size-order", "lhw")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("reference", type=Path, help="the folder with data/ and tools/")
-    parser.add_argument("work", type=Path, help="a scratch folder, reused between runs")
-    parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND")
-    parser.add_argument("--only", action="append", choices=PARTS, help="parts to run")
-    parser.add_argument("--rounds", type=int, default=3)
-    given = parser.parse_args()
-    compileall.compile_dir(Path(find_spec("detbench").origin).parent, quiet=1)
-    peers = dict(each.split("=", 1) for each in given.peer)
-    driving = Driving(given.reference.resolve(), given.work.resolve(), peers, given.rounds, 45)
-    print("| work | detbench | peak | against | target |\n|---|---|---|---|---|")
-    for part in given.only or PARTS:
-        getattr(driving, part)()
-    sys.exit(driving.missed)
+@functools.cache
+def kitti_devkit(benchmark: Benchmark) -> list[Runner]:
+    """Cached, so that one slow run serves every row."""
+    gt, results, split = kitti_files(benchmark)
+
+    def reorder(folder: Path) -> None:
+        for path in results.iterdir():
+            rows = [line.split() for line in path.read_text().splitlines()]
+            lines = [" ".join([*r[:8], r[9], r[10], r[8], *r[11:]]) + "\n" for r in rows]
+            (folder / path.name).write_text("".join(lines))
+
+    in_order = made(benchmark.work / "pointpillars-hwl", reorder)
+    return benchmark.outside("devkit", gt=gt, results=in_order, split=split)
 
 
-if __name__ == "__main__":
-    main()
+def kitti(benchmark: Benchmark) -> None:
+    files, mine, devkit = kitti_files(benchmark), kitti_run(benchmark), kitti_devkit(benchmark)
+    floor = Runner("import NumPy and read", [sys.executable, "-c", READ_ONLY, *files])
+    benchmark.race(mine, floor, *devkit)
+    benchmark.versus("KITTI val, PointPillars", mine, floor, 1 / 1.8, 200)
+    for peer in devkit:
+        curve = json.loads(mine.output)["samples"]["Car/3d/moderate"]
+        benchmark.prints(peer, " ".join(f"{value:f}" for value in curve))
+        benchmark.versus("KITTI val, PointPillars", mine, peer, 40)
+        arrays = ours_in_python("kitti_in_memory", *files)
+        arrays.run()
+        benchmark.agree(mine, arrays)
+        benchmark.versus("KITTI val from arrays, the call alone", arrays.call_alone, peer, 150)
+
+
+def nuscenes(benchmark: Benchmark) -> None:
+    root = workloads.nuscenes(benchmark.reference, benchmark.work, 0.1)
+    labels, results = benchmark.work / "nuscenes-val.parquet", root / "detections.json"
+    program = Path(sys.executable).with_name("detbench")
+    subprocess.run(
+        [program, "convert", "nuscenes", "gt", root, labels], capture_output=True, check=True
+    )
+    from_tables, converted = ours("nuscenes", root, results), ours("nuscenes", labels, results)
+    peer = benchmark.peer("devkit", "nuscenes", root, results, packages=NUSCENES_DEVKIT)
+    benchmark.race(from_tables, converted, peer)
+    for source, mine, least in (("tables", from_tables, 10), ("converted labels", converted, 20)):
+        benchmark.agree(mine, peer, tolerance=1e-8)
+        benchmark.versus(f"nuScenes detection, a tenth, from {source}", mine, peer, least)
+
+
+@functools.cache
+def _zlib_yardstick(results: Path) -> Runner:
+    return Runner("zlib", [sys.executable, "-c", COMPRESS, results])
+
+
+def against_waymo(
+    benchmark: Benchmark, work: str, command: str, metric: str, in_yardsticks: int
+) -> None:
+    """`in_yardsticks` is how many times as long as zlib the official program once took."""
+    gt, results = workloads.waymo(benchmark.reference, benchmark.work, 0.25)
+    mine, yardstick = ours(command, gt, results), _zlib_yardstick(results)
+    official = benchmark.outside(command, gt=gt, results=results)
+    benchmark.race(mine, yardstick, *official)
+    ratio = in_yardsticks * yardstick.seconds / mine.seconds
+    against = f"the official program, estimated as {in_yardsticks} times {yardstick.seconds:.2f} s"
+    benchmark.row(work, mine, against, f"{ratio:.0f}x as fast", "30x as fast", ratio >= 30)
+    for peer in official:
+        benchmark.prints(peer, f"{metric} {mine.scores[f'Vehicle/L2/{metric}']:g}]")
+        benchmark.versus(work, mine, peer, 30)
+
+
+def waymo(benchmark: Benchmark) -> None:
+    against_waymo(benchmark, "Waymo detection, a quarter", "waymo", "AP", 14)
+
+
+def waymo_reading(benchmark: Benchmark) -> None:
+    results = workloads.waymo(benchmark.reference, benchmark.work, 0.25)[1]
+    mine = ours_in_python("waymo_by_scan", results)
+    peer = benchmark.peer("protobuf", "waymo_by_protobuf", results)
+    benchmark.race(mine, peer)
+    benchmark.agree(mine, peer)
+    work = "Waymo results into columns, a quarter, the call alone"
+    benchmark.versus(work, mine.call_alone, peer.call_alone, None)
+
+
+def argoverse2(benchmark: Benchmark) -> None:
+    files = workloads.argoverse2(benchmark.reference, benchmark.work, logs=20)
+    mine = ours("argoverse2", *files)
+    peer = benchmark.peer("av2", "av2", *files, packages=["av2==0.3.6"])
+    benchmark.race(mine, peer)
+    # av2 rounds to three decimals.
+    benchmark.agree(mine, peer, rounding=5.1e-4)
+    benchmark.versus("Argoverse 2, 20 logs, with the region", mine, peer, 10)
+
+
+def iou(benchmark: Benchmark) -> None:
+    for name, spread in (("sparse", 200), ("dense", 3)):
+        mine = ours_in_python("rotated_iou", "detbench", spread)
+        peer = benchmark.peer("shapely", "rotated_iou", "shapely", spread)
+        benchmark.race(mine, peer)
+        benchmark.agree(mine, peer)
+        work = f"rotated IoU, 2,000 x 2,000, {name}"
+        # Importing NumPy alone takes more than a thirtieth of shapely's time on sparse boxes.
+        benchmark.versus(work, mine, peer, 30 if name == "dense" else None)
+        benchmark.versus(f"{work}, the call alone", mine.call_alone, peer.call_alone, 30)

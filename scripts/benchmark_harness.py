@@ -6,14 +6,25 @@ import os
 import shlex
 import subprocess
 import sys
-from dataclasses import dataclass, field
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
-import benchmark_workloads as workloads
-
-PEERS = ["trackeval", "motrics", "pycocotools", "hotcoco", "ultrafast-pycocotools", "shapely"]
+PEERS = [
+    "trackeval==1.3.0",
+    "motrics==0.3.0",
+    "pycocotools==2.0.11",
+    "hotcoco==1.3.0",
+    "ultrafast-pycocotools==0.1.14",
+    "lvis==0.5.3",
+    "shapely==2.2.0",
+    "protobuf==7.37.1",
+]
 DRIVER = Path(__file__).with_name("benchmark_peers.py")
+# A first run that takes longer than this counts, since a warm-up would change little.
+WARM_UP_SECONDS = 5
 # A child inherits its parent's peak memory, so a bare interpreter starts and measures each run.
 STOPWATCH = """import os, sys, time
 start = time.perf_counter()
@@ -21,6 +32,31 @@ _, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.enviro
 cpu = usage.ru_utime + usage.ru_stime
 print("\\n", cpu, time.perf_counter() - start, usage.ru_maxrss / 1024, file=sys.stderr)
 sys.exit(status != 0)"""
+
+
+class NotMeasured(Exception):
+    """An input is missing, a program failed, or the scores differ. The other parts go on."""
+
+
+def made(path: Path, make: Callable[[Path], object]) -> Path:
+    """The folder at `path`, made on first use."""
+    if not path.exists():
+        scratch = path.with_name(f"{path.name}.part")
+        scratch.mkdir(parents=True, exist_ok=True)
+        make(scratch)
+        scratch.rename(path)
+    return path
+
+
+def in_reference(reference: Path, name: str) -> Path:
+    if not (reference / name).exists():
+        raise NotMeasured(f"{reference} has no {name}; see Method in docs/performance.md")
+    return reference / name
+
+
+def _scores(output: str) -> dict:
+    found = json.loads(output if output.startswith("{") else output.splitlines()[-1])
+    return found.get("metrics", found)
 
 
 @dataclass
@@ -31,7 +67,7 @@ class Runner:
     times: list[float] = field(default_factory=list)
     cpu_times: list[float] = field(default_factory=list)
     megabytes: float = 0.0
-    output: str = ""
+    outputs: list[str] = field(default_factory=list)
 
     def run(self) -> None:
         command = [sys.executable, "-S", "-c", STOPWATCH, *map(str, self.command)]
@@ -39,9 +75,11 @@ class Runner:
             command, capture_output=True, text=True, env=os.environ | self.environment
         )
         if done.returncode:
-            sys.exit(f"{self.name} failed:\n{done.stderr[-2000:]}")
+            said = done.stderr.rstrip().rpartition("\n")[0] or done.stdout
+            raise NotMeasured(f"{self.name} failed:\n{said[-2000:].rstrip()}")
         cpu, seconds, megabytes = map(float, done.stderr.split()[-3:])
-        self.output, self.megabytes = done.stdout, max(self.megabytes, megabytes)
+        self.megabytes = max(self.megabytes, megabytes)
+        self.outputs.append(done.stdout)
         self.times.append(seconds)
         self.cpu_times.append(cpu)
 
@@ -54,10 +92,21 @@ class Runner:
         return median(self.times)
 
     @property
+    def output(self) -> str:
+        return self.outputs[-1]
+
+    @property
     def scores(self) -> dict:
-        is_json = self.output.startswith("{")
-        found = json.loads(self.output if is_json else self.output.splitlines()[-1])
-        return found.get("metrics", found)
+        return _scores(self.output)
+
+    @property
+    def call_alone(self) -> "Runner":
+        """The same runs, with the seconds that each reported for its own call."""
+        timed = self.outputs[-len(self.times) :]
+        return replace(self, times=[_scores(output)["seconds"] for output in timed])
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.seconds:.2f} s, {self.megabytes:.0f} MB"
 
 
 def ours(*arguments: object) -> Runner:
@@ -66,76 +115,103 @@ def ours(*arguments: object) -> Runner:
     )
 
 
+def ours_in_python(*arguments: object) -> Runner:
+    """A function of benchmark_peers.py, in the environment that has detbench."""
+    return Runner("detbench", [sys.executable, DRIVER, *arguments])
+
+
 class Benchmark:
     def __init__(
         self, reference: Path, work: Path, commands: dict, rounds: int, patience: float
     ) -> None:
         self.reference, self.work, self.commands = reference, work, commands
-        self.rounds, self.patience, self.missed = rounds, patience, False
-        self.split = reference / "data/kitti-object/val.txt"
+        self.rounds, self.patience = rounds, patience
+        self.misses: list[str] = []
+        self.absent_peers: set[str] = set()
+
+    def file(self, name: str) -> Path:
+        return in_reference(self.reference, f"data/{name}")
 
     def data(self, name: str, target: str = "") -> Path:
-        archive = self.reference / "data" / f"{name}.zip"
-        return workloads.unpacked(archive, self.work / (target or archive.stem))
+        """An archive of the reference data, unpacked."""
+        archive = self.file(f"{name}.zip")
+        return made(self.work / (target or archive.stem), zipfile.ZipFile(archive).extractall)
 
-    def installed(self, name: str, packages: list[str], *arguments: object) -> Runner:
-        """A script that runs in an environment of these packages."""
+    def peer(self, name: str, *arguments: object, packages: list[str] = PEERS) -> Runner:
+        """A function of benchmark_peers.py, in an environment of these packages."""
 
         def install(folder: Path) -> None:
             subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-            pip = [folder / "bin/python", "-m", "pip", "install", "-q"]
-            subprocess.run([*pip, *packages], check=True)
+            pip = [folder / "bin/python", "-m", "pip", "install", "-q", *packages]
+            if subprocess.run(pip, stdout=sys.stderr).returncode:
+                raise NotMeasured(f"pip could not install {' '.join(packages)}")
 
-        folder = workloads.made(self.work / f"with-{packages[0].partition('=')[0]}", install)
-        return Runner(name, [folder / "bin/python", *arguments])
+        folder = made(self.work / f"with-{packages[0].partition('=')[0]}", install)
+        return Runner(name, [folder / "bin/python", DRIVER, *arguments])
 
-    def peer(self, name: str, *arguments: object) -> Runner:
-        return self.installed(name, PEERS, DRIVER, *arguments)
-
-    def outside(self, name: str, **paths: Path) -> list[Runner]:
+    def outside(self, name: str, *appended: object, **paths: Path) -> list[Runner]:
         """The peer that --peer names, if it does."""
         if name not in self.commands:
-            print(f"| no --peer {name}=COMMAND was given | | | | | |")
+            self.absent_peers.add(name)
             return []
-        quoted = {key: shlex.quote(str(path)) for key, path in paths.items()}
-        return [Runner(name, ["sh", "-c", self.commands[name].format(**quoted)])]
+        command = self.commands[name]
+        for key, path in paths.items():
+            command = command.replace(f"{{{key}}}", shlex.quote(str(path)))
+        return [Runner(name, ["sh", "-c", f"{command} {shlex.join(map(str, appended))}"])]
 
     def race(self, *runners: Runner) -> None:
-        """A warm-up, then rounds in turn. A slow peer drops out when its patience is used up."""
+        """A warm-up, then rounds in turn. A program drops out when another run is too long."""
         for number in range(self.rounds + 1):
             for runner in runners:
-                if sum(runner.times) < self.patience:
+                if not runner.times or (
+                    len(runner.times) < self.rounds
+                    and sum(runner.times) + runner.seconds <= self.patience
+                ):
                     runner.run()
-                if number == 0 and runner.seconds < 5:
+                if number == 0 and runner.seconds < WARM_UP_SECONDS:
                     runner.times.clear()
+                    runner.cpu_times.clear()
 
     def row(
         self, work: str, mine: Runner, peer: str, ratio: str, target: str, met: bool | None
     ) -> None:
-        self.missed |= met is False
-        verdict = {None: "", True: f"{target}: met", False: f"{target}: MISSED"}[met]
-        cells = [work, f"{mine.seconds:.2f} s", f"{mine.megabytes:.0f} MB", peer, ratio, verdict]
+        cells = [work, f"{mine.seconds:.2f} s", f"{mine.megabytes:.0f} MB", peer, ratio]
         print(f"| {' | '.join(cells)} |", flush=True)
+        if met is not None and not met:
+            self.misses.append(f"{'; '.join(filter(None, cells))}. The target is {target}.")
 
     def versus(
         self, work: str, mine: Runner, peer: Runner, least: float | None, memory: float = math.inf
     ) -> None:
+        """A row whose target is to be `least` times as fast as the peer, within `memory` MB."""
         ratio = peer.seconds / mine.seconds
-        shown = f"{ratio:.3g}x as fast" if ratio >= 1 else f"{1 / ratio:.2f}x as slow"
-        target = "" if least is None else f"{least:g}x" if least >= 1 else f"within {1 / least:g}x"
-        target += f", {memory:g} MB" if memory < math.inf else ""
+        target = "" if least is None else _as_fast(least)
+        target += f", within {memory:g} MB" if memory < math.inf else ""
         met = None if least is None else ratio >= least and mine.megabytes < memory
-        other = f"{peer.name}, {peer.seconds:.2f} s, {peer.megabytes:.0f} MB"
-        self.row(work, mine, other, shown, target, met)
+        self.row(work, mine, str(peer), _as_fast(ratio), target, met)
 
-    def agree(self, mine: Runner, *peers: Runner, tolerance: float = 1e-9) -> None:
+    def fits(self, work: str, mine: Runner, memory: float) -> None:
+        """One run, whose target is to stay within `memory` MB."""
+        mine.run()
+        self.row(work, mine, "", "", f"{memory:g} MB", mine.megabytes < memory)
+
+    def agree(
+        self, mine: Runner, *peers: Runner, tolerance: float = 1e-9, rounding: float = 0
+    ) -> None:
+        own = mine.scores
         for peer in peers:
             for key, value in peer.scores.items():
-                if key != "seconds" and not math.isclose(
-                    mine.scores[key], value, rel_tol=tolerance
-                ):
-                    sys.exit(f"{key} is {mine.scores[key]}, but {value} by {peer.name}")
+                if key in ("seconds", "checksum"):
+                    continue
+                if not math.isclose(own[key], value, rel_tol=tolerance, abs_tol=rounding):
+                    raise NotMeasured(f"{key} is {own[key]}, but {value} by {peer.name}")
 
     def prints(self, peer: Runner, text: str) -> None:
         if text not in peer.output:
-            sys.exit(f"{peer.name} did not print {text}")
+            raise NotMeasured(f"{peer.name} did not print {text}")
+
+
+def _as_fast(ratio: float) -> str:
+    if ratio < 1:
+        return f"{1 / ratio:.2f}x as slow"
+    return f"{ratio:.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}x as fast"

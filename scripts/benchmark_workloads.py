@@ -1,31 +1,20 @@
-"""The inputs of benchmark.py: unpacked reference data, copies of it, and synthetic sets."""
+"""The inputs of benchmark.py: copies of the reference data, and synthetic sets."""
 
+import gzip
 import json
 import shutil
 import subprocess
 import sys
-import zipfile
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from benchmark_harness import in_reference, made
 from pycocotools.mask import frPyObjects
 
-
-def made(path: Path, make: Callable[[Path], object]) -> Path:
-    """The folder at `path`, made on first use."""
-    if not path.exists():
-        scratch = path.with_name(f"{path.name}.part")
-        scratch.mkdir(parents=True, exist_ok=True)
-        make(scratch)
-        scratch.rename(path)
-    return path
-
-
-def unpacked(archive: Path, target: Path) -> Path:
-    return made(target, zipfile.ZipFile(archive).extractall)
+SHAPES = {"bbox": "boxes", "segm": "masks"}
+LVIS_PER_IMAGE = 300
 
 
 def tenfold(folder: Path, names: list[str] | None = None) -> Path:
@@ -40,9 +29,26 @@ def tenfold(folder: Path, names: list[str] | None = None) -> Path:
     return made(folder.with_name(f"{folder.name}-x10{'-val' * bool(names)}"), copy)
 
 
+def _generated(reference: Path, name: str, target: Path, *options: object) -> Path:
+    def generate(folder: Path) -> None:
+        script = in_reference(reference, f"tools/make_{name}_workload.py")
+        subprocess.check_output([sys.executable, script, folder, *map(str, options)])
+
+    return made(target, generate)
+
+
+def nuscenes(reference: Path, work: Path, scale: float) -> Path:
+    return _generated(reference, "nuscenes", work / f"nuscenes-x{scale}", "--scale", scale)
+
+
+def waymo(reference: Path, work: Path, scale: float, clutter: int = 90) -> list[Path]:
+    options = "--scale", scale, "--clutter", clutter
+    folder = _generated(reference, "waymo", work / f"waymo-{scale}-{clutter}", *options)
+    return [folder / "gt.bin", folder / "results.bin"]
+
+
 def coco(reference: Path, work: Path, scale: int) -> list[Path]:
-    script = [sys.executable, reference / "tools/make_coco_workload.py", "--scale", str(scale)]
-    folder = made(work / f"coco-x{scale}", lambda out: subprocess.check_output([*script, out]))
+    folder = _generated(reference, "coco", work / f"coco-x{scale}", "--scale", scale)
     return [folder / "gt.json", folder / "results.json"]
 
 
@@ -68,6 +74,70 @@ def coco_masks(reference: Path, work: Path) -> list[Path]:
 
     folder = made(work / "coco-masks-x1", write)
     return [folder / "gt.json", folder / "results.json"]
+
+
+def lvis(reference: Path, work: Path, copies: int, iou_type: str) -> list[Path]:
+    """Copies of the 100 images, whose results are filled up to 300 with those of other classes."""
+
+    def make(folder: Path) -> None:
+        gt, results = (
+            json.loads(gzip.decompress(in_reference(reference, f"data/lvis/{name}").read_bytes()))
+            for name in ("val100_gt.json.gz", "val100_synthetic.json.gz")
+        )
+        rng, listed = np.random.default_rng(0), []
+        for image in gt["images"]:
+            own = [each for each in results if each["image_id"] == image["id"]][:LVIS_PER_IMAGE]
+            for at in rng.integers(len(own) or 1, size=(LVIS_PER_IMAGE - len(own)) * bool(own)):
+                other = {"category_id": int(rng.integers(1, 1231)), "score": rng.random() / 10}
+                own.append(own[at] | other)
+            for each in own:
+                # Detectors write their single-precision numbers out in full.
+                box = (each["bbox"] + rng.random(4) / 2).astype(np.float32).tolist()
+                score = float(np.float32(each["score"]))
+                outline = {"segmentation": each["segmentation"]} if iou_type == "segm" else {}
+                place = {"image_id": f"@{image['id']:06}@", "category_id": each["category_id"]}
+                listed.append({**place, "bbox": box, "score": score, **outline})
+        text = json.dumps(listed)[1:-1].replace('@",', ",")
+        numbers = range(1, copies + 1)
+        with open(folder / "results.json", "w") as file:
+            for n in numbers:
+                file.write(("," if n > 1 else "[") + text.replace('"@', str(n)))
+            file.write("]")
+        gt["images"] = [i | {"id": n * 10**6 + i["id"]} for n in numbers for i in gt["images"]]
+        gt["annotations"] = [
+            each | {"id": n * 10**6 + place, "image_id": n * 10**6 + each["image_id"]}
+            for n in numbers
+            for place, each in enumerate(gt["annotations"])
+        ]
+        (folder / "gt.json").write_text(json.dumps(gt))
+
+    folder = made(work / f"lvis-{iou_type}-x{copies}", make)
+    return [folder / "gt.json", folder / "results.json"]
+
+
+def argoverse2(reference: Path, work: Path, logs: int) -> list[Path]:
+    """Copies of one real log, with its synthetic results."""
+
+    def copy_logs(target: Path) -> None:
+        data = in_reference(reference, "data/argoverse2")
+        (log,) = (data / "one-log").iterdir()
+        table, tables = pa.ipc.open_file(data / "one-log.synthetic.feather").read_all(), []
+        for name in (f"{log.name}-{number:03}" for number in range(logs)):
+            folder = target / "val" / name
+            shutil.copytree(log, folder, copy_function=shutil.copyfile)
+            # av2 demands the ground's height, which changes no score.
+            (folder / "map").chmod(0o755)
+            np.save(folder / f"map/{name}_ground_height_surface____PIT.npy", np.zeros((2, 2), "f2"))
+            similarity = '{"R": [1, 0, 0, 1], "t": [0, 0], "s": 1}'
+            (folder / f"map/{name}___img_Sim2_city.json").write_text(similarity)
+            own = pa.repeat(name, len(table))
+            tables.append(table.drop_columns("log_id").append_column("log_id", own))
+        whole = pa.concat_tables(tables).replace_schema_metadata()
+        with pa.ipc.new_file(target / "results.feather", whole.schema) as writer:
+            writer.write_table(whole)
+
+    folder = made(work / f"argoverse2-x{logs}", copy_logs)
+    return [folder / "val", folder / "results.feather"]
 
 
 def _cars(rng: np.random.Generator, count: int, side: float) -> np.ndarray:

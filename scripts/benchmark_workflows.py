@@ -1,0 +1,130 @@
+"""The rows of benchmark.py for explaining, comparing, the nightly and first runs."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import benchmark_workloads as workloads
+from benchmark_driving import kitti_devkit, kitti_files, kitti_run
+from benchmark_harness import Benchmark, Runner, ours
+from benchmark_tracking import kitti_tracks, mot_folders
+
+# Two trainings of one detector.
+BASELINE, CANDIDATE = "kitti-object/frustum-pointnets-a", "kitti-object/frustum-pointnets-b"
+# Only what every release reads, so that an earlier one can do the same work.
+GATES = {
+    "kitti.toml": '[[rule]]\nmetric = "*/3d/moderate/AP_R40"\nmax_drop = 0.1\nsignificant = true',
+    "mot.toml": '[[rule]]\nmetric = "*/COMBINED/HOTA"\nmax_drop = 0.01',
+}
+SUITE = """[datasets.kitti]
+benchmark = "kitti"
+gt = '{labels}'
+gate = "kitti.toml"
+options = {{ split = '{split}' }}
+
+[datasets.mot17]
+benchmark = "mot"
+gt = '{tracked}'
+gate = "mot.toml"
+
+[models.detector]
+results = {{ kitti = '{detections}' }}
+
+[models.tracker]
+results = {{ mot17 = '{tracks}' }}
+"""
+
+
+def _plain_runs(benchmark: Benchmark) -> dict[str, Runner]:
+    labels, results, seqmap = kitti_tracks(benchmark, "ciwt")
+    return {
+        "KITTI val": kitti_run(benchmark),
+        "MOT17-train": ours("mot", *mot_folders(benchmark)),
+        "KITTI tracking": ours("kitti-tracking", labels, results, "--seqmap", seqmap),
+        "COCO boxes": ours("coco", *workloads.coco(benchmark.reference, benchmark.work, 1)),
+    }
+
+
+def _earlier_release(benchmark: Benchmark, mine: Runner) -> list[Runner]:
+    """The same arguments, given to the program that --peer earlier names."""
+    peers = benchmark.outside("earlier", *mine.command[1:])
+    return [Runner("an earlier release", peer.command) for peer in peers]
+
+
+def explain(benchmark: Benchmark) -> None:
+    for work, plain in _plain_runs(benchmark).items():
+        explained, plain.name = Runner("detbench", [*plain.command, "--explain"]), "without it"
+        benchmark.race(explained, plain)
+        benchmark.versus(f"{work}, with `--explain`", explained, plain, 1 / 2)
+
+
+def compare(benchmark: Benchmark) -> None:
+    gt, _, split = kitti_files(benchmark)
+    saved = {name: benchmark.work / f"{Path(name).name}.run" for name in (BASELINE, CANDIDATE)}
+    mine = ours("compare", *saved.values())
+    for peer in kitti_devkit(benchmark):
+        for name, path in saved.items():
+            ours("kitti", gt, benchmark.data(name), "--split", split, "--save", path).run()
+        benchmark.race(mine, peer)
+        benchmark.versus("`compare` of two KITTI runs, 1,000 resamples", mine, peer, 4)
+
+
+class SecondNight(Runner):
+    """Every run starts from the history that the first night left."""
+
+    first_history: Path
+
+    def run(self) -> None:
+        shutil.copyfile(self.first_history, self.first_history.with_name("history.sqlite"))
+        super().run()
+
+
+def nightly(benchmark: Benchmark) -> None:
+    (labels, _, split), (tracked, tracks) = kitti_files(benchmark), mot_folders(benchmark)
+    paths = {"labels": labels, "split": split, "tracked": tracked, "tracks": tracks}
+
+    def second_night(first: Runner, suite: Path) -> SecondNight:
+        for name, rules in GATES.items():
+            suite.with_name(name).write_text(rules)
+        suite.write_text(SUITE.format(detections=benchmark.data(BASELINE), **paths))
+        first.run()
+        suite.write_text(SUITE.format(detections=benchmark.data(CANDIDATE), **paths))
+        second = SecondNight(first.name, first.command)
+        second.first_history = suite.with_name("history.sqlite").rename(suite.with_name("first"))
+        return second
+
+    with tempfile.TemporaryDirectory() as own, tempfile.TemporaryDirectory() as other:
+        own_suite, other_suite = Path(own, "suite.toml"), Path(other, "suite.toml")
+        mine = second_night(ours("nightly", own_suite), own_suite)
+        earlier_runs = _earlier_release(benchmark, ours("nightly", other_suite))
+        peers = [second_night(first, other_suite) for first in earlier_runs]
+        benchmark.race(mine, *peers)
+    work = "a nightly of KITTI val and MOT17-train"
+    if peers:
+        benchmark.versus(work, mine, *peers, 1)
+    else:
+        benchmark.row(work, mine, "", "", "", None)
+
+
+def earlier(benchmark: Benchmark) -> None:
+    """Clean files must be read and scored no more slowly than before."""
+    for work, mine in _plain_runs(benchmark).items():
+        for peer in _earlier_release(benchmark, mine):
+            benchmark.race(mine, peer)
+            benchmark.agree(mine, peer)
+            benchmark.versus(work, mine, peer, 1)
+
+
+def cold(benchmark: Benchmark) -> None:
+    """A first run without bytecode, and the JIT's first and later runs."""
+    with tempfile.TemporaryDirectory() as empty:
+        jit = {"DETBENCH_KERNELS": "jit", "NUMBA_CACHE_DIR": f"{empty}/kernels"}
+        for name, environment in (
+            ("no bytecode for any package", {"PYTHONPYCACHEPREFIX": f"{empty}/bytecode"}),
+            ("JIT, cold cache", jit),
+            ("JIT, warm cache", jit),
+        ):
+            mine = kitti_run(benchmark)
+            mine.environment = environment
+            benchmark.race(mine) if "warm" in name else mine.run()
+            benchmark.row(f"KITTI val, {name}", mine, "", "", "", None)
