@@ -124,7 +124,9 @@ def lvis(package: str, gt: str, results: str, iou_type: str) -> dict:
         numpy.float = float  # noqa: NPY001
     module = importlib.import_module(package)
     truth = module.LVIS(gt)
-    evaluation = module.LVISEval(truth, module.LVISResults(truth, results), iou_type)
+    # hotcoco has an LVISResults too, but its own loader is faster.
+    found = module.LVISResults(truth, results) if package == "lvis" else truth.load_res(results)
+    evaluation = module.LVISEval(truth, found, iou_type)
     evaluation.run()
     return {f"all/{name}": evaluation.get_results()[name] for name in ("AP", "AP50", "APc", "APf")}
 
