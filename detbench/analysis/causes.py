@@ -19,12 +19,12 @@ from detbench.scoring.detection.ledger import DetectionLedger, View, detection_l
 CAUSES = ("wrong_class", "localisation", "duplicate", "background", "not_detected")
 WRONG_CLASS, LOCALISATION, DUPLICATE, BACKGROUND, NOT_DETECTED = range(5)
 MEANINGS = {
-    "wrong_class": "a box on a label of another class",
-    "localisation": "a box on a label of its class, but not close enough",
-    "duplicate": "a further box on a label that is found already",
-    "background": "a box where there is no label",
-    "not_detected": "a label that no box aims at",
-    "low_score": "a label that only a box below the cut-off finds",
+    "wrong_class": "a detection on a label of another class",
+    "localisation": "a detection on a label of its class, but not close enough to match",
+    "duplicate": "an extra detection on a label that is already matched",
+    "background": "a detection where there is no label",
+    "not_detected": "a label that no detection matches or nearly matches",
+    "low_score": "a label that is matched only by a detection below the score cut-off",
 }
 # Below this IoU a detection is not an attempt at the label.
 NEAR = 0.1

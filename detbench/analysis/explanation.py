@@ -35,10 +35,10 @@ _SOLID = ("3d", "bev")
 
 
 def explain(result: Result, *, view: str | None = None, cutoff: float | None = None) -> Result:
-    """The result with its errors by cause, and what mending each cause would gain.
+    """The result with its errors by cause, and the gain from fixing each cause.
 
     Detection also gets a confusion matrix and the quality of the scores, and tracking the
-    identities that lost most. The arguments are for detection.
+    objects with the greatest identity loss. The arguments are for detection.
 
     view: which matching to look at, such as "bbox" or "3d/hard" for KITTI; by default the headline.
     cutoff: the score for the counts and the confusion matrix; by default each class's best for F1.
@@ -81,7 +81,7 @@ def explain(result: Result, *, view: str | None = None, cutoff: float | None = N
 
 def _explain_shards(result: Result, view: str | None, cutoff: float | None) -> Result:
     if not result.sheets or (result.ledgers and result.ledgers[""].by_sequence()):
-        raise DetbenchError("this result keeps no boxes to explain, as a JSON file does not")
+        raise DetbenchError("this result keeps no boxes to explain; a JSON result never does")
     ledger = detection_ledger(result, "explaining errors")
     if not has_causes(ledger, chosen := choose_view(ledger, view)):
         raise DetbenchError(
@@ -164,9 +164,9 @@ def _breakdown_sheet(errors: dict[str, dict[str, dict[str, float]]], where: str)
     own = [[*row[:4], None] if _is_silent(errors[row[0]]) else row for row in own]
     rows = [row for row in totals + own if row[2] or row[3]]
     caption = [
-        "A gain is in points of area under the curve, if that cause alone were mended.",
-        "That of all classes is the mean over those with detections.",
-        "Counts are over all detections, however low their score.",
+        "AP gain is the rise in points of AP (area under the curve) if only that cause were fixed.",
+        "The gain for all classes is the mean over the classes that have detections.",
+        "The counts include all detections, however low their confidence score.",
         *cause_lines(row[1] for row in rows),
     ]
     header = ["class", "cause", "false positives", "misses", "AP gain"]
@@ -191,8 +191,9 @@ def quality_sheet(quality: dict[str, Metrics]) -> Sheet:
         for n in quality
     ]
     caption = (
-        "roc_auc and ks, in per cent, and log_loss: true against false positives.\n"
-        "The correlations: score against overlap. n/a: one outcome only, or not probabilities."
+        "roc_auc, ks (in per cent) and log_loss say how well the score separates true from false "
+        "positives.\nThe correlations are between the confidence score and the overlap.\n"
+        "n/a means that only one outcome occurs, or that the scores are not probabilities."
     )
     return Sheet(
         "Quality of the scores", ["class", *fields], rows, caption, shown=_MOST_CLASSES_SHOWN

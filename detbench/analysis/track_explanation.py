@@ -17,13 +17,17 @@ from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.tracking import outcomes
 
 MEANINGS = {
-    "detection": "labels that no box aims at, and boxes that aim at no label",
-    "localisation": "boxes that lie loosely on their labels",
+    "detection": "missed labels, and false positives that are paired with no label",
+    "localisation": "boxes that do not fit their labels exactly",
     "association": "boxes that carry the wrong id",
 }
 SWITCH_MEANINGS = (
-    "A switch comes after a gap in which the object had no match, between neighbours that\nhand "
-    "over a track, or in place, where a new track takes over at once."
+    "An identity switch is 'after a gap' if the object had no match in the previous frame.\n"
+    "It is 'between neighbours' if either track also followed another object, or else 'in place'."
+)
+_LOST_MEANING = (
+    "IDF1 assigns at most one track to each object.\n"
+    "'lost' counts the object's frames that this track does not cover. They add up to IDFN."
 )
 _LISTED, _IDS_SHOWN, _CLASSES_SHOWN = 100, 5, 4
 Mended = tuple[str, dict[str, Columns]]
@@ -64,10 +68,11 @@ def _of_class(parts: list[dict[str, Columns]], switches: dict[str, int]) -> dict
 
 def _errors(cause: str, found: dict[str, Any]) -> str:
     if cause == "detection":
-        return f"{count(found['misses'], 'miss')}, {count(found['false_positives'], 'stray box')}"
+        false = count(found["false_positives"], "false positive")
+        return f"{count(found['misses'], 'miss')}, {false}"
     if cause == "localisation":
         loose = found["loose"]
-        return f"{count(loose, 'box')} too loose to match" if loose else "all close enough to match"
+        return f"{count(loose, 'box')} too far off to match" if loose else "all boxes still match"
     told = (f"{found[kind]:,} {kind.replace('_', ' ')}" for kind in SWITCH_KINDS if found[kind])
     total = sum(found[kind] for kind in SWITCH_KINDS)
     kinds = ", ".join(told).replace("after gap", "after a gap")
@@ -84,14 +89,16 @@ def _breakdown_sheet(breakdown: dict[str, dict[str, Any]], from_boxes: bool) -> 
         for cause, found in sorted(breakdown[name].items(), key=lambda e: -e[1]["hota_gain"])
         if max(abs(found["hota_gain"]), abs(found["idf1_gain"])) >= 5e-5
     ]
-    lines = ["A gain is in points, if that cause alone were mended, so gains do not add up."]
+    lines = [
+        "Each gain is the rise in points if only that cause were fixed, so gains do not add up."
+    ]
     lines += [f"{cause}: {meaning}." for cause, meaning in MEANINGS.items()] + [SWITCH_MEANINGS]
     if not from_boxes:
         lines.append("Only the protocol's own matches were used, so a near miss counts as a miss.")
-        lines.append("HOTA, IDF1 and the switches are reckoned from those, and may not be its own.")
+        lines.append("HOTA, IDF1 and switches come from those, and may differ from the protocol's.")
     header = ["class", "cause", "HOTA gain", "IDF1 gain", "errors"]
-    lines = lines if rows else ["There is no loss."]
-    return Sheet("Loss by cause", header, rows, "\n".join(lines), shown=3 * _CLASSES_SHOWN)
+    lines = lines if rows else ["There are no errors to fix."]
+    return Sheet("Errors by cause", header, rows, "\n".join(lines), shown=3 * _CLASSES_SHOWN)
 
 
 def identity_sheet(records: list[dict[str, Any]], shown: int) -> Sheet:
@@ -104,12 +111,11 @@ def identity_sheet(records: list[dict[str, Any]], shown: int) -> Sheet:
         if record["idfn"]
     ]
     caption = (
-        "lost: the frames in which an id lacks its own track; they add up to IDFN. In a split a "
-        "new track\ntakes over, in a merge another object's track, and in a swap two objects "
-        "exchange tracks."
+        f"{_LOST_MEANING}\nIn a split, a new track takes over the object. In a merge, another "
+        "object's track does.\nIn a swap, two objects exchange tracks. 'at' gives the frame."
     )
     header = ["class", "sequence", "id", "frames", "lost", "what happened"]
-    return Sheet("Identities that lost most", header, rows, caption, shown=shown)
+    return Sheet("Objects with the most lost frames", header, rows, caption, shown=shown)
 
 
 def explain_tracks(result: Result, objects: Columns) -> Result:

@@ -19,8 +19,10 @@ from detbench.workflows.classify import classify_table
     help="Scores: one column for two classes, or repeated with a column for each class.",
 )
 @click.option("--predicted", metavar="COLUMN", help="The predicted classes.")
-@click.option("--threshold", default=0.5, show_default=True, help="The least positive score.")
-@click.option("--positive", metavar="CLASS", help="The class that a lone score column is for.")
+@click.option(
+    "--threshold", default=0.5, show_default=True, help="Lowest score that counts as positive."
+)
+@click.option("--positive", metavar="CLASS", help="The class that a single score column is for.")
 @click.option("--beta", default=1.0, show_default=True, help="Also report F-beta.")
 @options.OUTPUTS
 def command(table: str, **given: Any) -> None:

@@ -50,7 +50,9 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
 @click.argument("candidate", type=options.PATH)
 @options.path("--gate", "TOML rules that decide the exit status.")
 @options.RESAMPLING
-@click.option("--cutoff", type=float, help="The score for lost objects. [default: best F1]")
+@click.option(
+    "--cutoff", type=float, help="Score cut-off for the lists of errors. [default: best F1]"
+)
 @options.flag("--rescore", "If the labels differ, score both runs on the candidate's.")
 @options.flag("--all", "Show every metric, not only the main ones.")
 @options.JSON
@@ -58,7 +60,7 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
 @options.path("--junit", "Write the gate's checks as JUnit XML.")
 @options.together(options.HTML, options.PICTURES, options.JOBS)
 def command(baseline: str, candidate: str, **given: Any) -> Callable[[], None]:
-    """Say whether CANDIDATE is worse than BASELINE, beyond noise, and where.
+    """Say whether CANDIDATE is significantly worse than BASELINE, and where.
 
     Each is a run written by --save or, without intervals, a result written by --json. With a gate
     the exit status is 0 for a pass, 1 for a regression and 2 if it could not be evaluated.

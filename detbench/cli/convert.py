@@ -25,7 +25,7 @@ _READING = {
 @click.argument("side", type=click.Choice(["gt", "results"]))
 @click.argument("source")
 @click.argument("target")
-@options.path("--gt", "The labels, for results that name their frames or classes.", "PATH")
+@options.path("--gt", "The labels, needed to read YOLO results and per-image VOC results.", "PATH")
 @as_options(_READING | LAYOUT_FLAGS | YOLO_FLAGS)
 def command(text_format: str, side: str, source: str, target: str, **given: Any) -> None:
     """Write labels or results as Parquet, to be scored in shards.

@@ -29,8 +29,8 @@ def _row(point: dict[str, Any]) -> list[Cell]:
 
 @click.command("cutoffs")
 @click.argument("run", type=options.PATH)
-@click.option("--precision", type=float, help="The least precision wanted, above 0 and at most 1.")
-@click.option("--recall", type=float, help="The least recall wanted, above 0 and at most 1.")
+@click.option("--precision", type=float, help="The minimum precision, above 0 and at most 1.")
+@click.option("--recall", type=float, help="The minimum recall, above 0 and at most 1.")
 @options.together(options.VIEW, options.RESAMPLING, options.JSON)
 def command(run: str, json: str | None, **settings: Any) -> None:
     """Choose each class's score cut-off from a saved run, by default the best for F1.

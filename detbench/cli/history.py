@@ -61,7 +61,7 @@ def trend(
     plots: str | None,
     plot_format: str | None,
 ) -> None:
-    """Show a metric, given as a key or a glob, run by run. By default, the headline one."""
+    """Show a metric, given as a key or a glob, run by run. The default is the main metric."""
     records = history.of_entry(entry)
     keys = trends.trend_keys(records, metric)
     points = [
@@ -92,7 +92,7 @@ def pin(history: History, run: int, force: bool) -> None:
 @command.command()
 @options.together(STORE, click.argument("entry"))
 def unpin(history: History, entry: str) -> None:
-    """Gate ENTRY against its passing runs again."""
+    """Remove ENTRY's pin, so that its passing runs set the baseline."""
     history.unpin(entry)
     say(f"{printable(entry)} has no pinned baseline now")
 
@@ -100,17 +100,20 @@ def unpin(history: History, entry: str) -> None:
 @command.command()
 @options.together(STORE, ENTRY)
 @click.option(
-    "--keep", type=click.IntRange(min=0), required=True, help="Newest runs of each entry."
+    "--keep", type=click.IntRange(min=0), required=True, help="Runs to keep for each entry."
 )
 def prune(history: History, entry: str | None, keep: int) -> None:
-    """Drop the boxes and ledgers of old runs. Metrics, pins, and all since the last pass stay."""
+    """Delete the boxes of old runs, and keep their metrics.
+
+    The pinned run, the last passing run and up to ten runs after it are kept in full.
+    """
     history.of_entry(entry)
     say(f"Pruned {count(history.prune(keep, entry), 'run')}")
 
 
 @command.command()
 @options.together(STORE, click.argument("run", type=int), click.argument("target"))
-@click.option("--seed", type=click.IntRange(min=1), default=1, help="Which of the model's results.")
+@click.option("--seed", type=click.IntRange(min=1), default=1, help="Which training seed's run.")
 def export(history: History, run: int, target: str, seed: int) -> None:
     """Write RUN to the file TARGET, for compare and report."""
     seeds = history.saved(run)

@@ -23,7 +23,10 @@ _OF_RUNS = "runs"
 _RANKING = options.together(
     click.argument("results", nargs=-1, required=True, metavar="[NAME=]RESULTS..."),
     click.option(
-        "--metric", "metrics", multiple=True, help="A column: key, glob or field. The first ranks."
+        "--metric",
+        "metrics",
+        multiple=True,
+        help="A column, as a key, glob or field. Repeatable; the first decides the ranking.",
     ),
     options.path("--expect", "TOML with published figures; exit 1 if one is not reproduced."),
     click.option(

@@ -63,7 +63,7 @@ LABELS = together(
     pairs("--tag", "KEY=VALUE", "A tag to keep with the saved run. Repeatable."),
 )
 HTML = path("--html", "Write one offline HTML report.")
-PICTURES = path("--pictures", "Draw the report's frames over the pictures here.", "DIR")
+PICTURES = path("--pictures", "Draw the report's frames over the images in this folder.", "DIR")
 PLOTS = together(
     path("--plots", "Write figures into this folder.", "DIR"),
     choice("--plot-format", ("png", "svg", "pdf"), "The figures' format. [default: png]"),
@@ -75,17 +75,19 @@ RESAMPLING = together(
         "--resamples",
         default=1000,
         show_default=True,
-        help="100 to 100,000, or 0 for no intervals.",
+        help="Bootstrap resamples: 100 to 100,000, or 0 for no intervals.",
     ),
-    click.option("--seed", default=0, show_default=True),
+    click.option("--seed", default=0, show_default=True, help="Random seed of the bootstrap."),
 )
-INTERVAL = together(flag("--interval", "Add each metric's 95% interval."), RESAMPLING)
-EXPLAIN = flag("--explain", "Add the causes of the errors, and what mending each would gain.")
+INTERVAL = together(flag("--interval", "Add 95% confidence intervals."), RESAMPLING)
+EXPLAIN = flag("--explain", "Add the causes of the errors, and the gain from fixing each.")
 EXPLAINING = together(
     EXPLAIN,
     VIEW,
     click.option(
-        "--cutoff", metavar="SCORE|best", help="Add TP, FP, FN and F1 at this score, or the best."
+        "--cutoff",
+        metavar="SCORE|best",
+        help="Add TP, FP, FN and F1 at this confidence score, or with 'best' at the best for F1.",
     ),
     PICTURES,
 )
@@ -100,7 +102,9 @@ OUTPUTS = together(
 )
 OBJECTS = path("--objects", "Write the outcome of every box, as .csv or .parquet.")
 EVENTS = path("--events", "Write every miss, false positive and switch, as .csv or .parquet.")
-IDENTITIES = path("--identities", "Write each labelled id's identity loss, as .csv or .parquet.")
+IDENTITIES = path(
+    "--identities", "Write each object's tracks and its share of IDFN, as .csv or .parquet."
+)
 SUSPECTS = path("--suspects", "Write the labels that are probably wrong, as .csv or .parquet.")
 
 

@@ -89,7 +89,7 @@ def changes_sheet(
     unshown = (key for key in main_keys(comparison) if key not in shown)
     worse = sum(finding(meanings[key], comparison.changes[key]) == "worse" for key in unshown)
     caption = f"{others:,} more metrics are in the JSON, and shown by compare --all." * bool(others)
-    caption += f" {worse:,} main ones among them are worse beyond noise." * bool(worse)
+    caption += f" {worse:,} of them are main metrics that are worse beyond noise." * bool(worse)
     if then_rest:
         # On a narrow page the finding must be in view without a sideways scroll.
         order = (0, 3, 5, 4, 1, 2)
@@ -129,13 +129,17 @@ def where_sheets(comparison: Comparison, most: int) -> list[Sheet]:
     lost, gained, alarms = (where.totals.get(kind, 0) for kind in kinds)
     by_frame = any("frame" in record for record in where.units)
     titles = [
-        "Frames that lost most" if by_frame else "Sequences that lost most, ratios in per cent",
+        "Frames with the most added errors"
+        if by_frame
+        else "Sequences with the largest drop, ratios in per cent",
         f"Found before and missed now: {lost:,} (the other way round: {gained:,})",
         f"New false positives: {alarms:,}",
     ]
     titles.insert(1, f"Identities that got worse: {len(where.identities):,}")
     captions = [f"Matching: {where.view or 'as scored'}, at {at}." if by_frame else "", "", "", ""]
-    captions[1] = "lost: the frames in which an id lacks its own track; they add up to IDFN."
+    captions[1] = (
+        "'lost' counts an object's frames that the track assigned to it by IDF1 does not cover."
+    )
     titles = [f"{where.focus}: {title}" if where.focus else title for title in titles]
     lists = where.units, list(where.identities), where.lost_objects, where.new_false_positives
     return [

@@ -103,14 +103,14 @@ def _of_tracks(found: dict[str, Any]) -> Iterator[str]:
     cause = max(gains, key=gains.__getitem__)
     if gains[cause][0] > 0:
         yield (
-            f"The largest cause of loss is {cause}: {meanings[cause]}. Mending it alone would gain "
-            f"{100 * gains[cause][0]:.1f} points of HOTA and {100 * gains[cause][1]:.1f} of IDF1"
-            f"{_scope(found)}."
+            f"The largest cause of error is {cause}: {meanings[cause]}. Fixing only that would "
+            f"gain {100 * gains[cause][0]:.1f} points of HOTA and {100 * gains[cause][1]:.1f} of "
+            f"IDF1{_scope(found)}."
         )
     if (worst := found["identities"][0])["idfn"]:
         yield (
-            f"The identity that lost most is {worst['class']} {worst['id']} of "
-            f"{worst['sequence']}, which lacks its own track in {worst['idfn']:,} of "
+            f"The worst-tracked object is {worst['class']} {worst['id']} of {worst['sequence']}: "
+            f"the track that IDF1 assigns to it misses {worst['idfn']:,} of its "
             f"{count(worst['frames'], 'frame')}."
         )
 
@@ -122,9 +122,9 @@ def _of_detections(found: dict[str, Any], view: str) -> Iterator[str]:
     ]
     if gain > 0:
         yield (
-            f"The largest cause of loss is {cause.replace('_', ' ')}: {causes.MEANINGS[cause]} "
-            f"({' and '.join(errors)}). Mending it alone would gain {100 * gain:.1f} points of AP"
-            f" ({view}){_scope(found)}."
+            f"The largest cause of error is {cause.replace('_', ' ')}: {causes.MEANINGS[cause]} "
+            f"({' and '.join(errors)}). Fixing only that would gain {100 * gain:.1f} points of "
+            f"AP ({view}){_scope(found)}."
         )
 
 
@@ -141,7 +141,7 @@ def _causes(result: Result, key: str) -> Iterator[str]:
     mixed = confusions(table["classes"], np.array(table["matrix"])) if table else []
     if mixed and mixed[0][2] > 1:
         true, taken_for, size = mixed[0]
-        yield f"The commonest confusion is {true} taken for {taken_for}, {count(size, 'time')}."
+        yield f"The most common confusion is {true} detected as {taken_for}, {count(size, 'time')}."
 
 
 def of_result(result: Result) -> list[str]:
@@ -183,7 +183,7 @@ def of_comparison(comparison: Comparison) -> list[str]:
         movement = meanings[comparison.lead].movement(lead.baseline, lead.candidate)
         told.append(f"{in_words(comparison.lead)} {movement}.")
     if not comparison.resampling:
-        told.append("There are no intervals, so no change can be told from noise.")
+        told.append("There are no confidence intervals, so any change may be noise.")
     for word in ("worse", "better") if comparison.resampling else ():
         own = [key for key in keys if finding(meanings[key], changes[key]) == word]
         none = f"None of the {len(keys):,} main metrics is {word} beyond noise."
@@ -197,8 +197,8 @@ def of_comparison(comparison: Comparison) -> list[str]:
     elif where and where.identities:
         worst = where.identities[0]
         told.append(
-            f"The identity that lost most ground is {worst['class']} {worst['gt_id']} of "
-            f"{worst['sequence']}, which lacks its own track in "
+            f"The largest loss is for {worst['class']} {worst['gt_id']} of "
+            f"{worst['sequence']}: the track that IDF1 assigns to it misses "
             f"{count(worst['more_lost'], 'more frame')} ({worst['what_happened']})."
         )
     elif where and where.totals:

@@ -27,9 +27,9 @@ _PICTURE_SIDE = 1000
 _EGO_OUTLINE = (1.5, 1.8, 4.2)  # the height, width and length of a car
 _IN_WORDS = {
     "localisation": "box and label are not close enough",
-    "duplicate": "its label is found already",
+    "duplicate": "its label is already matched",
     "background": "no label is near enough",
-    "not_detected": "no box aims at it",
+    "not_detected": "no detection matches or nearly matches it",
 }
 
 
@@ -143,13 +143,13 @@ class Painter:
             return f"missed: {_IN_WORDS[CAUSES[outcomes.miss_cause[row]]]}"
         rivals = np.flatnonzero((outcomes.target == row) & (outcomes.cause == WRONG_CLASS))
         best = rivals[outcomes.score[rivals].argmax()]
-        return f"missed: taken for {results.classes[results.label[best]]}"
+        return f"missed: detected as {results.classes[results.label[best]]}"
 
     def _why_false(self, row: int) -> str:
         outcomes, gt = self.outcomes, self.outcomes.paired.gt
         if outcomes.cause[row] == WRONG_CLASS:
-            return f"false alarm: on a label of {gt.classes[gt.label[outcomes.target[row]]]}"
-        return f"false alarm: {_IN_WORDS[CAUSES[outcomes.cause[row]]]}"
+            return f"false positive: on a label of {gt.classes[gt.label[outcomes.target[row]]]}"
+        return f"false positive: {_IN_WORDS[CAUSES[outcomes.cause[row]]]}"
 
     def _fit(self, row: int) -> str:
         if not self.outcomes.view.reach:
@@ -182,7 +182,7 @@ class Painter:
             panels.append(Panel(flat, [0, 0, *size], False, picture))
         if above:
             panels.append(Panel(above, _square_around(above), True))
-        tally = f"hits {kinds['hit']}, misses {kinds['miss']}, false alarms {kinds['false']}"
+        tally = f"matches {kinds['hit']}, misses {kinds['miss']}, false positives {kinds['false']}"
         tally += f"; {undrawn:,} boxes are not drawn" * bool(undrawn)
         errors = [
             (key, box[0], box[3]) for key, box in enumerate(boxes) if box[0] in ("miss", "false")

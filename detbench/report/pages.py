@@ -171,7 +171,7 @@ def _before_and_after(comparison: Comparison, pictures: PathLike | None, most: i
         old, new = (
             Painter(Outcomes.of(run, where.view), comparison.cutoff) for run in comparison.runs
         )
-        section.lead = f"The {count(len(names), 'frame')} that lost most."
+        section.lead = f"The {count(len(names), 'frame')} with the most added errors."
         for name in names:
             section.drawings += drawings.same_bounds(
                 old.draw(name, f"Frame {name}, baseline", found.get(name)),
@@ -182,7 +182,7 @@ def _before_and_after(comparison: Comparison, pictures: PathLike | None, most: i
         for record in where.identities:
             worst.setdefault((record["sequence"], record["class"]), []).append(record["gt_id"])
         sides = timelines(before.objects, worst), timelines(after.objects, worst)
-        section.lead = "The identities that lost most ground, by sequence."
+        section.lead = "The objects whose lost frames grew most, by sequence."
         section.timelines = [
             own[place]._replace(title=f"{side}. {own[place].title}")
             for place in worst
@@ -203,10 +203,12 @@ def _causes_before_and_after(before: Result, after: Result) -> list[Sheet]:
     ]
     gains.sort(key=lambda row: (row[2] - row[3], row))
     rows: list[list[Any]] = [[*row, row[3] - row[2]] for row in gains]
-    lines = ["The points of HOTA that mending each cause alone would gain. A rise is a new loss."]
+    lines = [
+        "The points of HOTA to gain by fixing only that cause. A rise means that it got worse."
+    ]
     lines += [f"{cause}: {meaning}." for cause, meaning in MEANINGS.items()]
     header = ["class", "cause", "baseline", "candidate", "change"]
-    return [Sheet("Loss by cause", header, rows, "\n".join(lines))]
+    return [Sheet("Errors by cause", header, rows, "\n".join(lines))]
 
 
 def comparison_page(comparison: Comparison, pictures: PathLike | None) -> Page:

@@ -55,8 +55,8 @@ def _caption(board: Leaderboard) -> str:
     if sizes := sorted({len(board.seeds[name]) for name in board.deviations}):
         lines.append(f"Mean ± standard deviation over {' or '.join(map(str, sizes))} seeds.")
     if any(board.tied.values()):
-        lines.append(f"† cannot be told from the column's best, at 95% by {board.resampled}.")
-        lines += ["Two seeds tell so little of their spread that the margin is very wide."] * (
+        lines.append(f"† is not significantly worse than the best (95%, {board.resampled}).")
+        lines += ["With only two seeds their spread is uncertain, so the margin is very wide."] * (
             2 in sizes
         )
     elif board.resampled and not board.tied:
@@ -121,7 +121,7 @@ def _agreement_sheet(board: Leaderboard) -> Sheet:
         for each in board.agreement
         if board.columns[0] in each["metrics"]
     ]
-    caption = "1: the same order of merit. -1: the reverse."
+    caption = "1 means the same ranking, and -1 the reverse."
     return Sheet("Rank agreement", ["metric", "with", *RANK_KINDS], rows, caption)
 
 

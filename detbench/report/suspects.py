@@ -7,9 +7,10 @@ from detbench.base.arrays import Columns
 from detbench.results.sheets import Cell, Number, Sheet
 
 _MEANINGS = (
-    "missing: a sure box where there is no label. misplaced: a label that sure boxes fit badly.\n"
-    "misnamed: a label on which a sure box of another class lies. Suspicion ranks them from 0 to "
-    "1;\nit is no probability, so look before you change a label."
+    "missing: a confident detection lies where there is no label.\n"
+    "misplaced: confident detections fit the label badly.\n"
+    "misnamed: a confident detection of another class lies on the label.\n"
+    "Suspicion, from 0 to 1, is not a probability. Look at a label before you change it."
 )
 
 
@@ -27,7 +28,7 @@ def suspect_sheet(table: Columns, most: int, shown: int | None = None) -> Sheet:
         )
     header = ["kind", "suspicion", *["runs"] * several, "frame", "label", "the model's box"]
     title = f"Labels that may be wrong: the likeliest {len(rows):,} of {len(table['kind']):,}"
-    axes = "\nPositions are in KITTI's axes, where z is a LiDAR's x, and x its -y." * (
+    axes = "\nPositions are in KITTI's axes, where x points right and z points ahead." * (
         "x1" not in table
     )
     return Sheet(title, header, rows, _MEANINGS + axes, shown=shown)

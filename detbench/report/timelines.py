@@ -71,7 +71,7 @@ def timelines(
         if rows := [_row(own, item, lost[item]) for item in items[:MOST_ROWS] if item in lost]:
             share = share_lost[sequence, name] = table["idfn"].sum() / table["frames"].sum()
             title = (
-                f"{sequence}, {name}: {share:.0%} of the labels lack their own track; "
+                f"{sequence}, {name}: {share:.0%} of the labels are lost; "
                 f"{len(rows)} of {len(lost)} ids"
             )
             frames = own["frame"][own["gt_id"] != NO_ID]

@@ -41,7 +41,8 @@ def _drawing(paired: Paired, frame: int, outcomes: Columns, caption: str) -> Dra
     extent = paired.gt["box2d"][:, 2:].max(axis=0, initial=0).tolist()
     size, seen = canvas(sides, frame, extent, None)[0], Counter(outcomes["outcome"])
     tally = (
-        f"misses {seen['miss']}, false alarms {seen['false_positive']}, switches {seen['switch']}"
+        f"misses {seen['miss']}, false positives {seen['false_positive']}, "
+        f"switches {seen['switch']}"
     )
     panels = [Panel(shapes, [0, 0, *size], False)] if shapes and min(size) > 0 else []
     return Drawing(f"{caption}: {tally}", panels, errors)

@@ -242,7 +242,7 @@ def test_the_worst_frame_is_drawn_with_the_fate_of_each_mask(tmp_path):
     results = f"0 7 1 {block(0, 4)}\n1 7 1 {block(0, 4)}\n1 8 1 {block(14, 18)}"
     result = detbench.evaluate("mots", *files(tmp_path, labels, results))
     [drawing] = worst_tracked_frames(result, 5)
-    assert drawing.title == "0000, frame 1: misses 1, false alarms 1, switches 0"
+    assert drawing.title == "0000, frame 1: misses 1, false positives 1, switches 0"
     drawn = {(shape.kind, shape.corners[:, 0].min()) for shape in drawing.panels[0].shapes}
     assert drawn == {("label", 0), ("hit", 0), ("miss", 5), ("ignored", 9), ("false", 14)}
     assert drawing.panels[0].bounds == [0, 0, 20, 12] and "rules" in codes(result)

@@ -95,7 +95,7 @@ def test_controls_hover_and_pictures(opened, tmp_path):
     page.mouse.move(area["x"] + area["width"] / 3, area["y"] + 5)
     hover = chart.locator(".hovertext").text_content()
     assert re.search(r"recall 0.*precision .*score cut-off 0\.", hover)
-    page.get_by_label("false alarm").uncheck()
+    page.get_by_label("false positive").uncheck()
     assert (
         page.locator(".panels .box.false").count()
         > page.locator(".panels .box.false:visible").count()
@@ -218,8 +218,8 @@ def test_a_page_opens_with_its_inputs_and_its_answer(yolact, opened):
     for words in (
         "AP is 40.01",
         "weakest class is",
-        "cause of loss is localisation",
-        "sandwich taken for cake",
+        "cause of error is localisation",
+        "sandwich detected as cake",
     ):
         assert words in answer(page)
     assert page.get_by_text("wrong_class: a box on a label of another class").is_visible()
@@ -247,7 +247,7 @@ def test_every_error_of_a_frame_is_listed_and_lights_its_box(width, yolact, open
     frame = page.locator("figure", has_text="Frame 435081")
     frame.get_by_role("button", name="Show more").click()
     assert frame.locator("li.miss:visible").count() == 46
-    error = frame.locator("li", has_text="taken for cake").first
+    error = frame.locator("li", has_text="detected as cake").first
     error.focus()
     assert frame.locator(".box.lit title").text_content() == error.inner_text()
     assert re.match(
