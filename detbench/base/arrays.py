@@ -41,22 +41,6 @@ def dense_codes(numbers: Array) -> tuple[Ints, Ints]:
     return values, index
 
 
-def falling_order(values: Floats) -> Ints:
-    """`np.argsort(-values, kind="stable")`, but faster.
-
-    A plain sort of each value's leading bits with its row puts nearly all in order, and the stable
-    sort has little left to do.
-    """
-    rising, row_bits = np.asarray(0.0 - values, np.float64), len(values).bit_length()
-    bits = rising.view(np.int64)
-    order = (bits >> 63 & (2**63 - 1) ^ bits) >> row_bits << row_bits | np.arange(len(values))
-    order.sort()
-    order &= (1 << row_bits) - 1
-    rising = rising.take(order)
-    is_sorted = (rising[:-1] <= rising[1:]).all()
-    return order if is_sorted else order[np.argsort(rising, kind="stable")]
-
-
 def marked(size: int, *rows: Array) -> Flags:
     flags = np.zeros(size, bool)
     for each in rows:

@@ -114,6 +114,9 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage; by default they would be scanned again and again.
     gc.set_threshold(200_000)
+    # Once it has freed a block this large, glibc reuses the memory of smaller arrays. Otherwise it
+    # would give each back to the system, and the next would pay for fresh pages.
+    bytes(31 << 20)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -50,7 +50,8 @@ def scoring_command(name: str) -> click.Command:
                 "boxes or a tracker's --explain, give one side as text"
             )
         settings = benchmark.options.of(name, gathered(benchmark.options, given))
-        keep_details = bool(wanted.save or wanted.explain or wanted.html)
+        draws_tracks = wanted.plots and benchmark.unit.is_sequence
+        keep_details = any((wanted.save, wanted.explain, wanted.html, needs_boxes, draws_tracks))
         with Evaluation(benchmark, gt, settings, keep_details=keep_details) as evaluation:
             result = evaluation.score(results)
         for flag, path in paths.items():

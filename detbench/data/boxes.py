@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from detbench.base import limits
-from detbench.base.arrays import Array, Columns, Flags, Ints, distinct, group_offsets
+from detbench.base.arrays import Array, Columns, Flags, Ints, distinct
 from detbench.base.errors import DetbenchError
 from detbench.base.tensors import as_array
 from detbench.data.columns import column
@@ -143,7 +143,7 @@ class Boxes:
 
     @cached_property
     def offsets(self) -> Ints:
-        return group_offsets(self.frame, len(self.frames))
+        return np.searchsorted(self.frame, np.arange(len(self.frames) + 1))
 
     def take(self, rows: Array) -> Boxes:
         """Some of the rows, by mask or index, on the same frames."""
@@ -154,9 +154,9 @@ class Boxes:
         columns = {name: values.take(rows, axis=0) for name, values in self.columns.items()}
         return replace(
             self,
-            frame=self.frame[rows],
-            label=self.label[rows],
-            row=self.row[rows],
+            frame=self.frame.take(rows),
+            label=self.label.take(rows),
+            row=self.row.take(rows),
             columns=columns,
         )
 
@@ -193,14 +193,12 @@ class Boxes:
         self, columns: Iterable[str], scope: str = "", start: Ints | None = None
     ) -> Ints:
         """A hash of each row's frame, class and `columns`, mixed into `start`."""
-        frames = [scope + str(name).lstrip("0") for name in self.frames.tolist()]
-        identity = [
-            _checksums(frames)[self.frame],
-            _checksums(name.casefold() for name in self.classes)[self.label],
-        ]
-        state = mix_rows(
-            np.zeros_like(self.row) if start is None else start, np.column_stack(identity)
-        )
+        state = np.zeros_like(self.row) if start is None else start
+        for checksums, index in (
+            (_frame_checksums(self.frames, scope), self.frame),
+            (_checksums(name.casefold() for name in self.classes), self.label),
+        ):
+            state = mix_rows(state, checksums.take(index)[:, None])
         for name in columns:
             values = self[name]
             if column(name).text:
@@ -212,7 +210,17 @@ class Boxes:
 
 
 def _checksums(names: Iterable[str]) -> Ints:
-    return np.array([zlib.crc32(name.encode(errors="replace")) for name in names], np.int64)
+    return np.array([zlib.crc32(name.encode("utf-8", "replace")) for name in names], np.int64)
+
+
+def _frame_checksums(frames: Array, scope: str) -> Ints:
+    """Of the scope and each name without its leading zeros."""
+    if frames.dtype.kind != "i":
+        return _checksums([scope + name.lstrip("0") for name in frames.tolist()])
+    start = int(_checksums([scope])[0])
+    return np.array(
+        [zlib.crc32(b"%d" % n, start) if n else start for n in frames.tolist()], np.int64
+    )
 
 
 def stable_order(codes: Array, distinct: int) -> Ints:

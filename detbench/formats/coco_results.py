@@ -117,6 +117,8 @@ def has_boxes(found: Detections) -> bool:
 
 
 def read_detections(source: Member | object, iou_type: str, jobs: int | None = 1) -> Detections:
+    if isinstance(source, Detections):
+        return source
     where = where_of(source, "the results")
     if isinstance(source, Member) and iou_type != "keypoints":
         source = source.rereadable()

@@ -46,11 +46,13 @@ class TruthFiles(NamedTuple):
 
 def _classes(column: Array) -> tuple[list[str], Ints]:
     """Column 8 as class numbers, unless it is absent or holds world coordinates."""
-    if len(column) and not is_whole(column).all():
-        return [NO_CLASS], np.zeros(len(column), np.int64)
     # A class lasts for many rows, so look only where it changes.
-    values = distinct(column[np.flatnonzero(np.diff(column, prepend=np.inf))])
-    return [str(int(value)) for value in values], np.searchsorted(values, column)
+    starts = np.flatnonzero(np.append(len(column) > 0, column[1:] != column[:-1]))
+    if not is_whole(runs := column[starts]).all():
+        return [NO_CLASS], np.zeros(len(column), np.int64)
+    values = distinct(runs)
+    label = np.repeat(np.searchsorted(values, runs), np.diff(starts, append=len(column)))
+    return [str(int(value)) for value in values], label
 
 
 def _has_no_boxes(columns: Mapping[int, Array]) -> bool:
@@ -62,7 +64,7 @@ def _table(columns: dict[int, Array], row: Ints, is_result: bool) -> Boxes:
     """With columns past the class, a table of world positions in place of boxes."""
     named: Columns = {"id": columns[1].astype(np.int64)}
     if not is_result:
-        named["flag"] = np.nan_to_num(columns[6], nan=1.0)
+        named["flag"] = np.where(np.isnan(columns[6]), 1.0, columns[6])
     if 8 not in columns:
         named["box2d"] = np.column_stack([columns[index] for index in range(2, 6)])
         return numbered_frames(columns[0], *_classes(columns[7]), row, named)

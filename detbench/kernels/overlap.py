@@ -50,7 +50,7 @@ def rectangle_pairs(
         shared = _with_room(shared, used, room)
         for i in range(offsets_a[frame], offsets_a[frame + 1]):
             left, top, right, bottom, group = a[i, 0], a[i, 1], a[i, 2], a[i, 3], group_a[i]
-            for j in range(start, end):
+            for j in range(np.uint64(start), np.uint64(end)):
                 width = min(right, b[j, 2]) - max(left, b[j, 0]) + pad
                 height = min(bottom, b[j, 3]) - max(top, b[j, 1]) + pad
                 if (width > 0) & (height > 0) & (group == group_b[j]):

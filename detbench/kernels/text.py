@@ -50,6 +50,37 @@ def _is_like_a_number(text: Bytes, start: int, end: int) -> bool:
 
 
 @inlined
+def _read_plain_line(
+    text: Bytes, at: int, values: FloatTable, row: int, name_field: int
+) -> tuple[int, int, int, bool, bool, int, int]:
+    """As `_read_line`, for numbers with one byte between them. Any other line ends at -1."""
+    fields, mark, name_start, name_end = 0, -1, 0, 0
+    while True:
+        if fields < len(values) and fields != name_field:
+            value, at = decimal(text, at, False)
+            if np.isnan(value):
+                break
+            values[np.uint64(fields), np.uint64(row)] = value
+        else:
+            start = at
+            while not _separator(text, at):
+                at += 1
+            if at == start or byte_at(text, start) == QUOTE:
+                break
+            if fields == name_field:
+                name_start, name_end = start, at
+        fields += 1
+        if byte_at(text, at) != mark:
+            if _separator(text, at) == LINE_END and fields > 1:
+                return at, fields, 0, True, False, name_start, name_end
+            if mark >= 0 or not 0 < _separator(text, at) < LINE_END:
+                break
+            mark = byte_at(text, at)
+        at += 1
+    return -1, 0, 0, False, False, 0, 0
+
+
+@inlined
 def _read_line(
     text: Bytes, at: int, values: FloatTable, row: int, name_field: int
 ) -> tuple[int, int, int, bool, bool, int, int]:
@@ -130,7 +161,9 @@ def read_rows(
         line, headers_left = 0, MOST_HEADER_LINES
         while at < file_ends[file] and bad_lines < listed:
             line, start = line + 1, at
-            read = _read_line(text, start, values, rows, name_field)
+            read = _read_plain_line(text, start, values, rows, name_field)
+            if read[0] < 0:
+                read = _read_line(text, start, values, rows, name_field)
             end, fields, cause, has_number, unread, name_start, name_end = read
             at = end + 1 + (text[end] == RETURN and text[end + 1] == LINE_FEED)
             if end - start > longest:

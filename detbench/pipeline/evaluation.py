@@ -15,6 +15,7 @@ from detbench.analysis.tally import READ, SIDES, tally, tally_notes
 from detbench.base.arrays import Array, add_counts
 from detbench.base.errors import DetbenchError, count, some
 from detbench.base.files import short_name
+from detbench.base.parallel import both
 from detbench.data.boxes import locate
 from detbench.data.layout import Layout, as_layout, changes, overlay, renamed
 from detbench.formats.source import Reader, Source
@@ -109,9 +110,13 @@ class Evaluation(Opening):
         """`layout` is laid over that of the options, for these results alone."""
         benchmark, options, unit = self._benchmark, self._options, self._benchmark.unit
         self.results = given
-        labels = self._labels
         with Opening(benchmark) as opening:
-            results = benchmark.open_results(given, options, opening, labels)
+            begun = given
+            if benchmark.read_ahead:
+                ahead = partial(benchmark.read_ahead, given, options, opening)
+                _, begun = both(lambda: self._labels, ahead, options.jobs)
+            labels = self._labels
+            results = benchmark.open_results(begun, options, opening, labels)
             labels = labels.facing(results.units) if labels.facing else labels
             results = unit.named_alike(labels, results)
             joined = self._join(labels, results)

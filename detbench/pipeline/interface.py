@@ -52,6 +52,8 @@ class Benchmark:
     help: the text of its command.
     open_labels(given, options, opening): a source for whatever the user gave.
     open_results(given, options, opening, labels): likewise; `labels` is None only in `convert`.
+    read_ahead(given, options, opening): what can be read of the results while the labels are being
+        opened. `open_results` must take that, as well as what the user gave.
     rules(options, labels): the rules to score by.
     protocols: the class of rules behind each protocol's name in a signature.
     columns: those that it uses besides the usual ones.
@@ -71,6 +73,7 @@ class Benchmark:
     open_results: Callable[[Any, Any, Opening, Source | None], Source]
     rules: Callable[[Any, Source], Rules]
     protocols: Mapping[str, type[Rules]]
+    read_ahead: Callable[[Any, Any, Opening], Any] | None = None
     columns: tuple[Column, ...] = ()
     to_internal: Callable[[Boxes, Layout, BoxFormat], Boxes] = convert
     group_of: Callable[[str], str] | None = None

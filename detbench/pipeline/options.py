@@ -69,7 +69,9 @@ _SOLID = {
 }
 LAYOUT_FLAGS = _SOLID | {
     "box_format": Flag(CHOICES["box_format"], "What an image box's four numbers are."),
-    "image_size": Flag(tuple[float, float], "For boxes given as fractions.", "W H"),
+    "image_size": Flag(
+        tuple[float, float], "The image's size, for boxes in fractions of it.", "W H"
+    ),
     "rename": Flag(dict[str, str], "Rename a class. Repeatable.", "OLD=NEW"),
 }
 

@@ -70,7 +70,7 @@ def operating_points(
     resamples: int = 1000,
     seed: int = 0,
 ) -> OperatingPoints:
-    """A row for each class that has labels or results. docs/explaining.md states the rules."""
+    """A row for each class that has labels or results. docs/tables.md states the rules."""
     for name, wanted in (("precision", precision), ("recall", recall)):
         if wanted is not None and not (is_finite_number(wanted) and 0 < wanted <= 1):
             raise DetbenchError(f"{name} must be above 0 and at most 1, not {wanted!r}")

@@ -98,7 +98,7 @@ def _of_detections(result: Result, pictures: PathLike | None) -> list[Section]:
     frames = Section(
         "Worst frames",
         drawings=[painter.draw(name, f"Frame {name}", found.get(name)) for name in names],
-        folded=[Sheet(title, ["frame", "misses", "false alarms"], rows, shown=_ROWS_SHOWN)],
+        folded=[Sheet(title, ["frame", "misses", "false positives"], rows, shown=_ROWS_SHOWN)],
         lead=f"The {len(names)} worst of {count(len(worst), 'frame')} with errors, matched as "
         f"{outcomes.view.title}, at {at}. Point at an error to see its box." * bool(names),
     )

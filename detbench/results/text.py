@@ -7,6 +7,7 @@ import textwrap
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
+from detbench.base.errors import count
 from detbench.results.result import Note
 from detbench.results.sheets import Best, Cell, Marked, Number, Sheet, Spanned
 
@@ -53,7 +54,7 @@ def _cut(sheet: Sheet) -> Sheet:
     """With only the rows that are shown at first, and the number of the others."""
     if sheet.shown is None or len(sheet.rows) <= sheet.shown:
         return sheet
-    more = f"{len(sheet.rows) - sheet.shown:,} more rows are in the HTML report."
+    more = f"The HTML report has {count(len(sheet.rows) - sheet.shown, 'more row')}."
     return Sheet(sheet.title, sheet.header, sheet.rows[: sheet.shown], f"{more}\n{sheet.caption}")
 
 

@@ -13,7 +13,7 @@ from detbench.benchmarks.coco.rules import IOU_TYPES, THRESHOLDS, Coco, default_
 from detbench.benchmarks.images.graded import with_areas
 from detbench.benchmarks.images.labels import open_labels
 from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
-from detbench.benchmarks.images.results import open_results
+from detbench.benchmarks.images.results import open_results, read_ahead
 from detbench.data.boxes import finite_array
 from detbench.formats.source import Source
 from detbench.pipeline.interface import Benchmark
@@ -36,9 +36,9 @@ Examples:
 class CocoOptions(ImageOptions):
     prefers_json: ClassVar[bool] = True
 
-    iou_type: str = option("bbox", IOU_TYPES, "[default: bbox]")
+    iou_type: str = option("bbox", IOU_TYPES, "What is compared. [default: bbox]")
     iou_thresholds: Iterable[float] | None = option(
-        None, list[float], "[default: 0.5 to 0.95 in steps of 0.05]"
+        None, list[float], "The thresholds to average over. [default: 0.5 to 0.95 in steps of 0.05]"
     )
     max_dets: Iterable[int] | None = option(
         None, list[int], "Caps per image and class. [default: 1,10,100]"
@@ -86,6 +86,7 @@ BENCHMARK = Benchmark(
     options=CocoOptions,
     open_labels=open_labels,
     open_results=open_results,
+    read_ahead=read_ahead,
     rules=_rules,
     protocols={"coco": Coco},
     columns=COLUMNS,

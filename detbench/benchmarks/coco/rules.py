@@ -10,7 +10,7 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Ints, IntTable, divide, marked
+from detbench.base.arrays import Array, Floats, Ints, IntTable, divide, marked
 from detbench.base.errors import DetbenchError, count
 from detbench.base.parallel import both
 from detbench.benchmarks.coco import shapes
@@ -132,16 +132,23 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
             self.sizes, gt["area"], inside.labels & ~crowd & (gt["unlabelled"] == 0)
         )
         in_size = graded.in_sizes(self.sizes, results["area"], inside.results)
-        order, overlap = both(
+
+        def close_pairs() -> tuple[Ints, Ints, Floats]:
+            found = self.overlaps(paired, self.iou_type, (result_class, label_class))
+            least = min(self.thresholds[0], 1 - 1e-10)
+            return found.where(found.value >= least).by_first(len(results))
+
+        order, candidates = both(
             lambda: ranking(result_class, results["score"], len(self.class_names)),
-            lambda: self.overlaps(paired, self.iou_type, (result_class, label_class)),
+            close_pairs,
             jobs,
         )
-        rank = rank_in_frame(result_class[order], results.frame[order], len(paired.frames))
-        within = rank < self.caps[-1]
-        order, rank = order[within], rank[within].astype(np.int32)
-        overlap = overlap.where(overlap.value >= min(self.thresholds[0], 1 - 1e-10))
-        candidates, thresholds = overlap.by_first(len(results)), np.array(self.thresholds)
+        rank = rank_in_frame(
+            result_class.take(order), results.frame.take(order), len(paired.frames)
+        )
+        within, rank = rank < self.caps[-1], rank.astype(np.int32)
+        order, rank = (order, rank) if within.all() else (order[within], rank[within])
+        thresholds = np.array(self.thresholds)
         matched, entries = both(
             lambda: match_coco(order, *candidates, thresholds, crowd, counted, in_size, 1),
             lambda: entry_table(paired, result_class, order, rank=rank),

@@ -16,7 +16,7 @@ from detbench.pipeline.units import Frames
 IMAGES = Frames("image", strict=True)
 COLUMNS = tuple(map(column, ("area", "crowd", "difficult", "box_area", "unlabelled", "position")))
 YOLO_FLAGS = {
-    "yolo": Flag(SCORE_COLUMNS, "The results are YOLO files, laid out so."),
+    "yolo": Flag(SCORE_COLUMNS, "The results are YOLO files, with the score in this place."),
     "names": Flag(Path, "Class list (.names or YAML) for results with numbered classes."),
     "gt_names": Flag(Path, "Class list for numbered labels, if it differs."),
     "images": Flag(Path, "The pictures of YOLO labels, for their names and sizes.", "DIR"),

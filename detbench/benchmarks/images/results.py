@@ -16,8 +16,10 @@ from detbench.benchmarks.images.options import ImageOptions
 from detbench.benchmarks.images.pairing import by_file_name, class_list, sized
 from detbench.data.boxes import Boxes, locate
 from detbench.formats import pixel_text, yolo
+from detbench.formats.coco_results import read_detections
 from detbench.formats.delimited import read_names
 from detbench.formats.folders import Folder, Member
+from detbench.formats.parquet import is_parquet
 from detbench.formats.recognise import text_files
 from detbench.formats.source import Source, of_frames
 from detbench.formats.truth import Truth
@@ -113,6 +115,13 @@ def json_in(folder: Folder, options: ImageOptions) -> Member | None:
         found = some(file.name for file in listings)
         raise DetbenchError(f"{folder.where} holds several JSON files ({found}); give one of them")
     return listings[0]
+
+
+def read_ahead(given: Any, options: ImageOptions, opening: Opening) -> Any:
+    """JSON results are read without the labels, and joined to them later."""
+    is_file = is_path(given) and not is_parquet(given)
+    listing = json_in(opening.folder(given), options) if is_file else None
+    return read_detections(listing, options.shape, options.jobs) if listing else given
 
 
 def open_results(

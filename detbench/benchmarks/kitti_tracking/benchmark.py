@@ -41,7 +41,7 @@ Examples:
 class KittiTrackingOptions(SequenceOptions):
     has_3d: ClassVar[bool] = True
 
-    protocol: str = option("official", PROTOCOLS, "[default: official]")
+    protocol: str = option("official", PROTOCOLS, "The rules to score by. [default: official]")
     seqmap: PathLike | Mapping[str, int] | None = option(
         None, Path, "The sequences to score, and their lengths. [default: those of GT]"
     )
@@ -49,10 +49,12 @@ class KittiTrackingOptions(SequenceOptions):
     similarity: str | None = option(
         None, SIMILARITIES, "What --protocol 3d matches by. [default: 3d]"
     )
-    max_distance: float | None = option(None, float, "For distance. [default: 2]", "METRES")
+    max_distance: float | None = option(
+        None, float, "With --similarity distance, the farthest match. [default: 2]", "METRES"
+    )
     drift_free: bool = option(False, bool, "For ab3dmot: average each track's scores only once.")
     classes: Iterable[str] | None = option(
-        None, list[str], "[default: car,pedestrian and in 3D cyclist]"
+        None, list[str], "The classes to score. [default: car,pedestrian and in 3D cyclist]"
     )
 
     def __post_init__(self) -> None:

@@ -44,7 +44,7 @@ Examples:
 class LvisOptions(ImageOptions):
     prefers_json: ClassVar[bool] = True
 
-    iou_type: str = option("bbox", IOU_TYPES, "[default: bbox]")
+    iou_type: str = option("bbox", IOU_TYPES, "What is compared. [default: bbox]")
     protocol: str = option(
         "standard", PROTOCOLS, "Cap each image at 300, or each category. [default: standard]"
     )

@@ -13,21 +13,20 @@ import numpy as np
 from detbench.base.arrays import (
     Array,
     Columns,
-    Floats,
     Ints,
     IntTable,
     add_counts,
     check_index,
     distinct,
     divide,
-    falling_order,
     group_offsets,
 )
 from detbench.base.errors import DetbenchError, some
 from detbench.base.parallel import in_threads
-from detbench.data.boxes import locate, stable_order
+from detbench.data.boxes import locate
 from detbench.data.paired import Paired
 from detbench.kernels.curves import running_totals
+from detbench.kernels.ranks import ranking as ranking
 from detbench.results.ledger import Counts, Ledger, Metrics, Plot, Presence, needs_detections
 from detbench.results.metrics import escape
 from detbench.results.result import Result, defined
@@ -235,14 +234,6 @@ def detection_ledger(result: Result, purpose: str) -> DetectionLedger:
     if not isinstance(ledger, DetectionLedger):
         raise needs_detections(purpose)
     return ledger
-
-
-def ranking(class_index: Ints, score: Floats, classes: int) -> Ints:
-    """The rows of the scored classes, by class and falling score; ties keep their order."""
-    order = falling_order(score)
-    if len(order) and class_index.min() < 0:
-        order = order[class_index[order] >= 0]
-    return order[stable_order(class_index[order], classes)]
 
 
 def entry_table(paired: Paired, class_index: Array, order: Ints, **columns: Array) -> Columns:
