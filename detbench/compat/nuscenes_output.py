@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from detbench.benchmarks.nuscenes.config import DETECTED, ERRORS, TRACKED, Config
-from detbench.benchmarks.nuscenes.detection import RECALLS
+from detbench.benchmarks.nuscenes.sampling import RECALLS
 from detbench.results.metrics import escape
 from detbench.results.result import Result
 
@@ -73,7 +73,7 @@ def of_detection(result: Result) -> tuple[Json, Json]:
         matched = ledger if own == rules else own.matcher(result.paired)(None, None)
         for index, name in enumerate(classes):
             weights = np.ones((1, len(ledger.units)), np.int64)
-            _, precision, confidence, sampled = own.sampled(matched, index, weights)
+            _, precision, confidence, sampled = own.sampling.of_class(matched, index, weights)
             curves = {"recall": RECALLS, "precision": precision[0, variant]}
             curves |= {
                 "confidence": confidence[0, variant],

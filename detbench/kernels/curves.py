@@ -46,28 +46,42 @@ def _area(top: Array, true: Ints, false: Ints, points: int, labels: int) -> floa
 
 
 @helper
-def _sample_kitti(
-    slots: Floats, top: Array, true: Ints, false: Ints, recorded: Ints, points: int, labels: int
-) -> None:
-    """Fill the devkit's 41 slots. `recorded` counts the scores of pass 1 up to each point."""
-    scores = recorded[points - 1] if points else 0
-    target, rank, point, filled = 0.0, 0, 0, 0
+def slot_ranks(scores: int, labels: int) -> Ints:
+    """Which of pass 1's scores, counted from 1, are the cut-offs of the devkit's 41 slots."""
+    ranks = np.empty(KITTI_SLOTS, np.int64)
+    target, rank, filled = 0.0, 0, 0
     while rank < scores and filled < KITTI_SLOTS:
         # Ranks well below the target are certain to be skipped.
         rank = min(max(rank + 1, int(target * labels) - 2), scores)
         while rank < scores and (rank + 1) / labels - target < target - rank / labels:
             rank += 1
-        while recorded[point] < rank:
-            point += 1
-        total = true[point] + false[point]
-        slots[filled] = top[point] / total if total else np.nan
+        ranks[filled] = rank
         filled += 1
         target += 1 / 40
+    return ranks[:filled]
+
+
+@helper
+def raise_to_best_after(slots: Floats) -> None:
     best = 0.0
-    for slot in range(filled - 1, -1, -1):
+    for slot in range(len(slots) - 1, -1, -1):
         if not np.isnan(slots[slot]):
             best = max(best, slots[slot])
             slots[slot] = best
+
+
+@helper
+def _sample_kitti(
+    slots: Floats, top: Array, true: Ints, false: Ints, recorded: Ints, points: int, labels: int
+) -> None:
+    """Fill the devkit's 41 slots. `recorded` counts the scores of pass 1 up to each point."""
+    ranks, point = slot_ranks(recorded[points - 1] if points else 0, labels), 0
+    for slot in range(len(ranks)):
+        while recorded[point] < ranks[slot]:
+            point += 1
+        total = true[point] + false[point]
+        slots[slot] = top[point] / total if total else np.nan
+    raise_to_best_after(slots[: len(ranks)])
 
 
 @kernel(frame="E", steps="E V", label_frame="L", counted="L V", score="E", similarity="E S")

@@ -124,7 +124,16 @@ class Ledger:
 
 
 def needs_detections(purpose: str) -> DetbenchError:
-    return DetbenchError(f"{purpose}: this needs the result of a detection benchmark")
+    return DetbenchError(
+        f"{purpose}: this needs the result of a detection benchmark, with its ledger"
+    )
+
+
+def needs_whole_ledger(purpose: str) -> DetbenchError:
+    return DetbenchError(
+        f"{purpose}: this needs the whole ledger, and the run was reduced on the cluster. Score it "
+        "with keep_ledger=True, on a machine with the memory for that or on fewer frames"
+    )
 
 
 def measure(ledgers: Mapping[str, Ledger], jobs: int | None = 1) -> Metrics:

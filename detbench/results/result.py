@@ -11,7 +11,7 @@ import msgspec
 
 from detbench.base.arrays import Columns, Floats
 from detbench.base.errors import DetbenchError, encodable, expect, some
-from detbench.results.ledger import Counts, Ledger, Metrics, needs_detections
+from detbench.results.ledger import Counts, Ledger, Metrics, needs_detections, needs_whole_ledger
 from detbench.results.sheets import Sheet
 
 if TYPE_CHECKING:
@@ -75,6 +75,7 @@ class Result:
     headline: tuple[str, ...] = ()  # the keys that people quote, the ranking one first
     details: dict[str, Any] = field(default_factory=dict)  # further sections of the JSON
     ledgers: Mapping[str, Ledger] = field(default_factory=dict)  # by slice; "" is the whole
+    reduced: Ledger | None = None  # in place of those, what a cluster has left of the whole's
     paired: Paired | None = None
     objects: Columns | None = None  # the outcome of every box
     plain_curves: Mapping[str, Columns] = field(default_factory=dict)  # not from a ledger
@@ -92,6 +93,7 @@ class Result:
         expect("name", name, str, "a string")
         if name in self.plain_curves:
             return self.plain_curves[name]
+        refuse_reduced(self, "curves")
         if "" not in self.ledgers:
             raise DetbenchError(f"no curve named {name!r}; there are: {some(self.plain_curves)}")
         return self.ledgers[""].curve(name)
@@ -99,9 +101,9 @@ class Result:
     def counts(self, name: str, cutoff: float | None = None) -> Counts:
         """TP, FP, FN, precision, recall and F1 at a score cut-off; by default the best for F1."""
         expect("name", name, str, "a string")
-        if "" not in self.ledgers:
+        if not (ledger := self.reduced or self.ledgers.get("")):
             raise needs_detections("counts at a cut-off")
-        return self.ledgers[""].counts_at(name, cutoff)
+        return ledger.counts_at(name, cutoff)
 
     def table(self, kind: str = "metrics", **options: Any) -> pa.Table:
         """An Arrow table of "metrics", "objects", "frames", "cutoffs", "identities" or "suspects".
@@ -149,6 +151,11 @@ class Result:
 
 def expect_result(value: object) -> None:
     expect("result", value, Result, "a detbench.Result, as evaluate and load_run give")
+
+
+def refuse_reduced(result: Result, purpose: str) -> None:
+    if result.reduced:
+        raise needs_whole_ledger(purpose)
 
 
 def as_json(document: object) -> str:

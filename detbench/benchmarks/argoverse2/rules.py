@@ -9,14 +9,14 @@ import numpy as np
 
 from detbench.base.arrays import Array, Flags, Ints, IntTable, check_table, divide
 from detbench.base.errors import DetbenchError, count, some
-from detbench.base.parallel import in_threads
+from detbench.benchmarks.argoverse2.figures import Figures, Sums
 from detbench.benchmarks.argoverse2.options import USUAL_RANGE, WITHOUT_REGION
 from detbench.data import drives, overlaps
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
-from detbench.kernels.matching import FALSE, HIT, TRUE
-from detbench.kernels.surround import enveloped_means, nearest_points
+from detbench.kernels.matching import FALSE, HIT
+from detbench.kernels.surround import nearest_points
 from detbench.pipeline.frame_keys import KeyWords, key_notes, key_tallies, labelled_frames
 from detbench.results.ledger import Metrics, Tables
 from detbench.results.metrics import SCORE, Meanings, Metric
@@ -31,6 +31,7 @@ from detbench.scoring.detection.ledger import (
 )
 from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Cure, Reasons, Uses
 
 CATEGORIES = (
@@ -44,9 +45,7 @@ DISTANCES, _OF_ERRORS = (0.5, 1.0, 2.0, 4.0), 2
 # Each error's worst value, which it takes where nothing matches.
 _WORST = {"ATE": DISTANCES[_OF_ERRORS], "ASE": 1.0, "AOE": np.pi}
 _FIELDS = ("AP", *_WORST, "CDS")
-# In this form, because 70 * 0.01 is above 0.7, and a recall of 0.7 does not reach it.
-_RECALLS: Array = np.arange(101) * 0.01
-_EPSILON = 2.0**-52
+_FIGURES = Figures(_OF_ERRORS, len(_WORST))
 _MOST_RESULTS = 100
 # Somewhat past the widest limit, so that the breakdown can see near misses there too.
 _REACH = 1.25 * DISTANCES[-1]
@@ -188,33 +187,25 @@ class Argoverse(DetectionRules, frozen=True):
             },
         )
 
-    def _of_class(self, ledger: DetectionLedger, index: int, weights: IntTable) -> Array:
+    def _of_class(self, sums: Sums, is_slice: bool) -> Array:
         """[field, resample]."""
-        entries, labels = ledger.of_class(index)
-        frame, frames = entries["frame"], len(ledger.units)
-        sizes = weights @ np.bincount(labels["frame"], minlength=frames)
-        areas = [
-            enveloped_means(frame, steps, weights, sizes, _RECALLS, _EPSILON)
-            for steps in entries["steps"].T
-        ]
-        true = np.flatnonzero(entries["steps"][:, _OF_ERRORS] & TRUE)
-        hits = weights @ np.bincount(frame[true], minlength=frames)
         errors = [
-            divide((weights * np.bincount(frame[true], own, frames)).sum(axis=1), hits, worst)
-            for own, worst in zip(entries["errors"][true].T, _WORST.values(), strict=True)
+            divide(own, sums.hits, worst)
+            for own, worst in zip(sums.errors, _WORST.values(), strict=True)
         ]
-        area = np.mean(areas, axis=0)
+        area = np.mean(sums.areas, axis=0)
         quality = np.mean(1 - np.array(errors).T / list(_WORST.values()), axis=1)
         # The package gives the worst values without labels, which in a slice would read as failure.
-        return np.where(ledger.is_slice & (sizes == 0), np.nan, [area, *errors, area * quality])
+        return np.where(is_slice & (sums.labels == 0), np.nan, [area, *errors, area * quality])
+
+    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+        return [_FIGURES]
 
     def summarise(
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
     ) -> dict[str, Array]:
-        indices = range(len(CATEGORIES))
-        figures = np.array(
-            in_threads(lambda at: self._of_class(ledger, at, weights), indices, jobs)
-        )
+        sums = ledger.measured(_FIGURES, weights, jobs)
+        figures = np.array([self._of_class(own, ledger.is_slice) for own in sums])
         rows = {"all": mean_over_classes(figures), **dict(zip(CATEGORIES, figures, strict=True))}
         return {
             f"{name}/{field}": values
@@ -242,7 +233,7 @@ class Argoverse(DetectionRules, frozen=True):
             return [name, labels, *(self.meanings.cell(f, metrics[f"{key}/{f}"]) for f in _FIELDS)]
 
         rows = [row(name, name, own.labels) for name, own in ledger.by_class().items()]
-        rows.append(row("mean", "all", len(ledger.labels["frame"])))
+        rows.append(row("mean", "all", ledger.all_labels))
         logs = count(len(set(drives.drives_of(ledger.units))), "log")
         extent = f"{count(len(ledger.units), 'frame')}, {logs}, within {self.max_range:g} m"
         title = f"Argoverse 2 detection: {extent}, {'in' if self.roi else 'without'} the region"
@@ -254,7 +245,7 @@ class Argoverse(DetectionRules, frozen=True):
 
     def notes(self, ledger: DetectionLedger) -> list[Note]:
         notes = key_notes(ledger.tallies, _WORDS)
-        if not len(ledger.labels["frame"]):
+        if not ledger.all_labels:
             return [*notes, Note("no-labels", "No label of a scored category counts.")]
         if absent := [name for name, each in ledger.by_class().items() if not each.labels]:
             most = 100 * (1 - len(absent) / len(CATEGORIES))

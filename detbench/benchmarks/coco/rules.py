@@ -10,17 +10,18 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Ints, IntTable, divide, marked
+from detbench.base.arrays import Array, Ints, IntTable, marked
 from detbench.base.errors import DetbenchError, count
 from detbench.base.parallel import both
 from detbench.benchmarks.coco import shapes
+from detbench.benchmarks.coco.recall import CappedRecall
 from detbench.benchmarks.images import graded
 from detbench.benchmarks.images.graded import THRESHOLDS as THRESHOLDS
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.overlaps import Pairs, crowd_ious
 from detbench.data.paired import Inside, Paired
-from detbench.kernels.matching import TRUE, match_coco, rank_in_frame
+from detbench.kernels.matching import match_coco, rank_in_frame
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import SCORE, Meanings, escape
 from detbench.results.result import Note
@@ -34,6 +35,7 @@ from detbench.scoring.detection.ledger import (
 )
 from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Cure, Reasons, Uses
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
@@ -155,25 +157,12 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         tallies = {"over_cap": len(within) - len(order), "labels": len(gt), "results": len(results)}
         return DetectionLedger(self, paired.frames, entries, labels, tallies)
 
-    def _capped_recall(self, ledger: DetectionLedger, weights: IntTable) -> dict[int, Array]:
-        """For each cap but the largest, recall [class, resample] averaged over the thresholds."""
-        entries, labels, levels = ledger.entries, ledger.labels, len(self.thresholds)
+    @property
+    def _capped_recall(self) -> CappedRecall:
+        return CappedRecall(tuple(self.caps[:-1]), len(self.thresholds))
 
-        def by_class(table: dict[str, Array], rows: Array, values: Array) -> Array:
-            classes, frame = table["class"][rows], table["frame"][rows]
-            sums = [np.bincount(classes, w[frame] * values, len(self.class_names)) for w in weights]
-            return np.array(sums).T
-
-        rows = np.flatnonzero(labels["counted"][:, 0])
-        totals = by_class(labels, rows, np.full(len(rows), levels))
-        hits = np.zeros(len(entries["rank"]), np.uint8)
-        for level in range(levels):
-            hits += entries["steps"][:, level] & TRUE
-        rows = np.flatnonzero(hits)
-        return {
-            cap: divide(by_class(entries, rows, hits[rows] * (entries["rank"][rows] < cap)), totals)
-            for cap in self.caps[:-1]
-        }
+    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+        return [graded.CURVES, self._capped_recall]
 
     def summarise(
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
@@ -182,7 +171,8 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
             ledger, weights, self.sizes, self.thresholds, jobs
         )
         if self.iou_type != "keypoints":
-            capped = self._capped_recall(ledger, weights) | {self.caps[-1]: recall["AR"]}
+            lower = np.asarray(ledger.measured(self._capped_recall, weights, jobs)).swapaxes(0, 1)
+            capped = dict(zip(self.caps, [*lower, recall["AR"]], strict=True))
             by_size = {name: values for name, values in recall.items() if "_" in name}
             recall = {f"AR{cap}": values for cap, values in capped.items()} | by_size
         metrics = {f"all/{name}": mean_over_classes(v) for name, v in (by_class | recall).items()}

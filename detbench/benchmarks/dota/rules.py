@@ -22,17 +22,20 @@ from detbench.scoring.detection.ledger import DetectionLedger, View, entry_table
 from detbench.scoring.detection.ranked import (
     ELEVEN_LEVELS,
     HUNDRED_AND_ONE_LEVELS,
-    class_curves,
+    ClassCurves,
     mean_over_classes,
     ranking_as_read,
 )
 from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Cure, Reasons, Uses
 
 VERSIONS = ("1.0", "1.5")
 _FIELDS = ("AP_11point", "AP_all", "AP50_95")
 _ABOVE_HALF = float(np.nextafter(0.5, 1))
 _THRESHOLDS = np.arange(50, 100, 5) / 100
+_OFFICIAL = ClassCurves(ELEVEN_LEVELS, 0.0, slice(1))
+_GRADED = ClassCurves(HUNDRED_AND_ONE_LEVELS, 0.0, slice(1, None))
 _ADDED_IN_1_5 = "container-crane"
 _KIT_CLASSES = (
     "plane baseball-diamond bridge ground-track-field small-vehicle large-vehicle ship "
@@ -102,11 +105,14 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
         labels = label_table(paired, label_class, np.repeat(counted[:, None], steps.shape[1], 1))
         return DetectionLedger(self, paired.frames, entries, labels, {})
 
+    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+        return [_OFFICIAL, _GRADED]
+
     def summarise(
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
     ) -> dict[str, Array]:
-        official = class_curves(ledger, weights, ELEVEN_LEVELS, 0.0, jobs, slice(1))[:, :, 0]
-        graded = class_curves(ledger, weights, HUNDRED_AND_ONE_LEVELS, 0.0, jobs, slice(1, None))
+        official = np.asarray(ledger.measured(_OFFICIAL, weights, jobs))[:, :, 0]
+        graded = np.asarray(ledger.measured(_GRADED, weights, jobs))
         by_field = official[..., 0], official[..., 1], graded[..., 0].mean(axis=-1)
         fields = dict(zip(_FIELDS, by_field, strict=True))
         metrics = {f"all/{field}": mean_over_classes(values) for field, values in fields.items()}
@@ -125,7 +131,7 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
             [name, ledger.label_count(index, 0), *(metrics[f"{escape(name)}/{f}"] for f in _FIELDS)]
             for index, name in enumerate(self.class_names)
         ]
-        rows.append(["mean", len(ledger.labels["frame"]), *(metrics[f"all/{f}"] for f in _FIELDS)])
+        rows.append(["mean", ledger.all_labels, *(metrics[f"all/{f}"] for f in _FIELDS)])
         title = f"DOTA v{self.version} task 1, AP in per cent, images: {len(ledger.units):,}"
         caption = (
             "The official figure is 11-point; it and all-point need an IoU above 0.5.\n"
@@ -151,6 +157,6 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
                 "version 1.5, which count difficult objects, pass --version 1.5."
             )
         silent = [name for name, each in labelled.items() if not each.results]
-        if silent and len(ledger.entries["frame"]):
+        if silent and ledger.class_sizes()[0].any():
             messages["class-without-results"] = f"No result is of {some(silent)}, so AP is 0 there."
         return [Note(code, message) for code, message in messages.items()]

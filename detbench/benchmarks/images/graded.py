@@ -11,11 +11,12 @@ from detbench.data import overlaps
 from detbench.data.boxes import Boxes
 from detbench.data.layout import BoxFormat, Layout, convert
 from detbench.scoring.detection.ledger import DetectionLedger
-from detbench.scoring.detection.ranked import HUNDRED_AND_ONE_LEVELS, class_curves
+from detbench.scoring.detection.ranked import HUNDRED_AND_ONE_LEVELS, ClassCurves
 
 # This grid must be built this way: some of its values are a step off the decimals.
 THRESHOLDS: list[float] = np.linspace(0.5, 0.95, 10).tolist()
 SIZES = {"all": (0, 1e10), "small": (0, 1024), "medium": (1024, 9216), "large": (9216, 1e10)}
+CURVES = ClassCurves(HUNDRED_AND_ONE_LEVELS, 2.0**-52, slice(None))
 
 
 def with_areas(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
@@ -52,7 +53,7 @@ def precision_and_recall(
     jobs: int | None,
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """AP and AR overall, at 0.5 and 0.75, and by size, each as [class, resample]."""
-    curves = class_curves(ledger, weights, HUNDRED_AND_ONE_LEVELS, 2.0**-52, jobs)
+    curves = np.asarray(ledger.measured(CURVES, weights, jobs))
     curves = curves.reshape(*curves.shape[:2], len(sizes), len(thresholds), 3)
 
     def figures(name: str, values: Array) -> dict[str, Array]:

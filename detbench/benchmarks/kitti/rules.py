@@ -11,16 +11,16 @@ import numpy as np
 
 from detbench.base.arrays import Array, IntTable
 from detbench.base.errors import DetbenchError
-from detbench.base.parallel import in_threads
 from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, Level
 from detbench.benchmarks.kitti.matching import MATCHINGS, KittiClass, match_classes
+from detbench.benchmarks.kitti.samples import Samples
 from detbench.benchmarks.kitti.table import AP_KINDS, REPORTED, table
 from detbench.benchmarks.kitti.usable import tally
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
-from detbench.kernels.curves import KITTI_SLOTS, kitti_curves
+from detbench.kernels.curves import KITTI_SLOTS
 from detbench.results.ledger import Metrics, Plot
 from detbench.results.metrics import SCORE, Meanings, escape
 from detbench.results.result import Note
@@ -28,6 +28,7 @@ from detbench.results.sheets import Sheet
 from detbench.scoring.detection.ledger import DetectionLedger, View
 from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Cure, Reasons, Uses
 
 
@@ -171,7 +172,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         return [
             f"{escape(rule.name)}/{metric}/{level}/{kind}"
             for index, rule in enumerate(self.classes)
-            if len(ledger.of_class(index)[1]["frame"])
+            if ledger.class_sizes()[1, index]
             for metric in sorted(set(REPORTED) - set(self.reported(ledger, index)))
             if metric.removesuffix("_loose") in judged and metric.replace("aos", "bbox") in rule.iou
             for level in self.level_keys
@@ -189,24 +190,15 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
     def variant(self, metric: str, level: int) -> int:
         return MATCHINGS.index(metric.replace("aos", "bbox")) * len(self.levels) + level
 
+    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+        has_aos = any("aos" in self.reported(ledger, at) for at in range(len(self.classes)))
+        return [Samples(len(self.levels) * has_aos)]
+
     def samples(
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
     ) -> dict[str, Array]:
         """For each curve, [resample, 41 slots + area + labels]."""
-
-        def of_class(index: int) -> Array:
-            entries, labels = ledger.of_class(index)
-            return kitti_curves(
-                entries["frame"],
-                entries["score"],
-                entries["steps"],
-                entries["similarity"][:, : None if "aos" in self.reported(ledger, index) else 0],
-                labels["frame"],
-                labels["counted"],
-                weights,
-            )
-
-        curves = in_threads(of_class, range(len(self.classes)), jobs)
+        curves = ledger.measured(self.measures(ledger)[0], weights, jobs)
         orientation = len(self.variants)
         return {
             name: curves[index][:, variant + orientation * (name.split("/")[1] == "aos")]
@@ -234,10 +226,8 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         parts: dict[str, list[Array]] = {}
         endings = {key.partition("/")[2] for key in metrics}
         for index, rule in enumerate(self.classes):
-            labels = ledger.of_class(index)[1]
             for place, level in enumerate(self.level_keys):
-                sizes = np.bincount(labels["frame"], labels["counted"][:, place], len(ledger.units))
-                blank = np.where(weights @ sizes > 0, 0, np.nan)
+                blank = np.where(ledger.weighted_labels(index, place, weights) > 0, 0, np.nan)
                 for metric, kind in product(REPORTED, AP_KINDS):
                     ending = f"{metric}/{level}/{kind}"
                     if ending in endings and metric.replace("aos", "bbox") in rule.iou:
@@ -296,7 +286,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         return [
             name
             for index, name in enumerate(self.class_names)
-            if not self.reported(ledger, index) and len(ledger.of_class(index)[1]["frame"])
+            if not self.reported(ledger, index) and ledger.class_sizes()[1, index]
         ]
 
     def notes(self, ledger: DetectionLedger) -> list[Note]:

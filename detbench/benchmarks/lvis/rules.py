@@ -33,6 +33,7 @@ from detbench.scoring.detection.ledger import (
 )
 from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Reasons, Uses
 
 IOU_TYPES = ("bbox", "segm")
@@ -157,9 +158,12 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
 
     def _frequencies(self, ledger: DetectionLedger) -> Ints:
         """Of each class, or 0 if it has no label."""
-        frequency = np.zeros(len(self.class_names), np.int64)
-        frequency[ledger.labels["class"]] = ledger.labels["frequency"]
+        frequency, labels = np.zeros(len(self.class_names), np.int64), ledger.last_labels()
+        frequency[labels["class"]] = labels["frequency"]
         return frequency
+
+    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+        return [graded.CURVES]
 
     def summarise(
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
@@ -182,7 +186,7 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
 
     def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
         frequency = self._frequencies(ledger)
-        sizes = np.bincount(ledger.labels["class"], minlength=len(frequency))
+        sizes = ledger.class_sizes()[1]
         rows: list[list[Cell]] = [
             [self.class_names[at], int(sizes[at]), metrics[f"{escape(self.class_names[at])}/AP"]]
             for at in np.argsort(-sizes, kind="stable")[:_CLASSES_SHOWN]

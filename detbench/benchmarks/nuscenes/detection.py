@@ -7,17 +7,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from detbench.base.arrays import Array, Ints, IntTable, check_table, distinct, divide
+from detbench.base.arrays import Array, Ints, IntTable, check_table, divide
 from detbench.base.errors import DetbenchError, count
-from detbench.base.parallel import in_threads
 from detbench.benchmarks.nuscenes import filters
 from detbench.benchmarks.nuscenes.config import DETECTED, ERRORS, ClassRule, Config, own_settings
 from detbench.benchmarks.nuscenes.detection_notes import notes_on, tally
+from detbench.benchmarks.nuscenes.sampling import Sampling
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
-from detbench.kernels.centres import match_nearest, sampled_curves
+from detbench.kernels.centres import match_nearest
 from detbench.kernels.matching import FALSE, HIT
 from detbench.results.ledger import Metrics, Tables
 from detbench.results.metrics import SCORE, Meanings, Metric, escape
@@ -32,10 +32,8 @@ from detbench.scoring.detection.ledger import (
 )
 from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Cure, Reasons, Uses
-
-# In this form, because 70 * 0.01 is above 0.7, and a recall of 0.7 does not reach it.
-RECALLS: Array = np.arange(101) * 0.01
 
 
 def _errors(gt: Boxes, results: Boxes, half_turn: Array) -> Array:
@@ -157,16 +155,12 @@ class Detection(DetectionRules, frozen=True):
         labelled, found = filters.filtered(paired, self.classes)
         return labelled.reasons, found.reasons
 
-    def sampled(self, ledger: DetectionLedger, index: int, weights: IntTable) -> tuple[Array, ...]:
-        """A class's labels in each resample, and its precision, confidence and errors by recall."""
-        entries, labels = ledger.of_class(index)
-        sizes = weights @ np.bincount(labels["frame"], minlength=len(ledger.units))
-        table = entries["frame"], entries["score"], entries["steps"], entries["errors"]
-        variant = self.distances.index(self.distance)
-        return sizes, *sampled_curves(*table, variant, weights, sizes, RECALLS)
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.distances.index(self.distance))
 
-    def _of_class(self, ledger: DetectionLedger, index: int, weights: IntTable) -> dict[str, Array]:
-        labels, precision, confidence, errors = self.sampled(ledger, index, weights)
+    def _of_class(self, index: int, sampled: tuple[Array, ...], is_slice: bool) -> dict[str, Array]:
+        labels, precision, confidence, errors = sampled
         first = round(100 * self.min_recall) + 1
         areas = (precision[..., first:] - self.min_precision).clip(0).mean(axis=-1)
         areas /= 1 - self.min_precision
@@ -181,7 +175,7 @@ class Detection(DetectionRules, frozen=True):
         for name in self.errors:
             figures[name] = means[:, ERRORS.index(name)] + (0 if name in defined else np.nan)
         # The devkit gives the worst values without labels, which in a slice would read as failure.
-        blank = np.where(ledger.is_slice & (labels == 0), np.nan, 0)
+        blank = np.where(is_slice & (labels == 0), np.nan, 0)
         return {name: values + blank for name, values in figures.items()}
 
     def _overall(self, classes: list[dict[str, Array]]) -> dict[str, Array]:
@@ -193,11 +187,14 @@ class Detection(DetectionRules, frozen=True):
         total = self.ap_weight * means["mAP"] + np.nansum(scores, axis=0)
         return {"NDS": total / (self.ap_weight + (~np.isnan(scores)).sum(axis=0))} | means
 
+    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+        return [self.sampling]
+
     def summarise(
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
     ) -> dict[str, Array]:
-        indices = range(len(self.classes))
-        classes = in_threads(lambda index: self._of_class(ledger, index, weights), indices, jobs)
+        sampled = ledger.measured(self.sampling, weights, jobs)
+        classes = [self._of_class(at, own, ledger.is_slice) for at, own in enumerate(sampled)]
         rows = {"all": self._overall(classes)}
         rows |= dict(zip(map(escape, self.classes), classes, strict=True))
         return {f"{name}/{field}": v for name, own in rows.items() for field, v in own.items()}
@@ -231,9 +228,9 @@ class Detection(DetectionRules, frozen=True):
             [name, ledger.label_count(index, 0), *cells([f"{escape(name)}/{f}" for f in fields])]
             for index, name in enumerate(self.classes)
         ]
-        scenes = ledger.scenes()
+        scenes = len(ledger.distinct_scenes())
         extent = [f"split {self.split}"] * bool(self.split) + [count(len(ledger.units), "sample")]
-        extent += [] if scenes is None else [count(len(distinct(scenes)), "scene")]
+        extent += [count(scenes, "scene")] * bool(scenes)
         keys = self.headline(ledger)
         caption = (
             "NDS and AP are in per cent. Errors: translation in m, scale as 1 - IoU, orientation "

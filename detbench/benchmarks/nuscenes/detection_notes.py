@@ -63,7 +63,7 @@ def notes_on(
 ) -> list[Note]:
     """`absent` are the classes without labels, and `counted` the errors that enter NDS."""
     tallies, notes = ledger.tallies, filters.frame_notes(ledger.tallies)
-    if not len(ledger.labels["frame"]):
+    if not ledger.all_labels:
         message = (
             "No label of a scored class counts. Ranges are measured from the origin, or from each "
             f"frame's label of class {EGO}."

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
+import numpy as np
+
 from detbench.base.arrays import Array, IntTable
 from detbench.base.errors import DetbenchError
 from detbench.data import overlaps
@@ -22,14 +24,16 @@ from detbench.scoring.detection.ledger import (
 )
 from detbench.scoring.detection.ranked import (
     ELEVEN_LEVELS,
-    class_curves,
+    ClassCurves,
     mean_over_classes,
     ranking_as_read,
 )
 from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Cure, Reasons, Uses
 
 _FIELDS = ("AP_11point", "AP_all")
+_CURVES = ClassCurves(ELEVEN_LEVELS, 0.0, slice(None))
 
 
 class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
@@ -82,10 +86,13 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
         labels = label_table(paired, label_class, counted[:, None])
         return DetectionLedger(self, paired.frames, entries, labels, {})
 
+    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+        return [_CURVES]
+
     def summarise(
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
     ) -> dict[str, Array]:
-        curves = class_curves(ledger, weights, ELEVEN_LEVELS, 0.0, jobs)[:, :, 0]
+        curves = np.asarray(ledger.measured(_CURVES, weights, jobs))[:, :, 0]
         rows = {"all": mean_over_classes(curves)}
         rows |= dict(zip(map(escape, self.class_names), curves, strict=True))
         return {
@@ -105,7 +112,7 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
             [name, ledger.label_count(index, 0), *(metrics[f"{escape(name)}/{f}"] for f in _FIELDS)]
             for index, name in enumerate(self.class_names)
         ]
-        rows.append(["mean", len(ledger.labels["frame"]), *(metrics[f"all/{f}"] for f in _FIELDS)])
+        rows.append(["mean", ledger.all_labels, *(metrics[f"all/{f}"] for f in _FIELDS)])
         title = f"Pascal VOC AP in per cent at IoU {self.iou:g}, images: {len(ledger.units):,}"
         caption = "VOC2007 figures are 11-point; from VOC2010 on they are all-point."
         return [Sheet(title, ["class", "labels", "11-point", "all-point"], rows, caption)]

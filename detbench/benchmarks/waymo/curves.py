@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Ints, IntTable, check_index, divide
+from detbench.base.parallel import in_threads
 from detbench.benchmarks.waymo.cells import CUTOFFS, PARTITION_OF, last_cutoffs
-from detbench.kernels.cutoffs import filled_areas, sums_by_cutoff
+from detbench.kernels.cutoffs import REWEIGHED, filled_areas, sums_by_cutoff
+from detbench.kernels.matching import FOUND, TRUE
+from detbench.scoring.detection.ledger import DetectionLedger
+from detbench.scoring.detection.scans import Measure, Scan, Stretch
 
 
 class Grouped(NamedTuple):
@@ -30,13 +35,17 @@ class Counts(NamedTuple):
     labels: Array
 
 
-def counts(
-    entries: Columns, labels: Columns, grouped: Grouped, levels: int, kinds: int, has_ties: bool
-) -> Counts:
+def _worth_starts(variants: int, levels: int, kinds: int) -> Ints:
+    """Each variant's first column of worth."""
+    return np.array([kinds * PARTITION_OF[at // levels] for at in range(variants)])
+
+
+def _changes(entries: Columns, grouped: Grouped, levels: int, kinds: int, has_ties: bool) -> Array:
+    """What each cut-off, from the highest, adds to the sums of `Counts`; it is the first axis."""
     group, weights = grouped
     variants, cutoff = entries["steps"].shape[1], last_cutoffs(entries["score"]).clip(0)
     ends = np.cumsum(np.bincount(cutoff, minlength=len(CUTOFFS))[::-1])
-    starts = np.array([kinds * PARTITION_OF[at // levels] for at in range(variants)])
+    starts = _worth_starts(variants, levels, kinds)
     table = entries["frame"], entries["steps"], entries["worth"]
     sums = sums_by_cutoff(ends, *table, starts, kinds, group, weights)
     sums = sums.reshape(len(CUTOFFS), len(weights), variants, -1)
@@ -49,9 +58,7 @@ def counts(
             added = times[..., None] * np.column_stack([true, false, found])[:, None]
             places: Any = (len(CUTOFFS) - 1 - cutoff[entry], slice(None), cell * levels + level)
             np.add.at(sums[..., :3], places, added)
-    of_label = group[labels["frame"]]
-    sizes = [np.bincount(of_label[own], None, weights.shape[1]) for own in labels["counted"].T]
-    return Counts(np.moveaxis(sums.cumsum(axis=0), 0, 2), weights @ np.array(sizes).T)
+    return sums
 
 
 def areas(counted: Counts) -> Array:
@@ -72,3 +79,60 @@ def areas(counted: Counts) -> Array:
             filled_areas(*(np.take_along_axis(v, order, 1) for v in (recall, precision)))
         )
     return np.stack(figures, axis=-1).reshape(*counted.labels.shape, -1)
+
+
+@dataclass(frozen=True)
+class Areas(Measure):
+    """Each type's `areas`, with so many levels and kinds of worth."""
+
+    levels: int
+    kinds: int
+    has_ties: bool
+    is_slice: bool
+
+    def changes(self, entries: Columns, grouped: Grouped) -> Array:
+        return _changes(entries, grouped, self.levels, self.kinds, self.has_ties)
+
+    def from_changes(self, changes: Array, labels: Array) -> Array:
+        # The programs give 0 without labels, which in a slice would read as failure.
+        blank = np.where(self.is_slice & (labels == 0), np.nan, 0)
+        counted = Counts(np.moveaxis(changes.cumsum(axis=0), 0, 2), labels)
+        return np.asarray(areas(counted) + blank[..., None])
+
+    def of(self, ledger: DetectionLedger, weights: IntTable, jobs: int | None) -> list[Array]:
+        grouped = Grouped.of(weights)
+
+        def of_type(index: int) -> Array:
+            entries, labels = ledger.of_class(index)
+            of_label, groups = grouped.group[labels["frame"]], grouped.weights.shape[1]
+            sizes = [np.bincount(of_label[own], None, groups) for own in labels["counted"].T]
+            changes = self.changes(entries, grouped)
+            return self.from_changes(changes, grouped.weights @ np.array(sizes).T)
+
+        return in_threads(of_type, range(len(ledger.rules.class_names)), jobs)
+
+    def scan(self, labels: Ints) -> Scan:
+        return _Scan(self, labels)
+
+
+class _Scan(Scan):
+    def __init__(self, measure: Areas, labels: Ints) -> None:
+        self._measure, self._labels = measure, labels
+        self._changes = np.zeros((len(CUTOFFS), 1, len(labels), 3 + measure.kinds))
+
+    def descend(self, stretch: Stretch) -> None:
+        entries, kinds = stretch.entries, self._measure.kinds
+        as_one_frame = entries | {"frame": np.zeros_like(entries["frame"])}
+        changes = self._measure.changes(as_one_frame, Grouped.of(np.ones((1, 1), np.int64)))
+        self._changes[..., :3] += changes[..., :3]
+        # Worth is not whole, so it must go on from the sums so far, entry by entry.
+        run = len(CUTOFFS) - 1 - last_cutoffs(entries["score"]).clip(0)
+        starts = _worth_starts(len(self._labels), self._measure.levels, kinds)
+        for variant, start in enumerate(starts):
+            rows = np.flatnonzero(stretch.has(variant, TRUE | FOUND | REWEIGHED))
+            for kind in range(kinds):
+                worth = entries["worth"][rows, start + kind]
+                np.add.at(self._changes[:, 0, variant, 3 + kind], run[rows], worth)
+
+    def result(self) -> Array:
+        return self._measure.from_changes(self._changes, self._labels[None].astype(np.float64))

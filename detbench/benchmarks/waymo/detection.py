@@ -39,6 +39,7 @@ from detbench.scoring.detection.ledger import (
     label_table,
 )
 from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Cure, Reasons, Uses
 
 # Frames are matched in parts of about this many results, which stay in the processor's cache.
@@ -162,20 +163,17 @@ class Detection(DetectionRules, frozen=True):
             {"negative score": paired.results["score"] < 0, "in a no-label zone": True},
         )
 
+    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+        return [
+            curves.Areas(
+                len(self.levels), len(self.fields) - 1, ledger.tallies["ties"] > 0, ledger.is_slice
+            )
+        ]
+
     def summarise(
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
     ) -> dict[str, Array]:
-        grouped = curves.Grouped.of(weights)
-
-        def of_type(index: int) -> Array:
-            entries, labels = ledger.of_class(index)
-            shape = len(self.levels), len(self.fields) - 1
-            counts = curves.counts(entries, labels, grouped, *shape, ledger.tallies["ties"] > 0)
-            # The programs give 0 without labels, which in a slice would read as failure.
-            blank = np.where(ledger.is_slice & (counts.labels == 0), np.nan, 0)
-            return np.asarray(curves.areas(counts) + blank[..., None])
-
-        areas = np.array(in_threads(of_type, range(len(TYPES)), jobs))
+        areas = np.array(ledger.measured(self.measures(ledger)[0], weights, jobs))
         mean = cells.quoted_mean(areas)
         found = {f"all/{level}": mean[:, at] for at, level in enumerate(self.levels)}
         found |= {name: areas[index, :, at] for name, (index, at) in self.cells(ledger).items()}
@@ -230,7 +228,7 @@ class Detection(DetectionRules, frozen=True):
 
     def notes(self, ledger: DetectionLedger) -> list[Note]:
         found = key_notes(ledger.tallies, notes.WORDS)
-        if not len(ledger.labels["frame"]):
+        if not ledger.all_labels:
             found.append(Note("no-labels", "No label counts, so every figure is 0."))
         if ledger.tallies["uncounted"]:
             message = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,9 @@ from detbench.data.paired import Paired
 from detbench.kernels.curves import running_totals
 from detbench.results.ledger import Counts, Ledger, Metrics, Plot, Presence, needs_detections
 from detbench.results.metrics import escape
-from detbench.results.result import Result, defined
+from detbench.results.result import Result, defined, refuse_reduced
+from detbench.scoring.detection.counts import counts_on
+from detbench.scoring.detection.scans import Measure
 
 if TYPE_CHECKING:
     from detbench.scoring.detection.rules import DetectionRules
@@ -80,23 +82,23 @@ class DetectionLedger(Ledger):
             part.entries["frame"] = place[part.entries["frame"]]
             part.labels["frame"] = place[part.labels["frame"]]
 
-        def joined(tables: list[Columns]) -> Columns:
-            table = {name: np.concatenate([t.pop(name) for t in tables]) for name in [*tables[0]]}
-            position = table.get("position", table["frame"])
-            backwards = rules.later_wins_ties and "score" in table
-            order = np.argsort(-position if backwards else position, kind="stable")
-            score = table["score"][order] if "score" in table else np.zeros(len(order))
-            order = order[ranking(table["class"][order], score, len(rules.class_names))]
-            return {name: table.pop(name).take(order, axis=0) for name in [*table]}
-
         sides = [[part.entries for part in parts], [part.labels for part in parts]]
-        entries, labels = in_threads(joined, sides, jobs)
+        entries, labels = in_threads(partial(merged_table, rules), sides, jobs)
         tallies = dict(add_counts(part.tallies for part in parts))
         known = scenes if (scenes >= 0).any() else None
         return cls(rules, units, entries, labels, tallies, parts[0].is_slice, known)
 
     def scenes(self) -> Array | None:
         return self.unit_scenes
+
+    def distinct_scenes(self) -> Ints:
+        """Empty if the labels name none."""
+        return np.zeros(0, np.int64) if self.unit_scenes is None else distinct(self.unit_scenes)
+
+    def __sizeof__(self) -> int:
+        """Dask's workers go by this to decide what to move to disk."""
+        columns = [self.units, *self.entries.values(), *self.labels.values()]
+        return sum(column.nbytes for column in columns)
 
     def detached(self) -> DetectionLedger:
         entries, labels = (
@@ -138,13 +140,36 @@ class DetectionLedger(Ledger):
         )
         return entries, labels
 
+    def class_sizes(self) -> IntTable:
+        """The entries and the labels of each class."""
+        return np.diff(self._offsets)
+
+    @property
+    def all_labels(self) -> int:
+        """How many labels count in some variant."""
+        return int(self.class_sizes()[1].sum())
+
+    def last_labels(self) -> Columns:
+        """One label of each class that has any, for the columns that describe a class."""
+        return last_of_each_class(self.labels)
+
+    def weighted_labels(self, index: int, variant: int, weights: IntTable) -> Ints:
+        """`label_count` for each row of weights."""
+        labels = self.of_class(index)[1]
+        frames = labels["frame"][labels["counted"][:, variant]]
+        return weights @ np.bincount(frames, minlength=len(self.units))
+
+    def measured(self, measure: Measure, weights: IntTable, jobs: int | None) -> Any:
+        """The figures of one of the rules' `measures`, by class."""
+        return measure.of(self, weights, jobs)
+
     def label_count(self, index: int, variant: int) -> int:
         start, end = self._offsets[1][index : index + 2]
         return int(np.count_nonzero(self.labels["counted"][start:end, variant]))
 
     def labels_behind(self, key: str) -> int:
         cell = self._cells.get(key.rpartition("/")[0])
-        return self.label_count(*cell) if cell else len(self.labels["frame"])
+        return self.label_count(*cell) if cell else self.all_labels
 
     def metrics(self, jobs: int | None = 1) -> Metrics:
         values = self.rules.summarise(self, np.ones((1, len(self.units)), np.int64), jobs)
@@ -185,27 +210,13 @@ class DetectionLedger(Ledger):
         """The outcomes at a cut-off, or at the highest of those with the best F1."""
         if cutoff is not None and not is_finite_number(cutoff):
             raise DetbenchError(f"the cut-off must be a finite number or None, not {cutoff!r}")
-        curve, labels = self.points(index, variant), self.label_count(index, variant)
-        if cutoff is not None:
-            point = int(np.count_nonzero(curve["score"] >= cutoff)) - 1
-        elif len(curve["score"]):
-            due = np.maximum(labels, curve["tp"] + curve["fn"])
-            point = int(divide(curve["tp"], curve["tp"] + curve["fp"] + due, 0).argmax())
-            cutoff = float(curve["score"][point])
-        else:
-            point = -1
-        true, false, missed = 0, 0, labels
-        if point >= 0:
-            true, false, missed = (int(curve[name][point]) for name in ("tp", "fp", "fn"))
-            labels = max(labels, true + missed)
-        ratios = divide([true, true, 2 * true], [true + false, labels, true + false + labels])
-        return Counts(cutoff, labels, true, false, missed, *map(defined, ratios.tolist()))
+        return counts_on(self.points(index, variant), self.label_count(index, variant), cutoff)
 
     def plots(self) -> Iterable[Plot]:
         return self.rules.plots(self)
 
     def by_class(self) -> dict[str, Presence]:
-        results, labels = (np.diff(offsets).tolist() for offsets in self._offsets)
+        results, labels = self.class_sizes().tolist()
         return dict(zip(self.rules.class_names, map(Presence, labels, results), strict=True))
 
     def absent_keys(self) -> list[str]:
@@ -230,10 +241,17 @@ def is_finite_number(value: Any) -> bool:
 
 
 def detection_ledger(result: Result, purpose: str) -> DetectionLedger:
+    refuse_reduced(result, purpose)
     ledger = result.ledgers.get("")
     if not isinstance(ledger, DetectionLedger):
         raise needs_detections(purpose)
     return ledger
+
+
+def reduced_or_whole(result: Result, purpose: str) -> DetectionLedger:
+    """For what a reduced ledger offers too."""
+    reduced = result.reduced
+    return reduced if isinstance(reduced, DetectionLedger) else detection_ledger(result, purpose)
 
 
 def ranking(class_index: Ints, score: Floats, classes: int) -> Ints:
@@ -242,6 +260,27 @@ def ranking(class_index: Ints, score: Floats, classes: int) -> Ints:
     if len(order) and class_index.min() < 0:
         order = order[class_index[order] >= 0]
     return order[stable_order(class_index[order], classes)]
+
+
+def tie_order(rules: DetectionRules, table: Columns) -> Array:
+    """Among equal scores, the row with the least of these comes first."""
+    position = table.get("position", table["frame"])
+    return -position if rules.later_wins_ties and "score" in table else position
+
+
+def merged_table(rules: DetectionRules, tables: list[Columns]) -> Columns:
+    """The entries or labels of several shards, in a ledger's order. The tables are emptied."""
+    table = {name: np.concatenate([t.pop(name) for t in tables]) for name in [*tables[0]]}
+    order = np.argsort(tie_order(rules, table), kind="stable")
+    score = table["score"][order] if "score" in table else np.zeros(len(order))
+    order = order[ranking(table["class"][order], score, len(rules.class_names))]
+    return {name: table.pop(name).take(order, axis=0) for name in [*table]}
+
+
+def last_of_each_class(table: Columns) -> Columns:
+    last = np.full(table["class"].max(initial=-1) + 1, -1)
+    last[table["class"]] = np.arange(len(table["class"]))
+    return {name: column[last[last >= 0]] for name, column in table.items()}
 
 
 def entry_table(paired: Paired, class_index: Array, order: Ints, **columns: Array) -> Columns:

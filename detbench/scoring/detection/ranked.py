@@ -1,5 +1,7 @@
 """Curves for protocols in which each detection is matched once, and is a point of the curve."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from detbench.base.arrays import Array, Floats, Ints, IntTable, distinct, divide
@@ -7,6 +9,7 @@ from detbench.base.parallel import in_threads
 from detbench.data.boxes import Boxes
 from detbench.kernels.curves import ranked_curves
 from detbench.scoring.detection.ledger import DetectionLedger, ranking
+from detbench.scoring.detection.scans import Crossings, Measure, Scan, Several
 
 # As Octave and the Python ports build them: just above 0.3, 0.6 and 0.7.
 ELEVEN_LEVELS = np.array([level * 0.1 for level in range(11)])
@@ -28,8 +31,7 @@ def class_curves(
         entries, labels = ledger.of_class(index)
         steps, counted = entries["steps"][:, variants], labels["counted"][:, variants]
         tables = entries["frame"], steps, labels["frame"], counted
-        curves = ranked_curves(*tables, weights, levels, epsilon)
-        return np.dstack([curves[..., :-2].mean(axis=-1), curves[..., -2:]])
+        return _with_mean(ranked_curves(*tables, weights, levels, epsilon))
 
     rules, labelled = ledger.rules, distinct(ledger.labels["class"]).tolist()
     found = np.full(
@@ -38,6 +40,38 @@ def class_curves(
     for index, curves in zip(labelled, in_threads(of_class, labelled, jobs), strict=True):
         found[index] = curves
     return found
+
+
+def _with_mean(curves: Array) -> Array:
+    return np.dstack([curves[..., :-2].mean(axis=-1), curves[..., -2:]])
+
+
+@dataclass(frozen=True, eq=False)
+class ClassCurves(Measure):
+    """`class_curves` with these settings."""
+
+    levels: Floats
+    epsilon: float
+    variants: slice
+
+    def of(self, ledger: DetectionLedger, weights: IntTable, jobs: int | None) -> Array:
+        return class_curves(ledger, weights, self.levels, self.epsilon, jobs, self.variants)
+
+    def scan(self, labels: Ints) -> Scan:
+        own = list(enumerate(labels.tolist()))[self.variants]
+        return _Curves([_Curve(at, size, self.levels, "left", self.epsilon) for at, size in own])
+
+
+class _Curve(Crossings):
+    def result(self) -> Floats:
+        if not self.labels:
+            return np.full(len(self.levels) + 2, np.nan)
+        return np.append(self.best, [self.area.over(self.labels), self.all_true / self.labels])
+
+
+class _Curves(Several):
+    def result(self) -> Array:
+        return _with_mean(np.array([super().result()]))
 
 
 def ranking_as_read(results: Boxes, class_index: Ints, classes: int) -> Ints:

@@ -17,6 +17,7 @@ from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.results.ledger import Plot, Tables
 from detbench.scoring.detection.ledger import DetectionLedger, View, cell_names
+from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Fates, Prepared, Reasons, Rules
 
 _FEW_LABELS = 5  # a class with fewer is good or bad by chance
@@ -51,6 +52,14 @@ class DetectionRules(Rules, frozen=True):
     ) -> dict[str, Array]:
         """Every metric, for each row of weights on the frames."""
         raise NotImplementedError
+
+    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+        """All that the rules ask of the entries, by way of `ledger.measured`.
+
+        A cluster works these out on its workers. With none, it sends the client the whole ledger.
+        Which they are may depend on the tallies, but not whether there are any.
+        """
+        return []
 
     def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
         """The class and variant of every curve that is reported, by name."""
