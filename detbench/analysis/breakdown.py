@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from detbench.analysis.causes import CAUSES, LOCALISATION, NOT_DETECTED, WRONG_CLASS, Outcomes
-from detbench.base.arrays import Columns, Flags, Floats, Ints, IntTable
-from detbench.scoring.detection.ledger import DetectionLedger, View
+from detbench.base.arrays import Array, Columns, Flags, Ints, IntTable, group_offsets
+from detbench.scoring.detection.ledger import DetectionLedger, View, ranking
+from detbench.scoring.detection.reduced import ReducedLedger
+from detbench.scoring.detection.rules import DetectionRules
+from detbench.scoring.detection.scans import Area, Scan, Stretch, Sum, scanned
 from detbench.scoring.statistics import confusion
 
-_RIGHT, _IGNORED = -1, -2
+_RIGHT, _IGNORED, _MISNAMED = -1, -2, -3
 _IN_VARIANT = "causes in variant "
-
-
-def _area(score: Floats, true: Flags, labels: int) -> float:
-    """The area under the interpolated precision-recall curve; tied scores make one point."""
-    if not labels or not len(score):
-        return 0.0
-    order = np.argsort(-score, kind="stable")
-    ends = np.flatnonzero(np.append(np.diff(score[order]) != 0, True))
-    hits = np.cumsum(true[order])[ends]
-    precision = np.maximum.accumulate((hits / (ends + 1))[::-1])[::-1]
-    return float(precision @ np.diff(hits, prepend=0) / labels)
 
 
 def with_causes(ledger: DetectionLedger, outcomes: Outcomes | None) -> DetectionLedger:
@@ -51,39 +44,94 @@ def with_causes(ledger: DetectionLedger, outcomes: Outcomes | None) -> Detection
     return replace(ledger, entries=entries, labels=labels, tallies=tallies)
 
 
+def without_causes(entries: Columns) -> Columns:
+    return {name: column for name, column in entries.items() if name not in ("cause", "mends")}
+
+
 def has_causes(ledger: DetectionLedger, view: View) -> bool:
     """Whether `with_causes` has been at every part of the ledger in this view."""
     variants = [key for key in ledger.tallies if key.startswith(_IN_VARIANT)]
     return variants == [f"{_IN_VARIANT}{view.variant}"]
 
 
+def cause_table(entries: Columns) -> Columns:
+    """The judged entries, and each misnamed one again, in the class where it would be a hit."""
+    cause, mends = entries["cause"], entries["mends"]
+    own = np.flatnonzero(cause != _IGNORED)
+    misnamed = np.flatnonzero((cause == WRONG_CLASS) & (mends >= 0))
+    rows = np.append(own, misnamed)
+    table = {name: entries[name][rows] for name in ("class", "frame", "score", "cause")}
+    table["class"][len(own) :], table["cause"][len(own) :] = mends[misnamed], _MISNAMED
+    return table | {"mendable": mends[rows] == table["class"]}
+
+
+def label_fates(ledger: DetectionLedger, variants: Iterable[int]) -> Array:
+    """[class, variant, the labels that are found and then those missed by each cause]."""
+    labels, shape = ledger.labels, (len(ledger.rules.class_names), 1 + len(CAUSES))
+    cell = labels["class"].astype(np.int64) * shape[1] + labels["cause"] - _RIGHT
+    judged = (labels["counted"][:, at] & (labels["cause"] != _IGNORED) for at in variants)
+    counts = [np.bincount(cell[own], minlength=shape[0] * shape[1]) for own in judged]
+    return np.stack([each.reshape(shape) for each in counts], axis=1)
+
+
+class Gains(Scan):
+    """One class's errors by cause, from its `label_fates` and its rows of the `cause_table`."""
+
+    def __init__(self, fates: Ints) -> None:
+        self._labels, self._misses = int(fates.sum()), fates[1:].tolist()
+        self._false = np.zeros(len(CAUSES), np.int64)
+        # As it is, and then with each cause mended. Tied scores make one point.
+        self._curves = [(Sum(), Sum(), Area()) for _ in range(1 + len(CAUSES))]
+
+    def _outcomes(self, stretch: Stretch) -> list[tuple[Flags, Flags]]:
+        """For each curve, the rows that are true and those that take part."""
+        cause, mendable = stretch.entries["cause"], stretch.entries["mendable"]
+        right, own = cause == _RIGHT, cause != _MISNAMED
+        curves = [(right, own)]
+        for code in range(len(CAUSES)):
+            mended = (cause == code) & mendable | ~own & (code == WRONG_CLASS)
+            curves.append((right | mended, own & (cause != code) | mended))
+        return curves
+
+    def descend(self, stretch: Stretch) -> None:
+        cause = stretch.entries["cause"]
+        self._false += np.bincount(cause[cause >= 0], minlength=len(CAUSES))
+        for (true, kept, _), rows in zip(self._curves, self._outcomes(stretch), strict=True):
+            true.descend(rows[0])
+            kept.descend(rows[1])
+
+    def ascend(self, stretch: Stretch) -> None:
+        for (true, kept, area), rows in zip(self._curves, self._outcomes(stretch), strict=True):
+            hits = true.ascend(rows[0])[1:][stretch.tie_ends]
+            area.ascend(hits / np.maximum(kept.ascend(rows[1])[1:][stretch.tie_ends], 1), hits)
+
+    def result(self) -> dict[str, dict[str, float]]:
+        """Empty for a class without labels."""
+        before, causes = self._curves[0][2].over(self._labels), {}
+        for code, word in enumerate(CAUSES if self._labels else ()):
+            false, misses = int(self._false[code]), self._misses[code]
+            after = self._curves[1 + code][2].over(self._labels - misses * (code == NOT_DETECTED))
+            causes[word] = {"false_positives": false, "misses": misses, "ap_gain": after - before}
+        return causes
+
+
+def by_name(
+    rules: DetectionRules, gains: Sequence[dict[str, dict[str, float]]]
+) -> dict[str, dict[str, dict[str, float]]]:
+    return {name: own for name, own in zip(rules.class_names, gains, strict=True) if own}
+
+
 def breakdown(ledger: DetectionLedger, view: View) -> dict[str, dict[str, dict[str, float]]]:
     """By class and cause: the false positives, the misses and the gain in AP."""
-    every, table = ledger.entries, dict[str, dict[str, dict[str, float]]]()
-    misnamed = np.flatnonzero((every["cause"] == WRONG_CLASS) & (every["mends"] >= 0))
-    for index, name in enumerate(ledger.rules.class_names):
-        entries, labels = ledger.of_class(index)
-        missed = labels["cause"][labels["counted"][:, view.variant] & (labels["cause"] != _IGNORED)]
-        if not len(missed):
-            continue
-        score, cause, mends = (
-            entries[n][entries["cause"] != _IGNORED] for n in ("score", "cause", "mends")
-        )
-        before, causes = _area(score, cause == _RIGHT, len(missed)), {}
-        for code, word in enumerate(CAUSES):
-            mended = (cause == code) & (mends == index)
-            kept, misses = (cause != code) | mended, int(np.count_nonzero(missed == code))
-            won = every["score"][
-                misnamed[every["mends"][misnamed] == index] if code == WRONG_CLASS else []
-            ]
-            true = np.append(((cause == _RIGHT) | mended)[kept], np.ones(len(won), bool))
-            after = _area(
-                np.append(score[kept], won), true, len(missed) - misses * (code == NOT_DETECTED)
-            )
-            false = int(np.count_nonzero(cause == code))
-            causes[word] = {"false_positives": false, "misses": misses, "ap_gain": after - before}
-        table[name] = causes
-    return table
+    if isinstance(ledger, ReducedLedger):
+        return ledger.errors
+    table, size = cause_table(ledger.entries), len(ledger.rules.class_names)
+    order, ends = ranking(table["class"], table["score"], size), group_offsets(table["class"], size)
+    gains = []
+    for index, fates in enumerate(label_fates(ledger, [view.variant])[:, 0]):
+        rows = order[ends[index] : ends[index + 1]]
+        gains.append(scanned(Gains(fates), {name: column[rows] for name, column in table.items()}))
+    return by_name(ledger.rules, gains)
 
 
 def labelled_classes(outcomes: Outcomes) -> dict[int, str]:

@@ -25,7 +25,7 @@ from detbench.results.ledger import Metrics, measure
 from detbench.results.metrics import escape
 from detbench.results.result import Result, expect_result
 from detbench.results.sheets import Cell, Number, Sheet, number
-from detbench.scoring.detection.ledger import DetectionLedger, detection_ledger
+from detbench.scoring.detection.ledger import DetectionLedger, reduced_or_whole
 from detbench.scoring.statistics.confusion import confusion_section, confusion_sheet
 from detbench.scoring.statistics.correlation import KINDS, correlations
 from detbench.scoring.statistics.separation import separation
@@ -82,7 +82,7 @@ def explain(result: Result, *, view: str | None = None, cutoff: float | None = N
 def _explain_shards(result: Result, view: str | None, cutoff: float | None) -> Result:
     if not result.sheets or (result.ledgers and result.ledgers[""].by_sequence()):
         raise DetbenchError("this result keeps no boxes to explain, as a JSON file does not")
-    ledger = detection_ledger(result, "explaining errors")
+    ledger = reduced_or_whole(result, "explaining errors")
     if not has_causes(ledger, chosen := choose_view(ledger, view)):
         raise DetbenchError(
             "a run scored in shards keeps no boxes, and the causes of errors only in its usual "
@@ -96,7 +96,7 @@ def _explain_shards(result: Result, view: str | None, cutoff: float | None) -> R
 
 def with_counts(result: Result, view: str | None, cutoff: float | None) -> Result:
     """The result with a table of TP, FP, FN, precision, recall and F1 at a score cut-off."""
-    ledger = detection_ledger(result, "counts at a cut-off")
+    ledger = reduced_or_whole(result, "counts at a cut-off")
     chosen = choose_view(ledger, view)
     cells = ledger.rules.cells(ledger)
     variants = {chosen.variant} if view else {each.variant for each in ledger.rules.views(ledger)}
@@ -203,13 +203,13 @@ def explained(result: Result) -> Result:
     """The result as reports show it: explained, and by distance if it is 3D and has no slices."""
     if result.objects is not None and "explanation" not in result.details:
         return explain(result)
-    whole = result.ledgers.get("")
+    whole = result.reduced or result.ledgers.get("")
     if not isinstance(whole, DetectionLedger) or not result.headline:
         return result
     if not result.paired and not has_causes(whole, choose_view(whole, None)):
         return result
     result = result if "explanation" in result.details else explain(result)
-    ledger, paired = detection_ledger(result, "a report"), result.paired
+    ledger, paired = whole, result.paired
     if len(result.ledgers) > 1 or not paired or choose_view(ledger, None).geometry not in _SOLID:
         return result
     match = ledger.rules.matcher(paired)

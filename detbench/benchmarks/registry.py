@@ -85,6 +85,7 @@ def evaluate(name: str, gt: Any, results: Any, **options: Any) -> Result:
 
     gt, results: a path to the benchmark's own files or to Parquet, or `Boxes`.
     options: the benchmark's own, and layout, gt_layout, slices, diagnose, jobs and scheduler.
+    keep_ledger: with a scheduler, whether to gather the ledger; by default if there is room for it.
     """
     from dataclasses import replace
 

@@ -90,6 +90,12 @@ class Outputs:
             raise DetbenchError("--groups says how to resample; pass --interval with it")
         return cls(**own, labels=labels_of(options))
 
+    @property
+    def needs_ledger(self) -> bool:
+        """The table, the JSON and the usual explanation can do with a reduced one."""
+        files = self.save, self.curves, self.plots, self.html
+        return any((*files, self.interval, self.cutoff, self.view))
+
     def _analysed(self, result: Result) -> Result:
         # With no metric there is nothing to explain, and the notes say why.
         if not (self.explain or self.cutoff or self.view) or not result.metrics:

@@ -49,7 +49,8 @@ def scoring_command(name: str) -> click.Command:
                 "Parquet on both sides is scored in shards, which keep no boxes; for a table of "
                 "boxes or a tracker's --explain, give one side as text"
             )
-        settings = benchmark.options.of(name, gathered(benchmark.options, given))
+        chosen = gathered(benchmark.options, given) | {"keep_ledger": wanted.needs_ledger}
+        settings = benchmark.options.of(name, chosen)
         keep_details = bool(wanted.save or wanted.explain or wanted.html)
         with Evaluation(benchmark, gt, settings, keep_details=keep_details) as evaluation:
             result = evaluation.score(results)

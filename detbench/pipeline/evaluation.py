@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from detbench.analysis.tally import READ, SIDES, tally, tally_notes
 from detbench.base.arrays import Array, add_counts
 from detbench.base.errors import DetbenchError, count, some
 from detbench.base.files import short_name
+from detbench.base.parallel import in_threads
 from detbench.data.boxes import locate
 from detbench.data.layout import Layout, as_layout, changes, overlay, renamed
 from detbench.formats.source import Reader, Source
@@ -23,8 +24,7 @@ from detbench.pipeline.job import Job, Scored, Written, merged
 from detbench.pipeline.joining import check_overlap, join, join_notes
 from detbench.pipeline.options import Options
 from detbench.pipeline.units import Unit
-from detbench.pipeline.workers import run_shards
-from detbench.results.ledger import measure
+from detbench.results.ledger import Ledger, measure
 from detbench.results.result import Note, Replay, Result
 
 
@@ -123,10 +123,22 @@ class Evaluation(Opening):
                 self._task(job, labels, results, units, is_first=not place)
                 for place, units in enumerate(batches)
             ]
-            label = "sequences" if unit.is_sequence else "shards" * job.in_shards
-            parts = run_shards(tasks, label, options.jobs, options.scheduler)
+            parts, reduced = self._run(job, tasks, batches, joined.scored)
         inputs = {"labels": short_name(self._gt), "results": short_name(given)}
-        return replace(self._result(job, parts, joined), inputs=inputs)
+        return replace(self._result(job, parts, reduced, joined), inputs=inputs)
+
+    def _run(
+        self, job: Job, tasks: list[Callable[[Job], Scored]], batches: list[Array], units: Array
+    ) -> tuple[list[Scored], Mapping[str, Ledger]]:
+        """What each batch has scored, and the ledgers if a cluster has reduced them."""
+        options = self._options
+        if options.scheduler is None:
+            return in_threads(lambda task: task(job), tasks, options.jobs, job.batch_word), {}
+        from detbench.pipeline.remote import score_on
+        from detbench.pipeline.workers import connected
+
+        with connected(options.scheduler) as cluster:
+            return score_on(cluster, job, tasks, batches, units, options.keep_ledger)
 
     def _join(self, labels: Source, results: Source) -> _Joined:
         unit, chosen = self._benchmark.unit, self._options.selection
@@ -198,7 +210,7 @@ class Evaluation(Opening):
 
     def _task(
         self, job: Job, labels: Source, results: Source, units: Array, is_first: bool
-    ) -> Callable[[], Scored]:
+    ) -> Callable[[Job], Scored]:
         name = str(units[0]) if job.unit.is_sequence else ""
         read_labels = job.unit.reader(labels, units)
         if self._kept is not None and not job.in_shards:
@@ -207,12 +219,21 @@ class Evaluation(Opening):
         # The first shard is sample enough for the diagnoses.
         diagnose = self._options.diagnose and (is_first or job.unit.is_sequence)
         read_results = job.unit.reader(results, units)
-        return partial(job.score, name, read_labels, read_results, numbering, diagnose)
+        return partial(
+            Job.score,
+            name=name,
+            read_labels=read_labels,
+            read_results=read_results,
+            numbering=numbering,
+            diagnose=diagnose,
+        )
 
-    def _result(self, job: Job, parts: list[Scored], joined: _Joined) -> Result:
+    def _result(
+        self, job: Job, parts: list[Scored], reduced: Mapping[str, Ledger], joined: _Joined
+    ) -> Result:
         rules, jobs = job.rules, self._options.jobs
         checked = [part.checked for part in parts]
-        ledgers = merged([part.ledgers for part in parts], jobs)
+        ledgers = reduced or merged([part.ledgers for part in parts], jobs)
         whole, metrics = ledgers[""], measure(ledgers, jobs)
         rules.meanings.require(metrics)
         headline = rules.headline(whole)
@@ -242,7 +263,8 @@ class Evaluation(Opening):
             sheets=(*rules.sheets(whole, overall), *sliced),
             headline=tuple(headline),
             details={"rows": rows, **rules.details(whole)},
-            ledgers=ledgers if has_intervals else {},
+            ledgers=ledgers if has_intervals and not reduced else {},
+            reduced=reduced.get(""),
             paired=parts[0].paired,
             objects=whole.objects(),
             plain_curves={} if has_intervals else whole.curves(),

@@ -69,6 +69,11 @@ class Job:
     keeps_details: bool
     jobs: int | None
 
+    @property
+    def batch_word(self) -> str:
+        """What the progress line counts, if anything."""
+        return "sequences" if self.unit.is_sequence else "shards" * self.in_shards
+
     def score(
         self,
         name: str,

@@ -82,6 +82,8 @@ class Options:
 
     layout: Layout | None = None
     gt_layout: Layout | None = None
+    # On a cluster, whether the client gathers the detection ledger; by default if it has room.
+    keep_ledger: bool | None = None
     # Layout flags that were given with their default values, which a `Layout` cannot show.
     _stated: tuple[str, ...] = ()
     slices: Iterable[str] = option(
@@ -149,6 +151,7 @@ class Options:
             value = given.get(each.name, each.default)
             if each.metadata and value is not each.default:
                 _check_kind(each.name, value, each.metadata["flag"])
+        expect("keep_ledger", given.get("keep_ledger"), (bool, type(None)), "True, False or None")
         return cls(**given)
 
     def layouts(self) -> tuple[Layout, Layout]:

@@ -1,28 +1,61 @@
-"""Where shards run: on this process's threads, or on a Dask cluster."""
+"""A Dask cluster, as far as the pipeline needs one."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeAlias
 
 from detbench.base.errors import DetbenchError, needs_extra
-from detbench.base.parallel import collect, in_threads
 
-Outcome = TypeVar("Outcome")
+Future: TypeAlias = Any
 CONNECT_SECONDS = 5
 WORKER_SECONDS = 30
 
 
-def run_shards(
-    tasks: Sequence[Callable[[], Outcome]], label: str, jobs: int | None, scheduler: str | None
-) -> list[Outcome]:
-    """Each task's outcome, in order. For a scheduler the tasks must pickle."""
-    if scheduler is None:
-        return in_threads(lambda task: task(), tasks, jobs, label)
+def _itself(value: Any) -> Any:
+    return value
+
+
+class Cluster:
+    """Tasks must pickle and leave their inputs as they are: Dask reruns those that it loses."""
+
+    def __init__(self, dask: Any, client: Any) -> None:
+        self._dask, self._client = dask, client
+
+    def submit(self, task: Callable[..., Any], *inputs: Future, urgent: bool = False) -> Future:
+        """Other arguments go in a `partial`, where Dask does not search them for its keys."""
+        return self._client.submit(task, *inputs, pure=False, priority=int(urgent))
+
+    def shared(self, value: Any) -> Future:
+        """An input of many tasks, sent once. Unlike scattered data, it outlives any worker."""
+        return self.submit(partial(_itself, value), urgent=True)
+
+    def finished(self, futures: list[Future]) -> Iterator[Future]:
+        """Each in turn, once it has ended. The list is emptied, so that the workers can let go."""
+        import asyncio
+
+        futures.reverse()
+        while futures:
+            future = futures.pop()
+            while not future.done():
+                try:
+                    self._dask.wait([future], timeout=1)
+                # Before Python 3.11 these are two classes.
+                except (TimeoutError, asyncio.TimeoutError):
+                    self._client.wait_for_workers(1, timeout=WORKER_SECONDS)
+            yield future
+
+    def outcomes(self, futures: list[Future]) -> Iterator[Any]:
+        return (future.result() for future in self.finished(futures))
+
+
+@contextmanager
+def connected(scheduler: str) -> Iterator[Cluster]:
     with needs_extra("cluster"):
         import distributed
-    import asyncio
 
     dask: Any = distributed
     try:
@@ -30,21 +63,17 @@ def run_shards(
     except (OSError, ValueError, RuntimeError) as error:
         raise DetbenchError(f"cannot reach the Dask scheduler at {scheduler}: {error}") from error
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
-
-    def outcome(future: Any) -> Any:
-        while not future.done():
-            try:
-                dask.wait([future], timeout=1)
-            # Before Python 3.11 these are two classes.
-            except (TimeoutError, asyncio.TimeoutError):
-                client.wait_for_workers(1, timeout=WORKER_SECONDS)
-        return future.result()
-
     try:
         with client, client.as_current():
-            futures = [client.submit(task, pure=False) for task in tasks]
-            return collect(map(outcome, futures), len(tasks), label)
+            yield Cluster(dask, client)
     except DetbenchError:
         raise
     except Exception as error:
         raise DetbenchError(f"the cluster at {scheduler} could not finish: {error!r}") from error
+
+
+def client_memory() -> int:
+    """The bytes that this process may use, within any container's limit."""
+    from distributed.system import MEMORY_LIMIT
+
+    return int(MEMORY_LIMIT)

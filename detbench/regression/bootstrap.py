@@ -201,8 +201,8 @@ def intervals(
     found = grouping([*baselines, *candidates], groups)
     if not found:
         message = (
-            "No intervals: they need both runs' ledgers, which plain JSON results, classifiers and "
-            "the ab3dmot protocol do not have."
+            "No intervals: they need both runs' ledgers, which plain JSON results, classifiers, "
+            "runs reduced on a cluster and the ab3dmot protocol do not have."
         )
         return Intervals(notes=[Note("no-interval", message)])
     if reasons := found.refusal():

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from detbench.base.errors import some
 from detbench.pipeline.joining import MISSING_RESULTS
 from detbench.regression.gates import Check
-from detbench.results.ledger import Metrics, Presence
+from detbench.results.ledger import Ledger, Metrics, Presence
 from detbench.results.metrics import Meanings
 from detbench.results.result import Result
 
@@ -24,10 +24,14 @@ def _noted(run: Result | None, code: str) -> list[str]:
     return [note.message for note in run.notes if note.code == code] if run else []
 
 
+def _whole(run: Result) -> Ledger | None:
+    return run.reduced or run.ledgers.get("")
+
+
 def _is_empty(run: Result) -> bool:
-    if not run.ledgers:
+    if not (ledger := _whole(run)):
         return bool(_noted(run, "empty-results")) or not run.metrics
-    return not any(each.results for each in run.ledgers[""].by_class().values())
+    return not any(each.results for each in ledger.by_class().values())
 
 
 def _unanswered(presence: dict[str, Presence]) -> list[str]:
@@ -45,10 +49,10 @@ def _silent_sequences(candidate: Result, baseline: Result | None) -> list[str]:
 
 
 def _silent_classes(candidate: Result, baseline: Result) -> list[str]:
-    if candidate.ledgers and baseline.ledgers:
-        before = baseline.ledgers[""].by_class()
-        common = common_classes({name: each.results for name, each in before.items()})
-        names = [name for name in _unanswered(candidate.ledgers[""].by_class()) if name in common]
+    now, before = _whole(candidate), _whole(baseline)
+    if now and before:
+        common = common_classes({name: each.results for name, each in before.by_class().items()})
+        names = [name for name in _unanswered(now.by_class()) if name in common]
     else:
         known = baseline.details.get("left_out", ())
         names = [unquote(n) for n in candidate.details.get("left_out", ()) if n not in known]
@@ -68,8 +72,8 @@ def faults(run: Result, baseline: Result | None = None) -> list[str]:
 
 def absent_keys(run: Result) -> list[str]:
     """The keys that the protocol leaves out because a labelled class has no usable result."""
-    if run.ledgers:
-        return run.ledgers[""].absent_keys()
+    if ledger := _whole(run):
+        return ledger.absent_keys()
     endings = dict.fromkeys(key.partition("/")[2] for key in run.metrics)
     return [f"{name}/{end}" for name in run.details.get("left_out", ()) for end in endings]
 

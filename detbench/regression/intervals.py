@@ -32,8 +32,8 @@ def intervals_of(result: Result, groups: Groups, resamples: int, seed: int) -> I
     found = _of_a_table(result, groups) or bootstrap.grouping([result], groups)
     if not found:
         message = (
-            "No intervals: they need a ledger, which JSON results, saved classifier runs and the "
-            "ab3dmot protocol do not have."
+            "No intervals: they need a ledger, which JSON results, saved classifier runs, runs "
+            "reduced on a cluster and the ab3dmot protocol do not have."
         )
         return Intervals(notes=[Note("no-interval", message)])
     if reasons := found.refusal():

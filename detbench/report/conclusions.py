@@ -16,7 +16,7 @@ from detbench.regression.comparison import Comparison
 from detbench.report.changes import finding, main_keys
 from detbench.results.metrics import escape, in_slice
 from detbench.results.result import Result
-from detbench.scoring.detection.ledger import detection_ledger
+from detbench.scoring.detection.ledger import reduced_or_whole
 from detbench.scoring.statistics.confusion import confusions
 
 # With these notes the score says more about the files than about the model.
@@ -128,6 +128,13 @@ def _of_detections(found: dict[str, Any], view: str) -> Iterator[str]:
         )
 
 
+def _view_title(result: Result, name: str) -> str:
+    """A run that was saved without its ledger was explained in the usual view."""
+    if not result.ledgers and not result.reduced:
+        return "the usual view"
+    return causes.choose_view(reduced_or_whole(result, "causes"), name).title
+
+
 def _causes(result: Result, key: str) -> Iterator[str]:
     """Of the class that `key` scores, or else of all."""
     found, table = result.details.get("explanation", {}), result.details.get("confusion")
@@ -136,8 +143,7 @@ def _causes(result: Result, key: str) -> Iterator[str]:
     if found.get("breakdown") and "identities" in found:
         yield from _of_tracks(found)
     elif found.get("breakdown"):
-        view = causes.choose_view(detection_ledger(result, "causes"), found["view"])
-        yield from _of_detections(found, view.title)
+        yield from _of_detections(found, _view_title(result, found["view"]))
     mixed = confusions(table["classes"], np.array(table["matrix"])) if table else []
     if mixed and mixed[0][2] > 1:
         true, taken_for, size = mixed[0]

@@ -14,7 +14,7 @@ from detbench.analysis.explanation import explained
 from detbench.base.errors import DetbenchError, needs_extra
 from detbench.base.files import PathLike, file_name, replacing
 from detbench.report.charts import COLOURS, Chart, result_charts
-from detbench.results.result import Result
+from detbench.results.result import Result, refuse_reduced
 from detbench.results.text import printable
 
 _FORMATS = ("png", "svg", "pdf")
@@ -167,5 +167,6 @@ def write_plots(result: Result, folder: PathLike, *, file_format: str = "png") -
             f"write_plots draws one Result, not a {type(result).__name__}; "
             "write_html draws a comparison or a night"
         )
+    refuse_reduced(result, "plots")
     charts = [chart for chart in result_charts(explained(result)) if chart.part < _MOST_PARTS]
     return save_charts(charts, folder, file_format)

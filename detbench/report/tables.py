@@ -22,7 +22,7 @@ from detbench.base.files import PathLike, replacing
 from detbench.benchmarks.registry import meanings_of
 from detbench.regression.cutoffs import operating_points
 from detbench.results.metrics import Meanings
-from detbench.results.result import Result, expect_result
+from detbench.results.result import Result, expect_result, refuse_reduced
 from detbench.results.text import spreadsheet_text
 from detbench.scoring.detection.ledger import DetectionLedger, detection_ledger
 from detbench.scoring.tracking.outcomes import IDENTITY, NO_ID, SOURCE_ROWS, in_time_order
@@ -85,6 +85,7 @@ def _objects(result: Result, *, view: str | None = None, cutoff: Cutoff = None) 
 def _frames(result: Result, *, view: str | None = None, cutoff: Cutoff = None) -> Columns:
     if (objects := _tracked(result, view=view, cutoff=cutoff)) is not None:
         return object_tables.tracking_frames(objects)
+    refuse_reduced(result, "counts by frame")
     if not isinstance(result.ledgers.get(""), DetectionLedger):
         raise DetbenchError(_NO_BOXES)
     ledger = detection_ledger(result, "counts by frame")
@@ -201,6 +202,7 @@ def write_objects(
 
 
 def write_curves(result: Result, path: PathLike) -> None:
+    refuse_reduced(result, "curves")
     curves = (result.ledgers[""].curves() if result.ledgers else {}) | dict(result.plain_curves)
     tables = [
         {"curve": np.full(len(next(iter(curve.values()))), name, object), **curve}

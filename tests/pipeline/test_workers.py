@@ -4,7 +4,7 @@ import asyncio
 import sys
 from unittest.mock import MagicMock
 
-from detbench.pipeline.workers import run_shards
+from detbench.pipeline.workers import connected
 
 
 def test_a_slow_shard_is_waited_for_on_python_3_10(monkeypatch):
@@ -15,4 +15,5 @@ def test_a_slow_shard_is_waited_for_on_python_3_10(monkeypatch):
     future = dask.Client.return_value.submit.return_value
     future.done.side_effect, future.result.return_value = [False, False, True], "ledger"
     monkeypatch.setitem(sys.modules, "distributed", dask)
-    assert run_shards([print], "", None, "stand-in") == ["ledger"]
+    with connected("stand-in") as cluster:
+        assert list(cluster.outcomes([cluster.submit(print)])) == ["ledger"]
