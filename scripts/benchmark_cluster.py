@@ -1,6 +1,5 @@
 """100 million detections on a Dask cluster on loopback, one of whose workers is killed part way."""
 
-import os
 import re
 import socket
 import subprocess
@@ -18,8 +17,6 @@ from benchmark_harness import Benchmark, Runner, ours
 FRAMES, CHECKED_FRAMES = 10_000_000, 1_000_000
 CLIENT_MEGABYTES, WORKER_MEMORY = 2000, "2GB"
 _LOCAL = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-# Dask's nanny would set this. Without it, memory that was moved to disk is not given back.
-_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": "65536"}
 
 
 class Cluster:
@@ -33,7 +30,7 @@ class Cluster:
 
     def _start(self, *arguments: str) -> subprocess.Popen:
         command = [sys.executable, "-m", "dask", *arguments, *_LOCAL]
-        return subprocess.Popen(command, env=os.environ | _ENVIRONMENT, stderr=subprocess.DEVNULL)
+        return subprocess.Popen(command, stderr=subprocess.DEVNULL)
 
     def _worker(self) -> subprocess.Popen:
         place = ["--host", "127.0.0.1", "--local-directory", self.scratch]
@@ -54,11 +51,11 @@ class Cluster:
         with Client(self.address, timeout=90) as client, ThreadPoolExecutor(1) as pool:
             client.wait_for_workers(2, timeout=90)
             running = pool.submit(runner.run)
-            while sum(str(key).startswith(task) for key in client.who_has()) < held:
+            while sum(k.startswith(task) for k, at in client.who_has().items() if at) < held:
                 if running.done():
                     running.result()
                     sys.exit("the run ended before a worker could be killed")
-                time.sleep(0.5)
+                time.sleep(1)
             self._kill(self.workers.pop())
             self.workers.append(self._worker())
             running.result()
@@ -98,8 +95,8 @@ def check(benchmark: Benchmark) -> None:
 def at_scale(benchmark: Benchmark) -> None:
     paths = workloads.fleet(benchmark.work, frames=FRAMES)
     with started(benchmark.work) as own:
-        # About a third of the shards.
-        mine = own.score(paths, "score", FRAMES // 35_000)
+        # A quarter of the shards.
+        mine = own.score(paths, "score", FRAMES // 47_000)
     benchmark.row(
         f"{10 * FRAMES:,} detections explained on two workers, one killed in matching",
         mine,

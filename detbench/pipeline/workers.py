@@ -27,7 +27,8 @@ class Cluster:
 
     def submit(self, task: Callable[..., Any], *inputs: Future, urgent: bool = False) -> Future:
         """Other arguments go in a `partial`, where Dask does not search them for its keys."""
-        return self._client.submit(task, *inputs, pure=False, priority=int(urgent))
+        # Tasks that start in the order given also end about so, which keeps the progress moving.
+        return self._client.submit(task, *inputs, pure=False, priority=int(urgent), fifo_timeout=0)
 
     def shared(self, value: Any) -> Future:
         """An input of many tasks, sent once. Unlike scattered data, it outlives any worker."""
