@@ -38,7 +38,7 @@ TYPES = {
 # No fastmath: one bit flips a match.
 OPTIONS: dict[str, Any] = {"error_model": "numpy"}
 KERNELS: list[Callable[..., Any]] = []
-_unregistered_helpers: list[Callable[..., Any]] = []
+_unregistered_helpers: list[tuple[Callable[..., Any], dict[str, Any]]] = []
 _compiling = ForkSafeLock()
 
 
@@ -49,16 +49,28 @@ def fingerprint() -> int:
     return zlib.crc32(b"".join(source.read_bytes() for source in sources))
 
 
+def module_name() -> str:
+    """The name of kernels that are built against this NumPy.
+
+    A build against NumPy 2 runs on 1 too. One against 1 has a name that is never tried on 2,
+    where merely importing it prints a traceback.
+    """
+    return "_compiled_numpy1" if np.__version__.startswith("1.") else "_compiled"
+
+
 @functools.cache
 def compiled_module() -> ModuleType | None:
     """The kernels built with the wheel, if there are any and they match the sources."""
     if os.environ.get("DETBENCH_KERNELS") == "jit":
         return None
-    try:
-        module = importlib.import_module("detbench.kernels._compiled")
-    except ImportError:
-        return None
-    return module if module.fingerprint() == fingerprint() else None
+    for name in dict.fromkeys(("_compiled", module_name())):
+        try:
+            module = importlib.import_module(f"detbench.kernels.{name}")
+        except ImportError:
+            continue
+        if module.fingerprint() == fingerprint():
+            return module
+    return None
 
 
 def _parameters(function: Callable[..., Any]) -> list[tuple[str, int]]:
@@ -71,7 +83,8 @@ def prepare(function: Callable[..., Any]) -> tuple[Any, ...]:
     from numba.extending import register_jitable
 
     while _unregistered_helpers:
-        register_jitable(**OPTIONS)(_unregistered_helpers.pop())
+        helping, options = _unregistered_helpers.pop()
+        register_jitable(**OPTIONS, **options)(helping)
     elements = [(numba.from_dtype(np.dtype(dtype)), ndim) for dtype, ndim in _parameters(function)]
     return tuple(
         numba.types.Array(element, ndim, "C", readonly=True) if ndim else element
@@ -164,5 +177,11 @@ def kernel(**shapes: str) -> Callable[[Function], Function]:
 
 def helper(function: Function) -> Function:
     """Mark a function that only kernels call."""
-    _unregistered_helpers.append(function)
+    _unregistered_helpers.append((function, {}))
+    return function
+
+
+def inlined(function: Function) -> Function:
+    """Mark a helper of a hot loop. It counts no references, so it may make or return no array."""
+    _unregistered_helpers.append((function, {"_nrt": False, "forceinline": True}))
     return function

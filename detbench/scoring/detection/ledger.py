@@ -20,6 +20,7 @@ from detbench.base.arrays import (
     check_index,
     distinct,
     divide,
+    falling_order,
     group_offsets,
 )
 from detbench.base.errors import DetbenchError, some
@@ -256,7 +257,7 @@ def reduced_or_whole(result: Result, purpose: str) -> DetectionLedger:
 
 def ranking(class_index: Ints, score: Floats, classes: int) -> Ints:
     """The rows of the scored classes, by class and falling score; ties keep their order."""
-    order = np.argsort(-score, kind="stable")
+    order = falling_order(score)
     if len(order) and class_index.min() < 0:
         order = order[class_index[order] >= 0]
     return order[stable_order(class_index[order], classes)]
