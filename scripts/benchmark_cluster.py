@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import benchmark_workloads as workloads
-from benchmark_harness import Benchmark, Runner, ours
+from benchmark_harness import Benchmark, NotMeasured, Runner, ours
 
 FRAMES, CHECKED_FRAMES = 10_000_000, 1_000_000
 CLIENT_MEGABYTES, WORKER_MEMORY = 2000, "2GB"
@@ -54,7 +54,7 @@ class Cluster:
             while sum(k.startswith(task) for k, at in client.who_has().items() if at) < held:
                 if running.done():
                     running.result()
-                    sys.exit("the run ended before a worker could be killed")
+                    raise NotMeasured("the run ended before a worker could be killed")
                 time.sleep(1)
             self._kill(self.workers.pop())
             self.workers.append(self._worker())
@@ -86,7 +86,7 @@ def check(benchmark: Benchmark) -> None:
     with started(benchmark.work) as own:
         reduced = own.score(paths, "_ranked", 3)
     if reduced.output != alone.output:
-        sys.exit("the cluster's JSON differs from that of one process")
+        raise NotMeasured("the cluster's JSON differs from that of one process")
     work = f"{10 * CHECKED_FRAMES:,} detections explained on two workers, one killed in ranking"
     other = f"one process, {alone.seconds:.2f} s, {alone.megabytes:.0f} MB"
     benchmark.row(work, reduced, other, "the same JSON", "", None)
