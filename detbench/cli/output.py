@@ -90,6 +90,20 @@ class Outputs:
             raise DetbenchError("--groups says how to resample; pass --interval with it")
         return cls(**own, labels=labels_of(options))
 
+    @property
+    def needs_ledger(self) -> bool:
+        """The table, the JSON and the usual explanation can do with a reduced one."""
+        files = self.save, self.curves, self.plots, self.html
+        return any((*files, self.interval, self.cutoff, self.view))
+
+    @property
+    def needs_details(self) -> bool:
+        """The table, the JSON, curves and intervals need nothing of single boxes."""
+        tables = self.events, self.objects, self.identities, self.suspects
+        return any(
+            (*tables, self.save, self.plots, self.html, self.explain, self.cutoff, self.view)
+        )
+
     def _analysed(self, result: Result) -> Result:
         # With no metric there is nothing to explain, and the notes say why.
         if not (self.explain or self.cutoff or self.view) or not result.metrics:

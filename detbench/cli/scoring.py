@@ -49,10 +49,9 @@ def scoring_command(name: str) -> click.Command:
                 "Parquet on both sides is scored in shards, which keep no boxes; for a table of "
                 "boxes or a tracker's --explain, give one side as text"
             )
-        settings = benchmark.options.of(name, gathered(benchmark.options, given))
-        draws_tracks = wanted.plots and benchmark.unit.is_sequence
-        keep_details = any((wanted.save, wanted.explain, wanted.html, needs_boxes, draws_tracks))
-        with Evaluation(benchmark, gt, settings, keep_details=keep_details) as evaluation:
+        chosen = gathered(benchmark.options, given) | {"keep_ledger": wanted.needs_ledger}
+        settings = benchmark.options.of(name, chosen)
+        with Evaluation(benchmark, gt, settings, keep_details=wanted.needs_details) as evaluation:
             result = evaluation.score(results)
         for flag, path in paths.items():
             if path:

@@ -9,7 +9,7 @@ from detbench.data import overlaps
 from detbench.data.boxes import Boxes, locate
 from detbench.data.paired import Paired
 from detbench.formats.lvis import ABSENT, OBJECT
-from detbench.scoring.detection.ledger import ranking
+from detbench.kernels.ranks import ranking
 
 _SAMPLED_IMAGES, _CLOSE_IOU = 200, 0.7
 
