@@ -9,7 +9,8 @@ import numpy as np
 
 from detbench.analysis.causes import CAUSES, LOCALISATION, NOT_DETECTED, WRONG_CLASS, Outcomes
 from detbench.base.arrays import Array, Columns, Flags, Ints, IntTable, group_offsets
-from detbench.scoring.detection.ledger import DetectionLedger, View, ranking
+from detbench.kernels.ranks import ranking
+from detbench.scoring.detection.ledger import DetectionLedger, View
 from detbench.scoring.detection.reduced import ReducedLedger
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.detection.scans import Area, Scan, Stretch, Sum, scanned

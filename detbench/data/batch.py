@@ -20,6 +20,7 @@ class Batch:
     gt_extra, results_extra: what the readers pass on to the rules besides boxes.
     overlaps: as in `Paired`, if they were measured before.
     jobs: the threads that may prepare it.
+    keeps_details: whether overlaps are wanted that only an explanation uses.
     """
 
     gt: Boxes
@@ -32,6 +33,7 @@ class Batch:
     results_extra: Any = None
     overlaps: Mapping[str, Pairs] = field(default_factory=dict)
     jobs: int | None = 1
+    keeps_details: bool = True
 
     def paired(self) -> Paired:
         paired = Paired(self.gt, self.results, self.overlaps)

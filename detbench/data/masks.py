@@ -176,12 +176,18 @@ def masks_of(boxes: Boxes, where: str) -> Masks:
     return masks.decode(place)
 
 
-def shared_masks(first: Side, second: Side, jobs: int | None) -> tuple[Pairs, Floats, Floats]:
-    """The pixels that masks share, and the pixels of each side's masks. Frames must agree."""
+def shared_masks(
+    first: Side, second: Side, jobs: int | None, groups: tuple[Ints, Ints] | None = None
+) -> tuple[Pairs, Floats, Floats]:
+    """The pixels that masks share, and the pixels of each side's masks. Frames must agree.
+
+    With `groups`, only masks of the same group pair up.
+    """
 
     def compared(frames: slice) -> tuple[Pairs, Ints, Ints]:
         (start, a, boxes), (other_start, b, others) = first.decoded(frames), second.decoded(frames)
-        found = a.shared(b, shared_rectangles(boxes, others))
+        own = groups and (groups[0][start:][: len(boxes)], groups[1][other_start:][: len(others)])
+        found = a.shared(b, shared_rectangles(boxes, others, groups=own))
         return Pairs(found.first + start, found.second + other_start, found.value), a.area, b.area
 
     # A few frames at a time, since spans take several times the memory of their text.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import json
 import math
 import re
 from array import array
@@ -119,6 +118,8 @@ def decode(contents: object, kind: Any, where: str) -> Any:
         # Text in another encoding has its own message.
         text = member.text()
         if _NOT_FINITE.search(contents):
+            import json
+
             # Python writes NaN and Infinity, which are not JSON. Only a field that is read minds.
             with suppress(json.JSONDecodeError, RecursionError, msgspec.ValidationError):
                 document = json.loads(text, parse_constant=lambda name: {name: None})

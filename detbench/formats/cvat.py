@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from xml.etree.ElementTree import Element
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from detbench.formats.folders import Member
 from detbench.formats.truth import Truth, from_lists, stem_of
 from detbench.formats.voc import number_in, parse_xml, size_in
 from detbench.results.result import Note
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 
 def is_cvat(member: Member) -> bool:

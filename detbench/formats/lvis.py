@@ -28,7 +28,7 @@ OBJECT, ABSENT, NOT_EXHAUSTIVE = range(3)
 LISTS = {ABSENT: "neg_category_ids", NOT_EXHAUSTIVE: "not_exhaustive_category_ids"}
 FREQUENCIES = {"r": 1, "c": 2, "f": 3}
 
-_LONGEST_PIECE = 1 << 23
+_LONGEST_PIECE = 4 * PIECE_BYTES
 
 # Given the ids of images and categories, which of those results need their masks.
 Wanted = Callable[[Array, Array], Flags]

@@ -15,7 +15,7 @@ from detbench.kernels.scanning import FAILED, RECORD, scan_json
 from detbench.kernels.scanning import NAME as NAME
 from detbench.kernels.scanning import STRING as STRING
 
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1 << 22
 _BRACKETS = re.compile(rb"\s*\[")
 _BETWEEN_RECORDS = re.compile(rb"}\s*(,)\s*{")
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
-from xml.etree import ElementTree
+from typing import TYPE_CHECKING
 
 from detbench.base.errors import DetbenchError
 from detbench.formats.folders import Member
 from detbench.formats.respelling import is_number
 from detbench.formats.truth import Truth, from_lists
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": 0.0, "false": 0.0, "true": 1.0, "unspecified": 0.0}
@@ -31,7 +34,9 @@ def size_in(sides: Iterable[str]) -> list[float]:
     return [float(side) if is_number(side.strip()) else math.nan for side in sides]
 
 
-def parse_xml(member: Member) -> ElementTree.Element:
+def parse_xml(member: Member) -> Element:
+    from xml.etree import ElementTree
+
     data = member.read().lstrip()
     try:
         return ElementTree.fromstring(data)

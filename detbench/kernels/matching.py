@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from detbench.base.arrays import Array, ByteTable, Flags, FlagTable, Floats, FloatTable, Ints
-from detbench.kernels.boundary import kernel
+from detbench.kernels.boundary import inlined, kernel
 
 # The bits of a step.
 TRUE, FALSE, FOUND, RECORDED = 1, 2, 4, 8
@@ -129,6 +129,35 @@ def rank_in_frame(group: Ints, frame: Ints, frames: int) -> Ints:
     return rank
 
 
+@inlined
+def _fill_as_unmatched(steps: ByteTable, order: Ints, inside: FlagTable, levels: int) -> None:
+    for entry in range(np.uint64(len(order))):
+        for size in range(inside.shape[1]):
+            step = FALSE * inside[np.uint64(order[entry]), np.uint64(size)]
+            for level in range(levels):
+                steps[entry, np.uint64(size * levels + level)] = step
+
+
+@inlined
+def _take_if_free(
+    steps: ByteTable,
+    entry: int,
+    label: int,
+    is_crowd: bool,
+    counted: FlagTable,
+    taken: FlagTable,
+    levels: int,
+    reached: int,
+) -> None:
+    """Nearly every detection that is close to a label is close to only one, and has no choice."""
+    row, own = np.uint64(entry), np.uint64(label)
+    for size in range(counted.shape[1]):
+        step = HIT * counted[own, size]
+        for column in range(np.uint64(size * levels), np.uint64(size * levels + reached)):
+            steps[row, column] = steps[row, column] if taken[own, column] else step
+            taken[own, column] = not is_crowd
+
+
 @kernel(
     pair_offsets="D+1 -> P",
     pair_label="P",
@@ -152,28 +181,34 @@ def match_coco(
 
     `counted` and `inside` say, by size range, which labels and detections belong to it.
     """
-    ranges, levels = counted.shape[1], len(thresholds)
-    steps = np.zeros((len(order), ranges * levels), np.uint8)
+    ranges, levels, least = counted.shape[1], len(thresholds), np.minimum(thresholds, 1 - 1e-10)
+    steps = np.empty((len(order), ranges * levels), np.uint8)
     partner = np.full((len(order), recorded), -1, np.int32)
     taken = np.zeros((len(crowd), ranges * levels), np.bool_)
+    _fill_as_unmatched(steps, order, inside, levels)
     for entry in range(len(order)):
-        detection = order[entry]
-        start, end = pair_offsets[detection], pair_offsets[detection + 1]
-        closest = 0.0
+        start, end = pair_offsets[order[entry]], pair_offsets[order[entry] + 1]
+        if start == end:
+            continue
+        closest, reached = 0.0, 0
         for pair in range(start, end):
             closest = max(closest, pair_overlap[pair])
+        while reached < levels and closest >= least[reached]:
+            reached += 1
+        if reached and end == start + 1:
+            label = pair_label[start]
+            for column in range(recorded):
+                if column % levels < reached and not taken[label, column]:
+                    partner[entry, column] = label
+            _take_if_free(steps, entry, label, crowd[label], counted, taken, levels, reached)
+            continue
         for size in range(ranges):
-            if inside[detection, size]:
-                for level in range(levels):
-                    steps[entry, np.uint64(size * levels + level)] = FALSE
-            for level in range(levels):
-                column, least = size * levels + level, min(thresholds[level], 1 - 1e-10)
-                if closest < least:
-                    break
-                best, best_overlap, best_counts = -1, least, False
+            for level in range(reached):
+                best, best_overlap, best_counts = -1, least[level], False
+                column = size * levels + level
                 for pair in range(start, end):
                     label, overlap = pair_label[pair], pair_overlap[pair]
-                    if overlap < least or taken[label, column]:
+                    if overlap < least[level] or taken[label, column]:
                         continue
                     counts = counted[label, size]
                     if counts > best_counts or (counts == best_counts and overlap >= best_overlap):

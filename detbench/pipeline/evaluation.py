@@ -83,8 +83,8 @@ class Evaluation(Opening):
     """A benchmark with its labels open, to score results against within a `with` block.
 
     With `keep_labels` the labels are read only once, however many results are scored. With
-    `keep_details` a result holds what only an explanation or a later change of labels needs: a
-    tracker's boxes, or the causes of the errors in shards.
+    `keep_details` a result holds what only an explanation or a later change of labels needs: the
+    boxes and their outcomes, or in shards the causes of the errors.
     """
 
     def __init__(

@@ -92,7 +92,8 @@ class Job:
         written = _named(_shifted(answers.boxes, self.results), numbering)
         results = self._converted(written, self.results)
         wheres, extras = (truth.where, answers.where), (truth.extra, answers.extra)
-        batch = Batch(gt, results, name, truth.length, *wheres, *extras, jobs=self.jobs)
+        batch = Batch(gt, results, name, truth.length, *wheres, *extras)
+        batch = replace(batch, jobs=self.jobs, keeps_details=self.keeps_details)
         prepared = self.rules.prepare(batch)
         notes = [*truth.notes, *answers.notes]
         if self.unit.is_sequence and read_results is not no_results and not len(results):
@@ -122,10 +123,11 @@ class Job:
 
         scored, checked = both(matched, checks, self.jobs)
         ledgers, rows = scored
-        paired = None if self.in_shards or self.unit.is_sequence else prepared.paired
+        keeps_boxes = self.keeps_details and not self.in_shards
+        paired = prepared.paired if keeps_boxes and not self.unit.is_sequence else None
         # What is scored again has only the boxes to go by, as it has in a saved run.
         bare = replace(batch, gt_extra=None, results_extra=None)
-        kept = bare if self.unit.is_sequence and self.keeps_details and not self.in_shards else None
+        kept = bare if keeps_boxes and self.unit.is_sequence else None
         return Scored(ledgers, paired, kept, notes, rows, checked)
 
     def _converted(self, boxes: Boxes, written: Written) -> Boxes:

@@ -95,7 +95,7 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         if batch.gt_extra is None or batch.results_extra is None:
             raise DetbenchError(f"{self.iou_type} needs COCO JSON on both sides")
         if self.iou_type == "segm":
-            found = shapes.mask_overlaps(paired, batch)
+            found = shapes.mask_overlaps(paired, batch, self.class_names)
         else:
             found = shapes.keypoint_overlaps(
                 paired, batch.gt_extra, batch.results_extra, self.sigmas

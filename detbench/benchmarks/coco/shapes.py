@@ -31,14 +31,17 @@ def by_frame(paired: Paired, matrix: Callable[[slice, slice], Array]) -> Pairs:
     return chained(parts)
 
 
-def mask_overlaps(paired: Paired, batch: Batch) -> Pairs:
+def mask_overlaps(paired: Paired, batch: Batch, class_names: list[str]) -> Pairs:
     def side(boxes: Boxes, masks: Any, where: str) -> Side:
         place = entries_of(where)
         return Side(boxes, of_rows(boxes, masks), lambda row: place(boxes.row[row]))
 
     results = side(paired.results, batch.results_extra, batch.results_where)
     labels = side(paired.gt, batch.gt_extra, batch.gt_where)
-    shared, *areas = shared_masks(results, labels, batch.jobs)
+    classes = paired.results.class_index(class_names), paired.gt.class_index(class_names)
+    shared, *areas = shared_masks(
+        results, labels, batch.jobs, None if batch.keeps_details else classes
+    )
     # As in pycocotools. Sizes can differ only where the labels do not state their images'.
     heights, widths = zip(results.masks.sizes.T, labels.masks.sizes.T, strict=True)
     for own, other in (heights, widths):

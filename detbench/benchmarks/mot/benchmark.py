@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -32,6 +33,8 @@ from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.joining import Selection, seqmap_names
 from detbench.pipeline.options import SequenceOptions, option
 from detbench.pipeline.units import Sequences
+
+_Recent = deque[tuple[bytes, Read]]
 
 HELP = """Score MOTChallenge tracks: HOTA, CLEAR and Identity.
 
@@ -158,8 +161,9 @@ def _open_labels(given: Any, options: MotOptions, opening: Opening) -> Source:
 
 def _from_files(files: Mapping[str, mot.TruthFiles], options: MotOptions) -> Source:
     numbering = {name: mot.class_names(each.names) for name, each in files.items() if each.names}
+    recent: _Recent = deque(maxlen=2)
     readers = {
-        name: partial(_read_truth, name, each, numbering.get(name, {}), options)
+        name: partial(_read_truth, name, each, numbering.get(name, {}), options, recent)
         for name, each in files.items()
     }
     return of_sequences(readers, box_format="xywh", numbering=numbering)
@@ -197,6 +201,19 @@ def _read(member: Member, is_result: bool, options: MotOptions) -> Read:
     return rows.as_read(boxes, member.where)
 
 
+def _read_labels(member: Member, options: MotOptions, recent: _Recent) -> Read:
+    """MOT17 holds each file three times in a row, once for each detector. One parse serves all."""
+    contents = member.read()
+    for earlier, read in tuple(recent):
+        if earlier == contents:
+            return read._replace(where=member.where)
+    read = _read(member._replace(unpack=lambda: contents), False, options)
+    # A note names its own file.
+    if not read.notes:
+        recent.append((contents, read))
+    return read
+
+
 def _keeps_numbers(name: str, boxes: Boxes, options: MotOptions) -> bool:
     """Whether column 8 holds MOT17's own classes, whatever a labels.txt calls them."""
     if options.multi_class or options.classes is not None:
@@ -215,9 +232,9 @@ def _with_regions(read: Read, regions: Read) -> Read:
 
 
 def _read_truth(
-    name: str, files: mot.TruthFiles, names: Mapping[str, str], options: MotOptions
+    name: str, files: mot.TruthFiles, names: Mapping[str, str], options: MotOptions, recent: _Recent
 ) -> Read:
-    read = _read(files.rows, False, options)
+    read = _read_labels(files.rows, options, recent)
     boxes = read.boxes
     if names and not _keeps_numbers(name, boxes, options):
         boxes = replace(boxes, classes=tuple(names.get(each, each) for each in boxes.classes))
