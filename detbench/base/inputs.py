@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from detbench.base.errors import DetbenchError
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Record:
     named: set[str] = field(default_factory=set)
     found: set[str] = field(default_factory=set)

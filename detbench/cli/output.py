@@ -57,7 +57,7 @@ def present(
         say(line, err=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Outputs:
     """The options that say what to do with a result, as against how to compute it."""
 

@@ -12,7 +12,7 @@ from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch:
     """Labels and results in the internal convention.
 
@@ -20,7 +20,7 @@ class Batch:
     gt_extra, results_extra: what the readers pass on to the rules besides boxes.
     overlaps: as in `Paired`, if they were measured before.
     jobs: the threads that may prepare it.
-    keeps_details: whether overlaps are wanted that only an explanation uses.
+    keeps_details: whether to work out what only an explanation or a table of boxes uses.
     """
 
     gt: Boxes

@@ -70,7 +70,7 @@ def bounds_of(offsets: Ints) -> IntTable:
     return np.column_stack([offsets[:-1], offsets[1:]])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Encoded:
     """Masks as run-length text: each one's start and end in it, and its height and width."""
 

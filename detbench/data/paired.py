@@ -22,7 +22,7 @@ class Inside(NamedTuple):
     results: Flags
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Paired:
     gt: Boxes
     results: Boxes

@@ -41,7 +41,7 @@ def fields_of(line: str) -> list[str]:
     return _FIELD.findall(line)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class RowFormat:
     """A row has `least` to `most` fields, of which those named in `fields` are read.
 
@@ -73,7 +73,7 @@ class Problem(NamedTuple):
     message: str
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Rows:
     """The parsed rows, and the problems found so far. Absent optional fields are NaN."""
 

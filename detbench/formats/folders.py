@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -66,7 +67,7 @@ class Member(NamedTuple):
 
     def text(self) -> str:
         try:
-            return self.read().decode("utf-8-sig")
+            return self.read().decode().removeprefix("\ufeff")
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             message = f"{self.where}, line {line}: not UTF-8 text; save the file as UTF-8"
@@ -93,10 +94,10 @@ class Folder(NamedTuple):
         """
         if self.is_one_file:
             return {self.members[0].stem: self.members[0]}
-        folders: dict[str, dict[str, Member]] = {}
+        folders, end = defaultdict[str, dict[str, Member]](dict), -len(suffix)
         for member in _ending(self.members, suffix):
             folder, _, name = member.name.rpartition("/")
-            files, stem = folders.setdefault(folder, {}), name[: -len(suffix)]
+            files, stem = folders[folder], name[:end]
             if stem in files:
                 raise DetbenchError(f"{files[stem].where} and {member.where} have the same name")
             files[stem] = member
@@ -110,8 +111,8 @@ class Folder(NamedTuple):
                 f"{self.where} has {suffix} files in several folders ({found}); give one of them"
             )
         files = folders[names[0]] if names else {}
-        note_found(member.where for member in files.values())
-        return {stem: files[stem] for stem in sorted(files)}
+        note_found([member.where for member in files.values()])
+        return files if list(files) == (stems := sorted(files)) else {s: files[s] for s in stems}
 
     def text_files(
         self, preferred: Collection[str] = (), wanted: Collection[str] = ()
@@ -198,15 +199,15 @@ def _walk(folder: str, prefix: str, indirect: list[str]) -> Iterator[Member]:
         raise DetbenchError(f"{folder} is nested deeper than the limit of {limits.FOLDER_DEPTH}")
     with os.scandir(folder) as entries:
         for entry in entries:
-            if _is_stray(entry.name):
+            name, path = entry.name, entry.path
+            if _is_stray(name):
                 continue
-            path = entry.path
             if entry.is_dir():
-                yield from _walk(path, f"{prefix}{entry.name}/", indirect)
+                yield from _walk(path, f"{prefix}{name}/", indirect)
                 continue
             if entry.is_symlink():
                 indirect.append(path)
-            name = prefix + _without_gz(entry.name)
+            name = prefix + (_without_gz(name) if name[-1] in "zZ" else name)
             if path.isascii() or encodable(path) == path:
                 yield Member(name, path)
             else:

@@ -91,7 +91,7 @@ class Piece(NamedTuple):
             return _row_group(file, self.group, self.partition, only)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Shard:
     """The rows whose key is from `low` to `high`, both included. With None it has no rows."""
 

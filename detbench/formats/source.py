@@ -53,7 +53,7 @@ class Read(NamedTuple):
 Reader: TypeAlias = Callable[[], Read]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Source:
     """Labels or results, from files or from memory. A unit is a frame or a sequence.
 

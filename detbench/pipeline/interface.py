@@ -45,7 +45,7 @@ class Submission(NamedTuple):
     check: Callable[[Folder, Any, Any], Findings]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Benchmark:
     """All that the shared code knows of a benchmark. docs/architecture.md shows how to add one.
 

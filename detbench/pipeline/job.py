@@ -53,7 +53,7 @@ class Scored(NamedTuple):
     checked: Checked
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Job:
     """All that is the same for every batch. With `in_shards` no boxes are kept."""
 

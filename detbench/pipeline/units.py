@@ -19,7 +19,7 @@ SHARD_ROWS = 200_000
 _SAMPLED_FRAMES, _SAMPLED_SEQUENCES, _FRAMES_OF_A_SEQUENCE = 400, 12, 25
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Frames:
     """`word` is what messages call one; `strict` refuses results on frames with no labels."""
 
@@ -71,7 +71,7 @@ class Frames:
         return written.sample(_SAMPLED_FRAMES)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sequences:
     """`first_frame` is the number of a sequence's first frame, or None if frames are times."""
 

@@ -222,7 +222,7 @@ def test_a_page_opens_with_its_inputs_and_its_answer(yolact, opened):
         "sandwich detected as cake",
     ):
         assert words in answer(page)
-    assert page.get_by_text("wrong_class: a box on a label of another class").is_visible()
+    assert page.get_by_text("wrong_class: a detection on a label of another class").is_visible()
     assert not page.get_by_role("columnheader", name="log_loss").is_visible()
     page.locator("summary", has_text="Quality of the scores").click()
     page.locator("figure", has_text=re.compile("^ROC")).locator(".js-plotly-plot").wait_for()

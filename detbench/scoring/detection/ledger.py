@@ -51,7 +51,7 @@ class View(NamedTuple):
     reach: float | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class DetectionLedger(Ledger):
     """Two tables, each sorted by class; the entries then by falling score.
 

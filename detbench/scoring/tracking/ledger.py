@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,15 +24,17 @@ _SIZES = ("Dets", "GT_Dets", "IDs", "GT_IDs")
 _HOTA_COUNTS = ("HOTA_TP", "HOTA_FN", "HOTA_FP")
 
 
-def count_sequence(tracks: Tracks, threshold: float, frames: int) -> tuple[Columns, Columns]:
-    """The additive counts of all three families, and the outcome of every box under CLEAR."""
+def count_sequence(
+    tracks: Tracks, threshold: float, frames: int
+) -> tuple[Columns, Callable[[], Columns]]:
+    """The additive counts of all three families, and what gives each box's outcome under CLEAR."""
     matches, replaced, runs = clear.match(tracks, threshold)
     sizes = len(tracks.found), len(tracks.gt), len(tracks.found.names), len(tracks.gt.names)
     counts = {name: np.asarray(size) for name, size in zip(_SIZES, sizes, strict=True)}
     counts |= clear.count(tracks, matches, replaced, runs, frames)
     identified, covering = identity.match(tracks, threshold)
     counts |= identified | hota.count(tracks)
-    return counts, outcomes(tracks, matches, replaced, identities=ids_of(tracks, covering))
+    return counts, lambda: outcomes(tracks, matches, replaced, identities=ids_of(tracks, covering))
 
 
 def _figures(counts: Columns) -> dict[str, Array]:
@@ -40,7 +42,7 @@ def _figures(counts: Columns) -> dict[str, Array]:
     return hota.figures(counts) | clear.figures(counts) | identity.figures(counts) | sizes
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TrackingLedger(Ledger):
     """Every count has the axes [class, sequence], and HOTA's then alpha."""
 

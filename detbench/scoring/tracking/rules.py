@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
@@ -72,7 +73,7 @@ class TrackingRules(Rules, frozen=True, kw_only=True):
     def prepare(self, batch: Batch) -> Prepared:
         paired, frames, by_class, tallies, reasons = self.preprocess(batch)
 
-        def count(tracks: Tracks, inside: Inside | None) -> tuple[Columns, Columns]:
+        def count(tracks: Tracks, inside: Inside | None) -> tuple[Columns, Callable[[], Columns]]:
             if inside:
                 outside = ~inside.labels[tracks.gt.rows], ~inside.results[tracks.found.rows]
                 tracks = tracks.without_ignored(self.threshold, *outside)
@@ -89,7 +90,9 @@ class TrackingRules(Rules, frozen=True, kw_only=True):
                 self.with_totals,
                 inside is not None,
                 tallies,
-                None if inside else [(batch.name, name, own[1]) for name, own in counted.items()],
+                [(batch.name, name, own[1]()) for name, own in counted.items()]
+                if batch.keeps_details and not inside
+                else None,
             )
 
         def fates(ledger: TrackingLedger) -> tuple[Fates, Fates]:

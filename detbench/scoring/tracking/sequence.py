@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from detbench.base.arrays import Flags, Floats, Ints, dense_codes, group_offsets
+from detbench.base.arrays import Flags, Floats, Ints, dense_codes
 from detbench.base.errors import DetbenchError
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes, stable_order
@@ -21,10 +21,9 @@ EPSILON = 2.0**-52
 
 def image_similarity(paired: Paired) -> overlaps.Pairs:
     """Image IoU of (label, result). A box with next to no area overlaps nothing."""
-    found = overlaps.ious(paired.gt, paired.results, "bbox")
-    labels, results = (
-        overlaps.rectangle_area(side["box2d"]) > EPSILON for side in (paired.gt, paired.results)
-    )
+    areas = [overlaps.rectangle_area(side["box2d"]) for side in (paired.gt, paired.results)]
+    found = overlaps.union_ratio(overlaps.shared_rectangles(paired.gt, paired.results), *areas)
+    labels, results = (area > EPSILON for area in areas)
     if labels.all() and results.all():
         return found
     return found.where(labels[found.first] & results[found.second])
@@ -32,7 +31,11 @@ def image_similarity(paired: Paired) -> overlaps.Pairs:
 
 def repeated_ids(boxes: Boxes, rows: Ints, by_class: bool = False) -> list[tuple[int, int]]:
     """Among `rows`, each box that repeats an id within its frame, after the earlier box."""
-    names, index = dense_codes(boxes["id"][rows])
+    # Files nearly always list a frame's ids in rising order, or are sorted by id.
+    ids, frame = boxes["id"], boxes.frame
+    if ((ids[1:] > ids[:-1]) | (frame[1:] != frame[:-1])).all():
+        return []
+    names, index = dense_codes(ids[rows])
     key = boxes.frame[rows] * len(names) + index
     if by_class:
         key = key * len(boxes.classes) + boxes.label[rows]
@@ -53,7 +56,7 @@ def check_ids(boxes: Boxes, rows: Ints, where: str, by_class: bool = False) -> N
         raise DetbenchError(repeat_message(boxes, *repeats[0], where))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Side:
     """The boxes of one side that are still in play, as rows of its table."""
 
@@ -69,7 +72,7 @@ class Side:
 
     @cached_property
     def offsets(self) -> Ints:
-        return group_offsets(self.frame, len(self.boxes.frames))
+        return np.searchsorted(self.rows, self.boxes.offsets)
 
     @cached_property
     def place(self) -> Ints:
@@ -96,7 +99,7 @@ class Side:
         return np.bincount(self.ids, minlength=len(self.names))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Tracks:
     """Labelled objects, tracker boxes, and the similarity of each (object box, tracker box)."""
 
