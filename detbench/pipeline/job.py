@@ -104,7 +104,7 @@ class Job:
             rows = list(map(_rows, (truth, answers), prepared.fates(ledgers[""])))
             if self.in_shards and self.keeps_details and not self.unit.is_sequence:
                 ledgers[""] = _with_causes(ledgers[""], prepared.paired)
-            if self.in_shards or (self.unit.is_sequence and not self.keeps_details):
+            if self.in_shards:
                 ledgers = {part: ledger.detached() for part, ledger in ledgers.items()}
             return ledgers, rows
 
