@@ -309,3 +309,19 @@ def test_ids_and_frames_are_only_labels():
     huge = rows * [3e8, 4e15, 1, 1, 1, 1]
     small, large = (detbench.evaluate_mot(each[:2], each).metrics for each in (rows, huge))
     assert_has(large, {key: value for key, value in small.items() if "rame" not in key})
+
+
+def test_copies_of_a_label_file_keep_their_own_boxes_and_names(tmp_path):
+    def box(frame, left):
+        return f"{frame},1,{left},0,10,10,1,1,1\n"
+
+    same = box(1, 0) + box(2, 0)
+    for detector, labels in {"DPM": same, "FRCNN": same, "SDP": box(1, 0) + box(2, 9)}.items():
+        write(tmp_path / f"gt/MOT17-02-{detector}/gt/gt.txt", labels)
+        write(tmp_path / f"found/MOT17-02-{detector}.txt", same)
+    command = "mot", tmp_path / "gt", tmp_path / "found", "--jobs", 1
+    metrics = scored(*command)["metrics"]
+    hits = [metrics[f"pedestrian/MOT17-02-{each}/CLR_TP"] for each in ("DPM", "FRCNN", "SDP")]
+    assert hits == [2, 2, 1]
+    write(tmp_path / "gt/MOT17-02-FRCNN/seqinfo.ini", "seqLength=1")
+    assert "MOT17-02-FRCNN" in refusal(*command)

@@ -27,10 +27,10 @@ def test_a_leaderboard_ranks_by_the_metrics_direction():
 
 
 def test_a_leaderboard_reads_the_ground_truth_once(monkeypatch):
-    from detbench.formats.folders import Member
+    from detbench.formats import folders
 
-    read, names = Member.read, []
-    monkeypatch.setattr(Member, "read", lambda member: names.append(member.where) or read(member))
+    read, names = folders._read_file, []
+    monkeypatch.setattr(folders, "_read_file", lambda path: names.append(path) or read(path))
     run("leaderboard", "mot", *TRACKERS)
     run("leaderboard", "kitti", *KITTI, SAMPLES / "kitti/candidate")
     assert len(names) == len(set(names)) == 6 * 4 + 48 * 3
