@@ -133,23 +133,27 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         counted = graded.in_sizes(
             self.sizes, gt["area"], inside.labels & ~crowd & (gt["unlabelled"] == 0)
         )
-        in_size = graded.in_sizes(self.sizes, results["area"], inside.results)
+
+        def ranked() -> tuple[Ints, Array, Array]:
+            order = ranking(result_class, results["score"], len(self.class_names))
+            rank = rank_in_frame(
+                result_class.take(order), results.frame.take(order), len(gt.frames)
+            )
+            return (
+                order,
+                rank.astype(np.int32),
+                graded.in_sizes(self.sizes, results["area"], inside.results),
+            )
 
         def close_pairs() -> tuple[Ints, Ints, Floats]:
             found = self.overlaps(paired, self.iou_type, (result_class, label_class))
             least = min(self.thresholds[0], 1 - 1e-10)
             return found.where(found.value >= least).by_first(len(results))
 
-        order, candidates = both(
-            lambda: ranking(result_class, results["score"], len(self.class_names)),
-            close_pairs,
-            jobs,
-        )
-        rank = rank_in_frame(
-            result_class.take(order), results.frame.take(order), len(paired.frames)
-        )
-        within, rank = rank < self.caps[-1], rank.astype(np.int32)
-        order, rank = (order, rank) if within.all() else (order[within], rank[within])
+        ordered, candidates = both(ranked, close_pairs, jobs)
+        order, rank, in_size = ordered
+        if not (within := rank < self.caps[-1]).all():
+            order, rank = order[within], rank[within]
         thresholds = np.array(self.thresholds)
         matched, entries = both(
             lambda: match_coco(order, *candidates, thresholds, crowd, counted, in_size, 1),
@@ -174,11 +178,14 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
     def summarise(
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
     ) -> dict[str, Array]:
-        by_class, recall = graded.precision_and_recall(
-            ledger, weights, self.sizes, self.thresholds, jobs
+        figures, under_caps = both(
+            lambda: graded.precision_and_recall(ledger, weights, self.sizes, self.thresholds, jobs),
+            lambda: ledger.measured(self._capped_recall, weights, jobs),
+            jobs,
         )
+        by_class, recall = figures
         if self.iou_type != "keypoints":
-            lower = np.asarray(ledger.measured(self._capped_recall, weights, jobs)).swapaxes(0, 1)
+            lower = np.asarray(under_caps).swapaxes(0, 1)
             capped = dict(zip(self.caps, [*lower, recall["AR"]], strict=True))
             by_size = {name: values for name, values in recall.items() if "_" in name}
             recall = {f"AR{cap}": values for cap, values in capped.items()} | by_size

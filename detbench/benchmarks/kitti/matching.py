@@ -16,6 +16,7 @@ from detbench.data.columns import NO_BOX3D
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.kernels.matching import ABSORBING, COUNTED, NORMAL, SMALL, match_kitti
+from detbench.kernels.ranks import ranking
 from detbench.scoring.detection.ledger import entry_table, label_table
 
 MATCHINGS = ("bbox", "bev", "3d", "bev_loose", "3d_loose")
@@ -53,35 +54,37 @@ def match_classes(
     counted = np.column_stack([_counts_at(gt, level) for level in levels])
     counted &= inside.labels[:, None]
     small = np.column_stack([_is_small(results, level) for level in levels])
-    by_score = np.argsort(-results["score"], kind="stable")
+    by_score = ranking(np.zeros(len(results), np.int64), results["score"], 1)
     label_class, result_class = (side.class_index(names) for side in (gt, results))
+    candidates = {name: each.iou.by_first(len(results)) for name, each in overlap.items()}
+    is_ever_small = np.logical_or.reduce(list(small.T))
 
     def match_class(index: int) -> Columns:
         rule, own = classes[index], result_class == index
         label_roles = np.zeros(counted.shape, np.uint8)
         label_roles[(label_class == index) | gt.is_class(rule.neighbours)] = ABSORBING
         label_roles[(label_class == index)[:, None] & counted] = COUNTED
-        roles = np.where(small, SMALL, np.where(own, NORMAL, 0)[:, None]).astype(np.uint8)
         takes_part = own.copy()
         for each in overlap.values():
             # A small result can take a label whatever its own class is.
             near = each.iou.value > min(rule.iou.values(), default=1)
             first, second = each.iou.first[near], each.iou.second[near]
-            takes_part[first[(label_roles[second, 0] > 0) & small[first].any(axis=1)]] = True
+            takes_part[first[(label_roles[second, 0] > 0) & is_ever_small[first]]] = True
         order = by_score[takes_part[by_score]]
+        roles = np.where(small[order], SMALL, NORMAL * own[order, None]).astype(np.uint8)
         matched = []
         for matching in MATCHINGS:
-            each, threshold = overlap[matching.removesuffix("_loose")], rule.iou.get(matching)
-            entry_roles = roles[order] * (threshold is not None)
+            geometry, threshold = matching.removesuffix("_loose"), rule.iou.get(matching)
+            each = overlap[geometry]
             forgiven = overlaps.covered(each.in_region, each.size, threshold or 0) | ~inside.results
             matched.append(
                 match_kitti(
                     order,
                     results["score"],
-                    *each.iou.by_first(len(results)),
+                    *candidates[geometry],
                     threshold or 0,
                     label_roles,
-                    entry_roles,
+                    roles * (threshold is not None),
                     forgiven[order],
                     gt["alpha"],
                     results["alpha"] if matching == "bbox" else np.zeros(0),

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from detbench.base.arrays import Flags, Floats, Ints, dense_codes
+from detbench.base.arrays import Flags, Floats, Ints, dense_codes, marked
 from detbench.base.errors import DetbenchError
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes, stable_order
@@ -68,16 +68,15 @@ class Side:
 
     @cached_property
     def frame(self) -> Ints:
-        return self.boxes.frame[self.rows]
+        return self.boxes.frame if len(self) == len(self.boxes) else self.boxes.frame[self.rows]
 
     @cached_property
     def offsets(self) -> Ints:
         return np.searchsorted(self.rows, self.boxes.offsets)
 
-    @cached_property
-    def place(self) -> Ints:
-        """Each box's position within its frame."""
-        return np.arange(len(self)) - self.offsets[self.frame]
+    def places(self, boxes: Ints) -> Ints:
+        """The position of each of these boxes within its frame."""
+        return boxes - self.offsets.take(self.frame.take(boxes))
 
     @cached_property
     def _ids(self) -> tuple[Ints, Ints]:
@@ -147,7 +146,7 @@ class Tracks:
         """The pairs as one sparse matrix for each frame, in the form that the solvers take."""
         offsets = np.searchsorted(pairs.first, self.gt.offsets)
         sizes = np.diff(self.gt.offsets), np.diff(self.found.offsets)
-        places = self.gt.place[pairs.first], self.found.place[pairs.second]
+        places = self.gt.places(pairs.first), self.found.places(pairs.second)
         return offsets, *places, pairs.value, *sizes
 
     def assign(self, pairs: Pairs) -> Flags:
@@ -161,9 +160,11 @@ class Tracks:
 
         `dropped` labels go too, but a box that matched one stays.
         """
-        removed = excusable.copy()
-        if ignored.any() or excusable.any():
-            close = self.close(threshold)
+        removed, close = excusable.copy(), self.close(threshold)
+        # Frames are solved one by one, and only one with such a pair can lose or keep a box by it.
+        if (in_doubt := ignored[close.first] | excusable[close.second]).any():
+            frame = self.found.frame[close.second]
+            close = close.where(marked(len(self.found.boxes.frames), frame[in_doubt])[frame])
             matches = close.where(self.assign(close))
             removed[matches.second] = ignored[matches.first]
         return self.keep(~ignored if dropped is None else ~(ignored | dropped), ~removed)
