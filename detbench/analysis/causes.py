@@ -29,6 +29,7 @@ MEANINGS = {
 # Below this IoU a detection is not an attempt at the label.
 NEAR = 0.1
 _POOR_F1 = 0.1
+_NO_BOXES = "this needs the boxes, which a run scored in shards does not keep"
 
 
 def choose_view(ledger: DetectionLedger, name: str | None) -> View:
@@ -100,9 +101,11 @@ class Outcomes:
 
     @classmethod
     def of(cls, result: Result, view_name: str | None = None) -> Outcomes:
+        if result.reduced:
+            raise DetbenchError(_NO_BOXES)
         ledger, paired = detection_ledger(result, "explaining errors"), result.paired
         if paired is None:
-            raise DetbenchError("this needs the boxes, which a run scored in shards does not keep")
+            raise DetbenchError(_NO_BOXES)
         return cls.in_view(ledger, paired, choose_view(ledger, view_name))
 
     @classmethod

@@ -29,6 +29,7 @@ from detbench.results.result import Note
 Id = int | float | str
 Box = Annotated[tuple[float, ...], msgspec.Meta(max_length=4)]
 _NO_BOX = (math.nan,) * 4
+_JSON_LINES = re.compile(rb"\s*{[^\n]*}[ \t\r]*\n\s*{")
 _NOT_FINITE = re.compile(rb"[:,\[]\s*(NaN|-?Infinity)")
 
 
@@ -113,6 +114,12 @@ def decode(contents: object, kind: Any, where: str) -> Any:
         if not isinstance(contents, bytes):
             raise DetbenchError(f"{where}: {error}") from error
         member = Member(where, where, lambda: contents)
+        if not contents.strip():
+            raise DetbenchError(f"{where} is empty") from error
+        if _JSON_LINES.match(contents):
+            raise DetbenchError(
+                f"{where} has a JSON object on each line; put them in one list, with commas between"
+            ) from error
         if not contents.lstrip().startswith((b"{", b"[")) and (other := looks_like(member)):
             raise DetbenchError(f"{where} is not JSON. It looks like {other}") from error
         # Text in another encoding has its own message.

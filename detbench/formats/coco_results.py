@@ -170,7 +170,7 @@ def place_detections(
     if iou_type == "keypoints" or not (boxed or by_mask):
         shapes["keypoints"] = points_of(entries, where)
     if by_mask:
-        box, columns["area"] = shapes["segm"].measures(place, jobs)
+        box, columns["area"] = sized_by_masks(box, shapes["segm"], place, jobs)
     elif not boxed:
         low, high = (
             shapes["keypoints"][..., :2].min(axis=1),
@@ -186,6 +186,14 @@ def place_detections(
     # A list of results names only the images in which something was found.
     table = table.on_frames(table.frames[np.diff(table.offsets) > 0])
     return replace(table, lists_empty_frames=False), shapes.get(iou_type), categories.tolist()
+
+
+def sized_by_masks(
+    box: Array, masks: Encoded, place: Place, jobs: int | None = 1
+) -> tuple[Array, Floats]:
+    """The boxes and areas when the first result has no box. Any other keeps the box that it has."""
+    of_mask, area = masks.measures(place, jobs)
+    return np.where(np.isnan(box), of_mask, box), area
 
 
 def masks_in(found: Detections, image_sizes: Array, place: Place, jobs: int | None = 1) -> Encoded:

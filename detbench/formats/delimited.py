@@ -26,6 +26,7 @@ from detbench.results.result import Note
 _FIELD = re.compile(r'[^\s,;"]+')
 # A line and its fields, as the kernel tells them apart.
 _LINE, _QUOTED_OR_PLAIN = re.compile(rb"[^\r\n]*"), re.compile(rb'"([^"]*)"?|([^ \t,;]+)')
+_BLANK_CELL = re.compile(rb'\t(?=\t)|""')
 # A value that a program printed in its own way, such as tensor(0.5).
 _WRAPPED = re.compile(r"\w\(\s*\[?[-+.\d]")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
@@ -191,10 +192,13 @@ def _parse(files: Sequence[Member], joined: bytes, ends: Ints, form: RowFormat) 
 def _read_the_rest(
     rows: Rows, values: Array, starts: Ints, joined: bytes, form: RowFormat
 ) -> Flags | None:
-    """Fill in the numbers that the kernel left. If some are none, returns the other rows."""
-    kept = np.ones(len(rows), bool)
+    """Look again at the lines that the kernel marked. If some hold no number, returns the rest."""
+    kept, due = np.ones(len(rows), bool), form.usual or (rows.field_count.max(initial=0),)
     for row in np.flatnonzero(starts >= 0).tolist():
         line = next(_LINE.finditer(joined, starts[row]))[0]
+        blank = len(_BLANK_CELL.findall(line.strip()))
+        if rows.field_count[row] not in due and rows.field_count[row] + blank in due:
+            rows.report(rows.file[row], rows.line[row], _cause(lines.EMPTY_FIELD, 0, form))
         written = (quoted or plain for quoted, plain in _QUOTED_OR_PLAIN.findall(line))
         fields = [each.decode().replace("\t", " ") for each in written if each][: len(values)]
         for index in np.flatnonzero(np.isnan(values[: len(fields), row])).tolist():

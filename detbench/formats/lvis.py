@@ -18,6 +18,7 @@ from detbench.data.masks import Encoded, Place
 from detbench.formats import coco, coco_masks, coco_results
 from detbench.formats.coco_results import Detections
 from detbench.formats.folders import Member
+from detbench.formats.records import whole_records
 from detbench.formats.scanning import PIECE_BYTES, short_lists
 from detbench.formats.source import Read
 from detbench.formats.truth import Truth
@@ -108,17 +109,17 @@ def _pieces(
     for text, found in as_they_come(scanned, texts, jobs):
         if held or not found or not (boxed or found.masks):
             text, held = held[:-1] + b"," + text[1:] if held else text, b""
+            counting = where + f", counting from its entry {before:,}" * bool(before)
             try:
-                start = f", counting from its entry {before:,}" * bool(before)
-                entries = coco.decode(text, list[coco.ShapedDetection], where + start)
+                entries = coco.decode(text, list[coco.ShapedDetection], counting)
             except DetbenchError as error:
-                # The cut may have fallen within an entry, so the next piece is given a chance.
-                held, problem = text, error
-                if (
-                    isinstance(error.__cause__, msgspec.ValidationError)
-                    or len(held) > _LONGEST_PIECE
-                ):
+                # The cut may have fallen within an entry, which then waits for the next piece.
+                (text, held), problem = whole_records(text), error
+                is_invalid = isinstance(error.__cause__, msgspec.ValidationError)
+                if is_invalid or len(held) > _LONGEST_PIECE:
                     raise
+                entries = coco.decode(text, list[coco.ShapedDetection], counting)
+            if held and not entries:
                 continue
             found = Detections(where, *coco_results.columns_of(entries, where), entries)
         yield before, found
@@ -153,7 +154,8 @@ def read_results(
         part = {"image": image, "category": category, "box2d": found.box, "score": found.score}
         boxed, every = boxed if before else coco_results.has_boxes(found), np.arange(len(image))
         if not boxed:
-            part["box2d"], part["area"] = _masks_of(found, every, truth, place).measures(place)
+            masks = _masks_of(found, every, truth, place)
+            part["box2d"], part["area"] = coco_results.sized_by_masks(found.box, masks, place)
         if with_masks:
             rows = every[wanted(image, category)] if wanted else every
             own = _masks_of(found, rows, truth, place).columns()

@@ -20,6 +20,7 @@ _BY_START = {
     rb"PAR1": "Parquet. Give it a name that ends in .parquet",
     rb"PK\x03\x04": "a spreadsheet, a checkpoint, a saved run, or a zip without its .zip",
     rb"Rar!|7z\xbc\xaf|\x28\xb5\x2f\xfd": "an archive of a kind that is not read. Unpack it first",
+    rb"\x1f\x8b": "gzip. Give it a name that ends in .gz, or unpack it",
     rb"\x89PNG|\xff\xd8\xff": "a picture",
     rb"\x89HDF|MATLAB \d": f"an HDF5 or MATLAB file; {_EXPORT}",
     rb"SQLite format": f"a database; {_EXPORT}",

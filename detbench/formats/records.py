@@ -50,6 +50,13 @@ def _picked(member: Member, wanted: Mapping[str, Iterable[str]]) -> Iterator[tup
         raise DetbenchError(f"{member.where}, row {before:,}: the list is damaged or cut short")
 
 
+def whole_records(listing: bytes) -> tuple[bytes, bytes]:
+    """The start of a list, cut anywhere, as a list of its whole records and a list of the rest."""
+    inner = listing.partition(b"[")[2]
+    end = pick_records(np.frombuffer(inner, np.uint8), np.zeros(1, np.uint8), _sieve(()))[3]
+    return b"[" + inner[:end].rstrip().removesuffix(b",") + b"]", b"[" + inner[end:]
+
+
 def read_records(
     member: Member, kind: type[Record], wanted: Mapping[str, Iterable[str]]
 ) -> tuple[list[Record], Ints]:

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?")
 _WORD = re.compile(r"(?!(nan|inf|infinity|none|null|n/?a|true|false)$)[^\W\d][\w'’/&.-]*", re.I)  # noqa: RUF001
-_QUOTED_OR_PLAIN = re.compile(r'"[^"]*"|\S+')
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+_QUOTED, _QUOTED_OR_PLAIN = re.compile(r'"[^"]*"'), re.compile(r'"[^"]*"|\S+')
 
 
 def is_number(text: str) -> bool:
@@ -22,12 +23,25 @@ def is_number(text: str) -> bool:
 
 
 def _split(line: str) -> list[str]:
-    """By the strongest separator in the line. Between semicolons or tabs a comma is a decimal."""
-    separator = next((mark for mark in ";\t," if mark in line.strip()), None)
+    """By the strongest separator outside quotes. A comma within a number is then a decimal."""
+    line = line.strip()
+    # A spreadsheet that has a whole row in one cell quotes it all.
+    line = line[1:-1] if _QUOTED.fullmatch(line) else line
+    separator = next((mark for mark in ";\t," if mark in _QUOTED.sub("", line)), None)
     if separator is None:
-        return [part.strip('"') for part in _QUOTED_OR_PLAIN.findall(line)]
-    parts = [part.strip().strip('"') for part in line.strip().rstrip(separator).split(separator)]
-    return [part.replace(",", ".") if _DECIMAL_COMMA.fullmatch(part) else part for part in parts]
+        parts = [part.strip('"') for part in _QUOTED_OR_PLAIN.findall(line)]
+    else:
+        cell = rf'( *"[^"]*" *|[^{separator}]*){separator}'
+        cells = re.findall(cell, line.rstrip(separator) + separator)
+        parts = [_QUOTED.sub(lambda quoted: quoted[0][1:-1], each).strip() for each in cells]
+
+    def is_decimal(part: str) -> bool:
+        if separator in (";", "\t"):
+            return bool(_DECIMAL_COMMA.fullmatch(part))
+        is_quoted = f'"{part}"' in line
+        return is_quoted and bool(_DECIMAL_COMMA.fullmatch(part)) and not _THOUSANDS.fullmatch(part)
+
+    return [part.replace(",", ".") if is_decimal(part) else part for part in parts]
 
 
 def _with_whole_name(fields: list[str], form: RowFormat) -> list[str]:

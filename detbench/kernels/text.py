@@ -87,7 +87,8 @@ def _read_line(
     """Put the line's numbers in a row, with NaN for each that is unread.
 
     Returns the line's end, its number of fields, any fault in its separators, whether it has
-    something like a number, whether one is unread, and the start and end of its name.
+    something like a number, whether one is unread or may be missing, and the start and end of its
+    name.
     """
     fields, gaps, marks, mark, name_start, name_end = 0, 0, 0, BLANK_GAP, 0, 0
     empty, has_number, unread = False, False, False
@@ -98,6 +99,8 @@ def _read_line(
         if kind:
             if kind != BLANK_GAP:
                 marks, mark = marks + 1, kind
+            # Two tabs may align the columns, or stand around an empty cell.
+            unread |= fields > 0 and byte_at(text, at) == TAB and byte_at(text, at + 1) == TAB
             at += 1
             continue
         empty |= marks > (fields > 0)
@@ -114,7 +117,7 @@ def _read_line(
                 end += 1
             at = end + (byte_at(text, end) == QUOTE)
             if end == start:
-                marks, mark, empty = 1, 0, empty or fields == 0
+                marks, mark, empty, unread = 1, 0, empty or fields == 0, True
                 continue
         else:
             while not _separator(text, end):
@@ -148,9 +151,10 @@ def read_rows(
     """The first `width` fields of each row, from files that each end with a line feed.
 
     Returns [field, row] values; [(file, line, field count, start), row], where the line's start is
-    -1 unless a number is unread; the count of rows; the start and end of each distinct name, whose
-    place is the value of `name_field`; and for each line set aside its file, line, field count,
-    cause, start and end. Absent and unread values are NaN. Work stops after `listed` bad lines.
+    -1 unless it needs a second look; the count of rows; the start and end of each distinct name,
+    whose place is the value of `name_field`; and for each line set aside its file, line, field
+    count, cause, start and end. Absent and unread values are NaN. Work stops after `listed` bad
+    lines.
     """
     room = min(occurrences(text, LINE_FEED) + occurrences(text, RETURN), len(text) // least) + 1
     values, origin = np.empty((width, room)), np.empty((4, room), np.int64)

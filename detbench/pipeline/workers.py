@@ -46,8 +46,19 @@ class Cluster:
                     self._dask.wait([future], timeout=1)
                 # Before Python 3.11 these are two classes.
                 except (TimeoutError, asyncio.TimeoutError):
-                    self._client.wait_for_workers(1, timeout=WORKER_SECONDS)
+                    self._wait_for_a_worker()
             yield future
+
+    def _wait_for_a_worker(self) -> None:
+        import asyncio
+
+        try:
+            self._client.wait_for_workers(1, timeout=WORKER_SECONDS)
+        except (TimeoutError, asyncio.TimeoutError) as error:
+            raise DetbenchError(
+                f"the Dask scheduler has had no worker for {WORKER_SECONDS} seconds; start one "
+                "with `dask worker ADDRESS`"
+            ) from error
 
     def outcomes(self, futures: list[Future]) -> Iterator[Any]:
         return (future.result() for future in self.finished(futures))

@@ -4,10 +4,10 @@ import json
 
 import pytest
 from coco_scenes import pycocotools, random_scene
-from support import close, refusal, scored, write
+from support import LVIS, close, load, refusal, scored, write
 
 from detbench.data import masks
-from detbench.formats import coco_results
+from detbench.formats import coco_results, lvis
 
 
 @pytest.fixture(autouse=True)
@@ -79,3 +79,45 @@ def test_a_bad_mask_is_named_by_its_entry(tmp_path, with_boxes, change, cause):
     results[177]["segmentation"] |= change
     said = refusal("coco", *files(tmp_path, gt, results), "--iou-type", "segm")
     assert "results.json: entry 177 (from 0)" in said and cause in said
+
+
+def test_when_the_first_result_has_no_box_the_others_keep_theirs(tmp_path):
+    gt, results = scene(4, True)
+    for each in results:
+        each["bbox"][0] += 8
+    del results[0]["bbox"]
+    expected = pycocotools(gt, results, "bbox").stats.tolist()
+    assert figures(*files(tmp_path, gt, results)) == close(expected)
+
+
+def test_lvis_too_keeps_the_boxes_that_results_have(tmp_path):
+    gt, results = map(load, LVIS)
+    far = [each | {"bbox": [5000, 5000, 9, 9]} for each in results]
+    del far[0]["bbox"]
+    far[0]["segmentation"] = [[0, 0, 1, 0, 1, 1]]
+    assert scored("lvis", *files(tmp_path, gt, far))["metrics"]["all/AP"] == 0
+
+
+@pytest.mark.parametrize("more", [[{"image_id": 1, "score": 0.5}] * 30, "}, {" * 200])
+def test_lvis_entries_may_hold_what_looks_like_the_gap_between_entries(tmp_path, monkeypatch, more):
+    gt, results = map(load, LVIS)
+    expected = scored("lvis", *LVIS)["metrics"]
+    monkeypatch.setattr(lvis, "PIECE_BYTES", 2000)
+    monkeypatch.setattr(lvis, "_LONGEST_PIECE", 8000)
+    paths = files(tmp_path, gt, [each | {"more": more} for each in results])
+    assert scored("lvis", *paths)["metrics"] == expected
+    for end in (-1, -300):
+        write(paths[1], paths[1].read_bytes()[:end])
+        assert "truncated" in refusal("lvis", *paths)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is empty"),
+        ('{"score": 1}\n{"score": 1}\n', "object on each line"),
+        ("\x1f\x8b", "gzip"),
+    ],
+)
+def test_a_file_of_another_kind_is_called_what_it_is(tmp_path, text, cause):
+    assert cause in refusal("coco", LVIS[0], write(tmp_path / "a.json", text.encode("latin-1")))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from detbench.formats import kitti, mot
 from detbench.formats.delimited import RowFormat, parse
 from detbench.formats.folders import Member
 
@@ -33,3 +34,38 @@ def test_what_is_no_number_is_named_and_the_other_rows_stay(text):
         f"a, line 2: field 3 (value) is {text!r}, not a number"
     ]
     assert (rows.line.tolist(), rows.numbers[2].tolist()) == ([1, 3], [1, 3])
+
+
+def tracks(text):
+    return mot.parse_tracks(Member("a", "a", lambda: text.encode()), is_result=True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '1,1,"1290,50","0,125",50,"8,25"',
+        '1, 1, "1290,50", "0,125", 50, "8,25",',
+        '1 1 "1290,50" "0,125" 50 "8,25"',
+        '1;1;"1290,50";0,125;50;8,25',
+        '"1,1,1290.5,0.125,50,8.25"',
+        "1\t1\t\t1290.5\t\t0.125\t50\t8.25",
+    ],
+)
+def test_quotes_keep_a_decimal_comma_in_its_field(line):
+    boxes, rows = tracks(f"{line}\n")
+    assert not rows.problems and boxes["box2d"].tolist() == [[1290.5, 0.125, 50, 8.25]]
+
+
+def test_a_comma_that_may_mark_thousands_is_refused():
+    _, rows = tracks('1,1,"1,290",2,3,4\n')
+    assert rows.problems[0].message == "a, line 1: field 3 (left) is '1,290', not a number"
+
+
+@pytest.mark.parametrize(("separator", "blank"), [("\t", ""), (" ", '""'), ("\t", '""')])
+def test_a_blank_cell_does_not_shift_the_columns(separator, blank):
+    lines = [["1", "1", left, "2", "3", "4", "1", "-1", "-1", "-1"] for left in ("9", blank)]
+    _, rows = tracks("".join(separator.join(line) + "\n" for line in lines))
+    assert rows.problems[0].message == "a, line 2: has an empty field"
+    text = separator.join(["Car", "0", "0", blank, *"123456789123"]).encode()
+    _, rows = kitti.parse_objects({"0": Member("a", "a", lambda: text)}, is_result=True)
+    assert rows.problems[0].message == "a, line 1: has an empty field"

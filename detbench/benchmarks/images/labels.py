@@ -95,7 +95,8 @@ def _json_source(read_json: JsonReader, options: ImageOptions, given: Any) -> So
     truth = read_json(given, options.shape, options.jobs)
     numbers = map(unnamed_category, truth.category_ids.tolist())
     numbering = {"": dict(zip(numbers, truth.boxes.classes, strict=True))}
-    return _source(truth, "the ground truth", box_format="xywh", numbering=numbering)
+    where = coco.where_of(given, "the ground truth")
+    return _source(truth, where, box_format="xywh", numbering=numbering)
 
 
 def _from_xml(folder: Folder, opening: Opening) -> Source:
