@@ -196,7 +196,7 @@ def _read_the_rest(
     kept, due = np.ones(len(rows), bool), form.usual or (rows.field_count.max(initial=0),)
     for row in np.flatnonzero(starts >= 0).tolist():
         line = next(_LINE.finditer(joined, starts[row]))[0]
-        blank = len(_BLANK_CELL.findall(line.strip()))
+        blank = len(_BLANK_CELL.findall(line.rstrip(b'\t ,;"')))
         if rows.field_count[row] not in due and rows.field_count[row] + blank in due:
             rows.report(rows.file[row], rows.line[row], _cause(lines.EMPTY_FIELD, 0, form))
         written = (quoted or plain for quoted, plain in _QUOTED_OR_PLAIN.findall(line))

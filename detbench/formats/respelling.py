@@ -22,18 +22,22 @@ def is_number(text: str) -> bool:
     return NUMBER.fullmatch(text) is not None
 
 
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    return text[1:-1].strip() if _QUOTED.fullmatch(text) else text
+
+
 def _split(line: str) -> list[str]:
     """By the strongest separator outside quotes. A comma within a number is then a decimal."""
-    line = line.strip()
     # A spreadsheet that has a whole row in one cell quotes it all.
-    line = line[1:-1] if _QUOTED.fullmatch(line) else line
+    line = _unquoted(line)
     separator = next((mark for mark in ";\t," if mark in _QUOTED.sub("", line)), None)
     if separator is None:
         parts = [part.strip('"') for part in _QUOTED_OR_PLAIN.findall(line)]
     else:
         cell = rf'( *"[^"]*" *|[^{separator}]*){separator}'
         cells = re.findall(cell, line.rstrip(separator) + separator)
-        parts = [_QUOTED.sub(lambda quoted: quoted[0][1:-1], each).strip() for each in cells]
+        parts = [_unquoted(each) for each in cells]
 
     def is_decimal(part: str) -> bool:
         if separator in (";", "\t"):

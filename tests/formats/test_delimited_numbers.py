@@ -56,6 +56,11 @@ def test_quotes_keep_a_decimal_comma_in_its_field(line):
     assert not rows.problems and boxes["box2d"].tolist() == [[1290.5, 0.125, 50, 8.25]]
 
 
+def test_a_stray_quote_joins_no_digits_and_a_blank_last_cell_is_harmless():
+    assert tracks('1,1,"1"2,2,3,4\n')[1].problems
+    assert not tracks('1,1,1,2,3,4,1,-1,-1,-1\n2,1,1,2,3,4,1,-1,-1,""\n')[1].problems
+
+
 def test_a_comma_that_may_mark_thousands_is_refused():
     _, rows = tracks('1,1,"1,290",2,3,4\n')
     assert rows.problems[0].message == "a, line 1: field 3 (left) is '1,290', not a number"
