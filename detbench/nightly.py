@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from detbench.base.errors import DetbenchError, cause_of
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import find, meanings_of
@@ -23,6 +25,7 @@ from detbench.regression.relabel import MOST_FRAMES_GONE
 from detbench.regression.suite import Entry, Suite, read_suite, reports_folder
 from detbench.report.nights import UNFINISHED, write_reports
 from detbench.report.summary import one_line
+from detbench.results.caveats import caveats_of
 from detbench.results.result import Note, Result
 from detbench.results.signature import NotComparable
 
@@ -110,6 +113,8 @@ def _run_entry(
         # Whatever breaks one entry, the others still run.
         message = cause_of(error)
     first = seeds[0] if seeds else Result({}, {})
+    caveats = {code: sorted(keys) for code, keys in caveats_of(*seeds).items()}
+    basis = msgspec.structs.replace(basis, caveats=caveats)
     figures = first.signature, list(first.headline), mean_of(seeds or [first])
     record = Record(
         0, entry.name, night.time, status, message, night.labels, *figures, False, False, basis

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detbench.base.arrays import Array, Flags, marked
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, some
 from detbench.data import ego
 from detbench.data.boxes import locate_typed
 from detbench.data.layout import LARGEST_FRACTION
@@ -21,7 +21,7 @@ from detbench.data.overlaps import rectangle_area
 from detbench.data.paired import Inside, Paired
 from detbench.formats.delimited import fields_of, is_number
 from detbench.formats.folders import one_file
-from detbench.results.ledger import Ledger, Metrics
+from detbench.results.ledger import Ledger, Metrics, caveats_in
 from detbench.results.metrics import Meanings, field, in_slice
 from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
@@ -182,17 +182,32 @@ def slice_sheets(
         return []
     shown = [key for key in keys if meanings[key].unit != "count" and meanings[key].direction][:6]
     capped = next((key for key in shown if meanings.steady(key) != key), None)
+    caveats = caveats_in(ledgers)
     rows: list[list[Cell]] = []
     for key, (name, ledger) in product(shown[:3] if capped else shown, ledgers.items()):
-        own = [key, meanings.steady(key)] if capped else [key]
-        values = [meanings.cell(each, metrics.get(in_slice(each, name))) for each in own]
+        sliced = in_slice(key, name)
+        columns = [sliced, meanings.steady(sliced)] if capped else [sliced]
+        values = [meanings.cell(column, metrics.get(column), caveats) for column in columns]
         rows.append([key, name or "everything", ledger.labels_behind(key), *values])
     header = ["metric", "slice", "labels", "value"]
     caption = "What lies outside a slice is ignored. In the JSON, keys end in @<slice>."
     if capped:
         header.append(field(meanings.steady(capped)))
-        caption += f"\n{field(capped)} cannot reach 100 on few labels; {header[-1]} can."
     return [Sheet("Slices, ratios in per cent", header, rows, caption, by_slice=True)]
+
+
+def _caveat_notes(ledgers: Mapping[str, Ledger]) -> Iterator[Note]:
+    """For each caveat that slices add to the whole's, the note of the first such slice."""
+    of_whole = ledgers[""].caveats()
+    messages: dict[str, dict[str, str]] = {}
+    for name in filter(None, ledgers):
+        for note in ledgers[name].caveats():
+            if note not in of_whole:
+                messages.setdefault(note.code, {})[name] = note.message
+    for code, by_slice in messages.items():
+        first, *others = by_slice
+        rest = f" The same goes for {some(others)}." if others else ""
+        yield Note(code, f"In {first}: {by_slice[first]}{rest}")
 
 
 def slice_notes(ledgers: Mapping[str, Ledger]) -> list[Note]:
@@ -200,4 +215,5 @@ def slice_notes(ledgers: Mapping[str, Ledger]) -> list[Note]:
     message = f"No label counts in {', '.join(empty)}, so the metrics there are undefined."
     if any(name.partition("=")[0] not in _MEASURES for name in empty):
         message += " Tags must name frames as the ground truth does, or in tracking sequences."
-    return [Note("empty-slice", message)] if empty else []
+    notes = [Note("empty-slice", message)] if empty else []
+    return [*notes, *_caveat_notes(ledgers)] if len(ledgers) > 1 else notes

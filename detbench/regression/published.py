@@ -9,6 +9,8 @@ import msgspec
 
 from detbench.base.errors import DetbenchError, some
 from detbench.benchmarks.registry import meanings_of
+from detbench.results.caveats import caveats_of
+from detbench.results.metrics import Meanings
 from detbench.results.result import Note, Result
 from detbench.results.sheets import Cell, Number, Sheet
 
@@ -25,13 +27,14 @@ class Expectations(msgspec.Struct, forbid_unknown_fields=True):
     row: list[Published]
 
 
-class Reproduction(msgspec.Struct, frozen=True):
+class Reproduction(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     metric: str
     published: str
     measured: float | None  # in the published unit
     reproduced: bool
     source: str
+    caveats: list[str] = []  # their codes
 
 
 def keys_for(pattern: str, result: Result) -> list[str]:
@@ -55,7 +58,9 @@ def _reproduce(row: Published, key: str, figure: str | int, result: Result) -> R
         value *= 100
     # Half a unit of the last published digit, with room for either way of rounding a tie.
     agrees = value is not None and abs(value - float(published)) <= float(step) * (0.5 + 1e-9)
-    return Reproduction(row.name, (keys or [key])[0], str(figure), value, agrees, row.source)
+    key = keys[0] if keys else key
+    codes = [code for code, marked in caveats_of(result).items() if key in marked]
+    return Reproduction(row.name, key, str(figure), value, agrees, row.source, codes)
 
 
 def reproduce(
@@ -77,13 +82,19 @@ def reproduce(
     return checked, [Note("row-not-checked", message)] if unused else []
 
 
-def reproduction_sheet(found: list[Reproduction]) -> Sheet:
+def reproduction_sheet(found: list[Reproduction], meanings: Meanings) -> Sheet:
+    def measured(row: Reproduction) -> Cell:
+        if row.measured is None:
+            return None
+        caveats = {code: [row.metric] for code in row.caveats}
+        return meanings.footnoted(Number(row.measured, 7), row.metric, caveats)
+
     rows: list[list[Cell]] = [
         [
             each.name,
             each.metric,
             each.published,
-            None if each.measured is None else Number(each.measured, 7),
+            measured(each),
             "reproduced" if each.reproduced else "DIFFERS",
         ]
         for each in found

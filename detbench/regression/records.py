@@ -21,6 +21,7 @@ class Basis(msgspec.Struct, frozen=True, omit_defaults=True):
     deviations: of the gated and headline metrics over the seeds, if there were several.
     faults: why the results were not whole.
     lead, stopped: the key that its summary showed, and those whose checks did not pass.
+    caveats: the keys of the figures that need a footnote, by its code.
     """
 
     lineage: str = ""
@@ -30,6 +31,7 @@ class Basis(msgspec.Struct, frozen=True, omit_defaults=True):
     faults: list[str] = []
     lead: str = ""
     stopped: list[str] = []
+    caveats: dict[str, list[str]] = {}
 
 
 def own_lineage(signature: dict[str, Any]) -> str:

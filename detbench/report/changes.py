@@ -12,6 +12,7 @@ from detbench.benchmarks.registry import meanings_of
 from detbench.regression.losses import LISTED
 from detbench.report.summary import VERDICTS, findings
 from detbench.results import text
+from detbench.results.caveats import caveats_of
 from detbench.results.metrics import Meanings, Metric
 from detbench.results.sheets import Cell, Number, Sheet
 
@@ -73,6 +74,7 @@ def changes_sheet(
 ) -> Sheet:
     """With `then_rest`, every other metric follows the main ones, but is not shown at first."""
     meanings = meanings_of(comparison.runs[-1].signature)
+    before, after = caveats_of(comparison.runs[0]), caveats_of(comparison.runs[-1])
     rows: list[list[Cell]] = []
     keys = [*comparison.changes] if everything else _shown_keys(comparison, meanings)
     for key in dict.fromkeys([*keys, *(comparison.changes if then_rest else ())]):
@@ -82,7 +84,10 @@ def changes_sheet(
             if change.low is None
             else f"{signed(metric, change.low)} to {signed(metric, change.high)}"
         )
-        values = meanings.cell(key, change.baseline), meanings.cell(key, change.candidate)
+        values = (
+            meanings.cell(key, change.baseline, before),
+            meanings.cell(key, change.candidate, after),
+        )
         rows.append([key, *values, signed(metric, change.delta), bounds, finding(metric, change)])
     header = ["metric", "baseline", "candidate", "change", "95% interval", "beyond noise"]
     others, shown = len(comparison.changes) - len(rows), {row[0] for row in rows}
@@ -98,9 +103,12 @@ def changes_sheet(
     return Sheet(title, header, rows, caption, shown=len(keys))
 
 
-def gate_sheet(checks: Iterable[Check]) -> Sheet:
-    ordered = sorted(checks, key=lambda check: check.status == "pass")
-    rows: list[list[Cell]] = [[c.status.upper(), c.metric, c.message] for c in ordered]
+def gate_sheet(comparison: Comparison, checks: Iterable[Check]) -> Sheet:
+    meanings, caveats = comparison.meanings, caveats_of(*comparison.runs)
+    rows: list[list[Cell]] = [
+        [c.status.upper(), meanings.footnoted(c.metric, c.metric, caveats), c.message]
+        for c in sorted(checks, key=lambda check: check.status == "pass")
+    ]
     header = ["status", "metric", "finding"]
     return Sheet("Gate, ratios in per cent", header, rows, shown=_ROWS_OF_CHECKS)
 
@@ -150,12 +158,12 @@ def where_sheets(comparison: Comparison, most: int) -> list[Sheet]:
 
 
 def comparison_sheets(comparison: Comparison, everything: bool = False) -> list[Sheet]:
-    gate = [gate_sheet(comparison.checks)] if comparison.checks else []
+    gate = [gate_sheet(comparison, comparison.checks)] if comparison.checks else []
     return [changes_sheet(comparison, everything), *where_sheets(comparison, 5), *gate]
 
 
 def detail_sheets(comparison: Comparison) -> list[Sheet]:
-    gate = [gate_sheet(comparison.stopped)] if comparison.stopped else []
+    gate = [gate_sheet(comparison, comparison.stopped)] if comparison.stopped else []
     return [*gate, changes_sheet(comparison), *where_sheets(comparison, 10)]
 
 
@@ -164,8 +172,9 @@ def comparison_text(comparison: Comparison, everything: bool = False) -> str:
     verdict = VERDICTS[comparison.status] if comparison.checks else ""
     opening = "\n".join(filter(None, [verdict, text.paragraphs(findings(comparison), "  ")]))
     tables = text.plain([changes_sheet(comparison, everything), *where_sheets(comparison, 5)])
-    checks = sorted(comparison.checks, key=lambda check: check.status == "pass")[:_ROWS_OF_CHECKS]
-    gate = text.paragraphs(f"{c.status.upper():5} {c.metric}: {c.message}" for c in checks)
+    checks = gate_sheet(comparison, comparison.checks).rows[:_ROWS_OF_CHECKS]
+    lines = [f"{status:5} {text.show(metric)}: {message}" for status, metric, message in checks]
+    gate = text.paragraphs([*lines, *text.footnotes(checks)])
     return "\n\n".join(filter(None, [opening, tables, gate, verdict]))
 
 
@@ -199,7 +208,7 @@ def comparison_markdown(comparison: Comparison) -> str:
     verdict = f": {VERDICTS[comparison.status]}" if comparison.checks else ""
     parts = [f"### detbench{verdict}", text.markdown_text(stamp(now(), comparison.runs[-1].labels))]
     parts += [text.bullets(findings(comparison)), text.markdown([changes_sheet(comparison)])]
-    gate = [gate_sheet(comparison.stopped)] if comparison.stopped else []
+    gate = [gate_sheet(comparison, comparison.stopped)] if comparison.stopped else []
     if details := gate + where_sheets(comparison, 10):
         parts.append(folded("Where", details))
     return within_comment([*parts, text.bullets(note.message for note in comparison.notes)])

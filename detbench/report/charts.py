@@ -46,6 +46,8 @@ class Chart(NamedTuple):
     marks: Series | None = None  # in a trend, the runs that did not pass
     band: Sequence[Series] = ()  # in a trend, the baseline and the limit
     part: int = 0  # its place among the charts that share out many lines
+    caption: str = ""
+    subtitle: str = ""  # in a panel of a figure, the slice that it draws
 
 
 def line_of(name: str, curve: Columns, x: str, y: str, among: int = 1) -> Series:
@@ -85,7 +87,15 @@ def _in_parts(chart: Chart, whole: int, size: int, each: int = 1) -> list[Chart]
 
 def _plot_chart(plot: Plot) -> Chart:
     series = [line_of(name, *line, len(plot.lines)) for name, line in plot.lines.items()]
-    return Chart(plot.name, plot.title, plot.x_label, plot.y_label, series, main=plot.main)
+    return Chart(
+        plot.name,
+        plot.title,
+        plot.x_label,
+        plot.y_label,
+        series,
+        main=plot.main,
+        caption=plot.caption,
+    )
 
 
 def _plain_charts(curves: Mapping[str, Columns]) -> Iterator[Chart]:
@@ -187,7 +197,12 @@ def paired_charts(baseline: Result, candidate: Result) -> list[Chart]:
                 for pair in pairs
                 for side, each in zip(("baseline", "candidate"), pair, strict=True)
             ]
+            captions = {"Baseline": before[chart.name].caption, "Candidate": chart.caption}
+            caption = " ".join(f"{side}: {text}" for side, text in captions.items() if text)
             charts += _in_parts(
-                chart._replace(series=series), _CLASSES_OF_A_PAIR, _CLASSES_OF_A_PAIR, 2
+                chart._replace(series=series, caption=caption),
+                _CLASSES_OF_A_PAIR,
+                _CLASSES_OF_A_PAIR,
+                2,
             )
     return [chart for chart in charts if chart.series]

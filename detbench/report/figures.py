@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from detbench.results.text import printable
 
 _FORMATS = ("png", "svg", "pdf")
 _MOST_PARTS = 4
+_CAPTION_WIDTH = 38  # characters, to fit the narrowest panel
 _DASHES = ("-", "--", "-.", ":")
 _STYLE: Any = {
     "font.size": 9,
@@ -118,7 +120,12 @@ def _legend(figure: Any, handles: list[Any], names: list[str]) -> None:
 
 
 def _label(axes: Any, chart: Chart) -> None:
-    axes.set(title=printable(chart.title), xlabel=printable(chart.x_label), ylabel=chart.y_label)
+    title = "\n".join(map(printable, filter(None, [chart.title, chart.subtitle])))
+    axes.set(title=title, xlabel=printable(chart.x_label), ylabel=chart.y_label)
+    if chart.caption:
+        caption = textwrap.fill(printable(chart.caption), _CAPTION_WIDTH)
+        place = {"xycoords": axes.xaxis.label, "xytext": (0, -3), "textcoords": "offset points"}
+        axes.annotate(caption, (0.5, 0), ha="center", va="top", fontsize=7, **place)
 
 
 def save_chart(chart: Chart, path: Path) -> None:
@@ -138,6 +145,8 @@ def save_panels(charts: Sequence[Chart], path: PathLike) -> None:
     columns = 2 if len(charts) == 4 else min(len(charts), 3)
     rows, width = -(-len(charts) // columns), 3.4 if columns == 1 else 7.0
     height = rows * (2.0 if columns == 3 else 2.6) + 0.2 * -(-len(names) // 3) + 0.1
+    if any(chart.caption or chart.subtitle for chart in charts):
+        height += 0.3 * rows
     with _figure(Path(path), (width, height)) as figure:
         handles: dict[str, Any] = {}
         for place, chart in enumerate(charts, 1):

@@ -62,7 +62,11 @@ def write_page(page: pages.Page, path: PathLike) -> None:
         (templates / name).read_text("utf-8") for name in ("report.css", "report.js", "report.html")
     )
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"table": text.html_table, "chart_data": _chart_data}
+    environment.filters |= {
+        "table": text.html_table,
+        "caption_lines": text.caption_lines,
+        "chart_data": _chart_data,
+    }
     document = environment.from_string(template).render(
         page=page,
         sections=sections,

@@ -9,6 +9,7 @@ from detbench.report import changes
 from detbench.report.junit import Suite, junit
 from detbench.report.summary import NO_BASELINE, NOT_GATED, VERDICTS, findings, verdict_word
 from detbench.results import text
+from detbench.results.caveats import caveats_of
 from detbench.results.sheets import Cell, Sheet
 
 UNFINISHED = "this run has not finished: it is still going, or it was killed"
@@ -42,7 +43,10 @@ def night_sheet(night: Night, most: int = _MOST_ROWS) -> Sheet:
         figures: list[Cell] = ["", None, None, ""]
         if (comparison := each.comparison) and (key := comparison.lead):
             change, meanings = comparison.changes[key], comparison.meanings
-            values = [meanings.cell(key, value) for value in (change.baseline, change.candidate)]
+            values = [
+                meanings.cell(key, change.baseline, caveats_of(comparison.runs[0])),
+                meanings.cell(key, change.candidate, caveats_of(comparison.runs[-1])),
+            ]
             figures = [key, *values, changes.signed(meanings[key], change.delta)]
         word = verdict_word(each.status, each.comparison)
         rows.append([text.clipped(each.entry, 60), each.run, word, *figures])

@@ -33,6 +33,7 @@ from detbench.report.timelines import Timeline, timelines
 from detbench.report.track_frames import worst_tracked_frames
 from detbench.report.trends import MOST_TRENDS, trend_charts
 from detbench.results import text
+from detbench.results.caveats import caveats_of
 from detbench.results.result import Note, Result
 from detbench.results.sheets import Sheet
 
@@ -61,7 +62,7 @@ class Section:
 
 @dataclass
 class Page:
-    """`answer` holds the sentences that it opens with."""
+    """`answer` holds the sentences that it opens with, and `footnotes` explains their figures."""
 
     title: str
     facts: dict[str, str]
@@ -70,6 +71,7 @@ class Page:
     verdict: str = ""
     figures: dict[str, str] = field(default_factory=dict)
     answer: list[str] = field(default_factory=list)
+    footnotes: list[str] = field(default_factory=list)
 
 
 def _facts(result: Result, inputs: Mapping[str, str]) -> dict[str, str]:
@@ -127,7 +129,9 @@ def result_page(result: Result, pictures: PathLike | None) -> Page:
         result, ledgers={}, details={}, plain_curves=result.plain_curves if quality else {}
     )
     drawn = charts.result_charts(replace(result, plain_curves={}) if quality else result)
-    every = [[key, cell(key, value)] for key, value in result.metrics.items()]
+    caveats = caveats_of(result)
+    cells = {key: cell(key, value, caveats) for key, value in result.metrics.items()}
+    every = [[key, figure] for key, figure in cells.items()]
     title = f"All {len(every):,} metrics, ratios in per cent"
     sections = [
         Section("Notes", notes=list(result.notes)),
@@ -153,11 +157,18 @@ def result_page(result: Result, pictures: PathLike | None) -> Page:
         ),
         Section("Rows", sheets=[tally_sheet(rows)] if (rows := result.details.get("rows")) else []),
     ]
-    figures = {key: text.show(cell(key, result.metrics[key])) for key in result.headline[:6]}
-    figures = {key.replace("/", " / "): value for key, value in figures.items()}
+    quoted = {key.replace("/", " / "): cells[key] for key in result.headline[:6]}
+    figures = {name: text.show(figure) for name, figure in quoted.items()}
     title = result.labels.get("name", f"Results: {result.signature['protocol']}")
     facts = _facts(result, result.inputs)
-    return Page(title, facts, sections, figures=figures, answer=conclusions.of_result(result))
+    return Page(
+        title,
+        facts,
+        sections,
+        figures=figures,
+        answer=conclusions.of_result(result),
+        footnotes=text.footnotes([quoted.values()]),
+    )
 
 
 def _before_and_after(comparison: Comparison, pictures: PathLike | None, most: int) -> Section:
@@ -211,13 +222,20 @@ def _causes_before_and_after(before: Result, after: Result) -> list[Sheet]:
     return [Sheet("Errors by cause", header, rows, "\n".join(lines))]
 
 
+def _lead_footnotes(comparison: Comparison) -> list[str]:
+    """The caveats of the figure that the opening sentences quote."""
+    key = comparison.lead
+    notes = comparison.meanings.footnotes(key, caveats_of(*comparison.runs))
+    return [f"{conclusions.in_words(key)}: {note.text}" for note in notes]
+
+
 def comparison_page(comparison: Comparison, pictures: PathLike | None) -> Page:
     before, after = comparison.runs[0], comparison.runs[-1]
     sections = [
         Section(
             "Gate",
             stories={"": told} if (told := findings(comparison)) else {},
-            sheets=[changes.gate_sheet(comparison.checks)] if comparison.checks else [],
+            sheets=[changes.gate_sheet(comparison, comparison.checks)] if comparison.checks else [],
         ),
         Section("Notes", notes=list(comparison.notes)),
         Section("Changes", sheets=[changes.changes_sheet(comparison, then_rest=True)]),
@@ -237,7 +255,13 @@ def comparison_page(comparison: Comparison, pictures: PathLike | None) -> Page:
         conclusions.of_comparison(comparison),
     )
     return Page(
-        title, _facts(after, inputs), sections, status, VERDICTS[comparison.status], answer=answer
+        title,
+        _facts(after, inputs),
+        sections,
+        status,
+        VERDICTS[comparison.status],
+        answer=answer,
+        footnotes=_lead_footnotes(comparison),
     )
 
 
@@ -278,7 +302,7 @@ def night_page(night: Night) -> Page:
             section.title, section.notes = verdict.entry, list(comparison.notes)
             section.lead = "; ".join(f"{k}: {v}" for k, v in comparison.runs[-1].inputs.items())
             section.sheets = [
-                changes.gate_sheet(verdict.checks),
+                changes.gate_sheet(comparison, verdict.checks),
                 changes.changes_sheet(comparison, then_rest=True),
             ]
             section.folded = changes.where_sheets(comparison, _ROWS_OF_LOSSES)
@@ -292,5 +316,13 @@ def night_page(night: Night) -> Page:
             answer.append(f"{each.entry}: {' '.join(conclusions.of_comparison(found)[:2])}")
         elif found:
             answer.append(f"{each.entry}: {conclusions.of_result(found.runs[0])[0]}")
+    footnotes = [
+        f"{verdict.entry}: {line}"
+        for verdict in verdicts[:3]
+        if verdict.comparison
+        for line in _lead_footnotes(verdict.comparison)
+    ]
     facts = {"date": in_words(night.time), "entries": some((each.entry for each in verdicts), 6)}
-    return Page(title, facts | dict(night.labels), sections, style, word, answer=answer)
+    return Page(
+        title, facts | dict(night.labels), sections, style, word, answer=answer, footnotes=footnotes
+    )

@@ -9,7 +9,8 @@ from detbench.base.errors import some
 from detbench.regression.leaderboard import RANK_KINDS, Leaderboard
 from detbench.regression.published import reproduction_sheet
 from detbench.results import text
-from detbench.results.metrics import escape, short_names
+from detbench.results.caveats import caveats_of
+from detbench.results.metrics import Caveats, escape, short_names
 from detbench.results.sheets import Best, Cell, Marked, Sheet, Spanned, number
 
 _LEAST_FOR_AGREEMENT = 5
@@ -17,21 +18,24 @@ _LEAST_FOR_AGREEMENT = 5
 _MUTE = ("all", "COMBINED")
 
 
-def _cells(board: Leaderboard, name: str, key: str, style: str) -> list[Cell]:
-    """One figure. CSV has no marks, and the deviation in a column of its own."""
+def _cells(board: Leaderboard, name: str, key: str, style: str, caveats: Caveats) -> list[Cell]:
+    """One figure. CSV has no bold or †, and the deviation in a column of its own."""
     meanings, spread = board.meanings, board.deviations.get(name, {}).get(key)
-    value = meanings.cell(key, board.results[name].metrics.get(key))
+    value = board.results[name].metrics.get(key)
     if style == "csv":
-        return [value, *[meanings.cell(key, spread)] * bool(board.deviations)]
+        figure = meanings.cell(key, value, caveats)
+        return [figure, meanings.cell(key, spread)] if board.deviations else [figure]
     if value is None:
         return [None]
-    shown = text.show(value) + ("" if spread is None else f" ± {meanings[key].show(spread)}")
-    shown += "†" * (key in board.tied.get(name, ()))
-    if style == "text":
-        # So that the digits of a column stay in line.
-        shown += " " * (shown[-1] != "†" and any(key in own for own in board.tied.values()))
+    shown = text.show(meanings.cell(key, value))
+    if spread is not None:
+        shown += f" ± {meanings[key].show(spread)}"
+    if key in board.tied.get(name, ()):
+        shown += "†"
+    elif style == "text" and any(key in keys for keys in board.tied.values()):
+        shown += " "  # so that the digits of a column stay in line
     is_best = len(board.results) > 1 and name in board.best(key)
-    return [Best(shown) if is_best else Marked(shown)]
+    return [meanings.footnoted(Best(shown) if is_best else Marked(shown), key, caveats)]
 
 
 def _headings(board: Leaderboard, names: list[str], style: str) -> list[str]:
@@ -70,12 +74,13 @@ def _caption(board: Leaderboard) -> str:
 
 def _by_entry(board: Leaderboard, columns: list[str], style: str) -> Sheet:
     short = short_names(columns)
+    caveats = {name: caveats_of(*runs) for name, runs in board.seeds.items()}
     leading = [result.metrics.get(board.columns[0]) for result in board.results.values()]
     rows: list[list[Cell]] = [
         [
             leading.index(value) + 1,
             name,
-            *(c for k in columns for c in _cells(board, name, k, style)),
+            *(c for k in columns for c in _cells(board, name, k, style, caveats[name])),
         ]
         for value, name in zip(leading, board.results, strict=True)
     ]
@@ -94,6 +99,7 @@ def _by_sequence(board: Leaderboard, keys: list[str], style: str) -> Sheet:
     parts = [key.split("/") for key in keys]
     sequences = sorted({each[1] for each in parts}, key=lambda name: (name == "COMBINED", name))
     kinds = list(dict.fromkeys(f"{name}/{field}" for name, _, field in parts))
+    caveats = {name: caveats_of(*runs) for name, runs in board.seeds.items()}
     short, columns = short_names(kinds), list(product(kinds, board.results))
     rows: list[list[Cell]] = [
         [
@@ -101,7 +107,7 @@ def _by_sequence(board: Leaderboard, keys: list[str], style: str) -> Sheet:
             *(
                 c
                 for k, n in columns
-                for c in _cells(board, n, k.replace("/", f"/{sequence}/"), style)
+                for c in _cells(board, n, k.replace("/", f"/{sequence}/"), style, caveats[n])
             ),
         ]
         for sequence in sequences
@@ -141,4 +147,6 @@ def ranking_sheets(board: Leaderboard, style: str) -> list[Sheet]:
         sheets = [_by_entry(board, board.columns, style)]
         if board.agreement and len(board.results) >= _LEAST_FOR_AGREEMENT and style != "latex":
             sheets.append(_agreement_sheet(board))
-    return sheets + ([reproduction_sheet(board.reproductions)] if board.reproductions else [])
+    if board.reproductions:
+        sheets.append(reproduction_sheet(board.reproductions, board.meanings))
+    return sheets

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from detbench.base.errors import count, some
+from detbench.results.caveats import caveats_of
+from detbench.results.text import footnotes, show
 
 if TYPE_CHECKING:
     from detbench.regression.comparison import Comparison
@@ -24,9 +26,9 @@ def verdict_word(status: Status, comparison: Comparison | None) -> str:
     )
 
 
-def _told(check: Check, comparison: Comparison) -> str:
+def _told(check: Check, comparison: Comparison, name: str) -> str:
     is_metric = check.metric in comparison.changes
-    return f"{check.metric}{'' if is_metric else ':'} {check.message.rstrip('.')}"
+    return f"{name}{'' if is_metric else ':'} {check.message.rstrip('.')}"
 
 
 def _seeds(comparison: Comparison) -> str:
@@ -84,19 +86,24 @@ def _where(comparison: Comparison) -> str:
 def findings(comparison: Comparison) -> list[str]:
     """The sentences that open a report. A plain pass has none."""
     told = comparison.stopped or [check for check in comparison.checks if check.widened]
-    lines = [f"{_told(check, comparison)}." for check in told[:_CHECKS_TOLD]]
+    told, caveats = told[:_CHECKS_TOLD], caveats_of(*comparison.runs)
+    names = [comparison.meanings.footnoted(c.metric, c.metric, caveats) for c in told]
+    lines = [f"{_told(c, comparison, show(name))}." for c, name in zip(told, names, strict=True)]
     if others := comparison.stopped[_CHECKS_TOLD:]:
         lines.append(f"{count(len(others), 'more check')} did not pass.")
     if comparison.stopped and comparison.against:
         lines.append(f"Measured against {comparison.against}.")
-    return lines + list(filter(None, [_where(comparison), _labels(comparison), _seeds(comparison)]))
+    lines += filter(None, [_where(comparison), _labels(comparison), _seeds(comparison)])
+    return lines + footnotes([names])
 
 
 def one_line(comparison: Comparison) -> str:
     """An entry's message in the history and the JSON."""
     stopped = comparison.stopped
     if stopped:
-        line = _told(stopped[0], comparison) + f" (and {len(stopped) - 1} more)" * bool(stopped[1:])
+        line = _told(stopped[0], comparison, stopped[0].metric)
+        if stopped[1:]:
+            line += f" (and {len(stopped) - 1} more)"
     elif not comparison.runs[1:]:
         line = "first run, no baseline yet"
     else:

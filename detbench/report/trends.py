@@ -18,7 +18,7 @@ MOST_TRENDS = 8
 
 
 def _cell(record: Record, key: str) -> Cell:
-    return meanings_of(record.signature).cell(key, record.metrics.get(key))
+    return meanings_of(record.signature).cell(key, record.metrics.get(key), record.basis.caveats)
 
 
 def _described(record: Record) -> list[Cell]:
@@ -71,7 +71,9 @@ def _dates(records: Sequence[Record]) -> dict[int, str]:
 
 
 def _trend(records: Sequence[Record], key: str) -> Chart:
-    metric, dates = meanings_of(records[-1].signature)[key], _dates(records)
+    meanings, dates = meanings_of(records[-1].signature), _dates(records)
+    metric = meanings[key]
+    footnotes = (note for r in records for note in meanings.footnotes(key, r.basis.caveats))
     scale = 100 if metric.is_ratio else 1
 
     def line(name: str, own: Sequence[Record], values: Sequence[float | None]) -> Series:
@@ -95,6 +97,7 @@ def _trend(records: Sequence[Record], key: str) -> Chart:
         band=[
             line(name, banded, own) for name, own in zip(("baseline", "limit"), ends, strict=False)
         ],
+        caption=" ".join(dict.fromkeys(note.text for note in footnotes)),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -11,6 +11,9 @@ from detbench.base.arrays import Array, Columns, IntTable
 from detbench.base.errors import DetbenchError, some
 from detbench.data.paired import Paired
 from detbench.results.metrics import in_slice
+
+if TYPE_CHECKING:
+    from detbench.results.result import Note
 
 Metrics: TypeAlias = dict[str, float | None]
 # Reads one of the tables that `Ledger.stored` gave.
@@ -41,6 +44,7 @@ class Plot(NamedTuple):
     """Curves that belong on one chart. `lines` gives each one's curve, and its x and y columns.
 
     main: the line that stands for the rest when two runs share the chart.
+    caption: what must be said with the chart, if it would mislead on its own.
     """
 
     name: str
@@ -49,6 +53,7 @@ class Plot(NamedTuple):
     y_label: str
     lines: dict[str, tuple[Columns, str, str]]
     main: str | None = None
+    caption: str = ""
 
 
 class Ledger:
@@ -114,6 +119,10 @@ class Ledger:
         """The keys that are left out because a labelled class has no usable result."""
         return []
 
+    def caveats(self) -> dict[Note, list[str]]:
+        """The keys of the figures that would mislead on their own, under the note that says why."""
+        return {}
+
     def sequence_figures(self) -> dict[tuple[str, str], Metrics]:
         """For each sequence and class, its main figures by field, the ranking one first."""
         return {}
@@ -134,6 +143,15 @@ def needs_whole_ledger(purpose: str) -> DetbenchError:
         f"{purpose}: this needs the whole ledger, and the run was reduced on the cluster. Score it "
         "with keep_ledger=True, on a machine with the memory for that or on fewer frames"
     )
+
+
+def caveats_in(ledgers: Mapping[str, Ledger]) -> dict[str, list[str]]:
+    """The keys that have each caveat, by its code, in the whole data set and its slices."""
+    caveats: dict[str, list[str]] = {}
+    for name, ledger in ledgers.items():
+        for note, keys in ledger.caveats().items():
+            caveats.setdefault(note.code, []).extend(in_slice(key, name) for key in keys)
+    return caveats
 
 
 def measure(ledgers: Mapping[str, Ledger], jobs: int | None = 1) -> Metrics:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 from detbench.base.errors import DetbenchError
-from detbench.results.sheets import Cell, Number
+from detbench.results.sheets import Cell, Footnote, Footnoted, Number
+
+# For the code of a note, the keys of the figures that would mislead without it.
+Caveats: TypeAlias = Mapping[str, Collection[str]]
 
 RESERVED = frozenset(
     {"all", "COMBINED", "macro", "micro", "weighted", "class_averaged", "detection_averaged"}
@@ -70,6 +73,7 @@ class Meanings:
     quoted: globs for the keys to show of a JSON result, which has no headline.
     otherwise: the meaning of any other field. Without one, an undeclared field is an error.
     between: what the parts of a key between its class and its field are called in a table.
+    footnotes: what a table says of each of the protocol's caveats, by code.
     """
 
     def __init__(
@@ -79,9 +83,10 @@ class Meanings:
         quoted: Sequence[str] = (),
         otherwise: Metric | None = None,
         between: Sequence[str] = (),
+        footnotes: Mapping[str, Footnote] = {},
     ) -> None:
         self.fields, self.aliases, self.quoted, self._otherwise = fields, aliases, quoted, otherwise
-        self._between = between
+        self._between, self._footnotes = between, footnotes
 
     def __getitem__(self, key: str) -> Metric:
         name = field(key)
@@ -103,13 +108,23 @@ class Meanings:
         named = dict(zip(["class", *self._between, *spare], first, strict=False))
         return {**named, "metric": name, "slice": within or None}
 
-    def cell(self, key: str, value: float | None) -> Cell:
+    def footnotes(self, key: str, caveats: Caveats) -> tuple[Footnote, ...]:
+        return tuple(note for code, note in self._footnotes.items() if key in caveats.get(code, ()))
+
+    def footnoted(self, cell: str | int | float | Number, key: str, caveats: Caveats) -> Cell:
+        """A cell that shows or names a metric, with the marks of that metric's caveats."""
+        footnotes = self.footnotes(key, caveats)
+        return Footnoted(cell, footnotes) if footnotes else cell
+
+    def cell(
+        self, key: str, value: float | None, caveats: Mapping[str, Collection[str]] = {}
+    ) -> Cell:
         """A metric's value as a sheet holds it."""
         if value is None:
             return None
         if self[key].is_ratio:
-            return float(value)
-        return value if isinstance(value, int) else Number(value)
+            return self.footnoted(float(value), key, caveats)
+        return self.footnoted(value if isinstance(value, int) else Number(value), key, caveats)
 
     def steady(self, key: str) -> str:
         """The key to read where labels are few, as in a slice or a sample."""

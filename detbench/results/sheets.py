@@ -1,6 +1,6 @@
 """Tables of results, before any rounding or drawing."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 
@@ -12,8 +12,22 @@ class Number(msgspec.Struct, frozen=True):
     digits: int = 4
 
 
+class Footnote(NamedTuple):
+    """The mark of a figure that would mislead on its own, and the sentence that explains it."""
+
+    mark: str
+    text: str
+
+
+class Footnoted(NamedTuple):
+    """A cell with marks. Every renderer prints their footnotes with the table."""
+
+    cell: str | int | float | Number
+    footnotes: tuple[Footnote, ...]
+
+
 # In a sheet an int is a count, a float is a ratio that prints in per cent, and None is undefined.
-Cell: TypeAlias = str | int | float | Number | None
+Cell: TypeAlias = str | int | float | Number | Footnoted | None
 
 
 class Sheet(msgspec.Struct, frozen=True):
@@ -43,6 +57,10 @@ class Spanned(Sheet, frozen=True):
     """A sheet whose figures have a heading in common, which a table without a title needs."""
 
     heading: str = ""
+
+
+def bare(cell: Cell) -> Cell:
+    return cell.cell if isinstance(cell, Footnoted) else cell
 
 
 def number(value: float | None) -> Number | None:

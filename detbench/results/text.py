@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterable, Sequence
 
 from detbench.base.errors import count
 from detbench.results.result import Note
-from detbench.results.sheets import Best, Cell, Marked, Number, Sheet, Spanned
+from detbench.results.sheets import Best, Cell, Footnoted, Marked, Number, Sheet, Spanned, bare
 
 _TERMINAL_WIDTH = 100
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 _LATEX |= {mark: "\\" + mark for mark in "&%$#_{}"}
 _LATEX |= {"±": r"$\pm$", "†": r"$^\dagger$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"}
+_LATEX |= {"‡": r"$^\ddagger$", "§": r"$^\S$"}
+_LATEX_FOOTNOTE_WIDTH = 55  # characters; a longer line would stretch the last column
 # Rows that begin with one of these describe or sum up the others, and are not sorted among them.
 _SUMMARIES = {"COMBINED", "labels", "mean", "overall", "all", "all classes", "everything"}
 
@@ -27,7 +29,23 @@ def printable(text: str) -> str:
     return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in text)
 
 
+def _marks(cell: Cell) -> str:
+    return "".join(note.mark for note in cell.footnotes) if isinstance(cell, Footnoted) else ""
+
+
+def footnotes(rows: Iterable[Iterable[Cell]]) -> list[str]:
+    """A line for each mark among the cells."""
+    marked = (cell for row in rows for cell in row if isinstance(cell, Footnoted))
+    return list(dict.fromkeys(" ".join(note) for cell in marked for note in cell.footnotes))
+
+
+def caption_lines(sheet: Sheet) -> list[str]:
+    return [*footnotes(sheet.rows), *sheet.caption.splitlines()]
+
+
 def show(cell: Cell) -> str:
+    if isinstance(cell, Footnoted):
+        return show(cell.cell) + printable(_marks(cell))
     if cell is None:
         return "n/a"
     if isinstance(cell, str):
@@ -38,10 +56,11 @@ def show(cell: Cell) -> str:
 
 
 def numeric_columns(sheet: Sheet) -> list[bool]:
-    return [
-        any(isinstance(c := row[column], Marked) or not isinstance(c, str) for row in sheet.rows)
-        for column in range(len(sheet.header))
-    ]
+    def is_figure(cell: Cell) -> bool:
+        return isinstance(cell, Marked) or not isinstance(cell, str)
+
+    columns = range(len(sheet.header))
+    return [any(is_figure(bare(row[column])) for row in sheet.rows) for column in columns]
 
 
 def _width(text: str) -> int:
@@ -66,7 +85,15 @@ def _plain(sheet: Sheet) -> str:
         for name, right in zip(sheet.header, numeric, strict=True)
     ]
     head = [list(line) for line in zip(*headings, strict=True) if any(line)]
-    body = [[show(cell) for cell in row] for row in sheet.rows]
+    # Room for a column's marks keeps its digits in line.
+    rooms = [max(map(len, map(_marks, column))) for column in zip(*sheet.rows, strict=True)]
+    body = [
+        [
+            show(cell) + " " * (room - len(_marks(cell)))
+            for cell, room in zip(row, rooms, strict=True)
+        ]
+        for row in sheet.rows
+    ]
     widths = [max(map(_width, column)) for column in zip(*head, *body, strict=True)]
 
     def line(cells: Sequence[str]) -> str:
@@ -78,7 +105,7 @@ def _plain(sheet: Sheet) -> str:
 
     rule = ["-" * width for width in widths]
     lines = [printable(sheet.title), *map(line, [*head, rule, *body])]
-    return "\n".join(lines + [printable(part) for part in sheet.caption.splitlines()])
+    return "\n".join(lines + [printable(part) for part in caption_lines(sheet)])
 
 
 def plain(sheets: Iterable[Sheet]) -> str:
@@ -95,13 +122,14 @@ def _markdown(sheet: Sheet) -> str:
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
+    def text(cell: Cell) -> str:
+        is_best = isinstance(bare(cell), Best)
+        return f"**{show(cell)}**" if is_best else markdown_text(show(cell))
+
     lines = [f"**{markdown_text(sheet.title)}**", "", line(map(markdown_text, sheet.header))]
     lines.append(line("---:" if right else "---" for right in numeric_columns(sheet)))
-    lines += [
-        line(f"**{cell}**" if isinstance(cell, Best) else markdown_text(show(cell)) for cell in row)
-        for row in sheet.rows
-    ]
-    caption = " ".join(map(markdown_text, sheet.caption.splitlines()))
+    lines += [line(map(text, row)) for row in sheet.rows]
+    caption = " ".join(map(markdown_text, caption_lines(sheet)))
     return "\n".join([*lines, "", caption]).rstrip()
 
 
@@ -114,13 +142,28 @@ def spreadsheet_text(text: str) -> str:
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
+def _row_caveats(header: Sequence[str], row: Sequence[Cell]) -> str:
+    """Each footnote of a row, after the names of the columns that have it."""
+    columns: dict[str, list[str]] = {}
+    for name, cell in zip(header, row, strict=True):
+        for note in cell.footnotes if isinstance(cell, Footnoted) else ():
+            columns.setdefault(note.text, []).append(name)
+    return " ".join(f"{', '.join(names)}: {text}" for text, names in columns.items())
+
+
 def comma_separated(sheets: Iterable[Sheet]) -> str:
-    """The first sheet only, since a CSV file is one table."""
+    """The first sheet only, since a CSV file is one table.
+
+    Figures stay numbers, so footnotes go in a last column.
+    """
     import csv
     import io
 
     sheet, out = next(iter(sheets)), io.StringIO()
     rows: list[list[Cell]] = [[*sheet.header], *sheet.rows]
+    if footnotes(sheet.rows):
+        rows = [[*map(bare, row), _row_caveats(sheet.header, row)] for row in sheet.rows]
+        rows.insert(0, [*sheet.header, "caveats"])
     csv.writer(out, lineterminator="\n").writerows(
         [
             "" if c is None else spreadsheet_text(show(c)) if isinstance(c, str) else show(c)
@@ -134,7 +177,7 @@ def comma_separated(sheets: Iterable[Sheet]) -> str:
 def _latex(sheet: Sheet) -> str:
     def text(cell: Cell) -> str:
         escaped = show(cell).translate(str.maketrans(_LATEX))
-        return rf"\textbf{{{escaped}}}" if isinstance(cell, Best) else escaped
+        return rf"\textbf{{{escaped}}}" if isinstance(bare(cell), Best) else escaped
 
     def line(cells: Iterable[Cell]) -> str:
         return " & ".join(map(text, cells)) + r" \\"
@@ -147,8 +190,13 @@ def _latex(sheet: Sheet) -> str:
         first = columns.rindex("l") + 1
         span = rf"\multicolumn{{{len(columns) - first}}}{{c}}{{{text(sheet.heading)}}} \\"
         lines += ["& " * first + span, rf"\cmidrule(l){{{first + 1}-{len(columns)}}}"]
-    lines += [line(sheet.header), r"\midrule", *map(line, sheet.rows)]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+    lines += [line(sheet.header), r"\midrule", *map(line, sheet.rows), r"\bottomrule"]
+    lines += [
+        rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {text(part)}}} \\"
+        for footnote in footnotes(sheet.rows)
+        for part in textwrap.wrap(footnote, _LATEX_FOOTNOTE_WIDTH)
+    ]
+    return "\n".join([*lines, r"\end{tabular}"])
 
 
 def latex(sheets: Iterable[Sheet]) -> str:
@@ -178,7 +226,10 @@ def notebook(sheets: Iterable[Sheet], notes: Iterable[Note]) -> str:
     from html import escape
 
     remarks = (f"<p><b>{escape(note.code)}</b>: {escape(note.message)}</p>" for note in notes)
-    tables = (f"{html_table(sheet)}<p>{escape(sheet.caption)}</p>" for sheet in map(_cut, sheets))
+    tables = (
+        f"{html_table(sheet)}<p>{'<br>'.join(map(escape, caption_lines(sheet)))}</p>"
+        for sheet in map(_cut, sheets)
+    )
     # The classes keep a notebook from typesetting dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join([*remarks, *tables])}</div>'
 

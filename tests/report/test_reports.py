@@ -81,7 +81,8 @@ def test_controls_hover_and_pictures(opened, tmp_path):
     run("kitti", *KITTI, "--slice", "distance", "--save", tmp_path / "a.run")
     run("report", tmp_path / "a.run", "--pictures", tmp_path / "pictures")
     page = opened(tmp_path / "a.html")
-    assert page.locator("h2").all_inner_texts()[:5] == [
+    assert page.locator("h2").all_inner_texts()[:6] == [
+        "Notes",
         "Scores",
         "Breakdown",
         "Curves",

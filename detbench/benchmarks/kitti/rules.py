@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import ClassVar
 
@@ -15,21 +15,28 @@ from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, Level
 from detbench.benchmarks.kitti.matching import MATCHINGS, KittiClass, match_classes
 from detbench.benchmarks.kitti.samples import Samples
 from detbench.benchmarks.kitti.table import AP_KINDS, REPORTED, table
-from detbench.benchmarks.kitti.usable import tally
+from detbench.benchmarks.kitti.usable import constant_alphas, tally
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.kernels.curves import KITTI_SLOTS
 from detbench.results.ledger import Metrics, Plot
-from detbench.results.metrics import SCORE, Meanings, escape
+from detbench.results.metrics import SCORE, Meanings, escape, split
 from detbench.results.result import Note
-from detbench.results.sheets import Sheet
+from detbench.results.sheets import Footnote, Sheet
 from detbench.scoring.detection.ledger import DetectionLedger, View
 from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Cure, Reasons, Uses
+
+_FOOTNOTES = {
+    "few-labels": Footnote(
+        "‡", "R40 and R11 cannot reach 100 on fewer than 41 labels, as here. AP_all can."
+    ),
+    "constant-alpha": Footnote("§", "Every alpha is the same, so this AOS means nothing."),
+}
 
 
 class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
@@ -45,6 +52,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         aliases={"medium": "moderate"},
         quoted=[f"*/{metric}/moderate/AP_R40" for metric in (*GEOMETRIES, "aos")],
         between=["geometry", "level"],
+        footnotes=_FOOTNOTES,
     )
     cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
         ("gt", "level filter"): Cure(
@@ -215,9 +223,13 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             metrics[f"{name}/AP_R40"] = curve[:, 1:KITTI_SLOTS].cumsum(axis=1)[:, -1] / 40 + blank
             metrics[f"{name}/AP_R11"] = curve[:, :KITTI_SLOTS:4].cumsum(axis=1)[:, -1] / 11 + blank
             metrics[f"{name}/AP_all"] = curve[:, KITTI_SLOTS] + blank
-        if len(self.classes) > 1 and not OFFICIAL_CLASSES.keys() >= set(self.class_names):
+        if self._has_means:
             metrics |= self._means(ledger, weights, metrics)
         return metrics
+
+    @property
+    def _has_means(self) -> bool:
+        return len(self.classes) > 1 and not OFFICIAL_CLASSES.keys() >= set(self.class_names)
 
     def _means(
         self, ledger: DetectionLedger, weights: IntTable, metrics: dict[str, Array]
@@ -268,7 +280,9 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
                 }
                 file = f"aos {name}" if metric == "aos" else f"pr {name} {metric}"
                 y_label = y.replace("orientation", "orientation similarity")
-                yield Plot(file, f"{name} {metric}", "recall", y_label, lines, "moderate")
+                is_void = metric == "aos" and constant_alphas(ledger.tallies)
+                caption = _FOOTNOTES["constant-alpha"].text if is_void else ""
+                yield Plot(file, f"{name} {metric}", "recall", y_label, lines, "moderate", caption)
 
     def headline(self, ledger: DetectionLedger) -> list[str]:
         return [
@@ -308,16 +322,34 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         ):
             message = "Some results have alpha -10, which turns AOS off for the whole run."
             notes.append(Note("aos-left-out", message))
-        return notes + self._few_labels(ledger)
+        return [*notes, *self.caveats(ledger)]
 
-    def _few_labels(self, ledger: DetectionLedger) -> list[Note]:
-        """Each found label fills at most one of the 41 slots, and R40 skips the first."""
-        cells = [
-            f"{name} {level} has {labels}, so at most {2.5 * max(labels - 1, 0):g}"
-            for index, name in enumerate(self.class_names)
-            for place, level in enumerate(self.levels)
-            if (labels := ledger.label_count(index, place)) < KITTI_SLOTS
-            and self.reported(ledger, index)
-        ]
-        message = f"R40 needs 41 labels to reach 100: {'; '.join(cells)}. AP_all has no such cap."
-        return [Note("few-labels", message)] if cells else []
+    def caveats(self, ledger: DetectionLedger) -> dict[Note, list[str]]:
+        cells, caveats = self.cells(ledger), {}
+        labels = {name: ledger.label_count(*cell) for name, cell in cells.items()}
+
+        def keys(names: list[str], kinds: Sequence[str]) -> list[str]:
+            # A mean takes in every class that has labels.
+            means = [f"all/{n.partition('/')[2]}" for n in names if self._has_means and labels[n]]
+            return [f"{name}/{kind}" for name in dict.fromkeys(names + means) for kind in kinds]
+
+        # Each found label fills at most one of the 41 slots, and R40 skips the first.
+        # In a slice, a figure without labels is undefined.
+        least = 1 if ledger.is_slice else 0
+        if capped := [name for name in cells if least <= labels[name] < KITTI_SLOTS]:
+            sizes = {" ".join(split(name)[0][::2]): labels[name] for name in capped}
+            caps = "; ".join(
+                f"{name} has {size}, so at most {2.5 * max(size - 1, 0):g}"
+                for name, size in sizes.items()
+            )
+            message = f"R40 needs 41 labels to reach 100: {caps}. AP_all has no such cap."
+            caveats[Note("few-labels", message)] = keys(capped, ("AP_R40", "AP_R11"))
+        oriented = [name for name in cells if name.split("/")[1] == "aos"]
+        if oriented and (alphas := constant_alphas(ledger.tallies)):
+            sides = " and ".join(f"{alpha} in all the {side}" for side, alpha in alphas.items())
+            message = (
+                f"Alpha is {sides}, so AOS says nothing about orientation. Write rotation_y - "
+                "atan2(x, z) as alpha, or -10 to leave AOS out."
+            )
+            caveats[Note("constant-alpha", message)] = keys(oriented, AP_KINDS)
+        return caveats

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from detbench.benchmarks.kitti.config import OFFICIAL_CLASSES, OFFICIAL_LEVELS
-from detbench.results.ledger import Metrics
+from detbench.results.ledger import Metrics, caveats_in
 from detbench.results.metrics import escape
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import DetectionLedger
@@ -24,9 +24,11 @@ def _is_official(rules: Kitti) -> bool:
 
 
 def table(rules: Kitti, ledger: DetectionLedger, metrics: Metrics) -> Sheet:
-    def keys(prefix: str) -> list[str]:
-        return [f"{prefix}/{level}/{kind}" for kind in AP_KINDS for level in rules.level_keys]
+    def figures(prefix: str) -> list[Cell]:
+        keys = [f"{prefix}/{level}/{kind}" for kind in AP_KINDS for level in rules.level_keys]
+        return [rules.meanings.cell(key, metrics[key], caveats) for key in keys if key in metrics]
 
+    caveats = caveats_in({"": ledger})
     places, official = range(len(rules.levels)), _is_official(rules)
     names = [f"{name}*" if official and name == "moderate" else name for name in rules.levels]
     header = ["class", "metric", "IoU >", *(f"R40 {name}" for name in names)]
@@ -36,13 +38,13 @@ def table(rules: Kitti, ledger: DetectionLedger, metrics: Metrics) -> Sheet:
         counts = [ledger.label_count(index, level) for level in places]
         rows.append([rule.name, "labels", "", *counts, *[""] * (2 * len(places))])
         for metric in rules.reported(ledger, index):
-            values = [metrics[key] for key in keys(f"{escape(rule.name)}/{metric}")]
+            values = figures(f"{escape(rule.name)}/{metric}")
             rows.append(
                 [rule.name, metric, f"{rule.iou[metric.replace('aos', 'bbox')]:g}", *values]
             )
     for metric in REPORTED:
-        if (own := keys(f"all/{metric}"))[0] in metrics:
-            rows.append(["mean", metric, "", *(metrics[key] for key in own)])
+        if values := figures(f"all/{metric}"):
+            rows.append(["mean", metric, "", *values])
     caption = (
         "R40 and R11: AP over 40 and 11 recall points. area: AP_all, the whole curve. "
         "aos: AP weighted by orientation."

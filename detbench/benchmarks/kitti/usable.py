@@ -9,6 +9,8 @@ from detbench.data import overlaps
 from detbench.data.boxes import Boxes
 from detbench.data.columns import NO_ANGLE, NO_BOX3D
 
+_LEAST_ALIKE = 10  # fewer boxes may share an alpha by chance
+
 
 def _is_blank(boxes: Boxes) -> Flags:
     """2D annotation tools fill alpha and every 3D field with 0, or with -1."""
@@ -41,7 +43,22 @@ def tally(gt: Boxes, results: Boxes, result_class: Array, classes: int) -> dict[
         for index in range(classes):
             flags[f"usable/{index}/{geometry}"] = usable & (result_class == index)
     tallies = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
-    return tallies | {"labels": len(gt), "results": len(results)}
+    for side, alpha in (("labels", gt["alpha"]), ("results", results["alpha"])):
+        tallies[side] = len(alpha)
+        if len(alpha) and (alpha == alpha[0]).all():
+            # With the value in its name, the count reaches the total only if all shards agree.
+            tallies[f"{side}/alpha={alpha[0] + 0.0:g}"] = len(alpha)
+    return tallies
+
+
+def constant_alphas(tallies: dict[str, int]) -> dict[str, str]:
+    """The one alpha of each side whose boxes all have the same."""
+    alphas = {}
+    for name, size in tallies.items():
+        side, _, alpha = name.partition("/alpha=")
+        if alpha and size == tallies[side] >= _LEAST_ALIKE:
+            alphas[side] = alpha
+    return alphas
 
 
 def all_usable(tallies: dict[str, int]) -> dict[str, int]:

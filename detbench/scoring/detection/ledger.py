@@ -29,7 +29,7 @@ from detbench.kernels.curves import running_totals
 from detbench.kernels.ranks import ranking
 from detbench.results.ledger import Counts, Ledger, Metrics, Plot, Presence, needs_detections
 from detbench.results.metrics import escape
-from detbench.results.result import Result, defined, refuse_reduced
+from detbench.results.result import Note, Result, defined, refuse_reduced
 from detbench.scoring.detection.counts import counts_on
 from detbench.scoring.detection.scans import Measure
 
@@ -221,6 +221,9 @@ class DetectionLedger(Ledger):
 
     def absent_keys(self) -> list[str]:
         return self.rules.absent_keys(self)
+
+    def caveats(self) -> dict[Note, list[str]]:
+        return self.rules.caveats(self)
 
     def counts_at(self, name: str, cutoff: float | None) -> Counts:
         return self.counts(*self.find(name), cutoff)

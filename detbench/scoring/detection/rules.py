@@ -16,6 +16,7 @@ from detbench.data.batch import Batch
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.results.ledger import Plot, Tables
+from detbench.results.result import Note
 from detbench.scoring.detection.ledger import DetectionLedger, View, cell_names
 from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Fates, Prepared, Reasons, Rules
@@ -75,6 +76,10 @@ class DetectionRules(Rules, frozen=True):
 
     def absent_keys(self, ledger: DetectionLedger) -> list[str]:
         return []
+
+    def caveats(self, ledger: DetectionLedger) -> dict[Note, list[str]]:
+        """As `Ledger.caveats`. `meanings` has a footnote for each note's code."""
+        return {}
 
     def plots(self, ledger: DetectionLedger) -> Iterator[Plot]:
         """Precision and recall in the usual view, from the worst class to the best."""
