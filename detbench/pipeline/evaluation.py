@@ -24,7 +24,7 @@ from detbench.pipeline.job import Job, Scored, Written, merged
 from detbench.pipeline.joining import check_overlap, join, join_notes
 from detbench.pipeline.options import Options
 from detbench.pipeline.units import Unit
-from detbench.results.ledger import Ledger, measure
+from detbench.results.ledger import Ledger, caveats_in, measure
 from detbench.results.result import Note, Replay, Result
 
 
@@ -260,13 +260,14 @@ class Evaluation(Opening):
         overall = {key: value for key, value in metrics.items() if "@" not in key}
         sliced = slice_sheets(ledgers, metrics, headline, rules.meanings)
         has_intervals = "intervals" not in rules.gaps
+        caveats = {"caveats": marked} if (marked := caveats_in(ledgers)) else {}
         return Result(
             signature,
             metrics,
             (*notes, *tally_notes(rows, rules.cures), *rules.notes(whole), *slice_notes(ledgers)),
             sheets=(*rules.sheets(whole, overall), *sliced),
             headline=tuple(headline),
-            details={"rows": rows, **rules.details(whole)},
+            details={"rows": rows, **rules.details(whole), **caveats},
             ledgers=ledgers if has_intervals and not reduced else {},
             reduced=reduced.get(""),
             paired=parts[0].paired,

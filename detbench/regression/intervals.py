@@ -11,6 +11,7 @@ from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import meanings_of
 from detbench.regression import bootstrap
 from detbench.regression.bootstrap import Grouping, Groups, Intervals
+from detbench.results.caveats import caveats_of
 from detbench.results.ledger import Metrics
 from detbench.results.result import Note, Result
 from detbench.results.sheets import Cell, Sheet
@@ -69,8 +70,9 @@ def with_intervals(result: Result, groups: Groups, resamples: int, seed: int) ->
         return [round(v) if meanings[key].unit == "count" else v for v in found.bounds[key]]
 
     title = "95% intervals" + ", ratios in per cent" * any(meanings[key].is_ratio for key in keys)
+    caveats = caveats_of(result)
     rows: list[list[Cell]] = [
-        [key, *(meanings.cell(key, value) for value in (result.metrics[key], *ends(key)))]
+        [key, *(meanings.cell(key, value, caveats) for value in (result.metrics[key], *ends(key)))]
         for key in keys
     ]
     sheet = Sheet(title, ["metric", "value", "low", "high"], rows)

@@ -44,6 +44,7 @@ class _Plain(_Versioned):
 
 class _Document(_Plain):
     left_out: list[str] = []
+    caveats: dict[str, list[str]] = {}
 
 
 class _Manifest(_Plain, kw_only=True):
@@ -229,7 +230,10 @@ def unpack(data: bytes, where: str, with_tracks: bool = True) -> Result:
         raise DetbenchError(f"{where} is not a saved run or a JSON result: {error}") from error
     metrics: Metrics = plain.metrics
     return Result(
-        plain.signature, metrics, tuple(plain.notes), details={"left_out": plain.left_out}
+        plain.signature,
+        metrics,
+        tuple(plain.notes),
+        details={"left_out": plain.left_out, "caveats": plain.caveats},
     )
 
 
