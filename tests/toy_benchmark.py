@@ -16,8 +16,9 @@ from detbench.data.columns import VELOCITY
 from detbench.data.layout import LIDAR
 from detbench.formats.source import Read, of_frames
 from detbench.kernels.matching import TRUE, match_voc
+from detbench.pipeline.flags import option
 from detbench.pipeline.interface import Benchmark
-from detbench.pipeline.options import Options, option
+from detbench.pipeline.options import BOXES_3D, Options
 from detbench.pipeline.units import Frames
 from detbench.results.metrics import SCORE, Meanings, Metric
 from detbench.results.sheets import Sheet
@@ -37,7 +38,7 @@ ERRORS = ("ATE", "AVE")
 
 @dataclass(frozen=True, kw_only=True)
 class ToyOptions(Options):
-    has_3d: ClassVar[bool] = True
+    layout_fields: ClassVar[tuple[str, ...]] = BOXES_3D
 
     reach: float = option(2.0, float, "How far a result may lie from its label.", "METRES")
 

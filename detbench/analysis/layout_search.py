@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
@@ -11,24 +12,24 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
+from detbench.base.notes import Cure, Finding, Note
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import NO_ANGLE
-from detbench.data.layout import CHOICES, BoxFormat, Layout, changes, convert
+from detbench.data.layout import CHOICES, KITTI, BoxFormat, Layout, convert, overlay
 from detbench.formats.source import Rival
-from detbench.results.result import Note
 
 # Fit is the mean IoU of the surest results with their nearest labels. Sound results lie above the
 # first figure, and nothing is tried. A rereading must gain the second and reach the third.
 _GOOD_FIT, _LEAST_GAIN, _LEAST_FIT = 0.62, 0.1, 0.3
 _NO_FIT = 0.1
 _COST_OF_A_CHANGE = 0.02
-_LEAST_BOXES = 5
+_LEAST_BOXES, _STANDARD_ERRORS = 5, 4
 # A shift of frames must close this share of the gap to a perfect fit; trackers that only lag close
 # about 0.03. It must also pass the noise of a mean over few boxes.
 _LEAST_SHIFT_GAIN, _NOISE_OF_ONE_BOX = 0.07, 0.2
-COMMAND_ONLY = " (to a scoring command; Python has no such argument)"
 
+_READ_SO = "read them that way"
 _READINGS = {
     "size_order": ("size-order", "with sizes in the order {}"),
     "axes": ("lidar-frame", "in {} axes"),
@@ -38,20 +39,25 @@ _READINGS = {
     "box_format": ("box-format", "with image boxes as {}"),
 }
 
-# Scores a sample under a layout, giving the name and value of the headline metric.
-Rescore = Callable[[Layout, str], tuple[str, float] | None]
+
+def _best_ious(gt: Boxes, results: Boxes, geometry: str) -> Array:
+    """Each result's greatest IoU with a label, whatever the classes."""
+    best = np.zeros(len(results))
+    # A wrong reading can make every box overlap every other, past the limit on pairs.
+    with suppress(DetbenchError):
+        pairs = overlaps.ious(results, gt, geometry)
+        np.maximum.at(best, pairs.first, pairs.value)
+    return best
 
 
 def fit(gt: Boxes, results: Boxes, geometry: str) -> float:
-    """How well the results lie on the labels, from 0 to 1, whatever the classes."""
-    try:
-        found = overlaps.ious(results, gt, geometry)
-    except DetbenchError:
-        # A wrong reading can make every box overlap every other, past the limit on pairs.
-        return 0.0
-    best = np.zeros(len(results))
-    np.maximum.at(best, found.first, found.value)
-    return float(best.mean()) if len(results) else 0.0
+    """How well the results lie on the labels, from 0 to 1."""
+    return float(_best_ious(gt, results, geometry).mean()) if len(results) else 0.0
+
+
+def _is_beyond_chance(gains: Array) -> bool:
+    """The best of a hundred readings of a few poor boxes gains something by luck."""
+    return bool(gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5)
 
 
 def _surest(gt: Boxes, results: Boxes) -> Boxes:
@@ -62,6 +68,7 @@ def _surest(gt: Boxes, results: Boxes) -> Boxes:
 
 def _alternatives(layout: Layout, geometry: str, native: BoxFormat) -> Iterator[dict[str, object]]:
     """Every other reading, as the settings that differ."""
+    layout = overlay(KITTI, layout)
     current = msgspec.structs.asdict(layout) | {"box_format": layout.box_format or native}
     options: dict[str, tuple[object, ...]] = {"box_format": CHOICES["box_format"]}
     if geometry != "bbox":
@@ -107,25 +114,20 @@ def other_readings(gt: Boxes, results: Boxes, rivals: Iterable[Rival]) -> list[N
     # Large boxes still overlap their labels when misread, so even a fair fit is put to the test.
     if min(len(gt), len(results)) < _LEAST_BOXES or before > 1 - 2 * _LEAST_GAIN:
         return []
-    for code, assumption, flags, read in rivals:
+    for code, assumption, options, read in rivals:
         after = fit(gt, _surest(gt, read()), "bbox")
         if after >= max(before + _LEAST_GAIN / 2, _LEAST_FIT):
-            message = (
-                f"{assumption}, the surest results would overlap their labels by {after:.2f}, not "
-                f"{before:.2f} (tried on a sample). If that is right, pass {flags}."
-            )
-            return [Note(code, message)]
+            message = f"{assumption}, {_evidence(before, after)}."
+            return [Finding(code, message, (Cure(_READ_SO, options),))]
     return []
 
 
+def _evidence(before: float, after: float) -> str:
+    return f"the surest results would overlap their labels by {after:.2f}, not {before:.2f}"
+
+
 def reread(
-    gt: Boxes,
-    written: Boxes,
-    layout: Layout,
-    native: BoxFormat,
-    implied: Layout,
-    geometry: str,
-    rescore: Rescore | None,
+    gt: Boxes, written: Boxes, layout: Layout, native: BoxFormat, geometry: str
 ) -> list[Note]:
     """`written` holds a sample of the results as their files have them."""
     column = "box2d" if geometry == "bbox" else "box3d"
@@ -161,29 +163,20 @@ def reread(
             f"{before:.2f}. Check the calibration, the origin or the crop."
         )
         return [Note("constant-offset", message)]
-    if after < max(before + _LEAST_GAIN, _LEAST_FIT):
+    better = msgspec.structs.replace(layout, **change)
+    ious = [_best_ious(gt, convert(sample, each, native), geometry) for each in (layout, better)]
+    if after < max(before + _LEAST_GAIN, _LEAST_FIT) or not _is_beyond_chance(ious[1] - ious[0]):
         message = (
             f"The surest results overlap their labels by only {before:.2f} ({geometry}), and no "
             "other layout fits. Check that frames, units and "
             f"{'image sizes' if geometry == 'bbox' else 'coordinates'} are the labels' own."
         )
         return [Note("poor-fit", message)] if before < _NO_FIT else []
-    better = msgspec.structs.replace(layout, **change)
     if change.get("yaw_offset") and _faces_backwards(gt, convert(sample, better, native)):
         change["yaw_offset"] = -90
-        better = msgspec.structs.replace(layout, **change)
-    evidence = f"the surest results would overlap their labels by {after:.2f}, not {before:.2f}"
-    scores = [rescore(each, geometry) for each in (layout, better)] if rescore else [None, None]
-    now = scores[0][1] if scores[0] else 0
-    if scores[1] and round(100 * scores[1][1]) != round(100 * now):
-        evidence = f"{scores[1][0]} would be about {100 * scores[1][1]:.0f}, not {100 * now:.0f}"
     reading = " and ".join(_READINGS[name][1].format(value) for name, value in change.items())
-    options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in change.items())
-    # A `Layout` cannot tell a default value from none, so only a flag overrides a format's own.
-    stuck = changes(implied).keys() & change.keys() - changes(better).keys()
-    remedy = f"pass {options}" + COMMAND_ONLY * bool(stuck)
-    message = f"Read {reading}, {evidence} (tried on a sample). If that is right, {remedy}."
-    return [Note(_READINGS[name][0], message) for name in change]
+    message, cures = f"Read {reading}, {_evidence(before, after)}.", (Cure(_READ_SO, change),)
+    return [Finding(_READINGS[name][0], message, cures) for name in change]
 
 
 def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> list[Note]:
@@ -204,7 +197,6 @@ def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> lis
         return []
     message = (
         f"Moved one frame {'later' if step > 0 else 'earlier'}, the tracker's boxes would overlap "
-        f"their labels by {fits[step]:.3f}, not {fits[0]:.3f} (tried on a sample). If the frames "
-        f"are misnumbered, pass --frame-offset {offset + step}."
+        f"their labels by {fits[step]:.3f}, not {fits[0]:.3f}."
     )
-    return [Note("frame-offset", message)]
+    return [Finding("frame-offset", message, (Cure("move them", {"frame_offset": offset + step}),))]

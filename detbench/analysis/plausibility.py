@@ -1,55 +1,164 @@
-"""Counts over all boxes of what looks wrong. They add up across shards, and change no score."""
+"""Counts over all boxes of what looks wrong, which add up across shards, and the notes on them."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from detbench.base.errors import count, some
+from detbench.base.arrays import Flags
+from detbench.base.errors import DetbenchError, count, some
+from detbench.base.notes import SWAPPED, Cure, Finding, Note
 from detbench.data.boxes import Boxes
-from detbench.data.columns import COLUMNS, column
-from detbench.results.result import Note
+from detbench.data.columns import COLUMNS, NO_ANGLE, NO_BOX3D, column
+from detbench.formats.source import Read
+from detbench.results.ledger import Presence
 from detbench.scoring.rules import Uses
 
-_LEAST_BOXES = 5
+NO_LEVELS = Cure("count every label, without levels", {"no_levels": True}, "no levels")
 _IGNORING = [name for name, each in COLUMNS.items() if each.marks_ignored]
+_MOST_NAMED = 10
+
+
+def has_3d_box(boxes: Boxes) -> Flags:
+    """Rows whose 3D fields are more than a placeholder."""
+    box = boxes["box3d"]
+    filled: Flags = (box[:, 0] != NO_BOX3D[0]) & ((box[:, 0] != box[:, 3]) | (box[:, 3] > 0))
+    return filled
 
 
 def _range(name: str, uses: Uses) -> tuple[float, float] | None:
     return uses.ranges.get(name) or column(name).usual
 
 
-def column_census(gt: Boxes, results: Boxes, uses: Uses) -> Counter[str]:
-    found = Counter({"labels": len(gt), "results": len(results)})
+def _box_counts(results: Boxes, uses: Uses) -> Iterator[tuple[str, Flags]]:
+    if "bbox" in uses.geometries and "box2d" in results:
+        box = results["box2d"]
+        yield "invalid_2d", (box[:, 2] < box[:, 0]) | (box[:, 3] < box[:, 1])
+    if "3d" in uses.geometries:
+        box, is_3d = results["box3d"], has_3d_box(results)
+        yield "invalid_3d", is_3d & ((box[:, 3] <= 0) | (box[:, 4] <= 0) | (box[:, 5] <= 0))
+        yield "no_yaw", is_3d & (box[:, 6] == NO_ANGLE)
+        yield "3d", is_3d
+
+
+def census(gt: Boxes, results: Boxes, uses: Uses) -> Counter[str]:
+    counts = Counter({"labels": len(gt), "results": len(results)})
+    counts["unscored"] = 0 if "score" in results else len(results)
+    for name, flags in _box_counts(results, uses):
+        counts[name] = int(np.count_nonzero(flags))
     for side, boxes in (("label", gt), ("result", results)):
+        if uses.classes:
+            sizes = np.bincount(boxes.label, minlength=len(boxes.classes)).tolist()
+            for name, size in zip(boxes.classes, sizes, strict=True):
+                counts[f"{side} class:{name}"] += size
         for name in uses.columns:
             if name in boxes and (usual := _range(name, uses)):
                 values = boxes[name]
                 odd = (values < usual[0]) | (values > usual[1])
                 odd &= ~np.isin(values, [column(name).missing, *column(name).unknown])
-                found[f"odd/{side}/{name}"] = int(np.count_nonzero(odd))
+                counts[f"odd/{side}/{name}"] = int(np.count_nonzero(odd))
     for name in _IGNORING:
         if name in gt and name not in uses.columns:
-            found[f"unheeded/{name}"] = int(np.count_nonzero(gt[name]))
-    if uses.ranks_by_score and "score" in results:
-        score = results["score"]
-        # Real scores nearly always show a fraction within the first few rows.
-        if not (score[:50] % 1).any() and not (score % 1).any():
-            found["whole_scores"] = len(score)
-            found["scores_above_1"] = int(np.count_nonzero(score > 1))
-    return found
+            counts[f"unheeded/{name}"] = int(np.count_nonzero(gt[name]))
+    return counts
 
 
-def column_notes(found: Mapping[str, int], uses: Uses) -> list[Note]:
+def role_census(gt: Read, results: Read, uses: Uses) -> Counter[str]:
+    """Counts of the batches whose two sides look swapped, and of those that look in order."""
+    gt_regions, dt_regions = (side.boxes.is_class(uses.regions).any() for side in (gt, results))
+    gt_scores, dt_scores = (
+        side.like_results or ("score" in side.boxes and len(side.boxes) > 0)
+        for side in (gt, results)
+    )
+    is_swapped = (dt_regions and not gt_regions) or (gt_scores and len(results.boxes) > 0)
+    return Counter({"swapped": int(is_swapped and not dt_scores), "in order": int(gt_regions)})
+
+
+def _classes(counts: Mapping[str, int], side: str) -> dict[str, int]:
+    prefix = f"{side} class:"
+    names = sorted(key for key, size in counts.items() if size and key.startswith(prefix))
+    return {key.removeprefix(prefix): counts[key] for key in names}
+
+
+def _class_notes(counts: Mapping[str, int], uses: Uses, stated: Sequence[str] | None) -> list[Note]:
+    scored = {name.casefold() for name in uses.classes or ()}
+    labelled, answered = _classes(counts, "label"), _classes(counts, "result")
+    if stated and uses.official_classes:
+        present = {name.casefold() for name in (*labelled, *answered, *uses.official_classes)}
+        if unknown := [name for name in stated if name.casefold() not in present]:
+            raise DetbenchError(
+                f"--classes names {unknown[0]!r}, but the labels have only {some(labelled, 12)}"
+            )
+    if stated:
+        return []
+    ignored = {name.casefold() for name in uses.regions}
+    objects = {name.casefold(): name for name in labelled if name.casefold() not in ignored}
+    is_official = scored == {name.casefold() for name in uses.official_classes}
+    if is_official and scored and objects and scored.isdisjoint(objects):
+        message = f"No label is of an official class ({some(uses.classes or ())})."
+        effect = f"score the labels' own classes ({some(objects.values(), _MOST_NAMED)})"
+        cure = Cure(effect, {"classes": sorted(objects.values())}, "the labels' own classes")
+        # Results of the official classes show that those are meant, and the labels are misnamed.
+        if scored.isdisjoint(map(str.casefold, answered)):
+            return [Finding("own-classes-scored", message, (cure,))]
+    if objects and scored and scored.isdisjoint(objects) and counts["labels"] >= 20:
+        message = (
+            f"No label is of a scored class: they are {some(objects.values())}, not "
+            f"{some(uses.classes or ())}. Map them with --gt-rename."
+        )
+        return [Note("most-left-out", message)]
+    others = {name: size for name, size in answered.items() if name.casefold() not in scored}
+    message = f"{count(sum(others.values()), 'result')} of an unscored class: {some(others)}."
+    return [Note("class-not-scored", message)] if others else []
+
+
+def census_notes(
+    counts: Mapping[str, int], uses: Uses, classes: Sequence[str] | None
+) -> list[Note]:
+    """`classes` are those that the user asked for."""
+    notes = _class_notes(counts, uses, classes)
+    if counts["swapped"] > counts["in order"]:
+        message = "The first input looks like a model's results, and the second like labels."
+        notes.append(Finding("swapped-arguments", message, (SWAPPED,)))
+    invalid = [
+        f"{count(counts[name], what)} with {fault}"
+        for name, what, fault in (
+            ("invalid_2d", "image box", "a negative width or height"),
+            ("invalid_3d", "3D box", "a size of 0 or less"),
+        )
+        if counts.get(name)
+    ]
+    if invalid:
+        effect = "matches by its centre alone" if uses.by_centres else "overlaps nothing"
+        notes.append(Note("invalid-boxes", f"{' and '.join(invalid)}: such a box {effect}."))
+    if counts.get("no_yaw"):
+        message = (
+            f"{count(counts['no_yaw'], '3D box')} with yaw -10, KITTI's 'unknown', which is scored "
+            "as an angle."
+        )
+        notes.append(Note("unknown-yaw", message))
+    needs_3d = uses.geometries == ("3d",) and not uses.by_centres
+    if needs_3d and counts["results"] and not counts.get("3d"):
+        message = "The results hold no 3D boxes, which these rules match."
+        notes.append(Finding("no-3d-boxes", message, uses.cures_for_2d))
+    if uses.ranks_by_score and counts.get("unscored"):
+        message = "The results have no scores to rank them by. Write each box's confidence."
+        notes.append(Note("no-scores", message))
+    if not counts["results"]:
+        notes.append(Note("empty-results", "The results hold no boxes."))
+    return notes
+
+
+def column_notes(counts: Mapping[str, int], uses: Uses) -> list[Note]:
     notes = []
-    for key, size in found.items():
+    for key, size in counts.items():
         kind, *_, name = key.split("/") if "/" in key else ("", "")
         if size and kind == "odd" and (usual := _range(name, uses)):
             side = key.split("/")[1]
             message = (
-                f"{size:,} of {count(found[f'{side}s'], side)} have their {name} outside "
+                f"{size:,} of {count(counts[f'{side}s'], side)} have their {name} outside "
                 f"{usual[0]:.3g} to {usual[1]:.3g}. {uses.columns[name]}"
             )
             notes.append(Note("odd-values", message.strip()))
@@ -59,13 +168,6 @@ def column_notes(found: Mapping[str, int], uses: Uses) -> list[Note]:
                 "have no such mark. Remove them from the labels if they should not."
             )
             notes.append(Note("mark-ignored", message))
-    all_whole = found.get("whole_scores", 0) == found["results"] >= _LEAST_BOXES
-    if all_whole and found["scores_above_1"] > found["results"] / 2:
-        message = (
-            "Every score is a whole number, most of them above 1. If the score column holds track "
-            "ids or classes, the ranking means nothing: write each box's confidence there."
-        )
-        notes.append(Note("scores-like-ids", message))
     return notes
 
 
@@ -75,3 +177,15 @@ def rename_notes(seen: Mapping[str, int], rename: Mapping[str, str], flag: str) 
     unused = [old for old, new in rename.items() if not {old.casefold(), new.casefold()} & known]
     message = f"{flag} matches no class: there is no {some(unused)}, only {some(seen, 10)}."
     return [Note("rename-unused", message)] if unused and seen else []
+
+
+def silent_classes(presence: Mapping[str, Presence]) -> list[Note]:
+    """The note on labelled classes without results, where a mean takes them in."""
+    silent = [name for name, each in presence.items() if each.labels and not each.results]
+    if not silent or not any(each.results for each in presence.values()):
+        return []
+    message = (
+        f"No result is of {some(silent, _MOST_NAMED)}. Such a class scores 0 and enters the mean; "
+        "--classes scores only those that the model knows."
+    )
+    return [Note("class-without-results", message)]

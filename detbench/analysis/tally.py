@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from detbench.base.errors import count
-from detbench.results.result import Note
+from detbench.base.notes import Finding, Note
 from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.rules import Cure
+from detbench.scoring.rules import ExclusionWarnings
 
 READ, SCORED = "read", "scored"
 SIDES = {"gt": "label", "results": "result"}
 # A share of so few rows says nothing.
-_LEAST_ROWS = 2
+_LEAST_ROWS, _ROWS_TO_REFUSE = 2, 20
 
 
 def tally(counts: Mapping[str, int], units_not_read: int = 0) -> dict[str, Any]:
@@ -24,13 +24,18 @@ def tally(counts: Mapping[str, int], units_not_read: int = 0) -> dict[str, Any]:
     return rows | ({"units_not_read": units_not_read} if units_not_read else {})
 
 
-def tally_notes(rows: Mapping[str, Any], cures: Mapping[tuple[str, str], Cure]) -> list[Note]:
+def tally_notes(rows: Mapping[str, Any], warnings: ExclusionWarnings) -> list[Note]:
     """A note for each reason that removed more than its usual share."""
-    notes = []
-    for (side, reason), (share, advice) in cures.items():
+    notes: list[Note] = []
+    for (side, reason), (share, advice, cures) in warnings.items():
         size, read = rows[side]["left_out"].get(reason, 0), rows[side][READ]
-        if size >= _LEAST_ROWS and size > share * read:
-            message = f"{size:,} of {count(read, SIDES[side])} are not scored ({reason}). {advice}"
+        if size < _LEAST_ROWS or size <= share * read:
+            continue
+        message = f"{size:,} of {count(read, SIDES[side])} are not scored ({reason}). {advice}"
+        is_most = size > read / 2 and (size >= _ROWS_TO_REFUSE or not rows[side][SCORED])
+        if cures is not None and is_most:
+            notes.append(Finding("most-left-out", message, cures))
+        else:
             notes.append(Note("many-left-out", message))
     return notes
 

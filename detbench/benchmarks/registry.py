@@ -84,16 +84,12 @@ def evaluate(name: str, gt: Any, results: Any, **options: Any) -> Result:
     """Score results by the rules of the benchmark of this name, which is also its command's.
 
     gt, results: a path to the benchmark's own files or to Parquet, or `Boxes`.
-    options: the benchmark's own, and layout, gt_layout, slices, diagnose, jobs and scheduler.
+    options: the benchmark's own, and classes, common_frames, as_is, layout, gt_layout, slices,
+        diagnose, jobs and scheduler.
     keep_ledger: with a scheduler, whether to gather the ledger; by default if there is room for it.
     """
-    from dataclasses import replace
-
-    from detbench.pipeline.advice import advised, advising
     from detbench.pipeline.evaluation import Evaluation
 
     benchmark = find(name)
-    settings = benchmark.options.of(name, options)
-    with advising(benchmark.options), Evaluation(benchmark, gt, settings) as evaluation:
-        result = evaluation.score(results)
-    return replace(result, notes=tuple(advised(note, benchmark.options) for note in result.notes))
+    with Evaluation(benchmark, gt, benchmark.options.of(name, options)) as evaluation:
+        return evaluation.score(results)

@@ -36,6 +36,9 @@ def evaluate_kitti(
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
     keep_unlabelled: bool = False,
+    classes: Iterable[str] | None = None,
+    common_frames: bool = False,
+    as_is: bool = False,
     slices: Iterable[str] = (),
     diagnose: bool = True,
     jobs: int | None = None,
@@ -64,10 +67,13 @@ def evaluate_mot(
     val_half: bool = False,
     multi_class: bool = False,
     iou: float = 0.5,
-    classes: Iterable[str] | None = None,
+    gt_confidence: bool = False,
     max_distance: float | None = None,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
+    classes: Iterable[str] | None = None,
+    common_frames: bool = False,
+    as_is: bool = False,
     slices: Iterable[str] = (),
     diagnose: bool = True,
     jobs: int | None = None,
@@ -80,9 +86,9 @@ def evaluate_mot(
     benchmark: whose rules apply; by default the names and the ground truth decide.
     seqmap: the sequences to score, or a file that lists them.
     frame_offset, gt_frame_offset: added to the frame numbers, which must then count from 1.
-    val_half: score the second half of each sequence, renumbered from 1.
+    val_half: score the second half of each sequence; by default if the results are for it.
     multi_class: take column 8 as the class on both sides, and score each class apart.
-    classes: the classes of column 8 to score, in place of the benchmark's.
+    gt_confidence: score every label, since column 7 of the labels is no flag.
     max_distance: match by the world positions of columns 8 to 10, within this many metres.
     """
     return evaluate("mot", **locals())
@@ -92,17 +98,19 @@ def evaluate_kitti_tracking(
     gt: PathLike | Boxes | Mapping[str, Boxes],
     results: PathLike | Boxes | Mapping[str, Boxes],
     *,
-    protocol: str = "official",
+    protocol: str | None = None,
     seqmap: PathLike | Mapping[str, int] | None = None,
     iou: float | None = None,
     similarity: str | None = None,
     max_distance: float | None = None,
     drift_free: bool = False,
-    classes: Iterable[str] | None = None,
     frame_offset: int = 0,
     gt_frame_offset: int = 0,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
+    classes: Iterable[str] | None = None,
+    common_frames: bool = False,
+    as_is: bool = False,
     slices: Iterable[str] = (),
     diagnose: bool = True,
     jobs: int | None = None,
@@ -132,6 +140,9 @@ def evaluate_coco(
     by_file_name: bool = False,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
+    classes: Iterable[str] | None = None,
+    common_frames: bool = False,
+    as_is: bool = False,
     slices: Iterable[str] = (),
     diagnose: bool = True,
     jobs: int | None = None,
@@ -160,6 +171,9 @@ def evaluate_voc(
     by_file_name: bool = False,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
+    classes: Iterable[str] | None = None,
+    common_frames: bool = False,
+    as_is: bool = False,
     slices: Iterable[str] = (),
     diagnose: bool = True,
     jobs: int | None = None,

@@ -10,7 +10,8 @@ from typing import Any, get_args, get_origin
 import click
 
 from detbench.cli.options import PATH, Decorator, key_values, together
-from detbench.pipeline.options import Flag, Options
+from detbench.pipeline.flags import Flag
+from detbench.pipeline.options import Options
 
 LABEL_LAYOUT = (
     "Options on how boxes are written, such as --box-format and --rename, describe the results. "
@@ -19,10 +20,21 @@ LABEL_LAYOUT = (
 
 
 def _split(kind: type, ctx: click.Context, param: click.Parameter, value: str | None) -> Any:
+    if value is None:
+        return None
+    # A class's name may hold a space.
+    parts = value.split(",") if kind is str else value.replace(",", " ").split()
     try:
-        return None if value is None else [kind(part) for part in value.replace(",", " ").split()]
+        return [kind(part.strip()) for part in parts if part.strip()]
     except ValueError as error:
         raise click.BadParameter(f"{value!r} is not a list of {kind.__name__} values") from error
+
+
+def _pairs(kind: type, ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
+    try:
+        return {key: kind(value) for key, value in key_values(ctx, param, values).items()} or None
+    except ValueError as error:
+        raise click.BadParameter(f"expected {param.metavar}, with a number") from error
 
 
 def _settings(flag: Flag) -> dict[str, Any]:
@@ -33,7 +45,7 @@ def _settings(flag: Flag) -> dict[str, Any]:
     if isinstance(kind, tuple):
         return {"type": click.Choice(kind, case_sensitive=False)}
     if origin is dict:
-        return {"multiple": True, "callback": key_values}
+        return {"multiple": True, "callback": partial(_pairs, get_args(kind)[1])}
     if origin is tuple:
         return {"nargs": len(get_args(kind)), "type": get_args(kind)[0]}
     if origin is list and flag.repeated:
@@ -54,7 +66,6 @@ def as_options(flags: Mapping[str, Flag]) -> Decorator:
                 **{"metavar": flag.metavar, **_settings(flag)},
             )
             for name, flag in flags.items()
-            if flag.only != "suite"
         )
     )
 

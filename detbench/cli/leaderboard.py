@@ -1,6 +1,8 @@
 """`detbench leaderboard`."""
 
 import os
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,8 @@ from detbench.cli import options
 from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
 from detbench.cli.output import announce_files, present
 from detbench.cli.progress import say
-from detbench.data.layout import Layout
+from detbench.pipeline.advice import called_from
+from detbench.pipeline.flags import Flag
 from detbench.regression.leaderboard import leaderboard
 from detbench.report.rankings import ranking_sheets
 from detbench.results import text
@@ -91,22 +94,27 @@ def _by_name(arguments: tuple[str, ...]) -> dict[str, list[Any]]:
     return named
 
 
-def _layouts(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
-    settings: dict[str, dict[str, Any]] = {}
+def _layouts(
+    flags: Mapping[str, Flag], ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
+) -> dict[str, dict[str, Any]]:
+    layouts: dict[str, dict[str, Any]] = {}
     for value in values:
         target, _, setting = value.partition("=")
         name, _, key = target.rpartition(":")
         if not name or not setting:
             raise click.BadParameter("expected NAME:OPTION=VALUE, as in ours:size-order=lhw")
-        own, key = settings.setdefault(name, {}), key.lstrip("-").replace("-", "_")
+        layout, key = layouts.setdefault(name, {}), key.lstrip("-").replace("-", "_")
+        kind = flags[key].kind if key in flags else str
         if key == "rename":
-            own.setdefault(key, {}).update([setting.partition("=")[::2]])
-        else:
-            own[key] = setting.split(",") if key == "image_size" else setting
-    try:
-        return {name: msgspec.convert(own, Layout, strict=False) for name, own in settings.items()}
-    except msgspec.ValidationError as error:
-        raise click.BadParameter(str(error)) from error
+            layout.setdefault(key, {}).update([setting.partition("=")[::2]])
+            continue
+        try:
+            given = setting.split(",") if key == "image_size" else setting
+            is_choice = isinstance(kind, tuple)
+            layout[key] = given if is_choice else msgspec.convert(given, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise click.BadParameter(f"{key}: {error}") from error
+    return layouts
 
 
 def _rank(
@@ -115,7 +123,8 @@ def _rank(
     style, json, figure = given.pop("style") or "text", given.pop("json"), given.pop("figure")
     announce_files()
     settings = gathered(find(name).options, given) if name else given
-    board = leaderboard(name, gt, _by_name(results), **settings)
+    with called_from("command"):
+        board = leaderboard(name, gt, _by_name(results), **settings)
     if figure:
         from detbench.report.figures import save_panels
         from detbench.report.rivals import rival_charts
@@ -150,9 +159,9 @@ def _ranking_command(name: str) -> click.Command:
         "--layout",
         "layouts",
         multiple=True,
-        callback=_layouts,
+        callback=partial(_layouts, flags),
         metavar="NAME:OPTION=VALUE",
-        help="How one result writes its boxes, as in ours:size-order=lhw. Repeatable.",
+        help="How one result is written, as in ours:size-order=lhw. Repeatable.",
     )
     @as_options(flags)
     def rank(gt: str, results: tuple[str, ...], **given: Any) -> None:

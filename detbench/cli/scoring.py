@@ -12,6 +12,7 @@ from detbench.cli import options
 from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
 from detbench.cli.output import Outputs
 from detbench.formats.parquet import is_parquet
+from detbench.pipeline.advice import called_from
 from detbench.pipeline.evaluation import Evaluation
 
 
@@ -51,7 +52,8 @@ def scoring_command(name: str) -> click.Command:
             )
         chosen = gathered(benchmark.options, given) | {"keep_ledger": wanted.needs_ledger}
         settings = benchmark.options.of(name, chosen)
-        with Evaluation(benchmark, gt, settings, keep_details=wanted.needs_details) as evaluation:
+        evaluation = Evaluation(benchmark, gt, settings, keep_details=wanted.needs_details)
+        with called_from("command"), evaluation:
             result = evaluation.score(results)
         for flag, path in paths.items():
             if path:

@@ -11,6 +11,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags
 from detbench.base.errors import DetbenchError, count
+from detbench.base.notes import kind_of
 from detbench.benchmarks.kitti.usable import all_usable
 from detbench.benchmarks.shorthands import evaluate_kitti
 from detbench.compat import not_finite
@@ -32,7 +33,6 @@ _THRESHOLDS = {
 }
 _NEIGHBOURS = {"Car": ["Van"], "Pedestrian": ["Person_sitting"]}
 _WIDTHS = {"bbox": 4, "dimensions": 3, "location": 3}
-_WARNED = ("size-order", "lidar-frame", "box-origin", "yaw-degrees", "yaw-turned", "box-format")
 
 
 class Curves(NamedTuple):
@@ -114,15 +114,17 @@ def _samples(
         for name, (strict, flat, solid) in _THRESHOLDS.items()
         if name in classes
     }
-    result = evaluate_kitti(gt, results.boxes, config={"classes": rules}, diagnose=diagnose)
+    result = evaluate_kitti(
+        gt, results.boxes, config={"classes": rules}, as_is=True, diagnose=diagnose
+    )
     ledger = _ledger(result)
     if results.nan_score.any():
         last = not_finite.ranked_last(results.boxes, results.nan_score)
-        without = evaluate_kitti(gt, last, config={"classes": rules}, diagnose=False)
+        without = evaluate_kitti(gt, last, config={"classes": rules}, as_is=True, diagnose=False)
         ledger = not_finite.with_cutoffs_of(ledger, _ledger(without))
     ledger = replace(ledger, tallies=all_usable(ledger.tallies))
     samples = cast(dict[str, list[float]], ledger.rules.details(ledger)["samples"])
-    return samples, [note.message for note in result.notes if note.code in _WARNED]
+    return samples, [note.message for note in result.notes if kind_of(note).action == "refused"]
 
 
 def kitti_curves(gt_annos: Annotations, dt_annos: Annotations, current_classes: Any) -> Curves:

@@ -190,7 +190,7 @@ class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
             is_usual = np.array_equal(params.kpt_oks_sigmas, usual.kpt_oks_sigmas)
             options["sigmas"] = None if is_usual else params.kpt_oks_sigmas
         results = SimpleNamespace(dataset={"annotations": found})
-        return evaluate("coco", gt, results, iou_type=params.iouType, **options)
+        return evaluate("coco", gt, results, iou_type=params.iouType, as_is=True, **options)
 
     def _detections(self, params: Any) -> list[Annotation]:
         """After batches, `cocoDt` holds only the last one, and `evalImgs` all."""

@@ -110,7 +110,7 @@ def _split_folder(flags: dict[str, Any], root: str) -> Path:
 
 def _evaluation(name: str, gt: object, stack: ExitStack, **options: Any) -> Scorer:
     benchmark = find(name)
-    settings = benchmark.options.of(name, options)
+    settings = benchmark.options.of(name, options | {"as_is": True})
     evaluation = stack.enter_context(
         Evaluation(benchmark, gt, settings, keep_labels=True, keep_details=False)
     )

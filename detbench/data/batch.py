@@ -21,6 +21,7 @@ class Batch:
     overlaps: as in `Paired`, if they were measured before.
     jobs: the threads that may prepare it.
     keeps_details: whether to work out what only an explanation or a table of boxes uses.
+    frames_left_out: how many of a sequence's frames are not scored, since one side lacks them.
     """
 
     gt: Boxes
@@ -34,6 +35,7 @@ class Batch:
     overlaps: Mapping[str, Pairs] = field(default_factory=dict)
     jobs: int | None = 1
     keeps_details: bool = True
+    frames_left_out: int = 0
 
     def paired(self) -> Paired:
         paired = Paired(self.gt, self.results, self.overlaps)

@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Real
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError, expect
+from detbench.base.errors import DetbenchError, expect, expect_strings
 from detbench.data.boxes import Boxes, finite_array
 from detbench.data.columns import NO_BOX3D, column
 
@@ -33,7 +33,7 @@ _BLOCK = 4096
 
 
 class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """How boxes are written. The default is the file format's own way, and KITTI's for arrays.
+    """How boxes are written. What is left out is the format's own way, and KITTI's for arrays.
 
     size_order: the order of the three sizes.
     axes: "camera" (x right, y down, z ahead) or "lidar" (x ahead, y left, z up, yaw about z).
@@ -44,29 +44,31 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     rename: class names to replace.
     """
 
-    size_order: SizeOrder = "hwl"
-    axes: Axes = "camera"
-    origin: Origin = "bottom"
-    yaw_unit: YawUnit = "radians"
-    yaw_offset: float = 0.0
+    size_order: SizeOrder | None = None
+    axes: Axes | None = None
+    origin: Origin | None = None
+    yaw_unit: YawUnit | None = None
+    yaw_offset: float | None = None
     box_format: BoxFormat | None = None
     image_size: tuple[float, float] | None = None
     rename: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
-            value = getattr(self, name)
-            if value not in choices and (name, value) != ("box_format", None):
+            if (value := getattr(self, name)) not in (None, *choices):
                 raise DetbenchError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-        expect("yaw_offset", self.yaw_offset, Real, "a number")
+        expect("yaw_offset", self.yaw_offset, (Real, type(None)), "a number")
         expect("rename", self.rename, Mapping, "a dict")
-        if not math.isfinite(self.yaw_offset):
+        expect_strings("the names in rename", [*self.rename, *self.rename.values()])
+        if isinstance(self.yaw_offset, bool) or not math.isfinite(self.yaw_offset or 0):
             raise DetbenchError("yaw_offset must be a finite number")
         size = (1, 1) if self.image_size is None else finite_array(self.image_size, "image_size")
         if len(size) != 2 or not all(0 < side < math.inf for side in size):
             raise DetbenchError("image_size must be a positive width and height")
 
 
+# The convention used inside.
+KITTI = Layout(size_order="hwl", axes="camera", origin="bottom", yaw_unit="radians", yaw_offset=0.0)
 LIDAR = Layout(size_order="lwh", axes="lidar", origin="center")
 
 
@@ -76,23 +78,32 @@ def as_layout(given: Layout | None, name: str = "layout") -> Layout:
     return given or Layout()
 
 
+def stated(layout: Layout) -> dict[str, Any]:
+    """The settings that a layout does not leave to the format."""
+    settings = msgspec.structs.asdict(layout)
+    if layout.image_size is not None:
+        settings["image_size"] = tuple(np.asarray(layout.image_size).tolist())
+    return {name: value for name, value in settings.items() if value not in (None, {})}
+
+
 def changes(layout: Layout) -> dict[str, object]:
-    """The settings that differ from the default, as they stand in a signature."""
-    default = msgspec.to_builtins(Layout())
-    given = msgspec.json.decode(msgspec.json.encode(layout, order="deterministic"))
-    given["origin"] = given["origin"].replace("centre", "center")
-    return {name: value for name, value in given.items() if value != default[name]}
+    """The settings that differ from KITTI's, as they stand in a signature."""
+    given = msgspec.json.decode(msgspec.json.encode(stated(layout), order="deterministic"))
+    if given.get("origin") == "centre":
+        given["origin"] = "center"
+    names = [name for name in Layout.__struct_fields__ if name in given]
+    return {name: given[name] for name in names if given[name] != getattr(KITTI, name)}
 
 
 def overlay(base: Layout, top: Layout) -> Layout:
-    """`base` with the settings that `top` changes from the default."""
-    return msgspec.structs.replace(base, **{name: getattr(top, name) for name in changes(top)})
+    """`base` with the settings that `top` states."""
+    return msgspec.structs.replace(base, **stated(top))
 
 
 def to_camera(boxes: Array, layout: Layout) -> Array:
     """Rows of position, sizes and yaw as x, y, z, h, w, l, yaw in KITTI's convention."""
-    solid = layout.size_order, layout.axes, layout.origin, layout.yaw_unit, layout.yaw_offset
-    if solid == ("hwl", "camera", "bottom", "radians", 0):
+    layout = overlay(KITTI, layout)
+    if all(getattr(layout, name) == value for name, value in stated(KITTI).items()):
         return boxes
     converted = np.empty(boxes.shape)
     # In blocks that stay in the processor's cache, which also spares two copies of the table.
@@ -103,9 +114,9 @@ def to_camera(boxes: Array, layout: Layout) -> Array:
 
 def _block_to_camera(boxes: Array, layout: Layout) -> Array:
     x, y, z = boxes[:, :3].T
-    height, width, length = (boxes[:, 3 + layout.size_order.index(side)] for side in "hwl")
+    height, width, length = (boxes[:, 3 + str(layout.size_order).index(side)] for side in "hwl")
     yaw = np.radians(boxes[:, 6]) if layout.yaw_unit == "degrees" else boxes[:, 6]
-    yaw = yaw + math.radians(layout.yaw_offset)
+    yaw = yaw + math.radians(layout.yaw_offset or 0)
     if layout.axes == "lidar":
         x, y, z, yaw = -y, -z, x, -yaw - math.pi / 2
     if layout.origin != "bottom":

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from detbench.base.arrays import Array
+from detbench.base.notes import Cure, Finding, Unscorable
 from detbench.data.boxes import Boxes, locate
 from detbench.data.layout import LIDAR, Layout
 from detbench.formats import kitti
@@ -18,6 +19,11 @@ from detbench.formats.source import Read, Source
 
 def _implied(text_format: str) -> Layout:
     return LIDAR if text_format == "openpcdet" else Layout()
+
+
+def read_as(text_format: str) -> Cure:
+    effect = f"read them as {text_format} rows"
+    return Cure(effect, {"text_format": text_format}, f"{text_format} rows")
 
 
 def written_as(source: Source, given: object, text_format: str) -> Source:
@@ -36,7 +42,11 @@ def open_frame_files(
     def read(frames: Array) -> Read:
         chosen = {name: files[name] for name in names[locate(frames, names) >= 0].tolist()}
         boxes, rows = kitti.parse_objects(chosen, is_result, text_format)
-        return rows.as_read(boxes.on_frames(frames), folder.where)
+        if rows.problems and (other := kitti.other_format(chosen, is_result, text_format)):
+            message = f"The files are not in the {text_format} format, and fit the {other} format."
+            raise Unscorable(Finding("text-format", message, (read_as(other),)))
+        like_results = not is_result and kitti.has_scores(rows, kitti.OBJECT_ROWS[text_format][0])
+        return rows.as_read(boxes.on_frames(frames), folder.where, like_results=like_results)
 
     return Source(
         units=names,

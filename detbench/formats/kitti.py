@@ -45,7 +45,7 @@ def _object_hint(fields: list[str]) -> str:
     if len(fields) == 15 and all(numbers):
         return _AB3DMOT_HINT
     if numbers[:8] == [True] * 7 + [False]:
-        return "This looks like OpenPCDet's LiDAR format: pass --text-format openpcdet"
+        return "This looks like OpenPCDet's LiDAR format"
     if numbers[:2] == [False, False] and len(fields) > 15:
         return "If the class name holds a space, put it in double quotes"
     return ""
@@ -73,7 +73,7 @@ OBJECT_ROWS = {
     "openpcdet": (replace(_OPENPCDET, usual=(8,), unused=(8,)), replace(_OPENPCDET, usual=(9,))),
     "deepstream": (_LABELS, replace(_TRACKED, unused=(1, 2, 3))),
 }
-_TRACK_ROWS = (
+TRACK_ROWS = (
     replace(_TRACKING, usual=(17,), unused=(17,)),
     replace(_TRACKING, usual=(18,), unused=(3, 4)),
 )
@@ -122,6 +122,21 @@ def parse_objects(
     return Boxes.build(frames, rows.file, rows.names, rows.name, rows.line, columns), rows
 
 
+def has_scores(rows: Rows, form: RowFormat) -> bool:
+    """Whether every row of some labels has the last field too, which is a result's score."""
+    scores = rows.numbers[len(form.fields) - 1]
+    return len(rows) > 0 and not np.isnan(scores).any() and bool(np.ptp(scores))
+
+
+def other_format(files: Mapping[str, Member], is_result: bool, text_format: str) -> str | None:
+    """The format that files fit, which are not in this one."""
+    for name in (name for name in OBJECT_ROWS if name != text_format):
+        rows = parse_objects(files, is_result, name)[1]
+        if not rows.problems and (name != "deepstream" or (is_result and _has_track_ids(rows))):
+            return name
+    return None
+
+
 def _reject_shifted(rows: Rows) -> None:
     """Numbered classes are fine, but a number for the type can also mean another layout."""
     numbered = np.array([is_number(name) for name in rows.names], bool)[rows.name]
@@ -132,21 +147,35 @@ def _reject_shifted(rows: Rows) -> None:
     rows.reject(shifted, lambda row: cause)
 
 
-def _reject_track_ids(rows: Rows) -> None:
+def _has_track_ids(rows: Rows) -> bool:
     """With an id after the type, alpha stands where x1 belongs, and the box one field later."""
-    if len(rows) and (rows.field_count == 17).all():
-        track, alpha, x1, y1, x2, y2 = (rows.numbers[index] for index in (1, 4, 5, 6, 7, 8))
-        if ((track % 1 == 0) & (np.abs(alpha) <= 10) & (x1 <= x2) & (y1 <= y2)).all():
-            cause = (
-                "has 17 fields, and field 2 looks like a track id, as DeepStream's tracker writes "
-                "it; pass --text-format deepstream"
-            )
-            rows.reject(np.arange(len(rows)) == 0, lambda row: cause)
+    if not len(rows) or (rows.field_count != 17).any():
+        return False
+    track, alpha, x1, y1, x2, y2 = (rows.numbers[index] for index in (1, 4, 5, 6, 7, 8))
+    return bool(((track % 1 == 0) & (np.abs(alpha) <= 10) & (x1 <= x2) & (y1 <= y2)).all())
+
+
+def _reject_track_ids(rows: Rows) -> None:
+    if _has_track_ids(rows):
+        cause = (
+            "has 17 fields, and field 2 looks like a track id, as DeepStream's tracker writes it"
+        )
+        rows.reject(np.arange(len(rows)) == 0, lambda row: cause)
+
+
+def _reject_mot_rows(rows: Rows) -> None:
+    """MOTChallenge's rows have ten fields too: a left edge for the type, and no box at the end."""
+    x1, y1, x2, y2 = (rows.numbers[index] for index in range(6, 10))
+    if all(map(is_number, rows.names)) and ((x2 <= x1) | (y2 <= y1)).all():
+        cause = (
+            "has no type and no image box. This looks like a MOTChallenge file: use `detbench mot`"
+        )
+        rows.reject(np.arange(len(rows)) == 0, lambda row: cause)
 
 
 def parse_tracks(member: Member, is_result: bool) -> tuple[Boxes, Rows]:
     """One sequence. Rows of ten fields have an image box only."""
-    rows = parse([member], _TRACK_ROWS[is_result])
+    rows = parse([member], TRACK_ROWS[is_result])
     # Some trackers add a field after the score, which is harmless while the score looks like one.
     if ((rows.numbers[17] < 0) | (rows.numbers[17] > 1)).any():
         rows.note_spare_fields(18)
@@ -158,6 +187,8 @@ def parse_tracks(member: Member, is_result: bool) -> tuple[Boxes, Rows]:
                 f"has {rows.field_count[row]} fields, but a KITTI tracking row has 17 or 18"
             ),
         )
+    else:
+        _reject_mot_rows(rows)
     columns = _kitti_columns(rows, 2, is_result, solid) | {"id": rows.numbers[1].astype(np.int64)}
     if is_result:
         columns |= _scores(rows, 17)

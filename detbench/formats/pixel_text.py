@@ -90,5 +90,5 @@ def read_results(
             f"({some(rows.names)}) name an image of the labels ({some(known)})"
         )
     table = partial(_table, rows, list(files), by_image)
-    rivals = [] if score_last else [score_elsewhere("--score-last", partial(table, True))]
+    rivals = [] if score_last else [score_elsewhere({"score_last": True}, partial(table, True))]
     return rows.as_read(table(score_last), where, rivals=rivals)

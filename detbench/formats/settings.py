@@ -1,6 +1,8 @@
 """TOML settings files. An unknown key is an error."""
 
-from typing import TypeVar
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -19,15 +21,20 @@ def read_settings(path: PathLike, kind: type[Settings]) -> Settings:
         raise DetbenchError(f"{member.where}: {error}") from error
 
 
+def read_config(config: PathLike | dict[str, object] | None, kind: type) -> dict[str, Any]:
+    """What a file or a dict states, once it has been checked to be settings of this kind."""
+    if config is None or isinstance(config, dict):
+        return dict(config or {})
+    expect_path("config", config)
+    stated: dict[str, Any] = read_settings(config, dict)
+    as_settings(stated, kind, os.fspath(config))
+    return stated
+
+
 def as_settings(
-    config: PathLike | dict[str, object] | None, kind: type[Settings], **flags: object
+    stated: Mapping[str, object], kind: type[Settings], where: str = "config"
 ) -> Settings:
-    """Settings from a file or a dict, overridden by those of the flags that were given."""
-    if config is not None and not isinstance(config, dict):
-        expect_path("config", config)
-        config = dict(msgspec.to_builtins(read_settings(config, kind)))
     try:
-        given = {name: value for name, value in flags.items() if value}
-        return msgspec.convert((config or {}) | given, kind)
+        return msgspec.convert(stated, kind)
     except msgspec.ValidationError as error:
-        raise DetbenchError(f"config: {error}") from error
+        raise DetbenchError(f"{where}: {error}") from error

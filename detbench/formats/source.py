@@ -11,7 +11,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Ints
 from detbench.base.errors import DetbenchError
-from detbench.data.boxes import Boxes
+from detbench.data.boxes import Boxes, locate
 from detbench.data.layout import BoxFormat, Layout, changes, overlay
 from detbench.formats.folders import Member
 from detbench.results.result import Note
@@ -20,16 +20,16 @@ ONLY_SEQUENCE = "sequence"
 
 
 class Rival(NamedTuple):
-    """Another reading of some results: the code of its note, what it assumes, and its flags."""
+    """Another reading of some results: the code of its note, what it assumes, and its options."""
 
     code: str
     assumption: str
-    flags: str
+    options: Mapping[str, object]
     read: Callable[[], Boxes]
 
 
-def score_elsewhere(flags: str, read: Callable[[], Boxes]) -> Rival:
-    return Rival("score-column", "With the score in another column", flags, read)
+def score_elsewhere(options: Mapping[str, object], read: Callable[[], Boxes]) -> Rival:
+    return Rival("score-column", "With the score in another column", options, read)
 
 
 class Read(NamedTuple):
@@ -39,6 +39,8 @@ class Read(NamedTuple):
     extra: what only the benchmark's own rules understand, such as masks.
     left_out: rows that the reader dropped, by reason.
     rivals: other readings of the same rows, for the diagnoses to try.
+    like_results: whether the rows look like a model's, where the reader can tell more than the
+        column of scores does.
     """
 
     boxes: Boxes
@@ -48,6 +50,16 @@ class Read(NamedTuple):
     extra: Any = None
     left_out: Mapping[str, int] = {}
     rivals: Sequence[Rival] = ()
+    like_results: bool = False
+
+    def on_frames(self, frames: Array) -> Read:
+        """The boxes of these frames. The others are counted as left out."""
+        boxes = self.boxes.on_frames(self.boxes.frames[locate(frames, self.boxes.frames) >= 0])
+        if len(boxes) == len(self.boxes):
+            return self._replace(boxes=boxes)
+        reason = "outside the split"
+        size = self.left_out.get(reason, 0) + len(self.boxes) - len(boxes)
+        return self._replace(boxes=boxes, extra=None, left_out={**self.left_out, reason: size})
 
 
 Reader: TypeAlias = Callable[[], Read]

@@ -164,7 +164,7 @@ def read_fractions(files: Mapping[str, Member], score_column: str | None, where:
     rows.reject(too_large, lambda row: f"YOLO boxes are fractions, not pixels{advice}")
     table = partial(_table, rows, np.array(list(files), str))
     others = [each for each in SCORE_COLUMNS if score_column and each != score_column]
-    rivals = [score_elsewhere(f"--yolo {each}", partial(table, each)) for each in others]
+    rivals = [score_elsewhere({"yolo": each}, partial(table, each)) for each in others]
     return rows.as_read(table(score_column), where, rivals=rivals)
 
 

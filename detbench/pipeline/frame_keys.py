@@ -1,4 +1,4 @@
-"""Where the frames of either side are scored, keys that do not match only lower the score."""
+"""Findings on drives and timestamps that only one side has, where all of them are scored."""
 
 from __future__ import annotations
 
@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.base.errors import count, some
+from detbench.base.notes import COMMON_FRAMES, Finding, Note
 from detbench.data.drives import SEPARATOR
 from detbench.data.paired import Paired
-from detbench.pipeline.joining import MISSING_RESULTS
-from detbench.results.result import Note
+from detbench.pipeline.joining import missing_results
+from detbench.pipeline.splits import USUAL_GAPS
 
-# A few frames of a real drive have nothing to label, or to find.
-_USUAL_SHARE = 0.1
 _LABELLED, _ANSWERED, _STRAY = "labelled frames of ", "answered frames of ", "stray frames of "
 
 
@@ -54,33 +53,36 @@ def stray_notes(tallies: Mapping[str, int], words: KeyWords) -> list[Note]:
     if labelled and (unknown := [drive for drive in answered if drive not in labelled]):
         messages.append(
             f"The results name {count(len(unknown), words.drive)} with no labels "
-            f"({some(map(repr, unknown), 2)}), so those boxes count as false. The {words.field} "
-            f"must equal the labels', as in {min(labelled)!r}; --subset scores only what it lists."
+            f"({some(map(repr, unknown), 2)}), so those boxes would count as false. The "
+            f"{words.field} must equal the labels', as in {min(labelled)!r}."
         )
     size, total = (sum(own.get(drive, 0) for drive in labelled) for own in (stray, answered))
-    if size > _USUAL_SHARE * total:
+    if size > USUAL_GAPS * total:
         messages.append(
             f"{size:,} of the results' {count(total, 'frame')} have no label, though their "
-            f"{words.drive}s do, so those boxes count as false. {words.time_advice}"
+            f"{words.drive}s do, so those boxes would count as false. {words.time_advice}"
         )
     due = sum(labelled.get(drive, 0) for drive in answered)
-    if not messages and due - (total - size) > _USUAL_SHARE * due:
+    if not messages and due - (total - size) > USUAL_GAPS * due:
         message = (
             f"No result in {due - total + size:,} of the {count(due, 'labelled frame')} of the "
             f"{words.drive}s that have results. Those labels count as missed, even if the model "
             "was run on only some frames."
         )
         return [Note("skipped-frames", message)]
-    return [Note("frame-keys", message) for message in messages]
+    return [Finding("frame-keys", message, (COMMON_FRAMES,)) for message in messages]
 
 
 def key_notes(tallies: Mapping[str, int], words: KeyWords) -> list[Note]:
-    """Those, and one on whole drives without results, which the joining of frames cannot see."""
+    """The `stray_notes`, and one on whole drives without results."""
     labelled, answered = _by_drive(tallies, _LABELLED), _by_drive(tallies, _ANSWERED)
-    silent = [drive for drive in labelled if drive and drive not in answered]
-    message = (
-        f"No results for {len(silent):,} of {count(len(labelled), words.drive)} "
-        f"({some(silent, 2)}); their labels count as missed. If the results cover only a subset, "
-        "list it with --subset."
-    )
-    return stray_notes(tallies, words) + [Note(MISSING_RESULTS, message)] * bool(silent)
+    notes = stray_notes(tallies, words)
+    if silent := [drive for drive in labelled if drive and drive not in answered]:
+        evidence = (
+            f"No results for {len(silent):,} of {count(len(labelled), words.drive)} "
+            f"({some(silent, 2)})"
+        )
+        # A model that finds next to nothing misses whole drives too.
+        is_dense = sum(answered.values()) > sum(labelled.get(name, 0) for name in answered) / 2
+        notes.append(missing_results(evidence, is_dense))
+    return notes

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from detbench.base.errors import expect
 from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes
 from detbench.data.columns import Column, declare
@@ -98,16 +100,27 @@ class Opening(ExitStack):
 
     def __init__(self, benchmark: Benchmark) -> None:
         super().__init__()
-        self._benchmark = benchmark
+        self.benchmark = benchmark
+        self._folders: dict[tuple[PathLike, bool], Folder] = {}
         # What the user gave as results. It can tell which split of the labels is meant.
         self.results: Any = None
 
     def folder(self, path: PathLike, streamed: bool = False) -> Folder:
-        return self.enter_context(open_folder(path, streamed))
+        """Each path is opened once, however often a cure is tried on it."""
+        expect("the input", path, (str, os.PathLike), "a path or detbench.Boxes")
+        if (path, streamed) not in self._folders:
+            folder = self.enter_context(open_folder(path, streamed))
+            if folder.is_one_file:
+                folder = folder._replace(members=[folder.members[0].rereadable()])
+            self._folders[path, streamed] = folder
+        return self._folders[path, streamed]
+
+    def opened(self, path: PathLike) -> list[Folder]:
+        return [folder for (given, _), folder in self._folders.items() if given == path]
 
     def general(self, given: Any, side: str) -> Source | None:
         """A source for what every benchmark takes, Parquet and `Boxes`; otherwise None."""
-        unit = self._benchmark.unit
+        unit = self.benchmark.unit
         if parquet.is_parquet(given):
-            return unit.from_parquet(given, [column.name for column in self._benchmark.columns])
+            return unit.from_parquet(given, [column.name for column in self.benchmark.columns])
         return unit.from_memory(given, side)

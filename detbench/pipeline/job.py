@@ -7,11 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from detbench.analysis import diagnoses, plausibility
+import numpy as np
+
+from detbench.analysis import coverage, diagnoses, plausibility
+from detbench.analysis.coverage import Gap
 from detbench.analysis.diagnoses import Reading
 from detbench.analysis.layout_search import other_readings, shifted_frames
 from detbench.analysis.slices import Slice
 from detbench.analysis.tally import READ
+from detbench.base.arrays import distinct
 from detbench.base.parallel import both
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
@@ -40,6 +44,7 @@ class Checked(NamedTuple):
     classes: tuple[dict[str, int], dict[str, int]]  # of the labels and the results, as written
     diagnoses: Sequence[Note] = ()
     sample: Paired | None = None  # of a sequence, to be diagnosed together with the others
+    gaps: Sequence[Gap] = ()
 
 
 class Scored(NamedTuple):
@@ -68,6 +73,8 @@ class Job:
     in_shards: bool
     keeps_details: bool
     jobs: int | None
+    common_frames: bool
+    is_sparse: bool  # whether to look for evidence that the results are for a subset
 
     @property
     def batch_word(self) -> str:
@@ -84,16 +91,23 @@ class Job:
     ) -> Scored:
         """`name` is a sequence's, and `numbering` names the numbered classes."""
         truth, answers = both(read_labels, read_results, self.jobs)
-        labelled = _named(_shifted(truth.boxes, self.labels), numbering)
+        truth, answers = _shifted(truth, self.labels), _shifted(answers, self.results)
+        gaps = coverage.gaps_in(truth.boxes, answers.boxes, name) if self.unit.is_sequence else []
+        frames_left_out = 0
+        if self.common_frames and self.unit.is_sequence:
+            truth, answers, frames_left_out = self._in_common(truth, answers, gaps)
+            gaps = []
+        labelled = _named(truth.boxes, numbering)
         gt = self._converted(labelled, self.labels)
         # A number stands for the labels' class under whatever name the user gives that.
         names = renamed(numbering.values(), self.labels.layout.rename)
         numbering = dict(zip(numbering, names, strict=True))
-        written = _named(_shifted(answers.boxes, self.results), numbering)
+        written = _named(answers.boxes, numbering)
         results = self._converted(written, self.results)
         wheres, extras = (truth.where, answers.where), (truth.extra, answers.extra)
         batch = Batch(gt, results, name, truth.length, *wheres, *extras)
         batch = replace(batch, jobs=self.jobs, keeps_details=self.keeps_details)
+        batch = replace(batch, frames_left_out=frames_left_out)
         prepared = self.rules.prepare(batch)
         notes = [*truth.notes, *answers.notes]
         if self.unit.is_sequence and read_results is not no_results and not len(results):
@@ -109,11 +123,13 @@ class Job:
             return ledgers, rows
 
         def checks() -> Checked:
-            census = diagnoses.census(results, self.reading)
-            census.update(plausibility.column_census(gt, results, self.rules.uses))
-            census["results"] = len(results)
+            census = plausibility.census(gt, results, self.rules.uses)
+            census.update(plausibility.role_census(truth, answers, self.rules.uses))
+            if self.is_sparse and (geometries := self.rules.uses.geometries):
+                geometry = "bev" if "3d" in geometries else "bbox"
+                census.update(coverage.subset_census(Paired(gt, results), geometry))
             classes = dict.fromkeys(labelled.classes, 1), dict.fromkeys(written.classes, 1)
-            found = Checked(self.unit.digest(gt, name, self.hashed), census, classes)
+            found = Checked(self.unit.digest(gt, name, self.hashed), census, classes, gaps=gaps)
             if not diagnose:
                 return found
             sample = self.unit.sample(Paired(gt, written))
@@ -133,27 +149,28 @@ class Job:
     def _converted(self, boxes: Boxes, written: Written) -> Boxes:
         return self.to_internal(boxes, written.layout, written.box_format)
 
-    def _diagnose_frames(self, sample: Paired, rivals: Sequence[Rival]) -> list[Note]:
-        def rescore(layout: Layout, geometry: str) -> tuple[str, float] | None:
-            results = self._converted(sample.results, self.results._replace(layout=layout))
-            ledger = self.rules.prepare(Batch(sample.gt, results)).match(None, 1)
-            keys = self.rules.headline(ledger)
-            keys = [key for key in keys if f"/{geometry}/" in key] or keys
-            if not keys:
-                return None
-            key = max(keys, key=ledger.labels_behind)
-            steady = self.rules.meanings.steady(key)
-            name = key.removeprefix("all/") if steady == key else key.rpartition("/")[0]
-            value = ledger.metrics()[steady]
-            return None if value is None else (name, value)
+    def _in_common(self, truth: Read, answers: Read, gaps: Sequence[Gap]) -> tuple[Read, Read, int]:
+        """Both sides of a sequence on the frames that both cover, and the number dropped."""
+        frames = distinct(truth.boxes.frames, answers.boxes.frames)
+        outside = np.isin(frames, [frame for gap in gaps for frame in gap.frames.tolist()])
+        dropped = int(outside.sum())
+        first = getattr(self.unit, "first_frame", None)
+        if first is not None and truth.length is not None:
+            past = frames >= first + truth.length
+            dropped, outside = int((outside & ~past).sum()), outside | past
+        elif not outside.all():
+            # Without a stated length, the sequence now ends at the last frame that is left.
+            dropped = int(outside[: np.flatnonzero(~outside)[-1]].sum())
+        return truth.on_frames(frames[~outside]), answers.on_frames(frames[~outside]), dropped
 
+    def _diagnose_frames(self, sample: Paired, rivals: Sequence[Rival]) -> list[Note]:
         def internal(read: Callable[[], Boxes]) -> Callable[[], Boxes]:
             return lambda: self._converted(read().on_frames(sample.frames), self.results)
 
         results = self._converted(sample.results, self.results)
         others = [rival._replace(read=internal(rival.read)) for rival in rivals]
         found = other_readings(sample.gt, results, others) if others else []
-        return found or diagnoses.diagnose(sample.gt, sample.results, self.reading, rescore)
+        return found or diagnoses.diagnose(sample.gt, sample.results, self.reading)
 
     def diagnose_sequences(self, samples: list[Paired]) -> list[Note]:
         if not samples:
@@ -162,7 +179,7 @@ class Job:
         results = self._converted(sample.results, self.results)
         geometry, offset = self.rules.uses.geometries[0], self.results.frame_offset
         shift = shifted_frames(sample.gt, results, geometry, offset)
-        return diagnoses.diagnose(sample.gt, sample.results, self.reading, None) + shift
+        return diagnoses.diagnose(sample.gt, sample.results, self.reading) + shift
 
 
 def match_slices(
@@ -200,6 +217,6 @@ def _named(boxes: Boxes, numbering: Mapping[str, str]) -> Boxes:
     return replace(boxes, classes=classes) if numbering else boxes
 
 
-def _shifted(boxes: Boxes, written: Written) -> Boxes:
-    offset = written.frame_offset
-    return replace(boxes, frames=boxes.frames + offset) if offset else boxes
+def _shifted(read: Read, written: Written) -> Read:
+    boxes, offset = read.boxes, written.frame_offset
+    return read._replace(boxes=replace(boxes, frames=boxes.frames + offset)) if offset else read

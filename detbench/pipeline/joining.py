@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +11,16 @@ import numpy as np
 from detbench.base.arrays import Array, distinct
 from detbench.base.errors import DetbenchError, count, some
 from detbench.base.files import PathLike
+from detbench.base.notes import COMMON_FRAMES, Finding, Note
 from detbench.data.boxes import locate, locate_typed, name_array
 from detbench.formats.kitti import read_split
-from detbench.results.result import Note
+from detbench.pipeline.units import Unit
 
 MISSING_RESULTS = "missing-results"
+# Results may lack this share of the frames by accident, as when empty files are not written.
+FEW = 0.05
+# Where a format names no frame without detections, only more than this share is worth a word.
+SPARSE = 0.4
 Split = PathLike | Iterable[str] | Iterable[int]
 
 
@@ -27,11 +32,17 @@ class Join(NamedTuple):
     unlabelled: Array
     outside_split: Array
 
+    @property
+    def share_missing(self) -> float:
+        return len(self.missing) / len(self.scored)
+
 
 class Selection(NamedTuple):
     """Which units a user chose, and the flags that messages name for choosing them.
 
     group_of: a unit's group, where a group's name may stand for all its units.
+    names_split: whether the user named a split of the labels, in place of listing its units.
+    known: the name of each customary split, by the `splits.digest` of its units.
     """
 
     names: Array | None = None
@@ -39,6 +50,12 @@ class Selection(NamedTuple):
     keep_unlabelled: bool = False
     keep_flag: str = ""
     group_of: Callable[[str], str] | None = None
+    names_split: bool = False
+    known: Mapping[str, str] = {}
+
+    @property
+    def is_stated(self) -> bool:
+        return self.names is not None or self.names_split
 
     def among(self, *sides: Array) -> Array | None:
         if self.names is None or self.group_of is None:
@@ -110,32 +127,53 @@ def check_overlap(found: Join, unit: str) -> None:
         )
 
 
+class Missing(Note, frozen=True):
+    """Evidence that many units have no results. That is refused, unless a split was stated."""
+
+    def note(self, chosen: Selection) -> Note:
+        if chosen.is_stated:
+            return few_missing(self.message)
+        message = f"{self.message}, so their labels would count as missed."
+        if chosen.flag:
+            message += f" If the results are for a split, list it with {chosen.flag}."
+        return Finding("partial-results", message, (COMMON_FRAMES,))
+
+
+def few_missing(evidence: str) -> Note:
+    return Note(MISSING_RESULTS, f"{evidence}; their labels count as missed.")
+
+
+def missing_results(evidence: str, are_many: bool) -> Note:
+    return Missing(MISSING_RESULTS, evidence) if are_many else few_missing(evidence)
+
+
 def join_notes(
-    found: Join, unit: str, chosen: Selection, lists_empty: bool, split: str
+    joined: Join, unit: Unit, chosen: Selection, lists_empty: bool, split: str
 ) -> list[Note]:
     """`lists_empty` says whether results would name a frame in which nothing was found.
 
     `split` is the name of the split that the labels are, if they have one.
     """
-    messages, option = {}, chosen.flag
-    share = len(found.missing) / len(found.scored)
-    how_many = f"{len(found.missing):,} of {count(len(found.scored), unit)} ({some(found.missing)})"
-    advice = f" If the results cover only a subset, list it with {option}." * bool(option)
+    notes, share, word = [], joined.share_missing, unit.word
+    missing = (
+        f"{len(joined.missing):,} of {count(len(joined.scored), word)} ({some(joined.missing)})"
+    )
     if lists_empty and share:
-        messages[MISSING_RESULTS] = (
-            f"No results for {how_many}; their labels count as missed.{advice}"
-        )
-    elif share > 0.4:
-        messages["sparse-results"] = f"No detection in {how_many}.{advice}"
-    if len(found.unlabelled):
-        remedy = f" {chosen.keep_flag} scores them as empty." * bool(chosen.keep_flag)
+        # Results with nothing at all are of no split.
+        are_many = share < 1 and (share > FEW or unit.is_sequence)
+        notes.append(missing_results(f"No results for {missing}", are_many))
+    elif share > SPARSE:
+        notes.append(Note("sparse-results", f"No detection in {missing}."))
+    if len(joined.unlabelled):
         why = f"not in the split {split}" if split else "with no ground truth"
-        messages["no-ground-truth"] = (
-            f"Left out the results of {count(len(found.unlabelled), unit)} {why} "
-            f"({some(found.unlabelled)}).{remedy}"
+        message = (
+            f"Left out the results of {count(len(joined.unlabelled), word)} {why} "
+            f"({some(joined.unlabelled)})."
         )
-    if len(found.outside_split):
-        messages["outside-split"] = (
-            f"Left out the results of {count(len(found.outside_split), unit)} not in {option}."
-        )
-    return [Note(code, message) for code, message in messages.items()]
+        if chosen.keep_flag:
+            message += f" {chosen.keep_flag} scores them as empty."
+        notes.append(Note("no-ground-truth", message))
+    if len(joined.outside_split):
+        outside = count(len(joined.outside_split), word)
+        notes.append(Note("outside-split", f"Left out the results of {outside} not in the split."))
+    return notes

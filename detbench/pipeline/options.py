@@ -4,90 +4,65 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
-from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
 from detbench.base import limits
-from detbench.base.errors import DetbenchError, expect, expect_strings
-from detbench.data.layout import CHOICES, Layout, as_layout, changes
+from detbench.base.errors import DetbenchError, expect, some
+from detbench.data.layout import CHOICES, Layout, as_layout, stated
+from detbench.pipeline.flags import Flag, checked, option
 from detbench.pipeline.joining import Selection
 
 Own = TypeVar("Own", bound="Options")
 
-
-class Flag(NamedTuple):
-    """An option as the command line and suites take it.
-
-    kind: bool, int, float, str, Path, a list or dict of them, a pair, or a tuple of choices.
-    spelling: the flag, if it is not the option's name.
-    repeated: whether a list is given by repeating the flag, and not with commas.
-    only: where it applies, if not everywhere.
-    """
-
-    kind: Any
-    help: str
-    metavar: str | None = None
-    spelling: str | None = None
-    repeated: bool = False
-    hidden: bool = False
-    only: Literal["command", "suite", None] = None
-
-
-def option(default: Any, kind: Any, text: str, metavar: str | None = None, **more: Any) -> Any:
-    """A field of an `Options` class that is also a flag."""
-    return dataclasses.field(default=default, metadata={"flag": Flag(kind, text, metavar, **more)})
-
-
-def _check_kind(name: str, value: Any, flag: Flag) -> None:
-    """Refuse a value that cannot be of a flag's kind. What it may be is for each option to say."""
-    kind = flag.kind
-    if kind in (int, float):
-        expect(name, value, Real, "a number")
-    elif kind is str or isinstance(kind, tuple):
-        expect(name, value, str, "a string")
-    elif kind is Path:
-        expect(name, value, (os.PathLike, Iterable), "a path or the file's contents")
-    elif kind == list[str] and flag.repeated:
-        expect_strings(name, value)
-    elif kind == list[str]:
-        expect(name, value, Iterable, "a list")
-
-
-_SOLID = {
+_LAYOUT_3D = {
     "size_order": Flag(CHOICES["size_order"], "Order of the sizes. [default: the format's]"),
     "axes": Flag(CHOICES["axes"], "The boxes' axes. [default: the format's]"),
     "origin": Flag(CHOICES["origin"], "The point that positions a box. [default: the format's]"),
     "yaw_unit": Flag(CHOICES["yaw_unit"], "Unit of the yaw. [default: radians]"),
     "yaw_offset": Flag(float, "Added to the yaw.", "DEGREES"),
 }
-LAYOUT_FLAGS = _SOLID | {
+_LAYOUT_2D = {
     "box_format": Flag(CHOICES["box_format"], "What an image box's four numbers are."),
     "image_size": Flag(
         tuple[float, float], "The image's size, for boxes in fractions of it.", "W H"
     ),
+}
+LAYOUT_FLAGS = {
+    **_LAYOUT_3D,
+    **_LAYOUT_2D,
     "rename": Flag(dict[str, str], "Rename a class. Repeatable.", "OLD=NEW"),
 }
+BOXES_2D, BOXES_3D = tuple(_LAYOUT_2D), tuple(_LAYOUT_3D)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What every benchmark takes. A subclass adds its own fields with `option`."""
+    """What every benchmark takes. A subclass adds its own fields with `option`.
 
-    has_3d: ClassVar[bool] = False
+    A cached property holds what was read from a file, since a pipe can be read only once.
+    """
+
+    # The fields of a `Layout`, besides `rename`, that bear on the benchmark's boxes.
+    layout_fields: ClassVar[tuple[str, ...]] = BOXES_2D
+    # The options, besides the layout, that say how the results alone are written.
+    result_options: ClassVar[tuple[str, ...]] = ()
 
     layout: Layout | None = None
     gt_layout: Layout | None = None
     # On a cluster, whether the client gathers the detection ledger; by default if it has room.
     keep_ledger: bool | None = None
-    # Layout flags that were given with their default values, which a `Layout` cannot show.
-    _stated: tuple[str, ...] = ()
+    classes: list[str] | None = option(None, list[str], "Score only these classes.")
+    common_frames: bool = option(
+        False, bool, "Score only the frames and sequences that both sides cover."
+    )
+    as_is: bool = option(
+        False, bool, "Score the files as the official evaluator would, whatever they look like."
+    )
     slices: Iterable[str] = option(
         (),
         list[str],
@@ -105,6 +80,13 @@ class Options:
         None, str, "Score Parquet shards on this Dask scheduler.", "ADDRESS", only="command"
     )
 
+    def __post_init__(self) -> None:
+        if self.classes is not None and not self.classes:
+            raise DetbenchError("--classes lists nothing")
+        for layout in (as_layout(self.gt_layout, "gt_layout"), as_layout(self.layout)):
+            if idle := stated(layout).keys() - {*self.layout_fields, "rename"}:
+                raise DetbenchError(f"{min(idle)} has no bearing on this benchmark's boxes")
+
     @classmethod
     def own_flags(cls) -> dict[str, Flag]:
         """The flags of the fields that subclasses add, the last subclass's first."""
@@ -120,8 +102,8 @@ class Options:
         """The options in their flat form: the benchmark's own, the layouts, and the rest."""
         fields = cls.own_flags()
         common = {f.name: f.metadata["flag"] for f in dataclasses.fields(Options) if f.metadata}
-        for name, flag in LAYOUT_FLAGS.items():
-            flag = flag._replace(only="suite") if name in _SOLID and not cls.has_3d else flag
+        for name in (*cls.layout_fields, "rename"):
+            flag = LAYOUT_FLAGS[name]
             fields |= {name: flag, f"gt_{name}": flag._replace(hidden=True)}
         return fields | common
 
@@ -132,8 +114,6 @@ class Options:
         for prefix in ("", "gt_"):
             own = {name: given.pop(prefix + name) for name in LAYOUT_FLAGS if prefix + name in flat}
             given[f"{prefix}layout"] = Layout(**own)
-            if usual := own.keys() & _SOLID.keys() - changes(Layout(**own)).keys():
-                given["_stated"] = (*given.get("_stated", ()), *sorted(prefix + n for n in usual))
         return given
 
     @classmethod
@@ -147,23 +127,43 @@ class Options:
     @classmethod
     def of(cls: type[Own], benchmark: str, given: Mapping[str, Any]) -> Own:
         if unknown := given.keys() - {each.name for each in dataclasses.fields(cls)}:
-            known = ", ".join(each.name for each in dataclasses.fields(cls) if each.name[0] != "_")
+            known = ", ".join(each.name for each in dataclasses.fields(cls))
             raise DetbenchError(f"{benchmark} has no option {min(unknown)}; it has {known}")
-        for each in dataclasses.fields(cls):
-            value = given.get(each.name, each.default)
-            if each.metadata and value is not each.default:
-                _check_kind(each.name, value, each.metadata["flag"])
         expect("keep_ledger", given.get("keep_ledger"), (bool, type(None)), "True, False or None")
-        return cls(**given)
+        values = dict(given)
+        for field in dataclasses.fields(cls):
+            if field.metadata and given.get(field.name, field.default) is not field.default:
+                values[field.name] = checked(field.name, given[field.name], field.metadata["flag"])
+        return cls(**values)
+
+    @classmethod
+    def describes_results(cls, names: Iterable[str]) -> bool:
+        """Whether these flat options all say how the results alone are written."""
+        return all(name in LAYOUT_FLAGS or name in cls.result_options for name in names)
+
+    def states(self, name: str) -> bool:
+        """Whether the user gave this flat option."""
+        holder, _, field = self.home_of(name)
+        return bool(getattr(getattr(self, holder) if holder else self, field, None))
+
+    def changed(self: Own, flat: Mapping[str, Any]) -> Own:
+        """These options with some flat ones laid over them. Renamings add up."""
+        values: dict[str, Any] = {}
+        for name, value in flat.items():
+            holder, kind, field = self.home_of(name)
+            if kind != "Layout":
+                values[name] = value
+                continue
+            layout = values.get(holder) or as_layout(getattr(self, holder))
+            value = layout.rename | value if field == "rename" else value
+            values[holder] = msgspec.structs.replace(layout, **{field: value})
+        changed = dataclasses.replace(self, **values)
+        vars(changed).update(vars(self) | vars(changed))
+        return changed
 
     def layouts(self) -> tuple[Layout, Layout]:
         """How the labels and the results are written."""
         return as_layout(self.gt_layout, "gt_layout"), as_layout(self.layout)
-
-    def without_stated(self, implied: Layout, prefix: str = "") -> Layout:
-        """A format's own layout, less what flags with this prefix have set to the default."""
-        usual = {name: getattr(Layout(), name) for name in _SOLID if prefix + name in self._stated}
-        return msgspec.structs.replace(implied, **usual)
 
     def offsets(self) -> tuple[int, int]:
         """What is added to the frame numbers of the labels and the results."""
@@ -178,12 +178,29 @@ class Options:
         return Selection()
 
     def recorded(self) -> dict[str, object]:
-        """What the signature says, besides the layouts, of how the files were written."""
+        """What the signature says besides the rules and the layouts."""
         return {}
+
+    def among(self, known: Iterable[str]) -> list[str]:
+        """Those of the known classes that are to be scored. Any other in `classes` is refused."""
+        names = list(dict.fromkeys(known))
+        wanted = {name.casefold(): name for name in self.classes or names}
+        if unknown := sorted(wanted.keys() - {name.casefold() for name in names}):
+            raise DetbenchError(
+                f"--classes names {wanted[unknown[0]]!r}, which is none of {some(names, 12)}"
+            )
+        return [name for name in names if name.casefold() in wanted]
+
+    def chosen_classes(self) -> dict[str, object]:
+        """What a signature says of `classes`, where they change a mean."""
+        names = sorted({name.casefold() for name in self.classes or ()})
+        return {"classes": names} if names else {}
 
 
 @dataclass(frozen=True, kw_only=True)
 class SequenceOptions(Options):
+    result_options: ClassVar[tuple[str, ...]] = ("frame_offset",)
+
     frame_offset: int = option(0, int, "Added to the results' frames.", "N")
     gt_frame_offset: int = option(0, int, "Added to the labels' frames.", "N")
 

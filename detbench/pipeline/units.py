@@ -60,6 +60,10 @@ class Frames:
         shard = (np.cumsum(rows) - rows) // SHARD_ROWS
         return np.split(scored, np.flatnonzero(np.diff(shard)) + 1)
 
+    def some_batches(self, batches: list[Array]) -> list[Array]:
+        """A sample on which to try a cure: the frames that the diagnoses look at."""
+        return [batches[0][:: -(-len(batches[0]) // _SAMPLED_FRAMES)]]
+
     def reader(self, source: Source, units: Array) -> Reader:
         return source.reader(units)
 
@@ -102,6 +106,9 @@ class Sequences:
 
     def batches(self, scored: Array, labels: Source, results: Source) -> list[Array]:
         return list(scored.reshape(-1, 1))
+
+    def some_batches(self, batches: list[Array]) -> list[Array]:
+        return batches[:: -(-len(batches) // _SAMPLED_SEQUENCES)]
 
     def reader(self, source: Source, units: Array) -> Reader:
         place = locate(source.units, units)

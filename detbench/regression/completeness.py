@@ -5,7 +5,7 @@ from __future__ import annotations
 from urllib.parse import unquote
 
 from detbench.base.errors import some
-from detbench.pipeline.joining import MISSING_RESULTS
+from detbench.base.notes import kind_of
 from detbench.regression.gates import Check
 from detbench.results.ledger import Ledger, Metrics, Presence
 from detbench.results.metrics import Meanings
@@ -61,10 +61,8 @@ def _silent_classes(candidate: Result, baseline: Result) -> list[str]:
 
 def faults(run: Result, baseline: Result | None = None) -> list[str]:
     """Why this run cannot pass, or stand as a baseline."""
-    if missing := _noted(run, MISSING_RESULTS):
-        return missing
-    if unlabelled := _noted(run, "no-labels"):
-        return unlabelled
+    if incomplete := [note.message for note in run.notes if kind_of(note).incomplete]:
+        return incomplete
     if _is_empty(run):
         return ["the results hold no box that is scored"]
     return _silent_sequences(run, baseline) + (_silent_classes(run, baseline) if baseline else [])

@@ -18,9 +18,11 @@ from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import find, meanings_of
 from detbench.benchmarks.shorthands import benchmark_name
-from detbench.data.layout import Layout
+from detbench.data.layout import Layout, stated
 from detbench.formats.settings import read_settings
 from detbench.pipeline.evaluation import Evaluation
+from detbench.pipeline.flags import checked
+from detbench.pipeline.options import Options
 from detbench.regression import bootstrap
 from detbench.regression.comparison import mean_of, over_seeds
 from detbench.regression.published import Expectations, Reproduction, keys_for, reproduce
@@ -31,6 +33,7 @@ from detbench.results.sheets import Sheet
 from detbench.results.signature import check_comparable
 from detbench.scoring.statistics.correlation import correlations
 
+EntryLayout = Layout | Mapping[str, Any]
 RANK_KINDS = ("kendall", "spearman")
 
 
@@ -161,14 +164,25 @@ def _with_ties(
     return replace(board, tied=tied, resampled=told, judged=judged)
 
 
+def _written(options: Options, layout: EntryLayout) -> dict[str, Any]:
+    """One entry's layout as flat options, which may describe only its results."""
+    errors.expect("each of layouts", layout, (Layout, Mapping), "a detbench.Layout or a dict")
+    flat, flags = stated(layout) if isinstance(layout, Layout) else layout, options.flags()
+    for name in flat:
+        if name not in flags or not options.describes_results([name]):
+            raise DetbenchError(f"{name} is no option on how one result is written")
+    return {name: checked(name, value, flags[name]) for name, value in flat.items()}
+
+
 @contextmanager
 def _scorer(evaluate: Any, gt: Any, options: dict[str, Any]) -> Iterator[Callable[..., Result]]:
-    def by_function(results: Any, layout: Layout | None) -> Result:
+    def by_function(results: Any, entry: str, layout: EntryLayout) -> Result:
         if evaluate is None:
             raise DetbenchError(
                 f"{results} is no saved run, so it needs a benchmark and its labels"
             )
-        result: Result = evaluate(gt, results, **options | ({"layout": layout} if layout else {}))
+        own = {"layout": layout} if isinstance(layout, Layout) else layout
+        result: Result = evaluate(gt, results, **{**options, **own})
         return result
 
     if evaluate is not None and (name := benchmark_name(evaluate)):
@@ -176,7 +190,9 @@ def _scorer(evaluate: Any, gt: Any, options: dict[str, Any]) -> Iterator[Callabl
         with Evaluation(
             find(name), gt, settings, keep_labels=True, keep_details=False
         ) as evaluation:
-            yield evaluation.score
+            yield lambda results, entry, layout: evaluation.score(
+                results, entry, _written(settings, layout)
+            )
     else:
         yield by_function
 
@@ -214,7 +230,7 @@ def leaderboard(
     *,
     metrics: Sequence[str] = (),
     expect: PathLike | None = None,
-    layouts: Mapping[str, Layout] | None = None,
+    layouts: Mapping[str, EntryLayout] | None = None,
     groups: bootstrap.Groups = None,
     resamples: int = 1000,
     seed: int = 0,
@@ -228,7 +244,8 @@ def leaderboard(
         paths or results holds the seeds of one model.
     metrics: the columns, as keys, globs or bare fields; the first one ranks.
     expect: a TOML file of published figures to check.
-    layouts: by name, how a result's boxes are written, where it differs from the others.
+    layouts: by name, how a result is written, where it differs from the others: a `Layout`, or a
+        dict of its fields and of options such as `frame_offset`.
     groups, resamples, seed: for telling entries from the best, as in `compare`.
     """
     if not isinstance(results, Mapping) or not results:
@@ -247,16 +264,15 @@ def leaderboard(
     with _scorer(evaluate, gt, options) as score:
         seeds = {
             name: [
-                _figures_of(r if isinstance(r, Result) else score(r, layouts.get(name)))
+                _figures_of(r if isinstance(r, Result) else score(r, name, layouts.get(name, {})))
                 for r in own
             ]
             for name, own in given.items()
         }
     first = next(iter(seeds))
-    # Where the results choose the split, even one set of labels may be cut in different ways.
-    cuts = {run.signature.get("ground_truth") for runs in seeds.values() for run in runs}
-    in_doubt = len(cuts) > 1 and evaluate is not None and benchmark_name(evaluate)
-    if in_doubt or any(isinstance(each, Result) for own in given.values() for each in own):
+    # What the results settle may differ, such as the split of one set of labels.
+    is_ours = evaluate is not None and benchmark_name(evaluate)
+    if is_ours or any(isinstance(each, Result) for own in given.values() for each in own):
         for name, run in ((name, run) for name, runs in seeds.items() for run in runs):
             check_comparable(seeds[first][0].signature, run.signature, (first, name))
     scored = {name: replace(runs[0], metrics=mean_of(runs)) for name, runs in seeds.items()}
@@ -278,12 +294,12 @@ def leaderboard(
         if note.code not in bootstrap.CODES
     )
     notes = list(dict.fromkeys(Note(note.code, f"{name}: {note.message}") for name, note in told))
-    checked, check_notes = ([], []) if published is None else reproduce(published, ranked)
+    reproduced, check_notes = ([], []) if published is None else reproduce(published, ranked)
     board = Leaderboard(
         ranked,
         columns,
         _agreement(list(ranked.values()), columns, meanings),
-        checked,
+        reproduced,
         notes + check_notes,
         {name: over_seeds(runs, statistics.stdev) for name, runs in seeds.items() if runs[1:]},
         seeds={name: seeds[name] for name in ranked},

@@ -11,6 +11,7 @@ import msgspec
 
 from detbench.base.arrays import Columns, Floats
 from detbench.base.errors import DetbenchError, encodable, expect, some
+from detbench.base.notes import Note as Note
 from detbench.results.ledger import Counts, Ledger, Metrics, needs_detections, needs_whole_ledger
 from detbench.results.sheets import Sheet
 
@@ -21,26 +22,6 @@ if TYPE_CHECKING:
     from detbench.data.paired import Paired
 
 FORMAT = 1
-
-
-class Note(msgspec.Struct, frozen=True):
-    """Something that the user should know. `code` is stable; the wording is not."""
-
-    code: str
-    message: str
-
-    def stored(self) -> Note:
-        """As JSON and saved runs hold it, which is the same whoever asked."""
-        return self
-
-
-class Advised(Note, frozen=True):
-    """A note whose message also names the Python arguments for the flags in `plain`."""
-
-    plain: str
-
-    def stored(self) -> Note:
-        return Note(self.code, self.plain)
 
 
 def defined(value: float) -> float | None:

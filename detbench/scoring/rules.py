@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Flags
+from detbench.base.notes import Cure
 from detbench.data.batch import Batch
 from detbench.data.paired import Inside, Paired
 from detbench.results.ledger import Ledger, Metrics, Tables
@@ -23,16 +24,18 @@ class Uses(NamedTuple):
     """What the rules make of the boxes, so that the diagnoses know what to look at."""
 
     geometries: tuple[str, ...]
-    classes: Sequence[str] | None  # those scored; None if classes play no part
+    classes: Sequence[str] | None  # those scored: all if empty, and None if classes play no part
     ranks_by_score: bool = True
     min_height: float | None = None  # of image boxes, where a filter has one
     small_is_excused: bool = False
     regions: Sequence[str] = ()  # the classes of labels that mark an area and not an object
-    classes_flag: str = "the labels"  # where users name the classes to score
+    # Where the option `classes` may name any class of the labels, the ones that it replaces.
+    official_classes: Sequence[str] = ()
     # The columns besides boxes that affect a score, each with what an odd value in it does.
     columns: Mapping[str, str] = {}
     ranges: Mapping[str, tuple[float, float]] = {}  # where they differ from the column's usual one
     by_centres: bool = False  # whether boxes match by distance, whatever their size
+    cures_for_2d: tuple[Cure, ...] = ()  # for results that have only image boxes
 
 
 class Fates(NamedTuple):
@@ -48,11 +51,19 @@ class Fates(NamedTuple):
         return counts
 
 
-class Cure(NamedTuple):
-    """What to tell a user when a reason leaves out more than this share of a side's rows."""
+class ExclusionWarning(NamedTuple):
+    """What to tell a user when a reason leaves out more than this share of a side's rows.
+
+    cures: unless None, the loss of most rows for this reason is refused.
+    """
 
     share: float
     advice: str
+    cures: tuple[Cure, ...] | None = None
+
+
+# By side ("gt" or "results") and reason.
+ExclusionWarnings: TypeAlias = Mapping[tuple[str, str], ExclusionWarning]
 
 
 class Prepared(NamedTuple):
@@ -72,7 +83,7 @@ class Rules(msgspec.Struct, frozen=True):
     meanings: ClassVar[Meanings]
     # Those of "slices", "shards" and "intervals" that the protocol cannot have, and why.
     gaps: ClassVar[Mapping[str, str]] = {}
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {}  # by side ("gt" or "results") and reason
+    exclusion_warnings: ClassVar[ExclusionWarnings] = {}
     slice_edges: ClassVar[Mapping[str, str]] = {}  # by kind, where the usual ones do not suit
     # What its intervals hold fixed, as a sentence for their note.
     interval_caveat: ClassVar[str] = ""

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from detbench.base.errors import DetbenchError, count, expect, some
+from detbench.base.notes import warn_of
 from detbench.base.tensors import as_array
 from detbench.benchmarks import registry
 from detbench.benchmarks.shorthands import benchmark_name
 from detbench.data.boxes import concatenate, name_array
 from detbench.formats.bitmaps import Masked
+from detbench.pipeline.flags import as_builtins
 from detbench.results.result import Note, Result
 from detbench.workflows.loop_input import Held, LoopInput, checked_names
 
@@ -39,7 +41,10 @@ class Evaluator:
         **options: Any,
     ) -> None:
         name, by_sequence, matches_masks = benchmark_name(evaluate), False, False
+        options = as_builtins(options)
         if name is not None:
+            # Doubtful input must not end a training run.
+            options = {"as_is": True, **options}
             benchmark = registry.find(name)
             by_sequence = benchmark.unit.is_sequence
             # A wrong option should show now, and not after the whole validation loop.
@@ -62,7 +67,7 @@ class Evaluator:
 
     @property
     def _settings(self) -> tuple[object, ...]:
-        return self._evaluate, repr(self._options), self._input
+        return self._evaluate, self._options, self._input
 
     def update(
         self, frame: Any, gt: Arrays | Sequence[Arrays], results: Arrays | Sequence[Arrays]
@@ -111,6 +116,7 @@ class Evaluator:
         evaluate = self._evaluate
         evaluate = partial(registry.evaluate, evaluate) if isinstance(evaluate, str) else evaluate
         result: Result = evaluate(gt, results, **self._options)
+        warn_of(result.notes)
         if not self._repeats:
             return result
         names = sorted(set(self._repeats))

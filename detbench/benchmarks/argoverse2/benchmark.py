@@ -2,7 +2,7 @@
 
 from detbench.benchmarks.argoverse2 import sources
 from detbench.benchmarks.argoverse2.options import ArgoverseOptions
-from detbench.benchmarks.argoverse2.rules import Argoverse
+from detbench.benchmarks.argoverse2.rules import CATEGORIES, Argoverse
 from detbench.data.columns import IN_REGION, POINTS, SCENE, TILT
 from detbench.data.drives import drive_of
 from detbench.pipeline.interface import Benchmark
@@ -26,7 +26,9 @@ BENCHMARK = Benchmark(
     options=ArgoverseOptions,
     open_labels=sources.open_labels,
     open_results=sources.open_results,
-    rules=lambda options, labels: Argoverse(not options.no_roi, float(options.max_range)),
+    rules=lambda options, labels: Argoverse(
+        not options.no_roi, options.max_range, tuple(options.among(CATEGORIES))
+    ),
     protocols={"argoverse2": Argoverse},
     columns=(POINTS, SCENE, TILT, IN_REGION),
     group_of=drive_of,

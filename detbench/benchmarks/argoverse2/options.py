@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from pathlib import Path
 from typing import ClassVar
 
 from detbench.base.errors import DetbenchError
 from detbench.data.drives import drive_of
+from detbench.pipeline.flags import option
 from detbench.pipeline.joining import Selection, Split, split_names
-from detbench.pipeline.options import Options, option
+from detbench.pipeline.options import BOXES_3D, Options
 
 USUAL_RANGE = 150.0
 WITHOUT_REGION = (
@@ -23,7 +23,7 @@ WITHOUT_REGION = (
 
 @dataclass(frozen=True, kw_only=True)
 class ArgoverseOptions(Options):
-    has_3d: ClassVar[bool] = True
+    layout_fields: ClassVar[tuple[str, ...]] = BOXES_3D
 
     no_roi: bool = option(False, bool, "Score without the maps' region of interest.")
     max_range: float = option(
@@ -32,9 +32,12 @@ class ArgoverseOptions(Options):
     subset: Split | None = option(None, Path, "Score only these logs or frames, one a line.")
 
     def __post_init__(self) -> None:
-        reach: object = self.max_range
-        if not isinstance(reach, Real) or not 0 < float(reach) < math.inf:
+        super().__post_init__()
+        if not 0 < self.max_range < math.inf:
             raise DetbenchError("--max-range must be a positive number of metres")
+
+    def recorded(self) -> dict[str, object]:
+        return self.chosen_classes()
 
     @cached_property
     def selection(self) -> Selection:

@@ -32,7 +32,7 @@ from detbench.scoring.detection.ledger import (
 from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 
 CATEGORIES = (
     *("ARTICULATED_BUS", "BICYCLE", "BICYCLIST", "BOLLARD", "BOX_TRUCK", "BUS"),
@@ -87,6 +87,7 @@ def _best_hundred(order: Ints, group: Ints) -> Ints:
 class Argoverse(DetectionRules, frozen=True):
     roi: bool
     max_range: float
+    categories: tuple[str, ...] = CATEGORIES  # those that are scored
 
     slice_edges: ClassVar[Mapping[str, str]] = {"distance": "0,50,100"}
     meanings: ClassVar[Meanings] = Meanings(
@@ -96,18 +97,18 @@ class Argoverse(DetectionRules, frozen=True):
         | Metric("lower", "radians").of("AOE"),
         quoted=["all/*"],
     )
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
-        ("gt", "no points"): Cure(
-            0.6, "A label whose num_interior_pts is 0 is removed, and a result on it is false."
+    exclusion_warnings: ClassVar[ExclusionWarnings] = {
+        ("gt", "no points"): ExclusionWarning(
+            0.6, "A label whose num_interior_pts is 0 is removed, and a result on it is false.", ()
         ),
-        ("results", "beyond range"): Cure(
-            0.9, "Boxes must be in the vehicle's frame, in metres, and not in the city's."
+        ("results", "beyond range"): ExclusionWarning(
+            0.9, "Boxes must be in the vehicle's frame, in metres, and not in the city's.", ()
         ),
     }
 
     @property
     def class_names(self) -> list[str]:
-        return list(CATEGORIES)
+        return list(self.categories)
 
     @property
     def variants(self) -> list[str]:
@@ -115,7 +116,7 @@ class Argoverse(DetectionRules, frozen=True):
 
     @property
     def uses(self) -> Uses:
-        return Uses(("3d",), CATEGORIES, classes_flag="--rename", by_centres=True)
+        return Uses(("3d",), self.categories, by_centres=True)
 
     def _side(self, boxes: Boxes, name: str) -> _Side:
         if len(boxes) and "box3d" not in boxes:
@@ -127,7 +128,7 @@ class Argoverse(DetectionRules, frozen=True):
             )
         centre = drives.centres(boxes["box3d"])
         far = ~(drives.lengths(centre) < self.max_range)
-        index = np.where(far, -1, boxes.class_index(CATEGORIES))
+        index = np.where(far, -1, boxes.class_index(self.categories))
         return _Side(centre, index, far, (boxes["in_region"] == 0) & self.roi)
 
     def _labels(self, gt: Boxes) -> _Side:
@@ -147,9 +148,9 @@ class Argoverse(DetectionRules, frozen=True):
     def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
         gt, results = paired.gt, paired.results
         labels, found = self._labels(gt), self._side(results, "results")
-        order = ranking(found.class_index, results["score"], len(CATEGORIES))
+        order = ranking(found.class_index, results["score"], len(self.categories))
         order = _best_hundred(
-            order, results.frame[order] * len(CATEGORIES) + found.class_index[order]
+            order, results.frame[order] * len(self.categories) + found.class_index[order]
         )
         # Those outside the region have used up their places among the hundred.
         order = order[~found.outside[order]]
@@ -206,7 +207,10 @@ class Argoverse(DetectionRules, frozen=True):
     ) -> dict[str, Array]:
         sums = ledger.measured(_FIGURES, weights, jobs)
         figures = np.array([self._of_class(own, ledger.is_slice) for own in sums])
-        rows = {"all": mean_over_classes(figures), **dict(zip(CATEGORIES, figures, strict=True))}
+        rows = {
+            "all": mean_over_classes(figures),
+            **dict(zip(self.categories, figures, strict=True)),
+        }
         return {
             f"{name}/{field}": values
             for name, own in rows.items()
@@ -215,7 +219,14 @@ class Argoverse(DetectionRules, frozen=True):
 
     def views(self, ledger: DetectionLedger) -> list[View]:
         views = [
-            View(at, f"{m}m", "bev", [1 - m / _REACH] * len(CATEGORIES), f"within {m:g} m", _REACH)
+            View(
+                at,
+                f"{m}m",
+                "bev",
+                [1 - m / _REACH] * len(self.categories),
+                f"within {m:g} m",
+                _REACH,
+            )
             for at, m in enumerate(DISTANCES)
         ]
         return sorted(views, key=lambda view: view.variant != _OF_ERRORS)
@@ -248,9 +259,9 @@ class Argoverse(DetectionRules, frozen=True):
         if not ledger.all_labels:
             return [*notes, Note("no-labels", "No label of a scored category counts.")]
         if absent := [name for name, each in ledger.by_class().items() if not each.labels]:
-            most = 100 * (1 - len(absent) / len(CATEGORIES))
+            most = 100 * (1 - len(absent) / len(self.categories))
             message = (
-                f"No label counts in {len(absent)} of the {len(CATEGORIES)} categories "
+                f"No label counts in {len(absent)} of the {len(self.categories)} categories "
                 f"({some(absent)}). As in av2, they get AP 0 and the worst errors, so the mean AP "
                 f"and CDS cannot pass {most:.1f} here."
             )

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
-
-import numpy as np
+from typing import ClassVar
 
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.coco.rules import IOU_TYPES, THRESHOLDS, Coco, default_caps
@@ -14,10 +12,9 @@ from detbench.benchmarks.images.graded import with_areas
 from detbench.benchmarks.images.labels import open_labels
 from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
 from detbench.benchmarks.images.results import open_results, read_ahead
-from detbench.data.boxes import finite_array
 from detbench.formats.source import Source
+from detbench.pipeline.flags import option
 from detbench.pipeline.interface import Benchmark
-from detbench.pipeline.options import option
 
 HELP = """Score boxes, masks or keypoints by the COCO rules.
 
@@ -28,7 +25,7 @@ text. Either may be a Parquet data set.
 Examples:
   detbench coco instances_val2017.json detections.json
   detbench coco gt.json.gz masks.json.gz --iou-type segm
-  detbench coco labels/ predictions/ --yolo score-last --names data.yaml --images images/
+  detbench coco labels/ predictions/ --names data.yaml --images images/
 """
 
 
@@ -53,29 +50,19 @@ class CocoOptions(ImageOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.iou_type not in IOU_TYPES:
-            raise DetbenchError(
-                f"iou_type must be one of {', '.join(IOU_TYPES)}, not {self.iou_type!r}"
-            )
-
-
-def _numbers(given: Any, name: str) -> list[float]:
-    """One number stands for a list of it."""
-    listed: list[float] = finite_array(
-        list(given) if np.iterable(given) else [given], name
-    ).tolist()
-    return listed
+        if self.sigmas is not None and self.iou_type != "keypoints":
+            raise DetbenchError("--sigmas goes with --iou-type keypoints")
 
 
 def _rules(options: CocoOptions, labels: Source) -> Coco:
     thresholds = THRESHOLDS if options.iou_thresholds is None else options.iou_thresholds
     caps = default_caps(options.iou_type) if options.max_dets is None else options.max_dets
     return Coco(
-        list(dict.fromkeys(labels.classes)),
+        options.among(labels.classes),
         options.iou_type,
-        sorted(set(_numbers(thresholds, "iou_thresholds"))),
-        sorted(set(map(int, _numbers(caps, "max_dets")))),
-        [] if options.sigmas is None else _numbers(options.sigmas, "sigmas"),
+        sorted(set(thresholds)),
+        sorted(set(caps)),
+        list(options.sigmas or ()),
     )
 
 

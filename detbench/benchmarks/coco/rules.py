@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
@@ -36,7 +35,7 @@ from detbench.scoring.detection.ledger import (
 from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
 
@@ -55,9 +54,11 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
     sigmas: list[float] = msgspec.field(default_factory=list)  # of the keypoints, unless COCO's
 
     meanings: ClassVar[Meanings] = Meanings(SCORE.of("AP AR A[PR][0-9]* A[PR]_*"), quoted=["all/*"])
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
-        ("gt", "crowd"): Cure(0.25, "If they are single objects, set their iscrowd to 0."),
-        ("gt", "area out of range"): Cure(0, "Their area is below 0 or above 1e10."),
+    exclusion_warnings: ClassVar[ExclusionWarnings] = {
+        ("gt", "crowd"): ExclusionWarning(
+            0.25, "If they are single objects, set their iscrowd to 0."
+        ),
+        ("gt", "area out of range"): ExclusionWarning(0, "Their area is below 0 or above 1e10."),
     }
 
     def __post_init__(self) -> None:

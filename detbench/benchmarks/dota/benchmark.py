@@ -7,24 +7,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 
 from detbench.base.errors import DetbenchError, count, some
 from detbench.base.files import PathLike
+from detbench.base.notes import Cure, Finding, Unscorable
 from detbench.benchmarks.dota.rules import VERSIONS, Dota
 from detbench.data import quads
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import QUAD, column
 from detbench.data.layout import BoxFormat, Layout, renamed
 from detbench.formats import oriented, yolo
+from detbench.formats.folders import Member
 from detbench.formats.recognise import text_files
 from detbench.formats.source import Read, Source, of_frames
+from detbench.pipeline.flags import option
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.joining import Selection, Split, split_names
-from detbench.pipeline.options import Options, option
+from detbench.pipeline.options import Options
 from detbench.pipeline.units import Frames
 from detbench.results.result import Note
 
@@ -38,7 +41,7 @@ Parquet instead. The classes are those of the labels.
 \b
 Examples:
   detbench dota val/labelTxt/ Task1_results.zip
-  detbench dota labels/val/ predictions/ --format yolo-obb --names data.yaml
+  detbench dota labels/val/ predictions/ --names data.yaml
 """
 # The image, the scale or size, and the tile's left and top.
 _TILE = re.compile(r"(.+?)__[\d.]+__\d+___\d+")
@@ -46,16 +49,21 @@ _TILE = re.compile(r"(.+?)__[\d.]+__\d+___\d+")
 
 @dataclass(frozen=True, kw_only=True)
 class DotaOptions(Options):
-    version: str = option("1.0", VERSIONS, "1.5 counts difficult objects too. [default: 1.0]")
-    format: str = option("dota", FORMATS, "The text format of both sides. [default: dota]")
+    layout_fields: ClassVar[tuple[str, ...]] = ("image_size",)
+
+    version: str | None = option(
+        None, VERSIONS, "1.5 counts difficult objects too. [default: the one of the labels]"
+    )
+    format: str | None = option(
+        None, FORMATS, "The text format of both sides. [default: the one that they fit]"
+    )
     names: PathLike | None = option(None, Path, "Class list (.names or YAML) for numbered classes.")
     split: Split | None = option(
         None, Path, "The images to score, one a line. [default: those of GT]"
     )
 
-    def __post_init__(self) -> None:
-        if self.format not in FORMATS:
-            raise DetbenchError(f"format must be {' or '.join(FORMATS)}, not {self.format!r}")
+    def recorded(self) -> dict[str, object]:
+        return self.chosen_classes()
 
     @cached_property
     def selection(self) -> Selection:
@@ -68,7 +76,7 @@ class DotaOptions(Options):
     def layouts(self) -> tuple[Layout, Layout]:
         """YOLO-OBB files hold fractions on both sides, so one image size serves both."""
         labels, results = super().layouts()
-        if self.format == "dota":
+        if self.format != "yolo-obb":
             return labels, results
         resized = partial(
             msgspec.structs.replace, image_size=labels.image_size or results.image_size
@@ -87,11 +95,27 @@ def _completed(names: Mapping[int, str] | None, read: Read) -> Read:
         message = (
             f"{read.where} has {count(len(crossed), 'outline')} whose sides cross (first a "
             f"{boxes.classes[boxes.label[row]]} on {boxes.frames[boxes.frame[row]]}, "
-            f"{boxes.row_word} {boxes.row[row]}). As in the kit they are scored as they stand, and "
-            "their overlap means nothing. Write the corners in their order around the object."
+            f"{boxes.row_word} {boxes.row[row]}). Their overlap "
+            "means nothing, here as in the kit. Write the corners in their order around the object."
         )
-        notes.append(Note("crossed-outlines", message))
+        is_most = len(crossed) > len(boxes) / 2
+        notes.append(Note("corner-order" if is_most else "crossed-outlines", message))
     return read._replace(boxes=boxes.with_columns(box2d=quads.hulls(boxes["quad"])), notes=notes)
+
+
+def _read_labels(files: Mapping[str, Member], where: str, is_yolo: bool) -> Read:
+    if is_yolo:
+        return oriented.read_yolo(files, False, where)
+    try:
+        return oriented.read_labels(files, where)
+    except DetbenchError as error:
+        try:
+            oriented.read_yolo(files, False, where)
+        except DetbenchError:
+            raise error from None
+        cure = Cure("read both sides as YOLO-OBB", {"format": "yolo-obb"}, "YOLO-OBB files")
+        message = "The labels are not in DOTA's format, and fit YOLO-OBB's."
+        raise Unscorable(Finding("text-format", message, (cure,))) from error
 
 
 def _open_labels(given: Any, options: DotaOptions, opening: Opening) -> Source:
@@ -99,8 +123,7 @@ def _open_labels(given: Any, options: DotaOptions, opening: Opening) -> Source:
     if source is None:
         folder, is_yolo = opening.folder(given), options.format == "yolo-obb"
         files = text_files(folder, ["labelTxt", "labels", "val"])
-        read = partial(oriented.read_yolo, is_result=False) if is_yolo else oriented.read_labels
-        source = of_frames(read(files, where=folder.where), names_files=is_yolo)
+        source = of_frames(_read_labels(files, folder.where, is_yolo), names_files=is_yolo)
     classes = source.classes or tuple(source.context.classes() if source.context else ())
     named = [yolo.class_name(name, options.class_list) for name in classes]
     return source.amended(partial(_completed, options.class_list), classes=tuple(named))
@@ -143,7 +166,7 @@ def _open_results(
     source = opening.general(given, "results")
     if source is None:
         folder, images = opening.folder(given), labels.units.astype(str).tolist() if labels else []
-        if options.format == "dota":
+        if options.format != "yolo-obb":
             source = of_frames(oriented.read_results(text_files(folder), images, folder.where))
         else:
             # A model that found nothing leaves an empty folder.
@@ -163,7 +186,7 @@ def _in_pixels(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
 
 def _rules(options: DotaOptions, labels: Source) -> Dota:
     spelling = {name.casefold(): name for name in sorted(labels.classes)}
-    return Dota(sorted(spelling.values()), str(options.version))
+    return Dota(options.among(sorted(spelling.values())), options.version or "1.0")
 
 
 BENCHMARK = Benchmark(

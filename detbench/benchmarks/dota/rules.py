@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
 
 from detbench.base.arrays import Array, Ints, IntTable
 from detbench.base.errors import DetbenchError, some
+from detbench.base.notes import Cure, Finding
 from detbench.base.parallel import both
 from detbench.data.overlaps import Pairs, shared_rectangles
 from detbench.data.paired import Inside, Paired
@@ -28,7 +28,7 @@ from detbench.scoring.detection.ranked import (
 )
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 
 VERSIONS = ("1.0", "1.5")
 _FIELDS = ("AP_11point", "AP_all", "AP50_95")
@@ -51,8 +51,8 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
     version: str
 
     meanings: ClassVar[Meanings] = Meanings(dict.fromkeys(_FIELDS, SCORE), quoted=["all/*"])
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
-        ("gt", "difficult"): Cure(0.5, "--version 1.5 counts difficult objects too."),
+    exclusion_warnings: ClassVar[ExclusionWarnings] = {
+        ("gt", "difficult"): ExclusionWarning(0.5, "--version 1.5 counts difficult objects too."),
     }
 
     def __post_init__(self) -> None:
@@ -151,12 +151,13 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
                 f"label that counts. The kit would add an AP of 0 for each of the others "
                 f"({some(name for name in listed if name not in own)})."
             )
+        notes = [Note(code, message) for code, message in messages.items()]
         if _ADDED_IN_1_5 in own and self.version == "1.0":
-            messages["version"] = (
-                f"The labels have {_ADDED_IN_1_5}, which version 1.0 lacks. For the rules of "
-                "version 1.5, which count difficult objects, pass --version 1.5."
+            cure = Cure(
+                "count difficult objects, as version 1.5 does",
+                {"version": "1.5"},
+                "as the labels show",
             )
-        silent = [name for name, each in labelled.items() if not each.results]
-        if silent and ledger.class_sizes()[0].any():
-            messages["class-without-results"] = f"No result is of {some(silent)}, so AP is 0 there."
-        return [Note(code, message) for code, message in messages.items()]
+            message = f"The labels have {_ADDED_IN_1_5}, which version 1.0 lacks."
+            notes.append(Finding("version", message, (cure,)))
+        return notes

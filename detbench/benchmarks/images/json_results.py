@@ -165,5 +165,5 @@ def from_json(given: Any, options: ImageOptions, labels: Source | None) -> Sourc
         def other() -> Boxes:
             return _placed(_by_their_names(found), by_name, labels).boxes
 
-        read = read._replace(rivals=[Rival("image-ids", assumption, "--by-file-name", other)])
+        read = read._replace(rivals=[Rival("image-ids", assumption, {"by_file_name": True}, other)])
     return of_frames(read, box_format="xywh", by_number=True, **sized(read.boxes, options, truth))

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from detbench.base.errors import DetbenchError
 from detbench.data.columns import column
 from detbench.formats.yolo import SCORE_COLUMNS, Yolo
-from detbench.pipeline.options import Flag, Options, option
+from detbench.pipeline.flags import Flag, option
+from detbench.pipeline.options import Options
 from detbench.pipeline.units import Frames
+
+Images = TypeVar("Images", bound="ImageOptions")
 
 IMAGES = Frames("image", strict=True)
 COLUMNS = tuple(map(column, ("area", "crowd", "difficult", "box_area", "unlabelled", "position")))
@@ -27,14 +30,18 @@ YOLO_FLAGS = {
 class ImageOptions(Options):
     # Whether JSON is taken from a folder that also holds XML or text.
     prefers_json: ClassVar[bool] = False
+    result_options: ClassVar[tuple[str, ...]] = ("yolo", "score_last", "by_file_name")
 
     yolo: Yolo | None = None
     score_last: bool = option(False, bool, "In text results in pixels, the score follows the box.")
     by_file_name: bool = option(False, bool, "In JSON results, image_id is the picture's name.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.yolo is not None and not isinstance(self.yolo, Yolo):
             raise DetbenchError(f"yolo must be a detbench.Yolo, not {type(self.yolo).__name__}")
+        if self.score_last and self.of_yolo.results == "score-second":
+            raise DetbenchError("--score-last and --yolo score-second contradict each other")
 
     @classmethod
     def flags(cls) -> dict[str, Flag]:
@@ -52,6 +59,14 @@ class ImageOptions(Options):
         if flag in YOLO_FLAGS:
             return "yolo", "Yolo", "results" if flag == "yolo" else flag
         return super().home_of(flag)
+
+    def changed(self: Images, flat: Mapping[str, Any]) -> Images:
+        if "yolo" not in flat:
+            return Options.changed(self, flat)
+        # As in `gathered`, the size of the images goes with the YOLO files.
+        size = self.of_yolo.image_size or self.layouts()[1].image_size
+        yolo = replace(self.of_yolo, results=flat["yolo"], image_size=size)
+        return Options.changed(self, {**flat, "yolo": yolo, "image_size": None})
 
     @property
     def shape(self) -> str:
@@ -73,4 +88,5 @@ class ImageOptions(Options):
         return self.of_yolo.image_size or labels.image_size or results.image_size
 
     def recorded(self) -> dict[str, object]:
-        return {"yolo": self.of_yolo.results} if self.of_yolo.results else {}
+        written = {"yolo": self.of_yolo.results} if self.of_yolo.results else {}
+        return {**written, **self.chosen_classes()}

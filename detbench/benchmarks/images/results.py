@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from detbench.base.errors import DetbenchError, some
+from detbench.base.notes import Cure, Finding, Unscorable
 from detbench.benchmarks.images.category_ids import by_category_id
 from detbench.benchmarks.images.json_results import from_json
 from detbench.benchmarks.images.labels import is_path
 from detbench.benchmarks.images.options import ImageOptions
 from detbench.benchmarks.images.pairing import by_file_name, class_list, sized
-from detbench.data.boxes import Boxes, locate
+from detbench.data.boxes import Boxes
 from detbench.formats import pixel_text, yolo
 from detbench.formats.coco_results import read_detections
-from detbench.formats.delimited import read_names
 from detbench.formats.folders import Folder, Member
 from detbench.formats.parquet import is_parquet
 from detbench.formats.recognise import text_files
@@ -26,20 +26,21 @@ from detbench.formats.truth import Truth
 from detbench.pipeline.interface import Opening
 from detbench.results.result import Note
 
+_AS_YOLO = tuple(
+    Cure(f"read them as YOLO files, {way}", {"yolo": way}, f"YOLO results, {way}")
+    for way in yolo.SCORE_COLUMNS
+)
 
-def _split_notes(boxes: Boxes, options: ImageOptions, truth: Truth | None) -> list[Note]:
-    """Files by class do not say which images they are of, but the kit's lists may."""
-    if not truth or boxes.lists_empty_frames or options.selection.names is not None:
-        return []
-    for member in truth.image_sets if options.selection.flag and len(boxes) else ():
-        listed = np.unique([fields[0] for fields in read_names(member)])
-        if len(listed) < len(truth.file_stems) and (locate(listed, boxes.frames) >= 0).all():
-            message = (
-                f"All the results are on the {len(listed):,} images of {member.where}, but all "
-                f"{len(truth.file_stems):,} labelled images are scored. Pass that file as --split."
-            )
-            return [Note("sparse-results", message)]
-    return []
+
+def _id_notes(boxes: Boxes) -> list[Note]:
+    """A YOLO confidence is at most 1. Ultralytics' tracker writes an id there without save_conf."""
+    scores = boxes["score"]
+    message = (
+        "The scores are whole numbers above 1, so they are track ids and not confidences. With "
+        "Ultralytics, set save_conf as well as save_txt."
+    )
+    is_ids = not (scores % 1).any() and (scores > 1).any()
+    return [Note("scores-like-ids", message)] if is_ids else []
 
 
 def _on_labelled_frames(boxes: Boxes, truth: Truth) -> Boxes:
@@ -83,10 +84,8 @@ def _from_text(folder: Folder, options: ImageOptions, labels: Source | None) -> 
             and all(map(str.isdigit, read.boxes.classes))
             and not options.layouts()[1].box_format
         ):
-            raise DetbenchError(
-                f"{folder.where} holds numbered classes and fractions, as YOLO files do; pass "
-                "--yolo score-last or --yolo score-second"
-            )
+            message = "The results have numbered classes and fractions, as YOLO files do."
+            raise Unscorable(Finding("text-format", message, _AS_YOLO))
         names = names if options.of_yolo.names or (truth and truth.class_list) else None
 
     def placed(boxes: Boxes) -> Boxes:
@@ -98,7 +97,7 @@ def _from_text(folder: Folder, options: ImageOptions, labels: Source | None) -> 
         return lambda: placed(other())
 
     rivals = [each._replace(read=lazily(each.read)) for each in read.rivals]
-    notes = [*read.notes, *_split_notes(read.boxes, options, truth)]
+    notes = [*read.notes, *(_id_notes(read.boxes) if way else ())]
     read = read._replace(boxes=placed(read.boxes), rivals=rivals, notes=notes)
     return of_frames(read, **sized(read.boxes, options, truth))
 

@@ -7,65 +7,71 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+import msgspec
+
 from detbench.base.arrays import Array
-from detbench.base.files import PathLike
-from detbench.benchmarks.kitti.config import KittiConfig
+from detbench.base.errors import DetbenchError
+from detbench.benchmarks.configured import ConfiguredOptions
+from detbench.benchmarks.kitti.config import OWN_CLASS, KittiConfig
 from detbench.benchmarks.kitti.matching import KittiClass
 from detbench.benchmarks.kitti.rules import Kitti
 from detbench.benchmarks.kitti.stats_files import write_stats
-from detbench.data.layout import Layout, overlay
 from detbench.formats import kitti
 from detbench.formats.frame_files import open_frame_files, written_as
 from detbench.formats.settings import as_settings
 from detbench.formats.source import Source
+from detbench.pipeline.flags import option
 from detbench.pipeline.interface import Benchmark, Export, Opening
 from detbench.pipeline.joining import Selection, Split, split_names
-from detbench.pipeline.options import Options, option
+from detbench.pipeline.options import BOXES_2D, BOXES_3D
 from detbench.pipeline.units import Frames
 
+# The 3,769 frames of Chen and others (2015).
+_SPLITS = {"392a7316bc8f65f4": "the usual validation split"}
 HELP = """Score KITTI object detections: bbox, BEV and 3D AP, and AOS.
 
 GT and RESULTS are folders or zips with one text file per frame, or Parquet data sets.
 
 \b
 Examples:
-  detbench kitti label_2/ results/ --split val.txt
+  detbench kitti label_2/ results/
   detbench kitti label_2.zip results.zip --size-order lhw --json -
   detbench kitti labels/ results/ --config lidar-only.toml --explain
 """
 
 
 @dataclass(frozen=True, kw_only=True)
-class KittiOptions(Options):
-    has_3d: ClassVar[bool] = True
+class KittiOptions(ConfiguredOptions):
+    layout_fields: ClassVar[tuple[str, ...]] = (*BOXES_3D, *BOXES_2D)
+    config_type: ClassVar[type] = KittiConfig
 
     split: Split | None = option(
-        None, Path, "The frames to score, one a line. [default: those of GT]"
-    )
-    config: PathLike | dict[str, object] | None = option(
-        None, Path, "TOML with your own classes, thresholds, levels or conventions."
+        None, Path, "The frames to score, one a line. [default: a known split, or those of GT]"
     )
     no_levels: bool = option(False, bool, "Count every label; for data without image boxes.")
     text_format: str | None = option(
-        None, tuple(kitti.OBJECT_ROWS), "The rows' format. [default: kitti]"
+        None, tuple(kitti.OBJECT_ROWS), "The rows' format. [default: the one that they fit]"
     )
     keep_unlabelled: bool = option(
         False, bool, "Score frames with no label file as having no objects."
     )
 
-    @cached_property
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.keep_unlabelled and self.common_frames:
+            raise DetbenchError("--keep-unlabelled and --common-frames contradict each other")
+
+    @property
     def settings(self) -> KittiConfig:
-        levels = self.no_levels and "none"
-        return as_settings(self.config, KittiConfig, levels=levels, format=self.text_format)
+        flags = {"levels": "none" if self.no_levels else None, "format": self.text_format}
+        stated = self.stated_config | {key: value for key, value in flags.items() if value}
+        config = as_settings(stated, KittiConfig)
+        return msgspec.structs.replace(config, classes=self.class_rules(config.classes, OWN_CLASS))
 
     @cached_property
     def selection(self) -> Selection:
         names = split_names(self.split)
-        return Selection(names, "--split", self.keep_unlabelled, "--keep-unlabelled")
-
-    def layouts(self) -> tuple[Layout, Layout]:
-        labels, results = super().layouts()
-        return overlay(self.settings.labels, labels), overlay(self.settings.results, results)
+        return Selection(names, "--split", self.keep_unlabelled, "--keep-unlabelled", known=_SPLITS)
 
 
 def _rules(options: KittiOptions, labels: Source) -> Kitti:

@@ -52,6 +52,8 @@ OFFICIAL_CLASSES = {
     "Pedestrian": ClassRule(0.5, 0.25, ["Person_sitting"]),
     "Cyclist": ClassRule(0.5, 0.25),
 }
+# For a class that KITTI lacks: the threshold of its pedestrians and cyclists.
+OWN_CLASS = ClassRule(0.5, 0.25)
 OFFICIAL_LEVELS = {
     "easy": Level(40.0, 0.0, 0.15),
     "moderate": Level(25.0, 1.0, 0.3),

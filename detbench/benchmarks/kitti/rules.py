@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import ClassVar
 
 import numpy as np
 
+from detbench.analysis.plausibility import NO_LEVELS
 from detbench.base.arrays import Array, IntTable
-from detbench.base.errors import DetbenchError
-from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, Level
+from detbench.base.notes import Finding, Unscorable
+from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, OFFICIAL_LEVELS, Level
 from detbench.benchmarks.kitti.matching import MATCHINGS, KittiClass, match_classes
 from detbench.benchmarks.kitti.samples import Samples
 from detbench.benchmarks.kitti.table import AP_KINDS, REPORTED, table
@@ -29,8 +30,9 @@ from detbench.scoring.detection.ledger import DetectionLedger, View
 from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 
+_LEAST_LABELS = 20  # a few may all be hard by chance
 _FOOTNOTES = {
     "few-labels": Footnote(
         "‡", "R40 and R11 cannot reach 100 on fewer than 41 labels, as here. AP_all can."
@@ -54,12 +56,14 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         between=["geometry", "level"],
         footnotes=_FOOTNOTES,
     )
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
-        ("gt", "level filter"): Cure(
+    exclusion_warnings: ClassVar[ExclusionWarnings] = {
+        ("gt", "level filter"): ExclusionWarning(
             0.5, "They are too small, hidden or cut off for any level; --no-levels counts them."
         ),
-        ("gt", "class not scored"): Cure(0.5, "Name their classes in --config to score them."),
-        ("results", "level filter"): Cure(
+        ("gt", "class not scored"): ExclusionWarning(
+            0.5, "Name their classes in --classes to score them."
+        ),
+        ("results", "level filter"): ExclusionWarning(
             0.6, "Their image boxes are too low for any level; --no-levels counts them."
         ),
     }
@@ -83,7 +87,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             self.class_names,
             min_height=lowest,
             regions=self.regions,
-            classes_flag="--config",
+            official_classes=list(OFFICIAL_CLASSES),
             columns={name: effect for name, effect in columns.items() if effect},
         )
 
@@ -115,12 +119,11 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         return {"protocol": "kitti", **copy.deepcopy(settings), "label_layout": {}}
 
     def pair(self, batch: Batch) -> Paired:
-        lacking = any(len(side) and "box2d" not in side for side in (batch.gt, batch.results))
-        if lacking and self.uses.min_height is not None:
-            raise DetbenchError(
-                "the levels go by the height of image boxes, and there are none; pass --no-levels, "
-                'or set levels = "none" in the config'
-            )
+        for side, boxes in (("labels", batch.gt), ("results", batch.results)):
+            if len(boxes) and "box2d" not in boxes and self.uses.min_height is not None:
+                message = f"The levels go by the height of image boxes, and the {side} have none."
+                code = "no-levels" if side == "labels" else "no-2d-boxes"
+                raise Unscorable(Finding(code, message, (NO_LEVELS,)))
         return batch.paired()
 
     @property
@@ -147,6 +150,10 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         entries, labels = match_classes(self.classes, levels, region, paired, inside, jobs)
         result_class = paired.results.class_index(self.class_names)
         tallies = tally(paired.gt.take(~region), paired.results, result_class, len(self.classes))
+        sizes = np.bincount(
+            paired.gt.class_index(self.class_names) + 1, None, len(self.classes) + 1
+        )
+        tallies |= {f"labels/{index}": size for index, size in enumerate(sizes[1:].tolist())}
         return DetectionLedger(self, paired.frames, entries, labels, tallies)
 
     def _labels_lack(self, ledger: DetectionLedger) -> list[str]:
@@ -322,7 +329,23 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         ):
             message = "Some results have alpha -10, which turns AOS off for the whole run."
             notes.append(Note("aos-left-out", message))
-        return [*notes, *self.caveats(ledger)]
+        return [*notes, *self._filtered_out(ledger), *self.caveats(ledger)]
+
+    def _filtered_out(self, ledger: DetectionLedger) -> list[Note]:
+        """On labels of scored classes that count at no level."""
+        labels = [ledger.tallies[f"labels/{index}"] for index in range(len(self.classes))]
+        counted = ledger.class_sizes()[1].tolist()
+        cause = "Their image boxes are below the minimum height, or they are hidden or cut off"
+        is_official = self.levels == OFFICIAL_LEVELS
+        if is_official and sum(labels) >= _LEAST_LABELS and sum(counted) < sum(labels) / 2:
+            message = (
+                f"Only {sum(counted):,} of {sum(labels):,} labels count at any level. {cause}."
+            )
+            return [Finding("most-left-out", message, (NO_LEVELS,))]
+        sizes = zip(self.class_names, labels, counted, strict=True)
+        names = [name for name, size, left in sizes if size and not left]
+        message = f"No label of {', '.join(names)} counts. {cause}; --no-levels counts them."
+        return [Note("class-filtered-out", message)] if names else []
 
     def caveats(self, ledger: DetectionLedger) -> dict[Note, list[str]]:
         cells, caveats = self.cells(ledger), {}

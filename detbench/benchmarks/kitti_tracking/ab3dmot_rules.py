@@ -12,11 +12,10 @@ from detbench.base.arrays import Array, Columns, marked
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.kitti_tracking import ab3dmot
 from detbench.benchmarks.kitti_tracking.rules import (
-    CURES,
-    HEEDED,
+    EXCLUSION_WARNINGS,
     MIN_HEIGHT,
-    REGIONS,
     negative_id_notes,
+    uses,
     why_left_out,
 )
 from detbench.data.batch import Batch
@@ -24,7 +23,7 @@ from detbench.results.ledger import Ledger, Metrics
 from detbench.results.metrics import SCORE, Meanings, Metric, escape
 from detbench.results.result import Note, defined
 from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.rules import Cure, Fates, Prepared, Rules, Uses
+from detbench.scoring.rules import ExclusionWarnings, Fates, Prepared, Rules, Uses
 from detbench.scoring.tracking import outcomes
 from detbench.scoring.tracking.rules import NO_LABELS, frame_count
 
@@ -93,7 +92,7 @@ class Ab3dmot(Rules, frozen=True):
     gaps: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("slices", "shards", "intervals"), _SHARED_STATE
     )
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = CURES
+    exclusion_warnings: ClassVar[ExclusionWarnings] = EXCLUSION_WARNINGS
     meanings: ClassVar[Meanings] = Meanings(
         SCORE.of("sAMOTA AMOTA AMOTP MOTA MOTP MODA MODP MOTAL Recall Precision F1 MT")
         | Metric("neither", "ratio").of("PT")
@@ -107,7 +106,7 @@ class Ab3dmot(Rules, frozen=True):
 
     @property
     def uses(self) -> Uses:
-        return Uses(("3d",), self.classes, True, MIN_HEIGHT, True, REGIONS, "--classes", *HEEDED)
+        return uses("3d", self.classes)._replace(ranks_by_score=True, min_height=MIN_HEIGHT)
 
     def prepare(self, batch: Batch) -> Prepared:
         # The reference gives every sequence one frame more than its seqmap says.

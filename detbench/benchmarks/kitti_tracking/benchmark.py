@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,17 +13,20 @@ from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
 from detbench.benchmarks.kitti_tracking.ab3dmot_rules import Ab3dmot
-from detbench.benchmarks.kitti_tracking.rules import SIMILARITIES, KittiTracking
+from detbench.benchmarks.kitti_tracking.rules import CLASSES, SIMILARITIES, KittiTracking
 from detbench.formats import kitti, mot
 from detbench.formats.folders import Member, one_file
 from detbench.formats.recognise import text_files
 from detbench.formats.source import Read, Reader, Source, of_sequences
+from detbench.pipeline.flags import option
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.joining import Selection, seqmap_names
-from detbench.pipeline.options import SequenceOptions, option
+from detbench.pipeline.options import BOXES_2D, BOXES_3D, SequenceOptions
 from detbench.pipeline.units import Sequences
 
 PROTOCOLS = ("official", "3d", "ab3dmot")
+# Sequences 1, 6, 8, 10, 12 to 16, 18 and 19, as AB3DMOT has them.
+_SPLITS = {"62ea42acf69a0bc5": "the usual validation sequences"}
 HELP = """Score KITTI tracks, in 2D or 3D.
 
 The protocol `official` ranks the leaderboard, `ab3dmot` gives sAMOTA as papers print it, and `3d`
@@ -39,9 +42,9 @@ Examples:
 
 @dataclass(frozen=True, kw_only=True)
 class KittiTrackingOptions(SequenceOptions):
-    has_3d: ClassVar[bool] = True
+    layout_fields: ClassVar[tuple[str, ...]] = (*BOXES_3D, *BOXES_2D)
 
-    protocol: str = option("official", PROTOCOLS, "The rules to score by. [default: official]")
+    protocol: str | None = option(None, PROTOCOLS, "The rules to score by. [default: official]")
     seqmap: PathLike | Mapping[str, int] | None = option(
         None, Path, "The sequences to score, and their lengths. [default: those of GT]"
     )
@@ -53,20 +56,15 @@ class KittiTrackingOptions(SequenceOptions):
         None, float, "With --similarity distance, the farthest match. [default: 2]", "METRES"
     )
     drift_free: bool = option(False, bool, "For ab3dmot: average each track's scores only once.")
-    classes: Iterable[str] | None = option(
-        None, list[str], "The classes to score. [default: car,pedestrian and in 3D cyclist]"
-    )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         protocol, iou, by_distance = self.protocol, self.iou, self.similarity == "distance"
         faults = {
-            f"the protocol must be one of {', '.join(PROTOCOLS)}": protocol not in PROTOCOLS,
-            f"the similarity must be one of {', '.join(SIMILARITIES)}": (
-                self.similarity not in (None, *SIMILARITIES)
-            ),
             "the IoU threshold must be above 0 and at most 1": iou is not None and not 0 < iou <= 1,
             "--similarity goes with --protocol 3d": self.similarity and protocol != "3d",
-            "--max-distance goes with --similarity distance": self.max_distance and not by_distance,
+            "--max-distance goes with --similarity distance": self.max_distance is not None
+            and not by_distance,
             "--similarity distance takes --max-distance, not --iou": iou and by_distance,
             "--drift-free goes with --protocol ab3dmot": self.drift_free and protocol != "ab3dmot",
         }
@@ -86,13 +84,12 @@ class KittiTrackingOptions(SequenceOptions):
 
     @cached_property
     def selection(self) -> Selection:
-        return Selection(seqmap_names(self.lengths), "--seqmap")
+        return Selection(seqmap_names(self.lengths), "--seqmap", known=_SPLITS)
 
 
 def _rules(options: KittiTrackingOptions, labels: Source) -> KittiTracking | Ab3dmot:
-    official = options.protocol == "official"
-    usual = ("car", "pedestrian") if official else ("car", "pedestrian", "cyclist")
-    listed = [options.classes] if isinstance(options.classes, str) else options.classes or usual
+    official = options.protocol in (None, "official")
+    listed = options.classes or (CLASSES[:2] if official else CLASSES)
     classes = tuple(dict.fromkeys(str(name).lower() for name in listed))
     threshold = options.iou or (0.5 if official or options.similarity == "distance" else 0.25)
     if options.protocol == "ab3dmot":
@@ -105,7 +102,8 @@ def _rules(options: KittiTrackingOptions, labels: Source) -> KittiTracking | Ab3
 def _read(member: Member, is_result: bool, length: int | None) -> Read:
     boxes, rows = kitti.parse_tracks(member, is_result)
     mot.reject_high_frames(rows)
-    return rows.as_read(boxes, member.where, length=length)
+    like_results = not is_result and kitti.has_scores(rows, kitti.TRACK_ROWS[0])
+    return rows.as_read(boxes, member.where, length=length, like_results=like_results)
 
 
 def _with_length(reader: Reader, length: int) -> Read:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
@@ -11,12 +10,13 @@ import numpy as np
 
 from detbench.base.arrays import Flags
 from detbench.base.errors import DetbenchError, count
+from detbench.base.notes import Cure
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.paired import Paired
 from detbench.results.result import Note
-from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 from detbench.scoring.tracking.ledger import TrackingLedger
 from detbench.scoring.tracking.rules import Preprocessed, TrackingRules, frame_count
 from detbench.scoring.tracking.sequence import EPSILON, Tracks, check_ids, image_similarity
@@ -25,15 +25,35 @@ SIMILARITIES = ("3d", "bev", "distance")
 NEIGHBOURS = {"car": ["van"], "pedestrian": ["person"], "cyclist": []}
 MIN_HEIGHT = 25
 REGIONS = ("DontCare",)
-# The last two fields of `Uses`. In tracking, truncation is a level from 0 to 2.
-HEEDED = (
-    {"truncation": "Any label at 1 or more is ignored.", "occlusion": "They are ignored."},
-    {"truncation": (0.0, 2.0)},
-)
-CURES = {
-    ("gt", "class not scored"): Cure(0.6, "Name their classes in --classes to score them."),
-    ("gt", "level filter"): Cure(0.5, "They are truncated, or occluded above 2 (fields 4 and 5)."),
+CLASSES = ("car", "pedestrian", "cyclist")
+EXCLUSION_WARNINGS = {
+    ("gt", "class not scored"): ExclusionWarning(
+        0.6, "Name their classes in --classes to score them."
+    ),
+    ("gt", "level filter"): ExclusionWarning(
+        0.5, "They are truncated, or occluded above 2 (fields 4 and 5)."
+    ),
 }
+
+
+def uses(geometry: str, classes: tuple[str, ...]) -> Uses:
+    in_2d = Cure("score the image boxes", {"protocol": "official"})
+    return Uses(
+        (geometry,),
+        classes,
+        ranks_by_score=False,
+        min_height=MIN_HEIGHT if geometry == "bbox" else None,
+        small_is_excused=True,
+        regions=REGIONS,
+        official_classes=CLASSES[:2] if geometry == "bbox" else CLASSES,
+        columns={
+            "truncation": "Any label at 1 or more is ignored.",
+            "occlusion": "They are ignored.",
+        },
+        # In tracking, truncation is a level from 0 to 2.
+        ranges={"truncation": (0.0, 2.0)},
+        cures_for_2d=(in_2d,),
+    )
 
 
 def hard_to_see(gt: Boxes) -> Flags:
@@ -66,7 +86,7 @@ class KittiTracking(TrackingRules, frozen=True):
     similarity: str = "bbox"
     max_distance: float = 2.0
 
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = CURES
+    exclusion_warnings: ClassVar[ExclusionWarnings] = EXCLUSION_WARNINGS
 
     def __post_init__(self) -> None:
         if not 0 < self.max_distance < math.inf:
@@ -74,18 +94,7 @@ class KittiTracking(TrackingRules, frozen=True):
 
     @property
     def uses(self) -> Uses:
-        flat = self.similarity == "bbox"
-        lowest = MIN_HEIGHT if flat else None
-        return Uses(
-            ("bbox" if flat else "3d",),
-            self.classes,
-            False,
-            lowest,
-            True,
-            REGIONS,
-            "--classes",
-            *HEEDED,
-        )
+        return uses("bbox" if self.similarity == "bbox" else "3d", self.classes)
 
     def _kind(self, name: str) -> str:
         """TrackEval takes Car_2 for a car. A scored class such as traffic_cone stays whole."""

@@ -21,8 +21,8 @@ from detbench.formats.folders import Member
 from detbench.formats.parquet import is_parquet
 from detbench.formats.source import Read, Source, of_frames
 from detbench.formats.truth import Truth
+from detbench.pipeline.flags import option
 from detbench.pipeline.interface import Benchmark, Opening
-from detbench.pipeline.options import option
 from detbench.pipeline.units import Frames
 from detbench.results.result import Note
 
@@ -54,9 +54,6 @@ class LvisOptions(ImageOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, choices in (("iou_type", IOU_TYPES), ("protocol", PROTOCOLS)):
-            if (value := getattr(self, name)) not in choices:
-                raise DetbenchError(f"{name} must be {' or '.join(choices)}, not {value!r}")
         if self.dets_per_category is not None and self.protocol != "fixed":
             raise DetbenchError("--dets-per-category goes with --protocol fixed")
 
@@ -140,7 +137,7 @@ def _open_results(
 
 
 def _rules(options: LvisOptions, labels: Source) -> Lvis:
-    classes = list(dict.fromkeys(labels.classes))
+    classes = options.among(labels.classes)
     if options.protocol == "standard":
         return Standard(classes, options.iou_type)
     cap = PER_CATEGORY if options.dets_per_category is None else options.dets_per_category

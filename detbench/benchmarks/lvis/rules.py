@@ -137,7 +137,7 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
         entries = entry_table(paired, classes[0], rows[order], steps=steps, partner=partner)
         labels = label_table(paired, classes[1], np.repeat(counted, len(THRESHOLDS), axis=1))
         labels["frequency"] = gt["frequency"][labels["box"]].astype(np.int64)
-        tallies = selection.agreement(paired, self.class_names) | {
+        tallies = selection.agreement(paired, list(gt.classes)) | {
             "over_cap": int(np.count_nonzero(capped)),
             "past_coco": int(np.count_nonzero((classes[0] >= _COCO_IDS) | (classes[0] < 0))),
             "fullest": int(np.diff(paired.results.offsets).max(initial=0)),

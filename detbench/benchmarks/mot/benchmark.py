@@ -16,22 +16,25 @@ import numpy as np
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
-from detbench.benchmarks.mot.rules import MotChallenge, half_way
+from detbench.benchmarks.mot import halves
+from detbench.benchmarks.mot.rules import MotChallenge
 from detbench.benchmarks.mot.variants import (
     BENCHMARKS,
-    DISTRACTORS,
     WITHOUT_CLASSES,
+    has_distractors,
     named_benchmark,
+    regions,
 )
 from detbench.data.boxes import Boxes, concatenate
 from detbench.formats import frame_tracks, mot
 from detbench.formats.folders import Member, one_file
 from detbench.formats.parquet import is_parquet
 from detbench.formats.recognise import text_files
-from detbench.formats.source import ONLY_SEQUENCE, Read, Reader, Source, of_sequences
+from detbench.formats.source import ONLY_SEQUENCE, Read, Source, of_sequences
+from detbench.pipeline.flags import option
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.joining import Selection, seqmap_names
-from detbench.pipeline.options import SequenceOptions, option
+from detbench.pipeline.options import SequenceOptions
 from detbench.pipeline.units import Sequences
 
 _Recent = deque[tuple[bytes, Read]]
@@ -44,7 +47,7 @@ GT and RESULTS are two files, folders or zips, TrackEval's tree, or Parquet data
 Examples:
   detbench mot MOT17/train/ tracker/
   detbench mot gt.txt output.txt --frame-offset 1 --events events.csv
-  detbench mot MOT17/train/ bytetrack/ --val-half
+  detbench mot drones/ tracker/ --multi-class
 """
 
 
@@ -57,23 +60,30 @@ class MotOptions(SequenceOptions):
         None, Path, "The sequences to score, one a line. [default: those of GT]"
     )
     val_half: bool = option(
-        False, bool, "Score the second half of each sequence, renumbered from 1."
+        False, bool, "Score the second half of each sequence. [default: if the results are for it]"
     )
     multi_class: bool = option(
         False, bool, "Take column 8 as the class, and score each class apart."
     )
     iou: float = option(0.5, float, "Threshold of CLEAR and Identity. [default: 0.5]")
-    classes: Iterable[str] | None = option(
-        None, list[str], "The classes of column 8 to score, in place of the benchmark's."
+    gt_confidence: bool = option(
+        False, bool, "Column 7 of the labels is a confidence, not a flag: score every label."
     )
     max_distance: float | None = option(
         None, float, "Match by the world positions of columns 8 to 10, this far apart.", "METRES"
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.multi_class and self.benchmark not in (None, *WITHOUT_CLASSES):
+            raise DetbenchError(
+                f"{self.benchmark}'s rules score one class, so they cannot go with --multi-class"
+            )
+
     @property
-    def stated_benchmark(self) -> str | None:
-        spelling = {name.lower(): name for name in BENCHMARKS}
-        return self.benchmark and spelling.get(self.benchmark.lower(), self.benchmark)
+    def names_classes(self) -> bool:
+        """Whether the classes go by the names in a labels.txt, if there is one."""
+        return self.multi_class or not all(name.isdigit() for name in self.classes or ())
 
     @cached_property
     def selection(self) -> Selection:
@@ -89,10 +99,9 @@ class TruthByName(dict[str, mot.TruthFiles]):
 
 
 def _rules(options: MotOptions, labels: Source) -> MotChallenge:
-    listed = [options.classes] if isinstance(options.classes, str) else options.classes or ()
     return MotChallenge(
-        options.stated_benchmark,
-        tuple(sorted({str(name).casefold() for name in listed})),
+        options.benchmark,
+        tuple(sorted({name.casefold() for name in options.classes or ()})),
         options.max_distance,
         threshold=options.iou,
         with_totals=options.multi_class,
@@ -141,14 +150,15 @@ def _open_labels(given: Any, options: MotOptions, opening: Opening) -> Source:
         source = _from_files(given, options)
     else:
         source = _open_other(given, options, opening, is_result=False)
-        whole = source.reader
-        if options.val_half:
-            source = replace(source, reader=lambda names: partial(_halved, whole(names)))
 
     def facing(answered: Array) -> Source:
         labels, offered = source, answered.tolist()
         if folder:
             labels = _from_files(mot.find_truth(folder, offered, options.val_half), options)
+        if options.gt_confidence:
+            labels = labels.amended(_all_flagged)
+        if options.val_half:
+            labels = halves.of_labels(labels)
         if not options.val_half or options.seqmap is not None:
             return labels
         names = labels.units.tolist()
@@ -169,10 +179,25 @@ def _from_files(files: Mapping[str, mot.TruthFiles], options: MotOptions) -> Sou
     return of_sequences(readers, box_format="xywh", numbering=numbering)
 
 
+def _all_flagged(read: Read) -> Read:
+    boxes = read.boxes
+    flag = np.where(regions(boxes, None), 0.0, 1.0)
+    return read._replace(boxes=boxes.with_columns(flag=flag))
+
+
 def _open_results(
     given: Any, options: MotOptions, opening: Opening, labels: Source | None
 ) -> Source:
-    by_number = options.multi_class or options.classes is not None
+    results = _open_tracks(given, options, opening, labels)
+    if not (options.val_half and labels and labels.facing):
+        return results
+    return halves.of_results(results, labels.facing(results.units), options.frame_offset)
+
+
+def _open_tracks(
+    given: Any, options: MotOptions, opening: Opening, labels: Source | None
+) -> Source:
+    by_number = options.names_classes
     if not _is_text(given):
         return replace(_open_other(given, options, opening, is_result=True), by_number=by_number)
     folder, names = opening.folder(given), labels.units.tolist() if labels else []
@@ -198,7 +223,13 @@ def _open_results(
 
 def _read(member: Member, is_result: bool, options: MotOptions) -> Read:
     boxes, rows = mot.parse_tracks(member, is_result, options.max_distance is not None)
-    return rows.as_read(boxes, member.where)
+    if is_result:
+        # Only labels have several classes, with a flag of 0 for some.
+        flag = rows.numbers[6]
+        is_labels = len(boxes.classes) > 1 and np.array_equal(np.unique(flag), [0, 1])
+    else:
+        is_labels = boxes.classes != (mot.NO_CLASS,)
+    return rows.as_read(boxes, member.where, like_results=not is_labels)
 
 
 def _read_labels(member: Member, options: MotOptions, recent: _Recent) -> Read:
@@ -216,17 +247,16 @@ def _read_labels(member: Member, options: MotOptions, recent: _Recent) -> Read:
 
 def _keeps_numbers(name: str, boxes: Boxes, options: MotOptions) -> bool:
     """Whether column 8 holds MOT17's own classes, whatever a labels.txt calls them."""
-    if options.multi_class or options.classes is not None:
-        return False
-    if benchmark := options.stated_benchmark or named_benchmark(name):
+    if options.names_classes or options.classes:
+        return not options.names_classes
+    if benchmark := options.benchmark or named_benchmark(name):
         return benchmark not in WITHOUT_CLASSES
-    flagged = boxes["flag"] != 0
-    return bool(boxes.is_class(["1"])[flagged].all() and boxes.is_class(DISTRACTORS).any())
+    return has_distractors(boxes)
 
 
-def _with_regions(read: Read, regions: Read) -> Read:
-    size = len(regions.boxes)
-    marked = replace(regions.boxes, classes=(mot.UAVDT_REGION,), label=np.zeros(size, np.int64))
+def _with_regions(read: Read, areas: Read) -> Read:
+    size = len(areas.boxes)
+    marked = replace(areas.boxes, classes=(mot.UAVDT_REGION,), label=np.zeros(size, np.int64))
     boxes = concatenate([read.boxes, marked.with_columns(flag=np.zeros(size))])
     return read._replace(boxes=replace(boxes, row_word="line"))
 
@@ -241,24 +271,7 @@ def _read_truth(
     length = mot.sequence_length(files.seqinfo) if files.seqinfo else None
     read = read._replace(boxes=boxes, length=length)
     read = _with_regions(read, _read(files.regions, False, options)) if files.regions else read
-    if files.rows.stem != "gt_val_half":
-        return _halved(lambda: read) if options.val_half else read
-    # This file is cut already, but the seqinfo.ini beside it seldom is.
-    if length and boxes.frames.max(initial=0) <= length - half_way(length):
-        return read._replace(length=length - half_way(length))
-    return read
-
-
-def _halved(reader: Reader) -> Read:
-    read = reader()
-    length = read.length or int(read.boxes.frames.max(initial=0))
-    cut = half_way(length)
-    boxes = read.boxes.on_frames(read.boxes.frames[read.boxes.frames > cut])
-    return read._replace(
-        boxes=replace(boxes, frames=boxes.frames - cut),
-        length=max(length - cut, 0),
-        left_out={**read.left_out, "outside the split": len(read.boxes) - len(boxes)},
-    )
+    return halves.as_cut(read, name) if files.rows.stem == "gt_val_half" else read
 
 
 BENCHMARK = Benchmark(

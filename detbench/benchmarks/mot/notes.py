@@ -2,80 +2,172 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from detbench.base.arrays import Flags
 from detbench.base.errors import count, some
-from detbench.results.result import Note
+from detbench.base.notes import Cure, Finding, Note
+from detbench.benchmarks.mot import halves
+from detbench.benchmarks.mot.variants import AS_ONE_CLASS
+from detbench.data.boxes import Boxes
+from detbench.formats.mot import NO_CLASS
+from detbench.pipeline.joining import FEW
 from detbench.scoring.tracking.ledger import TrackingLedger
 from detbench.scoring.tracking.rules import NO_LABELS
+
+EVERY_LABEL = Cure("score every label", {"gt_confidence": True})
+MULTI_CLASS = Cure("score each class apart", {"multi_class": True})
+_ONLY_CLASS_1 = Cure("score class 1 alone", {"benchmark": "MOT17"})
+_WITHOUT_REGIONS = Cure("drop them, as VisDrone's rules do", {"benchmark": "VisDrone"})
+# The share of a class's boxes that lie on scored labels, if it is theirs and if it is another.
+_MANY_TRUE, _FEW_TRUE, _LEAST_BOXES = 0.3, 0.05, 5
+
+
+def class_sizes(kind: str, boxes: Boxes, rows: Flags) -> dict[str, int]:
+    """Tallies of some rows by class."""
+    tallies: dict[str, int] = {}
+    for name, size in zip(boxes.classes, np.bincount(boxes.label[rows]).tolist(), strict=False):
+        tallies[f"{kind}/{name}"] = tallies.get(f"{kind}/{name}", 0) + size
+    return tallies
+
+
+def _sizes(ledger: TrackingLedger, kind: str) -> dict[str, int]:
+    parts = ((*name.partition("/"), size) for name, size in ledger.tallies.items())
+    return dict(
+        sorted((name, size) for key, _, name, size in parts if key == kind and name and size)
+    )
 
 
 def listed(ledger: TrackingLedger, kind: str) -> list[str]:
     """The distinct "rules" that the sequences got, or the reasons for each "guess"."""
-    parts = (name.partition("/") for name in ledger.tallies)
-    return sorted(value for own, _, value in parts if own == kind and value)
+    return list(_sizes(ledger, kind))
 
 
-def _on_classes(ledger: TrackingLedger) -> dict[str, object]:
-    presence, tallies = ledger.by_class(), ledger.tallies
-    strange = [name for name, each in presence.items() if each.results and not each.labels]
-    idle = [name for name, each in presence.items() if not any(each)]
-    has_labels = any(each.labels for each in presence.values())
-    return {
-        "no-labels": not has_labels
-        and f"{NO_LABELS} For data with classes of its own, pass --multi-class or --benchmark "
-        "MOT15.",
-        "own-classes": has_labels
-        and tallies["own_classes"]
-        and f"{count(tallies['own_classes'], 'label')} flagged 1 are not of class 1, so MOT17's "
-        "rules leave them out. If the class numbers are your own, pass --multi-class to "
-        "score each class apart, or --benchmark MOT15 to score all as one.",
-        "unknown-class": ledger.with_totals
-        and has_labels
-        and strange
-        and f"No label is of the results' class {some(strange)}, which still enters the averages. "
-        "Column 8 must hold the class (-1 is none); --rename OLD=NEW maps it.",
-        "class-left-out": ledger.with_totals
-        and idle
-        and f"Class {some(idle)} has no scored label and no result, so it is not in the class "
-        "mean.",
-        "classes-ignored": tallies["several_classes"]
-        and not (tallies["copied_labels"] or tallies["own_classes"])
-        and "Column 8 of the results varies. If it holds classes, pass --multi-class.",
-    }
+def _on_label_classes(ledger: TrackingLedger) -> Iterator[Note]:
+    """On flagged labels that MOT17's rules, which were guessed, leave out."""
+    others, scored = _sizes(ledger, "own class"), ledger.labels_behind("")
+    size, has_classes = sum(others.values()), _sizes(ledger, "result class").keys() - {NO_CLASS}
+    message = f"{count(size, 'label')} flagged 1 are not of class 1, the only one in MOT17's rules."
+    if len(others) == 1 and not scored and len(has_classes) <= 1:
+        yield Finding("own-classes-scored", message, (AS_ONE_CLASS,))
+    elif size > FEW * (size + scored):
+        cures = [AS_ONE_CLASS, _ONLY_CLASS_1] if scored else [AS_ONE_CLASS]
+        yield Finding("own-classes", message, (MULTI_CLASS, *cures) if has_classes else (*cures,))
+    elif size:
+        yield Note("class-not-scored", message)
 
 
-def notes_on(ledger: TrackingLedger, title: str, distance: float) -> list[Note]:
+def _on_result_classes(ledger: TrackingLedger, stated: Sequence[str]) -> Iterator[Note]:
+    """On rules that score one class, where column 8 of the results holds several or another."""
+    sizes, true = _sizes(ledger, "result class"), _sizes(ledger, "true class")
+    shares = {name: true.get(name, 0) / size for name, size in sizes.items()}
+    labelled = list(_sizes(ledger, "scored class"))
+    fitting = [name for name, share in shares.items() if share > _FEW_TRUE]
+    is_clear = max(shares.values(), default=0) >= _MANY_TRUE
+    foreign = [name for name in sizes if name not in fitting and sizes[name] >= _LEAST_BOXES]
+    cures: tuple[Cure, ...] = (MULTI_CLASS,) if len(labelled) > 1 else ()
+    if labelled == [NO_CLASS]:
+        cures = (Cure("score only the others", {"classes": fitting}),)
+    elif len(labelled) == 1:
+        rename = {name: labelled[0] for name in fitting if name != labelled[0]}
+        if labelled[0] in sizes and labelled[0] not in fitting:
+            rename[labelled[0]] = "other"
+        options = {"classes": labelled} | ({"rename": rename} if rename else {})
+        cures = (Cure(f"score only the results of class {some(fitting)}", options),)
+    if stated:
+        if is_clear and not {*stated, NO_CLASS}.intersection(map(str.casefold, fitting)):
+            message = f"The results that lie on the scored labels are of class {some(fitting)}."
+            yield Finding("unknown-class", message, cures if len(labelled) == 1 else ())
+    elif is_clear and foreign and not ledger.tallies["copied_labels"]:
+        message = (
+            f"Column 8 of the results holds classes, and those of class {some(foreign)} lie on no "
+            "scored label, so they would count as false."
+        )
+        yield Finding("classes-ignored", message, cures)
+    elif len(sizes) > 1 and not ledger.tallies["copied_labels"]:
+        message = "Column 8 of the results varies. If it holds classes, pass --multi-class."
+        yield Note("result-classes", message)
+
+
+def _on_class_means(ledger: TrackingLedger) -> Iterator[Note]:
+    presence = ledger.by_class()
+    if strange := [name for name, each in presence.items() if each.results and not each.labels]:
+        message = f"No label is of the results' class {some(strange)}, which enters the averages."
+        yield Note("class-not-labelled", message)
+    if idle := [name for name, each in presence.items() if not any(each)]:
+        message = (
+            f"Class {some(idle)} has no scored label and no result, so it is not in the class mean."
+        )
+        yield Note("class-left-out", message)
+
+
+def _on_labels(ledger: TrackingLedger, title: str, stated: Sequence[str]) -> Iterator[Note]:
+    tallies = ledger.tallies
+    if tallies["confidences"] > FEW * tallies["labels"]:
+        message = (
+            f"Column 7 of {count(tallies['confidences'], 'label')} is between 0 and 1, as a "
+            "tracker's confidence is, and such a label is not scored. Are the labels given first?"
+        )
+        yield Finding("gt-confidence", message, (EVERY_LABEL,))
+    elif tallies["odd_flags"]:
+        message = (
+            f"Column 7 is neither 0 nor 1 in {count(tallies['odd_flags'], 'label')}. It is cut to "
+            "a whole number, as TrackEval does, and rows that give 0 are not scored."
+        )
+        yield Note("odd-flags", message)
+    if not ledger.labels_behind("") and stated and tallies["labels"]:
+        yield Note("most-left-out", f"No label of {some(stated)}, which --classes names, counts.")
+    elif not ledger.labels_behind(""):
+        yield Note("no-labels", NO_LABELS)
+    if tallies["in_regions"]:
+        message = (
+            f"{count(tallies['in_regions'], 'result')} in ignored regions (labels of class 0 with "
+            "flag 0) would be scored like any other, and most as false."
+        )
+        yield Finding("ignored-regions", message, (_WITHOUT_REGIONS,))
+    if "UAVDT" in title and not tallies["regions"]:
+        message = (
+            "No <sequence>_gt_ignore.txt was found beside the labels, so no region is ignored."
+        )
+        yield Note("no-regions", message)
+
+
+def notes_on(
+    ledger: TrackingLedger, title: str, distance: float, classes: Sequence[str]
+) -> list[Note]:
+    """`classes` are those that the user asked for."""
     tallies, guesses = ledger.tallies, listed(ledger, "guess")
+    notes = [
+        *halves.notes(tallies),
+        *_on_labels(ledger, title, classes),
+        *_on_label_classes(ledger),
+    ]
+    notes += _on_class_means(ledger) if ledger.with_totals else _on_result_classes(ledger, classes)
+    if tallies["by_distance"]:
+        message = (
+            "The rows are matched by their world positions, taken for metres, within "
+            f"{distance:g} m on the ground; --max-distance changes that. MOTP and LocA are "
+            "similarities, not metres."
+        )
+        notes.append(Note("world-positions", message))
+    if tallies["copied_labels"]:
+        message = (
+            f"{count(tallies['copied_labels'], 'result')} copy label rows that are flagged 0 or "
+            "are not pedestrians. Such labels are not scored, so these count as false positives; "
+            "to test with the labels as results, leave those rows out."
+        )
+        notes.append(Note("copied-labels", message))
+    if tallies["past_labels"]:
+        message = (
+            f"{count(tallies['past_labels'], 'tracker box')} after the last labelled frame counted "
+            "as false positives. Add a seqinfo.ini to state the length."
+        )
+        notes.append(Note("past-last-label", message))
     why = f", guessed because {' or '.join(guesses)} (--benchmark overrides)" if guesses else ""
-    messages = {
-        "world-positions": tallies["by_distance"]
-        and "The rows are matched by their world positions, taken for metres, within "
-        f"{distance:g} m on the ground; --max-distance changes that. MOTP and LocA are "
-        "similarities, not metres.",
-        "ignored-regions": tallies["in_regions"]
-        and f"{count(tallies['in_regions'], 'result')} in ignored regions (labels of class 0 with "
-        "flag 0) are scored like any other, and most count as false. Pass --benchmark VisDrone to "
-        "drop them.",
-        "no-regions": "UAVDT" in title
-        and not tallies["regions"]
-        and "No <sequence>_gt_ignore.txt was found beside the labels, so no region is ignored.",
-        "copied-labels": tallies["copied_labels"]
-        and f"{count(tallies['copied_labels'], 'result')} copy label rows that are flagged 0 or "
-        "are not pedestrians. Such labels are not scored, so these count as false positives; "
-        "to test with the labels as results, leave those rows out.",
-        "odd-flags": tallies["odd_flags"]
-        and f"Column 7 is neither 0 nor 1 in {count(tallies['odd_flags'], 'label')}. It is cut to "
-        "a whole number, as TrackEval does, and rows that give 0 are not scored.",
-        "past-last-label": tallies["past_labels"]
-        and f"{count(tallies['past_labels'], 'tracker box')} after the last labelled frame counted "
-        "as false positives. Add a seqinfo.ini to state the length.",
-        "val-half": 0 < tallies["first_half_only"] == tallies["with_results"]
-        and "Every result ends half-way through its sequence. For the val_half split, pass "
-        "--val-half.",
-        **_on_classes(ledger),
-        "rules": (
-            f"{title}{why}. Preprocessing removed "
-            f"{count(tallies['removed_results'], 'tracker box')} and "
-            f"{count(tallies['removed_labels'], 'label')}; the JSON's rows say why."
-        ),
-    }
-    return [Note(code, message) for code, message in messages.items() if isinstance(message, str)]
+    message = (
+        f"{title}{why}. Preprocessing removed {count(tallies['removed_results'], 'tracker box')} "
+        f"and {count(tallies['removed_labels'], 'label')}; the JSON's rows say why."
+    )
+    return [*notes, Note("rules", message)]

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
 
-from detbench.base.arrays import Flags
+from detbench.base.arrays import Flags, marked
 from detbench.base.errors import DetbenchError, count
-from detbench.benchmarks.mot.notes import listed, notes_on
+from detbench.base.notes import Finding, Unscorable
+from detbench.benchmarks.mot import halves
+from detbench.benchmarks.mot.notes import EVERY_LABEL, MULTI_CLASS, class_sizes, listed, notes_on
 from detbench.benchmarks.mot.variants import (
-    BENCHMARKS,
     DISTRACTORS,
     UNNAMED,
     WITHOUT_CLASSES,
     choose_rules,
+    has_distractors,
     in_regions,
     regions,
 )
@@ -27,7 +28,7 @@ from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
 from detbench.formats.mot import NO_CLASS, UAVDT_REGION
 from detbench.results.result import Note
-from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 from detbench.scoring.tracking.ledger import TrackingLedger
 from detbench.scoring.tracking.rules import Preprocessed, TrackingRules, frame_count
 from detbench.scoring.tracking.sequence import (
@@ -40,13 +41,14 @@ from detbench.scoring.tracking.sequence import (
 
 _PREPROCESSING_IOU = 0.5
 _DRONES = ("VisDrone", "UAVDT")
+_MOST_CLASSES = 200  # more values in column 8 are positions
 _USUAL_DISTANCE = 1.0  # metres, as in MOTChallenge's 3D MOT 2015
 
 
 class MotChallenge(TrackingRules, frozen=True):
     """With no `benchmark`, each sequence's name and ground truth decide it.
 
-    classes: those to score, in place of the benchmark's.
+    classes: those to score. The others keep the part that the benchmark gives them.
     max_distance: for rows that hold world positions and no boxes.
     with_totals: take column 8 as the class, and score each class apart.
     """
@@ -55,17 +57,16 @@ class MotChallenge(TrackingRules, frozen=True):
     classes: tuple[str, ...] = ()
     max_distance: float | None = None
 
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
-        ("gt", "flagged 0"): Cure(0.25, "Column 7 of a label must be 1 for it to be scored."),
-        ("results", "class not scored"): Cure(
-            0.5, "Column 8 must hold one of --classes; --rename OLD=NEW maps another number."
+    exclusion_warnings: ClassVar[ExclusionWarnings] = {
+        ("gt", "flagged 0"): ExclusionWarning(
+            0.25, "Column 7 of a label must be 1 for it to be scored.", (EVERY_LABEL,)
         ),
-        ("results", "on a distractor"): Cure(0.25, "--benchmark MOT15 has no distractors."),
+        ("results", "on a distractor"): ExclusionWarning(
+            0.25, "--benchmark MOT15 has no distractors."
+        ),
     }
 
     def __post_init__(self) -> None:
-        if self.benchmark not in (None, *BENCHMARKS):
-            raise DetbenchError(f"the benchmark must be one of {', '.join(BENCHMARKS)}")
         if not 0 < self.threshold <= 1:
             raise DetbenchError(
                 f"the IoU threshold must be above 0 and at most 1: {self.threshold}"
@@ -75,7 +76,7 @@ class MotChallenge(TrackingRules, frozen=True):
 
     @property
     def uses(self) -> Uses:
-        return Uses(("bbox",), None, ranks_by_score=False)
+        return Uses(("bbox",), self.classes if self.with_totals else None, ranks_by_score=False)
 
     def _similarity(self, sequence: Batch, paired: Paired) -> tuple[Pairs, bool]:
         """The pairs, and whether they go by distance."""
@@ -92,13 +93,12 @@ class MotChallenge(TrackingRules, frozen=True):
         return overlaps.nearness(paired.gt, paired.results, reach), True
 
     def _rules(self, sequence: Batch) -> tuple[str, str]:
-        if self.with_totals or self.classes:
-            own = "multi-class" if self.with_totals else "MOT15"
-            drones = choose_rules(sequence, self.benchmark if self.benchmark in _DRONES else None)[
-                0
-            ]
-            return (f"{own} {drones}" if drones in _DRONES else own), ""
-        return choose_rules(sequence, self.benchmark)
+        rules, guess = choose_rules(sequence, self.benchmark)
+        if self.with_totals:
+            return (f"multi-class {rules}" if rules in _DRONES else "multi-class"), ""
+        if self.classes and guess == UNNAMED and not has_distractors(sequence.gt):
+            return "MOT15", "the labels have classes of their own"
+        return rules, guess
 
     def preprocess(self, sequence: Batch) -> Preprocessed:
         frames, paired = frame_count(sequence, first=1), sequence.paired()
@@ -110,8 +110,7 @@ class MotChallenge(TrackingRules, frozen=True):
             (gt.take(~is_region), sequence.gt_where),
             (results, sequence.results_where),
         ):
-            for problem in id_problems(boxes, where, self.with_totals):
-                raise DetbenchError(problem)
+            _check_ids(boxes, where, self.with_totals)
         pairs, by_distance = self._similarity(sequence, paired)
         inside = in_regions(results, gt.take(is_region), wholly=drones == "UAVDT")
         excused = inside & bool(drones)
@@ -128,7 +127,8 @@ class MotChallenge(TrackingRules, frozen=True):
             }
         else:
             if rules.split()[-1] not in WITHOUT_CLASSES:
-                distractors = gt.is_class(DISTRACTORS + ["6"] * (rules == "MOT20"))
+                names = {*DISTRACTORS, "6"} if rules == "MOT20" else {*DISTRACTORS}
+                distractors = gt.is_class(names.difference(self.classes))
             tracks = tracks.keep(np.ones(len(gt), bool), answered & ~excused)
             none = np.zeros(len(tracks.found), bool)
             by_class = {
@@ -140,17 +140,26 @@ class MotChallenge(TrackingRules, frozen=True):
             "removed_results": len(results) - sum(len(each.found) for each in by_class.values()),
             "odd_flags": int(((gt["flag"] != 0) & (gt["flag"] != 1)).sum()),
             "past_labels": int(past_labels.sum()) if sequence.length is None else 0,
-            "first_half_only": _covers_first_half(sequence, frames),
-            "several_classes": len(results.classes) > 1 and not (self.with_totals or self.classes),
+            **halves.tallies(sequence, frames),
+            "labels": len(gt),
             "with_results": len(results) > 0,
-            "in_regions": int((inside & ~excused).sum()),
-            "own_classes": int((flagged & ~wanted).sum()) if guess == UNNAMED else 0,
+            "in_regions": 0 if self.benchmark else int((inside & ~excused).sum()),
+            "confidences": int(((gt["flag"] > 0) & (gt["flag"] < 1)).sum()),
             "copied_labels": int((~scored & ~distractors).sum()) if _is_copy(paired) else 0,
             "regions": int(is_region.sum()),
             "by_distance": by_distance,
             f"rules/{rules}": 1,
             f"guess/{guess}": 1,
         }
+        has_own_classes = guess == UNNAMED and not self.classes and (flagged & ~wanted).any()
+        if has_own_classes:
+            tallies |= class_sizes("own class", gt, flagged & ~wanted)
+        names_classes = len(results.classes) > 1 or self.classes or has_own_classes
+        if names_classes and not self.with_totals and len(results.classes) <= _MOST_CLASSES:
+            hits = marked(len(results), pairs.second[(pairs.value >= 0.5) & scored[pairs.first]])
+            tallies |= class_sizes("scored class", gt, scored)
+            tallies |= class_sizes("result class", results, np.ones(len(results), bool))
+            tallies |= class_sizes("true class", results, hits)
         reasons: tuple[Reasons, Reasons] = (
             {
                 "ignored region": masked,
@@ -165,9 +174,10 @@ class MotChallenge(TrackingRules, frozen=True):
     def _of_scored_classes(self, paired: Paired, rules: str) -> tuple[Flags, Flags]:
         gt, results = paired.gt, paired.results
         if self.classes:
-            # A tracker that names no class speaks of those that are scored.
+            # A side that names no class speaks of those that are scored.
             unnamed = [] if self.with_totals else [NO_CLASS]
-            return gt.is_class(self.classes), results.is_class([*self.classes, *unnamed])
+            names = [*self.classes, *unnamed]
+            return gt.is_class(names), results.is_class(names)
         every = self.with_totals or rules in WITHOUT_CLASSES
         return np.ones(len(gt), bool) if every else gt.is_class(["1"]), np.ones(len(results), bool)
 
@@ -182,7 +192,9 @@ class MotChallenge(TrackingRules, frozen=True):
         return f"{' and '.join(listed(ledger, 'rules'))} rules"
 
     def notes(self, ledger: TrackingLedger) -> list[Note]:
-        return notes_on(ledger, self.title(ledger), self.max_distance or _USUAL_DISTANCE)
+        return notes_on(
+            ledger, self.title(ledger), self.max_distance or _USUAL_DISTANCE, self.classes
+        )
 
 
 def _is_copy(paired: Paired) -> bool:
@@ -192,14 +204,12 @@ def _is_copy(paired: Paired) -> bool:
     )
 
 
-def half_way(frames: int) -> int:
-    """The last frame that the val_half split leaves out."""
-    return frames // 2 + 1
-
-
-def _covers_first_half(sequence: Batch, frames: int) -> bool:
-    last = int(sequence.results.frames.max(initial=0))
-    return frames >= 20 and 0.4 * frames <= last <= frames - half_way(frames)
+def _check_ids(boxes: Boxes, where: str, by_class: bool) -> None:
+    for problem in id_problems(boxes, where, by_class):
+        if not id_problems(boxes, where, True):
+            message = problem.partition("; if ids")[0] + ", in different classes."
+            raise Unscorable(Finding("ids-by-class", message, (MULTI_CLASS,)))
+        raise DetbenchError(problem)
 
 
 def id_problems(boxes: Boxes, where: str, by_class: bool) -> list[str]:

@@ -7,7 +7,8 @@ import re
 import numpy as np
 
 from detbench.base.arrays import Flags
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import some
+from detbench.base.notes import Cure, Finding, Unscorable
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
@@ -27,7 +28,13 @@ _NAME_PATTERNS = {
 _CLASSES = frozenset(str(number) for number in range(1, 14))
 # Person on a vehicle, static person, distractor, reflection; MOT20 adds unpowered vehicles.
 DISTRACTORS = ["2", "7", "8", "12"]
+AS_ONE_CLASS = Cure("score all classes as one", {"benchmark": "MOT15"}, "all classes as one")
 UNNAMED = "column 8 of the labels holds classes from 1 to 13, and the names say nothing"
+
+
+def has_distractors(gt: Boxes) -> bool:
+    """Whether labels use column 8 as MOT17's do: only class 1 is flagged, and others are there."""
+    return bool(gt.is_class(["1"])[gt["flag"] != 0].all() and gt.is_class(DISTRACTORS).any())
 
 
 def named_benchmark(*names: str) -> str | None:
@@ -45,10 +52,10 @@ def choose_rules(sequence: Batch, stated: str | None) -> tuple[str, str]:
     if stated in WITHOUT_CLASSES or (stated and not strange):
         return stated or "", ""
     if stated:
-        raise DetbenchError(
-            f"{sequence.gt_where}: {stated} needs classes 1 to 13 in column 8, not "
-            f"{some(strange)}. Pass --benchmark MOT15 to ignore classes, or --multi-class"
+        message = (
+            f"{sequence.gt_where}: {stated} needs classes 1 to 13 in column 8, not {some(strange)}."
         )
+        raise Unscorable(Finding("other-rules", message, (AS_ONE_CLASS,)))
     if UAVDT_REGION in strange:
         return "UAVDT", "there are _gt_ignore.txt files"
     if strange:

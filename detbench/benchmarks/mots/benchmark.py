@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -27,11 +27,14 @@ from detbench.formats.delimited import read_names
 from detbench.formats.folders import Folder, Member, one_file
 from detbench.formats.recognise import text_files
 from detbench.formats.source import Read, Reader, Source, of_sequences
+from detbench.pipeline.flags import option
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.joining import Selection, seqmap_names
-from detbench.pipeline.options import SequenceOptions, option
+from detbench.pipeline.options import SequenceOptions
 from detbench.pipeline.units import Sequences
 
+# Sequences 2, 6, 7, 8, 10, 13, 14, 16 and 18 of KITTI MOTS.
+_SPLITS = {"227d02e4af9a25e4": "the usual validation sequences"}
 HELP = """Score tracks of masks: HOTA, sMOTSA, MOTSA, MOTSP and IDF1.
 
 GT and RESULTS hold a file for each sequence, of `frame id class height width mask`, where the mask
@@ -46,6 +49,8 @@ Examples:
 
 @dataclass(frozen=True, kw_only=True)
 class MotsOptions(SequenceOptions):
+    layout_fields: ClassVar[tuple[str, ...]] = ()
+
     benchmark: str | None = option(
         None, RULE_SETS, "Whose rules apply. [default: from the folders and names of GT]"
     )
@@ -64,7 +69,7 @@ class MotsOptions(SequenceOptions):
 
     @cached_property
     def selection(self) -> Selection:
-        return Selection(seqmap_names(self.last_frames), "--seqmap")
+        return Selection(seqmap_names(self.last_frames), "--seqmap", known=_SPLITS)
 
     def layouts(self) -> tuple[Layout, Layout]:
         """A renaming may give a class by its number."""
@@ -147,7 +152,9 @@ def _renamed(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
 def _rules(options: MotsOptions, labels: Source) -> Mots:
     is_named = all(name.upper().startswith("MOTS") for name in labels.units.tolist())
     given = options.benchmark or labels.rule_set or (CHALLENGE if is_named else KITTI)
-    return Mots({name.lower(): name for name in RULE_SETS}.get(given.lower(), given))
+    known = Mots(given).classes
+    chosen = replace(options, classes=list(renamed(options.classes or known, CLASSES))).among(known)
+    return Mots(given, tuple(chosen))
 
 
 BENCHMARK = Benchmark(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar, TypeVar
 
@@ -17,7 +16,7 @@ from detbench.data.overlaps import shared_rectangles, union_ratio
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import SCORE, Meanings
 from detbench.results.result import Note
-from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 from detbench.scoring.tracking.ledger import TrackingLedger
 from detbench.scoring.tracking.rules import MEANINGS, Preprocessed, TrackingRules, frame_count
 from detbench.scoring.tracking.sequence import Tracks, check_ids
@@ -50,6 +49,7 @@ class MotsLedger(TrackingLedger):
 
 class Mots(TrackingRules, frozen=True):
     benchmark: str
+    chosen: tuple[str, ...] = ()  # the classes to score, unless all the benchmark's
 
     meanings: ClassVar[Meanings] = Meanings(
         {**MEANINGS.fields, **dict.fromkeys(_MASK_NAMES.values(), SCORE)},
@@ -60,11 +60,11 @@ class Mots(TrackingRules, frozen=True):
     shown: ClassVar[str] = (
         "HOTA DetA AssA LocA sMOTSA MOTSA MOTSP IDF1 CLR_FP CLR_FN IDSW Frag MT ML GT_Dets"
     )
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
-        ("gt", "class not scored"): Cure(
+    exclusion_warnings: ClassVar[ExclusionWarnings] = {
+        ("gt", "class not scored"): ExclusionWarning(
             0.25, "Field 3 is 1 for a car and 2 for a pedestrian; only KITTI-MOTS scores cars."
         ),
-        ("results", "class not scored"): Cure(
+        ("results", "class not scored"): ExclusionWarning(
             0.5, "Field 3 is 1 for a car and 2 for a pedestrian; --rename OLD=NEW maps another."
         ),
     }
@@ -75,11 +75,13 @@ class Mots(TrackingRules, frozen=True):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return ("car", "pedestrian") if self.benchmark == KITTI else ("pedestrian",)
+        return self.chosen or (
+            ("car", "pedestrian") if self.benchmark == KITTI else ("pedestrian",)
+        )
 
     @property
     def uses(self) -> Uses:
-        return Uses(("bbox",), self.classes, False, regions=[REGION], classes_flag="--gt-rename")
+        return Uses(("bbox",), self.classes, False, regions=[REGION])
 
     def preprocess(self, sequence: Batch) -> Preprocessed:
         first, paired = int(self.benchmark == CHALLENGE), sequence.paired()

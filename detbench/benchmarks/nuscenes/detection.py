@@ -33,7 +33,7 @@ from detbench.scoring.detection.ledger import (
 from detbench.scoring.detection.ranked import mean_over_classes
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.rules import ExclusionWarnings, Reasons, Uses
 
 
 def _errors(gt: Boxes, results: Boxes, half_turn: Array) -> Array:
@@ -66,7 +66,7 @@ class Detection(DetectionRules, frozen=True):
     split: str
 
     later_wins_ties: ClassVar[bool] = True
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = filters.CURES
+    exclusion_warnings: ClassVar[ExclusionWarnings] = filters.EXCLUSION_WARNINGS
     slice_edges: ClassVar[Mapping[str, str]] = filters.SLICE_EDGES
     meanings: ClassVar[Meanings] = Meanings(
         SCORE.of("NDS mAP AP AP_*")
@@ -101,7 +101,7 @@ class Detection(DetectionRules, frozen=True):
 
     @property
     def uses(self) -> Uses:
-        return filters.uses(self.classes)
+        return filters.uses(self.classes, DETECTED)
 
     @property
     def _reach(self) -> float:

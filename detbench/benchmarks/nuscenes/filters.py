@@ -14,25 +14,28 @@ from detbench.data import ego, overlaps, rotation
 from detbench.data.boxes import Boxes
 from detbench.data.paired import Paired
 from detbench.results.result import Note
-from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.rules import ExclusionWarning, Reasons, Uses
 
 _PARKED_IN_RACKS = ("bicycle", "motorcycle")
 # A face belongs to the rack, and the change of axes must not round a centre off it.
 _FACE = 1e-9
 _SENSOR_REACH = 150.0
 SLICE_EDGES = {"distance": "0,15,30"}
-CURES = {
-    ("gt", "beyond range"): Cure(
+EXCLUSION_WARNINGS = {
+    ("gt", "beyond range"): ExclusionWarning(
         0.8,
         f"Ranges are measured from each frame's label of class {ego.EGO}, or else from the origin. "
         "A config sets them.",
+        (),
     )
 }
 
 
-def uses(classes: Mapping[str, ClassRule]) -> Uses:
+def uses(classes: Mapping[str, ClassRule], official: Mapping[str, ClassRule]) -> Uses:
     regions = (ego.EGO, RACK)
-    return Uses(("3d",), list(classes), regions=regions, classes_flag="--config", by_centres=True)
+    return Uses(
+        ("3d",), list(classes), regions=regions, official_classes=list(official), by_centres=True
+    )
 
 
 class Filtered(NamedTuple):

@@ -7,21 +7,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from detbench.base.errors import DetbenchError
-from detbench.base.files import PathLike
-from detbench.benchmarks.nuscenes.config import Config
-from detbench.data.layout import Layout, overlay
+import msgspec
+
+from detbench.benchmarks.configured import ConfiguredOptions
+from detbench.benchmarks.nuscenes.config import DETECTED, TRACKED, ClassRule, Config
 from detbench.formats.settings import as_settings
+from detbench.pipeline.flags import option
 from detbench.pipeline.joining import Selection, Split, split_names
-from detbench.pipeline.options import Options, SequenceOptions, option
+from detbench.pipeline.options import BOXES_3D, SequenceOptions
 
 READING_OPTIONS = ("version", "split", "config")
 _DEVKITS = ("1.1", "1.2")
 
 
 @dataclass(frozen=True, kw_only=True)
-class NuScenesOptions(Options):
-    has_3d: ClassVar[bool] = True
+class NuScenesOptions(ConfiguredOptions):
+    layout_fields: ClassVar[tuple[str, ...]] = BOXES_3D
+    config_type: ClassVar[type] = Config
+    official: ClassVar[dict[str, ClassRule]] = DETECTED
 
     version: str | None = option(
         None, str, "nuScenes' folder of tables, such as v1.0-trainval.", "NAME"
@@ -36,21 +39,18 @@ class NuScenesOptions(Options):
     subset: Split | None = option(
         None, Path, "Score only these samples, or in tracking scenes, one a line."
     )
-    config: PathLike | dict[str, object] | None = option(
-        None, Path, "TOML with your own classes, ranges, distances or conventions."
-    )
 
-    @cached_property
+    @property
     def settings(self) -> Config:
-        return as_settings(self.config, Config)
+        config = as_settings(self.stated_config, Config)
+        if not self.classes:
+            return config
+        classes = self.class_rules(config.classes or self.official, ClassRule())
+        return msgspec.structs.replace(config, classes=classes)
 
     @cached_property
     def selection(self) -> Selection:
-        return Selection(split_names(self.subset), "--subset")
-
-    def layouts(self) -> tuple[Layout, Layout]:
-        labels, results = super().layouts()
-        return overlay(self.settings.labels, labels), overlay(self.settings.results, results)
+        return Selection(split_names(self.subset), "--subset", names_split=bool(self.split))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,17 +59,16 @@ class DetectionOptions(NuScenesOptions):
         None, ("openpcdet", "kitti"), "Read one text file a frame, for data of your own."
     )
 
-    @cached_property
+    @property
     def settings(self) -> Config:
-        return as_settings(self.config, Config, format=self.text_format)
+        config = super().settings
+        return msgspec.structs.replace(config, format=self.text_format or config.format)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrackingOptions(NuScenesOptions, SequenceOptions):
+    official: ClassVar[dict[str, ClassRule]] = TRACKED
+
     devkit: str = option(
         "1.2", _DEVKITS, "Whose assignment rule to follow; 1.1 pins motmetrics 1.1. [default: 1.2]"
     )
-
-    def __post_init__(self) -> None:
-        if self.devkit not in _DEVKITS:
-            raise DetbenchError(f"devkit must be '1.1' or '1.2', not {self.devkit!r}")

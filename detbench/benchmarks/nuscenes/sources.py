@@ -11,16 +11,17 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, count, some
+from detbench.base.notes import Finding, Unscorable
 from detbench.benchmarks.nuscenes import submission
 from detbench.benchmarks.nuscenes.config import AS_WRITTEN, CLASS_OF_CATEGORY, DETECTED, TRACKED
 from detbench.benchmarks.nuscenes.options import NuScenesOptions
 from detbench.benchmarks.nuscenes.tables import each, read_labels
 from detbench.benchmarks.nuscenes.versions import Split, Version, choose_split, open_versions
 from detbench.data.boxes import Boxes
-from detbench.formats.frame_files import open_frame_files, written_as
+from detbench.formats.frame_files import open_frame_files, read_as, written_as
 from detbench.formats.source import Read, Reader, Source, of_sequences
 from detbench.pipeline.interface import Opening
-from detbench.pipeline.joining import MISSING_RESULTS
+from detbench.pipeline.joining import FEW, missing_results
 from detbench.results.result import Note
 
 
@@ -128,7 +129,15 @@ def open_sample_labels(given: Any, options: NuScenesOptions, opening: Opening) -
     if general := opening.general(given, "ground truth"):
         return _checked(written_as(general, given, text_format), options)
     if text_format == "nuscenes":
-        return _from_tables(given, options, opening, _samples_of)
+        try:
+            return _from_tables(given, options, opening, _samples_of)
+        except DetbenchError:
+            folders = opening.opened(given) or [opening.folder(given)]
+            if folders[0].ending(".json") or not folders[0].ending(".txt"):
+                raise
+            message = "The labels are text files, and not nuScenes' tables."
+            cures = read_as("openpcdet"), read_as("kitti")
+            raise Unscorable(Finding("text-format", message, cures)) from None
     files = open_frame_files(opening.folder(given), text_format, False, options.selection.names)
     return _checked(files, options)
 
@@ -183,9 +192,9 @@ def open_tracks(
     tokens = [token for own in scenes.values() for token in own]
     read = submission.read(results, tokens, True, options.settings.max_boxes)
     if missing := [token for token in expected if token not in answered]:
-        message = (
-            f"No results for {len(missing):,} of {count(len(expected), 'sample')} "
-            f"({some(missing)}); they are scored as empty."
+        evidence = (
+            f"No results for {len(missing):,} of {count(len(expected), 'sample')} ({some(missing)})"
         )
-        read = read._replace(notes=[*read.notes, Note(MISSING_RESULTS, message)])
+        note = missing_results(evidence, len(missing) > FEW * len(expected))
+        read = read._replace(notes=[*read.notes, note])
     return of_sequences(_by_scene(read, scenes), implied=AS_WRITTEN)

@@ -29,7 +29,7 @@ from detbench.results.ledger import Metrics, Plot
 from detbench.results.metrics import SCORE, Meanings, Metric, escape
 from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.rules import Cure, Fates, Prepared, Uses
+from detbench.scoring.rules import ExclusionWarnings, Fates, Prepared, Uses
 from detbench.scoring.tracking import hota, identity, outcomes
 from detbench.scoring.tracking.rules import NO_LABELS
 from detbench.scoring.tracking.sequence import Tracks, repeated_ids
@@ -49,7 +49,7 @@ class Tracking(SweepRules, frozen=True):
     devkit: str
     split: str
 
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = filters.CURES
+    exclusion_warnings: ClassVar[ExclusionWarnings] = filters.EXCLUSION_WARNINGS
     slice_edges: ClassVar[Mapping[str, str]] = filters.SLICE_EDGES
     interval_caveat: ClassVar[str] = (
         "A resample's figures are interpolated between the score thresholds of the whole set."
@@ -78,7 +78,7 @@ class Tracking(SweepRules, frozen=True):
 
     @property
     def uses(self) -> Uses:
-        return filters.uses(self.classes)
+        return filters.uses(self.classes, TRACKED)
 
     @property
     def targets(self) -> Floats:

@@ -11,9 +11,9 @@ from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
 from detbench.benchmarks.images.results import open_results
 from detbench.benchmarks.voc.rules import Voc
 from detbench.formats.source import Source
+from detbench.pipeline.flags import option
 from detbench.pipeline.interface import Benchmark
 from detbench.pipeline.joining import Selection, Split, split_names
-from detbench.pipeline.options import option
 
 HELP = """Score boxes by the Pascal VOC rules: 11-point and all-point mAP.
 
@@ -23,15 +23,17 @@ per class, with lines of `image score xmin ymin xmax ymax`, or per image, with `
 
 \b
 Examples:
-  detbench voc VOC2007/ results/ --split VOC2007/ImageSets/Main/test.txt
-  detbench voc Annotations/ predictions/ --yolo score-last --names voc.names
+  detbench voc VOC2007/ results/
+  detbench voc Annotations/ predictions/ --names voc.names
 """
 
 
 @dataclass(frozen=True, kw_only=True)
 class VocOptions(ImageOptions):
     split: Split | None = option(
-        None, Path, "The images to score, one a line. [default: those of GT]"
+        None,
+        Path,
+        "The images to score, one a line. [default: a list in ImageSets, or those of GT]",
     )
     iou: float = option(0.5, float, "Matching threshold. [default: 0.5]")
 
@@ -41,7 +43,7 @@ class VocOptions(ImageOptions):
 
 
 def _rules(options: VocOptions, labels: Source) -> Voc:
-    return Voc(list(dict.fromkeys(labels.classes)), float(options.iou))
+    return Voc(options.among(labels.classes), float(options.iou))
 
 
 BENCHMARK = Benchmark(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -30,7 +29,7 @@ from detbench.scoring.detection.ranked import (
 )
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 
 _FIELDS = ("AP_11point", "AP_all")
 _CURVES = ClassCurves(ELEVEN_LEVELS, 0.0, slice(None))
@@ -41,8 +40,8 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
     iou: float
 
     meanings: ClassVar[Meanings] = Meanings(dict.fromkeys(_FIELDS, SCORE), quoted=["all/*"])
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
-        ("gt", "difficult"): Cure(0.5, "`detbench coco` counts difficult objects too."),
+    exclusion_warnings: ClassVar[ExclusionWarnings] = {
+        ("gt", "difficult"): ExclusionWarning(0.5, "`detbench coco` counts difficult objects too."),
     }
 
     def __post_init__(self) -> None:

@@ -2,7 +2,7 @@
 
 from detbench.benchmarks.waymo import lines, sources
 from detbench.benchmarks.waymo.detection import CameraOnly, Detection
-from detbench.benchmarks.waymo.options import DetectionOptions
+from detbench.benchmarks.waymo.options import TYPES, DetectionOptions
 from detbench.data.columns import CAMERA, LEVEL, POINTS, SCENE, ZONE
 from detbench.data.drives import drive_of
 from detbench.formats.source import Source
@@ -30,7 +30,7 @@ class _SolidFrames(Frames):
 
 def _rules(options: DetectionOptions, labels: Source) -> Detection:
     kind = CameraOnly if options.camera_only else Detection
-    return kind(options.thresholds(options.camera_only))
+    return kind(options.thresholds(options.camera_only), tuple(options.among(TYPES)))
 
 
 BENCHMARK = Benchmark(

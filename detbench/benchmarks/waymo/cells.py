@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,6 @@ FIRST_CAMERA = 1 + len(BANDS)
 # Each is matched in one go, since its cells share no box.
 PARTITIONS = ((0,), (1, 2, 3), (4, 7, 8), (5, 6))
 PARTITION_OF = {cell: at for at, own in enumerate(PARTITIONS) for cell in own}
-QUOTED = [TYPES.index(name) for name in ("Vehicle", "Pedestrian", "Cyclist")]
 _CAMERA_DEGREES, _HALF_VIEW = (0.0, 45.0, -45.0, 90.0, -90.0), 25.2
 _SENSOR = np.array([1.43, 0, 2.18])
 _LEAST_SIDE, _MOST_SIDE = 0.01, 1e6
@@ -39,9 +39,20 @@ def prefix(name: str, cell: int, level: str) -> str:
     return "/".join(filter(None, (name, CELLS[cell], level)))
 
 
-def quoted_mean(values: Array) -> Array:
-    """Over the first axis, without Sign. A type is undefined only in a slice without labels."""
-    return mean_over_classes(values[QUOTED])
+def quoted(types: Sequence[str]) -> list[int]:
+    """The places of the scored types that enter the mean. Papers leave out Sign."""
+    return [TYPES.index(name) for name in types if name != "Sign" or len(types) == 1]
+
+
+def quoted_mean(values: Array, types: Sequence[str]) -> Array:
+    """The mean over the first axis. A type is undefined only in a slice without labels."""
+    return mean_over_classes(values[quoted(types)])
+
+
+def of_types(boxes: Boxes, types: Sequence[str]) -> Boxes:
+    """The same rows, with no type for those that are not of these."""
+    wanted = {name.casefold() for name in types}
+    return replace(boxes, classes=tuple(n if n.casefold() in wanted else "" for n in boxes.classes))
 
 
 def last_cutoffs(score: Array) -> Ints:

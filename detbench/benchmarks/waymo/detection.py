@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -40,7 +40,7 @@ from detbench.scoring.detection.ledger import (
 )
 from detbench.scoring.detection.rules import DetectionRules
 from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import Cure, Reasons, Uses
+from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 
 # Frames are matched in parts of about this many results, which stay in the processor's cache.
 _PART_ROWS = 30_000
@@ -56,6 +56,7 @@ def _part(boxes: Boxes, first: int, end: int) -> tuple[Boxes, slice]:
 
 class Detection(DetectionRules, frozen=True):
     thresholds: dict[str, float]
+    types: tuple[str, ...] = TYPES  # those that are scored
 
     protocol: ClassVar[str] = "waymo"
     title: ClassVar[str] = "Waymo 3D detection"
@@ -65,11 +66,12 @@ class Detection(DetectionRules, frozen=True):
     # Precision by hits, and then by each kind of worth. Entries are ranked by the last.
     fields: ClassVar[tuple[str, ...]] = ("AP", "APH")
     meanings: ClassVar[Meanings] = Meanings(SCORE.of("AP APH"), quoted=["all/*"])
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
-        ("gt", "no points"): Cure(
+    exclusion_warnings: ClassVar[ExclusionWarnings] = {
+        ("gt", "no points"): ExclusionWarning(
             0.6,
             "A label whose num_lidar_points_in_box is 0 or unset is deleted, and a result on it "
             "is false. Write each label's count.",
+            (),
         )
     }
 
@@ -87,7 +89,7 @@ class Detection(DetectionRules, frozen=True):
 
     @property
     def uses(self) -> Uses:
-        return Uses(("3d",), TYPES, classes_flag="--rename", columns=notes.ODD_VALUES)
+        return Uses(("3d",), self.types, columns=notes.ODD_VALUES)
 
     def overlaps(self, paired: Paired, geometry: str) -> Pairs:
         pairs, affinity = cells.near_pairs(paired, self.camera_only)
@@ -140,6 +142,8 @@ class Detection(DetectionRules, frozen=True):
         }
 
     def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+        gt, results = (cells.of_types(side, self.types) for side in (paired.gt, paired.results))
+        paired = Paired(gt, results)
         by_row, counted, amendments = self._matched(paired, inside, jobs)
         rows = np.flatnonzero(by_row["class"] >= 0)
         order = matching.ranked(rows, by_row["class"][rows], paired.results["score"])
@@ -158,10 +162,17 @@ class Detection(DetectionRules, frozen=True):
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
         pointless = ~matching.kept_labels(paired.gt, False)
-        return (
-            {"no points": pointless, "seen by no camera": True},
-            {"negative score": paired.results["score"] < 0, "in a no-label zone": True},
+        gt, dt = (
+            {"class not scored": ~s.is_class(self.types)} for s in (paired.gt, paired.results)
         )
+        return (
+            {**gt, "no points": pointless, "seen by no camera": True},
+            {**dt, "negative score": paired.results["score"] < 0, "in a no-label zone": True},
+        )
+
+    def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
+        every = DetectionRules.cells(self, ledger).items()
+        return {name: cell for name, cell in every if TYPES[cell[0]] in self.types}
 
     def measures(self, ledger: DetectionLedger) -> list[Measure]:
         return [
@@ -174,7 +185,7 @@ class Detection(DetectionRules, frozen=True):
         self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
     ) -> dict[str, Array]:
         areas = np.array(ledger.measured(self.measures(ledger)[0], weights, jobs))
-        mean = cells.quoted_mean(areas)
+        mean = cells.quoted_mean(areas, self.types)
         found = {f"all/{level}": mean[:, at] for at, level in enumerate(self.levels)}
         found |= {name: areas[index, :, at] for name, (index, at) in self.cells(ledger).items()}
         return {
@@ -192,7 +203,9 @@ class Detection(DetectionRules, frozen=True):
 
     def headline(self, ledger: DetectionLedger) -> list[str]:
         overall = [f"all/{level}/{field}" for level in self.levels for field in self.fields[::-1]]
-        return overall + [f"{TYPES[index]}/L2/{self.fields[-1]}" for index in cells.QUOTED]
+        return overall + [
+            f"{TYPES[index]}/L2/{self.fields[-1]}" for index in cells.quoted(self.types)
+        ]
 
     def details(self, ledger: DetectionLedger) -> dict[str, object]:
         return {"examples": ledger.tallies["examples"]}
@@ -213,8 +226,9 @@ class Detection(DetectionRules, frozen=True):
         rows: list[list[Cell]] = [
             [name, f"{self.thresholds[name]:g}", ledger.label_count(index, 0), *figures(name, 0)]
             for index, name in enumerate(TYPES)
+            if name in self.types
         ]
-        quoted = sum(ledger.label_count(index, 0) for index in cells.QUOTED)
+        quoted = sum(ledger.label_count(index, 0) for index in cells.quoted(self.types))
         rows.append(["mean", "", quoted, *figures("all", 0)])
         segments = count(len(set(drives_of(ledger.units))), "segment")
         title = f"{self.title}: {count(len(ledger.units), 'frame')}, {segments}, in per cent"
@@ -236,7 +250,7 @@ class Detection(DetectionRules, frozen=True):
                 "official figure leaves out those without lidar points, and is higher."
             )
             found.append(Note("no-point-counts", message))
-        return found + notes.shared_notes(ledger.tallies, ledger.by_class())
+        return found + notes.shared_notes(ledger.tallies, ledger.by_class(), self.types)
 
     @classmethod
     def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> DetectionLedger:
@@ -254,12 +268,13 @@ class CameraOnly(Detection, frozen=True):
     partitions: ClassVar[tuple[tuple[int, ...], ...]] = PARTITIONS
     fields: ClassVar[tuple[str, ...]] = ("LET-AP", "LET-APH", "LET-APL")
     meanings: ClassVar[Meanings] = Meanings(SCORE.of("LET-AP LET-APH LET-APL"), quoted=["all/*"])
-    cures: ClassVar[Mapping[tuple[str, str], Cure]] = {
-        ("gt", reason): Cure(
+    exclusion_warnings: ClassVar[ExclusionWarnings] = {
+        ("gt", reason): ExclusionWarning(
             0.75,
             "Camera-only scoring needs each label's num_top_lidar_points_in_box, "
             "most_visible_camera_name and camera_synced_box, and deletes a label that lacks one "
             "of the first two.",
+            (),
         )
         for reason in ("no points", "seen by no camera")
     }

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from detbench.base.arrays import Flags
 from detbench.base.errors import count, some
-from detbench.benchmarks.waymo.cells import QUOTED, has_size
+from detbench.base.notes import Cure, Finding
+from detbench.benchmarks.waymo.cells import has_size, quoted
 from detbench.benchmarks.waymo.options import TYPES
 from detbench.data.boxes import Boxes
 from detbench.pipeline.frame_keys import KeyWords
@@ -37,10 +38,13 @@ def box_tallies(gt: Boxes, counted: Flags | bool, results: Boxes) -> dict[str, i
     return sizes | {"results": len(results)}
 
 
-def shared_notes(tallies: Mapping[str, int], classes: Mapping[str, Presence]) -> list[Note]:
+def shared_notes(
+    tallies: Mapping[str, int], classes: Mapping[str, Presence], types: Sequence[str]
+) -> list[Note]:
     messages = {}
     if tallies["negative"] or tallies["above 1"]:
-        messages["score-range"] = (
+        is_most = tallies["negative"] + tallies["above 1"] > tallies["results"] / 2
+        messages["logit-scores" if is_most else "score-range"] = (
             f"Of {count(tallies['results'], 'score')}, {tallies['negative']:,} are below 0 and "
             f"never count, and {tallies['above 1']:,} are above 1 and all rank alike. Waymo's "
             "cut-offs run from 0 to 1: if these are logits, pass them through a sigmoid."
@@ -51,15 +55,15 @@ def shared_notes(tallies: Mapping[str, int], classes: Mapping[str, Presence]) ->
             f"{' and '.join(thin)} with a side that is unset, at most 1 cm or at least 1,000 km: "
             "such a box overlaps nothing."
         )
-    if classes["Sign"].results and classes["Cyclist"].labels and not classes["Cyclist"].results:
-        messages["sign-for-cyclist"] = (
-            "The results have signs and no cyclists. Type 3 is Sign and 4 is Cyclist: if 3 means "
-            "Cyclist in these results, pass --rename 'Sign=Cyclist'."
-        )
-    absent = [TYPES[index] for index in QUOTED if not classes[TYPES[index]].labels]
+    absent = [TYPES[index] for index in quoted(types) if not classes[TYPES[index]].labels]
     if absent and any(each.labels for each in classes.values()):
         messages["absent-classes"] = (
             f"No label of {some(absent)} counts. As in the official programs, such a type scores "
             "0, and that enters the mean."
         )
-    return [Note(code, message) for code, message in messages.items()]
+    notes = [Note(code, message) for code, message in messages.items()]
+    if classes["Sign"].results and classes["Cyclist"].labels and not classes["Cyclist"].results:
+        message = "The results have signs and no cyclists. Type 3 is Sign and 4 is Cyclist."
+        cure = Cure("take the signs for cyclists", {"rename": {"Sign": "Cyclist"}})
+        notes.append(Finding("sign-for-cyclist", message, (cure,)))
+    return notes

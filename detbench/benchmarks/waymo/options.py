@@ -10,9 +10,9 @@ from typing import ClassVar
 
 from detbench.base.errors import DetbenchError
 from detbench.data.drives import drive_of
-from detbench.formats.respelling import is_number
+from detbench.pipeline.flags import option
 from detbench.pipeline.joining import Selection, Split, split_names
-from detbench.pipeline.options import Options, option
+from detbench.pipeline.options import BOXES_3D, Options
 
 # In the order of their codes, from 1.
 TYPES = ("Vehicle", "Pedestrian", "Sign", "Cyclist")
@@ -32,7 +32,7 @@ def changed_thresholds(thresholds: Mapping[str, float], camera_only: bool) -> di
 
 @dataclass(frozen=True, kw_only=True)
 class WaymoOptions(Options):
-    has_3d: ClassVar[bool] = True
+    layout_fields: ClassVar[tuple[str, ...]] = BOXES_3D
 
     iou: Mapping[str, float] | None = option(
         None, dict[str, float], "Another IoU threshold for a type. Repeatable.", "TYPE=IOU"
@@ -42,16 +42,19 @@ class WaymoOptions(Options):
     )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.thresholds(False)
+        self.among(TYPES)
+
+    def recorded(self) -> dict[str, object]:
+        return super().recorded() | self.chosen_classes()
 
     def thresholds(self, camera_only: bool) -> dict[str, float]:
         found = usual_thresholds(camera_only)
-        if not isinstance(self.iou or {}, Mapping):
-            raise DetbenchError("iou maps types to thresholds, as in {'Vehicle': 0.5}")
         for name, value in (self.iou or {}).items():
             if str(name).capitalize() not in found:
                 raise DetbenchError(f"--iou: {name!r} is none of the types {', '.join(TYPES)}")
-            if not is_number(str(value)) or not _LEAST_IOU <= float(value) <= 1:
+            if not _LEAST_IOU <= value <= 1:
                 raise DetbenchError(f"--iou: {name} needs a number from {_LEAST_IOU} to 1")
             found[name.capitalize()] = float(value)
         return found

@@ -13,6 +13,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError, some
+from detbench.base.notes import SWAPPED, Finding
 from detbench.benchmarks.waymo import version2
 from detbench.benchmarks.waymo.options import TYPES, DetectionOptions, WaymoOptions
 from detbench.data.boxes import Boxes
@@ -29,7 +30,10 @@ _LABELS_FIRST = (
     "Give the labels first and the results second; the official programs take them the other way "
     "round."
 )
-_SWAPPED = f"The labels have scores and no point counts, as results do. {_LABELS_FIRST}"
+_SWAPPED = (
+    "The labels have scores and no point counts, as results do. The official programs take the "
+    "results first, and detbench does not."
+)
 
 
 class _Rows(NamedTuple):
@@ -90,7 +94,7 @@ def _load(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> _Ro
     else:
         objects = read_objects(_members(opening.folder(given, streamed=True)), wanted)
     _check(objects, where, is_results)
-    found, notes = objects.columns, []
+    found, notes = objects.columns, list[Note]()
     unscored = np.isnan(found["score"])
     columns: Columns = {name: found[name] for name in ("box3d", "id", "camera") if name in found}
     if not is_results:
@@ -98,7 +102,7 @@ def _load(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> _Ro
             {} if wanted.tracks else {"points": found["points"]}
         )
         if not found["points"].any() and np.ptp(found["score"]) > 0:
-            notes.append(Note("swapped-arguments", _SWAPPED))
+            notes.append(Finding("swapped-arguments", _SWAPPED, (SWAPPED,)))
     else:
         columns["no_label_zone"] = found["zone"].view(np.int8)
         if not unscored.all():

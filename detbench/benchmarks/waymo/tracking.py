@@ -22,7 +22,7 @@ from detbench.results.ledger import Metrics, Plot
 from detbench.results.metrics import SCORE, Meanings, Metric
 from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.rules import Cure, Fates, Prepared, Uses
+from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Fates, Prepared, Uses
 from detbench.scoring.tracking import outcomes
 from detbench.scoring.tracking.rules import NO_LABELS
 from detbench.scoring.tracking.sequence import check_ids
@@ -51,16 +51,18 @@ def _best(swept: dict[str, Array]) -> Array:
 
 class Tracking(SweepRules, frozen=True):
     thresholds: dict[str, float]
+    types: tuple[str, ...] = TYPES  # those that are scored
 
     meanings: ClassVar[Meanings] = Meanings(
         SCORE.of("MOTA") | Metric("lower", "ratio", void_with="MOTA").of("MOTP Miss Mismatch FP"),
         quoted=["all/*"],
     )
-    cures: ClassVar[dict[tuple[str, str], Cure]] = {
-        ("results", "repeated id"): Cure(
+    exclusion_warnings: ClassVar[ExclusionWarnings] = {
+        ("results", "repeated id"): ExclusionWarning(
             0.01,
             "Of the results in a frame that share an id and a type, only the first counts, and "
             "those without an id share the empty one. Give each track its own.",
+            (),
         )
     }
 
@@ -71,12 +73,12 @@ class Tracking(SweepRules, frozen=True):
     @property
     def uses(self) -> Uses:
         odd = notes.ODD_VALUES
-        return Uses(("3d",), TYPES, ranks_by_score=False, classes_flag="--rename", columns=odd)
+        return Uses(("3d",), self.types, ranks_by_score=False, columns=odd)
 
     def prepare(self, batch: Batch) -> Prepared:
         given = batch.paired()
         cells.require_solids(given)
-        segment = Segment(given, self.thresholds)
+        segment = Segment(given, self.thresholds, self.types)
         gt, results = segment.paired.gt, segment.paired.results
         check_ids(gt, np.arange(len(gt)), batch.gt_where, by_class=True)
         tallies = notes.box_tallies(gt, True, results) | key_tallies(given, batch.name)
@@ -87,7 +89,7 @@ class Tracking(SweepRules, frozen=True):
             return Unswept(self, np.array([batch.name]), own, tallies, bool(inside), not inside)
 
         def fates(ledger: Unswept) -> tuple[Fates, Fates]:
-            labels, typed = (side.is_class(TYPES) for side in (given.gt, given.results))
+            labels, typed = (side.is_class(self.types) for side in (given.gt, given.results))
             scored = marked(len(typed), np.flatnonzero(typed)[~segment.vanishing()])
             reasons = {"negative score": given.results["score"] < 0, "repeated id": True}
             return (
@@ -133,12 +135,13 @@ class Tracking(SweepRules, frozen=True):
         blank = np.where(ledger.is_slice & (counts["due"] == 0), np.nan, 0)
         fields = {f: np.where(fields["MOTA"] > 0, v, 0) + blank for f, v in fields.items()}
         return {
-            f"all/{level}/{field}": cells.quoted_mean(values[:, :, 0, at])
+            f"all/{level}/{field}": cells.quoted_mean(values[:, :, 0, at], self.types)
             for at, level in enumerate(LEVELS)
             for field, values in fields.items()
         } | {
             f"{cells.prefix(name, cell, level)}/{field}": values[index, :, cell, at]
             for index, name in enumerate(TYPES)
+            if name in self.types
             for cell in range(FIRST_CAMERA)
             for at, level in enumerate(LEVELS)
             for field, values in fields.items()
@@ -154,6 +157,7 @@ class Tracking(SweepRules, frozen=True):
             cells.prefix(name, cell, level): {"score": np.arange(len(CUTOFFS)) / 100}
             | {field: values[index, 0, cell, at] for field, values in swept.items()}
             for index, name in enumerate(TYPES)
+            if name in self.types
             for cell in range(FIRST_CAMERA)
             for at, level in enumerate(LEVELS)
         }
@@ -175,7 +179,7 @@ class Tracking(SweepRules, frozen=True):
         return {"protocol": "waymo-tracking", **own, "sequences": labelled}
 
     def headline(self, ledger: SweepLedger) -> list[str]:
-        by_type = [f"{TYPES[index]}/L2/MOTA" for index in cells.QUOTED]
+        by_type = [f"{TYPES[index]}/L2/MOTA" for index in cells.quoted(self.types)]
         return ["all/L2/MOTA", "all/L1/MOTA", *by_type, "all/L2/MOTP"]
 
     def sheets(self, ledger: SweepLedger, metrics: Metrics) -> list[Sheet]:
@@ -189,10 +193,12 @@ class Tracking(SweepRules, frozen=True):
             place = CELLS[cell] or LEVELS[at]
             return [TYPES[index], place, int(due[index, cell, at]), cutoff, *figures]
 
-        whole = [row(index, 0, at) for index in range(len(TYPES)) for at in (1, 0)]
+        whole = [row(index, 0, at) for index in map(TYPES.index, self.types) for at in (1, 0)]
         for at in (1, 0):
             figures = [metrics[f"all/{LEVELS[at]}/{field}"] for field in FIELDS]
-            whole.append(["mean", LEVELS[at], int(due[cells.QUOTED, 0, at].sum()), "", *figures])
+            whole.append(
+                ["mean", LEVELS[at], int(due[cells.quoted(self.types), 0, at].sum()), "", *figures]
+            )
         bands = [
             row(index, cell, 0)
             for index, name in enumerate(TYPES)
@@ -221,4 +227,4 @@ class Tracking(SweepRules, frozen=True):
                 "all five figures are then 0, which does not mean that there are no errors."
             )
             found.append(Note("no-positive-mota", message))
-        return found + notes.shared_notes(tallies, classes)
+        return found + notes.shared_notes(tallies, classes, self.types)

@@ -1,7 +1,7 @@
 """Waymo tracking, registered."""
 
 from detbench.benchmarks.waymo import lines, sources
-from detbench.benchmarks.waymo.options import WaymoOptions
+from detbench.benchmarks.waymo.options import TYPES, WaymoOptions
 from detbench.benchmarks.waymo.tracking import Tracking
 from detbench.data.columns import LEVEL, ZONE
 from detbench.pipeline.interface import Benchmark
@@ -25,7 +25,7 @@ BENCHMARK = Benchmark(
     options=WaymoOptions,
     open_labels=sources.open_segment_labels,
     open_results=sources.open_tracks,
-    rules=lambda options, labels: Tracking(options.thresholds(False)),
+    rules=lambda options, labels: Tracking(options.thresholds(False), tuple(options.among(TYPES))),
     protocols={"waymo-tracking": Tracking},
     columns=(LEVEL, ZONE),
     official_lines=lines.of_tracking,

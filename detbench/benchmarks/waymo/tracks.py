@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
@@ -50,8 +50,10 @@ class _Partition(NamedTuple):
 class Segment:
     """The boxes of a scored type."""
 
-    def __init__(self, given: Paired, thresholds: Mapping[str, float]) -> None:
-        gt, results = (side.take(side.is_class(TYPES)) for side in (given.gt, given.results))
+    def __init__(
+        self, given: Paired, thresholds: Mapping[str, float], types: Sequence[str]
+    ) -> None:
+        gt, results = (side.take(side.is_class(types)) for side in (given.gt, given.results))
         self.paired = Paired(gt, results)
         self.kinds = gt.class_index(TYPES), results.class_index(TYPES)
         self.highest = cells.last_cutoffs(results["score"])

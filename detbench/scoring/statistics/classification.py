@@ -154,7 +154,7 @@ def evaluate_classifier(
     notes = _notes(metrics)
     if guesses and len(classes) > 2 and set(actual).isdisjoint(chosen):
         message = f"No prediction ({some(dict.fromkeys(guesses))}) is a class of the labels."
-        notes.insert(0, Note("unknown-class", message))
+        notes.insert(0, Note("class-not-labelled", message))
     if odd := [name for name in classes if {name, name.lower()}.intersection(_PERHAPS_MISSING)]:
         message = f"{some(odd)} is scored as a class. If it marks a missing value, drop those rows."
         notes.insert(0, Note("missing-as-class", message))

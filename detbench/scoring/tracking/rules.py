@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Columns, check_table, marked
-from detbench.base.errors import DetbenchError
+from detbench.base.notes import COMMON_FRAMES, Cure, Finding, Unscorable
 from detbench.data.batch import Batch
 from detbench.data.paired import Inside, Paired
 from detbench.results.ledger import Metrics, Tables
@@ -148,26 +148,33 @@ class TrackingRules(Rules, frozen=True, kw_only=True):
 
 
 def frame_count(sequence: Batch, first: int, spare: int = 0) -> int:
-    """The sequence's length, after checking that every box lies within it, or `spare` beyond."""
+    """The number of frames scored. Every box must lie within the sequence, or `spare` beyond."""
     last = first - 1
-    for boxes, where, option in (
-        (sequence.gt, sequence.gt_where, "--gt-frame-offset"),
-        (sequence.results, sequence.results_where, "--frame-offset"),
+    for boxes, where, side in (
+        (sequence.gt, sequence.gt_where, "gt_"),
+        (sequence.results, sequence.results_where, ""),
     ):
         if not len(boxes):
             continue
         low, high = boxes.frames[boxes.frame[[0, -1]]].tolist()
+        end = None if sequence.length is None else first + sequence.length - 1
         if low < first:
-            raise DetbenchError(
-                f"{where}, {boxes.row_word} {boxes.row[0]}: frame {low}, but frames count "
-                f"from {first}. If all are numbered that way, pass {option} {first - low} "
-                "(--frame-offset moves results)"
+            message = (
+                f"{where}, {boxes.row_word} {boxes.row[0]}: frame {low}, but frames count from "
+                f"{first}."
             )
-        if sequence.length is not None and high >= first + sequence.length + spare:
-            raise DetbenchError(
+            cure = Cure("renumber them", {f"{side}frame_offset": first - low})
+            raise Unscorable(Finding("frame-range", message, (cure,)))
+        if end is not None and high > end + spare:
+            message = (
                 f"{where}, {boxes.row_word} {boxes.row[-1]}: frames run from {low} to {high}, but "
-                f"{sequence.name} has frames {first} to {first + sequence.length - 1}. "
-                f"Check the split (--val-half halves it), or shift them with {option}"
+                f"{sequence.name} has frames {first} to {end}."
+            )
+            is_shifted = high - end <= low - first
+            cure = Cure("renumber them", {f"{side}frame_offset": first - low})
+            raise Unscorable(
+                Finding("frame-range", message, (cure if is_shifted else COMMON_FRAMES,))
             )
         last = max(last, high)
-    return last - first + 1 if sequence.length is None else sequence.length
+    length = last - first + 1 if sequence.length is None else sequence.length
+    return length - sequence.frames_left_out

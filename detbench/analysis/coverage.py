@@ -1,0 +1,138 @@
+"""Evidence that one side covers only some of the other's frames, which a weak model never gives."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from detbench.base.arrays import Array, Flags, distinct
+from detbench.base.errors import count, some
+from detbench.base.notes import COMMON_FRAMES, Finding, Note
+from detbench.data import overlaps
+from detbench.data.boxes import Boxes, locate
+from detbench.data.paired import Paired
+
+_LEAST_FRAMES, _LEAST_SHARE = 10, 0.05  # of a gap
+_LEAST_COVERED, _DENSE = 5, 0.9  # the frames of the part that is covered, and their share of it
+_CROWD = 5  # so many tracks do not end in one frame by chance
+_SAMPLED_FRAMES, _LEAST_LABELS, _GOOD_RECALL = 200, 10, 0.4
+
+
+class Gap(NamedTuple):
+    """The frames of a sequence that one side does not cover, and a description of them."""
+
+    side: str  # "labels" or "results"
+    frames: Array
+    words: str
+
+
+def _frames_in_use(boxes: Boxes) -> Array:
+    return boxes.frames[np.diff(boxes.offsets) > 0]
+
+
+def _skipped(covered: Array, others: Array) -> Array | None:
+    """The other side's frames that lie between evenly spaced ones."""
+    if len(covered) < _LEAST_FRAMES or len(covered) > _DENSE * len(others):
+        return None
+    steps = np.diff(np.searchsorted(distinct(covered, others), covered))
+    # A rate such as 12 of 30 frames alternates between two steps.
+    sizes = np.bincount(steps, minlength=4)
+    if sizes[1] > 0.1 * len(steps) or (sizes[2:-1] + sizes[3:]).max() < 0.8 * len(steps):
+        return None
+    stride = int(np.gcd.reduce(np.diff(covered)))
+    # With a whole stride, a frame that was run and had no box is told from one that was skipped.
+    is_whole = stride > int(np.gcd.reduce(np.diff(others)))
+    skipped: Flags = (
+        (others - covered[0]) % stride != 0 if is_whole else locate(covered, others) < 0
+    )
+    return others[skipped]
+
+
+def _is_cut(side: Boxes, other: Boxes, edge: int, beyond: Array) -> bool:
+    """Whether all of one side's tracks stop at a frame, while the other side's go on."""
+    if len(beyond) < max(_LEAST_FRAMES, _LEAST_SHARE * len(other.frames)):
+        return False
+    stopped, present = (boxes.on_frames(np.array([edge])) for boxes in (side, other))
+    going_on = np.intersect1d(present["id"], other.on_frames(beyond)["id"])
+    return len(going_on) >= 2 and len(stopped) >= min(_CROWD, max(2, len(present) / 3))
+
+
+def _gaps_of(side: Boxes, other: Boxes, name: str, sequence: str) -> list[Gap]:
+    covered, others = _frames_in_use(side), _frames_in_use(other)
+    if len(covered) < _LEAST_COVERED or len(others) < _LEAST_FRAMES:
+        return []
+    gaps, (first, last) = [], covered[[0, -1]].tolist()
+    if (skipped := _skipped(covered, others)) is not None:
+        share = f"{len(covered):,} of {len(others):,} frames"
+        words = f"{sequence} has {name} in only {share}, evenly spaced"
+        gaps.append(Gap(name, skipped, words))
+        others = np.setdiff1d(others, skipped)
+    before, after = others[others < first], others[others > last]
+    if max(len(before), len(after)) < _LEAST_FRAMES:
+        return gaps
+    if len(covered) >= _DENSE * (len(others) - len(before) - len(after)):
+        words = (
+            f"{sequence} has {name} only in frames {first} to {last} of {others[0]} to {others[-1]}"
+        )
+        for edge, beyond in ((first, before), (last, after)):
+            if _is_cut(side, other, edge, beyond):
+                gaps.append(Gap(name, beyond, words))
+    return gaps
+
+
+def gaps_in(gt: Boxes, tracks: Boxes, sequence: str) -> list[Gap]:
+    """Where one side of a sequence runs at a lower rate than the other, or stops before it."""
+    return _gaps_of(tracks, gt, "results", sequence) + _gaps_of(gt, tracks, "labels", sequence)
+
+
+def gap_notes(gaps: Sequence[Gap]) -> list[Note]:
+    effects = {
+        "results": ("partial-results", "The labels of the other frames would count as missed"),
+        "labels": ("partial-labels", "The results in the other frames would count as false"),
+    }
+    return [
+        Finding(code, f"{some(words, 2)}. {effect}.", (COMMON_FRAMES,))
+        for side, (code, effect) in effects.items()
+        if (words := dict.fromkeys(gap.words for gap in gaps if gap.side == side))
+    ]
+
+
+def subset_census(paired: Paired, geometry: str) -> Counter[str]:
+    """Counts of how well the frames that have results are done, which add up across shards.
+
+    A model with low recall also leaves frames empty, and in the others it finds at least one label.
+    It is the further labels of those frames that tell it from a good model on a subset.
+    """
+    labelled, answered = (np.diff(side.offsets) > 0 for side in (paired.gt, paired.results))
+    census = Counter({"labelled frames": int(labelled.sum())})
+    census["frames without results"] = int(np.count_nonzero(labelled & ~answered))
+    places = np.flatnonzero(answered[labelled])
+    census["runs of frames with results"] = int(np.count_nonzero(np.diff(places, prepend=-2) > 1))
+    sample = paired.on_frames(paired.frames[labelled & answered]).sample(_SAMPLED_FRAMES)
+    pairs = overlaps.ious(sample.results, sample.gt, geometry)
+    tp = distinct(pairs.second[pairs.value >= (0.5 if geometry == "bbox" else 0.1)])
+    frames = distinct(sample.gt.frame[tp])
+    census["sampled frames"], census["frames with a match"] = len(sample.frames), len(frames)
+    census["further labels"] = int(np.diff(sample.gt.offsets)[frames].sum()) - len(frames)
+    census["further matches"] = len(tp) - len(frames)
+    return census
+
+
+def subset_evidence(census: Mapping[str, int], word: str) -> str | None:
+    """Words on good results for a part of the frames and none for the rest, if that is so."""
+    empty, labelled = census.get("frames without results", 0), census.get("labelled frames", 0)
+    answered = labelled - empty
+    if empty < max(_LEAST_FRAMES, 0.4 * labelled) or not answered:
+        return None
+    is_good = census["frames with a match"] > census["sampled frames"] / 2
+    further = census["further labels"]
+    finds_most = further >= _LEAST_LABELS and census["further matches"] >= _GOOD_RECALL * further
+    is_one_run = answered >= _LEAST_FRAMES * census["runs of frames with results"]
+    if not (is_good and (finds_most or is_one_run)):
+        return None
+    return (
+        f"The results are good in {count(answered, word)}, but there are none in {empty:,} others"
+    )

@@ -1,0 +1,146 @@
+"""The val_half split of the ByteTrack family: the second half of each training video."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from detbench.analysis.layout_search import fit
+from detbench.base.arrays import Array
+from detbench.base.notes import COMMON_FRAMES, Cure, Finding, Note, Unscorable
+from detbench.data.batch import Batch
+from detbench.data.boxes import locate
+from detbench.formats.source import Read, Reader, Source
+
+# The frames of the training videos, which tell labels that were halved from whole ones.
+_LENGTHS = {
+    "MOT17": {2: 600, 4: 1050, 5: 837, 9: 525, 10: 654, 11: 900, 13: 750},
+    "MOT20": {1: 429, 2: 2782, 3: 2405, 5: 3315},
+}
+_LEAST_FRAMES, _SAMPLED_BOXES, _LEAST_GAIN = 20, 200, 0.05
+_WARM_UP = 3  # the frames that a tracker may take to confirm its first tracks
+_VAL_HALF = Cure("score the second halves, the val_half split", {"val_half": True}, "second halves")
+
+
+def _half_way(frames: int) -> int:
+    """The last frame that the split leaves out."""
+    return frames // 2 + 1
+
+
+def _video_length(sequence: str) -> int | None:
+    video = re.search(r"(MOT17|MOT20)-(\d\d)", sequence)
+    return _LENGTHS[video[1]].get(int(video[2])) if video else None
+
+
+def _last_frame(read: Read) -> int:
+    return int(read.boxes.frames.max(initial=0))
+
+
+def _after(read: Read, cut: int, offset: int = 0) -> Read:
+    """The frames after this one, which count from 1 once the pipeline has added the offset."""
+    read = read.on_frames(read.boxes.frames[read.boxes.frames + offset > cut])
+    return read._replace(boxes=replace(read.boxes, frames=read.boxes.frames - cut))
+
+
+def as_cut(read: Read, sequence: str) -> Read:
+    """Labels that hold the second half already. `extra` is the frame that they were cut at."""
+    length = read.length or 0
+    # The seqinfo.ini beside them is seldom cut too.
+    if length and _last_frame(read) <= length - _half_way(length):
+        return read._replace(length=length - _half_way(length), extra=_half_way(length))
+    whole = _video_length(sequence)
+    return read._replace(extra=_half_way(whole) if whole else 0)
+
+
+def _second_half(reader: Reader, sequence: str) -> Read:
+    read = reader()
+    if read.extra is not None:
+        return read
+    length, whole = read.length or _last_frame(read), _video_length(sequence)
+    cut = _half_way(length)
+    if _last_frame(read) <= length - cut or (whole and length == whole - _half_way(whole)):
+        return as_cut(read, sequence)
+    return _after(read, cut)._replace(length=max(length - cut, 0), extra=cut)
+
+
+def of_labels(labels: Source) -> Source:
+    return replace(
+        labels, reader=lambda names: partial(_second_half, labels.reader(names), str(names[0]))
+    )
+
+
+def _renumbered(read_tracks: Reader, read_labels: Reader, sequence: str, offset: int) -> Read:
+    """Results for the second half, whether they count from 1 or keep the video's numbers."""
+    tracks, gt = read_tracks(), read_labels()
+    cut, length = gt.extra, gt.length or _last_frame(gt)
+    if not cut or not len(tracks.boxes) or _last_frame(tracks) + offset <= length + 1:
+        return tracks
+    starts_half_way = tracks.boxes.frames[tracks.boxes.frame[0]] + offset >= cut - 1
+    if starts_half_way or _video_length(sequence) == cut + length:
+        return _after(tracks, cut, offset)
+    message = (
+        f"The results of {sequence} span all its labelled frames. Either the labels are halves "
+        "already, or the results are for whole videos and need cutting too."
+    )
+    cure = Cure("score the labels as they are", {"val_half": False})
+    raise Unscorable(Finding("frame-range", message, (cure,)))
+
+
+def of_results(results: Source, labels: Source, offset: int) -> Source:
+    def reader(names: Array) -> Reader:
+        is_only = results.is_bare and len(labels.units) == 1
+        place = 0 if is_only else locate(labels.units, names)[0]
+        if place < 0:
+            return results.reader(names)
+        readers = results.reader(names), labels.reader(labels.units[[place]])
+        return partial(_renumbered, *readers, str(labels.units[place]), offset)
+
+    return replace(results, reader=reader)
+
+
+def tallies(sequence: Batch, frames: int) -> dict[str, int]:
+    """Counts of the signs that the results are for the second half, in either numbering."""
+    tracks, cut = sequence.results, _half_way(frames)
+    if frames < _LEAST_FRAMES or not len(tracks) or sequence.gt.frames.max(initial=0) <= cut:
+        return {}
+    first, last = tracks.frames[tracks.frame[[0, -1]]].tolist()
+    if first >= cut - 1:
+        starting = np.count_nonzero(tracks.frame == tracks.frame[0])
+        return {"half/second": 1, "half/starting": int(starting) if first <= cut + _WARM_UP else 0}
+    if last > frames - cut:
+        return {}
+    sample = tracks.take(np.arange(0, len(tracks), -(-len(tracks) // _SAMPLED_BOXES)))
+    counts = {"half/first": 1, "half/sampled": len(sample)}
+    is_at_end = last >= frames - cut - _WARM_UP
+    counts["half/ending"] = (
+        int(np.count_nonzero(tracks.frame == tracks.frame[-1])) if is_at_end else 0
+    )
+    for name, shift in (("as written", 0), ("moved", cut)):
+        paired = Batch(sequence.gt, replace(sample, frames=sample.frames + shift)).paired()
+        counts[f"half/{name}"] = round(100 * len(sample) * fit(paired.gt, paired.results, "bbox"))
+    return counts
+
+
+def notes(counts: Mapping[str, int]) -> list[Note]:
+    """One track may start or end half-way by chance, but not several."""
+    if counts["half/second"] == counts["with_results"] and counts["half/starting"] >= 2:
+        message = "The results of every sequence start half-way through it."
+        return [Finding("val-half", message, (_VAL_HALF,))]
+    if counts["half/first"] != counts["with_results"] or not counts["half/first"]:
+        return []
+    written, moved = (
+        counts[f"half/{n}"] / counts["half/sampled"] / 100 for n in ("as written", "moved")
+    )
+    message = "The results of every sequence span half of its frames"
+    if moved > max(written + _LEAST_GAIN, 1.25 * written):
+        return [Finding("val-half", f"{message}, and fit the second half.", (_VAL_HALF,))]
+    if counts["half/ending"] < 2 or written > max(moved + _LEAST_GAIN, 1.25 * moved):
+        return []
+    first_half = COMMON_FRAMES._replace(effect="score the first halves")
+    return [
+        Finding("half-results", f"{message}, and fit either half alike.", (_VAL_HALF, first_half))
+    ]

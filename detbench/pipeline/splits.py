@@ -1,0 +1,121 @@
+"""The units to score if the user names none: a split that the results cover, or what is common."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError
+from detbench.data.boxes import locate, locate_typed
+from detbench.formats.delimited import read_names
+from detbench.formats.folders import Member, files_under
+from detbench.formats.source import Source
+from detbench.pipeline.interface import Opening
+from detbench.pipeline.joining import FEW
+
+_LISTS = "ImageSets"
+_LEVELS_UP = 2  # from training/label_2 to the data set's root
+_CHANCE = 1e-3  # that detections lie within a list of frames by accident
+# A few frames of a real drive have nothing to label, or to find.
+USUAL_GAPS = 0.1
+
+
+class KnownSplit(NamedTuple):
+    units: Array
+    name: str
+
+
+def digest(units: Array) -> str:
+    """A digest of a set of names, whatever their order and leading zeros."""
+    import hashlib
+
+    names = sorted(str(name).lstrip("0") for name in units.tolist())
+    return hashlib.sha256("\n".join(names).encode(errors="replace")).hexdigest()[:16]
+
+
+def _lists(gt: Any, opening: Opening) -> Iterator[Member]:
+    """The files of ImageSets/ within the labels' folder or archive, or beside it."""
+    if not isinstance(gt, (str, os.PathLike)):
+        return
+    for folder in opening.opened(gt):
+        yield from (each for each in folder.members if f"/{_LISTS}/" in f"/{each.name}")
+    for parent in list(Path(os.path.abspath(gt)).parents)[:_LEVELS_UP]:
+        if (parent / _LISTS).is_dir():
+            for member in files_under(os.fspath(parent / _LISTS)):
+                yield member._replace(name=f"{_LISTS}/{member.name}")
+
+
+def listed_split(gt: Any, opening: Opening, labels: Source, results: Source) -> KnownSplit | None:
+    """The shortest list of frames near the labels that holds all the results, if they cover it."""
+    units = labels.units
+    answered = units[locate(results.units, units) >= 0]
+    if len(answered) in (0, len(units)):
+        return None
+    splits = []
+    # VOC has a list for each class too, as in car_val.txt. It comes after the plain one.
+    for member in sorted(_lists(gt, opening), key=lambda each: (len(each.name), each.name)):
+        if not member.name.lower().endswith(".txt"):
+            continue
+        try:
+            names = [fields[0].removesuffix(".txt") for fields in read_names(member)]
+        except DetbenchError:
+            continue
+        place = np.unique(locate_typed(units, np.array(names, str)))
+        if not len(place) or place[0] < 0 or (locate(units[place], answered) < 0).any():
+            continue
+        if results.lists_empty:
+            is_covered = len(answered) >= (1 - FEW) * len(place)
+        else:
+            by_chance = (len(place) / len(units)) ** len(answered)
+            is_covered = len(answered) == len(place) or by_chance < _CHANCE
+        if is_covered and len(place) < len(units):
+            splits.append(KnownSplit(units[place], _LISTS + member.name.rpartition(_LISTS)[2]))
+    return min(splits, key=lambda split: len(split.units), default=None)
+
+
+def known_split(labels: Source, results: Source, known: Mapping[str, str]) -> KnownSplit | None:
+    """The customary split, or the rest of the labels, if the results are for just those units."""
+    has_results = locate(results.units, labels.units) >= 0
+    if not known or has_results.all():
+        return None
+    if name := known.get(digest(labels.units[has_results])):
+        return KnownSplit(labels.units[has_results], name)
+    if name := known.get(digest(labels.units[~has_results])):
+        return KnownSplit(labels.units[has_results], f"all but {name}")
+    return None
+
+
+def one_copy(labelled: Array, answered: Array, video_of: Callable[[str], str]) -> KnownSplit | None:
+    """The sequences with results, if the labels hold copies and each video has just one of them."""
+    units = labelled[locate(answered, labelled) >= 0]
+    videos = {video_of(name) for name in labelled.tolist()}
+    is_one_each = sorted(map(video_of, units.tolist())) == sorted(videos)
+    return (
+        KnownSplit(units, "one copy of each video")
+        if is_one_each and len(units) < len(labelled)
+        else None
+    )
+
+
+def common_units(labelled: Array, answered: Array, drive_of: Callable[[str], str] | None) -> Array:
+    """The units that both sides cover.
+
+    Where frames are named only by their boxes, `drive_of` gives each one's drive. A drive that both
+    sides have is then kept whole, unless one side skips many of its frames.
+    """
+    shared = labelled[locate(answered, labelled) >= 0]
+    if drive_of is None:
+        return shared
+    drives = {drive_of(str(name)) for name in shared.tolist()}
+    sides = [
+        side[[drive_of(str(name)) in drives for name in side.tolist()]]
+        for side in (labelled, answered)
+    ]
+    # One side's further frames count only if the other is not simply run or labelled on fewer.
+    whole = [side for side in sides if len(shared) >= (1 - USUAL_GAPS) * len(side)]
+    return np.unique(np.concatenate([shared, *whole]))
