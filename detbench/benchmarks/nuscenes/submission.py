@@ -76,7 +76,13 @@ def load(member: Member) -> Results:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         cause = f'{error}; expected {{"meta": ..., "results": {{sample token: [box, ...]}}}}'
         start = bytes(text[:200])
-        if b"\0" in start[:4] or not start.lstrip().startswith(b"{"):
+        if re.match(rb"\s*\[\s*[{\]]", start):
+            cause = (
+                "it is a JSON list, as COCO and LVIS results are, and not a nuScenes submission. "
+                "`detbench coco` and `detbench lvis` score those; `detbench check` does not check "
+                "them"
+            )
+        elif b"\0" in start[:4] or not start.lstrip().startswith(b"{"):
             kind = looks_like(member._replace(unpack=lambda: start))
             cause = "it is not a JSON object in UTF-8" + f". It looks like {kind}" * bool(kind)
         raise DetbenchError(f"{member.where}: {cause}") from error
