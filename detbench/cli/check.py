@@ -22,6 +22,7 @@ def command(
     """List every problem in a submission, without its labels.
 
     It applies the official parsers' strict rules, and exits with 2 if there is a problem.
+    Notes warn of boxes that would score near 0, and of frames that are not the test set's.
     A KITTI tracking seqmap also gives each sequence's length. For nuScenes, --split is a name.
 
     \b

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detbench.analysis import priors
 from detbench.analysis.diagnoses import Reading, census, census_notes
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, count, expect
@@ -27,6 +28,7 @@ from detbench.pipeline.joining import Split, split_names
 from detbench.results.result import Note
 from detbench.scoring.rules import Uses
 from detbench.workflows.official_parsers import Fault, line_faults
+from detbench.workflows.server_sets import frame_notes
 
 _FRAMES_AT_ONCE = 100
 _CLASSES = list(OFFICIAL_CLASSES)
@@ -43,6 +45,8 @@ class _Checked(NamedTuple):
     problems: list[str]
     census: Counter[str]
     notes: list[Note]
+    priors: Counter[str]
+    last_frames: dict[str, int]  # by sequence
 
 
 def _recognise(files: list[Member]) -> str:
@@ -92,7 +96,7 @@ def _check_files(benchmark: str, files: dict[str, Member], frames: int | None) -
             held[name] = member._replace(unpack=partial(bytes, data))
             held[name].text()  # refuses what is not UTF-8, by line
         except DetbenchError as error:
-            return _Checked([str(error)], Counter(), [])
+            return _Checked([str(error)], Counter(), [], Counter(), {})
         faults = list(line_faults(benchmark, data.decode(), frames))
         listed |= _listed(member.where, faults)
         faulty.update(line for line, _ in faults)
@@ -100,14 +104,18 @@ def _check_files(benchmark: str, files: dict[str, Member], frames: int | None) -
         boxes, rows = _read(benchmark, held)
     except DetbenchError as error:
         problems = list(listed.values())[: limits.PROBLEMS_LISTED]
-        return _Checked([*problems, str(error)], Counter(), [])
+        return _Checked([*problems, str(error)], Counter(), [], Counter(), {})
     listed |= {(each.line, ""): each.message for each in rows.problems if each.line not in faulty}
     problems = [listed[place] for place in sorted(listed)[: limits.PROBLEMS_LISTED]]
     sound = boxes.take(~np.isin(boxes.row, [problem.line for problem in rows.problems]))
     reading = READINGS[benchmark]
     found = census(convert(sound, reading.layout, reading.native), reading)
+    is_sequence = benchmark != "kitti" and len(sound)
+    last_frames = dict.fromkeys(files, int(sound.frames[sound.frame[-1]])) if is_sequence else {}
     # The reader's notes tell what it forgave, which would contradict a problem.
-    return _Checked(problems, found, [] if faulty else rows.notes)
+    return _Checked(
+        problems, found, [] if faulty else rows.notes, priors.box_counts(sound), last_frames
+    )
 
 
 def _check_all(
@@ -189,7 +197,7 @@ def check_submission(
 
     benchmark: the name of its command; by default the files show which.
     split: the frames or sequences that must each have a file. KITTI's seqmap also limits frames.
-        For nuScenes, the name of a split.
+        For nuScenes, the name of a split. Without one, a note tells if they are not the test set's.
     gt: for nuScenes, the tables that list the split's samples. They need hold no labels.
     """
     if benchmark not in (None, *checked_benchmarks()):
@@ -206,7 +214,7 @@ def check_submission(
 
 def _check_text(source: Folder, benchmark: str | None, split: Split | None) -> Findings:
     found: Counter[str] = Counter()
-    notes = []
+    notes, counts, last_frames = [], Counter[str](), dict[str, int]()
     files = source.text_files(kitti.RESULT_FOLDERS)
     benchmark = benchmark or _recognise(list(files.values()))
     wanted = _wanted(benchmark, split)
@@ -217,11 +225,16 @@ def _check_text(source: Folder, benchmark: str | None, split: Split | None) -> F
         problems += checked.problems
         found.update(checked.census)
         notes += checked.notes
+        counts.update(checked.priors)
+        last_frames |= checked.last_frames
     unscored = sum(size for key, size in found.items() if key.startswith("class:"))
     if benchmark != "mot" and 0 < unscored == found["results"]:
         problems.append(
             f"{source.where}: no row's type is one of {', '.join(_CLASSES)}, so nothing is scored"
         )
     problems += [f"{name}: there is no result file" for name in wanted if name not in present]
+    notes += priors.box_notes(counts, READINGS[benchmark].native)
     notes += census_notes(found, READINGS[benchmark])
+    if split is None:
+        notes += frame_notes(benchmark, files, last_frames)
     return Findings(benchmark, len(files), found["results"], problems, notes)

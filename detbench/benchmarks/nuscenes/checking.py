@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from detbench.analysis import priors
 from detbench.base import limits
 from detbench.base.arrays import marked
 from detbench.base.errors import DetbenchError, count, some
 from detbench.benchmarks.nuscenes import splits, submission
-from detbench.benchmarks.nuscenes.config import DETECTED, TRACKED, Config
+from detbench.benchmarks.nuscenes.config import AS_WRITTEN, DETECTED, TRACKED, Config
 from detbench.benchmarks.nuscenes.decoding import decode
 from detbench.benchmarks.nuscenes.tables import each
 from detbench.benchmarks.nuscenes.versions import choose_split, open_versions
@@ -85,9 +86,17 @@ def _box_notes(boxes: Boxes) -> Iterator[Note]:
             "Many boxes have a negative x or y, which no map has. Are they in the sensor's frame?"
         )
         yield Note("sensor-frame", message)
-    width, length = boxes["box3d"][boxes.is_class(["car"]), 3:5].T
-    if np.count_nonzero(width > length) > len(width) / 2:
-        yield Note("size-order", "Most cars are wider than long. A size is width, length, height.")
+    yield from priors.size_notes(priors.size_counts(boxes), AS_WRITTEN.size_order)
+
+
+def _sample_notes(samples: int) -> Iterator[Note]:
+    if samples != splits.SAMPLES["test"]:
+        alike = [f", as {name} has" for name, size in splits.SAMPLES.items() if size == samples]
+        message = (
+            f"nuScenes' test set has {splits.SAMPLES['test']:,} samples, and the submission has "
+            f"{samples:,}{''.join(alike)}. To check for another set, pass --split."
+        )
+        yield Note("not-test-set", message)
 
 
 def _check(as_tracks: bool | None, folder: Folder, split: Any, gt: Any) -> Findings:
@@ -108,6 +117,8 @@ def _check(as_tracks: bool | None, folder: Folder, split: Any, gt: Any) -> Findi
     problems += _box_problems(results.where, decoded.boxes, tokens, as_tracks)
     problems += list(_sample_problems(results, split, gt))[: limits.PROBLEMS_LISTED]
     notes = [*submission.notes_on(decoded), *_box_notes(decoded.boxes)]
+    if split is None and gt is None:
+        notes += _sample_notes(len(tokens))
     return Findings(submission.COMMANDS[as_tracks], 1, len(decoded.boxes), problems, notes)
 
 
