@@ -6,15 +6,17 @@ import json
 import os
 import time
 import warnings
+from collections.abc import Collection
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import msgspec
 
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, some
 from detbench.base.files import write_file
 from detbench.benchmarks.nuscenes import submission
-from detbench.benchmarks.nuscenes.config import DETECTED, ClassRule
+from detbench.benchmarks.nuscenes.config import DETECTED, TRACKED, ClassRule
 from detbench.benchmarks.registry import evaluate
 from detbench.compat import nuscenes_output
 from detbench.pipeline.joining import MISSING_RESULTS
@@ -28,6 +30,13 @@ class _Config(SimpleNamespace):
         return {name: value for name, value in vars(self).items() if name != "class_names"}
 
 
+class _Metrics(SimpleNamespace):
+    """The entries of a summary or of the details, as attributes."""
+
+    def serialize(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
 def config_factory(configuration_name: str) -> Any:
     """The settings `detection_cvpr_2019` or `tracking_nips_2019`, under the devkit's names."""
     known = nuscenes_output.official_configs()
@@ -38,7 +47,7 @@ def config_factory(configuration_name: str) -> Any:
 
 
 class _Evaluator:
-    """`result` is detbench's own, once `main` has run."""
+    """`result` is detbench's own, once `evaluate` has run."""
 
     _BENCHMARK: ClassVar[str]
     result: Result
@@ -53,6 +62,19 @@ class _Evaluator:
         self.cfg, self.result_path, self.eval_set = config, result_path, eval_set
         self.output_dir, self.verbose = output_dir, verbose
         self._options: dict[str, Any] = {}
+
+    @cached_property
+    def meta(self) -> Any:
+        return submission.meta_of(self.result_path)
+
+    def _class_names(self, official: Collection[str], configured: Collection[str]) -> list[str]:
+        """The config's `class_names`. Left as they were, they follow its other list of classes."""
+        names = list(getattr(self.cfg, "class_names", official))
+        if set(names) == set(official):
+            names = list(configured)
+        if lacking := [name for name in names if name not in self.cfg.serialize()["class_range"]]:
+            raise DetbenchError(f"config: class_range must give a range for {some(lacking)}")
+        return names
 
     def _score(self, root: str, version: str, names: list[str], **own: Any) -> dict[str, Any]:
         """Score, and return what the summary says of the run itself."""
@@ -73,12 +95,15 @@ class _Evaluator:
             # The devkit refuses these too, and a framework would log the lower score as real.
             if note.code == MISSING_RESULTS:
                 raise DetbenchError(f"{self.result_path}: {note.message.partition(';')[0]}")
-            warnings.warn(note.message, stacklevel=3)
-        seconds = time.perf_counter() - start
-        return {"eval_time": seconds, "cfg": given, "meta": submission.meta_of(self.result_path)}
+            warnings.warn(note.message, stacklevel=4)
+        if self.verbose:
+            print(self.result)
+        return {"eval_time": time.perf_counter() - start, "cfg": given}
 
-    def _write(self, summary: dict[str, Any], details: dict[str, Any]) -> dict[str, Any]:
-        for name, content in (("summary", summary), ("details", details)):
+    def _write(self, metrics: Any, details: Any) -> dict[str, Any]:
+        """Write what `evaluate` gave, which a subclass may have changed, and return the summary."""
+        summary: dict[str, Any] = metrics.serialize() | {"meta": self.meta}
+        for name, content in (("summary", summary), ("details", details.serialize())):
             path = os.path.join(self.output_dir, f"metrics_{name}.json")
             write_file(path, json.dumps(content, indent=2))
         return summary
@@ -103,19 +128,25 @@ class DetectionEval(_Evaluator):
             raise DetbenchError("nusc must have a dataroot and a version, as a NuScenes object has")
         self.nusc = nusc
 
-    def main(self, plot_examples: int = 0, render_curves: bool = True) -> dict[str, Any]:
-        """Write both files, print the scores and return the summary. Nothing is drawn."""
+    def evaluate(self) -> tuple[Any, Any]:
+        """The summary and the details, each with `serialize()`."""
         given = self.cfg.serialize()
         own = {"distances": given["dist_ths"], "min_precision": given["min_precision"]}
         own["ap_weight"] = given["mean_ap_weight"]
-        run = self._score(self.nusc.dataroot, self.nusc.version, list(given["class_range"]), **own)
-        # Scripts look for these lines in their logs.
-        for key in (*self.result.headline[1:], self.result.headline[0]):
-            print(f"{key.removeprefix('all/')}: {self.result.metrics[key]:.4f}")
-        if self.verbose:
-            print(self.result)
+        names = self._class_names(DETECTED, given["class_range"])
+        run = self._score(self.nusc.dataroot, self.nusc.version, names, **own)
         summary, details = nuscenes_output.of_detection(self.result)
-        return self._write(summary | run, details)
+        return _Metrics(**summary, **run), _Metrics(**details)
+
+    def main(self, plot_examples: int = 0, render_curves: bool = True) -> dict[str, Any]:
+        """Write both files, print the scores and return the summary. Nothing is drawn."""
+        summary = self._write(*self.evaluate())
+        # Scripts look for these lines in their logs.
+        print(f"mAP: {summary['mean_ap']:.4f}")
+        for name, error in summary["tp_errors"].items():
+            print(f"m{nuscenes_output.ERROR_NAMES.get(name, name)}: {error:.4f}")
+        print(f"NDS: {summary['nd_score']:.4f}")
+        return summary
 
 
 class NuScenesEval(DetectionEval):
@@ -143,16 +174,19 @@ class TrackingEval(_Evaluator):
         super().__init__(config, result_path, eval_set, output_dir, verbose)
         self._data, self._options = (nusc_dataroot, nusc_version), {"devkit": devkit}
 
-    def main(self, render_curves: bool = True) -> dict[str, Any]:
-        """Write both files and return the summary. Nothing is drawn."""
+    def evaluate(self) -> tuple[Any, Any]:
+        """The summary and the details, each with `serialize()`."""
         given = self.cfg.serialize()
         worst = nuscenes_output.WORST | dict.fromkeys(("amotp", "motp"), given["dist_th_tp"])
         if given["metric_worst"] != worst:
             raise DetbenchError(
                 "config: metric_worst must be the official one, with dist_th_tp for amotp and motp"
             )
-        run = self._score(*self._data, given["tracking_names"], thresholds=given["num_thresholds"])
-        if self.verbose:
-            print(self.result)
+        names = self._class_names(TRACKED, given["tracking_names"])
+        run = self._score(*self._data, names, thresholds=given["num_thresholds"])
         summary, details = nuscenes_output.of_tracking(self.result)
-        return self._write(summary | run, details)
+        return _Metrics(**summary, **run), _Metrics(**details)
+
+    def main(self, render_curves: bool = True) -> dict[str, Any]:
+        """Write both files and return the summary. Nothing is drawn."""
+        return self._write(*self.evaluate())

@@ -15,7 +15,9 @@ from detbench.results.result import Result
 
 Json = dict[str, Any]
 
-_ERROR_NAMES = ("trans_err", "scale_err", "orient_err", "vel_err", "attr_err")
+ERROR_NAMES = dict(
+    zip(("trans_err", "scale_err", "orient_err", "vel_err", "attr_err"), ERRORS, strict=True)
+)
 # What a class gets that reaches no recall; -1 where that depends on the labels.
 WORST = {"amota": 0.0, "amotp": 2.0, "recall": 0.0, "motar": 0.0, "gt": -1, "mota": 0.0}
 WORST |= {"motp": 2.0, "mt": 0.0, "ml": -1.0, "faf": 500, "tp": 0.0}
@@ -48,9 +50,12 @@ def _value(result: Result, name: str, field: str) -> float:
 
 def of_detection(result: Result) -> tuple[Json, Json]:
     ledger: Any = result.ledgers[""]
-    rules, names = ledger.rules, dict(zip(_ERROR_NAMES, ERRORS, strict=True))
+    rules, names = ledger.rules, ERROR_NAMES
     classes = {name: escape(name) for name in rules.classes}
     errors = {theirs: _value(result, "all", f"m{ours}") for theirs, ours in names.items()}
+    # If no class has some error, as cones have no velocity, the devkit counts its score as 0.
+    weight = rules.ap_weight + len(errors)
+    known = weight - sum(map(math.isnan, errors.values()))
     summary = {
         "label_aps": {
             name: {each: _value(result, key, f"AP_{each}m") for each in rules.distances}
@@ -64,7 +69,7 @@ def of_detection(result: Result) -> tuple[Json, Json]:
         },
         "tp_errors": errors,
         "tp_scores": {name: max(0.0, 1 - value) for name, value in errors.items()},
-        "nd_score": _value(result, "all", "NDS"),
+        "nd_score": _value(result, "all", "NDS") * (known / weight),
     }
     details: Json = {f"{name}:{each}": None for name in classes for each in rules.distances}
     for variant, distance in enumerate(rules.distances):

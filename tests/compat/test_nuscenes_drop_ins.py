@@ -67,3 +67,61 @@ def test_what_the_devkit_refuses_is_refused_by_name(tmp_path):
         NuScenesEval("data", config, results, "val", tmp_path)
     with pytest.raises(detbench.DetbenchError, match="configuration_name"):
         config_factory("detection")
+
+
+def detection(config, folder, kind=NuScenesEval):
+    return kind(NUSC, config, NUSCENES[1], "val", folder, False)
+
+
+def tracking(config, folder, kind=TrackingEval):
+    return kind(config, NUSCENES_TRACKING[1], "val", folder, NUSC.version, NUSC.dataroot, False)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("names", [["pedestrian", "car"], ["traffic_cone"]])
+def test_detection_scores_the_config_s_class_names(names, tmp_path):
+    config = config_factory("detection_cvpr_2019")
+    whole = detection(config, tmp_path).main()
+    config.class_names = names
+    summary = detection(config, tmp_path).main()
+    mean_ap = sum(whole["mean_dist_aps"][name] for name in names) / len(names)
+    # The devkit's NDS, in which an error that is NaN scores 0.
+    scores = [
+        max(0.0, 1 - sum(whole["label_tp_errors"][name][error] for name in names) / len(names))
+        for error in whole["tp_errors"]
+    ]
+    assert list(summary["label_aps"]) == names and summary["mean_ap"] == close(mean_ap)
+    assert summary["nd_score"] == close((5 * mean_ap + sum(scores)) / 10)
+    config.class_names = ["tram"]
+    with pytest.raises(detbench.DetbenchError, match="range for tram"):
+        detection(config, tmp_path).main()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_tracking_scores_the_config_s_class_names(tmp_path):
+    config = config_factory("tracking_nips_2019")
+    car = tracking(config, tmp_path).main()["label_metrics"]["amota"]["car"]
+    config.class_names = ["car"]
+    summary = tracking(config, tmp_path).main()
+    assert summary["label_metrics"]["amota"] == {"car": car} and summary["amota"] == car
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("make", "base", "config", "key"),
+    [
+        (detection, NuScenesEval, "detection_cvpr_2019", "nd_score"),
+        (tracking, TrackingEval, "tracking_nips_2019", "amota"),
+    ],
+)
+def test_main_reports_what_a_subclass_evaluates(make, base, config, key, tmp_path, capsys):
+    class Fixed(base):
+        def evaluate(self):
+            metrics, details = super().evaluate()
+            setattr(metrics, key, 0.125)
+            return metrics, details
+
+    summary = make(config_factory(config), tmp_path, Fixed).main()
+    assert summary[key] == load(tmp_path / "metrics_summary.json")[key] == 0.125
+    assert "use_lidar" in summary["meta"]
+    assert base is TrackingEval or "NDS: 0.1250\n" in capsys.readouterr().out
