@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
+from detbench.analysis.sectors import sector_notes
 from detbench.base.arrays import Array, Floats
 from detbench.base.errors import count, some
 from detbench.benchmarks.nuscenes import filters
@@ -76,6 +77,7 @@ def notes_on(
             f"{100 * ceiling['NDS'][0]:.1f}. Slices leave it out, and so read higher."
         )
         notes.append(Note("absent-classes", message))
+    notes += sector_notes(tallies)
     notes += _on_errors(tallies, counted)
     if tallies["negative"]:
         message = (
