@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from detbench.analysis.sectors import sector_notes, sector_tallies
 from detbench.base.arrays import Array, Flags, Ints, IntTable, check_table, divide
 from detbench.base.errors import DetbenchError, count, some
 from detbench.benchmarks.argoverse2.figures import Figures, Sums
@@ -174,6 +175,7 @@ class Argoverse(DetectionRules, frozen=True):
         )
         counted = np.repeat(inside.labels[:, None], len(DISTANCES), axis=1)
         table, tallies = label_table(paired, labels.class_index, counted), key_tallies(paired)
+        tallies |= sector_tallies(paired, table["box"], order)
         return DetectionLedger(self, paired.frames, entries, table, tallies)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
@@ -244,7 +246,7 @@ class Argoverse(DetectionRules, frozen=True):
         return [Sheet(title, ["category", "labels", *_FIELDS], rows, caption)]
 
     def notes(self, ledger: DetectionLedger) -> list[Note]:
-        notes = key_notes(ledger.tallies, _WORDS)
+        notes = key_notes(ledger.tallies, _WORDS) + sector_notes(ledger.tallies)
         if not ledger.all_labels:
             return [*notes, Note("no-labels", "No label of a scored category counts.")]
         if absent := [name for name, each in ledger.by_class().items() if not each.labels]:

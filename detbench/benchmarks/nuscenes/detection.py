@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from detbench.analysis.sectors import sector_tallies
 from detbench.base.arrays import Array, Ints, IntTable, check_table, divide
 from detbench.base.errors import DetbenchError, count
 from detbench.benchmarks.nuscenes import filters
@@ -149,6 +150,7 @@ class Detection(DetectionRules, frozen=True):
         counted = np.repeat(inside.labels[:, None], len(self.distances), axis=1)
         tallies = found.tallies | tally(paired, entries["score"], sides[0], errors[true])
         labels = label_table(paired, label_class, counted)
+        tallies |= sector_tallies(paired, labels["box"], order)
         return DetectionLedger(self, paired.frames, entries, labels, tallies)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:

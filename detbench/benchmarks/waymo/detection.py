@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from detbench.analysis.sectors import sector_notes, sector_tallies
 from detbench.base.arrays import (
     Array,
     Columns,
@@ -154,6 +155,7 @@ class Detection(DetectionRules, frozen=True):
                 entries["ties"][entry_of[result], cells.PARTITION_OF[cell]] = cell, *tallies
         labels = label_table(paired, paired.gt.class_index(TYPES), counted)
         counts = self._tallies(paired) | {"ties": len(amendments)}
+        counts |= sector_tallies(paired, labels["box"], rows)
         return DetectionLedger(self, paired.frames, entries, labels, counts)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
@@ -227,7 +229,7 @@ class Detection(DetectionRules, frozen=True):
         ]
 
     def notes(self, ledger: DetectionLedger) -> list[Note]:
-        found = key_notes(ledger.tallies, notes.WORDS)
+        found = key_notes(ledger.tallies, notes.WORDS) + sector_notes(ledger.tallies)
         if not ledger.all_labels:
             found.append(Note("no-labels", "No label counts, so every figure is 0."))
         if ledger.tallies["uncounted"]:
