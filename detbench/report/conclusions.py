@@ -14,6 +14,7 @@ from detbench.base.errors import count, some
 from detbench.benchmarks.registry import behind, meanings_of
 from detbench.regression.comparison import Comparison
 from detbench.report.changes import finding, main_keys
+from detbench.results.caveats import caveats_of
 from detbench.results.metrics import escape, in_slice
 from detbench.results.result import Result
 from detbench.scoring.detection.ledger import reduced_or_whole
@@ -36,6 +37,9 @@ def in_words(key: str) -> str:
 def _score(result: Result, key: str) -> str:
     metric, value = meanings_of(result.signature)[key], result.metrics.get(key)
     told = f"{in_words(key)} is {'undefined' if value is None else metric.show(value)}"
+    told += "".join(
+        n.mark for n in meanings_of(result.signature).footnotes(key, caveats_of(result))
+    )
     if ends := result.details.get("intervals", {}).get(key):
         told += f" (95% interval {metric.show(ends[0])} to {metric.show(ends[1])})"
     benchmark = behind(result.signature)

@@ -226,7 +226,7 @@ def _lead_footnotes(comparison: Comparison) -> list[str]:
     """The caveats of the figure that the opening sentences quote."""
     key = comparison.lead
     notes = comparison.meanings.footnotes(key, caveats_of(*comparison.runs))
-    return [f"{conclusions.in_words(key)}: {note.text}" for note in notes]
+    return [f"{conclusions.in_words(key)}{note.mark}: {note.text}" for note in notes]
 
 
 def comparison_page(comparison: Comparison, pictures: PathLike | None) -> Page:
