@@ -6,13 +6,42 @@ Only public names are used, so that a released version can write what `stored` l
 
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from support import COCO, CONFIGS, KITTI, KITTI_TRACKING, LIDAR, MOT, SAMPLES, VOC, run
+from support import (
+    ARGOVERSE2,
+    COCO,
+    CONFIGS,
+    DOTA,
+    KITTI,
+    KITTI_TRACKING,
+    LIDAR,
+    LVIS,
+    MOT,
+    MOTS,
+    NUSCENES,
+    NUSCENES_TRACKING,
+    SAMPLES,
+    VOC,
+    WAYMO,
+    run,
+)
 
 import detbench
 
 STORED = Path(__file__).parent / "stored"
+# The benchmarks whose samples are stored with no option, as a run and as Parquet.
+PLAIN = {
+    "nuscenes": NUSCENES,
+    "nuscenes-tracking": NUSCENES_TRACKING,
+    "waymo": WAYMO,
+    "waymo-tracking": WAYMO,
+    "argoverse2": ARGOVERSE2,
+    "dota": DOTA,
+    "mots": MOTS,
+    "lvis": LVIS,
+}
 # The arguments of `detbench convert`, by the name of the Parquet file.
 CONVERTED = {
     "kitti-gt": ("kitti", "gt", KITTI[0]),
@@ -24,6 +53,9 @@ CONVERTED = {
     "kitti-tracking-gt": ("kitti-tracking", "gt", KITTI_TRACKING[0]),
     "kitti-tracking-results": ("kitti-tracking", "results", KITTI_TRACKING[1]),
 }
+for _name, (_gt, _results) in PLAIN.items():
+    CONVERTED[f"{_name}-gt"] = (_name, "gt", _gt)
+    CONVERTED[f"{_name}-results"] = (_name, "results", "--gt", _gt, _results)
 
 
 def parquet(name):
@@ -70,6 +102,7 @@ RUNS = {
     "classifier": lambda: _by_command(
         "classify", SAMPLES / "classifier.csv", "--label", "is_car", "--score", "p_car"
     ),
+    **{name: partial(detbench.evaluate, name, *files) for name, files in PLAIN.items()},
 }
 
 

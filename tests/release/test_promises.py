@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 from release import surface
-from release.inputs import RUNS, STORED, parquet
+from release.inputs import PLAIN, RUNS, STORED, parquet
 from support import CONFIGS, KITTI, KITTI_TRACKING, MOT, assert_has, load, run, scored
 
 import detbench
@@ -59,11 +59,15 @@ def test_a_stored_json_result_compares_with_a_fresh_run():
 
 
 @pytest.mark.parametrize(
-    ("command", "text"), [("kitti", KITTI), ("mot", MOT), ("kitti-tracking", KITTI_TRACKING)]
+    ("command", "source"),
+    [("kitti", KITTI), ("mot", MOT), ("kitti-tracking", KITTI_TRACKING), *PLAIN.items()],
 )
-def test_stored_parquet_scores_as_its_text(command, text):
-    found, expected = scored(command, *parquet(command)), scored(command, *text)
-    assert (found["metrics"], found["signature"]) == (expected["metrics"], expected["signature"])
+def test_stored_parquet_scores_as_its_source(command, source):
+    found, expected = scored(command, *parquet(command)), scored(command, *source)
+    assert found["metrics"] == expected["metrics"]
+    # Parquet holds the boxes in the internal layout, whatever the source's was.
+    layouts = {"layout": None, "label_layout": None} if command in PLAIN else {}
+    assert found["signature"] | layouts == expected["signature"] | layouts
 
 
 def test_a_stored_history_still_gates(tmp_path):
