@@ -59,9 +59,11 @@ def open_frames(path: PathLike, columns: Sequence[str]) -> Source:
 
 
 def _read_frames(shard: parquet.Shard, columns: Sequence[str], frames: Array) -> Read:
-    return Read(
-        parquet.to_boxes(shard.table(), shard.where, columns).on_frames(frames), shard.where
-    )
+    table = shard.table()
+    boxes = parquet.to_boxes(table, shard.where, columns)
+    if "scene" not in columns and (scenes := parquet.scenes(table)) is not None:
+        boxes = boxes.with_columns(scene=scenes[boxes.row - 1])
+    return Read(boxes.on_frames(frames), shard.where)
 
 
 def open_sequences(path: PathLike, columns: Sequence[str]) -> Source:

@@ -19,6 +19,7 @@ from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes, text_array, whole_numbers
 from detbench.data.columns import COLUMNS
+from detbench.data.ego import scene_codes
 from detbench.formats.folders import ARCHIVES, Folder, Member, files_under, open_folder
 
 _USUAL = ("box2d", "box3d", "score", "id", "alpha", "truncation", "occlusion", "flag")
@@ -232,6 +233,24 @@ def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
         columns[name] = whole_numbers(values, f"{where}: {name}") if declared.whole else values
     listed = np.array(frames) if frames else np.zeros(0, np.int64)
     return Boxes.build(listed, frame[rows], classes, label[rows], rows + 1, columns)
+
+
+def scenes(table: Any) -> Ints | None:
+    """Each row's scene, from a column `scene` or `sequence` of names or numbers; -1 if empty."""
+    import pyarrow as pa
+
+    for name in ("scene", "sequence"):
+        if table is not None and name in table.column_names:
+            if pa.types.is_nested(table[name].type):
+                continue
+            values, index = _encoded(table[name])
+            codes = scene_codes(map(str, values))
+            # A whole number stands for itself, as it does in arrays.
+            for at, value in enumerate(values):
+                if isinstance(value, (int, float)) and value % 1 == 0 and abs(value) < 2**53:
+                    codes[at] = value
+            return np.asarray(np.append(codes, -1)[index])
+    return None
 
 
 def from_boxes(boxes: Boxes, constants: Mapping[str, object] = {}) -> Any:
