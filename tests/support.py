@@ -176,6 +176,11 @@ def squares(*rows, frames=None):
     )
 
 
+def alone(result):
+    """The groups under which each frame is resampled on its own."""
+    return {frame: frame for frame in result.ledgers[""].units.tolist()}
+
+
 def advice(document, code):
     return next(note["message"] for note in document["notes"] if note["code"] == code)
 

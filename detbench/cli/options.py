@@ -70,7 +70,12 @@ PLOTS = together(
 )
 VIEW = click.option("--view", help="The matching to look at, such as bbox or 3d/hard for KITTI.")
 RESAMPLING = together(
-    path("--groups", "CSV of frame or sequence, and group. Groups are resampled whole."),
+    path(
+        "--groups",
+        "What to resample whole: a CSV of frame or sequence and group, or the KITTI devkit's "
+        "mapping folder. [default: the drives that the names or labels show]",
+        "PATH",
+    ),
     click.option(
         "--resamples",
         default=1000,

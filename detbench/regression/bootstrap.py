@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
 from detbench.base.arrays import Array, Floats, Ints, divide
-from detbench.base.errors import DetbenchError, count, expect, some
-from detbench.base.files import PathLike
+from detbench.base.errors import DetbenchError, count, expect
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import behind
-from detbench.data.boxes import locate, locate_typed
-from detbench.formats.table import read_unit_table
+from detbench.data.boxes import locate
+from detbench.data.clues import Clues
+from detbench.regression.groups import LEAST_GROUPS, can_resample, find_drives, given_groups
+from detbench.regression.groups import Groups as Groups
 from detbench.results.ledger import Ledger
 from detbench.results.metrics import in_slice
 from detbench.results.result import Note, Result
 
-LEAST_GROUPS = 5
 ENOUGH_GROUPS = 30
 CODES = ("interval", "few-units", "too-few-units", "no-interval")  # of the notes on intervals
+Z_95 = 1.959963984540054  # 95% of a normal distribution lies within this many deviations
 _WEIGHTS_PER_BATCH = 1 << 21
 _RESAMPLES_PER_BATCH = 50
-Groups: TypeAlias = PathLike | Mapping[str, str] | None
 
 
 class Intervals(NamedTuple):
@@ -36,26 +36,6 @@ class Intervals(NamedTuple):
     settings: Mapping[str, object] = {}
 
 
-def group_index(units: Array, groups: Groups, usual: Callable[[str], str] | None) -> Ints:
-    """Each unit's group: the one that `groups` gives, or else the benchmark's `usual` one."""
-    if groups is None:
-        names = [usual(name) for name in units.tolist()] if usual else units
-        return np.unique(names, return_inverse=True)[1]
-    expect("groups", groups, (Mapping, str, os.PathLike), "a dict or a path")
-    rows = list(groups.items()) if isinstance(groups, Mapping) else read_unit_table(groups)[1]
-    place = locate_typed(units, np.array([str(row[0]) for row in rows], str))
-    named: dict[int, str] = {}
-    for at, row in zip(place.tolist(), rows, strict=True):
-        if at >= 0 and named.setdefault(at, str(row[1])) != str(row[1]):
-            raise DetbenchError(f"{row[0]} is in two groups, {named[at]} and {row[1]}")
-    if len(named) < len(units):
-        lacking = some(name for at, name in enumerate(units) if at not in named)
-        raise DetbenchError(f"the grouping leaves out {len(units) - len(named):,} names: {lacking}")
-    # Numbered as they first appear, so that the groups' names do not affect the draws.
-    numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(named[at], len(numbers)) for at in range(len(units))])
-
-
 def _scene_index(ledgers: Sequence[Ledger], units: Array) -> Ints | None:
     """Each unit's scene, if the labels tell it. A frame without labels stands alone."""
     scenes = -1 - np.arange(len(units))
@@ -63,6 +43,14 @@ def _scene_index(ledgers: Sequence[Ledger], units: Array) -> Ints | None:
         if (own := ledger.scenes()) is not None:
             scenes[locate(units, ledger.units)[own >= 0]] = own[own >= 0]
     return np.unique(scenes, return_inverse=True)[1] if (scenes >= 0).any() else None
+
+
+def _clues(ledgers: Sequence[Ledger], units: Array) -> Clues | None:
+    """The runs share their labels, so the clues of any one will do."""
+    for ledger in ledgers:
+        if clues := ledger.clues():
+            return Clues.merge([clues], [locate(units, ledger.units)], len(units))
+    return None
 
 
 def check_settings(resamples: int, seed: int) -> None:
@@ -95,11 +83,27 @@ class Grouping(NamedTuple):
     def size(self) -> int:
         return int(self.group.max()) + 1
 
+    @property
+    def widening(self) -> float:
+        """The factor by which the bootstrap of a few videos falls short of Student's interval."""
+        is_stills = self.unit != "sequence" and self.size == len(self.units)
+        if is_stills or self.size >= ENOUGH_GROUPS:
+            return 1.0
+        from scipy.special import stdtrit
+
+        return float(np.sqrt(self.size / (self.size - 1)) * stdtrit(self.size - 1, 0.975) / Z_95)
+
+    @property
+    def quantiles(self) -> list[float]:
+        """Those that end a 95% interval: Hesterberg's expanded percentiles, if it is widened."""
+        tail = 0.025 if self.widening == 1 else NormalDist().cdf(-Z_95 * self.widening)
+        return [tail, 1 - tail]
+
     def refusal(self) -> list[Note]:
         """The reason, if there is one, why these groups give no intervals."""
         if self.size < LEAST_GROUPS:
             message = f"No intervals from {self.what}; it takes {LEAST_GROUPS}."
-        elif np.bincount(self.group).max() > len(self.group) / 2:
+        elif not can_resample(self.group):
             message = f"No intervals: one of the {self.what} holds most of the data."
         else:
             return []
@@ -110,8 +114,8 @@ class Grouping(NamedTuple):
             f"95% intervals from {resamples:,} {kind} of {self.what}. They cover the choice of "
             f"test data, not training seeds. {self.remarks}"
         )
-        narrow = f"With only {self.what}, the intervals tend to be too narrow."
-        few = [Note("few-units", narrow)] * (self.size < ENOUGH_GROUPS)
+        rough = f"With only {self.size} groups to resample, the intervals are rough."
+        few = [Note("few-units", rough)] if self.size < ENOUGH_GROUPS else []
         return [Note("interval", message.rstrip()), *few]
 
 
@@ -120,21 +124,31 @@ def grouping(runs: Sequence[Result], groups: Groups) -> Grouping | None:
     benchmark = behind(runs[0].signature)
     if not benchmark or not all(run.ledgers for run in runs):
         return None
-    ledgers, unit = [run.ledgers[""] for run in runs], "frame"
+    ledgers = [run.ledgers[""] for run in runs]
+    unit = "sequence" if benchmark.unit.is_sequence else "frame"
     units = ledgers[0].units
     for ledger in ledgers[1:]:
         extra = ledger.units[locate(units, ledger.units) < 0]
         units = np.union1d(units, extra) if len(extra) else units
     remarks = benchmark.protocols[str(runs[0].signature["protocol"])].interval_caveat
-    if groups is None and (scenes := _scene_index(ledgers, units)) is not None:
+    if groups is not None:
+        index = given_groups(units, groups)
+    elif (scenes := _scene_index(ledgers, units)) is not None:
         return Grouping(units, scenes, unit, count(int(scenes.max()) + 1, "scene"), remarks)
-    if benchmark.unit.is_sequence:
-        unit = "sequence"
-    elif groups is None:
-        remarks += " If frames come from the same drives, --groups gives honest, wider intervals."
-    index = group_index(units, groups, benchmark.group_of)
+    elif benchmark.group_of:
+        names = [benchmark.group_of(name) for name in units.tolist()]
+        index = np.unique(names, return_inverse=True)[1]
+    elif benchmark.unit.is_sequence:
+        index = np.arange(len(units))
+    elif drives := find_drives(units, clues := _clues(ledgers, units)):
+        return Grouping(units, drives.group, unit, drives.what, remarks)
+    else:
+        index = np.arange(len(units))
+        seen = "names and labels show" if clues else "labels were not saved, and the names show"
+        remarks += f" The {seen} no drives; if there are any, pass --groups."
     size = int(index.max()) + 1
     what = count(size, unit) if size == len(units) else f"{count(size, 'group')} of {unit}s"
+    what += "" if groups is None else " (as given)"
     return Grouping(units, index, unit, what, remarks.strip())
 
 
@@ -165,26 +179,28 @@ def resampled_means(
     ]
 
 
-def percentiles(resampled: Mapping[str, Floats]) -> dict[str, list[float]]:
+def percentiles(
+    resampled: Mapping[str, Floats], quantiles: Sequence[float] = (0.025, 0.975)
+) -> dict[str, list[float]]:
     """The 95% interval of each metric that is defined in three quarters of the resamples.
 
     One that rests on a single unit is missing from a third of them and the same in all the others.
     """
     return {
-        key: np.quantile(known, [0.025, 0.975]).tolist()
+        key: np.quantile(known, quantiles).tolist()
         for key, values in resampled.items()
         if len(known := values[np.isfinite(values)]) > 0.75 * len(values)
     }
 
 
-def simultaneous_margins(resampled: Mapping[str, Floats]) -> dict[str, float]:
+def simultaneous_margins(resampled: Mapping[str, Floats], widening: float = 1) -> dict[str, float]:
     """Half-widths within which all the changes lie together in 95% of the resamples (max-T)."""
     if not resampled:
         return {}
     changes = np.array(list(resampled.values()))
     deviations = np.nanstd(changes, axis=1, keepdims=True)
     distances = divide(np.abs(changes - np.nanmean(changes, axis=1, keepdims=True)), deviations, 0)
-    critical = np.quantile(np.nan_to_num(distances).max(axis=0), 0.95)
+    critical = widening * np.quantile(np.nan_to_num(distances).max(axis=0), 0.95)
     return dict(zip(resampled, (critical * deviations[:, 0]).tolist(), strict=True))
 
 
@@ -209,7 +225,9 @@ def intervals(
         return Intervals(notes=reasons)
     before, after = resampled_means([baselines, candidates], found, resamples, seed, jobs)
     changes = {key: after.pop(key) - before.pop(key) for key in [*before] if key in after}
-    bounds = percentiles(changes)
-    margins = simultaneous_margins({key: changes[key] for key in family if key in bounds})
+    bounds = percentiles(changes, found.quantiles)
+    margins = simultaneous_margins(
+        {key: changes[key] for key in family if key in bounds}, found.widening
+    )
     settings = {"resamples": resamples, "seed": seed, "unit": found.unit, "groups": found.size}
     return Intervals(bounds, margins, found.notes(resamples, "paired resamples"), settings)

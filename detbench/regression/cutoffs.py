@@ -8,14 +8,14 @@ import numpy as np
 
 from detbench.analysis.causes import choose_view
 from detbench.analysis.object_tables import frame_counts
-from detbench.base.arrays import Array, Columns, Ints, divide
+from detbench.base.arrays import Array, Columns, divide
 from detbench.base.errors import DetbenchError, some
 from detbench.regression import bootstrap
+from detbench.regression.bootstrap import Z_95, Grouping
 from detbench.results.result import Note, Result
 from detbench.scoring.detection.ledger import View, detection_ledger, is_finite_number
 
 RATIOS = ("precision", "recall", "f1")
-_Z = 1.959963984540054  # 95% of a normal distribution lies within this many deviations
 
 
 class OperatingPoints(NamedTuple):
@@ -41,23 +41,25 @@ def _cutoff(curve: Columns, labels: int, precision: float | None, recall: float 
 def _wilson(true: Array, false: Array, labels: Array) -> Array:
     """[end, ratio, class], as if the boxes were independent."""
     trials = np.array([true + false, labels, false + labels])
-    reach = _Z * np.sqrt(divide(true * (trials - true), trials) + _Z**2 / 4)
-    ends = np.array([true + _Z**2 / 2 + sign * reach for sign in (-1, 1)]) / (trials + _Z**2)
+    reach = Z_95 * np.sqrt(divide(true * (trials - true), trials) + Z_95**2 / 4)
+    ends = np.array([true + Z_95**2 / 2 + sign * reach for sign in (-1, 1)]) / (trials + Z_95**2)
     # F1 rises with the share of hits among hits, misses and false positives.
     ends[:, 2] = 2 * ends[:, 2] / (1 + ends[:, 2])
     return np.asarray(ends.clip(0, 1))
 
 
-def _resampled(cells: Columns, group: Ints, classes: int, resamples: int, seed: int) -> Array:
+def _resampled(
+    cells: Columns, grouping: Grouping, classes: int, resamples: int, seed: int
+) -> Array:
     """[end, ratio, class] from resamples of the groups of frames."""
     from scipy.sparse import csr_array
 
-    groups, place = int(group.max()) + 1, (cells["class"], group[cells["frame"]])
+    groups, place = grouping.size, (cells["class"], grouping.group[cells["frame"]])
     tables = [csr_array((cells[n], place), (classes, groups)) for n in ("tp", "fp", "labels")]
     draws = (bootstrap.draw(seed, at, groups) for at in range(resamples))
     ratios = np.array([_ratios(*(table @ weights for table in tables)) for weights in draws])
     ratios[:, np.isnan(ratios).all(axis=0)] = 0
-    return np.asarray(np.nanquantile(ratios, [0.025, 0.975], axis=0))
+    return np.asarray(np.nanquantile(ratios, grouping.quantiles, axis=0))
 
 
 def operating_points(
@@ -91,9 +93,8 @@ def operating_points(
     found = bootstrap.grouping([result], groups)
     notes = found.refusal() if found and resamples else []
     if found and resamples and not notes:
-        group = found.group
         # Resamples of a class with no error all agree, however few its boxes; Wilson's ends do not.
-        both = np.array([_resampled(cells, group, len(names), resamples, seed), _wilson(*counts)])
+        both = np.array([_resampled(cells, found, len(names), resamples, seed), _wilson(*counts)])
         ends = np.array([both[:, 0].min(axis=0), both[:, 1].max(axis=0)])
         message = (
             f"95% intervals from {resamples:,} resamples of {found.what}, "

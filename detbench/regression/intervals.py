@@ -47,7 +47,7 @@ def intervals_of(result: Result, groups: Groups, resamples: int, seed: int) -> I
         resampled = {key: np.array([each[key] for each in draws], float) for key in draws[0]}
     else:
         (resampled,) = bootstrap.resampled_means([[result]], found, resamples, seed, None)
-    bounds = bootstrap.percentiles(resampled)
+    bounds = bootstrap.percentiles(resampled, found.quantiles)
     known = {
         key: bounds[key] for key, v in result.metrics.items() if key in bounds and v is not None
     }

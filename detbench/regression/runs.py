@@ -177,8 +177,7 @@ def _unpack(archive: zipfile.ZipFile, where: str, with_tracks: bool) -> Result:
     except DetbenchError as error:
         raise ValueError(error) from error
     if paired:
-        for ledger in ledgers.values():
-            ledger.check_against(paired)
+        ledgers = {name: ledger.attached(paired) for name, ledger in ledgers.items()}
     objects = table("objects") if saved.has_objects else None
     if objects is not None:
         outcomes.check(objects)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -11,6 +11,9 @@ from detbench.base.arrays import Array, Columns, IntTable
 from detbench.base.errors import DetbenchError, some
 from detbench.data.paired import Paired
 from detbench.results.metrics import in_slice
+
+if TYPE_CHECKING:
+    from detbench.data.clues import Clues
 
 Metrics: TypeAlias = dict[str, float | None]
 # Reads one of the tables that `Ledger.stored` gave.
@@ -76,6 +79,10 @@ class Ledger:
         """The scene of each unit, if the labels tell which frames belong together."""
         return None
 
+    def clues(self) -> Clues | None:
+        """What else the labels tell of which frames belong together."""
+        return None
+
     def labels_behind(self, key: str) -> int:
         """How many labels count towards a metric."""
         raise NotImplementedError
@@ -84,8 +91,9 @@ class Ledger:
         """What a saved run keeps: facts for its JSON, and tables. `Rules.restore` reads them."""
         raise NotImplementedError
 
-    def check_against(self, paired: Paired) -> None:
-        """Raise ValueError if this ledger points at boxes that a saved run does not hold."""
+    def attached(self, paired: Paired) -> Ledger:
+        """This ledger with a saved run's boxes. Raise ValueError if it points at others."""
+        return self
 
     def curves(self) -> dict[str, Columns]:
         """Every curve, by name."""

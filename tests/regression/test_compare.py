@@ -16,6 +16,7 @@ from support import (
     SAMPLES,
     VOC,
     WORSE,
+    alone,
     assert_has,
     close,
     codes,
@@ -119,7 +120,8 @@ def test_weighted_sequences_equal_scoring_them_afresh():
 def test_the_two_frustum_runs(kitti_real, tmp_path):
     runs = kitti_real("frustum-pointnets-a"), kitti_real("frustum-pointnets-b")
     rule = '[[rule]]\nmetric = "Pedestrian/*/medium/AP_R40"\nmax_drop = 0\nsignificant = true'
-    comparison = detbench.compare(*runs, gate=write(tmp_path / "gate.toml", rule))
+    gate = write(tmp_path / "gate.toml", rule)
+    comparison = detbench.compare(*runs, gate=gate, groups=alone(runs[0]))
     solid, above = (
         comparison.changes[f"Pedestrian/{metric}/moderate/AP_R40"] for metric in ("3d", "bev")
     )

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.stats import binomtest
-from support import KITTI, MOT, close, codes, refusal, run, scored, squares, write
+from support import KITTI, MOT, alone, close, codes, refusal, run, scored, squares, write
 
 import detbench
 
@@ -80,7 +80,8 @@ def test_the_intervals_hold_the_true_values():
     for _ in range(100):
         # Each of 60 labels is found with a chance of 0.7, and 14 false alarms are expected.
         hits = [1] * rng.binomial(60, 0.7) + [0] * rng.poisson(14)
-        row = point(ranked(hits, [0.5] * len(hits), 60, 60), resamples=100)
+        result = ranked(hits, [0.5] * len(hits), 60, 60)
+        row = point(result, groups=alone(result), resamples=100)
         truth = {"precision": 42 / 56, "recall": 0.7, "f1": 84 / 116}
         held.append([row[f"{n}_low"] <= v <= row[f"{n}_high"] for n, v in truth.items()])
         assert row["recall_high"] - row["recall_low"] < 0.35
@@ -89,10 +90,11 @@ def test_the_intervals_hold_the_true_values():
 
 def test_frames_that_fail_together_widen_the_interval():
     result = ranked([1] * 100, [0.5] * 100, 200, 200)
-    # Five of ten drives are found whole, so a resample's recall is Binomial(10, 1/2) / 10.
-    drives = point(result, groups={frame: frame // 20 for frame in range(200)})
-    assert (drives["recall_low"], drives["recall_high"]) == close((0.2, 0.8))
-    assert 0.42 < point(result)["recall_low"] < 0.44
+    # Five of ten drives are found whole, so a resample's recall is Binomial(10, 1/2) / 10. For ten
+    # groups the tails are Phi(-2.262 sqrt(10 / 9)) = 0.86%, and 1.07% of it lies at 0.1 or below.
+    drives = point(result, groups={frame: frame // 20 for frame in range(200)}, resamples=20_000)
+    assert (drives["recall_low"], drives["recall_high"]) == close((0.1, 0.9))
+    assert 0.42 < point(result, groups=alone(result))["recall_low"] < 0.44
     assert point(result, groups={frame: frame // 50 for frame in range(200)})["f1_low"] is None
 
 

@@ -14,6 +14,7 @@ from support import (
     MOT,
     SAMPLES,
     WORSE,
+    alone,
     close,
     codes,
     refusal,
@@ -41,7 +42,9 @@ def test_the_interval_of_a_recall_over_frames_is_the_binomial_one():
         )
 
     found = detbench.evaluate("voc", boxes(400), boxes(200, score=np.ones(200)))
-    assert found.intervals()["cat/AP_all"] == pytest.approx([0.451, 0.549], abs=0.008)
+    assert found.intervals(groups=alone(found))["cat/AP_all"] == pytest.approx(
+        [0.451, 0.549], abs=0.008
+    )
     halves = {str(at): at // 20 for at in range(400)}
     low, high = found.intervals(groups=halves)["cat/AP_all"]
     assert high - low == pytest.approx(2 * 1.96 * (0.25 / 20) ** 0.5, abs=0.06)

@@ -23,7 +23,8 @@ from detbench.base.arrays import (
 )
 from detbench.base.errors import DetbenchError, some
 from detbench.base.parallel import in_threads
-from detbench.data.boxes import locate
+from detbench.data.boxes import Boxes, locate
+from detbench.data.clues import Clues
 from detbench.data.paired import Paired
 from detbench.kernels.curves import running_totals
 from detbench.kernels.ranks import ranking
@@ -60,6 +61,8 @@ class DetectionLedger(Ledger):
         columns of their own; one named position breaks ties in score, as the frame otherwise does.
     labels: class, box (row of the ground truth), frame, counted[variant].
     tallies: counts that add up across shards, from which notes and reported metrics follow.
+    gt: the labels, of which a detached ledger keeps only the clues. They serve to find drives, so a
+        slice has none.
     """
 
     rules: DetectionRules
@@ -69,6 +72,7 @@ class DetectionLedger(Ledger):
     tallies: dict[str, int]
     is_slice: bool = False
     unit_scenes: Ints | None = None
+    gt: Boxes | Clues | None = None
 
     @classmethod
     def merge(cls, parts: Sequence[DetectionLedger], jobs: int | None = 1) -> DetectionLedger:
@@ -76,8 +80,8 @@ class DetectionLedger(Ledger):
             return parts[0]
         units, rules = distinct(*(part.units for part in parts)), parts[0].rules
         scenes = np.full(len(units), -1)
-        for part in parts:
-            place = locate(units, part.units)
+        places = [locate(units, part.units) for part in parts]
+        for part, place in zip(parts, places, strict=True):
             scenes[place] = -1 if part.unit_scenes is None else part.unit_scenes
             part.entries["frame"] = place[part.entries["frame"]]
             part.labels["frame"] = place[part.labels["frame"]]
@@ -86,10 +90,17 @@ class DetectionLedger(Ledger):
         entries, labels = in_threads(partial(merged_table, rules), sides, jobs)
         tallies = dict(add_counts(part.tallies for part in parts))
         known = scenes if (scenes >= 0).any() else None
-        return cls(rules, units, entries, labels, tallies, parts[0].is_slice, known)
+        clues = list(filter(None, (part.clues() for part in parts)))
+        gt = Clues.merge(clues, places, len(units)) if len(clues) == len(parts) else None
+        return cls(rules, units, entries, labels, tallies, parts[0].is_slice, known, gt)
 
     def scenes(self) -> Array | None:
         return self.unit_scenes
+
+    def clues(self) -> Clues | None:
+        if self.unit_scenes is not None:
+            return None
+        return Clues.of(self.gt) if isinstance(self.gt, Boxes) else self.gt
 
     def distinct_scenes(self) -> Ints:
         """Empty if the labels name none."""
@@ -98,6 +109,7 @@ class DetectionLedger(Ledger):
     def __sizeof__(self) -> int:
         """Dask's workers go by this to decide what to move to disk."""
         columns = [self.units, *self.entries.values(), *self.labels.values()]
+        columns += self.gt if isinstance(self.gt, Clues) else ()
         return sum(column.nbytes for column in columns)
 
     def detached(self) -> DetectionLedger:
@@ -105,21 +117,24 @@ class DetectionLedger(Ledger):
             {name: column for name, column in table.items() if name not in ("box", "partner")}
             for table in (self.entries, self.labels)
         )
-        return replace(self, entries=entries, labels=labels)
+        return replace(self, entries=entries, labels=labels, gt=self.clues())
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Columns]]:
         facts = {"kind": "detection", "protocol": self.rules, "tallies": self.tallies}
-        scenes = {} if self.unit_scenes is None else {"scene": self.unit_scenes}
-        return facts, {
-            "units": {"name": self.units, **scenes},
-            "entries": self.entries,
-            "labels": self.labels,
-        }
+        units = {"name": self.units}
+        tables = {"units": units, "entries": self.entries, "labels": self.labels}
+        if self.unit_scenes is not None:
+            units["scene"] = self.unit_scenes
+        if isinstance(self.gt, Clues):
+            units["profile"] = self.gt.profile
+            tables["sizes"] = {"frame": self.gt.frame, "size": self.gt.size}
+        return facts, tables
 
-    def check_against(self, paired: Paired) -> None:
+    def attached(self, paired: Paired) -> DetectionLedger:
         check_index(self.entries["box"], len(paired.results), "box")
         check_index(self.labels["box"], len(paired.gt), "box")
         check_index(self.entries["partner"].ravel() + 1, len(paired.gt) + 1, "partner")
+        return self if self.is_slice else replace(self, gt=paired.gt)
 
     @cached_property
     def _offsets(self) -> tuple[Ints, Ints]:

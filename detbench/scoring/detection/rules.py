@@ -13,6 +13,7 @@ import numpy as np
 from detbench.base.arrays import Array, IntTable, check_index, check_table, marked
 from detbench.data import ego
 from detbench.data.batch import Batch
+from detbench.data.clues import Clues
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.results.ledger import Plot, Tables
@@ -123,7 +124,8 @@ class DetectionRules(Rules, frozen=True):
     def matcher(self, paired: Paired) -> Callable[[Inside | None, int | None], DetectionLedger]:
         def match(inside: Inside | None, jobs: int | None) -> DetectionLedger:
             ledger = self.match(paired, inside or paired.everything(), jobs)
-            return replace(ledger, is_slice=inside is not None, unit_scenes=ego.scenes(paired.gt))
+            scenes, gt = ego.scenes(paired.gt), paired.gt if inside is None else None
+            return replace(ledger, is_slice=inside is not None, unit_scenes=scenes, gt=gt)
 
         return match
 
@@ -145,4 +147,5 @@ class DetectionRules(Rules, frozen=True):
         for columns in (entries, labels):
             check_index(columns["frame"], len(units), "frame")
             check_index(columns["class"], len(rules.class_names), "class", rising=True)
-        return DetectionLedger(rules, units, entries, labels, tallies, is_slice, scenes)
+        clues = Clues.restored(listed["profile"], table("sizes")) if "profile" in listed else None
+        return DetectionLedger(rules, units, entries, labels, tallies, is_slice, scenes, clues)
