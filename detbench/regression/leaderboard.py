@@ -153,7 +153,7 @@ def _with_ties(
         }
         known = {name: behind[name] for name in bootstrap.percentiles(behind)}
         judged += [key] * (len(known) == len(board.results) - 1)
-        for name, margin in bootstrap.simultaneous_margins(known).items():
+        for name, margin in bootstrap.simultaneous_margins(known, found.widening).items():
             values: Any = [board.results[each].metrics[key] for each in (leaders[0], name)]
             noise = math.hypot(margin, _seed_margin(board, (leaders[0], name), key))
             tied[name] += [key] * (None not in values and abs(values[0] - values[1]) <= noise)
