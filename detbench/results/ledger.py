@@ -13,6 +13,7 @@ from detbench.data.paired import Paired
 from detbench.results.metrics import in_slice
 
 if TYPE_CHECKING:
+    from detbench.data.clues import Clues
     from detbench.results.result import Note
 
 Metrics: TypeAlias = dict[str, float | None]
@@ -81,6 +82,10 @@ class Ledger:
         """The scene of each unit, if the labels tell which frames belong together."""
         return None
 
+    def clues(self) -> Clues | None:
+        """What else the labels tell of which frames belong together."""
+        return None
+
     def labels_behind(self, key: str) -> int:
         """How many labels count towards a metric."""
         raise NotImplementedError
@@ -89,8 +94,9 @@ class Ledger:
         """What a saved run keeps: facts for its JSON, and tables. `Rules.restore` reads them."""
         raise NotImplementedError
 
-    def check_against(self, paired: Paired) -> None:
-        """Raise ValueError if this ledger points at boxes that a saved run does not hold."""
+    def attached(self, paired: Paired) -> Ledger:
+        """This ledger with a saved run's boxes. Raise ValueError if it points at others."""
+        return self
 
     def curves(self) -> dict[str, Columns]:
         """Every curve, by name."""
