@@ -7,6 +7,7 @@ STREAMED_BYTES = 4 << 30  # of a file that is read in pieces
 ARCHIVE_BYTES = 8 << 30
 LINE_BYTES = 10_000
 FOLDER_DEPTH = 8
+LINKED_FILES = 1_000_000  # that links to folders add to an archive
 FRAME_NUMBER = 1_000_000_000
 # Whole numbers pass through float64, which is exact only below this.
 WHOLE_NUMBER = 1 << 53

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import os
 import posixpath
-import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import pairwise
 from operator import itemgetter
-from typing import NamedTuple
+from typing import IO, NamedTuple, NoReturn
 
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, encodable, some, unreadable
@@ -22,9 +23,6 @@ _CHUNK, _SMALL_FILE = 1 << 24, 1 << 14
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 ARCHIVES = (".zip", *_TARS)
-
-# Nearly all of the thousands of names in an archive are like this, and need no tidying.
-_PLAIN_NAME = re.compile(r"([a-zA-Z0-9][\w.-]*/)*[a-zA-Z0-9][\w.-]*", re.ASCII)
 
 
 class Member(NamedTuple):
@@ -75,9 +73,15 @@ class Member(NamedTuple):
 
 
 class Folder(NamedTuple):
+    """The files of a source, sorted by name. A folder and its archives give the same."""
+
     where: str
     members: list[Member]
     is_one_file: bool = False
+
+    @property
+    def name(self) -> str:
+        return folder_name(self.where)
 
     def ending(self, suffix: str) -> list[Member]:
         """The files of this kind. They count as inputs from now on, even if they stay unread."""
@@ -99,7 +103,7 @@ class Folder(NamedTuple):
             folder, _, name = member.name.rpartition("/")
             files, stem = folders[folder], name[:end]
             if stem in files:
-                raise DetbenchError(f"{files[stem].where} and {member.where} have the same name")
+                _refuse_namesakes(files[stem], member)
             files[stem] = member
         names = list(folders)
         if len(names) > 1:
@@ -124,10 +128,14 @@ class Folder(NamedTuple):
         return files
 
 
+def folder_name(path: str) -> str:
+    """The name of a folder, or that of an archive without its suffix."""
+    name = encodable(os.path.basename(os.path.abspath(path)))
+    return next((name[: -len(end)] for end in ARCHIVES if name.lower().endswith(end)), name)
+
+
 def _ending(members: list[Member], suffix: str) -> list[Member]:
-    return sorted(
-        [each for each in members if each.name.lower().endswith(suffix)], key=itemgetter(0)
-    )
+    return [member for member in members if member.name.lower().endswith(suffix)]
 
 
 def _read_limited(read: Callable[[int], bytes], where: str, size: int = _CHUNK) -> bytes:
@@ -139,18 +147,29 @@ def _read_limited(read: Callable[[int], bytes], where: str, size: int = _CHUNK) 
     return b"".join(chunks)
 
 
+def _gunzipped(file: str | IO[bytes], where: str) -> bytes:
+    import gzip
+
+    with gzip.open(file) as packed:
+        if len(start := packed.read(8 * _CHUNK)) < 8 * _CHUNK:
+            return start
+        # Seeking measures a large file without holding it, in case it is past the limit.
+        limits.check_size(where, packed.seek(limits.FILE_BYTES + 1), limits.FILE_BYTES)
+        packed.seek(len(start))
+        return start + packed.read()
+
+
+def _gunzipped_pieces(file: str | IO[bytes], size: int) -> Iterator[bytes]:
+    import gzip
+
+    with gzip.open(file) as packed:
+        yield from iter(partial(packed.read, min(size, _CHUNK)), b"")
+
+
 def _read_file(path: str) -> bytes:
     note_read(path)
     if path.lower().endswith(".gz"):
-        import gzip
-
-        with gzip.open(path) as packed:
-            if len(start := packed.read(8 * _CHUNK)) < 8 * _CHUNK:
-                return start
-            # Seeking measures a large file without holding it, in case it is past the limit.
-            limits.check_size(path, packed.seek(limits.FILE_BYTES + 1), limits.FILE_BYTES)
-            packed.seek(len(start))
-            return start + packed.read()
+        return _gunzipped(path, path)
     # Thousands of tiny files are the common case, and open() costs twice as much.
     descriptor = os.open(path, _READ_ONLY)
     try:
@@ -169,13 +188,13 @@ def _read_file(path: str) -> bytes:
 
 
 def _file_pieces(path: str, size: int) -> Iterator[bytes]:
-    import gzip
-
     note_read(path)
-    on_disk, is_packed = os.stat(path).st_size, path.lower().endswith(".gz")
+    if path.lower().endswith(".gz"):
+        yield from _gunzipped_pieces(path, size)
+        return
     # A read takes the room that it asks for, even if the file is far smaller.
-    size = min(size, _CHUNK if is_packed or not on_disk else on_disk)
-    with gzip.open(path) if is_packed else open(path, "rb") as stream:
+    size = min(size, os.stat(path).st_size or _CHUNK)
+    with open(path, "rb") as stream:
         yield from iter(partial(stream.read, size), b"")
 
 
@@ -192,6 +211,21 @@ def one_file(path: PathLike) -> Member:
     where = os.fspath(path)
     note_inputs(where)
     return Member(encodable(_without_gz(os.path.basename(where))), where)
+
+
+def listing(found: Iterable[Member]) -> list[Member]:
+    """The members in order. Neither of a file and its gzipped namesake can be read."""
+    members = sorted(found, key=itemgetter(0))
+    if len(set(map(itemgetter(0), members))) < len(members):
+        for at, (first, second) in enumerate(pairwise(members.copy())):
+            if first.name == second.name:
+                refuse = partial(_refuse_namesakes, first, second)
+                members[at : at + 2] = [Member(*m[:2], refuse, refuse) for m in (first, second)]
+    return members
+
+
+def _refuse_namesakes(first: Member, second: Member, size: int = 0) -> NoReturn:
+    raise DetbenchError(f"{first.where} and {second.where} have the same name; remove one")
 
 
 def _walk(folder: str, prefix: str, indirect: list[str]) -> Iterator[Member]:
@@ -221,7 +255,7 @@ def files_under(folder: str) -> list[Member]:
     """The files in a folder and its subfolders, without looking into archives."""
     indirect: list[str] = []
     try:
-        members = list(_walk(folder, "", indirect))
+        members = listing(_walk(folder, "", indirect))
     except OSError as error:
         raise unreadable(error.filename or folder, error) from error
     # The record cannot know these by the names of their members.
@@ -229,26 +263,39 @@ def files_under(folder: str) -> list[Member]:
     return members
 
 
-@contextmanager
-def _open_archive(where: str, file_limit: int) -> Iterator[Folder]:
+def _archived(
+    archive: str, path: str, load: Callable[[], bytes], pieces: Callable[[int], Iterator[bytes]]
+) -> Member:
+    path = path if path.isascii() else encodable(path)
+    where = f"{archive}/{path}"
+    if path[-3:].lower() != ".gz":
+        return Member(path, where, load, pieces)
+    return Member(
+        path[:-3],
+        where,
+        lambda: _gunzipped(io.BytesIO(load()), where),
+        lambda size: _gunzipped_pieces(io.BytesIO(load()), size),
+    )
+
+
+def _open_archive(archive: Member, file_limit: int, stack: ExitStack) -> Folder:
+    from detbench.formats.archives import reading, unpacked
+
+    where, shown = archive.where, encodable(archive.where)
+    note_inputs(where)
+    with reading(where, OSError):
+        file = io.BytesIO(archive.read()) if archive.unpack else open(where, "rb")  # noqa: SIM115
+    stack.enter_context(file)
     if where.lower().endswith(".zip"):
         from detbench.formats.zips import open_zip
 
-        opened = open_zip(where)
+        entries = stack.enter_context(open_zip(file, where))
     else:
         from detbench.formats.tars import open_tar
 
-        opened = open_tar(where, file_limit)
-    note_inputs(where)
-    with opened as files:
-        members, shown = [], encodable(where)
-        for name, load, pieces in files:
-            if not _PLAIN_NAME.fullmatch(name):
-                name = encodable(posixpath.normpath(name.replace("\\", "/")))
-                if any(map(_is_stray, name.split("/"))):
-                    continue
-            members.append(Member(name, f"{shown}/{name}", load, pieces))
-        yield Folder(where, members)
+        entries = stack.enter_context(open_tar(file, where, file_limit))
+    files = unpacked(entries, where, _is_stray)
+    return Folder(where, listing(_archived(shown, path, e.load, e.pieces) for path, e in files))
 
 
 def _lone_archive(folder: Folder) -> Member | None:
@@ -257,30 +304,36 @@ def _lone_archive(folder: Folder) -> Member | None:
         return members[0]
     if any(member.name.lower().endswith((".txt", ".xml")) for member in members):
         return None
-    zips = _ending(members, ".zip")
+    zips = [member for member in members if member.where.lower().endswith(".zip")]
     return zips[0] if len(zips) == 1 else None
+
+
+def _share_data(*folders: Folder) -> bool:
+    kinds = (".json", ".bin", ".feather")
+    return any(all(_ending(folder.members, kind) for folder in folders) for kind in kinds)
 
 
 @contextmanager
 def open_folder(path: PathLike, streamed: bool = False) -> Iterator[Folder]:
-    """Whatever is at `path`. A folder with a zip and no text, or only a tar, stands for that.
+    """Whatever is at `path`. What holds a zip and no loose data, or only a tar, stands for it.
 
     `streamed` says that its files will be read in pieces, which allows larger ones.
     """
     if not isinstance(path, (str, os.PathLike)):
         raise DetbenchError(f"expected a path or detbench.Boxes, not {type(path).__name__}")
     where = os.fspath(path)
-    if os.path.isdir(where):
-        source = Folder(where, files_under(where))
-        if (archive := _lone_archive(source)) is None:
-            yield source
-            return
-        where = archive.where
     if not os.path.exists(where):
         raise DetbenchError(f"cannot read {where}: no such file or folder")
-    if where.lower().endswith(ARCHIVES):
-        file_limit = limits.STREAMED_BYTES if streamed else limits.FILE_BYTES
-        with _open_archive(where, file_limit) as source:
-            yield source
-    else:
-        yield Folder(where, [one_file(where)], is_one_file=True)
+    file_limit = limits.STREAMED_BYTES if streamed else limits.FILE_BYTES
+    with ExitStack() as stack:
+        if os.path.isdir(where):
+            folder = Folder(where, files_under(where))
+        elif where.lower().endswith(ARCHIVES):
+            folder = _open_archive(Member(where, where), file_limit, stack)
+        else:
+            yield Folder(where, [one_file(where)], is_one_file=True)
+            return
+        if archive := _lone_archive(folder):
+            inner = _open_archive(archive, file_limit, stack)
+            folder = folder if _share_data(folder, inner) else inner
+        yield folder

@@ -17,7 +17,7 @@ _BY_START = {
     rb"\x80[\x02-\x05]": _PICKLE,
     rb"\x93NUMPY": "a NumPy array. Load it, and pass it to detbench.Boxes.from_arrays",
     rb"ARROW1": "a Feather table, which `detbench argoverse2` reads",
-    rb"PAR1": "Parquet. Give it a name that ends in .parquet",
+    rb"PAR1": "Parquet, which must be unpacked and have a name that ends in .parquet",
     rb"PK\x03\x04": "a spreadsheet, a checkpoint, a saved run, or a zip without its .zip",
     rb"Rar!|7z\xbc\xaf|\x28\xb5\x2f\xfd": "an archive of a kind that is not read. Unpack it first",
     rb"\x1f\x8b": "gzip. Give it a name that ends in .gz, or unpack it",

@@ -11,7 +11,7 @@ from functools import partial
 from typing import IO
 
 from detbench.base import limits
-from detbench.formats.zips import Files, reading
+from detbench.formats.archives import Entry, reading
 
 _CHUNK, _KEPT_IN_MEMORY = 1 << 20, 1 << 28
 
@@ -28,7 +28,7 @@ def _listing(archive: tarfile.TarFile, where: str, file_limit: int) -> list[tarf
         limits.check_size(f"{where}/{info.name}", info.size, file_limit)
         limits.check_size(where, max(total, info.offset), limits.ARCHIVE_BYTES)
         infos.append(info)
-    return [info for info in infos if info.isfile() or info.islnk() or info.issym()]
+    return [info for info in infos if not info.isdev()]
 
 
 def _copy(stream: IO[bytes], size: int, copy: IO[bytes]) -> None:
@@ -39,7 +39,7 @@ def _copy(stream: IO[bytes], size: int, copy: IO[bytes]) -> None:
 
 
 @contextmanager
-def open_tar(where: str, file_limit: int) -> Iterator[Files]:
+def open_tar(file: IO[bytes], where: str, file_limit: int) -> Iterator[list[Entry]]:
     one_at_a_time = threading.Lock()
 
     def load(info: tarfile.TarInfo) -> bytes:
@@ -59,9 +59,12 @@ def open_tar(where: str, file_limit: int) -> Iterator[Files]:
                     return
                 yield piece
 
+    def entry(info: tarfile.TarInfo) -> Entry:
+        link = info.linkname if info.issym() else None
+        return Entry(info.name, partial(load, info), partial(pieces, info), link, info.isdir())
+
     with ExitStack() as stack:
         with _reading_tar(where):
-            file: IO[bytes] = stack.enter_context(open(where, "rb"))
             try:
                 listed = stack.enter_context(tarfile.open(fileobj=file, encoding="utf-8"))
             except tarfile.ReadError as error:
@@ -77,4 +80,4 @@ def open_tar(where: str, file_limit: int) -> Iterator[Files]:
                 raise ValueError("the archive is damaged or cut short")
             file.seek(0)
             archive = stack.enter_context(tarfile.open(fileobj=file, mode="r:", encoding="utf-8"))
-        yield [(info.name, partial(load, info), partial(pieces, info)) for info in infos]
+        yield list(map(entry, infos))

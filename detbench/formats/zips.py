@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-import lzma
+import stat
 import threading
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import IO
 
 from detbench.base import limits
-from detbench.base.errors import DetbenchError, unreadable
+from detbench.base.errors import unreadable
+from detbench.formats.archives import DAMAGE, Entry, reading
 
-# Each file's name, a function that reads it whole, and one that reads it in pieces of some size.
-Files = list[tuple[str, Callable[[], bytes], Callable[[int], Iterator[bytes]]]]
-
-_DAMAGE = (OSError, EOFError, RuntimeError, ValueError, KeyError, zlib.error, lzma.LZMAError)
-_UTF8_FLAG = 0x800
-
-
-@contextmanager
-def reading(where: str, own_error: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except DetbenchError:
-        raise
-    except (*_DAMAGE, own_error) as error:
-        raise unreadable(where, error) from error
+_UTF8_FLAG, _LONGEST_LINK = 0x800, 4096
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
@@ -39,7 +26,7 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 
 @contextmanager
-def open_zip(where: str) -> Iterator[Files]:
+def open_zip(file: IO[bytes], where: str) -> Iterator[list[Entry]]:
     # Opening and closing a member counts references in the archive without a lock of its own.
     bookkeeping = threading.Lock()
 
@@ -57,13 +44,20 @@ def open_zip(where: str) -> Iterator[Files]:
             finally:
                 with bookkeeping:
                     stream.close()
-        except (*_DAMAGE, zipfile.BadZipFile) as error:
+        except (*DAMAGE, zipfile.BadZipFile) as error:
             raise unreadable(f"{where}/{_zip_name(info)}", error) from error
 
+    def entry(info: zipfile.ZipInfo) -> Entry:
+        name, link = _zip_name(info), None
+        # `zip -y` stores a link as a file that holds its target.
+        if stat.S_ISLNK(info.external_attr >> 16):
+            link = next(pieces(info, _LONGEST_LINK), b"").decode(errors="surrogateescape")
+        is_folder = name.endswith(("/", "\\"))
+        return Entry(name, partial(load, info), partial(pieces, info), link, is_folder)
+
     with reading(where, zipfile.BadZipFile):
-        archive = zipfile.ZipFile(where)
+        archive = zipfile.ZipFile(file)
     with archive:
         infos = archive.infolist()
         limits.check_size(where, sum(info.file_size for info in infos), limits.ARCHIVE_BYTES)
-        files = [info for info in infos if not info.filename.endswith("/")]
-        yield [(_zip_name(info), partial(load, info), partial(pieces, info)) for info in files]
+        yield list(map(entry, infos))

@@ -23,7 +23,7 @@ from detbench.benchmarks.argoverse2.tables import log_of, to_boxes
 from detbench.data.drives import drives_of, with_scenes
 from detbench.data.layout import LIDAR, Layout, convert
 from detbench.formats.arrow_columns import read_feather
-from detbench.formats.folders import Folder, Member, one_file
+from detbench.formats.folders import Folder, Member, listing, one_file
 from detbench.formats.source import Read, Reader, Source, of_frames
 from detbench.pipeline.interface import Opening
 
@@ -34,9 +34,12 @@ _MAP = "map/log_map_archive_*.json"
 def _open(given: Any, opening: Opening) -> Folder:
     """A split's folder is searched by name, since it also holds the sensors' million files."""
     if isinstance(given, (str, os.PathLike)) and os.path.isdir(given):
-        patterns = [depth + name for depth in ("", "[!.]*/") for name in (_LABELS, _POSES, _MAP)]
-        paths = [path for pattern in patterns for path in sorted(Path(given).glob(pattern))]
-        members = [one_file(p)._replace(name=p.relative_to(given).as_posix()) for p in paths]
+        names = [name + end for name in (_LABELS, _POSES, _MAP) for end in ("", ".gz")]
+        paths = [p for top in ("", "[!.]*/") for n in names for p in Path(given).glob(top + n)]
+        members = listing(
+            one_file(path)._replace(name=path.relative_to(given).as_posix().removesuffix(".gz"))
+            for path in paths
+        )
         if members:
             return Folder(os.fspath(given), members)
     return opening.folder(given, streamed=True)

@@ -14,6 +14,7 @@ from detbench.data import rotation
 from detbench.data.boxes import Boxes
 from detbench.data.drives import SEPARATOR, first_rows
 from detbench.formats.arrow_columns import Table
+from detbench.formats.folders import folder_name
 
 POSITION, QUATERNION = ("tx_m", "ty_m", "tz_m"), ("qw", "qx", "qy", "qz")
 _SIZES = ("length_m", "width_m", "height_m")
@@ -33,7 +34,7 @@ def time_of(frame: str) -> int:
 
 def log_of(path: str) -> str:
     """The data set's files have no column for their log, whose name is their folder's."""
-    return os.path.basename(os.path.dirname(os.path.abspath(path)))
+    return folder_name(os.path.dirname(path))
 
 
 def quaternions(table: Table) -> Array:

@@ -107,9 +107,10 @@ def _in_folder(folder: Folder) -> list[Version]:
     by_place: dict[str, dict[str, Member]] = {}
     for member in folder.ending(".json"):
         by_place.setdefault(posixpath.dirname(member.name), {})[member.stem] = member
-    own_name = os.path.basename(os.path.abspath(folder.where))
     return [
-        Version(posixpath.basename(place) or own_name, f"{folder.where}/{place}".rstrip("/"), files)
+        Version(
+            posixpath.basename(place) or folder.name, f"{folder.where}/{place}".rstrip("/"), files
+        )
         for place, files in by_place.items()
         if "scene" in files
     ]
