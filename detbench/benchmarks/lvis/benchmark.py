@@ -91,8 +91,8 @@ def _listing(given: Any, options: LvisOptions, opening: Opening) -> Member | lis
     # A pipe can be read only once, so only a file with a telling name is looked at beforehand.
     if member is None or not member.name.lower().endswith(".json"):
         return None
-    start = next(member.pieces(200), b"").removeprefix(codecs.BOM_UTF8)
-    return member if start.lstrip().startswith(b"[") else None
+    texts = (piece.removeprefix(codecs.BOM_UTF8).lstrip() for piece in member.pieces(4096))
+    return member if next(filter(None, texts), b"").startswith(b"[") else None
 
 
 def _verifier(truth: Truth) -> lvis.Wanted:

@@ -51,10 +51,15 @@ class Results(NamedTuple):
         return b'"tracking_name"' in first
 
 
+def _holds_results(member: Member) -> bool:
+    return any(b'"results"' in piece for piece in member.pieces(limits.FILE_BYTES))
+
+
 def results_file(folder: Folder) -> Member:
     members = folder.members if folder.is_one_file else folder.ending(".json")
-    # The devkit writes these beside the results.
-    members = [each for each in members if not each.stem.startswith("metrics_")] or members
+    if len(members) > 1:
+        # The devkit writes its metrics beside the results.
+        members = list(filter(_holds_results, members)) or members
     if len(members) != 1:
         found = some(each.name for each in members) or "none"
         raise DetbenchError(f"{folder.where} must hold one .json file of results; it has {found}")
