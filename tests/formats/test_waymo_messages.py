@@ -152,6 +152,28 @@ def test_every_way_of_saving_the_results_scores_alike(tmp_path, monkeypatch):
         assert scored("waymo", GT, path) == expected
 
 
+@pytest.mark.parametrize("prefix", ["model", "epoch30", "voxel_0.1_"])
+@pytest.mark.parametrize(
+    ("shards", "lacking"),
+    [
+        (range(12), None),
+        (range(4), None),
+        ([1, 2, 3], 0),
+        ([3], 0),
+        ([0, 1, 3], 2),
+        (range(1, 12), 0),
+    ],
+)
+def test_a_submission_needs_every_shard(prefix, shards, lacking, tmp_path):
+    objects = list(Objects.FromString(RESULTS.read_bytes()).objects)
+    for shard in shards:
+        write(tmp_path / f"{prefix}{shard}", submission(objects[shard :: max(shards) + 1]))
+    if lacking is None:
+        assert scored("waymo", GT, tmp_path) == scored("waymo", *WAYMO)
+    else:
+        assert f"lacks shard {lacking} " in refusal("waymo", GT, tmp_path)
+
+
 def test_what_is_not_a_whole_message_gets_no_score(tmp_path):
     data = RESULTS.read_bytes()
     objects = list(Objects.FromString(data).objects)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import string
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -49,20 +49,29 @@ class _Rows(NamedTuple):
 
 
 def _members(folder: Folder) -> list[Member]:
-    """One file, or the numbered shards of a submission."""
-    if len(folder.members) == 1:
+    """One file, or the shards of a submission: a prefix of the user's, then 0, 1, 2 and so on."""
+    if folder.is_one_file:
         return folder.members
-    shards = [each for each in folder.members if re.fullmatch(r"(.*/)?[^./]*\d", each.name)]
-    if len(stems := {each.name.rstrip("0123456789") for each in shards}) == 1:
-        (stem,) = stems
-        numbers = {int(each.name.removeprefix(stem)[-9:]) for each in shards}
-        gap = min(set(range(1, len(numbers) + 2)) - numbers)
-        if gap < max(numbers):
-            raise DetbenchError(f"{folder.where} lacks shard {gap} of its submission")
-        return sorted(shards, key=lambda each: (len(each.name), each.name))
-    if len(files := folder.ending(".bin")) == 1:
+    numbered = [member for member in folder.members if member.name[-1] in string.digits]
+    # A name such as `log.1` is no shard beside those without a dot, or beside the results.
+    plain = [member for member in numbered if "." not in member.name.rpartition("/")[2]]
+    shards = plain if plain or folder.ending(".bin") else numbered
+    if len({member.name.rstrip(string.digits) for member in shards}) == 1:
+        shards.sort(key=lambda member: (len(member.name), member.name))
+        # The prefix may end in digits too, so it is what precedes the first shard's last one.
+        prefix = shards[0].name[:-1]
+        while not all(member.name.startswith(prefix) for member in shards):
+            prefix = prefix[:-1]
+        numbers = {int(member.name.removeprefix(prefix)[-9:]) for member in shards}
+        if lacking := set(range(len(shards))) - numbers:
+            raise DetbenchError(
+                f"{folder.where} lacks shard {min(lacking)} of its submission, whose shards "
+                "count from 0 and each hold part of every frame. Give a whole file by its path"
+            )
+        return shards
+    if len(files := folder.ending(".bin") or folder.members) == 1:
         return files
-    found = some(sorted(each.name for each in files or folder.members)) or "nothing"
+    found = some(sorted(each.name for each in files)) or "nothing"
     raise DetbenchError(f"{folder.where} holds {found}; give one .bin file or one submission")
 
 
