@@ -36,11 +36,15 @@ from detbench.formats.folders import Member
 from detbench.formats.scanning import PIECE_BYTES, STRING, Scanner, short_lists
 from detbench.formats.truth import Truth, stem_of
 
-_NUMBERS = {"image_id": 1, "category_id": 1, "score": 1, "bbox": 4}
-_BOXES, _MASKS = (
-    Scanner(_NUMBERS),
-    Scanner({**_NUMBERS, "segmentation": {"size": 2, "counts": STRING}}),
-)
+_NUMBERS: dict[str, Any] = {"image_id": 1, "category_id": 1, "score": 1, "bbox": 4}
+_SHAPED = {**_NUMBERS, "segmentation": {"size": 2, "counts": STRING}}
+# By whether masks are read, and whether a file name outranks the id. To ask for a number there
+# ends the scan at the first entry that names its file, wherever that is.
+_SCANNERS = {
+    (with_masks, by_name): Scanner(fields | ({"file_name": 1} if by_name else {}))
+    for with_masks, fields in ((False, _NUMBERS), (True, _SHAPED))
+    for by_name in (False, True)
+}
 
 
 class Detections(NamedTuple):
@@ -65,19 +69,25 @@ def columns_of(entries: Sequence[Any], where: str) -> tuple[Array, Array, Array,
     return images, categories, boxes_of(entries), scores
 
 
-def scanned(listing: bytes, with_masks: bool, where: str) -> Detections | None:
+def scanned(
+    listing: bytes, with_masks: bool, where: str, by_name: bool = False
+) -> Detections | None:
     """A list in which each entry has plain numbers, and either all or none have a box.
 
     If masks are wanted, or stand in for the boxes, each must be run-length text.
     """
-    found = (_MASKS if with_masks else _BOXES).scan(listing)
+    found = _SCANNERS[with_masks, by_name].scan(listing)
     if found is None:
         return None
     values = found.values
-    ids, box, of_mask = values[:, :2].copy(), values[:, 3:7].copy(), values[:, 7:]
+    ids, box, of_mask = (
+        values[:, :2].copy(),
+        values[:, 3:7].copy(),
+        values[:, 7 : 7 + 4 * with_masks],
+    )
     if len(box) and np.isinf(box[0, 0]) and np.isinf(box).all():
         if not with_masks:
-            return scanned(listing, True, where)
+            return scanned(listing, True, where, by_name)
         box[:] = np.nan
     elif not np.isfinite(box).all():
         return None
@@ -94,10 +104,10 @@ def _scanned_in_pieces(
 ) -> Detections | None:
     pieces = iter(pieces)
     start = next(pieces, b"").removeprefix(codecs.BOM_UTF8)
-    if not start[:1000].lstrip().startswith(b"[") or b'"file_name"' in start[:1000]:
+    if not start.lstrip().startswith(b"["):
         return None
     numbers, masks, kinds = GrowingTable(), GrowingTable(), set[bool]()
-    scan = partial(scanned, with_masks=with_masks, where=where)
+    scan = partial(scanned, with_masks=with_masks, where=where, by_name=True)
     for part in as_they_come(scan, short_lists(chain([start], pieces)), jobs):
         if part is None or len(kinds := kinds | {has_boxes(part)}) > 1:
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections import Counter
 from typing import TYPE_CHECKING
@@ -19,7 +20,14 @@ if TYPE_CHECKING:
 
 
 def is_cvat(member: Member) -> bool:
-    return re.search(rb"<annotations[\s>]", member.read()[:1000]) is not None
+    from xml.etree import ElementTree
+
+    try:
+        _, root = next(ElementTree.iterparse(io.BytesIO(member.read().lstrip()), ["start"]))
+    except (ElementTree.ParseError, LookupError, ValueError):
+        # The reader says what is wrong with it.
+        root = parse_xml(member)
+    return bool(root.tag == "annotations")
 
 
 def _corners(shape: Element) -> list[float]:

@@ -26,7 +26,8 @@ from detbench.results.result import Note
 _FIELD = re.compile(r'[^\s,;"]+')
 # A line and its fields, as the kernel tells them apart.
 _LINE, _QUOTED_OR_PLAIN = re.compile(rb"[^\r\n]*"), re.compile(rb'"([^"]*)"?|([^ \t,;]+)')
-_BLANK_CELL = re.compile(rb'\t(?=\t)|""')
+_BLANK_BEFORE_TAB = re.compile(rb"(?<![^\t\r\n]) *\t *[^\s]")
+_INDENT, _NUMBER_CELL = re.compile(r" *\t"), re.compile(r"\t *[-+.]?\d")
 # A value that a program printed in its own way, such as tensor(0.5).
 _WRAPPED = re.compile(r"\w\(\s*\[?[-+.\d]")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
@@ -155,8 +156,18 @@ def parse(files: Sequence[Member], form: RowFormat) -> Rows:
     return _parse_respelt(files, texts, form)
 
 
+def _respelt_lines(text: bytes, form: RowFormat) -> list[tuple[str, bool]]:
+    """A line with an empty first cell stays as it is, unless all have such a margin."""
+    written = [line.decode() for line in text.splitlines()]
+    has_margin = all(_INDENT.match(line) for line in written if _NUMBER_CELL.search(line))
+    return [
+        (line, False) if _INDENT.match(line) and not has_margin else respelt(line, form)
+        for line in written
+    ]
+
+
 def _parse_respelt(files: Sequence[Member], texts: list[bytes], form: RowFormat) -> Rows:
-    read = [[respelt(line.decode(), form) for line in text.splitlines()] for text in texts]
+    read = [_respelt_lines(text, form) for text in texts]
     texts = ["".join(f"{line}\n" for line, _ in own).encode() + b"\n" for own in read]
     rows = _parse(files, b"".join(texts), np.cumsum([len(text) for text in texts]), form)
     if reshaped := sum(changed for own in read for _, changed in own):
@@ -177,6 +188,8 @@ def _parse(files: Sequence[Member], joined: bytes, ends: Ints, form: RowFormat) 
     )
     values, (file, line, field_count, start) = values[:, :size], origin[:, :size]
     rows = Rows(files, file.copy(), line.copy(), field_count.copy())
+    if b"\t" in joined and _BLANK_BEFORE_TAB.search(joined):
+        _reject_blank_cells(rows, joined, ends, form)
     if (kept := _read_the_rest(rows, values, start, joined, form)) is not None:
         values = values[:, kept]
         rows.file, rows.line, rows.field_count = file[kept], line[kept], field_count[kept]
@@ -189,15 +202,37 @@ def _parse(files: Sequence[Member], joined: bytes, ends: Ints, form: RowFormat) 
     return rows
 
 
+def _reject_blank_cells(rows: Rows, joined: bytes, ends: Ints, form: RowFormat) -> None:
+    """The kernel takes a run of tabs for one, which would move the later cells to the left.
+
+    Tabs only align the columns if every row is indented, or as cells there would be too many.
+    """
+    texts = [joined[start:end].splitlines() for start, end in pairwise([0, *ends.tolist()])]
+    places = zip(rows.file.tolist(), rows.line.tolist(), strict=True)
+    written = [texts[file][line - 1].rstrip() for file, line in places]
+    indented = np.array([line.lstrip(b" ").startswith(b"\t") for line in written], bool)
+    has_margin = np.bincount(rows.file, ~indented) == 0
+    blanks = np.zeros(len(rows), np.int64)
+    for row, line in enumerate(written):
+        cells = (line.lstrip() if has_margin[rows.file[row]] else line).split(b"\t")
+        if (filled := sum(bool(cell.strip()) for cell in cells)) == rows.field_count[row]:
+            blanks[row] = len(cells) - filled
+    cause = _cause(lines.EMPTY_FIELD, 0, form)
+    advice = "; if the tabs only align the columns, write one between fields"
+    rows.reject(
+        (blanks > 0) & (rows.field_count + blanks <= form.most),
+        lambda row: cause + advice if rows.field_count[row] in form.usual else cause,
+    )
+
+
 def _read_the_rest(
     rows: Rows, values: Array, starts: Ints, joined: bytes, form: RowFormat
 ) -> Flags | None:
     """Look again at the lines that the kernel marked. If some hold no number, returns the rest."""
-    kept, due = np.ones(len(rows), bool), form.usual or (rows.field_count.max(initial=0),)
+    kept = np.ones(len(rows), bool)
     for row in np.flatnonzero(starts >= 0).tolist():
         line = next(_LINE.finditer(joined, starts[row]))[0]
-        blank = len(_BLANK_CELL.findall(line.rstrip(b'\t ,;"')))
-        if rows.field_count[row] not in due and rows.field_count[row] + blank in due:
+        if b'""' in line.rstrip(b'\t ,;"'):
             rows.report(rows.file[row], rows.line[row], _cause(lines.EMPTY_FIELD, 0, form))
         written = (quoted or plain for quoted, plain in _QUOTED_OR_PLAIN.findall(line))
         fields = [each.decode().replace("\t", " ") for each in written if each][: len(values)]

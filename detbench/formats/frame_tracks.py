@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from detbench.data.boxes import is_whole
+from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, parse
 from detbench.formats.folders import Member
 from detbench.formats.kitti import numbered_frames
@@ -37,7 +38,10 @@ def read_video(files: Mapping[int, Member], where: str) -> Read:
     untracked = ~is_whole(np.nan_to_num(ids, nan=0.5))
     cause = "has no track id as its last field; these are detections, so run `yolo track`"
     rows.reject(untracked, lambda row: cause)
+    box = rows.block(1, 2, 3, 4)
+    in_pixels = np.abs(box).max(axis=1) > LARGEST_FRACTION
+    rows.reject(in_pixels, lambda row: "YOLO boxes are fractions, not pixels")
     rows.stop_at_problems()
-    columns = {"id": ids.astype(np.int64), "box2d": rows.block(1, 2, 3, 4)}
+    columns = {"id": ids.astype(np.int64), "box2d": box}
     frame = np.array(list(files))[rows.file]
     return rows.as_read(numbered_frames(frame, rows.names, rows.name, rows.line, columns), where)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from detbench.data.boxes import Boxes
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, is_number, parse
 from detbench.formats.folders import Member
+from detbench.formats.recognise import NO_CONFIDENCE, holds_rows, is_companion
 from detbench.formats.source import Read
 from detbench.formats.truth import stem_of
 
@@ -42,7 +44,7 @@ def _yolo_hint(fields: list[str]) -> str:
     if _HEADING.match(" ".join(fields).encode()) or not all(map(is_number, fields[8:9])):
         return "This looks like the DOTA kit's format: pass --format dota"
     if len(fields) == 9:
-        return "A result needs a score, which Ultralytics writes with save_conf=True"
+        return NO_CONFIDENCE
     return "Upright YOLO boxes are scored by `detbench coco`" if len(fields) in (5, 6) else ""
 
 
@@ -65,6 +67,7 @@ def _without_heading(member: Member) -> Member:
 
 def read_labels(files: Mapping[str, Member], where: str) -> Read:
     """A file for each image, of `x1 y1 ... x4 y4 class difficult`."""
+    files = {name: file for name, file in files.items() if not is_companion(file)}
     rows = parse([_without_heading(member) for member in files.values()], _LABELS)
     is_fraction = np.array([is_number(name) and "." in name for name in rows.names], bool)
     quad = rows.block(*range(8))
@@ -79,7 +82,12 @@ def read_labels(files: Mapping[str, Member], where: str) -> Read:
 
 def read_results(files: Mapping[str, Member], images: Collection[str], where: str) -> Read:
     """A file for each class, of `image score x1 y1 ... x4 y4`."""
-    files = {stem: file for stem, file in files.items() if _TASK.match(stem)} or files
+    if any(map(_TASK.match, files)):
+        # Beside them may lie a read-me, and the upright boxes of task 2.
+        files = {s: f for s, f in files.items() if _TASK.match(s) or holds_rows(f, least=9)}
+    classes = [_TASK.sub("", stem) for stem in files]
+    if twice := [name for name, uses in Counter(map(str.casefold, classes)).items() if uses > 1]:
+        raise DetbenchError(f"{where} has two files for the class {twice[0]}; remove one")
     if by_image := sorted(files.keys() & set(images)):
         raise DetbenchError(
             f"{where} has files named after images ({some(by_image)}), but the kit's results are "
@@ -89,14 +97,13 @@ def read_results(files: Mapping[str, Member], images: Collection[str], where: st
     frames, frame = np.unique(np.array(list(map(stem_of, rows.names)), str), return_inverse=True)
     columns = {"quad": rows.block(*range(2, 10)), "score": rows.numbers[1]}
     columns["position"] = np.arange(len(rows), dtype=float)
-    classes = [_TASK.sub("", stem) for stem in files]
     boxes = Boxes.build(frames, frame[rows.name], classes, rows.file, rows.line, columns)
     return rows.as_read(replace(boxes, lists_empty_frames=False), where)
 
 
 def read_yolo(files: Mapping[str, Member], is_result: bool, where: str) -> Read:
     """A file for each image, of `class x1 y1 ... x4 y4` in fractions, and in results the score."""
-    files = {name: file for name, file in files.items() if name != "classes"}
+    files = {name: file for name, file in files.items() if not is_companion(file)}
     form = replace(_YOLO_RESULTS if is_result else _YOLO_LABELS, hint=_yolo_hint)
     rows = parse(list(files.values()), form)
     columns = {"quad": rows.block(*range(1, 9))}

@@ -15,6 +15,7 @@ from detbench.data.boxes import Boxes, locate_typed
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, Rows, fields_of, is_number, parse
 from detbench.formats.folders import Member
+from detbench.formats.recognise import NO_CONFIDENCE, is_companion
 from detbench.formats.source import Read, score_elsewhere
 
 CLASS_FILE = re.compile(r"^(comp\d+.*?_)?det_[^_]+_")
@@ -33,15 +34,22 @@ _LABELS = RowFormat(
 def _hint(fields: list[str]) -> str:
     if len(fields) >= 15:
         return "This looks like KITTI's format: use `detbench kitti`"
-    return "A result needs a score; are these the labels?" if len(fields) == 5 else ""
+    if len(fields) != 5:
+        return ""
+    if all(is_number(text) and abs(float(text)) <= LARGEST_FRACTION for text in fields[1:]):
+        return NO_CONFIDENCE
+    return "A result needs a score; are these the labels?"
 
 
 _RESULTS = RowFormat("VOC result", ("name", "score", *_CORNERS), 6, 6, 0, usual=(6,), hint=_hint)
 
 
 def holds_fractions(files: Mapping[str, Member]) -> bool:
-    """Whether most of the first rows give their box as fractions of the image, as YOLO does."""
-    lines = (line for member in files.values() for line in member.text().splitlines()[:20])
+    """Whether most of the first rows give their box as fractions of the image, as YOLO does.
+
+    The reader of either kind refuses rows of the other, so a wrong guess gives no score.
+    """
+    lines = (line for member in files.values() for line in member.text().splitlines())
     rows = (fields_of(line.replace(",", ".") if ";" in line else line)[1:] for line in lines)
     boxes = ([abs(float(text)) for text in row if is_number(text)][:4] for row in rows)
     largest = [max(box) for box in islice((box for box in boxes if len(box) == 4), 50)]
@@ -54,7 +62,10 @@ def read_labels(files: Mapping[str, Member], where: str) -> Read:
     difficult = np.nan_to_num(rows.numbers[5])
     cause = "field 6 is neither `difficult`, 0 nor 1; are these results, with a score?"
     rows.reject((difficult != 0) & (difficult != 1), lambda row: cause)
-    columns = {"box2d": rows.block(1, 2, 3, 4), "difficult": difficult}
+    box = rows.block(1, 2, 3, 4)
+    in_fractions = (box.min(axis=1) > 0) & (box.min(axis=1) < 1) & (box.max(axis=1) <= 1)
+    rows.reject(in_fractions, lambda row: "is in fractions of the image, unlike the first rows")
+    columns = {"box2d": box, "difficult": difficult}
     boxes = Boxes.build(np.array(list(files)), rows.file, rows.names, rows.name, rows.line, columns)
     return rows.as_read(boxes, where)
 
@@ -75,6 +86,7 @@ def read_results(
     files: Mapping[str, Member], images: Collection[str], score_last: bool, where: str
 ) -> Read:
     """Files named after images hold one image each; any others hold one class each."""
+    files = {name: file for name, file in files.items() if not is_companion(file)}
     known = np.array(sorted(images), str)
     by_image = bool((locate_typed(known, np.array(list(files), str)) >= 0).any())
     rows = parse(list(files.values()), _RESULTS)

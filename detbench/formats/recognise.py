@@ -6,8 +6,10 @@ import re
 from collections.abc import Collection
 
 from detbench.base.errors import DetbenchError, some
+from detbench.formats.delimited import fields_of, is_number
 from detbench.formats.folders import Folder, Member
 
+NO_CONFIDENCE = "A result needs its confidence, which Ultralytics writes only with save_conf=True"
 _EXPORT = "write it out as text"
 _PICKLE = (
     "a Python pickle, which is never opened. For OpenPCDet's result.pkl, call "
@@ -30,6 +32,24 @@ _BY_START = {
         "tracks or tracklets, export text"
     ),
 }
+# What exports call the text files beside their labels. A picture may be called so too.
+_COMPANION = re.compile(r"readme|licen[cs]e|(classes|train|val|valid|test|trainval)$", re.I)
+
+
+def holds_rows(member: Member, least: int = 3) -> bool:
+    """Whether any line is mostly numbers, of which it has at least so many."""
+    for fields in map(fields_of, member.read().decode(errors="replace").splitlines()):
+        numbers = sum(map(is_number, fields))
+        if numbers >= least and 2 * numbers > len(fields):
+            return True
+    return False
+
+
+def is_companion(member: Member) -> bool:
+    """Whether this is a read-me, a licence or a list of names: so called, with text but no row."""
+    if not (_COMPANION.match(member.stem) and member.name.lower().endswith(".txt")):
+        return False
+    return bool(member.read().strip()) and not holds_rows(member)
 
 
 def looks_like(member: Member) -> str | None:

@@ -18,6 +18,7 @@ from detbench.data.boxes import Boxes, locate
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse
 from detbench.formats.folders import Folder, Member, one_file
+from detbench.formats.recognise import NO_CONFIDENCE, is_companion
 from detbench.formats.source import Read, score_elsewhere
 
 SCORE_COLUMNS = ("score-last", "score-second")
@@ -46,7 +47,12 @@ class Yolo:
             raise DetbenchError(f"the YOLO layout must be {' or '.join(SCORE_COLUMNS)}")
 
 
-def _hint(fields: list[str]) -> str:
+def _hint(fields: list[str], scored: bool) -> str:
+    # An outline without a score has a class and pairs of numbers.
+    if scored and len(fields) == 5:
+        return NO_CONFIDENCE
+    if scored and len(fields) > 7 and len(fields) % 2:
+        return f"{NO_CONFIDENCE}. Poses, and polygons with a track id, are not read"
     return "Poses, and polygons with a track id, are not read" if len(fields) > 7 else ""
 
 
@@ -81,7 +87,8 @@ def _bounding_box(fields: list[str], scored: bool) -> list[str] | None:
 def _rows(name: str, fields: tuple[str, ...], most: int) -> RowFormat:
     # With the score in front, an outline could not be told from a box and further fields.
     reshape = partial(_bounding_box, scored="score" in fields)
-    form = RowFormat(name, fields, len(fields), most, 0, usual=(len(fields),), hint=_hint)
+    hint = partial(_hint, scored="score" in fields)
+    form = RowFormat(name, fields, len(fields), most, 0, usual=(len(fields),), hint=hint)
     told = "polygons, scored by their bounding boxes."
     return form if fields[1] == "score" else replace(form, reshape=reshape, reshaped=told)
 
@@ -156,7 +163,7 @@ def _table(rows: Rows, frames: Array, score_column: str | None) -> Boxes:
 
 def read_fractions(files: Mapping[str, Member], score_column: str | None, where: str) -> Read:
     """Labels, or results with the score where `score_column` says."""
-    files = {name: file for name, file in files.items() if name != "classes"}
+    files = {name: file for name, file in files.items() if not is_companion(file)}
     form = _FORMATS[score_column]
     rows = parse(list(files.values()), form)
     too_large = np.abs(rows.block(*map(form.fields.index, _BOX))).max(axis=1) > LARGEST_FRACTION

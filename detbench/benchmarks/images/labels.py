@@ -20,7 +20,7 @@ from detbench.formats import coco, cvat, pixel_text, voc, yolo
 from detbench.formats.coco_results import unnamed_category
 from detbench.formats.folders import Folder, Member
 from detbench.formats.parquet import is_parquet
-from detbench.formats.recognise import text_files
+from detbench.formats.recognise import is_companion, text_files
 from detbench.formats.source import Read, Source, of_frames
 from detbench.formats.truth import Truth, stem_of
 from detbench.pipeline.interface import Opening
@@ -29,8 +29,8 @@ from detbench.results.result import Note
 JsonReader = Callable[[Any, str, int | None], Truth]
 
 _NAMED_IMAGE = re.compile(rb'"(?:file_name|image_id)"\s*:\s*"([^"]+)"')
-# Text files that exports hold besides their labels.
-_NOT_LABELS = re.compile(r"readme|license|classes$|(train|val|valid|test|trainval)$", re.IGNORECASE)
+# COCO has a file of each kind for a split.
+_OFFICIAL_KIND = re.compile(r"(instances|person_keypoints|captions|stuff|panoptic)(?=_|$)")
 _CLASS_LISTS = (
     "data.yaml",
     "data.yml",
@@ -79,9 +79,20 @@ def _offered(opening: Opening) -> Collection[str]:
     return {member.stem for member in members}.union(*map(_images_named, listings))
 
 
+def _holds_labels(member: Member) -> bool:
+    return re.search(rb'"annotations"\s*:', member.read()) is not None
+
+
 def _one_of(files: list[Member], folder: Folder, opening: Opening, iou_type: str) -> Member:
     kind = "person_keypoints" if iou_type == "keypoints" else "instances"
-    files = [file for file in files if file.stem.startswith(kind)] or files
+    stems = {file.stem for file in files}
+    files = [
+        file
+        for file in files
+        if (wanted := _OFFICIAL_KIND.sub(kind, file.stem)) == file.stem or wanted not in stems
+    ]
+    if len(files) > 1:
+        files = list(filter(_holds_labels, files)) or files
     if len(files) > 1:
         offered = _offered(opening)
         files = [file for file in files if not _images_named(file).isdisjoint(offered)] or files
@@ -122,7 +133,7 @@ def _pictures_beside(folder: Folder, labels: Member, opening: Opening) -> list[M
 
 
 def _from_text(folder: Folder, options: ImageOptions, opening: Opening) -> Source:
-    listed = [m for m in folder.members if folder.is_one_file or not _NOT_LABELS.match(m.stem)]
+    listed = [m for m in folder.members if folder.is_one_file or not is_companion(m)]
     several = len({posixpath.dirname(m.name) for m in listed if m.name.endswith(".txt")}) > 1
     wanted = _offered(opening) if several else ()
     files = text_files(folder._replace(members=listed), ["labels"], wanted)
@@ -178,8 +189,9 @@ def open_labels(
         return _from_json(getattr(given, "dataset", given))
     folder = opening.folder(given)
     has_xml, listings = folder.ending(".xml"), folder.ending(".json")
-    # Label Studio puts a notes.json beside its YOLO labels.
-    listings = [member for member in listings if member.name.rpartition("/")[2] != "notes.json"]
+    if has_xml or folder.ending(".txt"):
+        # Exports put other JSON beside their labels, such as Label Studio's notes.json.
+        listings = list(filter(_holds_labels, listings))
     if has_xml and not (listings and options.prefers_json):
         return _from_xml(folder, opening)
     if listings or (folder.is_one_file and not folder.ending(".txt")):
