@@ -74,6 +74,7 @@ class Source:
     split: the name of the split that these labels are, if they were chosen by one.
     rule_set: the variant of the benchmark that the layout of these labels' files stands for.
     frame_names: by sequence, what results call its frames, where that is not their numbers.
+    full_names: for frames with sequences, their sorted names `sequence+frame` and the rows of each.
     context: what the reader of the results needs to know of these labels.
     to_keep, kept: a function that gives that as plain data for `convert`, and what it once gave.
     """
@@ -96,6 +97,7 @@ class Source:
     split: str = ""
     rule_set: str = ""
     frame_names: Mapping[str, list[str]] = field(default_factory=dict)
+    full_names: tuple[Array, Ints] | None = None
     context: Any = None
     to_keep: Callable[[], Any] | None = None
     kept: Any = None

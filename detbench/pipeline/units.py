@@ -44,6 +44,10 @@ class Frames:
 
     def named_alike(self, labels: Source, results: Source) -> Source:
         """Two bare files are one frame, whatever their names."""
+        if labels.full_names or results.full_names:
+            from detbench.formats.dataset import paired_by_sequence
+
+            return paired_by_sequence(labels, results)
         if not (labels.is_bare and results.is_bare):
             return results
         read = results.reader(results.units)()
