@@ -8,10 +8,10 @@ from detbench.base.errors import count
 from detbench.benchmarks.images.options import YOLO_FLAGS, ImageOptions
 from detbench.cli import options
 from detbench.cli.flags import as_options, gathered
-from detbench.cli.progress import say
+from detbench.cli.output import present
 from detbench.formats.yolo import Yolo
 from detbench.pipeline.options import LAYOUT_FLAGS
-from detbench.workflows.convert import convert, formats
+from detbench.workflows.convert import conversion, formats
 
 _READING = {
     name: benchmark.options.flags()[name]
@@ -44,14 +44,11 @@ def command(text_format: str, side: str, source: str, target: str, **given: Any)
     reading = {name: given[name] for name in own if given[name]}
     given |= dict.fromkeys(own)
     settings = gathered(ImageOptions, given)
-    boxes = convert(
-        source,
-        target,
-        text_format=text_format,
-        is_results=side != "gt",
-        layout=settings["layout"],
-        yolo=None if settings["yolo"] == Yolo() else settings["yolo"],
-        gt=given["gt"],
-        **reading,
+    yolo = None if settings["yolo"] == Yolo() else settings["yolo"]
+    done = conversion(
+        source, target, text_format, side != "gt", settings["layout"], yolo, given["gt"], reading
     )
-    say(f"Wrote {count(boxes, 'box')} to {target}")
+    lines = [f"Wrote {count(done.written, 'box')} to {target}"]
+    if done.left_out:
+        lines.append(done.account())
+    present("\n".join(lines), done.notes, None, str)

@@ -20,6 +20,9 @@ from detbench.kernels.digest import mix_rows
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+# What NumPy and pandas make of a missing value among text. "None" can be a real name.
+_NO_CLASS = ("", "nan", "NaN", "<NA>")
+
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
@@ -87,6 +90,7 @@ class Boxes:
         if (index < 0).any():
             raise DetbenchError(f"frame {frame_names[index < 0][0]} is not among `frames`")
         classes, codes = np.unique(labels, return_inverse=True)
+        check_classes(classes, codes, np.arange(size), "label")
         boxes = cls.build(names, index, map(str, classes), codes, np.arange(size), columns)
         return replace(boxes, lists_empty_frames=frames is not None)
 
@@ -306,6 +310,12 @@ def finite_array(
     return array
 
 
+def check_classes(classes: Array, label: Array, row: Array, where: str) -> None:
+    if (void := np.isin(classes.astype(str), _NO_CLASS)).any():
+        at = void[label].argmax()
+        raise DetbenchError(f"{where}, row {row[at]}: {str(classes[label[at]])!r} is not a class")
+
+
 def text_array(values: ArrayLike, name: str) -> Array:
     """A user's strings or bytes, one for each row, as an array of strings."""
     given = np.asarray(values, object)
@@ -342,6 +352,10 @@ def name_array(values: ArrayLike, name: str) -> Array:
         return array
     if array.dtype.kind in "iub":
         return array.astype(np.int64)
+    if array.dtype.kind == "O":
+        for row, value in enumerate(array):
+            if value is None or str(value) == "<NA>":
+                raise DetbenchError(f"{name}, row {row}: {value} is not a name or a number")
     return whole_numbers(finite_array(array, name), name)
 
 

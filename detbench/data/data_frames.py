@@ -12,6 +12,30 @@ from detbench.base.errors import DetbenchError
 from detbench.data.columns import COLUMNS
 
 
+def box_rows(table: Any, where: str) -> Ints:
+    """The rows of an Arrow table that have a class. Any other marks a frame, and has no box."""
+    is_mark = table["class"].is_null(nan_is_null=True).to_numpy()
+    marks = np.flatnonzero(is_mark)
+    for declared in COLUMNS.values() if len(marks) else ():
+        parts = declared.parts or (declared.name,)
+        if not (declared.places and set(parts).issubset(table.column_names)):
+            continue
+        cells = [table[part].take(marks) for part in parts]
+        if declared.text:
+            has_box = np.array(list(map(bool, cells[0].to_pylist())))
+        else:
+            box = np.column_stack([part.cast(pa.float64()).to_numpy() for part in cells])
+            # A writer without nulls fills such a row with one number.
+            has_box = np.isfinite(box).all(axis=1) & (box != box[:, :1]).any(axis=1)
+        if has_box.any():
+            frame = table["frame"][marks[has_box.argmax()]]
+            raise DetbenchError(
+                f"{where}, frame {frame}: a box has an empty or NaN class. Give it one, or remove "
+                "the row; a row that marks a frame without boxes has no box either"
+            )
+    return np.flatnonzero(~is_mark)
+
+
 def arguments_of(table: Any) -> tuple[dict[str, Any], Ints]:
     """The arguments, and the rows that are boxes. A row with no class marks a frame without any."""
     names = next(
@@ -37,11 +61,11 @@ def arguments_of(table: Any) -> tuple[dict[str, Any], Ints]:
         raise DetbenchError("table holds several sequences; make one Boxes for each")
     try:
         whole = pa.table({name: table[name] for name in needed})
+        rows = box_rows(whole, "table")
     except (pa.ArrowException, TypeError) as error:
         raise DetbenchError(f"table cannot be read: {error}") from error
     if whole["frame"].null_count:
         raise DetbenchError("table has empty cells in the column 'frame'")
-    rows = np.flatnonzero(~whole["class"].is_null(nan_is_null=True).to_numpy())
     boxes = whole.take(rows)
     arguments = {"frame": boxes["frame"].to_pylist(), "label": boxes["class"].to_pylist()}
     for name, own in parts.items():

@@ -11,7 +11,7 @@ from detbench.base import limits
 from detbench.base.arrays import Array, Ints
 from detbench.base.errors import DetbenchError, some
 from detbench.formats.folders import Member
-from detbench.formats.parquet import reading
+from detbench.formats.parquet import open_file, reading
 from detbench.formats.recognise import looks_like
 
 _PIECE = 1 << 28
@@ -86,10 +86,9 @@ def read_feather(member: Member) -> Table:
 
 def read_parquet(member: Member) -> Table:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     with reading(member.where):
-        return Table(pq.ParquetFile(pa.BufferReader(member.read())).read(), member.where)
+        return Table(open_file(pa.BufferReader(member.read())).read(), member.where)
 
 
 def parquet_columns(path: str) -> list[str]:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
 from detbench.data.boxes import locate
+from detbench.data.columns import COLUMNS
+from detbench.data.ego import scene_codes
 from detbench.data.layout import Layout
 from detbench.formats import parquet
 from detbench.formats.source import Read, Reader, Source, as_tracks
-
-METADATA_KEY = b"detbench"
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -36,11 +38,80 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     of_sequences: bool = False
 
 
-def _facts(whole: parquet.Shard) -> dict[str, Any]:
+def _decoded(part: parquet.Part) -> Origin:
     try:
-        origin = msgspec.json.decode(whole.metadata.get(METADATA_KEY, b"{}"), type=Origin)
+        return msgspec.json.decode(part.origin or b"{}", type=Origin)
     except msgspec.DecodeError as error:
-        raise DetbenchError(f"{whole.where}: its detbench metadata is damaged: {error}") from error
+        raise DetbenchError(f"{part.path}: its detbench metadata is damaged: {error}") from error
+
+
+def _united(first: Any, second: Any, what: str) -> Any:
+    """Nested dicts as one. Raises ValueError(what) if they give one key two values."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        for key, value in second.items():
+            first[key] = _united(first[key], value, what) if key in first else value
+    elif first is None:
+        return second
+    elif second not in (None, first):
+        raise ValueError(what)
+    return first
+
+
+def _merged(first: Origin, second: Origin) -> Origin:
+    """The origin of two parts together. The first one's dicts are added to in place."""
+    if (first.applied, first.implied) != (second.applied, second.implied):
+        raise ValueError("the layout of their boxes")
+    if first.split and second.split and set(first.classes) != set(second.classes):
+        raise ValueError("their classes")
+    known = {name.casefold() for name in first.classes}
+    splits = {name for origin in (first, second) for name in origin.split.split("+") if name}
+    return msgspec.structs.replace(
+        first,
+        lists_empty=first.lists_empty and second.lists_empty,
+        classes=(*first.classes, *(n for n in second.classes if n.casefold() not in known)),
+        numbering=_united(first.numbering, second.numbering, "the class that a number stands for"),
+        by_number=first.by_number or second.by_number,
+        split="+".join(sorted(splits)),
+        frame_names=_united(first.frame_names, second.frame_names, "the frames of a sequence"),
+        kept=_united(first.kept, second.kept, "their maps"),
+        rule_set=_united(first.rule_set or None, second.rule_set or None, "their rules") or "",
+        of_sequences=first.of_sequences or second.of_sequences,
+    )
+
+
+def _check_columns(
+    whole: parquet.Shard, parts: Sequence[parquet.Part], further: Sequence[str]
+) -> None:
+    """A part without a column would get its default, or be refused, by how the shards fall."""
+    columns = parquet.scored_columns(further)
+    scored = {n for name in columns if not COLUMNS[name].may_be_nan for n in columns[name]}
+    if len({part.columns & scored for part in parts}) > 1:
+        filled = [part for part in parts if whole.classes(part.path)]
+        for part in filled:
+            if differing := (part.columns ^ filled[0].columns) & scored:
+                raise DetbenchError(
+                    f"only one of {filled[0].path} and {part.path} has the columns "
+                    f"{some(sorted(differing))}; write every part with the same"
+                )
+
+
+def _facts(
+    whole: parquet.Shard, parts: Sequence[parquet.Part], columns: Sequence[str]
+) -> dict[str, Any]:
+    _check_columns(whole, parts, columns)
+    distinct = {part.origin: part for part in parts}
+    origins = [_decoded(part) for part in distinct.values()] or [Origin()]
+    try:
+        origin = reduce(_merged, origins)
+    except ValueError as error:
+        raise DetbenchError(
+            f"the parts of {whole.where} were converted separately, and differ in {error}; "
+            "convert them with the same options, or as one"
+        ) from error
+    if origin.classes and b"" in distinct and not origin.split:
+        # Only their rows tell the classes of the parts that another program wrote.
+        unlisted = {name for p in parts if not p.origin for name in whole.classes(p.path)}
+        origin = _merged(origin, msgspec.structs.replace(origin, classes=tuple(sorted(unlisted))))
     facts = msgspec.structs.asdict(origin)
     if facts.pop("of_sequences") and whole.key != "sequence":
         raise DetbenchError(f"{whole.where} was converted for tracking; convert it for detection")
@@ -48,24 +119,69 @@ def _facts(whole: parquet.Shard) -> dict[str, Any]:
 
 
 def open_frames(path: PathLike, columns: Sequence[str]) -> Source:
-    whole, units, rows = parquet.survey(path, "frame")
+    """If two sequences have a frame of one name, every frame is called `sequence+frame`."""
+    where, parts = os.fspath(path), parquet.list_parts(path)
+    whole, units, rows = parquet.survey(where, parts, "frame")
+    facts = _facts(whole, parts, columns)
+    in_full, full_names, full_rows = None, units[:0], rows
+    if any("sequence" in part.columns for part in parts):
+        in_full, full_names, full_rows = parquet.survey(where, parts, parquet.FULL_NAME)
+        if len(full_names) > len(units):
+            whole, units, rows = in_full, full_names, full_rows
 
     def reader(frames: Array) -> Reader:
-        own = units[locate(frames, units) >= 0] if frames.dtype.kind != units.dtype.kind else frames
-        shard = whole.between(*own[[0, -1]].tolist()) if len(own) else whole.between(None, None)
+        data, names = whole, units
+        if in_full and (locate(full_names, frames) >= 0).any():
+            data, names = in_full, full_names
+        own = names[locate(frames, names) >= 0] if frames.dtype.kind != names.dtype.kind else frames
+        shard = data.between(*own[[0, -1]].tolist()) if len(own) else data.between(None, None)
         return partial(_read_frames, shard, columns, frames)
 
-    return Source(units=units, reader=reader, rows=rows, context=whole, **_facts(whole))
+    facts["full_names"] = (full_names, full_rows) if in_full else None
+    return Source(units=units, reader=reader, rows=rows, context=whole, **facts)
+
+
+def paired_by_sequence(labels: Source, results: Source) -> Source:
+    """The results, with their frames named as the labels' are, if either side has sequences."""
+    gt_repeats, dt_repeats = (
+        side.full_names is not None and np.array_equal(side.units, side.full_names[0])
+        for side in (labels, results)
+    )
+    if gt_repeats and results.full_names:
+        return replace(results, units=results.full_names[0], rows=results.full_names[1])
+    shared = np.count_nonzero(locate(labels.units, results.units) >= 0)
+    if (gt_repeats or dt_repeats) and len(results.units) and not shared:
+        side, other = ("labels", "results") if gt_repeats else ("results", "labels")
+        raise DetbenchError(
+            f"the {side} have frames of one name in several sequences, and the {other} do not tell "
+            "those apart; give both as Parquet with the same sequences in the column `sequence`"
+        )
+    if labels.full_names and results.full_names:
+        agreed = np.count_nonzero(locate(labels.full_names[0], results.full_names[0]) >= 0)
+        if agreed < shared:
+            raise DetbenchError(
+                f"the labels and the results put {shared - agreed:,} of their frames in different "
+                "sequences; write the columns `sequence` and `frame` alike on both sides"
+            )
+    return results
 
 
 def _read_frames(shard: parquet.Shard, columns: Sequence[str], frames: Array) -> Read:
-    return Read(
-        parquet.to_boxes(shard.table(), shard.where, columns).on_frames(frames), shard.where
-    )
+    table = shard.table()
+    boxes = parquet.to_boxes(table, shard.where, columns)
+    # Where a benchmark lists `scene`, it is in the labels' hash and must be as written.
+    present = () if table is None else table.column_names
+    groups = [name for name in ("scene", "sequence") if name in present]
+    if groups and "scene" not in boxes and ("scene" not in columns or shard.key != "frame"):
+        names, index = parquet.encoded(table[groups[0]])
+        scenes = np.append(scene_codes(map(str, names)), -1)
+        boxes = boxes.with_columns(scene=scenes[index[boxes.row - 1]])
+    return Read(boxes.on_frames(frames), shard.where)
 
 
 def open_sequences(path: PathLike, columns: Sequence[str]) -> Source:
-    whole, keys, rows = parquet.survey(path, "sequence")
+    parts = parquet.list_parts(path)
+    whole, keys, rows = parquet.survey(os.fspath(path), parts, "sequence")
     by_name = {str(key): key for key in keys.tolist()}
     names = np.array(list(by_name), str)
     order = np.argsort(names)
@@ -74,11 +190,13 @@ def open_sequences(path: PathLike, columns: Sequence[str]) -> Source:
         key = by_name[str(chosen[0])]
         return partial(_read_sequence, whole.between(key, key), columns)
 
-    return Source(units=names[order], reader=reader, rows=rows[order], **_facts(whole))
+    facts = _facts(whole, parts, columns)
+    return Source(units=names[order], reader=reader, rows=rows[order], **facts)
 
 
 def _read_sequence(shard: parquet.Shard, columns: Sequence[str]) -> Read:
     table, where = shard.table(), f"{shard.where}, sequence {shard.low}"
     read = as_tracks(parquet.to_boxes(table, where, columns), where, 0)
-    stated = "sequence_length" in table.column_names and table["sequence_length"][0].as_py()
-    return read._replace(length=int(stated) if stated else None)
+    # Each part of a sequence may state the length up to its own end.
+    stated = table["sequence_length"].unique() if "sequence_length" in table.column_names else []
+    return read._replace(length=max((int(n.as_py() or 0) for n in stated), default=0) or None)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -17,10 +17,15 @@ import numpy as np
 from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
-from detbench.data.boxes import Boxes, text_array, whole_numbers
+from detbench.data.boxes import Boxes, check_classes, text_array, whole_numbers
 from detbench.data.columns import COLUMNS
+from detbench.data.drives import SEPARATOR
 from detbench.formats.folders import ARCHIVES, Folder, Member, files_under, open_folder
+from detbench.formats.seal import add_seal, check_seal
 
+METADATA_KEY = b"detbench"
+# The key of frames whose names are distinct only within a sequence. No file has such a column.
+FULL_NAME = "sequence+frame"
 _USUAL = ("box2d", "box3d", "score", "id", "alpha", "truncation", "occlusion", "flag")
 _ROW_GROUP = 1 << 16
 # Spark and Hive keep unfinished work and markers under such names, and pyarrow.dataset skips them.
@@ -45,16 +50,29 @@ def is_parquet(path: object) -> bool:
     )
 
 
+def _is_converted(path: str) -> bool:
+    with suppress(DetbenchError), reading(path), open_file(path) as file:
+        return METADATA_KEY in (file.schema_arrow.metadata or {})
+    return False
+
+
 def _data_files(path: PathLike) -> list[Member]:
     where = os.fspath(path)
     if not os.path.isdir(where):
         with open_folder(where) as source:
             return source.members
-    members = [
-        member
-        for member in files_under(where)
-        if not any(part.startswith(_SKIPPED) for part in member.name.split("/"))
-    ]
+    members = []
+    for member in files_under(where):
+        *folders, name = member.name.split("/")
+        if any(folder.startswith(_SKIPPED) for folder in folders):
+            continue
+        if not name.startswith(_SKIPPED):
+            members.append(member)
+        elif name.endswith(".parquet") and _is_converted(member.where):
+            raise DetbenchError(
+                f"{member.where} holds converted boxes, but readers of Parquet skip a name that "
+                "starts with _; rename it, or move it away"
+            )
     files = Folder(where, members).ending(".parquet")
     others = [member.where for member in members if member.name.lower().endswith(_OTHER_FORMATS)]
     if files and others:
@@ -75,6 +93,26 @@ def reading(where: str) -> Iterator[None]:
         raise DetbenchError(f"cannot read {where}: {error}") from error
 
 
+def open_file(source: Any) -> Any:
+    """A Parquet file whose pages are checked as they are read, if they have checksums."""
+    import pyarrow.parquet as pq
+
+    return pq.ParquetFile(source, page_checksum_verification=True)
+
+
+class Part(NamedTuple):
+    """One file of a data set.
+
+    partition: the columns that the names of its folders stand for.
+    origin: the JSON that `convert` left in it, if any.
+    """
+
+    path: str
+    partition: Mapping[str, str | None]
+    columns: frozenset[str]
+    origin: bytes
+
+
 class Piece(NamedTuple):
     """One row group, with the least and greatest key in it."""
 
@@ -84,10 +122,8 @@ class Piece(NamedTuple):
     low: Any
     high: Any
 
-    def read(self, only: str | None = None) -> Any:
-        import pyarrow.parquet as pq
-
-        with reading(self.path), pq.ParquetFile(self.path) as file:
+    def read(self, only: list[str] | None = None) -> Any:
+        with reading(self.path), open_file(self.path) as file:
             return _row_group(file, self.group, self.partition, only)
 
 
@@ -98,14 +134,13 @@ class Shard:
     where: str
     key: str
     pieces: list[Piece]
-    metadata: Mapping[bytes, bytes]
     low: Any = None
     high: Any = None
 
     def between(self, low: Any, high: Any) -> Shard:
         pieces = [p for p in self.pieces if low is not None and p.high >= low and p.low <= high]
         # With no piece in range, one still supplies the columns.
-        return Shard(self.where, self.key, pieces or self.pieces[:1], {}, low, high)
+        return Shard(self.where, self.key, pieces or self.pieces[:1], low, high)
 
     def table(self) -> Any:
         import pyarrow as pa
@@ -114,32 +149,43 @@ class Shard:
         tables = []
         for piece in self.pieces:
             table = piece.read()
+            if self.key == FULL_NAME:
+                names = _keys(table, FULL_NAME)
+                table = table.drop_columns("frame").append_column("frame", names)
             if self.low is None:
                 table = table.slice(0, 0)
             elif piece.low < self.low or piece.high > self.high:
-                key = _plain(table[self.key])
+                key = _plain(table["frame" if self.key == FULL_NAME else self.key])
                 within = pc.and_(pc.greater_equal(key, self.low), pc.less_equal(key, self.high))
                 table = table.filter(within)
             tables.append(table)
         with reading(self.where):
             return pa.concat_tables(tables, promote_options="permissive") if tables else None
 
-    def classes(self) -> list[str]:
-        found: set[object] = set()
+    def classes(self, path: str | None = None) -> list[str]:
+        """Those of the whole data set, or of one of its files."""
+        import pyarrow.compute as pc
+
+        names: set[str] = set()
         for piece in self.pieces:
-            if "class" not in (table := piece.read("class")).column_names:
+            if path not in (None, piece.path):
+                continue
+            if "class" not in (table := piece.read(["class"])).column_names:
                 raise DetbenchError(f"{self.where}: there is no column 'class'")
-            found.update(_plain(table["class"]).unique().drop_null().to_pylist())
-        return sorted(map(str, found))
+            with reading(piece.path):
+                distinct = _plain(table["class"]).unique()
+                distinct = distinct.filter(pc.invert(distinct.is_null(nan_is_null=True)))
+                names.update(distinct.cast("string").to_pylist())
+        return sorted(names)
 
 
 def _row_group(
-    file: Any, group: int, partition: Mapping[str, str | None], only: str | None = None
+    file: Any, group: int, partition: Mapping[str, str | None], only: list[str] | None = None
 ) -> Any:
     """A row group, with the columns that the names of its folders stand for."""
     import pyarrow as pa
 
-    table = file.read_row_group(group, only and [only], use_threads=False)
+    table = file.read_row_group(group, only, use_threads=False)
     rows = file.metadata.row_group(group).num_rows
     added = {name: pa.repeat(pa.scalar(v, pa.string()), rows) for name, v in partition.items()}
     # Polars writes views, which few of pyarrow's functions take.
@@ -154,64 +200,95 @@ def _plain(column: Any) -> Any:
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
-def survey(path: PathLike, key: str) -> tuple[Shard, Array, Ints]:
-    """The whole data set as one shard, its sorted keys, and the number of rows of each."""
+def _keys(table: Any, key: str) -> Any:
+    import pyarrow as pa
     import pyarrow.compute as pc
-    import pyarrow.parquet as pq
 
-    pieces, keys, sizes, metadata = [], [], [], dict[bytes, bytes]()
+    if key != FULL_NAME:
+        return _plain(table[key])
+    sequence, frame = (_plain(table[name]) for name in ("sequence", "frame"))
+    # Padded, so that the frames sort by time and 7 has the name of "000007".
+    width = 6 if pa.types.is_integer(frame.type) else 0
+    frame = pc.utf8_lpad(frame.cast("string"), width, "0")
+    return pc.binary_join_element_wise(sequence.cast("string"), frame, SEPARATOR)
+
+
+def list_parts(path: PathLike) -> list[Part]:
+    parts = []
     for member in _data_files(path):
-        each = os.path.abspath(member.where)
+        where = os.path.abspath(member.where)
         folders = [name.split("=", 1) for name in member.name.split("/")[:-1] if "=" in name]
         partition = {name: None if v == _NULL_PARTITION else unquote(v) for name, v in folders}
-        with reading(each), pq.ParquetFile(each) as file:
-            if key not in [*file.schema_arrow.names, *partition]:
-                hint = "; was it converted for detection?" * (key == "sequence")
-                raise DetbenchError(f"{each}: there is no column {key!r}{hint}")
-            metadata |= file.schema_arrow.metadata or {}
+        with reading(where), open_file(where) as file:
+            columns = frozenset([*file.schema_arrow.names, *partition])
+            origin = (file.schema_arrow.metadata or {}).get(METADATA_KEY, b"")
+            check_seal(where)
+        parts.append(Part(where, partition, columns, origin))
+    return parts
+
+
+def survey(where: str, parts: Sequence[Part], key: str) -> tuple[Shard, Array, Ints]:
+    """The whole data set as one shard, its sorted keys, and the number of rows of each."""
+    import pyarrow.compute as pc
+
+    pieces, keys, sizes = [], [], []
+    needed = ["sequence", "frame"] if key == FULL_NAME else [key]
+    for path, partition, columns, _ in parts:
+        if missing := [name for name in needed if name not in columns]:
+            hint = "; was it converted for detection?" if key == "sequence" else ""
+            raise DetbenchError(f"{path}: there is no column {missing[0]!r}{hint}")
+        with reading(path), open_file(path) as file:
             for group in range(file.num_row_groups):
-                column = _plain(_row_group(file, group, partition, key)[key])
+                column = _keys(_row_group(file, group, partition, needed), key)
                 if column.null_count:
-                    raise DetbenchError(f"{each}: column {key!r} has empty cells")
+                    raise DetbenchError(f"{path}: column {needed[0]!r} has empty cells")
                 if len(column):
-                    pieces.append(
-                        Piece(each, partition, group, *pc.min_max(column).as_py().values())
-                    )
+                    ends = pc.min_max(column).as_py().values()
+                    pieces.append(Piece(path, partition, group, *ends))
                     counted = column.value_counts()
                     keys += counted.field("values").to_pylist()
                     sizes.append(counted.field("counts").to_numpy())
     if {type(value) for value in keys} not in (set(), {str}, {int}):
-        raise DetbenchError(f"{path}: column {key!r} must be all text or all whole numbers")
+        raise DetbenchError(f"{where}: column {key!r} must be all text or all whole numbers")
     names, index = np.unique(np.array(keys, None if keys else np.int64), return_inverse=True)
     rows = np.bincount(index, np.concatenate([[], *sizes]), len(names)).astype(np.int64)
-    return Shard(os.fspath(path), key, pieces, metadata), names, rows
+    return Shard(where, key, pieces), names, rows
 
 
-def _encoded(column: Any) -> tuple[list[Any], Array]:
-    encoded = _plain(column).combine_chunks().dictionary_encode()
-    return encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy()
+def encoded(column: Any) -> tuple[list[Any], Array]:
+    """The distinct values of a column, and each row's index among them or -1."""
+    coded = _plain(column).combine_chunks().dictionary_encode()
+    return coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy()
+
+
+def scored_columns(further: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """The usual and the `further` columns of boxes, each with its columns in a file."""
+    return {name: COLUMNS[name].parts or (name,) for name in (*_USUAL, *further)}
 
 
 def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
     """The usual and the `further` columns. A row with no class marks a frame without boxes."""
     import pyarrow as pa
 
+    from detbench.data.data_frames import box_rows
+
     if table is None:
         empty = np.zeros(0, np.int64)
         return Boxes.build(empty, empty, (), empty, empty, {"id": empty, "score": np.zeros(0)})
     names = set(table.column_names)
-    parts = {name: COLUMNS[name].parts or (name,) for name in (*_USUAL, *further)}
+    parts = scored_columns(further)
     present = [name for name in parts if names.intersection(parts[name])]
     present += [] if any(COLUMNS[name].places for name in present) else ["box2d"]
     needed = ["frame", "class", *(part for name in present for part in parts[name])]
     if missing := [name for name in needed if name not in names]:
         raise DetbenchError(f"{where}: there is no column {missing[0]!r}")
     with reading(where):
-        frames, frame = _encoded(table["frame"])
-        classes, label = _encoded(table["class"].cast(pa.string()))
+        frames, frame = encoded(table["frame"])
+        rows = box_rows(table, where)
+        classes, label = encoded(_plain(table["class"]).take(rows).cast(pa.string()))
     if (frame < 0).any() or {type(value) for value in frames} not in (set(), {str}, {int}):
         raise DetbenchError(f"{where}: column 'frame' must be all text or all whole numbers")
-    rows = np.flatnonzero(label >= 0)
+    check_classes(np.array(classes, str), label, rows + 1, where)
 
     def numbers(name: str, may_be_nan: bool) -> Array:
         with reading(f"column {name!r} of {where}"):
@@ -231,7 +308,7 @@ def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
         values = np.column_stack(found) if declared.parts else found[0]
         columns[name] = whole_numbers(values, f"{where}: {name}") if declared.whole else values
     listed = np.array(frames) if frames else np.zeros(0, np.int64)
-    return Boxes.build(listed, frame[rows], classes, label[rows], rows + 1, columns)
+    return Boxes.build(listed, frame[rows], classes, label, rows + 1, columns)
 
 
 def from_boxes(boxes: Boxes, constants: Mapping[str, object] = {}) -> Any:
@@ -255,8 +332,8 @@ def from_boxes(boxes: Boxes, constants: Mapping[str, object] = {}) -> Any:
 
 
 @contextmanager
-def writing(path: PathLike, metadata: Mapping[bytes, bytes]) -> Iterator[Any]:
-    """Yield a function that appends tables to one Parquet file."""
+def writing(path: PathLike, origin: bytes) -> Iterator[Any]:
+    """Yield a function that appends tables to one Parquet file, which keeps this JSON."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -264,7 +341,8 @@ def writing(path: PathLike, metadata: Mapping[bytes, bytes]) -> Iterator[Any]:
 
     def append(table: Any) -> None:
         if not writers:
-            writers.append(pq.ParquetWriter(path, table.schema.with_metadata(metadata)))
+            schema = table.schema.with_metadata({METADATA_KEY: origin})
+            writers.append(pq.ParquetWriter(path, schema, write_page_checksum=True))
         schema = writers[0].schema
         if table["class"].null_count < len(table) and set(table.column_names) != set(schema.names):
             raise DetbenchError("some files have columns, such as the score, that others lack")
@@ -276,3 +354,5 @@ def writing(path: PathLike, metadata: Mapping[bytes, bytes]) -> Iterator[Any]:
     finally:
         for writer in writers:
             writer.close()
+    if os.path.isfile(path):
+        add_seal(path)

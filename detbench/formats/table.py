@@ -19,6 +19,7 @@ from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
 from detbench.formats.delimited import is_number
 from detbench.formats.folders import Member, one_file
+from detbench.formats.parquet import open_file
 
 # These name the unit only in the first column, since elsewhere they are likely to be tags.
 _FIRST_HEADINGS = ("sample", "sample_token", "scene")
@@ -168,10 +169,9 @@ def _places(header: Sequence[str], names: Sequence[str], where: str) -> list[int
 
 def _parquet_columns(member: Member, names: Sequence[str]) -> list[Column]:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     try:
-        file = pq.ParquetFile(pa.BufferReader(member.read()))
+        file = open_file(pa.BufferReader(member.read()))
         header = file.schema_arrow.names
         wanted = [header[place] for place in _places(header, names, member.where)]
         table = file.read(list(dict.fromkeys(wanted)))

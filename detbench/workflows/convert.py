@@ -2,27 +2,44 @@
 
 from __future__ import annotations
 
+import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, count
 from detbench.base.files import PathLike, replacing
 from detbench.benchmarks.registry import MODULES, find
 from detbench.data.layout import Layout, as_layout, overlay, renamed
 from detbench.formats import parquet
-from detbench.formats.dataset import METADATA_KEY, Origin
-from detbench.formats.source import Source, of_frames
+from detbench.formats.dataset import Origin
+from detbench.formats.source import Read, Source, of_frames
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.units import Sequences
+from detbench.results.result import Note
 
 if TYPE_CHECKING:
     from detbench.formats.yolo import Yolo
 
 _FRAMES_PER_BATCH = 5000
+
+
+class Conversion(NamedTuple):
+    """Where the rows went, and what the reader said of them."""
+
+    written: int
+    left_out: Mapping[str, int]
+    notes: list[Note]
+
+    def account(self) -> str:
+        """The rows read and left out, for one that has left some out."""
+        reasons = ", ".join(f"{size:,} ({reason})" for reason, size in self.left_out.items())
+        read = self.written + sum(self.left_out.values())
+        return f"Of the {count(read, 'row')} read, left out {reasons}."
 
 
 def formats() -> dict[str, tuple[Benchmark, Mapping[str, Any]]]:
@@ -52,7 +69,28 @@ def convert(
     yolo: what YOLO files leave unsaid, for "coco" and "voc".
     gt: the labels, for results that cannot be read without them.
     reading: the benchmark's options that change what is read, such as nuScenes' `split`.
+
+    The reader's notes, and any rows that it left out, come as warnings.
     """
+    done = conversion(source, target, text_format, is_results, layout, yolo, gt, reading)
+    for note in done.notes:
+        warnings.warn(f"{note.message} [{note.code}]", stacklevel=2)
+    if done.left_out:
+        warnings.warn(done.account(), stacklevel=2)
+    return done.written
+
+
+def conversion(
+    source: PathLike,
+    target: PathLike,
+    text_format: str,
+    is_results: bool,
+    layout: Layout | None,
+    yolo: Yolo | None,
+    gt: PathLike | None,
+    reading: Mapping[str, Any],
+) -> Conversion:
+    """As `convert`, with the whole account."""
     if text_format not in formats():
         raise DetbenchError(f"the format must be one of {', '.join(formats())}")
     if not str(target).endswith(".parquet"):
@@ -63,7 +101,7 @@ def convert(
     stated = {"yolo": yolo} if yolo else {}
     stated_layout = {"layout" if is_results else "gt_layout": layout}
     options = benchmark.options.of(text_format, {**given, **reading, **stated, **stated_layout})
-    total = 0
+    total, left_out, notes = 0, Counter[str](), list[Note]()
     with Opening(benchmark) as opening:
         if is_results:
             labels = benchmark.open_labels(gt, options, opening) if gt else None
@@ -73,11 +111,15 @@ def convert(
             side = side.facing(np.zeros(0, str)) if side.facing else side
         layout, origin = _plan(side, side.layout(as_layout(layout)), is_results)
         origin = msgspec.structs.replace(origin, of_sequences=benchmark.unit.is_sequence)
-        metadata = {METADATA_KEY: msgspec.json.encode(origin)}
         path = opening.enter_context(replacing(target))
-        append = opening.enter_context(parquet.writing(path, metadata))
+        append = opening.enter_context(parquet.writing(path, msgspec.json.encode(origin)))
         waiting: list[Any] = []
-        for boxes, table in _tables(benchmark, side, layout, is_results):
+        for batch, (read, table) in enumerate(_tables(benchmark, side, layout, is_results)):
+            boxes = len(read.boxes)
+            notes += read.notes
+            # Frames that were read at once repeat the account of all with every batch.
+            if not batch or not side.in_memory or benchmark.unit.is_sequence:
+                left_out.update(read.left_out)
             # Files without boxes wait for one that shows which columns there are.
             waiting.insert(0 if boxes else len(waiting), table)
             total += boxes
@@ -87,7 +129,7 @@ def convert(
             raise DetbenchError(f"{source} holds nothing to convert")
         for table in waiting:
             append(table)
-    return total
+    return Conversion(total, dict((+left_out).most_common()), list(dict.fromkeys(notes)))
 
 
 def _named(results: Source, labels: Source | None) -> Source:
@@ -125,8 +167,8 @@ def _plan(side: Source, layout: Layout, is_results: bool) -> tuple[Layout, Origi
 
 def _tables(
     benchmark: Benchmark, side: Source, layout: Layout, is_results: bool
-) -> Iterator[tuple[int, Any]]:
-    """Each batch's number of boxes, and its rows."""
+) -> Iterator[tuple[Read, Any]]:
+    """Each batch as read, and its rows."""
     unit, size = benchmark.unit, 1 if benchmark.unit.is_sequence else _FRAMES_PER_BATCH
     for start in range(0, len(side.units) or not unit.is_sequence, size):
         names = side.units[start : start + size]
@@ -139,4 +181,4 @@ def _tables(
             # An empty first frame keeps a sequence without boxes in the data set.
             first = np.array([unit.first_frame or 0])
             boxes = boxes if len(boxes) else replace(boxes, frames=first)
-        yield len(boxes), parquet.from_boxes(boxes, constants)
+        yield read, parquet.from_boxes(boxes, constants)

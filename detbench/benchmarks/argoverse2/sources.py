@@ -93,8 +93,14 @@ def _read_with_region(reader: Reader, maps: Maps, layout: Layout, jobs: int | No
     return found._replace(boxes=found.boxes.with_columns(in_region=near.view(np.int8)))
 
 
-def _with_region(source: Source, maps: Maps, layout: Layout, jobs: int | None) -> Source:
+def _with_region(source: Source, maps: Maps, layout: Layout, options: ArgoverseOptions) -> Source:
+    subset, jobs = options.selection.names, options.jobs
+    scored = None if subset is None else set(drives_of(subset))
+
     def reader(frames: Array) -> Reader:
+        if scored is not None and scored.isdisjoint(drives_of(frames)):
+            # These rows are only counted, so their logs need no map.
+            return source.reader(frames)
         # A shard takes only its own logs to another machine.
         own = Maps((log, maps[log]) for log in maps.keys() & drives_of(frames))
         return partial(_read_with_region, source.reader(frames), own, source.layout(layout), jobs)
@@ -115,7 +121,7 @@ def open_labels(given: Any, options: ArgoverseOptions, opening: Opening) -> Sour
         return source
     maps = _maps(folder, files, options.jobs)
     source = replace(source, context=maps, to_keep=partial(to_keep, maps, source.units))
-    return _with_region(source, maps, options.layouts()[0], options.jobs)
+    return _with_region(source, maps, options.layouts()[0], options)
 
 
 def open_results(
@@ -129,4 +135,4 @@ def open_results(
     if not labels or options.no_roi or not (labels.kept or isinstance(labels.context, Maps)):
         return source
     maps = from_kept(labels.kept, "the ground truth") if labels.kept else labels.context
-    return _with_region(source, maps, options.layouts()[1], options.jobs)
+    return _with_region(source, maps, options.layouts()[1], options)
