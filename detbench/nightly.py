@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from detbench.base.errors import DetbenchError, cause_of
-from detbench.base.files import PathLike
+from detbench.base.files import PathLike, without_paths
 from detbench.benchmarks.registry import find, meanings_of
 from detbench.formats.parquet import is_parquet
 from detbench.pipeline.evaluation import Evaluation
@@ -109,6 +109,7 @@ def _run_entry(
     except Exception as error:
         # Whatever breaks one entry, the others still run.
         message = cause_of(error)
+    message = without_paths(message)
     first = seeds[0] if seeds else Result({}, {})
     figures = first.signature, list(first.headline), mean_of(seeds or [first])
     record = Record(
@@ -117,7 +118,7 @@ def _run_entry(
     try:
         return Verdict(entry.name, history.record(record, seeds, jobs), status, message, comparison)
     except DetbenchError as error:
-        return Verdict(entry.name, None, "error", f"not recorded: {error}", None)
+        return Verdict(entry.name, None, "error", without_paths(f"not recorded: {error}"), None)
 
 
 def run_suite(
@@ -154,6 +155,7 @@ def run_suite(
         write_reports(night)
     except (Exception, KeyboardInterrupt) as error:
         with suppress(DetbenchError):
-            write_reports(replace(night, error=cause_of(error)), not Path(suite).is_file())
+            cause = without_paths(cause_of(error))
+            write_reports(replace(night, error=cause), not Path(suite).is_file())
         raise
     return night

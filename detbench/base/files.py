@@ -15,6 +15,9 @@ from detbench.base.inputs import check_writable
 PathLike: TypeAlias = str | os.PathLike[str]
 _SQLITE = b"SQLite format 3\0"
 _MOST_LINKS = 40
+_SLASH = re.escape(os.sep)
+# A word with a slash in it, up to the first. A path may follow a quote, a bracket or `tags=`.
+_PATH_START = re.compile(rf"""(?<![^\s(\['"`=])[^\s(\['"`={_SLASH}]*{_SLASH}""")
 
 
 def _descriptor(path: PathLike) -> int | None:
@@ -96,6 +99,32 @@ def short_name(given: object) -> str:
     if not isinstance(given, (str, os.PathLike)):
         return "data in memory"
     return encodable("/".join(Path(os.path.abspath(given)).parts[1:][-2:]))
+
+
+def without_paths(message: str) -> str:
+    """A message for others to read, in which each path is cut to its last two parts.
+
+    A folder's name may hold spaces, so the file system tells how far a path runs.
+    """
+    kept, at = [], 0
+    while match := _PATH_START.search(message, at):
+        start = end = match.start()
+        while (slash := message.find(os.sep, end) + 1) and os.path.isdir(message[start:slash]):
+            end = slash
+        if end == start:
+            end = match.end()
+            kept.append(message[at:end])
+        else:
+            # The rest is a file's name, lies within an archive, or does not exist.
+            end += len(re.split(r"\s", message[end:], maxsplit=1)[0])
+            parts = message[start:end].rstrip(os.sep).split(os.sep)
+            # In `sequence/gt/gt.txt` the last two parts alone would not tell which file it is.
+            size = 3 if parts[-2:-1] == ["gt"] and parts[-1].startswith("gt.txt") else 2
+            is_short = len(list(filter(None, parts))) <= size
+            short = message[start:end] if is_short else os.sep.join(parts[-size:])
+            kept.append(message[at:start] + short)
+        at = end
+    return "".join(kept) + message[at:]
 
 
 def is_stale(path: PathLike) -> bool:
