@@ -3,6 +3,7 @@
 import click
 
 from detbench.base.errors import count
+from detbench.base.files import without_paths
 from detbench.cli import COULD_NOT_EVALUATE, options
 from detbench.cli.output import present
 from detbench.results.result import FORMAT, as_json
@@ -33,5 +34,9 @@ def command(
     sizes = f"{count(found.files, 'file')}, {count(found.boxes, 'box')}"
     summary = f"{found.benchmark}: {sizes}, {count(len(found.problems), 'problem')}"
     lines = "\n".join([*map(printable, found.problems), summary])
-    present(lines, found.notes, json, lambda: as_json({"format": FORMAT, **found._asdict()}))
+    shared = found._replace(
+        problems=list(map(without_paths, found.problems)),
+        notes=[note.shared() for note in found.notes],
+    )
+    present(lines, found.notes, json, lambda: as_json({"format": FORMAT, **shared._asdict()}))
     click.get_current_context().exit(COULD_NOT_EVALUATE if found.problems else 0)

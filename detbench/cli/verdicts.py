@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from detbench.base.errors import DetbenchError, cause_of
+from detbench.base.files import without_paths
 from detbench.base.inputs import note_inputs
 from detbench.cli.output import announce_files
 from detbench.report.nights import UNFINISHED
@@ -43,7 +44,7 @@ class VerdictCommand(click.Command):
             super().parse_args(lenient, args)
             with suppress(DetbenchError), lenient:
                 self._protect_inputs(lenient)
-                self._refuse(lenient.params, error.format_message(), True)
+                self._refuse(lenient.params, without_paths(error.format_message()), True)
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -53,7 +54,7 @@ class VerdictCommand(click.Command):
             deliver = super().invoke(ctx)
         except (Exception, KeyboardInterrupt) as error:
             with suppress(DetbenchError):
-                self._refuse(ctx.params, cause_of(error), False)
+                self._refuse(ctx.params, without_paths(cause_of(error)), False)
             raise
         # The files hold the verdict by now, whatever becomes of the terminal.
         return deliver()

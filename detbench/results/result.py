@@ -11,6 +11,7 @@ import msgspec
 
 from detbench.base.arrays import Columns, Floats
 from detbench.base.errors import DetbenchError, encodable, expect, some
+from detbench.base.files import without_paths
 from detbench.results.ledger import Counts, Ledger, Metrics, needs_detections, needs_whole_ledger
 from detbench.results.sheets import Sheet
 
@@ -32,6 +33,11 @@ class Note(msgspec.Struct, frozen=True):
     def stored(self) -> Note:
         """As JSON and saved runs hold it, which is the same whoever asked."""
         return self
+
+    def shared(self) -> Note:
+        """With no whole path in any of its texts."""
+        texts = {k: v for k, v in msgspec.structs.asdict(self).items() if isinstance(v, str)}
+        return msgspec.structs.replace(self, **{k: without_paths(v) for k, v in texts.items()})
 
 
 class Advised(Note, frozen=True):
@@ -82,6 +88,10 @@ class Result:
     replay: Replay | None = None
     of_rows: Callable[[Any], Metrics] | None = None  # a table's metrics on some of its rows
     inputs: Mapping[str, str] = field(default_factory=dict)  # the names of the files, by side
+
+    def __post_init__(self) -> None:
+        # Every report, saved run and history takes its notes from here.
+        object.__setattr__(self, "notes", tuple(note.shared() for note in self.notes))
 
     def to_json(self) -> str:
         """The document that `--json` writes."""

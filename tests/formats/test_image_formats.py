@@ -274,7 +274,8 @@ def test_results_on_one_of_the_kits_splits_are_noted(tmp_path):
     results = write(
         tmp_path / "found/crate.txt", "".join(f"yard.{n} 1 0 0 9 9\n" for n in (0, 2, 4, 5))
     )
-    assert str(split) in advice(scored("voc", tmp_path / "VOC", results.parent), "sparse-results")
+    note = advice(scored("voc", tmp_path / "VOC", results.parent), "sparse-results")
+    assert f" Main/{split.name}" in note
     assert "sparse-results" not in codes(
         scored("voc", tmp_path / "VOC", results.parent, "--split", split)
     )
