@@ -28,6 +28,7 @@ _FIELD = re.compile(r'[^\s,;"]+')
 _LINE, _QUOTED_OR_PLAIN = re.compile(rb"[^\r\n]*"), re.compile(rb'"([^"]*)"?|([^ \t,;]+)')
 _BLANK_BEFORE_TAB = re.compile(rb"(?<![^\t\r\n]) *\t *[^\s]")
 _INDENT, _NUMBER_CELL = re.compile(r" *\t"), re.compile(r"\t *[-+.]?\d")
+CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 # A value that a program printed in its own way, such as tensor(0.5).
 _WRAPPED = re.compile(r"\w\(\s*\[?[-+.\d]")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
@@ -253,6 +254,11 @@ def _take_names(rows: Rows, codes: Floats, written: list[bytes]) -> None:
     places: dict[str, int] = {}
     index = [places.setdefault(name.decode().replace("\t", " "), len(places)) for name in written]
     rows.names, rows.name = list(places), np.array(index, np.int64)[codes.astype(np.int64)]
+    if odd := [place for place, name in enumerate(rows.names) if CONTROL.search(name)]:
+        cause = "has a control character, which makes it another name"
+        rows.reject(
+            np.isin(rows.name, odd), lambda row: f"{rows.names[rows.name[row]][:40]!r} {cause}"
+        )
 
 
 def _take_numbers(rows: Rows, values: Floats, index: int, form: RowFormat) -> None:

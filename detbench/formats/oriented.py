@@ -26,7 +26,7 @@ _UPRIGHT = "Upright boxes, as in DOTA's task 2, are scored by `detbench voc`"
 
 
 def _label_hint(fields: list[str]) -> str:
-    if len(fields) == 10 and not is_number(fields[0]):
+    if len(fields) == 10 and not is_number(fields[0]) and is_number(fields[8]):
         return "This looks like a result; the labels come first"
     return _UPRIGHT if len(fields) in (5, 6) else ""
 

@@ -17,7 +17,7 @@ import numpy as np
 from detbench.base.arrays import Floats
 from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
-from detbench.formats.delimited import is_number
+from detbench.formats.delimited import CONTROL, is_number
 from detbench.formats.folders import Member, one_file
 from detbench.formats.parquet import open_file
 
@@ -38,7 +38,6 @@ _UNIT_HEADINGS = (
 _EXTENSION = re.compile(r"\.(txt|xml|png|jpe?g)$", re.IGNORECASE)
 # How NumPy, pandas and spreadsheets spell a missing value. "NA" and "none" can be real names.
 MISSING = re.compile(r"(?i:[+-]?nan)|<NA>|NaT|#N/A|")
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _TOTALS = ("total", "totals", "grand total", "sum")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _WHOLE_WITH_COMMA = re.compile(r"^([+-]?[0-9]+),00?$")
@@ -61,7 +60,7 @@ class Column(NamedTuple):
             if MISSING.fullmatch(text):
                 cause = f"is {text}, which stands for a missing value" if text else "is empty"
                 raise self._refuse(self.cells.index(text), cause)
-            if _CONTROL.search(text):
+            if CONTROL.search(text):
                 cause = f"is {text[:40]!r}, with a control character that makes it another name"
                 raise self._refuse(self.cells.index(text), cause)
         if self.decimal_commas:

@@ -140,3 +140,10 @@ def test_yolo_results_without_confidences_are_told_so(row, command, tmp_path):
     folder = write(tmp_path / "labels/a.txt", row).parent
     message = refusal(*command, folder, folder)
     assert "confidence" in message and "save_conf=True" in message
+
+
+@pytest.mark.parametrize("name", ["ship\0", "\x1b[1mship\x1b[0m"])
+def test_a_control_character_makes_no_class_of_its_own(name, tmp_path):
+    labels = write(tmp_path / "gt/P.txt", f"{QUAD} ship 0\n{QUAD} {name} 0\n").parent
+    results = write(tmp_path / "r/Task1_ship.txt", f"P 0.5 {QUAD}").parent
+    assert "control character" in refusal("dota", labels, results)
