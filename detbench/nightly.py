@@ -9,8 +9,9 @@ from pathlib import Path
 
 import msgspec
 
+from detbench.pipeline.advice import called_from
 from detbench.base.errors import DetbenchError, cause_of
-from detbench.base.files import PathLike
+from detbench.base.files import PathLike, without_paths
 from detbench.benchmarks.registry import find, meanings_of
 from detbench.formats.parquet import is_parquet
 from detbench.pipeline.evaluation import Evaluation
@@ -37,7 +38,8 @@ def _score(entry: Entry, suite: Suite, night: Night, jobs: int | None) -> list[R
     cluster = suite.scheduler if all(map(is_parquet, [gt, *paths])) else None
     given = entry.options() | {"jobs": jobs, "scheduler": cluster}
     options = benchmark.options.of(benchmark.name, given)
-    with Evaluation(benchmark, gt, options, keep_labels=len(paths) > 1) as evaluation:
+    evaluation = Evaluation(benchmark, gt, options, keep_labels=len(paths) > 1)
+    with called_from("suite"), evaluation:
         return [replace(evaluation.score(path), labels=night.labels) for path in paths]
 
 
@@ -112,6 +114,7 @@ def _run_entry(
     except Exception as error:
         # Whatever breaks one entry, the others still run.
         message = cause_of(error)
+    message = without_paths(message)
     first = seeds[0] if seeds else Result({}, {})
     caveats = {code: sorted(keys) for code, keys in caveats_of(*seeds).items()}
     basis = msgspec.structs.replace(basis, caveats=caveats)
@@ -122,7 +125,7 @@ def _run_entry(
     try:
         return Verdict(entry.name, history.record(record, seeds, jobs), status, message, comparison)
     except DetbenchError as error:
-        return Verdict(entry.name, None, "error", f"not recorded: {error}", None)
+        return Verdict(entry.name, None, "error", without_paths(f"not recorded: {error}"), None)
 
 
 def run_suite(
@@ -159,6 +162,7 @@ def run_suite(
         write_reports(night)
     except (Exception, KeyboardInterrupt) as error:
         with suppress(DetbenchError):
-            write_reports(replace(night, error=cause_of(error)), not Path(suite).is_file())
+            cause = without_paths(cause_of(error))
+            write_reports(replace(night, error=cause), not Path(suite).is_file())
         raise
     return night

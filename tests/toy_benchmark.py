@@ -134,7 +134,7 @@ BENCHMARK = Benchmark(
     options=ToyOptions,
     open_labels=open_side,
     open_results=open_side,
-    rules=lambda options, labels: Toy(["car", "walker"], options.reach),
+    rules=lambda options, labels: Toy(options.among(["car", "walker"]), options.reach),
     protocols={"toy": Toy},
     columns=(VELOCITY,),
 )

@@ -119,7 +119,7 @@ def census_notes(
 ) -> list[Note]:
     """`classes` are those that the user asked for."""
     notes = _class_notes(counts, uses, classes)
-    if counts["swapped"] > counts["in order"]:
+    if counts.get("swapped", 0) > counts.get("in order", 0):
         message = "The first input looks like a model's results, and the second like labels."
         notes.append(Finding("swapped-arguments", message, (SWAPPED,)))
     invalid = [

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from detbench.base.files import without_paths
 from detbench.base.errors import DetbenchError
 
 
@@ -20,6 +21,11 @@ class Note(msgspec.Struct, frozen=True):
     def stored(self) -> Note:
         """The note as JSON and saved runs hold it, which is the same whoever asked."""
         return Note(self.code, self.message)
+
+    def shared(self) -> Note:
+        """The note with no whole path in any of its texts."""
+        texts = {k: v for k, v in msgspec.structs.asdict(self).items() if isinstance(v, str)}
+        return msgspec.structs.replace(self, **{k: without_paths(v) for k, v in texts.items()})
 
 
 class Advised(Note, frozen=True):

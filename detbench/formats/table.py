@@ -17,8 +17,9 @@ import numpy as np
 from detbench.base.arrays import Floats
 from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
-from detbench.formats.delimited import is_number
+from detbench.formats.delimited import CONTROL, is_number
 from detbench.formats.folders import Member, one_file
+from detbench.formats.parquet import open_file
 
 # These name the unit only in the first column, since elsewhere they are likely to be tags.
 _FIRST_HEADINGS = ("sample", "sample_token", "scene")
@@ -37,7 +38,6 @@ _UNIT_HEADINGS = (
 _EXTENSION = re.compile(r"\.(txt|xml|png|jpe?g)$", re.IGNORECASE)
 # How NumPy, pandas and spreadsheets spell a missing value. "NA" and "none" can be real names.
 MISSING = re.compile(r"(?i:[+-]?nan)|<NA>|NaT|#N/A|")
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _TOTALS = ("total", "totals", "grand total", "sum")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _WHOLE_WITH_COMMA = re.compile(r"^([+-]?[0-9]+),00?$")
@@ -60,7 +60,7 @@ class Column(NamedTuple):
             if MISSING.fullmatch(text):
                 cause = f"is {text}, which stands for a missing value" if text else "is empty"
                 raise self._refuse(self.cells.index(text), cause)
-            if _CONTROL.search(text):
+            if CONTROL.search(text):
                 cause = f"is {text[:40]!r}, with a control character that makes it another name"
                 raise self._refuse(self.cells.index(text), cause)
         if self.decimal_commas:
@@ -168,10 +168,9 @@ def _places(header: Sequence[str], names: Sequence[str], where: str) -> list[int
 
 def _parquet_columns(member: Member, names: Sequence[str]) -> list[Column]:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     try:
-        file = pq.ParquetFile(pa.BufferReader(member.read()))
+        file = open_file(pa.BufferReader(member.read()))
         header = file.schema_arrow.names
         wanted = [header[place] for place in _places(header, names, member.where)]
         table = file.read(list(dict.fromkeys(wanted)))

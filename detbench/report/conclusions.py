@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from detbench.base.notes import kind_of
 from detbench.analysis import causes, track_explanation
 from detbench.analysis.explanation import overall_causes
 from detbench.base.errors import count, some
@@ -20,10 +21,6 @@ from detbench.results.result import Result
 from detbench.scoring.detection.ledger import reduced_or_whole
 from detbench.scoring.statistics.confusion import confusions
 
-# With these notes the score says more about the files than about the model.
-_MISREAD = {"size-order", "lidar-frame", "box-origin", "yaw-degrees", "yaw-turned", "box-format"}
-_MISREAD |= {"fractional-boxes", "unknown-class", "swapped-classes", "poor-fit", "sensor-frame"}
-_MISREAD |= {"constant-offset", "frame-offset", "val-half", "score-column", "missing-results"}
 _FEW_LABELS, _MOST_NAMED = 10, 3
 
 
@@ -155,7 +152,7 @@ def _causes(result: Result, key: str) -> Iterator[str]:
 
 
 def of_result(result: Result) -> list[str]:
-    doubts = [f"Check the input first. {n.message}" for n in result.notes if n.code in _MISREAD]
+    doubts = [f"Check the input first. {n.message}" for n in result.notes if kind_of(n).doubtful]
     if not result.headline:
         return [*doubts[:1], "No metric could be scored; the notes say why."]
     key = result.headline[0]

@@ -64,6 +64,10 @@ class Result:
     of_rows: Callable[[Any], Metrics] | None = None  # a table's metrics on some of its rows
     inputs: Mapping[str, str] = field(default_factory=dict)  # the names of the files, by side
 
+    def __post_init__(self) -> None:
+        # Every report, saved run and history takes its notes from here.
+        object.__setattr__(self, "notes", tuple(note.shared() for note in self.notes))
+
     def to_json(self) -> str:
         """The document that `--json` writes."""
         head = {"format": FORMAT, "signature": self.signature, "metrics": self.metrics}

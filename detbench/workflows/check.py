@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.analysis import priors
-from detbench.analysis.diagnoses import Reading, census, census_notes
+from detbench.analysis.diagnoses import Reading
+from detbench.analysis.plausibility import census, census_notes
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, count, expect
 from detbench.base.files import PathLike
@@ -109,7 +110,8 @@ def _check_files(benchmark: str, files: dict[str, Member], frames: int | None) -
     problems = [listed[place] for place in sorted(listed)[: limits.PROBLEMS_LISTED]]
     sound = boxes.take(~np.isin(boxes.row, [problem.line for problem in rows.problems]))
     reading = READINGS[benchmark]
-    found = census(convert(sound, reading.layout, reading.native), reading)
+    boxes = convert(sound, reading.layout, reading.native)
+    found = census(boxes.take(np.zeros(0, np.int64)), boxes, reading.uses)
     is_sequence = benchmark != "kitti" and len(sound)
     last_frames = dict.fromkeys(files, int(sound.frames[sound.frame[-1]])) if is_sequence else {}
     # The reader's notes tell what it forgave, which would contradict a problem.
@@ -234,7 +236,7 @@ def _check_text(source: Folder, benchmark: str | None, split: Split | None) -> F
         )
     problems += [f"{name}: there is no result file" for name in wanted if name not in present]
     notes += priors.box_notes(counts, READINGS[benchmark].native)
-    notes += census_notes(found, READINGS[benchmark])
+    notes += census_notes(found, READINGS[benchmark].uses, None)
     if split is None:
         notes += frame_notes(benchmark, files, last_frames)
     return Findings(benchmark, len(files), found["results"], problems, notes)

@@ -23,7 +23,7 @@ from detbench.benchmarks.argoverse2.tables import log_of, to_boxes
 from detbench.data.drives import drives_of, with_scenes
 from detbench.data.layout import LIDAR, Layout, convert
 from detbench.formats.arrow_columns import read_feather
-from detbench.formats.folders import Folder, Member, one_file
+from detbench.formats.folders import Folder, Member, listing, one_file
 from detbench.formats.source import Read, Reader, Source, of_frames
 from detbench.pipeline.interface import Opening
 
@@ -34,9 +34,12 @@ _MAP = "map/log_map_archive_*.json"
 def _open(given: Any, opening: Opening) -> Folder:
     """A split's folder is searched by name, since it also holds the sensors' million files."""
     if isinstance(given, (str, os.PathLike)) and os.path.isdir(given):
-        patterns = [depth + name for depth in ("", "[!.]*/") for name in (_LABELS, _POSES, _MAP)]
-        paths = [path for pattern in patterns for path in sorted(Path(given).glob(pattern))]
-        members = [one_file(p)._replace(name=p.relative_to(given).as_posix()) for p in paths]
+        names = [name + end for name in (_LABELS, _POSES, _MAP) for end in ("", ".gz")]
+        paths = [p for top in ("", "[!.]*/") for n in names for p in Path(given).glob(top + n)]
+        members = listing(
+            one_file(path)._replace(name=path.relative_to(given).as_posix().removesuffix(".gz"))
+            for path in paths
+        )
         if members:
             return Folder(os.fspath(given), members)
     return opening.folder(given, streamed=True)
@@ -90,8 +93,14 @@ def _read_with_region(reader: Reader, maps: Maps, layout: Layout, jobs: int | No
     return found._replace(boxes=found.boxes.with_columns(in_region=near.view(np.int8)))
 
 
-def _with_region(source: Source, maps: Maps, layout: Layout, jobs: int | None) -> Source:
+def _with_region(source: Source, maps: Maps, layout: Layout, options: ArgoverseOptions) -> Source:
+    subset, jobs = options.selection.names, options.jobs
+    scored = None if subset is None else set(drives_of(subset))
+
     def reader(frames: Array) -> Reader:
+        if scored is not None and scored.isdisjoint(drives_of(frames)):
+            # These rows are only counted, so their logs need no map.
+            return source.reader(frames)
         # A shard takes only its own logs to another machine.
         own = Maps((log, maps[log]) for log in maps.keys() & drives_of(frames))
         return partial(_read_with_region, source.reader(frames), own, source.layout(layout), jobs)
@@ -112,7 +121,7 @@ def open_labels(given: Any, options: ArgoverseOptions, opening: Opening) -> Sour
         return source
     maps = _maps(folder, files, options.jobs)
     source = replace(source, context=maps, to_keep=partial(to_keep, maps, source.units))
-    return _with_region(source, maps, options.layouts()[0], options.jobs)
+    return _with_region(source, maps, options.layouts()[0], options)
 
 
 def open_results(
@@ -126,4 +135,4 @@ def open_results(
     if not labels or options.no_roi or not (labels.kept or isinstance(labels.context, Maps)):
         return source
     maps = from_kept(labels.kept, "the ground truth") if labels.kept else labels.context
-    return _with_region(source, maps, options.layouts()[1], options.jobs)
+    return _with_region(source, maps, options.layouts()[1], options)
