@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
-from detbench.pipeline.advice import called_from
 from detbench.base.errors import DetbenchError, cause_of
 from detbench.base.files import PathLike, without_paths
 from detbench.benchmarks.registry import find, meanings_of
 from detbench.formats.parquet import is_parquet
+from detbench.pipeline.advice import called_from
 from detbench.pipeline.evaluation import Evaluation
 from detbench.regression.baseline import choose_reference
 from detbench.regression.comparison import COMPLETE, Comparison, Settings, judge, mean_of

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from detbench.base.files import without_paths
 from detbench.base.errors import DetbenchError
+from detbench.base.files import without_paths
 
 
 class Note(msgspec.Struct, frozen=True):

@@ -16,7 +16,6 @@ from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
 from detbench.data.boxes import locate
 from detbench.data.columns import COLUMNS
-from detbench.data.ego import scene_codes
 from detbench.data.layout import Layout
 from detbench.formats import parquet
 from detbench.formats.source import Read, Reader, Source, as_tracks

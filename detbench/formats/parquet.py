@@ -19,8 +19,8 @@ from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes, check_classes, text_array, whole_numbers
 from detbench.data.columns import COLUMNS
-from detbench.data.ego import scene_codes
 from detbench.data.drives import SEPARATOR
+from detbench.data.ego import scene_codes
 from detbench.formats.folders import ARCHIVES, Folder, Member, files_under, open_folder
 from detbench.formats.seal import add_seal, check_seal
 

@@ -8,10 +8,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from detbench.base.notes import kind_of
 from detbench.analysis import causes, track_explanation
 from detbench.analysis.explanation import overall_causes
 from detbench.base.errors import count, some
+from detbench.base.notes import kind_of
 from detbench.benchmarks.registry import behind, meanings_of
 from detbench.regression.comparison import Comparison
 from detbench.report.changes import finding, main_keys
