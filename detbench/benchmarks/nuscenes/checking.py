@@ -86,7 +86,7 @@ def _box_notes(boxes: Boxes) -> Iterator[Note]:
             "Many boxes have a negative x or y, which no map has. Are they in the sensor's frame?"
         )
         yield Note("sensor-frame", message)
-    yield from priors.size_notes(priors.size_counts(boxes), AS_WRITTEN.size_order)
+    yield from priors.size_notes(priors.size_counts(boxes), str(AS_WRITTEN.size_order))
 
 
 def _sample_notes(samples: int) -> Iterator[Note]:
