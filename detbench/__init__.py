@@ -13,6 +13,7 @@ __version__ = VERSION
 if TYPE_CHECKING:
     from detbench.analysis.explanation import explain as explain
     from detbench.base.errors import DetbenchError as DetbenchError
+    from detbench.base.notes import Note as Note
     from detbench.benchmarks.registry import evaluate as evaluate
     from detbench.benchmarks.shorthands import evaluate_coco as evaluate_coco
     from detbench.benchmarks.shorthands import evaluate_kitti as evaluate_kitti
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from detbench.report.tables import history_table as history_table
     from detbench.report.tables import write_objects as write_objects
     from detbench.results.ledger import Counts as Counts
-    from detbench.results.result import Note as Note
     from detbench.results.result import Result as Result
     from detbench.scoring.statistics.classification import (
         evaluate_classifier as evaluate_classifier,
@@ -69,7 +69,8 @@ _MODULES = {
     "report.html": "write_html",
     "report.tables": "history_table write_objects",
     "results.ledger": "Counts",
-    "results.result": "Note Result",
+    "base.notes": "Note",
+    "results.result": "Result",
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names.split()}
 

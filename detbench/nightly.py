@@ -11,6 +11,7 @@ import msgspec
 
 from detbench.base.errors import DetbenchError, cause_of
 from detbench.base.files import PathLike, without_paths
+from detbench.base.notes import Note
 from detbench.benchmarks.registry import find, meanings_of
 from detbench.formats.parquet import is_parquet
 from detbench.pipeline.advice import called_from
@@ -27,7 +28,7 @@ from detbench.regression.suite import Entry, Suite, read_suite, reports_folder
 from detbench.report.nights import UNFINISHED, write_reports
 from detbench.report.summary import one_line
 from detbench.results.caveats import caveats_of
-from detbench.results.result import Note, Result
+from detbench.results.result import Result
 from detbench.results.signature import NotComparable
 
 

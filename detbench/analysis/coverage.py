@@ -17,16 +17,21 @@ from detbench.data.paired import Paired
 
 _LEAST_FRAMES, _LEAST_SHARE = 10, 0.05  # of a gap
 _LEAST_COVERED, _DENSE = 5, 0.9  # the frames of the part that is covered, and their share of it
-_CROWD = 5  # so many tracks do not end in one frame by chance
+_CROWD = 3  # so many tracks are not lost in one frame by chance
+_LEAST_IOU = {"bbox": 0.5, "bev": 0.1}
 _SAMPLED_FRAMES, _LEAST_LABELS, _GOOD_RECALL = 200, 10, 0.4
 
 
 class Gap(NamedTuple):
-    """The frames of a sequence that one side does not cover, and a description of them."""
+    """The frames of a sequence that one side does not cover, and a description of them.
+
+    edge: the side's first or last frame, unless the gap lies between its frames.
+    """
 
     side: str  # "labels" or "results"
     frames: Array
     words: str
+    edge: int | None = None
 
 
 def _frames_in_use(boxes: Boxes) -> Array:
@@ -51,15 +56,6 @@ def _skipped(covered: Array, others: Array) -> Array | None:
     return others[skipped]
 
 
-def _is_cut(side: Boxes, other: Boxes, edge: int, beyond: Array) -> bool:
-    """Whether all of one side's tracks stop at a frame, while the other side's go on."""
-    if len(beyond) < max(_LEAST_FRAMES, _LEAST_SHARE * len(other.frames)):
-        return False
-    stopped, present = (boxes.on_frames(np.array([edge])) for boxes in (side, other))
-    going_on = np.intersect1d(present["id"], other.on_frames(beyond)["id"])
-    return len(going_on) >= 2 and len(stopped) >= min(_CROWD, max(2, len(present) / 3))
-
-
 def _gaps_of(side: Boxes, other: Boxes, name: str, sequence: str) -> list[Gap]:
     covered, others = _frames_in_use(side), _frames_in_use(other)
     if len(covered) < _LEAST_COVERED or len(others) < _LEAST_FRAMES:
@@ -78,14 +74,30 @@ def _gaps_of(side: Boxes, other: Boxes, name: str, sequence: str) -> list[Gap]:
             f"{sequence} has {name} only in frames {first} to {last} of {others[0]} to {others[-1]}"
         )
         for edge, beyond in ((first, before), (last, after)):
-            if _is_cut(side, other, edge, beyond):
-                gaps.append(Gap(name, beyond, words))
+            if len(beyond) >= max(_LEAST_FRAMES, _LEAST_SHARE * len(other.frames)):
+                gaps.append(Gap(name, beyond, words, edge))
     return gaps
 
 
 def gaps_in(gt: Boxes, tracks: Boxes, sequence: str) -> list[Gap]:
     """Where one side of a sequence runs at a lower rate than the other, or stops before it."""
     return _gaps_of(tracks, gt, "results", sequence) + _gaps_of(gt, tracks, "labels", sequence)
+
+
+def is_evident(gap: Gap, gt: Boxes, tracks: Boxes, geometry: str) -> bool:
+    """Whether the gap is no accident: several objects that both sides have at its edge go on in it.
+
+    A sound tracker also stops early if the objects that it knows have left the scene.
+    """
+    if gap.edge is None:
+        return True
+    side, other = (tracks, gt) if gap.side == "results" else (gt, tracks)
+    stopped, present = (boxes.on_frames(np.array([gap.edge])) for boxes in (side, other))
+    pairs = overlaps.ious(stopped, present, geometry)
+    followed = present["id"][pairs.second[pairs.value >= _LEAST_IOU[geometry]]]
+    ids, frames = np.unique(other.on_frames(gap.frames)["id"], return_counts=True)
+    going_on = np.intersect1d(followed, ids[(ids >= 0) & (frames >= _LEAST_FRAMES)])
+    return len(going_on) >= min(_CROWD, max(2, len(present) / 4))
 
 
 def gap_notes(gaps: Sequence[Gap]) -> list[Note]:
@@ -113,7 +125,7 @@ def subset_census(paired: Paired, geometry: str) -> Counter[str]:
     census["runs of frames with results"] = int(np.count_nonzero(np.diff(places, prepend=-2) > 1))
     sample = paired.on_frames(paired.frames[labelled & answered]).sample(_SAMPLED_FRAMES)
     pairs = overlaps.ious(sample.results, sample.gt, geometry)
-    tp = distinct(pairs.second[pairs.value >= (0.5 if geometry == "bbox" else 0.1)])
+    tp = distinct(pairs.second[pairs.value >= _LEAST_IOU[geometry]])
     frames = distinct(sample.gt.frame[tp])
     census["sampled frames"], census["frames with a match"] = len(sample.frames), len(frames)
     census["further labels"] = int(np.diff(sample.gt.offsets)[frames].sum()) - len(frames)

@@ -28,6 +28,7 @@ class Reading(NamedTuple):
     layout: Layout
     native: BoxFormat
     uses: Uses
+    has_named_sizes: bool = False
 
 
 def _is_dummy(boxes: Boxes) -> bool:
@@ -162,7 +163,7 @@ def diagnose(gt: Boxes, written: Boxes, reading: Reading) -> list[Note]:
     if solid:
         # While the labels are read wrongly, a better fit of the results means nothing.
         turned = _lidar_labels(gt)
-        notes += turned or reread(gt, written, *how, "3d")
+        notes += turned or reread(gt, written, *how, "3d", reading.has_named_sizes)
     geometry = "bev" if solid else "bbox"
     notes += wrong_classes(paired, written.classes, reading.uses, geometry)
     notes += _scores_like_ids(paired, reading.uses, geometry)

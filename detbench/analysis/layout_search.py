@@ -127,7 +127,12 @@ def _evidence(before: float, after: float) -> str:
 
 
 def reread(
-    gt: Boxes, written: Boxes, layout: Layout, native: BoxFormat, geometry: str
+    gt: Boxes,
+    written: Boxes,
+    layout: Layout,
+    native: BoxFormat,
+    geometry: str,
+    has_named_sizes: bool = False,
 ) -> list[Note]:
     """`written` holds a sample of the results as their files have them."""
     column = "box2d" if geometry == "bbox" else "box3d"
@@ -176,6 +181,9 @@ def reread(
         change["yaw_offset"] = -90
     reading = " and ".join(_READINGS[name][1].format(value) for name, value in change.items())
     message, cures = f"Read {reading}, {_evidence(before, after)}.", (Cure(_READ_SO, change),)
+    if has_named_sizes and "size_order" in change:
+        names = ", ".join(str(change["size_order"]))
+        return [Note("size-order", f"{message} Rename the columns h, w, l to {names}.")]
     return [Finding(_READINGS[name][0], message, cures) for name in change]
 
 

@@ -8,9 +8,9 @@ from itertools import permutations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from detbench.base.notes import Note
 from detbench.data.boxes import Boxes
 from detbench.data.layout import LARGEST_FRACTION, BoxFormat
-from detbench.results.result import Note
 
 _LEAST_BOXES = 5
 # In metres, near the medians of KITTI's labels.

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from detbench.base.arrays import Array, Ints
+from detbench.base.notes import Note
 from detbench.data import ego
 from detbench.data.paired import Paired
-from detbench.results.result import Note
 
 _STEP = 5  # degrees; a bin is centred on each multiple, clockwise from straight ahead
 _BINS = 360 // _STEP

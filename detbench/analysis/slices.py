@@ -14,6 +14,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Flags, marked
 from detbench.base.errors import DetbenchError, some
+from detbench.base.notes import Note
 from detbench.data import ego
 from detbench.data.boxes import locate_typed
 from detbench.data.layout import LARGEST_FRACTION
@@ -23,7 +24,6 @@ from detbench.formats.delimited import fields_of, is_number
 from detbench.formats.folders import one_file
 from detbench.results.ledger import Ledger, Metrics, caveats_in
 from detbench.results.metrics import Meanings, field, in_slice
-from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 
 MOST_SLICES = 200

@@ -82,11 +82,13 @@ class Kind(NamedTuple):
     action: a settled finding's cure is applied, a refused one stops the run, and a fact is a note.
     doubtful: whether the score may say more about the files than about the model.
     incomplete: whether it makes a run unfit to pass a gate.
+    topic: what it is about. A new interval replaces the notes on the old one.
     """
 
     action: Literal["settled", "refused", "fact"]
     doubtful: bool = False
     incomplete: bool = False
+    topic: Literal["input", "rules", "intervals"] = "input"
 
     def of(self, codes: str) -> dict[str, Kind]:
         return dict.fromkeys(codes.split(), self)
@@ -118,10 +120,10 @@ FINDINGS = {
         "sparse-results skipped-frames empty-results empty-sequence no-ground-truth outside-split "
         "larger-set unknown-scenes past-last-label repeated-frames many-left-out class-not-scored "
         "class-not-labelled class-without-results absent-classes detection-cap already-capped "
-        "negative-ids unlisted-labels rename-unused no-regions "
+        "negative-ids unlisted-labels rename-unused no-regions one-sector not-test-set "
         # The way that the files were read.
         "header-skipped spare-fields rows-reshaped joined-by-name export world-positions "
-        "harmless-layout rules result-classes positive-class missing-as-class no-meta "
+        "harmless-layout result-classes positive-class missing-as-class no-meta "
         # Odd values.
         "invalid-boxes unknown-yaw odd-values odd-flags no-area mark-ignored text-scores "
         "negative-scores score-range zero-rotation repeated-ids thin-boxes crossed-outlines "
@@ -129,9 +131,11 @@ FINDINGS = {
         "few-labels constant-alpha class-left-out metric-left-out aos-left-out undefined "
         "empty-slice no-cutoff recall-unreached no-positive-mota no-velocity no-attribute no-roi "
         "no-point-counts pycocotools-differs kit-differs lvis-differs "
-        # Intervals, comparisons and rankings.
-        "interval few-units too-few-units no-interval baseline row-not-checked"
+        # Comparisons and rankings.
+        "baseline row-not-checked"
     ),
+    **Kind("fact", topic="rules").of("rules"),
+    **Kind("fact", topic="intervals").of("interval few-units too-few-units no-interval"),
 }
 
 

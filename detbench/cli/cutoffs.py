@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 import detbench
+from detbench.base.notes import kind_of
 from detbench.cli import options
 from detbench.cli.output import announce_files, present
-from detbench.regression.bootstrap import CODES
 from detbench.regression.cutoffs import RATIOS, operating_points
 from detbench.report.tables import as_arrow
 from detbench.results.result import FORMAT, as_json
@@ -43,7 +43,7 @@ def command(run: str, json: str | None, **settings: Any) -> None:
     announce_files()
     result = detbench.load_run(run)
     view, table, notes = operating_points(result, **settings)
-    notes = [note for note in result.notes if note.code not in CODES] + notes
+    notes = [note for note in result.notes if kind_of(note).topic != "intervals"] + notes
     points = as_arrow(table).to_pylist()
     wanted = {name: settings[name] for name in RATIOS[:2]}
     aims = [f"{name} of at least {show(v)}" for name, v in wanted.items() if v is not None]

@@ -13,6 +13,7 @@ import detbench
 from detbench.base.errors import DetbenchError, encodable
 from detbench.base.files import is_stale, write_file
 from detbench.base.inputs import note_found
+from detbench.base.notes import Note, kind_of
 from detbench.cli import options
 from detbench.cli.output import present
 from detbench.cli.verdicts import VerdictCommand
@@ -21,7 +22,6 @@ from detbench.regression.gates import EXIT_STATUS
 from detbench.regression.night import Night
 from detbench.regression.suite import named_paths, reports_folder
 from detbench.report.nights import night_text, write_reports
-from detbench.results.result import Note
 
 _REPORTS = (".html", ".md", "nightly.json", "junit.xml")
 _NIGHT_START = re.compile(rb'\{\s*"format": \d+,\s*"status"')
@@ -99,7 +99,7 @@ def command(suite: str, **given: Any) -> Callable[[], None]:
         Note(note.code, f"{verdict.entry}: {note.message}")
         for verdict in night.verdicts
         for note in (verdict.comparison.runs[-1].notes if verdict.comparison else ())
-        if note.code != "rules"
+        if kind_of(note).topic != "rules"
     ]
 
     def deliver() -> None:

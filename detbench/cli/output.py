@@ -13,9 +13,10 @@ import detbench
 from detbench.base.errors import DetbenchError
 from detbench.base.files import write_file
 from detbench.base.inputs import declare_outputs
+from detbench.base.notes import Note
 from detbench.cli.options import labels_of
 from detbench.cli.progress import say
-from detbench.results.result import Note, Result
+from detbench.results.result import Result
 from detbench.results.text import note_lines, plain
 
 _FILES: tuple[str, ...] = (

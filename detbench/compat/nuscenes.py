@@ -89,7 +89,12 @@ class _Evaluator:
         }
         config = {"classes": msgspec.to_builtins(classes), "distance": given["dist_th_tp"]}
         config |= {"min_recall": given["min_recall"], "max_boxes": given["max_boxes_per_sample"]}
-        options = {"version": version, "split": self.eval_set, "config": config | own}
+        options: dict[str, Any] = {
+            "version": version,
+            "split": self.eval_set,
+            "config": config | own,
+        }
+        options["as_is"] = True
         self.result = evaluate(self._BENCHMARK, root, self.result_path, **options, **self._options)
         for note in self.result.notes:
             # The devkit refuses these too, and a framework would log the lower score as real.

@@ -14,7 +14,7 @@ from detbench.base import limits
 from detbench.base.arrays import Array, Columns, Flags, Ints, distinct
 from detbench.base.errors import DetbenchError
 from detbench.base.tensors import as_array
-from detbench.data.columns import column
+from detbench.data.columns import column, size_order_of
 from detbench.kernels.digest import mix_rows
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Boxes:
     # Whether a frame without boxes would be listed, as with one file per frame.
     lists_empty_frames: bool = True
     row_word: str = "row"  # what messages call a `row`
+    size_columns: str = ""  # in a table that names the sizes, their order, such as "lwh"
 
     def __post_init__(self) -> None:
         size = len(self.frame)
@@ -100,11 +101,11 @@ class Boxes:
 
         `frames` lists every frame, including those without a box.
         """
-        from detbench.data.data_frames import arguments_of
+        from detbench.data.data_frames import arguments_of, column_names
 
         arguments, rows = arguments_of(table)
         boxes = cls.from_arrays(**arguments | ({} if frames is None else {"frames": frames}))
-        return replace(boxes, row=rows[boxes.row])
+        return replace(boxes, row=rows[boxes.row], size_columns=size_order_of(column_names(table)))
 
     @classmethod
     def build(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from detbench.base import limits
@@ -112,3 +113,9 @@ FREQUENCY = Column("frequency", whole=True, usual=(1, 3))  # of a class, from ra
 IGNORE = Column("ignore", usual=(0, 1))
 
 declare(LISTING, FREQUENCY, IGNORE)
+
+
+def size_order_of(names: Iterable[str]) -> str:
+    """The order of the columns h, w and l among these, such as "lwh", if all three are there."""
+    order = "".join(name for name in names if name in ("h", "w", "l"))
+    return order if len(order) == 3 else ""

@@ -36,16 +36,21 @@ def box_rows(table: Any, where: str) -> Ints:
     return np.flatnonzero(~is_mark)
 
 
-def arguments_of(table: Any) -> tuple[dict[str, Any], Ints]:
-    """The arguments, and the rows that are boxes. A row with no class marks a frame without any."""
+def column_names(table: Any) -> list[str]:
     names = next(
         (getattr(table, n) for n in ("column_names", "columns") if hasattr(table, n)), None
     )
     if names is None and not isinstance(table, dict):
         raise DetbenchError(f"table must be a data frame or a dict, not {type(table).__name__}")
-    present = set(table if names is None else names)
+    return list(table if names is None else names)
+
+
+def arguments_of(table: Any) -> tuple[dict[str, Any], Ints]:
+    """The arguments, and the rows that are boxes. A row with no class marks a frame without any."""
+    names = column_names(table)
+    present = set(names)
     parts = {each.name: each.parts or (each.name,) for each in COLUMNS.values() if each.given}
-    if len(present) < len(table if names is None else names):
+    if len(present) < len(names):
         raise DetbenchError("table has two columns of the same name")
     if "iscrowd" in present and "crowd" not in present:
         parts["crowd"] = ("iscrowd",)

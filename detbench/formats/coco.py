@@ -18,13 +18,13 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, count
+from detbench.base.notes import Note
 from detbench.data.boxes import Boxes, locate, name_array
 from detbench.formats import coco_masks
 from detbench.formats.folders import Member
 from detbench.formats.recognise import looks_like
 from detbench.formats.truth import Truth, stem_of
 from detbench.formats.voc import size_in
-from detbench.results.result import Note
 
 Id = int | float | str
 Box = Annotated[tuple[float, ...], msgspec.Meta(max_length=4)]

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from detbench.base.errors import DetbenchError, count, some
+from detbench.base.notes import Note
 from detbench.formats.folders import Member
 from detbench.formats.truth import Truth, from_lists, stem_of
 from detbench.formats.voc import number_in, parse_xml, size_in
-from detbench.results.result import Note
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element

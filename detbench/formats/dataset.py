@@ -15,7 +15,7 @@ from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, some
 from detbench.base.files import PathLike
 from detbench.data.boxes import locate
-from detbench.data.columns import COLUMNS
+from detbench.data.columns import COLUMNS, size_order_of
 from detbench.data.layout import Layout
 from detbench.formats import parquet
 from detbench.formats.source import Read, Reader, Source, as_tracks
@@ -84,10 +84,10 @@ def _check_columns(
     """A part without a column would get its default, or be refused, by how the shards fall."""
     columns = parquet.scored_columns(further)
     scored = {n for name in columns if not COLUMNS[name].may_be_nan for n in columns[name]}
-    if len({part.columns & scored for part in parts}) > 1:
+    if len({frozenset(scored.intersection(part.columns)) for part in parts}) > 1:
         filled = [part for part in parts if whole.classes(part.path)]
         for part in filled:
-            if differing := (part.columns ^ filled[0].columns) & scored:
+            if differing := (set(part.columns) ^ set(filled[0].columns)) & scored:
                 raise DetbenchError(
                     f"only one of {filled[0].path} and {part.path} has the columns "
                     f"{some(sorted(differing))}; write every part with the same"
@@ -112,6 +112,8 @@ def _facts(
         unlisted = {name for p in parts if not p.origin for name in whole.classes(p.path)}
         origin = _merged(origin, msgspec.structs.replace(origin, classes=tuple(sorted(unlisted))))
     facts = msgspec.structs.asdict(origin)
+    # `convert` only copies the sizes of text files, whose order may be stated later.
+    facts["size_columns"] = size_order_of(distinct[b""].columns) if b"" in distinct else ""
     if facts.pop("of_sequences") and whole.key != "sequence":
         raise DetbenchError(f"{whole.where} was converted for tracking; convert it for detection")
     return facts

@@ -14,6 +14,7 @@ import numpy as np
 from detbench.base import limits
 from detbench.base.arrays import Array, Flags, Floats, Ints, IntTable
 from detbench.base.errors import DetbenchError, count
+from detbench.base.notes import Note
 from detbench.base.parallel import ForkSafeLock
 from detbench.data.boxes import Boxes, is_whole
 from detbench.formats.folders import Member
@@ -21,7 +22,6 @@ from detbench.formats.respelling import is_number as is_number
 from detbench.formats.respelling import respelt
 from detbench.formats.source import Read
 from detbench.kernels import text as lines
-from detbench.results.result import Note
 
 _FIELD = re.compile(r'[^\s,;"]+')
 # A line and its fields, as the kernel tells them apart.

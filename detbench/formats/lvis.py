@@ -12,6 +12,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags, dense_codes
 from detbench.base.errors import DetbenchError, some
+from detbench.base.notes import Note
 from detbench.base.parallel import as_they_come
 from detbench.data.boxes import Boxes, locate, name_array
 from detbench.data.masks import Encoded, Place
@@ -22,7 +23,6 @@ from detbench.formats.records import whole_records
 from detbench.formats.scanning import PIECE_BYTES, short_lists
 from detbench.formats.source import Read
 from detbench.formats.truth import Truth
-from detbench.results.result import Note
 
 # An entry of an image's two lists is a row of the labels, without a box.
 OBJECT, ABSENT, NOT_EXHAUSTIVE = range(3)

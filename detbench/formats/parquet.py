@@ -110,7 +110,7 @@ class Part(NamedTuple):
 
     path: str
     partition: Mapping[str, str | None]
-    columns: frozenset[str]
+    columns: tuple[str, ...]
     origin: bytes
 
 
@@ -221,7 +221,7 @@ def list_parts(path: PathLike) -> list[Part]:
         folders = [name.split("=", 1) for name in member.name.split("/")[:-1] if "=" in name]
         partition = {name: None if v == _NULL_PARTITION else unquote(v) for name, v in folders}
         with reading(where), open_file(where) as file:
-            columns = frozenset([*file.schema_arrow.names, *partition])
+            columns = (*file.schema_arrow.names, *partition)
             origin = (file.schema_arrow.metadata or {}).get(METADATA_KEY, b"")
             check_seal(where)
         parts.append(Part(where, partition, columns, origin))

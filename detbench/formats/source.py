@@ -7,14 +7,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, Ints
 from detbench.base.errors import DetbenchError
+from detbench.base.notes import Note
 from detbench.data.boxes import Boxes, locate
 from detbench.data.layout import BoxFormat, Layout, changes, overlay
 from detbench.formats.folders import Member
-from detbench.results.result import Note
 
 ONLY_SEQUENCE = "sequence"
 
@@ -81,6 +82,7 @@ class Source:
     numbering: the class that each class number stands for, by sequence, or under "" for all.
     by_number: whether its classes are such numbers, which the labels' numbering names.
     box_format, implied: how its format writes boxes, unless a layout says otherwise.
+    size_columns: in a table that names the sizes, their order.
     applied: the layout that `convert` has applied already.
     facing: for labels that hold several splits, the source to use with results of these names.
     split: the name of the split that these labels are, if they were chosen by one.
@@ -104,6 +106,7 @@ class Source:
     by_number: bool = False
     box_format: BoxFormat = "xyxy"
     implied: Layout = field(default_factory=Layout)
+    size_columns: str = ""
     applied: Layout = field(default_factory=Layout)
     facing: Callable[[Array], Source] | None = None
     split: str = ""
@@ -123,6 +126,13 @@ class Source:
     def layout(self, given: Layout) -> Layout:
         """What is left to apply, if the user says that the boxes are written as `given`."""
         done, whole = changes(self.applied), overlay(self.implied, given)
+        if self.size_columns:
+            if given.size_order not in (None, "hwl", self.size_columns):
+                raise DetbenchError(
+                    f"size_order {given.size_order} would exchange the named columns "
+                    f"{', '.join(self.size_columns)}; leave it out, or rename the columns"
+                )
+            whole = msgspec.structs.replace(whole, size_order=None)
         if whole.box_format and done.get("box_format", whole.box_format) != whole.box_format:
             raise DetbenchError(
                 f"the Parquet file was converted from {done['box_format']} boxes, not "
@@ -149,6 +159,7 @@ def of_frames(read: Read, **facts: Any) -> Source:
         lists_empty=boxes.lists_empty_frames,
         in_memory=True,
         classes=boxes.classes,
+        size_columns=boxes.size_columns,
         **facts,
     )
 
@@ -166,7 +177,9 @@ def tracks_in_memory(given: Any, side: str, first_frame: int) -> Source:
         str(name): partial(as_tracks, boxes, f"the {side} of {name}", first_frame)
         for name, boxes in by_name.items()
     }
-    return of_sequences(readers, is_bare=not isinstance(given, Mapping), in_memory=True)
+    sizes = max((getattr(boxes, "size_columns", "") for boxes in by_name.values()), default="")
+    is_bare = not isinstance(given, Mapping)
+    return of_sequences(readers, is_bare=is_bare, in_memory=True, size_columns=sizes)
 
 
 def as_tracks(boxes: Boxes, where: str, first_frame: int) -> Read:

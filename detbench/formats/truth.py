@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detbench.base.arrays import Array
+from detbench.base.notes import Note
 from detbench.data.boxes import Boxes
-from detbench.formats.folders import Member
-from detbench.results.result import Note
 
 _PICTURE_SUFFIXES = frozenset(
     ["jpg", "jpeg", "png", "bmp", "webp", "tif", "tiff", "gif", "jfif", "pgm", "ppm", "heic", "dng"]
@@ -28,7 +27,6 @@ class Truth(NamedTuple):
     shapes: Any = None  # masks or keypoints, by source row
     left_out: Mapping[str, int] = {}
     class_list: Mapping[int, str] | None = None  # that named numbered classes
-    image_sets: Sequence[Member] = ()  # lists of images that came with the labels
     takes_image_size: bool = False  # whether they were fractions, which --image-size was for
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from detbench.base.errors import DetbenchError
-from detbench.base.notes import FINDINGS, SWAPPED, Advised, Cure, Finding, Note, Unscorable
+from detbench.base.notes import FINDINGS, SWAPPED, Advised, Cure, Finding, Note, Unscorable, kind_of
 from detbench.pipeline.advice import Caller, Changes, merged
 from detbench.results.result import Result
 
@@ -49,7 +49,7 @@ def _cures(note: Note) -> tuple[Cure, ...]:
 def _refusals(outcome: _Outcome) -> list[Note]:
     if outcome.result is None:
         return list(outcome.notes)
-    refused = [note for note in outcome.notes if FINDINGS[note.code].action == "refused"]
+    refused = [note for note in outcome.notes if kind_of(note).action == "refused"]
     return sorted(refused, key=lambda note: _RANKS[note.code])
 
 
@@ -116,7 +116,7 @@ class Findings:
     def _settled(self, changes: Changes, sampled: bool) -> _Outcome:
         """The outcome once every settled finding has had its cure."""
         outcome = self._attempt(changes, sampled)
-        notes = [note for note in outcome.notes if FINDINGS[note.code].action == "settled"]
+        notes = [note for note in outcome.notes if kind_of(note).action == "settled"]
         for note in notes:
             if (cure := self._only_cure(note, changes)) and cure.options:
                 cured = self._settled(merged(changes, cure.options), sampled)
@@ -190,7 +190,7 @@ class Findings:
         return self.caller.translated(message).rstrip(".") + "."
 
     def _worded(self, note: Note, text: str, advice: Sequence[_Advice] = ()) -> Note:
-        if self.caller.options.as_is and FINDINGS[note.code].action == "settled" and _cures(note):
+        if self.caller.options.as_is and kind_of(note).action == "settled" and _cures(note):
             text += f" Without --as-is, detbench would {_cures(note)[0].effect}."
         plain = " ".join([text, *_steps(advice, self.caller._replace(route="command", entry=""))])
         message = " ".join([self.caller.translated(text), *_steps(advice, self.caller)])

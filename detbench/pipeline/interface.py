@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from detbench.base.errors import expect
 from detbench.base.files import PathLike
+from detbench.base.notes import Note
 from detbench.data.boxes import Boxes
 from detbench.data.columns import Column, declare
 from detbench.data.layout import BoxFormat, Layout, convert
@@ -18,7 +19,7 @@ from detbench.formats.folders import Folder, open_folder
 from detbench.formats.source import Source
 from detbench.pipeline.options import Options
 from detbench.pipeline.units import Unit
-from detbench.results.result import Note, Result
+from detbench.results.result import Result
 from detbench.scoring.rules import Rules
 
 

@@ -16,6 +16,7 @@ from detbench.analysis.layout_search import other_readings, shifted_frames
 from detbench.analysis.slices import Slice
 from detbench.analysis.tally import READ
 from detbench.base.arrays import distinct
+from detbench.base.notes import Note
 from detbench.base.parallel import both
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
@@ -24,7 +25,6 @@ from detbench.data.paired import Paired
 from detbench.formats.source import Read, Reader, Rival
 from detbench.pipeline.units import Unit, end_to_end, no_results
 from detbench.results.ledger import Ledger
-from detbench.results.result import Note
 from detbench.scoring.rules import Fates, Prepared, Rules
 
 
@@ -125,11 +125,12 @@ class Job:
         def checks() -> Checked:
             census = plausibility.census(gt, results, self.rules.uses)
             census.update(plausibility.role_census(truth, answers, self.rules.uses))
-            if self.is_sparse and (geometries := self.rules.uses.geometries):
-                geometry = "bev" if "3d" in geometries else "bbox"
+            geometry = "bev" if "3d" in self.rules.uses.geometries else "bbox"
+            if self.is_sparse:
                 census.update(coverage.subset_census(Paired(gt, results), geometry))
             classes = dict.fromkeys(labelled.classes, 1), dict.fromkeys(written.classes, 1)
-            found = Checked(self.unit.digest(gt, name, self.hashed), census, classes, gaps=gaps)
+            evident = [gap for gap in gaps if coverage.is_evident(gap, gt, results, geometry)]
+            found = Checked(self.unit.digest(gt, name, self.hashed), census, classes, gaps=evident)
             if not diagnose:
                 return found
             sample = self.unit.sample(Paired(gt, written))

@@ -263,7 +263,7 @@ class Scoring:
             benchmark.hashed,
             sides[0],
             sides[1],
-            Reading(sides[1].layout, results.box_format, rules.uses),
+            Reading(sides[1].layout, results.box_format, rules.uses, bool(results.size_columns)),
             self.slices,
             in_shards and "shards" not in rules.gaps,
             self.keep_details,

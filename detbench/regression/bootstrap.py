@@ -10,6 +10,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Floats, Ints, divide
 from detbench.base.errors import DetbenchError, count, expect
+from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import behind
 from detbench.data.boxes import locate
@@ -18,10 +19,10 @@ from detbench.regression.groups import LEAST_GROUPS, can_resample, find_drives, 
 from detbench.regression.groups import Groups as Groups
 from detbench.results.ledger import Ledger
 from detbench.results.metrics import in_slice
-from detbench.results.result import Note, Result
+from detbench.results.result import Result
 
 ENOUGH_GROUPS = 30
-CODES = ("interval", "few-units", "too-few-units", "no-interval")  # of the notes on intervals
+
 Z_95 = 1.959963984540054  # 95% of a normal distribution lies within this many deviations
 _WEIGHTS_PER_BATCH = 1 << 21
 _RESAMPLES_PER_BATCH = 50

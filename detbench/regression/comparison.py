@@ -12,6 +12,7 @@ import msgspec
 
 from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
+from detbench.base.notes import Note, kind_of
 from detbench.benchmarks.registry import meanings_of
 from detbench.regression import bootstrap, completeness
 from detbench.regression.bootstrap import Groups
@@ -32,14 +33,13 @@ from detbench.regression.relabel import LabelChanges, relabel
 from detbench.regression.runs import load_run
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import Meanings
-from detbench.results.result import FORMAT, Note, Result, as_json
+from detbench.results.result import FORMAT, Result, as_json
 from detbench.results.signature import OtherLabels, check_comparable
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 COMPLETE = "complete results"
-_OF_ONE_RUN = ("rules", *bootstrap.CODES)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -212,7 +212,7 @@ def judge(
     meanings, values, as_saved = meanings_of(candidate.signature), mean_of(candidates), {}
     known = {note.stored() for run in baselines for note in run.notes}
     fresh = [note.stored() for note in candidate.notes if note.stored() not in known]
-    notes = [Note(n.code, f"Candidate: {n.message}") for n in fresh if n.code not in _OF_ONE_RUN]
+    notes = [Note(n.code, f"Candidate: {n.message}") for n in fresh if kind_of(n).topic == "input"]
     checks = [] if settings.rules is None else _completeness(baselines, candidates)
     deviations = over_seeds(candidates, statistics.stdev) if candidates[1:] else {}
     absent = [key for run in candidates for key in completeness.absent_keys(run)]

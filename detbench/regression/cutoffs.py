@@ -10,9 +10,10 @@ from detbench.analysis.causes import choose_view
 from detbench.analysis.object_tables import frame_counts
 from detbench.base.arrays import Array, Columns, divide
 from detbench.base.errors import DetbenchError, some
+from detbench.base.notes import Note
 from detbench.regression import bootstrap
 from detbench.regression.bootstrap import Z_95, Grouping
-from detbench.results.result import Note, Result
+from detbench.results.result import Result
 from detbench.scoring.detection.ledger import View, detection_ledger, is_finite_number
 
 RATIOS = ("precision", "recall", "f1")

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from detbench.base.errors import DetbenchError
+from detbench.base.notes import Note, kind_of
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import meanings_of
 from detbench.regression import bootstrap
 from detbench.regression.bootstrap import Grouping, Groups, Intervals
 from detbench.results.caveats import caveats_of
 from detbench.results.ledger import Metrics
-from detbench.results.result import Note, Result
+from detbench.results.result import Result
 from detbench.results.sheets import Cell, Sheet
 
 
@@ -82,7 +83,7 @@ def with_intervals(result: Result, groups: Groups, resamples: int, seed: int) ->
     )
     return replace(
         result,
-        notes=(*(n for n in result.notes if n.code not in bootstrap.CODES), *found.notes),
+        notes=(*(n for n in result.notes if kind_of(n).topic != "intervals"), *found.notes),
         sheets=tuple(sheets),
         details=result.details | {"intervals": found.bounds},
     )

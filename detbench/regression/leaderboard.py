@@ -16,6 +16,7 @@ import numpy as np
 from detbench.base import errors
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
+from detbench.base.notes import Note, kind_of
 from detbench.benchmarks.registry import find, meanings_of
 from detbench.benchmarks.shorthands import benchmark_name
 from detbench.data.layout import Layout, stated
@@ -28,7 +29,7 @@ from detbench.regression.comparison import mean_of, over_seeds
 from detbench.regression.published import Expectations, Reproduction, keys_for, reproduce
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import Meanings
-from detbench.results.result import FORMAT, Note, Result, as_json
+from detbench.results.result import FORMAT, Result, as_json
 from detbench.results.sheets import Sheet
 from detbench.results.signature import check_comparable
 from detbench.scoring.statistics.correlation import correlations
@@ -291,7 +292,7 @@ def leaderboard(
         for name in ranked
         for run in seeds[name]
         for note in run.notes
-        if note.code not in bootstrap.CODES
+        if kind_of(note).topic != "intervals"
     )
     notes = list(dict.fromkeys(Note(note.code, f"{name}: {note.message}") for name, note in told))
     reproduced, check_notes = ([], []) if published is None else reproduce(published, ranked)

@@ -8,10 +8,11 @@ from decimal import Decimal, InvalidOperation
 import msgspec
 
 from detbench.base.errors import DetbenchError, some
+from detbench.base.notes import Note
 from detbench.benchmarks.registry import meanings_of
 from detbench.results.caveats import caveats_of
 from detbench.results.metrics import Meanings
-from detbench.results.result import Note, Result
+from detbench.results.result import Result
 from detbench.results.sheets import Cell, Number, Sheet
 
 

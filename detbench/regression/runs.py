@@ -17,12 +17,13 @@ from detbench.base import limits
 from detbench.base.arrays import Columns
 from detbench.base.errors import DetbenchError, expect, expect_path
 from detbench.base.files import PathLike, write_file
+from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import behind
 from detbench.formats.folders import one_file
 from detbench.regression import stored
 from detbench.results.ledger import Ledger, Metrics, Tables
-from detbench.results.result import FORMAT, Note, Replay, Result, as_json, expect_result
+from detbench.results.result import FORMAT, Replay, Result, as_json, expect_result
 from detbench.results.sheets import Sheet
 from detbench.scoring.tracking import outcomes
 

@@ -19,6 +19,7 @@ from detbench.base.arrays import Columns
 from detbench.base.clock import in_words, now
 from detbench.base.errors import DetbenchError, count, some
 from detbench.base.files import PathLike
+from detbench.base.notes import Note
 from detbench.benchmarks.registry import meanings_of
 from detbench.regression.comparison import Comparison
 from detbench.regression.history import History
@@ -34,7 +35,7 @@ from detbench.report.track_frames import worst_tracked_frames
 from detbench.report.trends import MOST_TRENDS, trend_charts
 from detbench.results import text
 from detbench.results.caveats import caveats_of
-from detbench.results.result import Note, Result
+from detbench.results.result import Result
 from detbench.results.sheets import Sheet
 
 _FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 12

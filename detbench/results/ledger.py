@@ -13,8 +13,8 @@ from detbench.data.paired import Paired
 from detbench.results.metrics import in_slice
 
 if TYPE_CHECKING:
+    from detbench.base.notes import Note
     from detbench.data.clues import Clues
-    from detbench.results.result import Note
 
 Metrics: TypeAlias = dict[str, float | None]
 # Reads one of the tables that `Ledger.stored` gave.

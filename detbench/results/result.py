@@ -11,7 +11,7 @@ import msgspec
 
 from detbench.base.arrays import Columns, Floats
 from detbench.base.errors import DetbenchError, encodable, expect, some
-from detbench.base.notes import Note as Note
+from detbench.base.notes import Note
 from detbench.results.ledger import Counts, Ledger, Metrics, needs_detections, needs_whole_ledger
 from detbench.results.sheets import Sheet
 

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 from detbench.base.errors import count
-from detbench.results.result import Note
+from detbench.base.notes import Note
 from detbench.results.sheets import Best, Cell, Footnoted, Marked, Number, Sheet, Spanned, bare
 
 _TERMINAL_WIDTH = 100

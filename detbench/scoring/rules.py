@@ -9,12 +9,11 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Flags
-from detbench.base.notes import Cure
+from detbench.base.notes import Cure, Note
 from detbench.data.batch import Batch
 from detbench.data.paired import Inside, Paired
 from detbench.results.ledger import Ledger, Metrics, Tables
 from detbench.results.metrics import Meanings
-from detbench.results.result import Note
 from detbench.results.sheets import Sheet
 
 Reasons: TypeAlias = dict[str, Flags | bool]

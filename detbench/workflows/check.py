@@ -17,6 +17,7 @@ from detbench.analysis.plausibility import census, census_notes
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, count, expect
 from detbench.base.files import PathLike
+from detbench.base.notes import Note
 from detbench.benchmarks.kitti.config import OFFICIAL_CLASSES
 from detbench.benchmarks.registry import MODULES, find
 from detbench.data.boxes import Boxes, locate_typed
@@ -26,7 +27,6 @@ from detbench.formats.delimited import Rows, fields_of, is_number
 from detbench.formats.folders import Folder, Member, open_folder
 from detbench.pipeline.interface import Findings, Submission
 from detbench.pipeline.joining import Split, split_names
-from detbench.results.result import Note
 from detbench.scoring.rules import Uses
 from detbench.workflows.official_parsers import Fault, line_faults
 from detbench.workflows.server_sets import frame_notes

@@ -13,6 +13,7 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError, count
 from detbench.base.files import PathLike, replacing
+from detbench.base.notes import Note
 from detbench.benchmarks.registry import MODULES, find
 from detbench.data.layout import Layout, as_layout, overlay, renamed
 from detbench.formats import parquet
@@ -20,7 +21,6 @@ from detbench.formats.dataset import Origin
 from detbench.formats.source import Read, Source, of_frames
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.units import Sequences
-from detbench.results.result import Note
 
 if TYPE_CHECKING:
     from detbench.formats.yolo import Yolo

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 
 from detbench.base.errors import count, some
-from detbench.results.result import Note
+from detbench.base.notes import Note
 
 # The number of files, the digits of their names and what each file holds.
 _NUMBERED = {"kitti": (7518, 6, "frame"), "kitti-tracking": (29, 4, "sequence")}

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from detbench.base.errors import DetbenchError, count, expect, some
-from detbench.base.notes import warn_of
+from detbench.base.notes import Note, warn_of
 from detbench.base.tensors import as_array
 from detbench.benchmarks import registry
 from detbench.benchmarks.shorthands import benchmark_name
 from detbench.data.boxes import concatenate, name_array
 from detbench.formats.bitmaps import Masked
 from detbench.pipeline.flags import as_builtins
-from detbench.results.result import Note, Result
+from detbench.results.result import Result
 from detbench.workflows.loop_input import Held, LoopInput, checked_names
 
 Arrays = Mapping[str, Any]

@@ -10,6 +10,7 @@ import numpy as np
 from detbench.analysis.sectors import sector_notes, sector_tallies
 from detbench.base.arrays import Array, Flags, Ints, IntTable, check_table, divide
 from detbench.base.errors import DetbenchError, count, some
+from detbench.base.notes import Note
 from detbench.benchmarks.argoverse2.figures import Figures, Sums
 from detbench.benchmarks.argoverse2.options import USUAL_RANGE, WITHOUT_REGION
 from detbench.data import drives, overlaps
@@ -22,7 +23,6 @@ from detbench.kernels.surround import nearest_points
 from detbench.pipeline.frame_keys import KeyWords, key_notes, key_tallies, labelled_frames
 from detbench.results.ledger import Metrics, Tables
 from detbench.results.metrics import SCORE, Meanings, Metric
-from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import (
     DetectionLedger,

@@ -11,6 +11,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Floats, Ints, IntTable, marked
 from detbench.base.errors import DetbenchError, count
+from detbench.base.notes import Note
 from detbench.base.parallel import both
 from detbench.benchmarks.coco import shapes
 from detbench.benchmarks.coco.recall import CappedRecall
@@ -24,7 +25,6 @@ from detbench.kernels.matching import match_coco, rank_in_frame
 from detbench.kernels.ranks import ranking
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import SCORE, Meanings, escape
-from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import (
     DetectionLedger,

@@ -14,7 +14,7 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError, count, some
 from detbench.base.files import PathLike
-from detbench.base.notes import Cure, Finding, Unscorable
+from detbench.base.notes import Cure, Finding, Note, Unscorable
 from detbench.benchmarks.dota.rules import VERSIONS, Dota
 from detbench.data import quads
 from detbench.data.boxes import Boxes, locate
@@ -29,7 +29,6 @@ from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.joining import Selection, Split, split_names
 from detbench.pipeline.options import Options
 from detbench.pipeline.units import Frames
-from detbench.results.result import Note
 
 FORMATS = ("dota", "yolo-obb")
 HELP = """Score oriented boxes by the rules of DOTA's task 1.

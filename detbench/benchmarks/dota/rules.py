@@ -8,7 +8,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Ints, IntTable
 from detbench.base.errors import DetbenchError, some
-from detbench.base.notes import Cure, Finding
+from detbench.base.notes import Cure, Finding, Note
 from detbench.base.parallel import both
 from detbench.data.overlaps import Pairs, shared_rectangles
 from detbench.data.paired import Inside, Paired
@@ -16,7 +16,6 @@ from detbench.data.quads import quad_ious
 from detbench.kernels.matching import match_coco, match_voc
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import SCORE, Meanings, escape
-from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import DetectionLedger, View, entry_table, label_table
 from detbench.scoring.detection.ranked import (

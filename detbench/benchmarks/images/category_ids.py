@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from detbench.base.notes import Note
 from detbench.benchmarks.images.options import ImageOptions
 from detbench.data.layout import renamed
 from detbench.formats.coco_results import unnamed_category
 from detbench.formats.source import Read, Reader, Source
-from detbench.results.result import Note
 
 
 def by_category_id(results: Source, options: ImageOptions, labels: Source | None) -> Source:

@@ -10,13 +10,13 @@ import numpy as np
 
 from detbench.base.arrays import Array, distinct
 from detbench.base.errors import DetbenchError, count, some
+from detbench.base.notes import Note
 from detbench.benchmarks.images.options import ImageOptions
 from detbench.benchmarks.images.pairing import by_file_name, class_list, sized
 from detbench.data.boxes import Boxes, finite_array, locate, locate_typed
 from detbench.formats import coco_results
 from detbench.formats.source import Read, Rival, Source, of_frames
 from detbench.formats.truth import Truth
-from detbench.results.result import Note
 
 # COCO's 80 classes have the ids 1 to 90 less these, and Ultralytics writes those ids for them.
 _COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from detbench.base.errors import DetbenchError, some
+from detbench.base.notes import Note
 from detbench.benchmarks.images.options import ImageOptions
 from detbench.data.boxes import Boxes
 from detbench.data.layout import Layout
@@ -24,7 +25,6 @@ from detbench.formats.recognise import is_companion, text_files
 from detbench.formats.source import Read, Source, of_frames
 from detbench.formats.truth import Truth, stem_of
 from detbench.pipeline.interface import Opening
-from detbench.results.result import Note
 
 JsonReader = Callable[[Any, str, int | None], Truth]
 
@@ -116,9 +116,7 @@ def _from_xml(folder: Folder, opening: Opening) -> Source:
         return _source(cvat.read_truth(_one_of(members, folder, opening, "bbox")), folder.where)
     several = posixpath.dirname(members[0].name) != posixpath.dirname(members[-1].name)
     files = folder.by_stem(".xml", ["Annotations"], _offered(opening) if several else ())
-    listed = {m.stem: m for m in folder.members if "ImageSets/Main/" in m.name}
-    sets = [listed[name] for name in ("val", "test", "train", "trainval") if name in listed]
-    return _source(voc.read_truth(files)._replace(image_sets=sets), folder.where)
+    return _source(voc.read_truth(files), folder.where)
 
 
 def _pictures_beside(folder: Folder, labels: Member, opening: Opening) -> list[Member]:

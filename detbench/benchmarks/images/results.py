@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from detbench.base.errors import DetbenchError, some
-from detbench.base.notes import Cure, Finding, Unscorable
+from detbench.base.notes import Cure, Finding, Note, Unscorable
 from detbench.benchmarks.images.category_ids import by_category_id
 from detbench.benchmarks.images.json_results import from_json
 from detbench.benchmarks.images.labels import is_path
@@ -24,7 +24,6 @@ from detbench.formats.recognise import text_files
 from detbench.formats.source import Source, of_frames
 from detbench.formats.truth import Truth
 from detbench.pipeline.interface import Opening
-from detbench.results.result import Note
 
 _AS_YOLO = tuple(
     Cure(f"read them as YOLO files, {way}", {"yolo": way}, f"YOLO results, {way}")

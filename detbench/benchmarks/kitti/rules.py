@@ -11,7 +11,7 @@ import numpy as np
 
 from detbench.analysis.plausibility import NO_LEVELS
 from detbench.base.arrays import Array, IntTable
-from detbench.base.notes import Finding, Unscorable
+from detbench.base.notes import Finding, Note, Unscorable
 from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, OFFICIAL_LEVELS, Level
 from detbench.benchmarks.kitti.matching import MATCHINGS, KittiClass, match_classes
 from detbench.benchmarks.kitti.samples import Samples
@@ -24,7 +24,6 @@ from detbench.data.paired import Inside, Paired
 from detbench.kernels.curves import KITTI_SLOTS
 from detbench.results.ledger import Metrics, Plot
 from detbench.results.metrics import SCORE, Meanings, escape, split
-from detbench.results.result import Note
 from detbench.results.sheets import Footnote, Sheet
 from detbench.scoring.detection.ledger import DetectionLedger, View
 from detbench.scoring.detection.ranked import mean_over_classes

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, marked
+from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.kitti_tracking import ab3dmot
 from detbench.benchmarks.kitti_tracking.rules import (
@@ -21,7 +22,7 @@ from detbench.benchmarks.kitti_tracking.rules import (
 from detbench.data.batch import Batch
 from detbench.results.ledger import Ledger, Metrics
 from detbench.results.metrics import SCORE, Meanings, Metric, escape
-from detbench.results.result import Note, defined
+from detbench.results.result import defined
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.rules import ExclusionWarnings, Fates, Prepared, Rules, Uses
 from detbench.scoring.tracking import outcomes

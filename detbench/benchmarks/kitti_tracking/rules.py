@@ -10,12 +10,11 @@ import numpy as np
 
 from detbench.base.arrays import Flags
 from detbench.base.errors import DetbenchError, count
-from detbench.base.notes import Cure
+from detbench.base.notes import Cure, Note
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.paired import Paired
-from detbench.results.result import Note
 from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 from detbench.scoring.tracking.ledger import TrackingLedger
 from detbench.scoring.tracking.rules import Preprocessed, TrackingRules, frame_count

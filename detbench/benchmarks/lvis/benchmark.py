@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from detbench.base.arrays import Array, Flags, distinct
 from detbench.base.errors import DetbenchError, count
+from detbench.base.notes import Note
 from detbench.benchmarks.images import labels as image_labels
 from detbench.benchmarks.images import results as image_results
 from detbench.benchmarks.images.graded import with_areas
@@ -24,7 +25,6 @@ from detbench.formats.truth import Truth
 from detbench.pipeline.flags import option
 from detbench.pipeline.interface import Benchmark, Opening
 from detbench.pipeline.units import Frames
-from detbench.results.result import Note
 
 PROTOCOLS = ("standard", "fixed")
 HELP = """Score boxes or masks by the LVIS rules: federated AP, or fixed AP.

@@ -10,6 +10,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Flags, Floats, Ints, IntTable, marked
 from detbench.base.errors import DetbenchError, count
+from detbench.base.notes import Note
 from detbench.benchmarks.images import graded
 from detbench.benchmarks.images.graded import THRESHOLDS
 from detbench.benchmarks.lvis import selection
@@ -23,7 +24,6 @@ from detbench.kernels.matching import match_coco
 from detbench.kernels.ranks import ranking
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import SCORE, Meanings, escape
-from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import (
     DetectionLedger,

@@ -9,7 +9,7 @@ import numpy as np
 
 from detbench.base.arrays import Flags, marked
 from detbench.base.errors import DetbenchError, count
-from detbench.base.notes import Finding, Unscorable
+from detbench.base.notes import Finding, Note, Unscorable
 from detbench.benchmarks.mot import halves
 from detbench.benchmarks.mot.notes import EVERY_LABEL, MULTI_CLASS, class_sizes, listed, notes_on
 from detbench.benchmarks.mot.variants import (
@@ -27,7 +27,6 @@ from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
 from detbench.formats.mot import NO_CLASS, UAVDT_REGION
-from detbench.results.result import Note
 from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 from detbench.scoring.tracking.ledger import TrackingLedger
 from detbench.scoring.tracking.rules import Preprocessed, TrackingRules, frame_count

@@ -9,13 +9,13 @@ import numpy as np
 
 from detbench.base.arrays import Array, Flags, IntTable
 from detbench.base.errors import DetbenchError, count
+from detbench.base.notes import Note
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.masks import Masks, masks_of
 from detbench.data.overlaps import shared_rectangles, union_ratio
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import SCORE, Meanings
-from detbench.results.result import Note
 from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 from detbench.scoring.tracking.ledger import TrackingLedger
 from detbench.scoring.tracking.rules import MEANINGS, Preprocessed, TrackingRules, frame_count

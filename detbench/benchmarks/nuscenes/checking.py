@@ -13,6 +13,7 @@ from detbench.analysis import priors
 from detbench.base import limits
 from detbench.base.arrays import marked
 from detbench.base.errors import DetbenchError, count, some
+from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes import splits, submission
 from detbench.benchmarks.nuscenes.config import AS_WRITTEN, DETECTED, TRACKED, Config
 from detbench.benchmarks.nuscenes.decoding import decode
@@ -21,7 +22,6 @@ from detbench.benchmarks.nuscenes.versions import choose_split, open_versions
 from detbench.data.boxes import Boxes
 from detbench.formats.folders import Folder, open_folder
 from detbench.pipeline.interface import Findings, Submission
-from detbench.results.result import Note
 from detbench.scoring.tracking.sequence import repeated_ids
 
 _META = ("use_camera", "use_lidar", "use_radar", "use_map", "use_external")

@@ -10,6 +10,7 @@ import numpy as np
 from detbench.analysis.sectors import sector_tallies
 from detbench.base.arrays import Array, Ints, IntTable, check_table, divide
 from detbench.base.errors import DetbenchError, count
+from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes import filters
 from detbench.benchmarks.nuscenes.config import DETECTED, ERRORS, ClassRule, Config, own_settings
 from detbench.benchmarks.nuscenes.detection_notes import notes_on, tally
@@ -23,7 +24,6 @@ from detbench.kernels.matching import FALSE, HIT
 from detbench.kernels.ranks import ranking
 from detbench.results.ledger import Metrics, Tables
 from detbench.results.metrics import SCORE, Meanings, Metric, escape
-from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import (
     DetectionLedger,

@@ -9,12 +9,12 @@ import numpy as np
 from detbench.analysis.sectors import sector_notes
 from detbench.base.arrays import Array, Floats
 from detbench.base.errors import count, some
+from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes import filters
 from detbench.benchmarks.nuscenes.config import ERRORS
 from detbench.data.boxes import Boxes
 from detbench.data.ego import EGO
 from detbench.data.paired import Paired
-from detbench.results.result import Note
 from detbench.scoring.detection.ledger import DetectionLedger
 
 _SOURCES = {"AVE": "velocity", "AAE": "attribute"}

@@ -9,11 +9,11 @@ import numpy as np
 
 from detbench.base.arrays import Flags, Ints
 from detbench.base.errors import DetbenchError, count
+from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes.config import RACK, ClassRule
 from detbench.data import ego, overlaps, rotation
 from detbench.data.boxes import Boxes
 from detbench.data.paired import Paired
-from detbench.results.result import Note
 from detbench.scoring.rules import ExclusionWarning, Reasons, Uses
 
 _PARKED_IN_RACKS = ("bicycle", "motorcycle")

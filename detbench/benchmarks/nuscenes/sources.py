@@ -11,7 +11,7 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, count, some
-from detbench.base.notes import Finding, Unscorable
+from detbench.base.notes import Finding, Note, Unscorable
 from detbench.benchmarks.nuscenes import submission
 from detbench.benchmarks.nuscenes.config import AS_WRITTEN, CLASS_OF_CATEGORY, DETECTED, TRACKED
 from detbench.benchmarks.nuscenes.options import NuScenesOptions
@@ -22,7 +22,6 @@ from detbench.formats.frame_files import open_frame_files, read_as, written_as
 from detbench.formats.source import Read, Reader, Source, of_sequences
 from detbench.pipeline.interface import Opening
 from detbench.pipeline.joining import FEW, missing_results
-from detbench.results.result import Note
 
 
 def _by_token(boxes: Boxes, tokens: list[str]) -> Boxes:

@@ -13,11 +13,11 @@ import msgspec
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, count, some
 from detbench.base.files import PathLike
+from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes.decoding import Decoded, decode
 from detbench.formats.folders import Folder, Member, open_folder
 from detbench.formats.recognise import looks_like
 from detbench.formats.source import Read
-from detbench.results.result import Note
 
 # Python writes an unknown velocity as this bare word, which is not JSON.
 _NAN = re.compile(rb"NaN(?=\s*[,\]}])")

@@ -10,6 +10,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, Floats, IntTable, add_counts, divide
 from detbench.base.errors import count, some
+from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.nuscenes import figures, filters
 from detbench.benchmarks.nuscenes.config import RACK, TRACKED, ClassRule, Config, own_settings
@@ -27,7 +28,6 @@ from detbench.data.paired import Inside, Paired
 from detbench.kernels.sweep import COUNTS
 from detbench.results.ledger import Metrics, Plot
 from detbench.results.metrics import SCORE, Meanings, Metric, escape
-from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.rules import ExclusionWarnings, Fates, Prepared, Uses
 from detbench.scoring.tracking import hota, identity, outcomes

@@ -19,6 +19,7 @@ from detbench.base.arrays import (
     marked,
 )
 from detbench.base.errors import DetbenchError, count
+from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.waymo import cells, curves, matching, notes
 from detbench.benchmarks.waymo.cells import CELLS, FIRST_CAMERA, PARTITIONS
@@ -31,7 +32,6 @@ from detbench.data.paired import Inside, Paired
 from detbench.pipeline.frame_keys import key_notes, key_tallies, labelled_frames
 from detbench.results.ledger import Metrics, Tables
 from detbench.results.metrics import SCORE, Meanings
-from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.detection.ledger import (
     DetectionLedger,

@@ -8,13 +8,12 @@ import numpy as np
 
 from detbench.base.arrays import Flags
 from detbench.base.errors import count, some
-from detbench.base.notes import Cure, Finding
+from detbench.base.notes import Cure, Finding, Note
 from detbench.benchmarks.waymo.cells import has_size, quoted
 from detbench.benchmarks.waymo.options import TYPES
 from detbench.data.boxes import Boxes
 from detbench.pipeline.frame_keys import KeyWords
 from detbench.results.ledger import Presence
-from detbench.results.result import Note
 
 ODD_VALUES = {"level": "They count as unmarked.", "no_label_zone": "They count as flagged."}
 WORDS = KeyWords(

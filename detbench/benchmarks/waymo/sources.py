@@ -13,7 +13,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError, some
-from detbench.base.notes import SWAPPED, Finding
+from detbench.base.notes import SWAPPED, Finding, Note
 from detbench.benchmarks.waymo import version2
 from detbench.benchmarks.waymo.options import TYPES, DetectionOptions, WaymoOptions
 from detbench.data.boxes import Boxes
@@ -23,7 +23,6 @@ from detbench.formats.folders import Folder, Member
 from detbench.formats.source import Read, Reader, Source, of_frames, of_sequences
 from detbench.formats.waymo import CAMERAS, Objects, Wanted, read_objects
 from detbench.pipeline.interface import Opening
-from detbench.results.result import Note
 
 _CLASSES = ("Unknown", *TYPES)
 _LABELS_FIRST = (

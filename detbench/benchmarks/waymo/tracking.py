@@ -10,6 +10,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, IntTable, add_counts, divide, marked
 from detbench.base.errors import count, some
+from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.waymo import cells, notes
 from detbench.benchmarks.waymo.cells import CELLS, CUTOFFS, FIRST_CAMERA
@@ -20,7 +21,6 @@ from detbench.data.paired import Inside
 from detbench.pipeline.frame_keys import key_tallies, stray_notes
 from detbench.results.ledger import Metrics, Plot
 from detbench.results.metrics import SCORE, Meanings, Metric
-from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Fates, Prepared, Uses
 from detbench.scoring.tracking import outcomes

@@ -22,6 +22,7 @@ from detbench.base.arrays import (
     group_offsets,
 )
 from detbench.base.errors import DetbenchError, some
+from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.data.boxes import Boxes, locate
 from detbench.data.clues import Clues
@@ -30,7 +31,7 @@ from detbench.kernels.curves import running_totals
 from detbench.kernels.ranks import ranking
 from detbench.results.ledger import Counts, Ledger, Metrics, Plot, Presence, needs_detections
 from detbench.results.metrics import escape
-from detbench.results.result import Note, Result, defined, refuse_reduced
+from detbench.results.result import Result, defined, refuse_reduced
 from detbench.scoring.detection.counts import counts_on
 from detbench.scoring.detection.scans import Measure
 

@@ -11,13 +11,13 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, IntTable, check_index, check_table, marked
+from detbench.base.notes import Note
 from detbench.data import ego
 from detbench.data.batch import Batch
 from detbench.data.clues import Clues
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.results.ledger import Plot, Tables
-from detbench.results.result import Note
 from detbench.scoring.detection.ledger import DetectionLedger, View, cell_names
 from detbench.scoring.detection.scans import Measure
 from detbench.scoring.rules import Fates, Prepared, Reasons, Rules

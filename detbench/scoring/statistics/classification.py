@@ -15,12 +15,13 @@ import numpy as np
 from detbench.base import limits
 from detbench.base.arrays import Array, Columns, Ints, IntTable, divide
 from detbench.base.errors import DetbenchError, expect, some
+from detbench.base.notes import Note
 from detbench.data.boxes import finite_array
 from detbench.formats.delimited import is_number
 from detbench.formats.table import MISSING
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import SCORE, Meanings, Metric, escape
-from detbench.results.result import Note, Result, defined
+from detbench.results.result import Result, defined
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.statistics.confusion import confusion_section, confusion_sheet
 from detbench.scoring.statistics.separation import are_probabilities, log_loss, separation

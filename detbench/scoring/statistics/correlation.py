@@ -10,11 +10,12 @@ import numpy as np
 
 from detbench.base.arrays import Floats, Ints
 from detbench.base.errors import DetbenchError
+from detbench.base.notes import Note
 from detbench.data.boxes import finite_array
 from detbench.kernels.ranks import count_inversions
 from detbench.results.ledger import Metrics
 from detbench.results.metrics import Meanings, Metric
-from detbench.results.result import Note, Result, defined
+from detbench.results.result import Result, defined
 from detbench.results.sheets import Cell, Sheet, number
 
 if TYPE_CHECKING:

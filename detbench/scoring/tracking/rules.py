@@ -9,12 +9,11 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Columns, check_table, marked
-from detbench.base.notes import COMMON_FRAMES, Cure, Finding, Unscorable
+from detbench.base.notes import COMMON_FRAMES, Cure, Finding, Note, Unscorable
 from detbench.data.batch import Batch
 from detbench.data.paired import Inside, Paired
 from detbench.results.ledger import Metrics, Tables
 from detbench.results.metrics import SCORE, Meanings, Metric, escape
-from detbench.results.result import Note
 from detbench.results.sheets import Cell, Sheet
 from detbench.scoring.rules import Fates, Prepared, Reasons, Rules
 from detbench.scoring.tracking.ledger import MAIN_FIELDS, TOTALS, TrackingLedger, count_sequence
