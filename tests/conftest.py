@@ -33,6 +33,7 @@ def kitti_real(reference):
                 data / f"{name.removesuffix('-hwl')}.zip",
                 split=data / "val.txt",
                 layout=detbench.Layout(size_order="lhw" if name.endswith("-hwl") else "hwl"),
+                as_is=name == "pointpillars",
             )
         return scored[name]
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from detbench import Boxes
+from detbench.base.notes import FINDINGS
 from detbench.cli import cli
 
 ROOT = Path(__file__).parents[1]
@@ -36,43 +38,7 @@ KITTI_SETS = [
     "pointpillars",
     "pointpillars-hwl",
 ]
-MISTAKES = {
-    "size-order",
-    "lidar-frame",
-    "box-origin",
-    "yaw-degrees",
-    "yaw-turned",
-    "box-format",
-    "fractional-boxes",
-    "no-2d-boxes",
-    "placeholder-2d-boxes",
-    "no-3d-boxes",
-    "unknown-class",
-    "swapped-classes",
-    "poor-fit",
-    "constant-scores",
-    "no-scores",
-    "frame-offset",
-    "val-half",
-    "classes-ignored",
-    "ground-truth-as-results",
-    "constant-offset",
-    "copied-labels",
-    "ignored-regions",
-    "many-left-out",
-    "odd-values",
-    "own-classes",
-    "score-column",
-    "scores-like-ids",
-    "sensor-frame",
-    "quaternion-order",
-    "frame-keys",
-    "score-range",
-    "sign-for-cyclist",
-    "swapped-arguments",
-    "crossed-outlines",
-    "category-ids",
-}
+MISTAKES = {code for code, kind in FINDINGS.items() if kind.doubtful}
 
 
 def require(available, reason):
@@ -96,6 +62,10 @@ def printed(*arguments):
 
 def scored(*arguments, status=0):
     return json.loads(run(*arguments, "--json", "-", status=status).stdout)
+
+
+def as_is(*arguments):
+    return scored(*arguments, "--as-is")
 
 
 def refusal(*arguments):
@@ -185,7 +155,18 @@ def advice(document, code):
     return next(note["message"] for note in document["notes"] if note["code"] == code)
 
 
-def followed(command, message, flag):
-    """Run the command again with the flag, and its value if any, just as the message gives them."""
-    given = re.search(rf"{flag}(?: (?!counts|scores|drops)[\w-]+)?", message)
-    return scored(*command, *given[0].split())
+def refused_for(code, *arguments):
+    """The message of a refusal that has this code."""
+    message = refusal(*arguments)
+    assert code in re.search(r"\[(.*?)\]", message)[1].split(", "), message
+    return message
+
+
+def cures(message):
+    """What a refusal tells its caller to pass, for each of its cures."""
+    return re.findall(r"\bTo [^.]*?, pass (.*?)\.(?= To |\s*$)", message)
+
+
+def followed(code, *command, cure=0):
+    """The result once the command has been refused, and the advice taken word for word."""
+    return scored(*command, *shlex.split(cures(refused_for(code, *command))[cure]))

@@ -112,12 +112,17 @@ def gap_notes(gaps: Sequence[Gap]) -> list[Note]:
     ]
 
 
-def subset_census(paired: Paired, geometry: str) -> Counter[str]:
+def subset_census(gt: Boxes, results: Boxes, geometry: str) -> Counter[str]:
     """Counts of how well the frames that have results are done, which add up across shards.
 
     A model with low recall also leaves frames empty, and in the others it finds at least one label.
     It is the further labels of those frames that tell it from a good model on a subset.
     """
+    # A model of one class leaves the images of the others empty, and a box without size is a mark.
+    is_object = gt.is_class(results.classes[at] for at in distinct(results.label).tolist())
+    if geometry == "bbox":
+        is_object &= overlaps.rectangle_area(gt["box2d"]) > 0
+    paired = Paired(gt.take(is_object), results)
     labelled, answered = (np.diff(side.offsets) > 0 for side in (paired.gt, paired.results))
     census = Counter({"labelled frames": int(labelled.sum())})
     census["frames without results"] = int(np.count_nonzero(labelled & ~answered))

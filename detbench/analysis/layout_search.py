@@ -26,8 +26,8 @@ _NO_FIT = 0.1
 _COST_OF_A_CHANGE = 0.02
 _LEAST_BOXES, _STANDARD_ERRORS = 5, 4
 # A shift of frames must close this share of the gap to a perfect fit; trackers that only lag close
-# about 0.03. It must also pass the noise of a mean over few boxes.
-_LEAST_SHIFT_GAIN, _NOISE_OF_ONE_BOX = 0.07, 0.2
+# about 0.03.
+_LEAST_SHIFT_GAIN = 0.07
 
 _READ_SO = "read them that way"
 _READINGS = {
@@ -192,16 +192,19 @@ def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> lis
     inner = (locate(gt.frames, results.frames - 1) >= 0) & (
         locate(gt.frames, results.frames + 1) >= 0
     )
-    results = results.take(inner[results.frame])
+    results = results.take((inner & (locate(gt.frames, results.frames) >= 0))[results.frame])
     if len(results) < 4 * _LEAST_BOXES:
         return []
-    fits = {
-        step: fit(gt, replace(results, frames=results.frames + step).on_frames(gt.frames), geometry)
+    ious = {
+        step: _best_ious(
+            gt, replace(results, frames=results.frames + step).on_frames(gt.frames), geometry
+        )
         for step in (0, -1, 1)
     }
+    fits = {step: float(values.mean()) for step, values in ious.items()}
     step = max(fits, key=lambda each: fits[each])
-    least_gain = max(_LEAST_SHIFT_GAIN * (1 - fits[0]), _NOISE_OF_ONE_BOX / len(results) ** 0.5)
-    if fits[step] < max(fits[0] + least_gain, _LEAST_FIT):
+    least = max(fits[0] + _LEAST_SHIFT_GAIN * (1 - fits[0]), _LEAST_FIT)
+    if fits[step] <= least or not _is_beyond_chance(ious[step] - ious[0]):
         return []
     message = (
         f"Moved one frame {'later' if step > 0 else 'earlier'}, the tracker's boxes would overlap "

@@ -18,7 +18,7 @@ from detbench.scoring.rules import Uses
 
 NO_LEVELS = Cure("count every label, without levels", {"no_levels": True}, "no levels")
 _IGNORING = [name for name, each in COLUMNS.items() if each.marks_ignored]
-_MOST_NAMED = 10
+_MOST_NAMED, _LEAST_ROWS = 10, 20
 
 
 def has_3d_box(boxes: Boxes) -> Flags:
@@ -76,7 +76,7 @@ def role_census(gt: Read, results: Read, uses: Uses) -> Counter[str]:
     return Counter({"swapped": int(is_swapped and not dt_scores), "in order": int(gt_regions)})
 
 
-def _classes(counts: Mapping[str, int], side: str) -> dict[str, int]:
+def class_sizes(counts: Mapping[str, int], side: str) -> dict[str, int]:
     prefix = f"{side} class:"
     names = sorted(key for key, size in counts.items() if size and key.startswith(prefix))
     return {key.removeprefix(prefix): counts[key] for key in names}
@@ -84,7 +84,7 @@ def _classes(counts: Mapping[str, int], side: str) -> dict[str, int]:
 
 def _class_notes(counts: Mapping[str, int], uses: Uses, stated: Sequence[str] | None) -> list[Note]:
     scored = {name.casefold() for name in uses.classes or ()}
-    labelled, answered = _classes(counts, "label"), _classes(counts, "result")
+    labelled, answered = class_sizes(counts, "label"), class_sizes(counts, "result")
     if stated and uses.official_classes:
         present = {name.casefold() for name in (*labelled, *answered, *uses.official_classes)}
         if unknown := [name for name in stated if name.casefold() not in present]:
@@ -96,21 +96,27 @@ def _class_notes(counts: Mapping[str, int], uses: Uses, stated: Sequence[str] | 
     ignored = {name.casefold() for name in uses.regions}
     objects = {name.casefold(): name for name in labelled if name.casefold() not in ignored}
     is_official = scored == {name.casefold() for name in uses.official_classes}
-    if is_official and scored and objects and scored.isdisjoint(objects):
-        message = f"No label is of an official class ({some(uses.classes or ())})."
-        effect = f"score the labels' own classes ({some(objects.values(), _MOST_NAMED)})"
-        cure = Cure(effect, {"classes": sorted(objects.values())}, "the labels' own classes")
+    effect = f"score the labels' own classes ({some(objects.values(), _MOST_NAMED)})"
+    own = Cure(effect, {"classes": sorted(objects.values())}, "the labels' own classes")
+    others = {name: size for name, size in answered.items() if name.casefold() not in scored}
+    if is_official and scored and objects:
         # Results of the official classes show that those are meant, and the labels are misnamed.
-        if scored.isdisjoint(map(str.casefold, answered)):
-            return [Finding("own-classes-scored", message, (cure,))]
-    if objects and scored and scored.isdisjoint(objects) and counts["labels"] >= 20:
+        if scored.isdisjoint(objects) and len(others) == len(answered):
+            message = f"No label is of an official class ({some(uses.classes or ())})."
+            return [Finding("own-classes-scored", message, (own,))]
+        dropped = {name: size for name, size in others.items() if name.casefold() in objects}
+        if sum(dropped.values()) > max(counts["results"] / 2, _LEAST_ROWS):
+            message = f"Most results are of {some(dropped)}, which the official rules do not score."
+            return [Finding("own-classes", message, (own,))]
+    if objects and scored and scored.isdisjoint(objects) and counts["labels"] >= _LEAST_ROWS:
         message = (
             f"No label is of a scored class: they are {some(objects.values())}, not "
             f"{some(uses.classes or ())}. Map them with --gt-rename."
         )
         return [Note("most-left-out", message)]
-    others = {name: size for name, size in answered.items() if name.casefold() not in scored}
     message = f"{count(sum(others.values()), 'result')} of an unscored class: {some(others)}."
+    if is_official and not objects.keys().isdisjoint(map(str.casefold, others)):
+        message += " --classes names the classes to score."
     return [Note("class-not-scored", message)] if others else []
 
 

@@ -27,12 +27,14 @@ def tally(counts: Mapping[str, int], units_not_read: int = 0) -> dict[str, Any]:
 def tally_notes(rows: Mapping[str, Any], warnings: ExclusionWarnings) -> list[Note]:
     """A note for each reason that removed more than its usual share."""
     notes: list[Note] = []
-    for (side, reason), (share, advice, cures) in warnings.items():
+    for (side, reason), (share, advice, cures, refused_share) in warnings.items():
         size, read = rows[side]["left_out"].get(reason, 0), rows[side][READ]
         if size < _LEAST_ROWS or size <= share * read:
             continue
         message = f"{size:,} of {count(read, SIDES[side])} are not scored ({reason}). {advice}"
-        is_most = size > read / 2 and (size >= _ROWS_TO_REFUSE or not rows[side][SCORED])
+        is_most = size > refused_share * read and (
+            size >= _ROWS_TO_REFUSE or not rows[side][SCORED]
+        )
         if cures is not None and is_most:
             notes.append(Finding("most-left-out", message, cures))
         else:

@@ -113,19 +113,20 @@ FINDINGS = {
     **Kind("fact", doubtful=True, incomplete=True).of("missing-results no-labels"),
     **Kind("fact", doubtful=True).of(
         "poor-fit constant-offset constant-scores poor-headings poor-velocities "
-        "ground-truth-as-results copied-labels class-filtered-out tiles same-2d-boxes"
+        "ground-truth-as-results copied-labels class-filtered-out tiles same-2d-boxes "
+        "many-left-out odd-values"
     ),
     **_FACT.of(
         # The frames, rows and classes that were scored.
         "sparse-results skipped-frames empty-results empty-sequence no-ground-truth outside-split "
-        "larger-set unknown-scenes past-last-label repeated-frames many-left-out class-not-scored "
+        "larger-set unknown-scenes past-last-label repeated-frames class-not-scored "
         "class-not-labelled class-without-results absent-classes detection-cap already-capped "
         "negative-ids unlisted-labels rename-unused no-regions one-sector not-test-set "
         # The way that the files were read.
         "header-skipped spare-fields rows-reshaped joined-by-name export world-positions "
         "harmless-layout result-classes positive-class missing-as-class no-meta "
         # Odd values.
-        "invalid-boxes unknown-yaw odd-values odd-flags no-area mark-ignored text-scores "
+        "invalid-boxes unknown-yaw odd-flags no-area mark-ignored text-scores "
         "negative-scores score-range zero-rotation repeated-ids thin-boxes crossed-outlines "
         # Limits on a figure.
         "few-labels constant-alpha class-left-out metric-left-out aos-left-out undefined "

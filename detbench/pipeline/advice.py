@@ -21,7 +21,6 @@ Changes = Mapping[str, Any]  # flat options, laid over the caller's
 Route = Literal["command", "python", "suite"]
 ROUTE: ContextVar[Route] = ContextVar("route", default="python")
 _FLAG = re.compile(r"--([a-z][a-z-]*[a-z])(?: ('[^']*'|-?[\w.-]*\w))?")
-_SWAP = "give the labels first and the results second"
 
 
 @contextmanager
@@ -78,7 +77,7 @@ def _call(kind: str, fields: Mapping[str, object]) -> str:
 def _toml(value: object) -> str:
     if isinstance(value, Mapping):
         return f"{{ {', '.join(f'{_toml(key)} = {_toml(item)}' for key, item in value.items())} }}"
-    return "..." if value is ... else msgspec.json.encode(value).decode()
+    return msgspec.json.encode(value).decode()
 
 
 class Caller(NamedTuple):
@@ -93,9 +92,15 @@ class Caller(NamedTuple):
     entry: str = ""
     written: Mapping[str, Any] = {}
 
+    @property
+    def swap(self) -> str:
+        if self.route == "suite":
+            return "exchange the data set's gt and the model's results"
+        return "give the labels first and the results second"
+
     def instruction(self, cure: Mapping[str, Any]) -> str:
         """The words that tell the caller to apply these flat options."""
-        steps = [_SWAP] if SWAP in cure else []
+        steps = [self.swap] if SWAP in cure else []
         dropped = [name for name, value in cure.items() if value is False]
         if dropped:
             names = [self._flag(name) if self.route == "command" else name for name in dropped]
@@ -155,8 +160,8 @@ class Caller(NamedTuple):
         if self.route == "command" or not given:
             return message
         if self.route == "suite":
-            keys = ", ".join(f"{name} = {_toml(value)}" for name, value in given.items())
-            return f"{message.rstrip('.')}. In a suite's options: {keys}."
+            keys = [n if value is ... else f"{n} = {_toml(value)}" for n, value in given.items()]
+            return f"{message.rstrip('.')}. In a suite's options: {', '.join(keys)}."
         holders: dict[tuple[str, str], dict[str, object]] = {}
         for name, value in given.items():
             holder, kind, field = self.options.home_of(name)
@@ -164,7 +169,7 @@ class Caller(NamedTuple):
         arguments = [
             f"{holder}={_call(kind, fields)}"
             if holder
-            else ", ".join(f"{name}={_python(value)}" for name, value in fields.items())
+            else ", ".join(n if v is ... else f"{n}={_python(v)}" for n, v in fields.items())
             for (holder, kind), fields in holders.items()
         ]
         return f"{message.rstrip('.')}. In Python: {', '.join(arguments)}."

@@ -74,9 +74,7 @@ class Evaluation(Opening):
                     all(isinstance(p, (str, os.PathLike)) for p in paths)
                     and findings.works_swapped()
                 ):
-                    message = (
-                        f"{message.rstrip('.')}. The files can be read the other way round: give "
-                        "the labels first and the results second."
-                    )
+                    hint = f"The files can be read the other way round: {caller.swap}."
+                    message = f"{message.rstrip('.')}. {hint}"
                 error.args = (message,)
                 raise

@@ -187,7 +187,8 @@ class Findings:
         return " ".join([f"{entry}[{codes}]", *map(self._sentence, causes), *steps])
 
     def _sentence(self, message: str) -> str:
-        return self.caller.translated(message).rstrip(".") + "."
+        text = self.caller.translated(message)
+        return text if text.endswith((".", "?")) else f"{text}."
 
     def _worded(self, note: Note, text: str, advice: Sequence[_Advice] = ()) -> Note:
         if self.caller.options.as_is and kind_of(note).action == "settled" and _cures(note):

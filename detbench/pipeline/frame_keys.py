@@ -16,6 +16,7 @@ from detbench.pipeline.joining import missing_results
 from detbench.pipeline.splits import USUAL_GAPS
 
 _LABELLED, _ANSWERED, _STRAY = "labelled frames of ", "answered frames of ", "stray frames of "
+_FEW_FRAMES = 2  # that may have nothing to label, however short the drive
 
 
 class KeyWords(NamedTuple):
@@ -57,7 +58,7 @@ def stray_notes(tallies: Mapping[str, int], words: KeyWords) -> list[Note]:
             f"{words.field} must equal the labels', as in {min(labelled)!r}."
         )
     size, total = (sum(own.get(drive, 0) for drive in labelled) for own in (stray, answered))
-    if size > USUAL_GAPS * total:
+    if size > max(USUAL_GAPS * total, min(_FEW_FRAMES, total - 1), 0):
         messages.append(
             f"{size:,} of the results' {count(total, 'frame')} have no label, though their "
             f"{words.drive}s do, so those boxes would count as false. {words.time_advice}"
@@ -84,5 +85,5 @@ def key_notes(tallies: Mapping[str, int], words: KeyWords) -> list[Note]:
         )
         # A model that finds next to nothing misses whole drives too.
         is_dense = sum(answered.values()) > sum(labelled.get(name, 0) for name in answered) / 2
-        notes.append(missing_results(evidence, is_dense))
+        notes.append(missing_results(evidence, is_dense and len(silent) < len(labelled)))
     return notes

@@ -127,7 +127,7 @@ class Job:
             census.update(plausibility.role_census(truth, answers, self.rules.uses))
             geometry = "bev" if "3d" in self.rules.uses.geometries else "bbox"
             if self.is_sparse:
-                census.update(coverage.subset_census(Paired(gt, results), geometry))
+                census.update(coverage.subset_census(gt, results, geometry))
             classes = dict.fromkeys(labelled.classes, 1), dict.fromkeys(written.classes, 1)
             evident = [gap for gap in gaps if coverage.is_evident(gap, gt, results, geometry)]
             found = Checked(self.unit.digest(gt, name, self.hashed), census, classes, gaps=evident)

@@ -53,12 +53,13 @@ class Fates(NamedTuple):
 class ExclusionWarning(NamedTuple):
     """What to tell a user when a reason leaves out more than this share of a side's rows.
 
-    cures: unless None, the loss of most rows for this reason is refused.
+    cures: unless None, the loss of more than `refused_share` of them for this reason is refused.
     """
 
     share: float
     advice: str
     cures: tuple[Cure, ...] | None = None
+    refused_share: float = 0.5
 
 
 # By side ("gt" or "results") and reason.

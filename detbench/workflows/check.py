@@ -13,7 +13,7 @@ import numpy as np
 
 from detbench.analysis import priors
 from detbench.analysis.diagnoses import Reading
-from detbench.analysis.plausibility import census, census_notes
+from detbench.analysis.plausibility import census, census_notes, class_sizes
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, count, expect
 from detbench.base.files import PathLike
@@ -229,8 +229,8 @@ def _check_text(source: Folder, benchmark: str | None, split: Split | None) -> F
         notes += checked.notes
         counts.update(checked.priors)
         last_frames |= checked.last_frames
-    unscored = sum(size for key, size in found.items() if key.startswith("class:"))
-    if benchmark != "mot" and 0 < unscored == found["results"]:
+    types = {name.casefold() for name in class_sizes(found, "result")}
+    if types and types.isdisjoint(map(str.casefold, _CLASSES)):
         problems.append(
             f"{source.where}: no row's type is one of {', '.join(_CLASSES)}, so nothing is scored"
         )

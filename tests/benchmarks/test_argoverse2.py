@@ -11,7 +11,19 @@ import pytest
 from PIL import Image, ImageDraw
 from scipy.ndimage import distance_transform_edt
 from scipy.spatial.transform import Rotation
-from support import ARGOVERSE2, WAYMO, advice, close, codes, refusal, run, scored, write
+from support import (
+    ARGOVERSE2,
+    WAYMO,
+    advice,
+    close,
+    codes,
+    followed,
+    refusal,
+    refused_for,
+    run,
+    scored,
+    write,
+)
 
 import detbench
 
@@ -198,20 +210,20 @@ def test_what_cannot_be_scored_is_refused_with_its_cause(edited, tmp_path):
     assert "positive" in refusal("argoverse2", *ARGOVERSE2, "--max-range", "-5")
 
 
-def test_keys_that_do_not_match_are_noted(edited):
+def test_keys_that_do_not_match_are_refused(edited):
     late = edited("timestamp_ns", lambda column: pc.add(column, 1))
-    assert "timestamp_ns" in advice(scored("argoverse2", SPLIT, late, "--no-roi"), "frame-keys")
+    assert "timestamp_ns" in refused_for("frame-keys", "argoverse2", SPLIT, late, "--no-roi")
     renamed = edited("log_id", pc.utf8_upper)
-    assert "log_id" in advice(scored("argoverse2", SPLIT, renamed, "--no-roi"), "frame-keys")
+    assert "log_id" in refused_for("frame-keys", "argoverse2", SPLIT, renamed, "--no-roi")
 
 
 def test_one_log_of_the_split(tmp_path):
     own = save(read(RESULTS).filter(pc.field("log_id") == "made-up-2"), tmp_path / "a.feather")
-    assert "5 of 6 logs" in advice(scored("argoverse2", SPLIT, own), "missing-results")
     alone, listed = (
         scored("argoverse2", SPLIT / "made-up-2", own),
         write(tmp_path / "a.txt", "made-up-2"),
     )
     assert scored("argoverse2", *ARGOVERSE2, "--subset", listed)["metrics"] == alone["metrics"]
+    assert followed("partial-results", "argoverse2", SPLIT, own)["metrics"] == alone["metrics"]
     assert "cannot pass" in advice(alone, "absent-classes")
     assert scored("argoverse2", *ARGOVERSE2, "--max-range", 200)["signature"]["max_range"] == 200

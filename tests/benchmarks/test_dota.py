@@ -6,6 +6,7 @@ from support import (
     DOTA,
     SAMPLES,
     advice,
+    as_is,
     assert_has,
     close,
     codes,
@@ -124,7 +125,7 @@ def test_yolo_files_score_as_the_kits(tmp_path):
     assert "--image-size" in refusal("dota", *sides, "--format", "yolo-obb", *options[-2:])
     board = run("leaderboard", "dota", *sides, "--text-format", "yolo-obb", "--format", "csv")
     assert board.stdout.count(",") > 4
-    assert "--format yolo-obb" in refusal("dota", *sides)
+    assert scored("dota", *sides, *options)["metrics"] == found
     assert "--format yolo-obb" in refusal("dota", DOTA[0], sides[1])
     assert "--format dota" in refusal("dota", *DOTA, "--format", "yolo-obb")
     assert "save_conf" in refusal("dota", sides[0], sides[0], "--format", "yolo-obb")
@@ -170,8 +171,9 @@ def test_a_crossed_outline_is_named_and_a_concave_one_is_not(tmp_path):
 def test_notes_on_the_version_and_on_a_missing_class(tmp_path):
     labels = {"P1": f"{SQUARE} container-crane 1\n{SQUARE} container-crane 0\n{SQUARE} ship 0"}
     sides = files(tmp_path, labels, ship=f"P1 0.9 {SQUARE}")
-    assert codes(scored("dota", *sides)) == {"version", "class-without-results"}
-    found = scored("dota", *sides, "--version", "1.5")
+    assert codes(as_is("dota", *sides)) == {"version", "class-without-results"}
+    found = scored("dota", *sides)
+    assert found["signature"] == scored("dota", *sides, "--version", "1.5")["signature"]
     assert "2 of DOTA's 16 classes" in advice(found, "kit-differs")
     assert found["metrics"]["all/AP_all"] == 0.5
 

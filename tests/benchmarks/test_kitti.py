@@ -8,11 +8,13 @@ from support import (
     KITTI,
     LEVELS,
     SAMPLES,
+    as_is,
     close,
     codes,
     kitti_boxes,
     kitti_frames,
     refusal,
+    refused_for,
     rewritten,
     run,
     scored,
@@ -46,7 +48,7 @@ def tied_scene(seed, frames=14):
 @pytest.mark.parametrize("seed", range(12))
 def test_the_ledger_equals_matching_afresh_at_every_threshold(seed):
     gt, results = tied_scene(seed, frames=40 if seed < 2 else 10)
-    result = detbench.evaluate_kitti(kitti_boxes(gt, False), kitti_boxes(results, True))
+    result = detbench.evaluate_kitti(kitti_boxes(gt, False), kitti_boxes(results, True), as_is=True)
     for name, strict, loose in (("Car", 0.7, 0.5), ("Pedestrian", 0.5, 0.25)):
         for metric in ("bbox", "bev", "3d", "3d_loose"):
             for level in LEVELS:
@@ -91,9 +93,11 @@ def test_a_missing_result_file_counts_as_an_empty_one(tmp_path):
     emptied = scored("kitti", KITTI[0], results)
     for frame in range(24, 48):
         (results / f"{frame:06d}.txt").unlink()
-    done = run("kitti", KITTI[0], results)
-    assert scored("kitti", KITTI[0], results)["metrics"] == emptied["metrics"]
-    assert "No results for 24 of 48 frames" in done.stderr and "--split" in done.stderr
+    message = refused_for("partial-results", "kitti", KITTI[0], results)
+    assert "No results for 24 of 48 frames" in message and "--split" in message
+    assert as_is("kitti", KITTI[0], results)["metrics"] == emptied["metrics"]
+    stated = scored("kitti", KITTI[0], results, "--split", SAMPLES / "kitti/val.txt")
+    assert stated["metrics"] == emptied["metrics"] and "missing-results" in codes(stated)
     split = write(tmp_path / "split.txt", "frame\n" + "\n".join(map(str, reversed(range(24)))))
     subset = scored("kitti", KITTI[0], results, "--split", split)
     assert subset["signature"]["frames"] == 24 and "missing-results" not in codes(subset)
@@ -127,7 +131,8 @@ def test_lidar_rows_score_as_their_camera_twins(tmp_path):
     found = scored("kitti", *lidar, *config)["metrics"]
     assert found == close(scored("kitti", *camera, *config, "--text-format", "kitti")["metrics"])
     assert found["Vehicle/3d/all/AP_all"] > 0.5
-    assert "--no-levels" in refusal("kitti", *lidar, "--text-format", "openpcdet")
+    spelt_out = scored("kitti", *lidar, "--text-format", "openpcdet", "--no-levels")
+    assert scored("kitti", *lidar)["signature"] == spelt_out["signature"]
 
 
 def test_lidar_axes_config(tmp_path):

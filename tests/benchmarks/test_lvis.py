@@ -6,7 +6,19 @@ import naive_shapes
 import numpy as np
 import pytest
 from pycocotools import mask
-from support import COCO, LVIS, advice, assert_has, close, codes, load, refusal, run, scored, write
+from support import (
+    COCO,
+    LVIS,
+    assert_has,
+    close,
+    codes,
+    load,
+    refusal,
+    refused_for,
+    run,
+    scored,
+    write,
+)
 
 import detbench
 from detbench.analysis.causes import Outcomes
@@ -121,7 +133,7 @@ def test_masks_from_a_validation_loop():
 
 
 def test_each_command_points_to_the_other():
-    assert "`detbench lvis`" in advice(scored("coco", *LVIS), "lvis-labels")
+    assert "`detbench lvis`" in refused_for("lvis-labels", "coco", *LVIS)
     assert "`detbench coco`" in refusal("lvis", *COCO)
     assert "lvis-labels" not in codes(scored("coco", *COCO))
 
@@ -149,8 +161,9 @@ def test_ids_of_another_version_or_of_coco_are_diagnosed():
         results = [
             each | {"category_id": each["category_id"] + shift, "bbox": []} for each in RESULTS
         ]
-        found = detbench.evaluate("lvis", gt, results, iou_type="segm")
-        return advice(json.loads(found.to_json()), "category-ids")
+        with pytest.raises(detbench.DetbenchError, match="category-ids") as refused:
+            detbench.evaluate("lvis", gt, results, iou_type="segm")
+        return str(refused.value)
 
     assert "another version" in diagnosis(with_classes(1203), 1)
     assert "COCO's" in diagnosis(with_classes(1203), -1190)

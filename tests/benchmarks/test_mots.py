@@ -1,10 +1,8 @@
-import re
-
 import numpy as np
 import pytest
 import shapely
 from pycocotools import mask
-from support import MOT, MOTS, advice, assert_has, codes, refusal, rewritten, run, scored, write
+from support import MOT, MOTS, assert_has, codes, followed, refusal, rewritten, run, scored, write
 
 import detbench
 from detbench.data import masks
@@ -192,13 +190,11 @@ def test_the_layout_of_the_labels_tells_the_benchmark(tmp_path):
 def test_the_advice_on_classes_and_frames_works(tmp_path):
     expected = scored("mots", *MOTS)["metrics"]
     from_0 = rewritten(MOTS[1], tmp_path / "a", lambda r: [*r[:2], int(r[2]) - 1, *r[3:]])
-    message = advice(scored("mots", MOTS[0], from_0), "unknown-class")
-    advised = [part for each in re.findall(r"(--rename) '(.*?)'", message) for part in each]
-    for flags in (advised, ["--rename", "0=1", "--rename", "1=2"]):
-        assert scored("mots", MOTS[0], from_0, *flags)["metrics"] == expected
+    assert followed("unknown-class", "mots", MOTS[0], from_0)["metrics"] == expected
+    by_number = ["--rename", "0=1", "--rename", "1=2"]
+    assert scored("mots", MOTS[0], from_0, *by_number)["metrics"] == expected
     late = rewritten(MOTS[1], tmp_path / "b", lambda row: [int(row[0]) + 1, *row[1:]])
-    assert "--frame-offset -1" in advice(scored("mots", MOTS[0], late), "frame-offset")
-    assert scored("mots", MOTS[0], late, "--frame-offset", -1)["metrics"] == expected
+    assert followed("frame-offset", "mots", MOTS[0], late)["metrics"] == expected
 
 
 def test_a_saved_baseline_is_scored_again_on_changed_masks(tmp_path):

@@ -14,6 +14,7 @@ from support import (
     assert_has,
     close,
     codes,
+    followed,
     refusal,
     scored,
     write,
@@ -188,7 +189,8 @@ def test_text_files_without_velocities_say_what_holds_nds_down(tmp_path):
     config = write(tmp_path / "own.toml", "[classes.Vehicle]")
     found = scored("nuscenes", *LIDAR, "--config", config, "--text-format", "openpcdet")
     assert "AVE is 1" in advice(found, "no-velocity") and found["metrics"]["all/mAVE"] == 1
-    assert "--text-format" in refusal("nuscenes", *LIDAR)
+    own = followed("own-classes", "nuscenes", *LIDAR)["metrics"]
+    assert own["Vehicle/AP"] == found["metrics"]["Vehicle/AP"]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from support import (
     KITTI_SETS,
     LEVELS,
     MISTAKES,
+    as_is,
     assert_has,
     close,
     codes,
@@ -128,7 +129,7 @@ def test_kitti_loose_thresholds_agree_with_openpcdet(name, reference, kitti_real
 @cases("mot")
 def test_mot_case(case):
     expected = load(case / "expected.json")
-    found = scored("mot", case / "gt", case / "tracker", "--benchmark", expected["benchmark"])
+    found = as_is("mot", case / "gt", case / "tracker", "--benchmark", expected["benchmark"])
     assert found["metrics"] == close(tracking_keys({"pedestrian": expected}))
 
 
@@ -228,7 +229,8 @@ def test_voc_2012_by_image(results, reference, tmp_path):
     options = [*results[1:], "--names", tmp_path / "detections.names"]
     found = scored("voc", tmp_path / "Annotations", tmp_path / results[0], *options)
     assert found["metrics"] == close(voc_keys(load(reference / "expected/voc/voc2012_100.json")))
-    assert not codes(found) & MISTAKES
+    # Two images without a detection have no file.
+    assert not codes(found) & MISTAKES - {"missing-results"}
 
 
 @pytest.mark.parametrize(
@@ -241,7 +243,14 @@ def test_voc_2012_by_image(results, reference, tmp_path):
             ["MOT17-train.Lif_T", "MOT17-train.MPNTrack", "MOT17-train.DeepSORT"],
             [],
         ),
-        ("mot15-train", "mot", "MOT15-train.gt", ["MOT15-train.SORT", "MOT15-train.CEM"], []),
+        # CEM's figures are of the two sequences that it has results for.
+        (
+            "mot15-train",
+            "mot",
+            "MOT15-train.gt",
+            ["MOT15-train.SORT", "MOT15-train.CEM"],
+            ["--as-is"],
+        ),
         (
             "mot17-val-half",
             "mot",
@@ -261,7 +270,7 @@ def test_voc_2012_by_image(results, reference, tmp_path):
 )
 def test_every_published_row_reproduces(config, benchmark, gt, results, options, reference):
     data = reference / "data" / benchmark
-    split = ["--seqmap", data / "evaluate_tracking.seqmap.val"] if options else []
+    split = ["--seqmap", data / "evaluate_tracking.seqmap.val"] if "ab3dmot" in options else []
     paths = [data / f"{name}.zip" for name in (gt, *results)]
     done = run(
         "leaderboard",
@@ -272,7 +281,7 @@ def test_every_published_row_reproduces(config, benchmark, gt, results, options,
         "--expect",
         CONFIGS / f"published/{config}.toml",
     )
-    ranks = [done.stdout.index(f" {name} ") for name in results if not options]
+    ranks = [done.stdout.index(f" {name} ") for name in results if not split]
     assert ranks == sorted(ranks)
     assert "row-not-checked" not in done.stderr
 
@@ -341,7 +350,8 @@ def test_nuscenes_real(name, reference):
     expected = load(reference / f"expected/nuscenes/{name}.json")
     found = assert_equals_the_nuscenes_devkit(expected, reference / "data/nuscenes")
     # These published boxes do lie half their height too low, which changes no score.
-    assert codes(found) & MISTAKES == ({"box-origin"} if "pointpillars" in name else set())
+    assert ("harmless-layout" in codes(found)) == ("pointpillars" in name)
+    assert codes(found) & MISTAKES == ({"poor-velocities"} if "pointpillars" in name else set())
 
 
 def test_a_saved_run_of_keypoints_loads(reference, tmp_path):

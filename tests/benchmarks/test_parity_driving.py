@@ -17,11 +17,11 @@ COMMANDS = {
 }
 
 
-def assert_official(expected, folder):
+def assert_official(expected, folder, as_is):
     options, files = expected["options"], [folder / expected[side] for side in ("gt", "results")]
     flags = ["--max-range", options["max_range_m"]] if options else []
     flags += [] if options.get("roi", True) else ["--no-roi"]
-    found = scored(*COMMANDS[expected["task"]], *files, *flags)
+    found = scored(*COMMANDS[expected["task"]], *files, *flags, *["--as-is"] * as_is)
     official = {key: found["metrics"][key] for key in expected["metrics"]}
     assert official == close(expected["metrics"], expected["tolerance"])
     # Waymo's AP and MOTA follow the programs' float32 steps, so they have no error at all.
@@ -36,7 +36,7 @@ def assert_official(expected, folder):
     ids=lambda path: f"{path.parent.name}/{path.name}",
 )
 def test_cases(case):
-    assert_official(load(case / "expected.json"), case)
+    assert_official(load(case / "expected.json"), case, as_is=case.name == "frame-keys")
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,7 @@ def test_cases(case):
 )
 def test_real(name, reference):
     expected = load(reference / f"expected/{name}.json")
-    found = assert_official(expected, reference / "data" / name.partition("/")[0])
     # Waymo's own sample repeats ids within frames.
-    assert codes(found) & MISTAKES == ({"many-left-out"} if "stable.tracking" in name else set())
+    is_mistaken = "stable.tracking" in name
+    found = assert_official(expected, reference / "data" / name.partition("/")[0], is_mistaken)
+    assert codes(found) & MISTAKES == ({"most-left-out"} if is_mistaken else set())

@@ -11,10 +11,12 @@ from support import (
     KITTI_TRACKING,
     MOT,
     SAMPLES,
+    as_is,
     assert_has,
     close,
     codes,
     refusal,
+    refused_for,
     rewritten,
     scored,
     write,
@@ -188,13 +190,14 @@ def test_bad_tracks_are_named(rows, words, tmp_path):
     )
 
 
-def test_a_sequence_without_results_counts_as_missed(tmp_path):
+def test_a_sequence_without_results_is_refused_or_counts_as_missed(tmp_path):
     results = shutil.copytree(MOT[1], tmp_path / "results")
     (results / "street-3.txt").unlink()
-    found = scored("mot", MOT[0], results)
+    assert "street-3" in refused_for("partial-results", "mot", MOT[0], results)
+    found = as_is("mot", MOT[0], results)
     labels = len((MOT[0] / "street-3/gt/gt.txt").read_text().splitlines())
     assert found["metrics"]["pedestrian/street-3/CLR_FN"] == labels
-    assert "missing-results" in codes(found)
+    assert "partial-results" in codes(found)
 
 
 def test_the_rules_and_what_they_removed_are_printed():
@@ -261,8 +264,9 @@ def test_event_totals_equal_the_counts(arguments, fields, tmp_path):
 
 def test_labels_that_all_vanish_and_classes_that_match_none_are_noted(tmp_path):
     cars = [[1, 1, 0, 0, 9, 9, 1, 2]]
-    assert "no-labels" in codes(detbench.evaluate_mot(cars, cars))
-    assert "unknown-class" in codes(scored("mot", *MOT, "--multi-class"))
+    assert detbench.evaluate_mot(cars, cars).metrics["pedestrian/COMBINED/HOTA"] == 1
+    assert "no-labels" in codes(detbench.evaluate_mot(cars, cars, benchmark="MOT17"))
+    assert "-1" in refused_for("unknown-class", "mot", *MOT, "--multi-class")
     flat = rewritten(KITTI_TRACKING[1], tmp_path, lambda row: row[:10])
     assert "3D boxes" in refusal("kitti-tracking", KITTI_TRACKING[0], flat, "--slice", "distance")
 

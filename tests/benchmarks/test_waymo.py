@@ -7,7 +7,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import CASES, WAYMO, advice, close, codes, refusal, run, scored, write
+from support import (
+    CASES,
+    WAYMO,
+    advice,
+    as_is,
+    close,
+    codes,
+    followed,
+    refusal,
+    refused_for,
+    run,
+    scored,
+    write,
+)
 from waymo_files import Objects, edited
 
 import detbench
@@ -156,16 +169,16 @@ def changing(path, value):
     [
         ("time", lambda time: time // 1000, "frame-keys", "frame_timestamp_micros"),
         ("context", lambda name: b"segment-" + name, "frame-keys", "'segment-made_up_0'"),
-        ("score", lambda score: 9 * score - 4, "score-range", "sigmoid"),
+        ("score", lambda score: 9 * score - 4, "logit-scores", "sigmoid"),
         ("label.box.width", lambda _: 0, "invalid-boxes", "size of 0"),
         ("label.box.width", lambda _: 0.01, "thin-boxes", "1 cm"),
-        ("label.type", lambda kind: min(kind, 3), "sign-for-cyclist", "'Sign=Cyclist'"),
+        ("label.type", lambda kind: min(kind, 3), "sign-for-cyclist", "--rename Sign=Cyclist"),
         ("label.type", lambda _: 0, "class-not-scored", "Unknown"),
     ],
 )
 def test_a_mistake_in_the_results_is_named(command, path, value, code, words, tmp_path):
     results = edited(RESULTS, tmp_path / "a.bin", changing(path, value))
-    assert words in advice(scored(command, GT, results), code)
+    assert words in advice(as_is(command, GT, results), code)
 
 
 def test_further_mistakes_are_named(tmp_path):
@@ -178,29 +191,29 @@ def test_further_mistakes_are_named(tmp_path):
     def results(change):
         return edited(RESULTS, tmp_path / "a.bin", change)
 
-    assert "box-origin" in codes(scored("waymo", GT, results(lowered)))
+    assert "--origin bottom" in refused_for("box-origin", "waymo", GT, results(lowered))
     assert "image boxes" in refusal("waymo", GT, results(in_an_image))
     from_a_camera = results(changing("camera", lambda _: 1))
-    assert "camera_name" in advice(scored("waymo", GT, from_a_camera), "frame-keys")
+    assert "camera_name" in refused_for("frame-keys", "waymo", GT, from_a_camera)
     assert scored("waymo-tracking", GT, from_a_camera) == scored("waymo-tracking", *WAYMO)
-    nameless = scored("waymo-tracking", GT, results(changing("label.id", lambda _: b"")))
-    assert "without an id" in advice(nameless, "many-left-out")
+    nameless = results(changing("label.id", lambda _: b""))
+    assert "without an id" in refused_for("most-left-out", "waymo-tracking", GT, nameless)
     for field in ("score", "label.box.z"):
         broken = results(changing(field, lambda _: math.nan))
         assert "object 1: its" in refusal("waymo", GT, broken)
     for command in COMMANDS:
-        assert "labels first" in advice(scored(command, RESULTS, GT), "swapped-arguments")
+        assert "labels first" in refused_for("swapped-arguments", command, RESULTS, GT)
 
 
 def test_mistakes_in_the_labels_are_named(tmp_path):
     def without(field):
         return edited(GT, tmp_path / "gt.bin", lambda each: each.label.ClearField(field))
 
-    found = scored("waymo", without("points"), RESULTS)
-    assert "num_lidar_points_in_box" in advice(found, "many-left-out")
+    found = as_is("waymo", without("points"), RESULTS)
+    assert "num_lidar_points_in_box" in advice(found, "most-left-out")
     assert not any(found["metrics"].values()) and "no-labels" in codes(found)
     for field in ("top_points", "camera"):
-        assert "many-left-out" in codes(scored("waymo", without(field), RESULTS, "--camera-only"))
+        assert "[most-left-out]" in refusal("waymo", without(field), RESULTS, "--camera-only")
     assert "camera_synced_box" in refusal("waymo", without("synced"), RESULTS, "--camera-only")
     flat = edited(GT, tmp_path / "gt.bin", changing("label.box.width", lambda _: 0))
     assert "labels with a side" in advice(scored("waymo", flat, RESULTS), "thin-boxes")
@@ -210,16 +223,17 @@ def test_mistakes_in_the_labels_are_named(tmp_path):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_subset_is_noted_and_can_be_scored_alone(command, tmp_path):
+def test_a_subset_is_refused_and_can_be_scored_alone(command, tmp_path):
     def in_five(each):
         return each.context != b"made_up_5"
 
     gt, results = (edited(path, tmp_path / path.name, in_five) for path in WAYMO)
-    assert "--subset" in advice(scored(command, GT, results), "missing-results")
+    assert "--subset" in refused_for("partial-results", command, GT, results)
     listed = write(tmp_path / "subset.txt", "".join(f"made_up_{at}\n" for at in range(5)))
     found, expected = scored(command, GT, results, "--subset", listed), scored(command, gt, results)
     assert (found["metrics"], found["signature"]) == (expected["metrics"], expected["signature"])
     assert "missing-results" not in codes(found)
+    assert followed("partial-results", command, GT, results)["metrics"] == expected["metrics"]
     skipping = edited(RESULTS, results, lambda each: each.time % 10**6 != 0)
     assert "6 of the 36" in advice(scored(command, GT, skipping), "skipped-frames")
     assert "made_up_9" in refusal(command, *WAYMO, "--subset", write(listed, "made_up_9"))

@@ -7,7 +7,19 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support import COCO, advice, assert_has, close, codes, followed, load, refusal, scored, write
+from support import (
+    COCO,
+    advice,
+    assert_has,
+    close,
+    codes,
+    followed,
+    load,
+    refusal,
+    run,
+    scored,
+    write,
+)
 
 import detbench
 
@@ -153,7 +165,7 @@ def test_the_advice_to_move_the_score_works(tmp_path):
         LABEL_FORMATS["voc"](tmp_path / "a"),
         RESULT_FORMATS["score last"](tmp_path / "b"),
     ]
-    cured = followed(command, advice(scored(*command), "score-column"), "--score-last")
+    cured = followed("score-column", *command)
     assert_has(cured["metrics"], EXPECTED["voc"])
 
 
@@ -255,9 +267,7 @@ def test_numeric_picture_names_that_are_not_the_labels_ids(first_id, tmp_path):
         "coco",
         *(write(tmp_path / f"{n}.json", json.dumps(each)) for n, each in enumerate((gt, results))),
     ]
-    found = scored(*command)
-    if first_id:
-        found = followed(command, advice(found, "image-ids"), "--by-file-name")
+    found = followed("image-ids", *command) if first_id else scored(*command)
     assert_has(found["metrics"], EXPECTED["coco"])
 
 
@@ -268,14 +278,12 @@ def test_a_pose_is_not_taken_for_a_polygon(points, tmp_path):
     assert "Poses" in refusal("coco", labels, results, "--image-size", 9, 9)
 
 
-def test_results_on_one_of_the_kits_splits_are_noted(tmp_path):
+def test_results_on_one_of_the_kits_splits_are_scored_on_it(tmp_path):
     LABEL_FORMATS["voc"](tmp_path / "VOC/Annotations")
     split = write(tmp_path / "VOC/ImageSets/Main/val.txt", "yard.0\nyard.2\nyard.4\nyard.5")
     results = write(
         tmp_path / "found/crate.txt", "".join(f"yard.{n} 1 0 0 9 9\n" for n in (0, 2, 4, 5))
     )
-    note = advice(scored("voc", tmp_path / "VOC", results.parent), "sparse-results")
-    assert f" Main/{split.name}" in note
-    assert "sparse-results" not in codes(
-        scored("voc", tmp_path / "VOC", results.parent, "--split", split)
-    )
+    command = ["voc", tmp_path / "VOC", results.parent]
+    assert scored(*command)["signature"] == scored(*command, "--split", split)["signature"]
+    assert "ImageSets/Main/val.txt" in run(*command).stdout

@@ -8,7 +8,19 @@ import shutil
 import msgspec
 import numpy as np
 import pytest
-from support import NUSCENES, NUSCENES_TRACKING, advice, codes, load, refusal, run, scored, write
+from support import (
+    NUSCENES,
+    NUSCENES_TRACKING,
+    advice,
+    as_is,
+    codes,
+    load,
+    refusal,
+    refused_for,
+    run,
+    scored,
+    write,
+)
 
 import detbench
 from detbench.formats import records
@@ -134,9 +146,9 @@ def test_splits(task, root, tmp_path):
 
     few = changed(tmp_path, task, first_two)
     assert "scene-9999" in advice(part, "unknown-scenes")
-    assert "split val" in run(task, root, few).stdout and "missing-results" in codes(
-        scored(task, root, few)
-    )
+    assert "--subset" in refused_for("partial-results", task, root, few)
+    assert "split val" in run(task, root, few, "--as-is").stdout
+    assert "missing-results" in codes(scored(task, root, few, "--split", "val"))
     assert scored(task, root, few, "--split", "two")["metrics"] == part["metrics"]
     assert "it has val, two, all" in refusal(task, root, few, "--split", "mini_val")
     assert "only v1.0-trainval" in refusal(task, root.parent, few, "--version", "v1.0-mini")
@@ -218,13 +230,13 @@ def test_a_file_without_boxes_gets_the_worst_scores(task, tmp_path):
 )
 def test_a_mistake_that_can_be_scored_gets_its_note(task, change, code, is_problem, tmp_path):
     results = changed(tmp_path, task, change)
-    assert code in codes(scored(task, ROOT, results))
+    assert code in codes(as_is(task, ROOT, results))
     assert bool(detbench.check_submission(results).problems) == is_problem
 
 
 def test_the_advice_on_sizes_mends_the_score(tmp_path):
     results = changed(tmp_path, "nuscenes", each_box(size=lambda s: [s[1], s[0], s[2]]))
-    assert "--size-order lwh" in advice(scored("nuscenes", ROOT, results), "size-order")
+    assert "--size-order lwh" in refused_for("size-order", "nuscenes", ROOT, results)
     mended = scored("nuscenes", ROOT, results, "--size-order", "lwh")
     assert mended["metrics"] == scored("nuscenes", *NUSCENES)["metrics"]
     assert "size-order" in codes(detbench.check_submission(results))
@@ -264,13 +276,15 @@ def test_the_advice_on_a_quarter_turn_has_the_right_sign(degrees, tmp_path):
         half = math.atan2(quaternion[3], quaternion[0]) + math.radians(degrees) / 2
         return [math.cos(half), 0, 0, math.sin(half)]
 
-    found = scored("nuscenes", ROOT, changed(tmp_path, "nuscenes", each_box(rotation=turned)))
-    assert f"--yaw-offset {-degrees}." in advice(found, "yaw-turned")
+    results = changed(tmp_path, "nuscenes", each_box(rotation=turned))
+    assert f"--yaw-offset {-degrees}." in refused_for("yaw-turned", "nuscenes", ROOT, results)
 
 
 def test_other_sizes_make_no_new_false_positives(tmp_path):
     results = changed(tmp_path, "nuscenes", each_box(size=lambda s: [s[1], s[0], s[2]]))
-    runs = (detbench.evaluate("nuscenes", ROOT, each) for each in (NUSCENES[1], results))
+    runs = (
+        detbench.evaluate("nuscenes", ROOT, each, as_is=True) for each in (NUSCENES[1], results)
+    )
     assert detbench.compare(*runs, resamples=0).where.totals["new_false_positives"] == 0
 
 
@@ -286,7 +300,7 @@ def test_a_repeated_id_covers_a_label_once(tmp_path):
 
 def test_labels_and_options_that_do_not_suit_the_task_are_named(root, tmp_path):
     turned = changed(tmp_path, "nuscenes", each_box(size=lambda s: [s[2], s[0], s[1]]))
-    assert "--size-order hwl" in advice(scored("nuscenes", ROOT, turned), "size-order")
+    assert "--size-order hwl" in refused_for("size-order", "nuscenes", ROOT, turned)
     mended = scored("nuscenes", ROOT, turned, "--size-order", "hwl")
     assert mended["metrics"] == scored("nuscenes", *NUSCENES)["metrics"]
     scenes = write(tmp_path / "scenes.txt", "scene-0012")

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import refusal, scored, write
+from support import as_is, refusal, scored, write
 
 BOX = {"x1": 0.0, "y1": 0.0, "x2": 50.0, "y2": 50.0, "score": 1.0}
 
@@ -39,12 +39,12 @@ def test_unfinished_and_hidden_files_are_skipped(labels, tmp_path):
         part(tmp_path / "r" / name, ["b"], **{"class": "car"})
     write(tmp_path / "r/_log/0.json", "{}")
     # One of two labels is found, at full precision.
-    assert scored("voc", labels, tmp_path / "r")["metrics"]["car/AP_all"] == 0.5
+    assert as_is("voc", labels, tmp_path / "r")["metrics"]["car/AP_all"] == 0.5
 
 
 def test_string_views(labels, tmp_path):
     views = part(tmp_path / "r.parquet", ["a"], "string_view", **{"class": "car"})
-    assert scored("voc", labels, views)["metrics"]["car/AP_all"] == 0.5
+    assert as_is("voc", labels, views)["metrics"]["car/AP_all"] == 0.5
     # The split has only one of these frames, so the rows are filtered.
     wider = part(tmp_path / "wider.parquet", ["a", "b"], "string_view", **{"class": "car"})
     split = "--split", write(tmp_path / "val.txt", "a")

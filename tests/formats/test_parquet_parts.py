@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import ARGOVERSE2, DOTA, KITTI, LVIS, codes, load, refusal, run, scored, write
+from support import ARGOVERSE2, DOTA, KITTI, LVIS, as_is, codes, load, refusal, run, scored, write
 
 import detbench
 from detbench.pipeline import units
@@ -84,7 +84,7 @@ def test_a_part_without_scores_is_refused_in_any_shard(tmp_path, monkeypatch):
 def test_each_sequence_has_its_own_frames(results, ap, shard_rows, tmp_path, monkeypatch):
     monkeypatch.setattr(units, "SHARD_ROWS", shard_rows)
     labels = table(tmp_path / "gt.parquet", [("A", 0, 0), ("B", 0, 100)])
-    result = scored("voc", labels, table(tmp_path / "r.parquet", results))
+    result = as_is("voc", labels, table(tmp_path / "r.parquet", results))
     assert (result["signature"]["frames"], result["metrics"]["car/AP_all"]) == (2, ap)
 
 
@@ -106,9 +106,9 @@ def test_distinct_frames_keep_their_names_and_are_resampled_by_drive(column, tmp
     rows = [(None, frame, 0) for frame in range(18)]
     drives = {column: [f"drive {frame // 3}" for frame in range(18)]}
     labels, results = table(tmp_path / "gt.parquet", rows, **drives), tmp_path / "r.parquet"
-    result = scored("voc", labels, table(results, rows[:9]), "--interval")
+    result = as_is("voc", labels, table(results, rows[:9]), "--interval")
     assert result["metrics"]["car/AP_all"] == 0.5 and "of 6 scenes" in str(result["notes"])
-    assert result["signature"] == scored("voc", table(labels, rows), results)["signature"]
+    assert result["signature"] == as_is("voc", table(labels, rows), results)["signature"]
 
 
 def test_damage_is_refused_or_harmless(tmp_path):

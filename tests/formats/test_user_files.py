@@ -108,12 +108,11 @@ def test_the_right_figure(folder, command, expected, note, within):
     assert not codes(found) & {"poor-fit", "classes-ignored", "invalid-boxes", "unknown-class"}
 
 
-def test_a_deepstream_id_is_named_and_the_advice_works(within):
+def test_a_deepstream_id_is_recognised(within):
     within("deepstream-tracker-rows")
     command = ["kitti", "labels", "results"]
-    message = refusal(*command)
-    assert "track id" in message
-    assert_has(followed(command, message, "--text-format")["metrics"], {"Car/bbox/easy/AP_all": 1})
+    assert_has(scored(*command)["metrics"], {"Car/bbox/easy/AP_all": 1})
+    assert "deepstream" in refusal(*command, "--text-format", "kitti")
 
 
 def test_other_keypoints_ask_for_their_sigmas(within):
@@ -124,7 +123,7 @@ def test_other_keypoints_ask_for_their_sigmas(within):
 def test_dummy_boxes_and_a_constant_offset(within):
     within("kitti-dummy-boxes-and-offset")
     found = scored("kitti", "labels", "results", "--no-levels")
-    assert "mean nothing" in advice(found, "no-2d-boxes")
+    assert "mean nothing" in advice(found, "same-2d-boxes")
     assert "2.5 m from their labels (1.5 in x, -2 in y, 0 in z" in advice(found, "constant-offset")
 
 
@@ -135,7 +134,8 @@ def test_truncation_as_a_state(within):
     message = advice(found, "odd-values")
     assert "truncation" in message and "2 of 3 labels" in advice(found, "many-left-out")
     assert found["rows"]["gt"] == {"read": 3, "scored": 1, "left_out": {"level filter": 2}}
-    cured = followed(command, message, "--no-levels")
+    assert "--no-levels" in message
+    cured = scored(*command, "--no-levels")
     assert_has(cured["metrics"], {"Car/3d/all/AP_all": 1 / 3})
     assert "odd-values" not in codes(cured)
 
@@ -143,9 +143,8 @@ def test_truncation_as_a_state(within):
 def test_results_in_ignored_regions(within):
     within("mot-ignored-regions")
     command = ["mot", "gt.txt", "results.txt"]
-    message = advice(scored(*command), "ignored-regions")
-    cured = followed(command, message, "--benchmark")
-    assert message.startswith("5 results") and cured["metrics"][MOTA] == 1
+    cured = followed("ignored-regions", *command)
+    assert "] 5 results" in refusal(*command) and cured["metrics"][MOTA] == 1
     assert cured["rows"]["results"]["left_out"] == {"ignored region": 5}
 
 
@@ -158,5 +157,5 @@ def test_a_pickle_is_named_and_not_opened(within):
 def test_the_score_in_the_other_column(within):
     within("yolo-score-column-mixed-up")
     command = ["coco", "labels", "predictions", *NAMES, *SIZE, "--yolo", "score-last"]
-    cured = followed(command, advice(scored(*command), "score-column"), "--yolo")
+    cured = followed("score-column", *command)
     assert_has(cured["metrics"], {"all/AP": 1})

@@ -166,6 +166,42 @@ def defined(result):
     return {key: value for key, value in result.metrics.items() if value is not None}
 
 
+def test_classes_chooses_what_is_scored_and_changes_no_rule(case):
+    presence = case.result.ledgers[""].by_class() if case.result.ledgers else {"car": None}
+    name = next(n for n, each in presence.items() if each is None or each.labels)
+    chosen = case.evaluate(*case.files, classes=["1" if case.name == "mot" else name.upper()])
+    own = {key: v for key, v in case.result.metrics.items() if key.startswith(f"{name}/")}
+    assert own or case.name == "toy"
+    assert {key: chosen.metrics[key] for key in own} == own
+    others = tuple(f"{other}/" for other in presence if other != name)
+    assert not [key for key in chosen.metrics if key.startswith(others)]
+    assert "unicorn" in refusal(*case.command("--classes", "unicorn"))
+
+
+def test_sound_results_score_the_same_as_they_are_and_on_the_common_frames(case):
+    for option in ("as_is", "common_frames"):
+        assert case.evaluate(*case.files, **{option: True}).to_json() == case.result.to_json()
+
+
+def test_common_frames_scores_the_units_that_have_results(case):
+    kept = list(case.by_unit)[: len(case.by_unit) // 2]
+    halves = [case.folder / "half-gt.parquet", case.folder / "half-results.parquet"]
+    for path, half in zip(case.parquet, halves, strict=True):
+        table = pq.read_table(path)
+        pq.write_table(table.filter(np.isin(table[case.key].to_pylist(), kept)), half)
+    found = case.evaluate(case.parquet[0], halves[1], common_frames=True)
+    assert defined(found) == defined(case.evaluate(*halves))
+
+
+def test_an_option_of_the_wrong_type_is_refused(case):
+    wrong = {bool: ["False", 1], int: [0.5, "1", True], float: ["0.5", True]}
+    fields = case.benchmark.options.__dataclass_fields__
+    for name, flag in case.benchmark.options.flags().items():
+        for value in wrong.get(flag.kind, ()) if name in fields else ():
+            with pytest.raises(detbench.DetbenchError, match=name):
+                detbench.evaluate(case.name, *case.files, **case.options | {name: value})
+
+
 def test_every_registered_protocol_is_tried():
     known = {each for name in registry.MODULES for each in registry.find(name).protocols}
     assert known == set(PROTOCOLS)
@@ -317,10 +353,10 @@ def test_arrays_and_streaming_equal_files(case):
     assert streamed.metrics == close(whole.metrics)
 
 
-def written_otherwise(columns):
+def written_otherwise(fields, columns):
     """In LiDAR axes, with image boxes by width and height, and with other names for the classes."""
     columns = columns | {"label": [f"my {name}" for name in columns["label"]]}
-    if "box2d" in columns:
+    if "box2d" in columns and "box_format" in fields:
         box = columns["box2d"]
         columns["box2d"] = np.hstack([box[:, :2], box[:, 2:] - box[:, :2]])
     if "box3d" in columns:
@@ -337,10 +373,12 @@ def written_otherwise(columns):
 def test_either_side_takes_a_layout(case, side):
     names = {name for sides in case.by_unit.values() for name in sides[side]["label"]}
     rename = {f"my {name}": name for name in names}
-    layout = detbench.Layout(axes="lidar", box_format="xywh", rename=rename)
+    fields = case.benchmark.options.layout_fields
+    written = {n: v for n, v in (("axes", "lidar"), ("box_format", "xywh")) if n in fields}
+    layout = detbench.Layout(**written, rename=rename)
     sides = [case.arrays(0), case.arrays(1)]
     plain = case.evaluate(*sides)
-    sides[side] = case.arrays(side, written_otherwise)
+    sides[side] = case.arrays(side, partial(written_otherwise, fields))
     found = case.evaluate(*sides, **{("gt_layout", "layout")[side]: layout})
     assert defined(found) == close(defined(plain), 1e-9)
     if side:
@@ -370,7 +408,9 @@ def test_every_row_is_scored_or_left_out_for_a_named_reason(case, seed):
             columns["box2d"] = columns["box2d"] * random.choice([1, 0.3], (size, 1))
         return columns
 
-    result = case.evaluate(*(case.arrays(side, partial(shaken, side)) for side in (0, 1)))
+    result = case.evaluate(
+        *(case.arrays(side, partial(shaken, side)) for side in (0, 1)), as_is=True
+    )
     for size, rows in zip(given, json.loads(result.to_json())["rows"].values(), strict=True):
         assert size == rows["read"] == rows["scored"] + sum(rows["left_out"].values())
 

@@ -153,7 +153,7 @@ def test_every_detection_protocol_with_shards_is_tried():
 def test_a_reduced_run_equals_one_process(protocol, scores, parquet, tmp_path, monkeypatch):
     name, (_, options, slices) = protocol.partition("/")[0], PROTOCOLS[protocol]
     paths = shaken(parquet(protocol), tmp_path, scores, seed=len(protocol))
-    options = options | {"slices": [slices] * (scores == "three values")}
+    options = options | {"as_is": True, "slices": [slices] * (scores == "three values")}
     found = detbench.evaluate(name, *paths, **options, **CLUSTER)
     assert found.reduced.class_sizes()[0].max() > exchange.PIECE_ROWS
     assert_same(found, detbench.evaluate(name, *paths, **options))
@@ -175,7 +175,9 @@ def test_results_without_a_box(protocol, parquet, tmp_path):
     name, options = protocol.partition("/")[0], PROTOCOLS[protocol][1]
     gt, results = parquet(protocol)
     table = pq.read_table(results)
-    pq.write_table(replaced(table, "class", [None] * len(table)), tmp_path / "none.parquet")
+    marks = {n: pa.nulls(len(table), table[n].type) for n in table.column_names}
+    marks = pa.table(marks | {"frame": table["frame"]}, schema=table.schema)
+    pq.write_table(marks, tmp_path / "none.parquet")
     paths = gt, tmp_path / "none.parquet"
     found = detbench.evaluate(name, *paths, **options, **CLUSTER)
     assert found.to_json() == detbench.evaluate(name, *paths, **options).to_json()
@@ -184,7 +186,7 @@ def test_results_without_a_box(protocol, parquet, tmp_path):
 def test_kitti_s_mean_over_custom_classes(parquet, tmp_path):
     paths = shaken(parquet("kitti"), tmp_path, "three values", seed=1)
     classes = {name: {"iou": 0.5} for name in ("Car", "Van", "Pedestrian", "Cyclist", "Unicorn")}
-    options = {"config": {"classes": classes}, "slices": ["distance=30"]}
+    options = {"config": {"classes": classes}, "slices": ["distance=30"], "as_is": True}
     found = detbench.evaluate("kitti", *paths, **options, **CLUSTER)
     assert found.metrics["all/3d/moderate/AP_R40"] is not None
     assert_same(found, detbench.evaluate("kitti", *paths, **options))
@@ -192,7 +194,7 @@ def test_kitti_s_mean_over_custom_classes(parquet, tmp_path):
 
 def test_equal_scores_in_one_class_still_make_small_pieces(parquet, tmp_path, cluster):
     paths = shaken(parquet("kitti"), tmp_path, "all equal", seed=0)
-    found = detbench.evaluate("kitti", *paths, **CLUSTER)
+    found = detbench.evaluate("kitti", *paths, as_is=True, **CLUSTER)
     assert found.reduced.class_sizes()[0].max() > 5 * exchange.PIECE_ROWS
     assert max(cluster.piece_rows) < 1.5 * exchange.PIECE_ROWS
 

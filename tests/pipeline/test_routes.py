@@ -15,9 +15,11 @@ from support import (
     ROOT,
     VOC,
     WORSE,
+    as_is,
     assert_has,
     close,
     codes,
+    followed,
     load,
     refusal,
     rewritten,
@@ -171,9 +173,8 @@ def test_the_advice_for_z_up_tracks_works_when_followed(tmp_path):
 
     files = write(tmp_path / "gt.txt", rows(0)), write(tmp_path / "far.txt", rows(500))
     command = ["kitti-tracking", *files, "--protocol", "3d", "--similarity", "distance"]
-    note = next(n for n in scored(*command)["notes"] if n["code"] == "lidar-frame")
-    followed = scored(*command, *note["message"].rstrip(".").partition("pass ")[2].split())
-    assert followed["metrics"]["car/COMBINED/HOTA"] == 0 and "lidar-frame" not in codes(followed)
+    cured = followed("lidar-frame", *command)
+    assert cured["metrics"]["car/COMBINED/HOTA"] == 0 and "lidar-frame" not in codes(cured)
 
 
 def test_coco_results_convert_without_their_labels(tmp_path, monkeypatch):
@@ -227,11 +228,11 @@ def test_category_ids_and_renames_mean_the_same_on_every_route(gaps_in_ids, tmp_
     renamed = scored("coco", *files, "--gt-rename", f"{names[0]}=other")["metrics"]
     assert (renamed["other/AP"], renamed["all/AP"]) == (plain[f"{names[0]}/AP"], plain["all/AP"])
     swap = ["--rename", f"{names[0]}={names[1]}", "--rename", f"{names[1]}={names[0]}"]
-    expected = scored("coco", *files, *swap)["metrics"]
+    expected = as_is("coco", *files, *swap)["metrics"]
     assert expected["all/AP"] < plain["all/AP"]
     run("convert", "coco", "results", files[1], results, *swap)
     for again in ([], swap):
-        assert scored("coco", labels, results, *again)["metrics"] == expected
+        assert as_is("coco", labels, results, *again)["metrics"] == expected
 
 
 @pytest.mark.parametrize(("name", "files"), [("coco", COCO), ("mot", MOT)])

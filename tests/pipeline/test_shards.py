@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client
-from support import KITTI, KITTI_TRACKING, MOT, WORSE, codes, refusal, run, scored, write
+from support import KITTI, KITTI_TRACKING, MOT, WORSE, as_is, refusal, run, scored, write
 
 import detbench
 from detbench.pipeline import units
@@ -54,11 +54,14 @@ def test_empty_and_missing_files_survive_conversion(command, tmp_path):
     last.unlink()
     sources = SOURCES[command][0], results
     found, expected = (
-        scored(command, *converted(command, tmp_path, sources)),
-        scored(command, *sources),
+        as_is(command, *converted(command, tmp_path, sources)),
+        as_is(command, *sources),
     )
     assert same(found, expected)
-    assert found["notes"][0] == expected["notes"][0] and "missing-results" in codes(found)
+    assert (
+        found["notes"][0] == expected["notes"][0]
+        and "No results for 1 of" in found["notes"][0]["message"]
+    )
 
 
 def test_any_partition_of_the_frames_will_do(tmp_path):

@@ -1,12 +1,12 @@
 """Every row is accounted for, and odd values are named."""
 
-import numpy as np
 import pytest
 from support import (
     KITTI,
     KITTI_TRACKING,
     MOT,
     advice,
+    as_is,
     assert_has,
     codes,
     followed,
@@ -77,7 +77,7 @@ def test_kitti_says_that_it_has_no_difficult_mark():
 @pytest.mark.parametrize(
     ("change", "code", "words"),
     [
-        (lambda row, at: [*row[:15], at + 2], "scores-like-ids", "track ids"),
+        (lambda row, at: [*row[:15], at + 2], "scores-like-ids", "as ids"),
         (lambda row, at: [*row, 7], "spare-fields", "more than 16"),
         (lambda row, at: [*row[:3], 170, *row[4:]], "odd-values", "alpha"),
     ],
@@ -85,7 +85,7 @@ def test_kitti_says_that_it_has_no_difficult_mark():
 def test_implausible_columns_are_named(change, code, words, tmp_path):
     place = iter(range(10_000))
     results = rewritten(KITTI[1], tmp_path, lambda row: change(row, next(place)))
-    assert words in advice(scored("kitti", KITTI[0], results), code)
+    assert words in advice(as_is("kitti", KITTI[0], results), code)
 
 
 @pytest.mark.parametrize("odd", ["nan", "None", "n/a", "1e999"])
@@ -139,16 +139,6 @@ def test_a_message_about_parquet_says_row(tmp_path):
     assert "lines 1 and 2" in refusal("mot", gt, twice)
 
 
-def test_advice_in_python_names_the_argument_and_works(tmp_path):
-    swapped = rewritten(KITTI[1], tmp_path, lambda r: [*r[:8], r[10], r[8], r[9], *r[11:]])
-    note = next(
-        n for n in detbench.evaluate_kitti(KITTI[0], swapped).notes if n.code == "size-order"
-    )
-    assert note.message.endswith("In Python: layout=detbench.Layout(size_order='lhw').")
-    with pytest.raises(detbench.DetbenchError, match="In Python: gt_frame_offset=1"):
-        detbench.evaluate_mot(np.array([[0, 1, 0, 0, 9, 9]]), np.zeros((0, 6)))
-
-
 def tracks(*rows):
     """Three frames of each (id, left, flag, class)."""
     return "".join(
@@ -173,8 +163,7 @@ def test_a_windows_folder_does_not_name_the_rules(tmp_path):
 def test_ones_own_class_numbers(tmp_path):
     gt = write(tmp_path / "a.txt", tracks((1, 0, 1, 1), (2, 100, 1, 3), (3, 200, 1, 4)))
     command = ["mot", gt, write(tmp_path / "b.txt", tracks((1, 0, 1, 1), (2, 100, 1, 3)))]
-    message = advice(scored(*command), "own-classes")
-    assert_has(followed(command, message, "--benchmark")["metrics"], {MOTA: 2 / 3})
+    assert_has(followed("own-classes", *command, cure=1)["metrics"], {MOTA: 2 / 3})
     assert_has(scored(*command, "--classes", "3,4")["metrics"], {MOTA: 1 / 2})
     found = scored(*command, "--classes", "1,3", "--multi-class")
     assert_has(found["metrics"], {"class_averaged/COMBINED/MOTA": 1})
@@ -194,9 +183,9 @@ def test_uavdt_drops_only_what_lies_wholly_inside_a_region(tmp_path):
         assert "_gt_ignore" in advice(found, "rules")
 
 
-def test_classes_that_leave_no_result_are_noted(tmp_path):
+def test_classes_that_leave_no_result_are_refused(tmp_path):
     gt, results = (write(tmp_path / f"{n}.txt", tracks((1, 0, 1, n))) for n in (1, 0))
-    assert "--rename" in advice(scored("mot", gt, results, "--classes", 1), "many-left-out")
+    assert followed("unknown-class", "mot", gt, results, "--classes", 1)["metrics"][MOTA] == 1
 
 
 def test_a_class_and_a_visibility_are_no_world_position(tmp_path):

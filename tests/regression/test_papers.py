@@ -41,7 +41,7 @@ def test_the_interval_of_a_recall_over_frames_is_the_binomial_one():
             np.arange(size), "cat", box2d=[[0, 0, 9, 9]] * size, **more
         )
 
-    found = detbench.evaluate("voc", boxes(400), boxes(200, score=np.ones(200)))
+    found = detbench.evaluate("voc", boxes(400), boxes(200, score=np.ones(200)), as_is=True)
     assert found.intervals(groups=alone(found))["cat/AP_all"] == pytest.approx(
         [0.451, 0.549], abs=0.008
     )
@@ -58,7 +58,10 @@ def test_one_object_gives_no_interval_and_no_claim_of_a_lead():
         )
 
     entries = {"all": boxes(100, score=np.ones(100)), "half": boxes(50, score=np.ones(50))}
-    runs = {name: detbench.evaluate("voc", boxes(100), each) for name, each in entries.items()}
+    runs = {
+        name: detbench.evaluate("voc", boxes(100), each, as_is=True)
+        for name, each in entries.items()
+    }
     assert runs["all"].intervals().keys() & {"cat/AP_all", "dog/AP_all"} == {"cat/AP_all"}
     board = detbench.leaderboard(None, None, runs, metrics=["cat/AP_all", "dog/AP_all"])
     assert "ahead beyond noise, except in dog/AP_all" in " ".join(str(board).split())

@@ -85,7 +85,7 @@ def json_keys(folder):
     night = ["nightly", CONFIGS / "nightly.toml", "--history", history, "--reports", folder]
     run(*night, "--commit", "abc")
     documents = {
-        "kitti": scored("kitti", *KITTI, *explained, "--size-order", "lhw"),
+        "kitti": scored("kitti", *KITTI, *explained, "--size-order", "lhw", "--as-is"),
         "coco": scored("coco", *COCO, *explained),
         "voc": scored("voc", *VOC, *explained),
         "mot": scored("mot", *MOT, "--slice", "size"),

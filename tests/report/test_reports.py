@@ -262,7 +262,7 @@ def test_every_error_of_a_frame_is_listed_and_lights_its_box(width, yolact, open
 
 def test_frames_show_the_boxes_even_if_nothing_matches(opened, tmp_path):
     results = rewritten(KITTI[1], tmp_path / "r", lambda r: [*r[:8], r[10], r[8], r[9], *r[11:]])
-    run("kitti", KITTI[0], results, "--html", tmp_path / "a.html")
+    run("kitti", KITTI[0], results, "--as-is", "--html", tmp_path / "a.html")
     page = opened(tmp_path / "a.html", 390)
     assert answer(page).startswith("Check the input first. Read with sizes in the order lhw")
     frame = page.locator(".drawings figure").first

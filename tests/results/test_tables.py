@@ -247,9 +247,9 @@ def test_a_wrong_argument_is_named(kitti, kind, options, words):
 
 
 def test_printing_shows_the_notes_and_the_command_shows_them_once():
-    result = detbench.evaluate_kitti(*KITTI, layout=detbench.Layout(size_order="lhw"))
-    assert re.search(r"^note \[size-order\] .* In Python: ", str(result), re.M)
-    done = run("kitti", *KITTI, "--size-order", "lhw")
+    result = detbench.evaluate_kitti(*KITTI, layout=detbench.Layout(size_order="lhw"), as_is=True)
+    assert re.search(r"^note \[size-order\] .* pass layout=", str(result), re.M)
+    done = run("kitti", *KITTI, "--size-order", "lhw", "--as-is")
     assert "note [size-order]" in done.stderr and "note [" not in done.stdout
 
 

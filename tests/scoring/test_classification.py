@@ -83,7 +83,7 @@ def test_true_is_one_and_the_commonest_spelling_names_a_class():
         detbench.evaluate_classifier(["CAT", "cat", "dog"], predicted=["cat"] * 3).metrics,
         {"cat/recall": 1},
     )
-    assert "unknown-class" in codes(detbench.evaluate_classifier([1, 0], predicted=[0.9, 0.2]))
+    assert "class-not-labelled" in codes(detbench.evaluate_classifier([1, 0], predicted=[0.9, 0.2]))
 
 
 def test_a_lone_score_column_is_for_the_class_in_its_name(tmp_path):

@@ -63,6 +63,7 @@ class Tracking(SweepRules, frozen=True):
             "Of the results in a frame that share an id and a type, only the first counts, and "
             "those without an id share the empty one. Give each track its own.",
             (),
+            refused_share=0.1,
         )
     }
 
