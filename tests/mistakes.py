@@ -81,6 +81,7 @@ MADE["unknown-class"] = in_kitti_rows(lambda row: [row[0].replace("Car", "Vehicl
 MADE["size-order: and another class"] = in_kitti_rows(
     lambda row: REREADINGS["size-order"]([row[0].replace("Car", "Vehicle"), *row[1:]])
 )
+MADE["yaw-mirrored"] = in_kitti_rows(solid(lambda *box: [*box[:6], -box[6]]), False)
 MADE["no-scores"] = in_kitti_rows(lambda row: row[:15], False)
 MADE["scores-like-ids"] = in_kitti_rows(lambda row: [*row[:15], len(row[0])], False)
 MADE["fractional-boxes"] = in_kitti_rows(flat(lambda *box: [v / 1242 for v in box]), False)
@@ -126,7 +127,13 @@ def _(tmp):
 
 @mistake("lidar-frame: both sides")
 def _(tmp):
-    sides = [rewritten(side, tmp / side.name, REREADINGS["lidar-frame"]) for side in KITTI]
+    change = solid(
+        lambda h, w, length, x, y, z, yaw: [h, w, length, z, -x, h / 2 - y, -yaw - math.pi / 2]
+    )
+    sides = [
+        rewritten(side, tmp / side.name, lambda r: r if r[0] == "DontCare" else change(r))
+        for side in KITTI
+    ]
     return Mistake(Input("kitti", *sides), Input("kitti", *KITTI))
 
 
@@ -178,6 +185,49 @@ def in_mot(tmp, meant_frames, gt=None, results=None, **options):
 @mistake("partial-results: a lower rate")
 def _(tmp):
     return in_mot(tmp, range(1, 101, 3), results=tracked(tmp / "t.txt", range(1, 101, 3)))
+
+
+@mistake("partial-results: every sixth frame dropped")
+def _(tmp):
+    frames = [frame for frame in range(1, 101) if frame % 6]
+    return in_mot(tmp, frames, results=tracked(tmp / "t.txt", frames))
+
+
+@mistake("frames-renumbered")
+def _(tmp):
+    every_third = on_frames(tmp, range(1, 101, 3))
+    return Mistake(every_third._replace(gt=walkers(tmp / "gt.txt")))
+
+
+@mistake("partial-results: a second half is missing")
+def _(tmp):
+    for name in "ab":
+        walkers(tmp / f"gt/{name}.txt")
+    tracked(tmp / "results/a.txt", range(52, 101), shift=-51)
+    options = {"val_half": True, "seqmap": str(write(tmp / "seqmap", "a"))}
+    meant = Input("mot", tmp / "gt", tmp / "results", options)
+    return Mistake(Input("mot", tmp / "gt", tmp / "results"), meant)
+
+
+@mistake("partial-results: the last images")
+def _(tmp):
+    def cats(images, **more):
+        return [{"image_id": n, "category_id": 1, "bbox": [n, 0, 50, 50], **more} for n in images]
+
+    def labels(name, images):
+        gt = {"images": [{"id": n} for n in images], "categories": [{"id": 1, "name": "cat"}]}
+        return write(tmp / name, json.dumps(gt | {"annotations": cats(images)}))
+
+    results = write(tmp / "r.json", json.dumps(cats(range(70), score=0.9)))
+    meant = Input("coco", labels("part.json", range(70)), results)
+    return Mistake(Input("coco", labels("gt.json", range(100)), results), meant)
+
+
+@mistake("image-size")
+def _(tmp):
+    options = {"names": str(SAMPLES / "yolo/classes.names"), "yolo": "score-last"}
+    options["image_size"] = [640, 640]
+    return Mistake(Input("voc", VOC[0], SAMPLES / "yolo/predictions", options))
 
 
 @mistake("partial-results: cut short")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detbench.base.arrays import Ints
+from detbench.base.arrays import Ints, distinct
 from detbench.base.errors import some
 from detbench.base.notes import Cure, Finding, Note
 from detbench.data import overlaps
@@ -46,7 +46,7 @@ def _partners(confusion: Counter[tuple[str, str]]) -> dict[str, tuple[str, int]]
 
 
 def _in_use(classes: Sequence[str], label: Ints) -> dict[str, str]:
-    return {classes[index].casefold(): classes[index] for index in np.unique(label).tolist()}
+    return {classes[index].casefold(): classes[index] for index in distinct(label).tolist()}
 
 
 def wrong_classes(paired: Paired, written: Sequence[str], uses: Uses, geometry: str) -> list[Note]:
@@ -80,7 +80,10 @@ def wrong_classes(paired: Paired, written: Sequence[str], uses: Uses, geometry: 
     is_shifted = not known.isdisjoint(renames)
     is_whole = not (is_shifted and (unplaced or len(set(targets)) < len(targets)))
     if not renames or len(renames) > _MOST_RENAMES or not is_whole:
-        return [Note(code, f"{message} Write the labels' own classes, or map each with --rename.")]
+        way = "map each with --rename"
+        if uses.takes_class_list:
+            way = "give the model's class list with --names"
+        return [Note(code, f"{message} Write the labels' own classes, or {way}.")]
     rename = {
         before: labelled[renames[after.casefold()]]
         for before, after in zip(written, dt.classes, strict=True)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from detbench.base.arrays import Array, Flags, distinct
+from detbench.analysis.layout_search import best_ious, is_beyond_chance
+from detbench.base.arrays import Array, distinct
 from detbench.base.errors import count, some
 from detbench.base.notes import COMMON_FRAMES, Finding, Note
 from detbench.data import overlaps
@@ -19,6 +21,7 @@ _LEAST_FRAMES, _LEAST_SHARE = 10, 0.05  # of a gap
 _LEAST_COVERED, _DENSE = 5, 0.9  # the frames of the part that is covered, and their share of it
 _CROWD = 3  # so many tracks are not lost in one frame by chance
 _LEAST_IOU = {"bbox": 0.5, "bev": 0.1}
+_SAMPLED_BOXES = 200
 _SAMPLED_FRAMES, _LEAST_LABELS, _GOOD_RECALL = 200, 10, 0.4
 
 
@@ -38,22 +41,26 @@ def _frames_in_use(boxes: Boxes) -> Array:
     return boxes.frames[np.diff(boxes.offsets) > 0]
 
 
+def _is_even(places: Array, least_step: int) -> bool:
+    """Whether nearly all steps are alike. A rate such as 12 of 30 frames alternates between two."""
+    sizes = np.bincount(np.diff(places), minlength=least_step + 2)[least_step:]
+    is_mostly_apart = sizes.sum() >= _DENSE * (len(places) - 1)
+    return bool(is_mostly_apart and (sizes[:-1] + sizes[1:]).max() >= 0.8 * (len(places) - 1))
+
+
 def _skipped(covered: Array, others: Array) -> Array | None:
-    """The other side's frames that lie between evenly spaced ones."""
-    if len(covered) < _LEAST_FRAMES or len(covered) > _DENSE * len(others):
+    """The other side's frames that lie between evenly spaced ones, or are so spaced themselves."""
+    if len(covered) < _LEAST_FRAMES or len(covered) > (1 - _LEAST_SHARE) * len(others):
         return None
-    steps = np.diff(np.searchsorted(distinct(covered, others), covered))
-    # A rate such as 12 of 30 frames alternates between two steps.
-    sizes = np.bincount(steps, minlength=4)
-    if sizes[1] > 0.1 * len(steps) or (sizes[2:-1] + sizes[3:]).max() < 0.8 * len(steps):
-        return None
-    stride = int(np.gcd.reduce(np.diff(covered)))
-    # With a whole stride, a frame that was run and had no box is told from one that was skipped.
-    is_whole = stride > int(np.gcd.reduce(np.diff(others)))
-    skipped: Flags = (
-        (others - covered[0]) % stride != 0 if is_whole else locate(covered, others) < 0
-    )
-    return others[skipped]
+    every, lacking = distinct(covered, others), others[locate(covered, others) < 0]
+    if _is_even(np.searchsorted(every, covered), 2):
+        stride = int(np.gcd.reduce(np.diff(covered)))
+        # With a whole stride, a frame that was run and had no box is told from a skipped one.
+        is_whole = stride > int(np.gcd.reduce(np.diff(others)))
+        return others[(others - covered[0]) % stride != 0] if is_whole else lacking
+    inner = lacking[(lacking > covered[0]) & (lacking < covered[-1])]
+    is_many = len(inner) >= max(_LEAST_FRAMES, _LEAST_SHARE * len(others))
+    return inner if is_many and _is_even(np.searchsorted(every, inner), 2) else None
 
 
 def _gaps_of(side: Boxes, other: Boxes, name: str, sequence: str) -> list[Gap]:
@@ -84,6 +91,43 @@ def gaps_in(gt: Boxes, tracks: Boxes, sequence: str) -> list[Gap]:
     return _gaps_of(tracks, gt, "results", sequence) + _gaps_of(gt, tracks, "labels", sequence)
 
 
+def spans_differ(gt: Boxes, tracks: Boxes) -> bool:
+    """Whether one side of a sequence ends well before the other."""
+    ends = sorted(int(side.frames[side.frame[-1]]) for side in (gt, tracks) if len(side))
+    start = int(min(gt.frames[:1].tolist() + tracks.frames[:1].tolist(), default=0))
+    return len(ends) == 2 and _LEAST_FRAMES <= ends[0] - start < _DENSE * (ends[1] - start)
+
+
+def renumbering(gt: Boxes, tracks: Boxes, geometry: str, sequence: str) -> list[Note]:
+    """The finding that the shorter side is not cut short, but counts other frames from 1."""
+    sides = {"labels": gt, "results": tracks}
+    name, other = sorted(sides, key=lambda side: sides[side].frames[sides[side].frame[-1]])
+    short, long = sides[name], sides[other]
+    end, last = (int(side.frames[side.frame[-1]]) for side in (short, long))
+    first = int(min(short.frames[0], long.frames[0]))
+    rate = (last - first + 1) / (end - first + 1)
+    sample = short.take(np.arange(0, len(short), -(-len(short) // _SAMPLED_BOXES)))
+
+    def ious(frames: Array) -> Array:
+        moved = replace(sample, frames=frames)
+        return best_ious(long.on_frames(frames), moved, geometry)
+
+    before = ious(short.frames)
+    readings = {f"start at frame {first + last - end}": short.frames + last - end}
+    for step in (rate, max(round(rate), 1)):
+        frames = first + np.floor((short.frames - first) * step).astype(np.int64)
+        readings[f"are one in {step:.2g} of the frames"] = frames
+    words, after = max(((w, ious(f)) for w, f in readings.items()), key=lambda r: r[1].mean())
+    if after.mean() < max(before.mean() + 0.1, 0.4) or not is_beyond_chance(after - before):
+        return []
+    message = (
+        f"The {name} of {sequence} seem to be renumbered. If they {words}, they overlap the "
+        f"{other} by {after.mean():.2f}, not {before.mean():.2f}. Write the video's own frame "
+        "numbers on both sides."
+    )
+    return [Note("frames-renumbered", message)]
+
+
 def is_evident(gap: Gap, gt: Boxes, tracks: Boxes, geometry: str) -> bool:
     """Whether the gap is no accident: several objects that both sides have at its edge go on in it.
 
@@ -112,17 +156,38 @@ def gap_notes(gaps: Sequence[Gap]) -> list[Note]:
     ]
 
 
+def _of_answered_classes(gt: Boxes, results: Boxes, geometry: str) -> Boxes:
+    """A model of one class leaves the images of the others empty. A box without size is a mark."""
+    classes = np.flatnonzero(np.bincount(results.label)).tolist()
+    is_object = gt.is_class(results.classes[at] for at in classes)
+    if geometry == "bbox":
+        is_object &= overlaps.rectangle_area(gt["box2d"]) > 0
+    return gt.take(is_object)
+
+
+def empty_tail(gt: Boxes, results: Boxes, geometry: str, word: str) -> str | None:
+    """Words on results that nearly every frame has, until they stop, as when a job was killed."""
+    if not len(results) or len(gt.frames) - results.frame[-1] <= _LEAST_FRAMES:
+        return None
+    gt = _of_answered_classes(gt, results, geometry)
+    answered = (np.diff(results.offsets) > 0)[np.diff(gt.offsets) > 0]
+    head = int(np.flatnonzero(answered).max(initial=-1)) + 1
+    tail = len(answered) - head
+    if min(head, tail) < _LEAST_FRAMES or tail < 0.1 * len(answered):
+        return None
+    if answered[:head].mean() < _DENSE:
+        return None
+    last = results.frames[results.frame[-1]]
+    return f"The results stop at {word} {last}, though {tail:,} later {word}s have labels"
+
+
 def subset_census(gt: Boxes, results: Boxes, geometry: str) -> Counter[str]:
     """Counts of how well the frames that have results are done, which add up across shards.
 
     A model with low recall also leaves frames empty, and in the others it finds at least one label.
     It is the further labels of those frames that tell it from a good model on a subset.
     """
-    # A model of one class leaves the images of the others empty, and a box without size is a mark.
-    is_object = gt.is_class(results.classes[at] for at in distinct(results.label).tolist())
-    if geometry == "bbox":
-        is_object &= overlaps.rectangle_area(gt["box2d"]) > 0
-    paired = Paired(gt.take(is_object), results)
+    paired = Paired(_of_answered_classes(gt, results, geometry), results)
     labelled, answered = (np.diff(side.offsets) > 0 for side in (paired.gt, paired.results))
     census = Counter({"labelled frames": int(labelled.sum())})
     census["frames without results"] = int(np.count_nonzero(labelled & ~answered))

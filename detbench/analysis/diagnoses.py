@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.analysis.class_names import wrong_classes
-from detbench.analysis.layout_search import reread
+from detbench.analysis.layout_search import mirrored_yaw, reread
 from detbench.analysis.plausibility import NO_LEVELS, has_3d_box
 from detbench.base.notes import Cure, Finding, Note
 from detbench.data import overlaps
@@ -75,12 +75,12 @@ def _fractions(paired: Paired) -> list[Note]:
         return []
     message = (
         "No result's image box passes 2 pixels: they look like fractions of the image. "
-        "Give the image's size with --image-size WIDTH HEIGHT."
+        "Write pixels, or if all images have one size, give it with --image-size WIDTH HEIGHT."
     )
     return [Note("fractional-boxes", message)]
 
 
-def _lidar_labels(gt: Boxes) -> list[Note]:
+def _lidar_labels(gt: Boxes, layout: Layout) -> list[Note]:
     """Things on a road spread out along the camera's z, and hardly at all along its y."""
     box = gt["box3d"][has_3d_box(gt)]
     if len(box) < 4 * _LEAST_BOXES or not box[:, 1].std() > max(3 * box[:, 2].std(), 2):
@@ -89,8 +89,13 @@ def _lidar_labels(gt: Boxes) -> list[Note]:
         f"The labels spread {box[:, 1].std():.0f} m along y, the camera's vertical, and only "
         f"{box[:, 2].std():.1f} m along z, so z seems to be up."
     )
-    cure = Cure("read both sides in LiDAR axes", {"gt_axes": "lidar", "axes": "lidar"})
-    return [Finding("lidar-frame", message, (cure,))]
+    if layout.axes == "lidar":
+        origin = {"gt_origin": layout.origin} if layout.origin else {}
+        cure = Cure("read the labels as the results are", {"gt_axes": "lidar", **origin})
+        return [Finding("lidar-frame", message, (cure,))]
+    effect, axes = "read both sides in LiDAR axes, with z at", {"gt_axes": "lidar", "axes": "lidar"}
+    centred = Cure(f"{effect} the centre", {**axes, "gt_origin": "center", "origin": "center"})
+    return [Finding("lidar-frame", message, (centred, Cure(f"{effect} the bottom", axes)))]
 
 
 def _copied_labels(paired: Paired, column: str) -> list[Note]:
@@ -162,7 +167,7 @@ def diagnose(gt: Boxes, written: Boxes, reading: Reading) -> list[Note]:
         notes += reread(gt, written, *how, "bbox")
     if solid:
         # While the labels are read wrongly, a better fit of the results means nothing.
-        turned = _lidar_labels(gt)
+        turned = _lidar_labels(gt, reading.layout) or mirrored_yaw(gt, paired.results)
         notes += turned or reread(gt, written, *how, "3d", reading.has_named_sizes)
     geometry = "bev" if solid else "bbox"
     notes += wrong_classes(paired, written.classes, reading.uses, geometry)

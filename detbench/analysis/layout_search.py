@@ -40,7 +40,7 @@ _READINGS = {
 }
 
 
-def _best_ious(gt: Boxes, results: Boxes, geometry: str) -> Array:
+def best_ious(gt: Boxes, results: Boxes, geometry: str) -> Array:
     """Each result's greatest IoU with a label, whatever the classes."""
     best = np.zeros(len(results))
     # A wrong reading can make every box overlap every other, past the limit on pairs.
@@ -52,10 +52,10 @@ def _best_ious(gt: Boxes, results: Boxes, geometry: str) -> Array:
 
 def fit(gt: Boxes, results: Boxes, geometry: str) -> float:
     """How well the results lie on the labels, from 0 to 1."""
-    return float(_best_ious(gt, results, geometry).mean()) if len(results) else 0.0
+    return float(best_ious(gt, results, geometry).mean()) if len(results) else 0.0
 
 
-def _is_beyond_chance(gains: Array) -> bool:
+def is_beyond_chance(gains: Array) -> bool:
     """The best of a hundred readings of a few poor boxes gains something by luck."""
     return bool(gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5)
 
@@ -88,6 +88,26 @@ def _faces_backwards(gt: Boxes, results: Boxes) -> bool:
     found = overlaps.ious(results, gt, "bev")
     turn = results["box3d"][found.first, 6] - gt["box3d"][found.second, 6]
     return bool((np.cos(turn) * found.value).sum() < 0)
+
+
+def mirrored_yaw(gt: Boxes, results: Boxes) -> list[Note]:
+    """The finding that the yaw runs the other way round, which only oblique objects show."""
+    results = _surest(gt, results)
+    pairs = overlaps.ious(results, gt, "bev")
+    pairs = pairs.where(pairs.value > _NO_FIT)
+    dt_yaw, gt_yaw = results["box3d"][pairs.first, 6], gt["box3d"][pairs.second, 6]
+    if len(dt_yaw) < 4 * _LEAST_BOXES:
+        return []
+    # Doubled angles ignore half turns, and the sign then ignores quarter turns.
+    direct, mirrored = np.cos(2 * (dt_yaw - gt_yaw)), np.cos(2 * (dt_yaw + gt_yaw))
+    direct, mirrored = direct * np.sign(direct.mean()), mirrored * np.sign(mirrored.mean())
+    if mirrored.mean() < max(direct.mean() + 0.05, 0.7) or not is_beyond_chance(mirrored - direct):
+        return []
+    message = (
+        "The results' yaw runs the other way round than the labels', as when a LiDAR's heading is "
+        "written for a camera's: rotation_y is -heading - pi/2. Write it as the labels do."
+    )
+    return [Note("yaw-mirrored", message)]
 
 
 def _shifted_by_median(gt: Boxes, results: Boxes, geometry: str) -> tuple[float, Array]:
@@ -169,8 +189,8 @@ def reread(
         )
         return [Note("constant-offset", message)]
     better = msgspec.structs.replace(layout, **change)
-    ious = [_best_ious(gt, convert(sample, each, native), geometry) for each in (layout, better)]
-    if after < max(before + _LEAST_GAIN, _LEAST_FIT) or not _is_beyond_chance(ious[1] - ious[0]):
+    ious = [best_ious(gt, convert(sample, each, native), geometry) for each in (layout, better)]
+    if after < max(before + _LEAST_GAIN, _LEAST_FIT) or not is_beyond_chance(ious[1] - ious[0]):
         message = (
             f"The surest results overlap their labels by only {before:.2f} ({geometry}), and no "
             "other layout fits. Check that frames, units and "
@@ -196,7 +216,7 @@ def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> lis
     if len(results) < 4 * _LEAST_BOXES:
         return []
     ious = {
-        step: _best_ious(
+        step: best_ious(
             gt, replace(results, frames=results.frames + step).on_frames(gt.frames), geometry
         )
         for step in (0, -1, 1)
@@ -204,7 +224,7 @@ def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> lis
     fits = {step: float(values.mean()) for step, values in ious.items()}
     step = max(fits, key=lambda each: fits[each])
     least = max(fits[0] + _LEAST_SHIFT_GAIN * (1 - fits[0]), _LEAST_FIT)
-    if fits[step] <= least or not _is_beyond_chance(ious[step] - ious[0]):
+    if fits[step] <= least or not is_beyond_chance(ious[step] - ious[0]):
         return []
     message = (
         f"Moved one frame {'later' if step > 0 else 'earlier'}, the tracker's boxes would overlap "

@@ -107,7 +107,9 @@ def _class_notes(counts: Mapping[str, int], uses: Uses, stated: Sequence[str] | 
         dropped = {name: size for name, size in others.items() if name.casefold() in objects}
         if sum(dropped.values()) > max(counts["results"] / 2, _LEAST_ROWS):
             message = f"Most results are of {some(dropped)}, which the official rules do not score."
-            return [Finding("own-classes", message, (own,))]
+            names = sorted(objects[n.casefold()] for n in answered if n.casefold() in objects)
+            cure = Cure("score the classes that both sides have", {"classes": names})
+            return [Finding("own-classes", message, (cure,))]
     if objects and scored and scored.isdisjoint(objects) and counts["labels"] >= _LEAST_ROWS:
         message = (
             f"No label is of a scored class: they are {some(objects.values())}, not "

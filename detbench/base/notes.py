@@ -100,12 +100,13 @@ FINDINGS = {
     **Kind("settled", doubtful=True).of(
         "text-format known-split val-half own-classes-scored no-levels only-3d version"
     ),
-    **_REFUSED.of("swapped-arguments lvis-labels gt-confidence"),
+    **_REFUSED.of("swapped-arguments lvis-labels gt-confidence frames-renumbered image-size"),
     **_REFUSED._replace(incomplete=True).of("half-results partial-results"),
     **_REFUSED.of(
         "frame-range frame-keys partial-labels sensor-frame lidar-frame fractional-boxes "
         "no-2d-boxes placeholder-2d-boxes no-3d-boxes score-column image-ids box-format size-order "
-        "box-origin yaw-degrees yaw-turned quaternion-order corner-order frame-offset own-classes "
+        "box-origin yaw-degrees yaw-turned yaw-mirrored quaternion-order corner-order "
+        "frame-offset own-classes "
         "ignored-regions classes-ignored ids-by-class category-ids sign-for-cyclist unknown-class "
         "swapped-classes no-scores scores-like-ids logit-scores most-left-out "
         "other-rules"
@@ -121,7 +122,8 @@ FINDINGS = {
         "sparse-results skipped-frames empty-results empty-sequence no-ground-truth outside-split "
         "larger-set unknown-scenes past-last-label repeated-frames class-not-scored "
         "class-not-labelled class-without-results absent-classes detection-cap already-capped "
-        "negative-ids unlisted-labels rename-unused no-regions one-sector not-test-set "
+        "common-frames negative-ids unlisted-labels rename-unused no-regions "
+        "one-sector not-test-set "
         # The way that the files were read.
         "header-skipped spare-fields rows-reshaped joined-by-name export world-positions "
         "harmless-layout result-classes positive-class missing-as-class no-meta "

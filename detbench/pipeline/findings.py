@@ -103,6 +103,8 @@ class Findings:
             else:
                 notes.append(self._worded(note, note.message, advice.get(note.message, ())))
         titles = "".join(f"; {cure.title}" for _, cure in outcome.settled)
+        if any(note.code == "common-frames" for note in notes):
+            titles += "; only the common frames"
         sheets = [msgspec.structs.replace(s, title=s.title + titles) for s in outcome.result.sheets]
         return replace(outcome.result, notes=tuple(dict.fromkeys(notes)), sheets=tuple(sheets))
 
@@ -159,7 +161,9 @@ class Findings:
                 is_reading = self.caller.options.describes_results(cure.options)
                 before = self._trial(outcome.changes) if is_reading else None
                 gains.append(not (before and before.result) or _gains(before.result, trial.result))
-            if (rest := self._rest(trial, depth)) is not None:
+            rest = self._rest(trial, depth)
+            # A later cure must not undo this one.
+            if rest is not None and rest.changes.keys() & cure.options.keys() <= {"rename"}:
                 advice.append(
                     _Advice(cure.effect, merged(cure.options, rest.changes), rest.uncovered)
                 )

@@ -108,7 +108,12 @@ class Opening(ExitStack):
 
     def folder(self, path: PathLike, streamed: bool = False) -> Folder:
         """Each path is opened once, however often a cure is tried on it."""
-        expect("the input", path, (str, os.PathLike), "a path or detbench.Boxes")
+        expect(
+            "the input",
+            path,
+            (str, os.PathLike),
+            "a path or detbench.Boxes, which Boxes.from_table makes of a data frame",
+        )
         if (path, streamed) not in self._folders:
             folder = self.enter_context(open_folder(path, streamed))
             if folder.is_one_file:

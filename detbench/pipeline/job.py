@@ -45,6 +45,7 @@ class Checked(NamedTuple):
     diagnoses: Sequence[Note] = ()
     sample: Paired | None = None  # of a sequence, to be diagnosed together with the others
     gaps: Sequence[Gap] = ()
+    empty_tail: str | None = None
 
 
 class Scored(NamedTuple):
@@ -92,24 +93,23 @@ class Job:
         """`name` is a sequence's, and `numbering` names the numbered classes."""
         truth, answers = both(read_labels, read_results, self.jobs)
         truth, answers = _shifted(truth, self.labels), _shifted(answers, self.results)
-        gaps = coverage.gaps_in(truth.boxes, answers.boxes, name) if self.unit.is_sequence else []
-        frames_left_out = 0
-        if self.common_frames and self.unit.is_sequence:
-            truth, answers, frames_left_out = self._in_common(truth, answers, gaps)
-            gaps = []
-        labelled = _named(truth.boxes, numbering)
-        gt = self._converted(labelled, self.labels)
-        # A number stands for the labels' class under whatever name the user gives that.
-        names = renamed(numbering.values(), self.labels.layout.rename)
-        numbering = dict(zip(numbering, names, strict=True))
-        written = _named(answers.boxes, numbering)
-        results = self._converted(written, self.results)
+        geometry = "bev" if "3d" in self.rules.uses.geometries else "bbox"
+        notes, gaps, frames_left_out = [*truth.notes, *answers.notes], list[Gap](), 0
+        labelled, gt, written, results = self._sides(truth, answers, numbering)
+        if self.unit.is_sequence:
+            gaps = coverage.gaps_in(gt, results, name)
+            is_short = coverage.spans_differ(gt, results)
+            if is_short and (renumbered := coverage.renumbering(gt, results, geometry, name)):
+                notes, gaps = notes + renumbered, []
+            elif self.common_frames:
+                truth, answers, frames_left_out = self._in_common(truth, answers, gaps)
+                labelled, gt, written, results = self._sides(truth, answers, numbering)
+                gaps = []
         wheres, extras = (truth.where, answers.where), (truth.extra, answers.extra)
         batch = Batch(gt, results, name, truth.length, *wheres, *extras)
         batch = replace(batch, jobs=self.jobs, keeps_details=self.keeps_details)
         batch = replace(batch, frames_left_out=frames_left_out)
         prepared = self.rules.prepare(batch)
-        notes = [*truth.notes, *answers.notes]
         if self.unit.is_sequence and read_results is not no_results and not len(results):
             notes.append(Note("empty-sequence", f"There are no boxes in {answers.where}."))
 
@@ -125,12 +125,15 @@ class Job:
         def checks() -> Checked:
             census = plausibility.census(gt, results, self.rules.uses)
             census.update(plausibility.role_census(truth, answers, self.rules.uses))
-            geometry = "bev" if "3d" in self.rules.uses.geometries else "bbox"
+            census["frames left out"] = frames_left_out
             if self.is_sparse:
                 census.update(coverage.subset_census(gt, results, geometry))
             classes = dict.fromkeys(labelled.classes, 1), dict.fromkeys(written.classes, 1)
             evident = [gap for gap in gaps if coverage.is_evident(gap, gt, results, geometry)]
             found = Checked(self.unit.digest(gt, name, self.hashed), census, classes, gaps=evident)
+            if diagnose and not (self.unit.is_sequence or self.in_shards):
+                tail = coverage.empty_tail(gt, results, geometry, self.unit.word)
+                found = found._replace(empty_tail=tail)
             if not diagnose:
                 return found
             sample = self.unit.sample(Paired(gt, written))
@@ -146,6 +149,17 @@ class Job:
         bare = replace(batch, gt_extra=None, results_extra=None)
         kept = bare if keeps_boxes and self.unit.is_sequence else None
         return Scored(ledgers, paired, kept, notes, rows, checked)
+
+    def _sides(
+        self, truth: Read, answers: Read, numbering: Mapping[str, str]
+    ) -> tuple[Boxes, Boxes, Boxes, Boxes]:
+        """The labels and then the results, each as written and in the internal convention."""
+        labelled = _named(truth.boxes, numbering)
+        # A number stands for the labels' class under whatever name the user gives that.
+        names = renamed(numbering.values(), self.labels.layout.rename)
+        written = _named(answers.boxes, dict(zip(numbering, names, strict=True)))
+        gt, results = self._converted(labelled, self.labels), self._converted(written, self.results)
+        return labelled, gt, written, results
 
     def _converted(self, boxes: Boxes, written: Written) -> Boxes:
         return self.to_internal(boxes, written.layout, written.box_format)

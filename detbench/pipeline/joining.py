@@ -130,12 +130,16 @@ def check_overlap(found: Join, unit: str) -> None:
 class Missing(Note, frozen=True):
     """Evidence that many units have no results. That is refused, unless a split was stated."""
 
+    by_files: bool = False  # whether the only evidence is that the results do not list the frames
+
     def note(self, chosen: Selection) -> Note:
         if chosen.is_stated:
             return few_missing(self.message)
         message = f"{self.message}, so their labels would count as missed."
         if chosen.flag:
             message += f" If the results are for a split, list it with {chosen.flag}."
+        if chosen.flag and self.by_files:
+            message += " Do so too if the model writes nothing for a frame without detections."
         return Finding("partial-results", message, (COMMON_FRAMES,))
 
 
@@ -143,8 +147,8 @@ def few_missing(evidence: str) -> Note:
     return Note(MISSING_RESULTS, f"{evidence}; their labels count as missed.")
 
 
-def missing_results(evidence: str, are_many: bool) -> Note:
-    return Missing(MISSING_RESULTS, evidence) if are_many else few_missing(evidence)
+def missing_results(evidence: str, are_many: bool, by_files: bool = False) -> Note:
+    return Missing(MISSING_RESULTS, evidence, by_files) if are_many else few_missing(evidence)
 
 
 def join_notes(
@@ -161,7 +165,7 @@ def join_notes(
     if lists_empty and share:
         # Results with nothing at all are of no split.
         are_many = share < 1 and (share > FEW or unit.is_sequence)
-        notes.append(missing_results(f"No results for {missing}", are_many))
+        notes.append(missing_results(f"No results for {missing}", are_many, not unit.is_sequence))
     elif share > SPARSE:
         notes.append(Note("sparse-results", f"No detection in {missing}."))
     if len(joined.unlabelled):

@@ -45,6 +45,8 @@ class _Joined(NamedTuple):
     """The units to score.
 
     is_sparse: whether so many have no result that the results may be for a part of them.
+    may_be_cut: whether frames without results may not have been run, and no split is stated.
+    not_common: the labelled units that `common_frames` has left out.
     rows: for each side, the rows of the units that are not scored.
     """
 
@@ -54,6 +56,8 @@ class _Joined(NamedTuple):
     notes: list[Note]
     rows: list[dict[str, int]]
     labels_not_read: int
+    may_be_cut: bool
+    not_common: int
 
 
 def _count_rows(unit: Unit, source: Source, names: Array) -> int:
@@ -69,7 +73,11 @@ def _once_each(notes: list[Note]) -> list[Note]:
     """Merge the notes that repeat for many files."""
     alike: dict[object, list[Note]] = {}
     for note in notes:
-        is_each = note.code in ("header-skipped", "spare-fields") or isinstance(note, Finding)
+        is_each = note.code in (
+            "header-skipped",
+            "spare-fields",
+            "frames-renumbered",
+        ) or isinstance(note, Finding)
         alike.setdefault(note.code if is_each else note, []).append(note)
     return [
         msgspec.structs.replace(
@@ -81,7 +89,7 @@ def _once_each(notes: list[Note]) -> list[Note]:
     ]
 
 
-def _input_notes(job: Job, parts: list[Scored], options: Options) -> list[Note]:
+def _input_notes(job: Job, parts: list[Scored], joined: _Joined, options: Options) -> list[Note]:
     checked = [part.checked for part in parts]
     notes = _once_each([note for part in parts for note in part.read_notes])
     notes += coverage.gap_notes([gap for each in checked for gap in each.gaps])
@@ -92,8 +100,16 @@ def _input_notes(job: Job, parts: list[Scored], options: Options) -> list[Note]:
     census = add_counts(each.census for each in checked)
     notes += census_notes(census, job.rules.uses, options.classes)
     notes += column_notes(census, job.rules.uses)
-    if evidence := coverage.subset_evidence(census, job.unit.word):
+    subset, tail = coverage.subset_evidence(census, job.unit.word), checked[0].empty_tail
+    if evidence := subset or (tail if joined.may_be_cut else None):
         notes.append(missing_results(evidence, are_many=True))
+    elif tail:
+        notes.append(Note("sparse-results", f"{tail}."))
+    left_out = {job.unit.word: joined.not_common, "frame": census["frames left out"]}
+    if not job.unit.is_sequence:
+        left_out = {job.unit.word: joined.not_common}
+    if sizes := [count(size, word) for word, size in left_out.items() if size]:
+        notes.append(Note("common-frames", f"Left out {' and '.join(sizes)} that one side lacks."))
     for side, (written, flag) in enumerate(
         [(job.labels, "--gt-rename"), (job.results, "--rename")]
     ):
@@ -233,11 +249,11 @@ class Scoring:
             [unscored[1], {reason: _count_rows(unit, results, found.unlabelled)}]
         )
         rows = [{READ: sum(own.values()), **own} for own in unscored]
-        is_sparse = not results.lists_empty and found.share_missing > SPARSE
+        may_be_cut = not (results.lists_empty or chosen.is_stated)
+        is_sparse = may_be_cut and found.share_missing > SPARSE
         unread = 0 if labels.in_memory else len(spare)
-        return _Joined(
-            found.scored, chosen, is_sparse and not chosen.is_stated, notes, rows, unread
-        )
+        not_common = len(spare) if self.options.common_frames and not chosen.is_stated else 0
+        return _Joined(found.scored, chosen, is_sparse, notes, rows, unread, may_be_cut, not_common)
 
     def _job(self, labels: Source, results: Source, batches: int, is_sparse: bool) -> Job:
         benchmark, options = self.benchmark, self.options
@@ -316,7 +332,7 @@ class Scoring:
                 zip(SIDES, (joined.labels_not_read, 0), strict=True)
             )
         }
-        notes = joined.notes + _input_notes(job, parts, self.options)
+        notes = joined.notes + _input_notes(job, parts, joined, self.options)
         notes += self._scoring_notes(rules, whole, rows, headline)
         notes = [n.note(joined.selection) if isinstance(n, Missing) else n for n in notes]
         overall = {key: value for key, value in metrics.items() if "@" not in key}

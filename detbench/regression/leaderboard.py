@@ -31,7 +31,7 @@ from detbench.results.ledger import Metrics
 from detbench.results.metrics import Meanings
 from detbench.results.result import FORMAT, Result, as_json
 from detbench.results.sheets import Sheet
-from detbench.results.signature import check_comparable
+from detbench.results.signature import OtherLabels, check_comparable
 from detbench.scoring.statistics.correlation import correlations
 
 EntryLayout = Layout | Mapping[str, Any]
@@ -275,7 +275,15 @@ def leaderboard(
     is_ours = evaluate is not None and benchmark_name(evaluate)
     if is_ours or any(isinstance(each, Result) for own in given.values() for each in own):
         for name, run in ((name, run) for name, runs in seeds.items() for run in runs):
-            check_comparable(seeds[first][0].signature, run.signature, (first, name))
+            try:
+                check_comparable(seeds[first][0].signature, run.signature, (first, name))
+            except OtherLabels as error:
+                if is_ours and not any(isinstance(own[0], Result) for own in given.values()):
+                    raise OtherLabels(
+                        f"{first} and {name} cover different frames, so they cannot be ranked "
+                        "together. Give each results for the same frames, or state the split"
+                    ) from error
+                raise
     scored = {name: replace(runs[0], metrics=mean_of(runs)) for name, runs in seeds.items()}
     columns, meanings = (
         _columns(list(scored.values()), metrics),

@@ -64,6 +64,7 @@ class Entry(NamedTuple):
     model: Model
     results: list[str]  # one for each seed
     gate: str | None
+    benchmarks: list[str]  # of all the model's data sets
 
     def path(self, given: str) -> Path:
         if not given:
@@ -77,6 +78,8 @@ class Entry(NamedTuple):
         options: dict[str, Any] = {}
         for written, value in (self.dataset.options | self.model.options).items():
             name = written.replace("-", "_")
+            if name not in flags and written not in self.dataset.options and self._is_known(name):
+                continue
             if name not in flags:
                 close = "".join(f"; did you mean {n}?" for n in get_close_matches(name, flags, 1))
                 raise DetbenchError(f"{self.dataset.benchmark} has no option {written!r}{close}")
@@ -89,6 +92,10 @@ class Entry(NamedTuple):
             options[name] = self.path(value) if kind is Path else value
         slices = [self._slice(each) for each in options.get("slices", ())]
         return own.gathered(options | {"slices": slices})
+
+    def _is_known(self, option: str) -> bool:
+        """Whether any of the model's data sets takes this option."""
+        return any(option in find(name).options.flags() for name in self.benchmarks)
 
     def _slice(self, request: str) -> str:
         kind, _, value = request.partition("=")
@@ -113,7 +120,8 @@ def read_suite(path: PathLike) -> tuple[Suite, list[Entry]]:
             if len(set(seeds)) < len(seeds):
                 raise DetbenchError(f"{path}: model {name!r} lists the same results twice")
             entry = f"{escape(name)}/{escape(dataset_name)}"
-            entries.append(Entry(entry, Path(path).parent, dataset, model, seeds, gate))
+            benchmarks = [d.benchmark for n, d in suite.datasets.items() if n in model.results]
+            entries.append(Entry(entry, Path(path).parent, dataset, model, seeds, gate, benchmarks))
     if not entries:
         raise DetbenchError(f"{path}: no model has any results")
     return suite, entries

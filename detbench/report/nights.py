@@ -34,7 +34,9 @@ def worst_first(night: Night) -> list[Verdict]:
 
 
 def story(verdict: Verdict) -> list[str]:
-    return findings(verdict.comparison) if verdict.comparison else [f"{verdict.message}."]
+    return (
+        findings(verdict.comparison) if verdict.comparison else [f"{verdict.message.rstrip('.')}."]
+    )
 
 
 def night_sheet(night: Night, most: int = _MOST_ROWS) -> Sheet:

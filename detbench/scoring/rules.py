@@ -34,6 +34,7 @@ class Uses(NamedTuple):
     columns: Mapping[str, str] = {}
     ranges: Mapping[str, tuple[float, float]] = {}  # where they differ from the column's usual one
     by_centres: bool = False  # whether boxes match by distance, whatever their size
+    takes_class_list: bool = False  # whether --names can name numbered classes
     cures_for_2d: tuple[Cure, ...] = ()  # for results that have only image boxes
 
 

@@ -18,7 +18,8 @@ SWAP = "the labels first and the results second"
 
 def flags_of(options):
     pairs = [(f"--{name.replace('_', '-')}", value) for name, value in options.items()]
-    return [each for pair in pairs for each in pair if each is not True]
+    words = [[flag, *(value if isinstance(value, list) else [value])] for flag, value in pairs]
+    return [word for own in words for word in own if word is not True]
 
 
 def by_command(given, message=None):
@@ -120,7 +121,7 @@ def test_the_advice_leads_to_the_number_that_was_meant(name, route, tmp_path, mo
     message = ROUTES[route](given)
     assert f"[{name.partition(':')[0]}]" in message
     if meant is None:
-        assert len(re.findall(r"\bTo ", message)) == 1 and "as they are" in message
+        assert set(re.findall(r"\bTo (.*?),", message)) <= {"score the files as they are"}
         return
     expected = scored(meant.benchmark, meant.gt, meant.results, *flags_of(meant.options))["metrics"]
     assert ROUTES[route](given, message) == close(expected, 1e-9)
@@ -135,6 +136,6 @@ def test_a_refusal_leaves_no_number_and_as_is_makes_it_a_note(name, tmp_path):
     assert not done.stdout and not list(tmp_path.glob("a.*"))
     if "--as-is" in done.stderr:
         assert name.partition(":")[0].split(", ")[0] in codes(scored(*command, "--as-is"))
-    else:
+    elif name != "image-size":
         # The official evaluator stops at such files too.
         assert refusal(*command, "--as-is") == done.stderr

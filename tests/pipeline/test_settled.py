@@ -1,6 +1,7 @@
 """What has only one sensible reading needs no option, and scores as with the option spelt out."""
 
 import ast
+import json
 import re
 import shutil
 import zipfile
@@ -11,14 +12,17 @@ import pyarrow.parquet as pq
 import pytest
 from mistakes import tracked, walkers
 from support import (
+    COCO,
     KITTI,
     KITTI_TRACKING,
     LIDAR,
+    MOT,
     ROOT,
     SAMPLES,
     VOC,
     as_is,
     codes,
+    load,
     refusal,
     refused_for,
     rewritten,
@@ -83,8 +87,14 @@ def test_kitti_trackings_validation_sequences(reference, tmp_path):
 def test_the_second_halves_of_mot17(labels, reference):
     data = reference / "data/mot"
     command = ["mot", data / f"{labels}.gt.zip", data / "MOT17-val_half.BoostTrack.zip"]
-    for options in ([], ["--val-half"]):
+    for options in ([], ["--val-half"], ["--common-frames"]):
         assert round(100 * scored(*command, *options)["metrics"][HOTA], 2) == 68.53
+
+
+def test_whole_results_on_halved_labels(reference):
+    data = reference / "data/mot"
+    command = ["mot", data / "MOT17-val_half.gt.zip", data / "MOT17-train.Lif_T.zip"]
+    assert_settled("val-half", "second halves", command, "--val-half")
 
 
 def test_one_copy_of_each_mot17_video(reference, tmp_path):
@@ -132,6 +142,26 @@ def test_formats_that_are_recognised():
     assert_settled("text-format", "YOLO", command, "--yolo", "score-last")
 
 
+def test_a_class_list_names_category_ids_that_the_labels_lack(tmp_path):
+    from_0 = [each | {"category_id": each["category_id"] - 1} for each in load(COCO[1])]
+    command = ["coco", COCO[0], write(tmp_path / "r.json", json.dumps(from_0))]
+    found = scored(*command, "--names", SAMPLES / "yolo/classes.names")
+    assert found["metrics"] == scored("coco", *COCO)["metrics"]
+
+
+def test_a_models_option_applies_to_the_data_sets_that_take_it(tmp_path):
+    def statuses(option):
+        suite = f"""
+            datasets.a = {{ benchmark = "kitti", gt = "{KITTI[0]}" }}
+            datasets.b = {{ benchmark = "mot", gt = "{MOT[0]}" }}
+            models.ours.results = {{ a = "{KITTI[1]}", b = "{MOT[1]}" }}
+            models.ours.options = {{ {option} = "hwl" }}
+        """
+        return [v.status for v in detbench.run_suite(write(tmp_path / "a.toml", suite)).verdicts]
+
+    assert (statuses("size_order"), statuses("sizes")) == (["pass"] * 2, ["error"] * 2)
+
+
 def test_a_stated_option_is_never_overridden():
     assert "openpcdet" in refusal("kitti", *LIDAR, "--text-format", "kitti")
 
@@ -161,6 +191,7 @@ def test_classes_keeps_mot17s_distractors(tmp_path):
     command = ["mot", gt, tracked(tmp_path / "t.txt", people=range(5)), "--benchmark", "MOT17"]
     found = scored(*command, "--classes", 1)
     assert found["metrics"] == scored(*command)["metrics"]
+    assert found["metrics"] == scored(*command, "--classes", "pedestrian")["metrics"]
     assert found["metrics"]["pedestrian/COMBINED/CLR_FP"] == 0
 
 

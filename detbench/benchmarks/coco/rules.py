@@ -74,7 +74,12 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
     @property
     def uses(self) -> Uses:
         columns = {"crowd": "Any value but 0 marks a crowd."}
-        return Uses(("bbox",) * (self.iou_type == "bbox"), self.class_names, columns=columns)
+        return Uses(
+            ("bbox",) * (self.iou_type == "bbox"),
+            self.class_names,
+            columns=columns,
+            takes_class_list=True,
+        )
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
         gt, capped = paired.gt, ~marked(len(paired.results), ledger.entries["box"])

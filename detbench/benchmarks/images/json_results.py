@@ -81,7 +81,7 @@ def _classes_of(
             return names, [Note("joined-by-name", message)] * bool(numbering)
     by_ultralytics = found.file_stems is not None or found.image_ids.dtype.kind == "U"
     listed = class_list(options, labels.context)
-    if numbering and not (listed and by_ultralytics):
+    if numbering and not (listed and (by_ultralytics or not numbering.keys() >= set(numbers))):
         message = (
             "The class list is not used, since the results are taken to have the labels' own ids. "
             "For Ultralytics' predictions.json, pass --by-file-name."

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, count, some
 from detbench.base.notes import Cure, Finding, Note, Unscorable
 from detbench.benchmarks.images.category_ids import by_category_id
 from detbench.benchmarks.images.json_results import from_json
@@ -24,6 +24,7 @@ from detbench.formats.recognise import text_files
 from detbench.formats.source import Source, of_frames
 from detbench.formats.truth import Truth
 from detbench.pipeline.interface import Opening
+from detbench.pipeline.joining import FEW
 
 _AS_YOLO = tuple(
     Cure(f"read them as YOLO files, {way}", {"yolo": way}, f"YOLO results, {way}")
@@ -84,6 +85,8 @@ def _from_text(folder: Folder, options: ImageOptions, labels: Source | None) -> 
             and not options.layouts()[1].box_format
         ):
             message = "The results have numbered classes and fractions, as YOLO files do."
+            if not names and labels and not all(map(str.isdigit, labels.classes)):
+                raise DetbenchError(f"{message} Give the model's class list with --names.")
             raise Unscorable(Finding("text-format", message, _AS_YOLO))
         names = names if options.of_yolo.names or (truth and truth.class_list) else None
 
@@ -122,9 +125,23 @@ def read_ahead(given: Any, options: ImageOptions, opening: Opening) -> Any:
     return read_detections(listing, options.shape, options.jobs) if listing else given
 
 
+def _check_image_size(options: ImageOptions, truth: Truth) -> None:
+    sizes = truth.image_sizes[(truth.image_sizes > 0).all(axis=1)]
+    others = sizes[(sizes != options.image_size).any(axis=1)]
+    if len(others) > FEW * len(sizes):
+        message = (
+            f"--image-size is not the size of {count(len(others), 'labelled image')}, such as one "
+            f"of {others[0, 0]:g} by {others[0, 1]:g}. Leave it out: YOLO files take each image's "
+            "size from the labels, and other results must then be in pixels."
+        )
+        raise Unscorable(Finding("image-size", message))
+
+
 def open_results(
     given: Any, options: ImageOptions, opening: Opening, labels: Source | None
 ) -> Source:
+    if labels and options.image_size and not options.as_is:
+        _check_image_size(options, labels.context)
     if general := opening.general(given, "results"):
         return by_category_id(general, options, labels)
     if not is_path(given):

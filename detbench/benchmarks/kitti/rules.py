@@ -321,6 +321,8 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             notes.append(Note("metric-left-out", message))
         if silent := self._left_out(ledger):
             message = f"No usable result for {', '.join(silent)}; left out, as the devkit does."
+            if self._has_means:
+                message += " Such a class counts as 0 in the mean."
             notes.append(Note("class-left-out", message))
         if (
             "aos" in self.metrics

@@ -75,7 +75,12 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
             "listing": "It is 0 for an object, 1 for an absent and 2 for a not exhaustive class.",
             "frequency": "It is 1 for rare, 2 for common and 3 for frequent.",
         }
-        return Uses(("bbox",) * (self.iou_type == "bbox"), self.class_names, columns=columns)
+        return Uses(
+            ("bbox",) * (self.iou_type == "bbox"),
+            self.class_names,
+            columns=columns,
+            takes_class_list=True,
+        )
 
     @property
     def variants(self) -> list[str]:

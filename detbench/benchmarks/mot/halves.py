@@ -102,6 +102,15 @@ def of_results(results: Source, labels: Source, offset: int) -> Source:
     return replace(results, reader=reader)
 
 
+def check_not_whole(sequence: Batch) -> None:
+    """Stop at results for a whole video whose labels are only the second half."""
+    whole, tracks = _video_length(sequence.name), sequence.results
+    length = sequence.length or int(sequence.gt.frames.max(initial=0))
+    if whole and length == whole - _half_way(whole) and tracks.frames.max(initial=0) > length + 1:
+        message = "The labels are the second halves, and the results have the videos' own frames."
+        raise Unscorable(Finding("val-half", message, (_VAL_HALF,)))
+
+
 def tallies(sequence: Batch, frames: int) -> dict[str, int]:
     """Counts of the signs that the results are for the second half, in either numbering."""
     tracks, cut = sequence.results, _half_way(frames)

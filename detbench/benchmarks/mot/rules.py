@@ -100,6 +100,7 @@ class MotChallenge(TrackingRules, frozen=True):
         return rules, guess
 
     def preprocess(self, sequence: Batch) -> Preprocessed:
+        halves.check_not_whole(sequence)
         frames, paired = frame_count(sequence, first=1), sequence.paired()
         gt, results = paired.gt, paired.results
         rules, guess = self._rules(sequence)
@@ -170,12 +171,17 @@ class MotChallenge(TrackingRules, frozen=True):
         )
         return Preprocessed(paired, frames, by_class, tallies, reasons)
 
+    @property
+    def _spellings(self) -> tuple[str, ...]:
+        """`classes`, with the number of the class that the tables call pedestrian."""
+        return (*self.classes, "1") if "pedestrian" in self.classes else self.classes
+
     def _of_scored_classes(self, paired: Paired, rules: str) -> tuple[Flags, Flags]:
         gt, results = paired.gt, paired.results
         if self.classes:
             # A side that names no class speaks of those that are scored.
             unnamed = [] if self.with_totals else [NO_CLASS]
-            names = [*self.classes, *unnamed]
+            names = [*self._spellings, *unnamed]
             return gt.is_class(names), results.is_class(names)
         every = self.with_totals or rules in WITHOUT_CLASSES
         return np.ones(len(gt), bool) if every else gt.is_class(["1"]), np.ones(len(results), bool)
@@ -192,7 +198,7 @@ class MotChallenge(TrackingRules, frozen=True):
 
     def notes(self, ledger: TrackingLedger) -> list[Note]:
         return notes_on(
-            ledger, self.title(ledger), self.max_distance or _USUAL_DISTANCE, self.classes
+            ledger, self.title(ledger), self.max_distance or _USUAL_DISTANCE, self._spellings
         )
 
 

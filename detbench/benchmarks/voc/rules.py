@@ -53,7 +53,7 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
     @property
     def uses(self) -> Uses:
         columns = {"difficult": "Any value but 0 marks a difficult object."}
-        return Uses(("bbox",), self.class_names, columns=columns)
+        return Uses(("bbox",), self.class_names, columns=columns, takes_class_list=True)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
         return {"difficult": True}, {"on a difficult label": True}
