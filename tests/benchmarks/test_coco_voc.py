@@ -155,9 +155,9 @@ def test_yolo_files_score_as_the_same_boxes_in_pixels(tmp_path):
     assert_has(scored("coco", YOLO[0], second, *options)["metrics"], expected)
 
 
-def test_yolo_files_need_their_layout_and_sizes_stated():
+def test_yolo_files_need_their_classes_and_sizes_stated():
     assert "--image-size" in refusal("coco", *YOLO)
-    assert "--yolo score-last" in refusal("coco", COCO[0], YOLO[1])
+    assert "--names" in refusal("coco", COCO[0], YOLO[1])
 
 
 def test_bad_xml_is_named(tmp_path):

@@ -321,4 +321,4 @@ def test_a_leaderboard_refuses_entries_of_different_splits(root, tmp_path):
     few = changed(
         tmp_path, "nuscenes", lambda d: d.update(results=dict([*d["results"].items()][:5]))
     )
-    assert "ground truth" in refusal("leaderboard", "nuscenes", root.parent, NUSCENES[1], few)
+    assert "different frames" in refusal("leaderboard", "nuscenes", root.parent, NUSCENES[1], few)
