@@ -26,7 +26,7 @@ from detbench.kernels.overlap import footprint_pairs, rectangle_pairs
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    Measure = Callable[[Ints, Array, Ints, Array], Pairs]
+    CurveSpec = Callable[[Ints, Array, Ints, Array], Pairs]
 
 __all__ = [
     "iou_2d",
@@ -118,7 +118,7 @@ def _solid(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
     )
 
 
-def _matrix(measure: Measure, a: Array, b: Array) -> Floats:
+def _matrix(measure: CurveSpec, a: Array, b: Array) -> Floats:
     matrix = np.zeros((len(a), len(b)))
     rows = max(1, _PAIRS_PER_BLOCK // max(1, len(b)))
 
@@ -127,11 +127,11 @@ def _matrix(measure: Measure, a: Array, b: Array) -> Floats:
         found = measure(np.array([0, len(block)]), block, np.array([0, len(b)]), b)
         matrix[start + found.first, found.second] = found.value
 
-    in_threads(fill, range(0, len(a), rows), None)
+    in_threads(fill, range(0, len(a), rows))
     return matrix
 
 
-def _aligned(measure: Measure, a: Array, b: Array) -> Floats:
+def _aligned(measure: CurveSpec, a: Array, b: Array) -> Floats:
     if len(a) != len(b):
         raise DetbenchError(f"aligned boxes need equal lengths, not {len(a)} and {len(b)}")
     offsets = np.arange(len(a) + 1)

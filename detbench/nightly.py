@@ -12,47 +12,52 @@ import msgspec
 from detbench.base.errors import DetbenchError, cause_of
 from detbench.base.files import PathLike, without_paths
 from detbench.base.notes import Note
-from detbench.benchmarks.registry import find, meanings_of
+from detbench.base.parallel import using_jobs
+from detbench.benchmarks.registry import find, metric_specs_of
+from detbench.cluster import executor
+from detbench.core.run import Run, caveats_of
+from detbench.core.signature import NotComparable
 from detbench.formats.parquet import is_parquet
-from detbench.pipeline.advice import called_from
 from detbench.pipeline.evaluation import Evaluation
+from detbench.pipeline.hints import called_from
 from detbench.regression.baseline import choose_reference
-from detbench.regression.comparison import COMPLETE, Comparison, Settings, judge, mean_of
+from detbench.regression.comparison import COMPLETE, RunComparison, Settings, judge, mean_of
 from detbench.regression.completeness import faults
 from detbench.regression.gates import Check, Status, keys_under, read_gate, tightest
 from detbench.regression.history import History
 from detbench.regression.night import Night, Verdict
-from detbench.regression.records import Basis, Record, own_lineage
+from detbench.regression.records import GateState, Record, own_lineage
 from detbench.regression.relabel import MOST_FRAMES_GONE
 from detbench.regression.suite import Entry, Suite, read_suite, reports_folder
 from detbench.report.nights import UNFINISHED, write_reports
 from detbench.report.summary import one_line
-from detbench.results.caveats import caveats_of
-from detbench.results.result import Result
-from detbench.results.signature import NotComparable
 
 
-def _score(entry: Entry, suite: Suite, night: Night, jobs: int | None) -> list[Result]:
+def _score(entry: Entry, suite: Suite, night: Night) -> list[Run]:
     """The result of each seed."""
     benchmark = find(entry.dataset.benchmark)
     gt, *paths = map(entry.path, [entry.dataset.gt, *entry.results])
     cluster = suite.scheduler if all(map(is_parquet, [gt, *paths])) else None
-    given = entry.options() | {"jobs": jobs, "scheduler": cluster}
+    given = entry.options() | {"scheduler": cluster}
     options = benchmark.options.of(benchmark.name, given)
-    evaluation = Evaluation(benchmark, gt, options, keep_labels=len(paths) > 1)
+    evaluation = Evaluation(
+        benchmark, gt, options, keep_labels=len(paths) > 1, cluster=executor(options)
+    )
     with called_from("suite"), evaluation:
         return [replace(evaluation.score(path), labels=night.labels) for path in paths]
 
 
 def _gate(
-    entry: Entry, suite: Suite, history: History, seeds: list[Result], jobs: int | None
-) -> tuple[Comparison, Record | None]:
+    entry: Entry, suite: Suite, history: History, seeds: list[Run]
+) -> tuple[RunComparison, Record | None]:
     """Tonight against the history, and the stored run that it was paired with."""
     rules = [] if entry.gate is None else read_gate(entry.path(entry.gate))
     groups = None if entry.dataset.groups is None else entry.path(entry.dataset.groups)
-    settings = Settings(rules, groups, suite.resamples, rescore=True, jobs=jobs)
+    settings = Settings(rules, groups, suite.resamples, rescore=True)
     signature = seeds[0].signature
-    noisy = keys_under((r for r in rules if r.spreads), meanings_of(signature), seeds[0].metrics)
+    noisy = keys_under(
+        (r for r in rules if r.spreads), metric_specs_of(signature), seeds[0].metrics
+    )
     reference = choose_reference(history.records(entry.name), suite.baseline, suite.window, noisy)
     if reference is None:
         comparison = judge([], seeds, settings)
@@ -72,7 +77,7 @@ def _gate(
     return replace(comparison, against=reference.description, notes=notes), reference.run
 
 
-def _basis(comparison: Comparison, paired_with: Record | None) -> Basis:
+def _basis(comparison: RunComparison, paired_with: Record | None) -> GateState:
     offsets = dict(paired_with.basis.offsets) if paired_with else {}
     for key, shift in comparison.due_to_labels.items():
         offsets[key] = offsets.get(key, 0) + shift
@@ -82,12 +87,12 @@ def _basis(comparison: Comparison, paired_with: Record | None) -> Basis:
             limits.setdefault(check.metric, []).append(check.limit)
     bands = {}
     for key, own in limits.items():
-        change, limit = comparison.changes[key], tightest(own, comparison.meanings[key]) or 0.0
+        change, limit = comparison.changes[key], tightest(own, comparison.metric_specs[key]) or 0.0
         # The gate saw only the shared frames, and a trend shows all of them.
         shift = (comparison.values[key] or 0) - (change.candidate or 0)
         bands[key] = None if change.baseline is None else change.baseline + shift, limit + shift
     shown = {*limits, *comparison.runs[-1].headline}
-    return Basis(
+    return GateState(
         paired_with.lineage if paired_with else own_lineage(comparison.runs[-1].signature),
         {key: offset for key, offset in offsets.items() if offset},
         bands,
@@ -98,16 +103,16 @@ def _basis(comparison: Comparison, paired_with: Record | None) -> Basis:
     )
 
 
-def _run_entry(
-    entry: Entry, suite: Suite, history: History, night: Night, jobs: int | None
-) -> Verdict:
-    seeds: list[Result] = []
-    comparison, basis = None, Basis()
+def _run_entry(entry: Entry, suite: Suite, history: History, night: Night) -> Verdict:
+    seeds: list[Run] = []
+    comparison, basis = None, GateState()
     status: Status = "error"
     try:
-        seeds = _score(entry, suite, night, jobs)
-        basis = Basis(own_lineage(seeds[0].signature), faults=[f for s in seeds for f in faults(s)])
-        judged, paired_with = _gate(entry, suite, history, seeds, jobs)
+        seeds = _score(entry, suite, night)
+        basis = GateState(
+            own_lineage(seeds[0].signature), faults=[f for s in seeds for f in faults(s)]
+        )
+        judged, paired_with = _gate(entry, suite, history, seeds)
         basis, message = _basis(judged, paired_with), one_line(judged)
         comparison, status = judged, judged.status
     except NotComparable as error:
@@ -116,7 +121,7 @@ def _run_entry(
         # Whatever breaks one entry, the others still run.
         message = cause_of(error)
     message = without_paths(message)
-    first = seeds[0] if seeds else Result({}, {})
+    first = seeds[0] if seeds else Run({}, {})
     caveats = {code: sorted(keys) for code, keys in caveats_of(*seeds).items()}
     basis = msgspec.structs.replace(basis, caveats=caveats)
     figures = first.signature, list(first.headline), mean_of(seeds or [first])
@@ -124,27 +129,21 @@ def _run_entry(
         0, entry.name, night.time, status, message, night.labels, *figures, False, False, basis
     )
     try:
-        return Verdict(entry.name, history.record(record, seeds, jobs), status, message, comparison)
+        return Verdict(entry.name, history.record(record, seeds), status, message, comparison)
     except DetbenchError as error:
         return Verdict(entry.name, None, "error", without_paths(f"not recorded: {error}"), None)
 
 
-def run_suite(
+def run_night(
     suite: PathLike,
-    *,
-    history: PathLike | None = None,
-    reports: PathLike | None = None,
-    labels: Mapping[str, str] | None = None,
-    first_run: bool = False,
-    scheduler: str | None = None,
-    jobs: int | None = None,
+    history: PathLike | None,
+    reports: PathLike | None,
+    labels: Mapping[str, str] | None,
+    first_run: bool,
+    scheduler: str | None,
+    jobs: int | None,
 ) -> Night:
-    """Score, gate and record every entry of a suite, and write JSON, Markdown and JUnit.
-
-    history, reports, scheduler: in place of what the suite says.
-    labels: the name, commit and tags to keep with each run.
-    first_run: let an entry start its baseline, though the suite sets `require_baseline`.
-    """
+    """The verdicts of a suite, recorded and reported. See `detbench.run_suite`."""
     night = Night([], Path(), Path(reports or reports_folder(suite)), dict(labels or {}))
     try:
         # Yesterday's reports must not outlive a night that is killed.
@@ -155,7 +154,8 @@ def run_suite(
         store = History(history or entries[0].path(settings.history), create=True)
         # A history that cannot be used stops the night before any work is done.
         store.records("")
-        verdicts = [_run_entry(entry, settings, store, night, jobs) for entry in entries]
+        with using_jobs(jobs):
+            verdicts = [_run_entry(entry, settings, store, night) for entry in entries]
         if settings.keep is not None:
             for entry in entries:
                 store.prune(settings.keep, entry.name)

@@ -63,22 +63,20 @@ def found(table, gt, removed, moved, column):
 def trial(name, gt, models, size, column, **options):
     first = detbench.evaluate(name, gt, models[0][0], layout=models[0][1], **options)
     outcomes, shares = Outcomes.of(first), {1: [], len(models): []}
-    classes = sorted(
-        {first.paired.gt.classes[at] for at in first.paired.gt.label[outcomes.counted]}
-    )
+    classes = sorted({first.boxes.gt.classes[at] for at in first.boxes.gt.label[outcomes.counted]})
     results = [
-        detbench.evaluate(name, gt, path, layout=own, **options).paired.results
+        detbench.evaluate(name, gt, path, layout=own, **options).boxes.results
         for path, own in models
     ]
     for seed in SEEDS:
         random = np.random.default_rng(seed)
         labels, removed, moved = planted(
-            first.paired.gt, outcomes.counted, classes, size, column, random
+            first.boxes.gt, outcomes.counted, classes, size, column, random
         )
         runs = [detbench.evaluate(name, labels, boxes, diagnose=False) for boxes in results]
         for number, own in shares.items():
             table = runs[0].table("suspects", others=runs[1:number]).slice(0, 3 * size).to_pylist()
-            own.append(found(table, first.paired.gt, removed, moved, column))
+            own.append(found(table, first.boxes.gt, removed, moved, column))
     for number, own in shares.items():
         cells = " | ".join(f"{share:.0%}" for share in np.mean(own, axis=0) / size)
         print(f"| {name}, {outcomes.counted.sum():,} labels | {size} | {number} | {cells} |")

@@ -12,7 +12,7 @@ import detbench
 from detbench.regression.baseline import choose_reference
 from detbench.regression.comparison import Settings, judge
 from detbench.regression.gates import Rule
-from detbench.regression.records import Basis, Record
+from detbench.regression.records import GateState, Record
 
 NIGHTS, WARM_UP, WINDOW = 30, 5, 10
 CLASSES = np.array(["Car", "Pedestrian", "Cyclist"])
@@ -75,7 +75,7 @@ def failures(values: np.ndarray) -> Iterator[bool]:
             checks = judge([baseline], [tonight], settings, *reference[:2]).stopped
             stopped = [check.metric for check in checks]
         status, figures = "fail" if stopped else "pass", (signature, keys, tonight.metrics)
-        basis = Basis("one lineage", stopped=stopped)
+        basis = GateState("one lineage", stopped=stopped)
         records.append(Record(night, "entry", "", status, "", {}, *figures, False, False, basis))
         yield bool(stopped)
 

@@ -26,7 +26,7 @@ from support import (
 )
 
 import detbench
-from detbench.results.metrics import field
+from detbench.core.metrics import field
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WITH_EXAMPLES = [p for p in PAGES if BLOCK.search(p.read_text()) and p != TRAINING_PAGE]
@@ -57,7 +57,7 @@ def test_the_api_reference_lists_every_public_name_and_argument():
     text = (ROOT / "docs/api.md").read_text()
     for name in detbench.__all__:
         member = getattr(detbench, name)
-        assert f"`{name}" in text, name
+        assert f"`{name}" in text or f"`detbench.{name}`" in text, name
         if inspect.isfunction(member):
             listed = re.findall(r"\w+", re.search(rf"`{name}\(([^`]*)\)`", text)[1])
             # The page states once what every benchmark takes.

@@ -10,28 +10,23 @@ from typing import ClassVar
 import numpy as np
 
 from detbench.base.arrays import divide
+from detbench.core.detection.ledger import DetectionLedger, View, entry_table, label_table
+from detbench.core.detection.ranked import class_curves, mean_over_classes
+from detbench.core.detection.rules import DetectionRules
+from detbench.core.metrics import SCORE, Metric, MetricSpecs
+from detbench.core.rules import InputRequirements, Report
+from detbench.core.sheets import Sheet
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes
 from detbench.data.columns import VELOCITY
 from detbench.data.layout import LIDAR
-from detbench.formats.source import Read, of_frames
+from detbench.formats.source import LoadedBoxes, of_frames
 from detbench.kernels.matching import TRUE, match_voc
+from detbench.kernels.ranks import ranking
+from detbench.pipeline.benchmark import Benchmark, labels_first
 from detbench.pipeline.flags import option
-from detbench.pipeline.interface import Benchmark
 from detbench.pipeline.options import BOXES_3D, Options
 from detbench.pipeline.units import Frames
-from detbench.results.metrics import SCORE, Meanings, Metric
-from detbench.results.sheets import Sheet
-from detbench.scoring.detection.ledger import (
-    DetectionLedger,
-    View,
-    entry_table,
-    label_table,
-    ranking,
-)
-from detbench.scoring.detection.ranked import class_curves, mean_over_classes
-from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.rules import Uses
 
 ERRORS = ("ATE", "AVE")
 
@@ -47,7 +42,7 @@ class Toy(DetectionRules, frozen=True):
     class_names: list[str]
     reach: float
 
-    meanings: ClassVar[Meanings] = Meanings(
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         {"AP": SCORE, "ATE": Metric("lower", "metres"), "AVE": Metric("lower", "number")}
     )
 
@@ -56,33 +51,37 @@ class Toy(DetectionRules, frozen=True):
         return [""]
 
     @property
-    def uses(self):
-        return Uses(("3d",), self.class_names)
+    def requirements(self):
+        return InputRequirements(("3d",), self.class_names)
 
     def overlaps(self, paired, geometry):
         return overlaps.nearness(paired.results, paired.gt, 2 * self.reach)
 
-    def match(self, paired, inside, jobs):
+    def match(self, paired, inside):
         gt, results = paired.gt, paired.results
         label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
         near = self.overlaps(paired, "bev")
         near = near.where(result_class[near.first] == label_class[near.second])
         order = ranking(result_class, results["score"], len(self.class_names))
-        steps, partner = match_voc(
+        outcome_bits, matched_gt = match_voc(
             order, *near.by_first(len(results)), 0.5, inside.labels, inside.results
         )
-        hit = steps[:, 0] & TRUE > 0
+        hit = outcome_bits[:, 0] & TRUE > 0
         errors = {name: np.zeros(len(order)) for name in ERRORS}
         for name, column, ahead in (("ATE", "box3d", 2), ("AVE", "velocity", 1)):
-            apart = results[column][order[hit]] - gt[column][partner[hit, 0]]
+            apart = results[column][order[hit]] - gt[column][matched_gt[hit, 0]]
             errors[name][hit] = np.hypot(apart[:, 0], apart[:, ahead])
-        entries = entry_table(paired, result_class, order, steps=steps, partner=partner, **errors)
+        entries = entry_table(
+            paired, result_class, order, outcome_bits=outcome_bits, matched_gt=matched_gt, **errors
+        )
         labels = label_table(paired, label_class, inside.labels[:, None])
         return DetectionLedger(self, paired.frames, entries, labels, {})
 
-    def summarise(self, ledger, weights, jobs):
-        areas = class_curves(ledger, weights, np.zeros(1), 0.0, jobs)[:, :, 0, 1]
-        hits = weights[:, ledger.entries["frame"]] * (ledger.entries["steps"][:, 0] & TRUE > 0)
+    def summarise(self, ledger, weights):
+        areas = class_curves(ledger, weights, np.zeros(1), 0.0)[:, :, 0, 1]
+        hits = weights[:, ledger.entries["frame"]] * (
+            ledger.entries["outcome_bits"][:, 0] & TRUE > 0
+        )
         errors = {name: (hits * ledger.entries[name]).sum(axis=1) for name in ERRORS}
         means = {f"all/{name}": divide(total, hits.sum(axis=1)) for name, total in errors.items()}
         return {"all/AP": mean_over_classes(areas)} | means
@@ -102,18 +101,15 @@ class Toy(DetectionRules, frozen=True):
     def signature(self, ledger):
         return {"protocol": "toy", "reach": self.reach}
 
-    def headline(self, ledger):
-        return ["all/AP", "all/ATE"]
-
-    def sheets(self, ledger, metrics):
-        row = [self.meanings.cell(key, value) for key, value in metrics.items()]
-        return [Sheet("Toy", list(metrics), [row])]
+    def report(self, ledger, metrics):
+        row = [self.metric_specs.cell(key, value) for key, value in metrics.items()]
+        return Report(["all/AP", "all/ATE"], [Sheet("Toy", list(metrics), [row])])
 
 
-def open_side(given, options, opening, labels=None):
-    if general := opening.general(given, "boxes"):
+def open_side(side, options, labels=None):
+    if general := side.parquet_or_arrays():
         return general
-    files = opening.folder(given).text_files()
+    files = side.folder().text_files()
     rows = [[name, *line.split()] for name in files for line in files[name].text().splitlines()]
     numbers = np.array([row[2:] for row in rows], float)
     boxes = Boxes.from_arrays(
@@ -124,7 +120,7 @@ def open_side(given, options, opening, labels=None):
         velocity=numbers[:, 7:9],
         score=numbers[:, 9] if numbers.shape[1] > 9 else None,
     )
-    return of_frames(Read(boxes, str(given)), implied=LIDAR)
+    return of_frames(LoadedBoxes(boxes, str(side.given)), implied=LIDAR)
 
 
 BENCHMARK = Benchmark(
@@ -132,8 +128,7 @@ BENCHMARK = Benchmark(
     help="Score by centre distance.\n\n\b\nExamples:\n  detbench toy labels/ results/",
     unit=Frames(),
     options=ToyOptions,
-    open_labels=open_side,
-    open_results=open_side,
+    open=labels_first(open_side, open_side),
     rules=lambda options, labels: Toy(options.among(["car", "walker"]), options.reach),
     protocols={"toy": Toy},
     columns=(VELOCITY,),

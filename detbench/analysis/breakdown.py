@@ -9,12 +9,11 @@ import numpy as np
 
 from detbench.analysis.causes import CAUSES, LOCALISATION, NOT_DETECTED, WRONG_CLASS, Outcomes
 from detbench.base.arrays import Array, Columns, Flags, Ints, IntTable, group_offsets
+from detbench.core.detection.accumulators import Accumulator, Area, Chunk, Sum, accumulated
+from detbench.core.detection.ledger import DetectionLedger, View
+from detbench.core.detection.rules import DetectionRules
+from detbench.core.statistics import confusion
 from detbench.kernels.ranks import ranking
-from detbench.scoring.detection.ledger import DetectionLedger, View
-from detbench.scoring.detection.reduced import ReducedLedger
-from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.detection.scans import Area, Scan, Stretch, Sum, scanned
-from detbench.scoring.statistics import confusion
 
 _RIGHT, _IGNORED, _MISNAMED = -1, -2, -3
 _IN_VARIANT = "causes in variant "
@@ -26,8 +25,8 @@ def with_causes(ledger: DetectionLedger, outcomes: Outcomes | None) -> Detection
     cause: of an error, or else `_RIGHT` or `_IGNORED`. mends: the class in which a false positive
     would be a hit if its cause were mended, or -1. Without outcomes every label is missed.
     """
-    rows, labelled, tallies = ledger.entries["box"], ledger.labels["box"], ledger.tallies
-    cause, mends = np.full(len(rows), _IGNORED, np.int8), np.full(len(rows), -1, np.int32)
+    rows, labelled, counters = ledger.entries["box"], ledger.labels["box"], ledger.counters
+    cause, fixes = np.full(len(rows), _IGNORED, np.int8), np.full(len(rows), -1, np.int32)
     missed = np.full(len(labelled), NOT_DETECTED, np.int8)
     if outcomes:
         hit_of = np.full(len(outcomes.score), -1)
@@ -37,33 +36,33 @@ def with_causes(ledger: DetectionLedger, outcomes: Outcomes | None) -> Detection
         # Under KITTI's rules a low box is also an entry, always ignored, of the other classes.
         own = outcomes.result_class[rows] == ledger.entries["class"]
         own &= (outcomes.true | outcomes.false)[rows]
-        cause[own], mends[own] = outcomes.cause[rows[own]], hit_of[rows[own]]
+        cause[own], fixes[own] = outcomes.cause[rows[own]], hit_of[rows[own]]
         missed[:] = np.where(outcomes.counted, outcomes.miss_cause, _IGNORED)[labelled]
-        tallies = tallies | {f"{_IN_VARIANT}{outcomes.view.variant}": 1}
-    entries: Columns = {**ledger.entries, "cause": cause, "mends": mends}
+        counters = counters | {f"{_IN_VARIANT}{outcomes.view.variant}": 1}
+    entries: Columns = {**ledger.entries, "cause": cause, "fixes": fixes}
     labels = ledger.labels | {"cause": missed}
-    return replace(ledger, entries=entries, labels=labels, tallies=tallies)
+    return replace(ledger, entries=entries, labels=labels, counters=counters)
 
 
 def without_causes(entries: Columns) -> Columns:
-    return {name: column for name, column in entries.items() if name not in ("cause", "mends")}
+    return {name: column for name, column in entries.items() if name not in ("cause", "fixes")}
 
 
 def has_causes(ledger: DetectionLedger, view: View) -> bool:
     """Whether `with_causes` has been at every part of the ledger in this view."""
-    variants = [key for key in ledger.tallies if key.startswith(_IN_VARIANT)]
+    variants = [key for key in ledger.counters if key.startswith(_IN_VARIANT)]
     return variants == [f"{_IN_VARIANT}{view.variant}"]
 
 
 def cause_table(entries: Columns) -> Columns:
     """The judged entries, and each misnamed one again, in the class where it would be a hit."""
-    cause, mends = entries["cause"], entries["mends"]
+    cause, fixes = entries["cause"], entries["fixes"]
     own = np.flatnonzero(cause != _IGNORED)
-    misnamed = np.flatnonzero((cause == WRONG_CLASS) & (mends >= 0))
+    misnamed = np.flatnonzero((cause == WRONG_CLASS) & (fixes >= 0))
     rows = np.append(own, misnamed)
     table = {name: entries[name][rows] for name in ("class", "frame", "score", "cause")}
-    table["class"][len(own) :], table["cause"][len(own) :] = mends[misnamed], _MISNAMED
-    return table | {"mendable": mends[rows] == table["class"]}
+    table["class"][len(own) :], table["cause"][len(own) :] = fixes[misnamed], _MISNAMED
+    return table | {"mendable": fixes[rows] == table["class"]}
 
 
 def label_fates(ledger: DetectionLedger, variants: Iterable[int]) -> Array:
@@ -75,7 +74,7 @@ def label_fates(ledger: DetectionLedger, variants: Iterable[int]) -> Array:
     return np.stack([each.reshape(shape) for each in counts], axis=1)
 
 
-class Gains(Scan):
+class Gains(Accumulator):
     """One class's errors by cause, from its `label_fates` and its rows of the `cause_table`."""
 
     def __init__(self, fates: Ints) -> None:
@@ -84,9 +83,9 @@ class Gains(Scan):
         # As it is, and then with each cause mended. Tied scores make one point.
         self._curves = [(Sum(), Sum(), Area()) for _ in range(1 + len(CAUSES))]
 
-    def _outcomes(self, stretch: Stretch) -> list[tuple[Flags, Flags]]:
+    def _outcomes(self, chunk: Chunk) -> list[tuple[Flags, Flags]]:
         """For each curve, the rows that are true and those that take part."""
-        cause, mendable = stretch.entries["cause"], stretch.entries["mendable"]
+        cause, mendable = chunk.entries["cause"], chunk.entries["mendable"]
         right, own = cause == _RIGHT, cause != _MISNAMED
         curves = [(right, own)]
         for code in range(len(CAUSES)):
@@ -94,17 +93,17 @@ class Gains(Scan):
             curves.append((right | mended, own & (cause != code) | mended))
         return curves
 
-    def descend(self, stretch: Stretch) -> None:
-        cause = stretch.entries["cause"]
+    def descend(self, chunk: Chunk) -> None:
+        cause = chunk.entries["cause"]
         self._false += np.bincount(cause[cause >= 0], minlength=len(CAUSES))
-        for (true, kept, _), rows in zip(self._curves, self._outcomes(stretch), strict=True):
+        for (true, kept, _), rows in zip(self._curves, self._outcomes(chunk), strict=True):
             true.descend(rows[0])
             kept.descend(rows[1])
 
-    def ascend(self, stretch: Stretch) -> None:
-        for (true, kept, area), rows in zip(self._curves, self._outcomes(stretch), strict=True):
-            hits = true.ascend(rows[0])[1:][stretch.tie_ends]
-            area.ascend(hits / np.maximum(kept.ascend(rows[1])[1:][stretch.tie_ends], 1), hits)
+    def ascend(self, chunk: Chunk) -> None:
+        for (true, kept, area), rows in zip(self._curves, self._outcomes(chunk), strict=True):
+            hits = true.ascend(rows[0])[1:][chunk.tie_ends]
+            area.ascend(hits / np.maximum(kept.ascend(rows[1])[1:][chunk.tie_ends], 1), hits)
 
     def result(self) -> dict[str, dict[str, float]]:
         """Empty for a class without labels."""
@@ -124,14 +123,14 @@ def by_name(
 
 def breakdown(ledger: DetectionLedger, view: View) -> dict[str, dict[str, dict[str, float]]]:
     """By class and cause: the false positives, the misses and the gain in AP."""
-    if isinstance(ledger, ReducedLedger):
-        return ledger.errors
     table, size = cause_table(ledger.entries), len(ledger.rules.class_names)
     order, ends = ranking(table["class"], table["score"], size), group_offsets(table["class"], size)
     gains = []
     for index, fates in enumerate(label_fates(ledger, [view.variant])[:, 0]):
         rows = order[ends[index] : ends[index + 1]]
-        gains.append(scanned(Gains(fates), {name: column[rows] for name, column in table.items()}))
+        gains.append(
+            accumulated(Gains(fates), {name: column[rows] for name, column in table.items()})
+        )
     return by_name(ledger.rules, gains)
 
 

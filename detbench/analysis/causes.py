@@ -9,16 +9,16 @@ from functools import cached_property
 import numpy as np
 
 from detbench.base.arrays import Flags, Floats, Ints
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
+from detbench.core.detection.ledger import DetectionLedger, View
+from detbench.core.run import ClusterTotals, Run, detection_ledger
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
 from detbench.kernels.matching import FALSE, FOUND, TRUE
-from detbench.results.result import Result
-from detbench.scoring.detection.ledger import DetectionLedger, View, detection_ledger
 
 CAUSES = ("wrong_class", "localisation", "duplicate", "background", "not_detected")
 WRONG_CLASS, LOCALISATION, DUPLICATE, BACKGROUND, NOT_DETECTED = range(5)
-MEANINGS = {
+CAUSE_MEANINGS = {
     "wrong_class": "a detection on a label of another class",
     "localisation": "a detection on a label of its class, but not close enough to match",
     "duplicate": "an extra detection on a label that is already matched",
@@ -36,11 +36,13 @@ def choose_view(ledger: DetectionLedger, name: str | None) -> View:
     views = ledger.rules.views(ledger)
     if not views:
         raise DetbenchError("no metric was scored, so there is nothing to explain")
-    wanted = ledger.rules.meanings.respelt(str(name or views[0].name))
+    wanted = ledger.rules.metric_specs.canonical(str(name or views[0].name))
     for view in views:
         if wanted in (view.name, view.name.partition("/")[0]):
             return view
-    raise DetbenchError(f"no view named {name!r}; there are: {some((v.name for v in views), 9)}")
+    raise DetbenchError(
+        f"no view named {name!r}; there are: {first_few((v.name for v in views), 9)}"
+    )
 
 
 def cutoffs(ledger: DetectionLedger, view: View, cutoff: float | None) -> Floats:
@@ -69,17 +71,17 @@ def telling_cutoffs(ledger: DetectionLedger, view: View, cutoff: float | None) -
 def cause_lines(causes: Iterable[object]) -> list[str]:
     """What each of these causes means."""
     present = set(causes)
-    return [f"{cause}: {meaning}." for cause, meaning in MEANINGS.items() if cause in present]
+    return [f"{cause}: {meaning}." for cause, meaning in CAUSE_MEANINGS.items() if cause in present]
 
 
 def _nearest(pairs: Pairs, rows: int) -> tuple[Ints, Floats]:
     """For each row of the first table, the partner with the most overlap (or -1), and its IoU."""
-    partner, overlap = np.full(rows, -1), np.zeros(rows)
+    matched_gt, overlap = np.full(rows, -1), np.zeros(rows)
     np.maximum.at(overlap, pairs.first, pairs.value)
     # Backwards, so that the first of equals is written last.
     best = np.flatnonzero(pairs.value == overlap[pairs.first])[::-1]
-    partner[pairs.first[best]] = pairs.second[best]
-    return partner, overlap
+    matched_gt[pairs.first[best]] = pairs.second[best]
+    return matched_gt, overlap
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +99,13 @@ class Outcomes:
     overlap: Floats  # with the nearest label of its own class
     label_class: Ints
     counted: Flags
-    finder: Ints  # the result that found the label, or -1
+    matched_dt: Ints  # the result that found the label, or -1
 
     @classmethod
-    def of(cls, result: Result, view_name: str | None = None) -> Outcomes:
-        if result.reduced:
+    def of(cls, result: Run, view_name: str | None = None) -> Outcomes:
+        if isinstance(result.matches, ClusterTotals):
             raise DetbenchError(_NO_BOXES)
-        ledger, paired = detection_ledger(result, "explaining errors"), result.paired
+        ledger, paired = detection_ledger(result, "explaining errors"), result.boxes
         if paired is None:
             raise DetbenchError(_NO_BOXES)
         return cls.in_view(ledger, paired, choose_view(ledger, view_name))
@@ -114,23 +116,26 @@ class Outcomes:
         results, gt = paired.results, paired.gt
         result_class, label_class = results.class_index(names), gt.class_index(names)
         reported = np.isin(np.arange(len(names)), [index for index, _ in ledger.view_cells(view)])
-        steps = entries["steps"][:, view.variant] * reported[entries["class"]]
-        partner = entries["partner"][:, view.variant]
+        outcome_bits = entries["outcome_bits"][:, view.variant] * reported[entries["class"]]
+        matched_gt = entries["matched_gt"][:, view.variant]
         true, false = np.zeros(len(results), bool), np.zeros(len(results), bool)
-        true[entries["box"][steps & TRUE > 0]], false[entries["box"][steps & FALSE > 0]] = (
+        (
+            true[entries["box"][outcome_bits & TRUE > 0]],
+            false[entries["box"][outcome_bits & FALSE > 0]],
+        ) = (
             True,
             True,
         )
-        counted, finder = np.zeros(len(gt), bool), np.full(len(gt), -1)
+        counted, matched_dt = np.zeros(len(gt), bool), np.full(len(gt), -1)
         labels = ledger.labels
         # A class without results has no metric, but its labels are missed all the same.
         judged = reported | (np.bincount(result_class + 1, minlength=len(names) + 1)[1:] == 0)
         counted[labels["box"]] = labels["counted"][:, view.variant] & judged[labels["class"]]
         for bit in (FOUND, TRUE):
-            finder[partner[steps & bit > 0]] = entries["box"][steps & bit > 0]
+            matched_dt[matched_gt[outcome_bits & bit > 0]] = entries["box"][outcome_bits & bit > 0]
 
         found = ledger.rules.overlaps(paired, view.geometry)
-        found = found.where(~gt.is_class(ledger.rules.uses.regions)[found.second])
+        found = found.where(~gt.is_class(ledger.rules.requirements.regions)[found.second])
         same = result_class[found.first] == label_class[found.second]
         own, overlap = _nearest(found.where(same), len(results))
         other, other_overlap = _nearest(found.where(~same), len(results))
@@ -138,11 +143,11 @@ class Outcomes:
         tests = [overlap > threshold, other_overlap > threshold, overlap >= NEAR]
         cause = np.select(tests, [DUPLICATE, WRONG_CLASS, LOCALISATION], BACKGROUND)
         # Exactly at the threshold the protocols differ; a label that was found tells which it was.
-        taken = np.append(finder, -1)[own] >= 0
+        taken = np.append(matched_dt, -1)[own] >= 0
         cause = np.where(false, np.where(taken & (overlap == threshold), DUPLICATE, cause), -1)
         target = np.select([cause == WRONG_CLASS, false & (cause != BACKGROUND)], [other, own], -1)
-        target[entries["box"][steps & TRUE > 0]] = partner[steps & TRUE > 0]
-        arrays = result_class, true, false, cause, target, overlap, label_class, counted, finder
+        target[entries["box"][outcome_bits & TRUE > 0]] = matched_gt[outcome_bits & TRUE > 0]
+        arrays = result_class, true, false, cause, target, overlap, label_class, counted, matched_dt
         return cls(paired, ledger, view, *arrays)
 
     @property
@@ -163,7 +168,7 @@ class Outcomes:
 
     @cached_property
     def missed(self) -> Flags:
-        return self.counted & (self.finder < 0)
+        return self.counted & (self.matched_dt < 0)
 
     @cached_property
     def miss_cause(self) -> Ints:
@@ -178,4 +183,4 @@ class Outcomes:
 
     def above(self, least: Floats) -> tuple[Flags, Flags]:
         active = self.score >= least[self.result_class]
-        return active, self.counted & ~np.append(active, False)[self.finder]
+        return active, self.counted & ~np.append(active, False)[self.matched_dt]

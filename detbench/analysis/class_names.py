@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from detbench.base.arrays import Ints, distinct
-from detbench.base.errors import some
+from detbench.base.errors import first_few
 from detbench.base.notes import Cure, Finding, Note
+from detbench.core.rules import InputRequirements
 from detbench.data import overlaps
 from detbench.data.paired import Paired
-from detbench.scoring.rules import Uses
 
 _LEAST_BOXES, _NEARLY_ALL, _MOST_RENAMES = 5, 0.8, 20
 
@@ -49,13 +49,15 @@ def _in_use(classes: Sequence[str], label: Ints) -> dict[str, str]:
     return {classes[index].casefold(): classes[index] for index in distinct(label).tolist()}
 
 
-def wrong_classes(paired: Paired, written: Sequence[str], uses: Uses, geometry: str) -> list[Note]:
+def wrong_classes(
+    paired: Paired, written: Sequence[str], requirements: InputRequirements, geometry: str
+) -> list[Note]:
     """`written` holds the results' class names before any renaming."""
     gt, dt = paired.gt, paired.results
-    if uses.classes is None or not len(dt) or not len(gt):
+    if requirements.classes is None or not len(dt) or not len(gt):
         return []
     labelled, answered = _in_use(gt.classes, gt.label), _in_use(dt.classes, dt.label)
-    scored = {name.casefold() for name in uses.classes} or set(labelled)
+    scored = {name.casefold() for name in requirements.classes} or set(labelled)
     known = scored | {name.casefold() for name in gt.classes}
     partners = _partners(_confusion(paired, geometry))
     renames = {old: new for old, (new, _) in partners.items() if old != new}
@@ -70,9 +72,12 @@ def wrong_classes(paired: Paired, written: Sequence[str], uses: Uses, geometry: 
         return []
     strange = [name for key, name in answered.items() if key not in known]
     if strange and (has_none or not known.issuperset(evident)):
-        code, message = "unknown-class", f"These result classes match no label's: {some(strange)}."
+        code, message = (
+            "unknown-class",
+            f"These result classes match no label's: {first_few(strange)}.",
+        )
     else:
-        names = some(answered[key] for key in evident)
+        names = first_few(answered[key] for key in evident)
         code, message = "swapped-classes", f"Results of {names} lie on labels of another class."
     # Where numbers are shifted, a class that the sample cannot place would end up on another.
     targets = [renames.get(key, key) for key in answered if key in renames or key in known]
@@ -81,7 +86,7 @@ def wrong_classes(paired: Paired, written: Sequence[str], uses: Uses, geometry: 
     is_whole = not (is_shifted and (unplaced or len(set(targets)) < len(targets)))
     if not renames or len(renames) > _MOST_RENAMES or not is_whole:
         way = "map each with --rename"
-        if uses.takes_class_list:
+        if requirements.takes_class_list:
             way = "give the model's class list with --names"
         return [Note(code, f"{message} Write the labels' own classes, or {way}.")]
     rename = {

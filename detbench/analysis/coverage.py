@@ -11,7 +11,7 @@ import numpy as np
 
 from detbench.analysis.layout_search import best_ious, is_beyond_chance
 from detbench.base.arrays import Array, distinct
-from detbench.base.errors import count, some
+from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import COMMON_FRAMES, Finding, Note
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes, locate
@@ -150,7 +150,7 @@ def gap_notes(gaps: Sequence[Gap]) -> list[Note]:
         "labels": ("partial-labels", "The results in the other frames would count as false"),
     }
     return [
-        Finding(code, f"{some(words, 2)}. {effect}.", (COMMON_FRAMES,))
+        Finding(code, f"{first_few(words, 2)}. {effect}.", (COMMON_FRAMES,))
         for side, (code, effect) in effects.items()
         if (words := dict.fromkeys(gap.words for gap in gaps if gap.side == side))
     ]
@@ -181,7 +181,7 @@ def empty_tail(gt: Boxes, results: Boxes, geometry: str, word: str) -> str | Non
     return f"The results stop at {word} {last}, though {tail:,} later {word}s have labels"
 
 
-def subset_census(gt: Boxes, results: Boxes, geometry: str) -> Counter[str]:
+def count_coverage(gt: Boxes, results: Boxes, geometry: str) -> Counter[str]:
     """Counts of how well the frames that have results are done, which add up across shards.
 
     A model with low recall also leaves frames empty, and in the others it finds at least one label.
@@ -189,32 +189,38 @@ def subset_census(gt: Boxes, results: Boxes, geometry: str) -> Counter[str]:
     """
     paired = Paired(_of_answered_classes(gt, results, geometry), results)
     labelled, answered = (np.diff(side.offsets) > 0 for side in (paired.gt, paired.results))
-    census = Counter({"labelled frames": int(labelled.sum())})
-    census["frames without results"] = int(np.count_nonzero(labelled & ~answered))
+    anomalies = Counter({"labelled frames": int(labelled.sum())})
+    anomalies["frames without results"] = int(np.count_nonzero(labelled & ~answered))
     places = np.flatnonzero(answered[labelled])
-    census["runs of frames with results"] = int(np.count_nonzero(np.diff(places, prepend=-2) > 1))
+    anomalies["runs of frames with results"] = int(
+        np.count_nonzero(np.diff(places, prepend=-2) > 1)
+    )
     sample = paired.on_frames(paired.frames[labelled & answered]).sample(_SAMPLED_FRAMES)
     pairs = overlaps.ious(sample.results, sample.gt, geometry)
     tp = distinct(pairs.second[pairs.value >= _LEAST_IOU[geometry]])
     frames = distinct(sample.gt.frame[tp])
-    census["sampled frames"], census["frames with a match"] = len(sample.frames), len(frames)
-    census["further labels"] = int(np.diff(sample.gt.offsets)[frames].sum()) - len(frames)
-    census["further matches"] = len(tp) - len(frames)
-    return census
+    anomalies["sampled frames"], anomalies["frames with a match"] = len(sample.frames), len(frames)
+    anomalies["further labels"] = int(np.diff(sample.gt.offsets)[frames].sum()) - len(frames)
+    anomalies["further matches"] = len(tp) - len(frames)
+    return anomalies
 
 
-def subset_evidence(census: Mapping[str, int], word: str) -> str | None:
+def subset_evidence(anomalies: Mapping[str, int], word: str) -> str | None:
     """Words on good results for a part of the frames and none for the rest, if that is so."""
-    empty, labelled = census.get("frames without results", 0), census.get("labelled frames", 0)
+    empty, labelled = (
+        anomalies.get("frames without results", 0),
+        anomalies.get("labelled frames", 0),
+    )
     answered = labelled - empty
     if empty < max(_LEAST_FRAMES, 0.4 * labelled) or not answered:
         return None
-    is_good = census["frames with a match"] > census["sampled frames"] / 2
-    further = census["further labels"]
-    finds_most = further >= _LEAST_LABELS and census["further matches"] >= _GOOD_RECALL * further
-    is_one_run = answered >= _LEAST_FRAMES * census["runs of frames with results"]
+    is_good = anomalies["frames with a match"] > anomalies["sampled frames"] / 2
+    further = anomalies["further labels"]
+    finds_most = further >= _LEAST_LABELS and anomalies["further matches"] >= _GOOD_RECALL * further
+    is_one_run = answered >= _LEAST_FRAMES * anomalies["runs of frames with results"]
     if not (is_good and (finds_most or is_one_run)):
         return None
     return (
-        f"The results are good in {count(answered, word)}, but there are none in {empty:,} others"
+        f"The results are good in {pluralise(answered, word)}, but there are none in {empty:,} "
+        "others"
     )

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.analysis.class_names import wrong_classes
-from detbench.analysis.layout_search import mirrored_yaw, reread
+from detbench.analysis.layout_search import mirrored_yaw, search_layouts
 from detbench.analysis.plausibility import NO_LEVELS, has_3d_box
 from detbench.base.notes import Cure, Finding, Note
+from detbench.core.rules import InputRequirements
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes
 from detbench.data.layout import BoxFormat, Layout, convert
 from detbench.data.paired import Paired
-from detbench.scoring.rules import Uses
 
 _LEAST_BOXES = 5
 # Whole numbers are taken for confidences if they rank this share of true above false results.
@@ -22,12 +22,12 @@ _LEAST_AUC, _LEAST_WHOLE_SCORES = 0.65, 20
 _IN_3D = Cure("score the 3D boxes", {"protocol": "3d"}, "3D boxes")
 
 
-class Reading(NamedTuple):
+class DiagnosisContext(NamedTuple):
     """How the results are read, and what the rules make of them."""
 
     layout: Layout
     native: BoxFormat
-    uses: Uses
+    requirements: InputRequirements
     has_named_sizes: bool = False
 
 
@@ -35,9 +35,9 @@ def _is_dummy(boxes: Boxes) -> bool:
     return len(boxes) >= _LEAST_BOXES and bool((boxes["box2d"] == boxes["box2d"][0]).all())
 
 
-def _image_boxes(paired: Paired, uses: Uses) -> list[Note]:
+def _image_boxes(paired: Paired, requirements: InputRequirements) -> list[Note]:
     """Image boxes that are dummies, or that the height filter removes one and all."""
-    lowest = uses.min_height
+    lowest = requirements.min_height
     for side, boxes in (("labels", paired.gt), ("results", paired.results)):
         heights = np.abs(boxes["box2d"][:, 3] - boxes["box2d"][:, 1])
         all_low = lowest is not None and len(boxes) and (heights < lowest).all()
@@ -45,8 +45,8 @@ def _image_boxes(paired: Paired, uses: Uses) -> list[Note]:
         all_low = all_low and (len(boxes) >= _LEAST_BOXES or not heights.any())
         only_3d = side == "labels" and not heights.any() and has_3d_box(boxes).any()
         low = f"No image box of the {side} is {lowest or 0:g} pixels high"
-        if all_low and uses.small_is_excused:
-            if only_3d and uses.geometries == ("bbox",):
+        if all_low and requirements.small_is_excused:
+            if only_3d and requirements.geometries == ("bbox",):
                 return [Finding("only-3d", "The labels have only 3D boxes.", (_IN_3D,))]
             message = f"{low}, so every unmatched box is excused and false positives go uncounted."
             if side == "results":
@@ -57,7 +57,7 @@ def _image_boxes(paired: Paired, uses: Uses) -> list[Note]:
             message = f"{low}, so the height filter removes them all, in 3D too."
             return [Finding("no-2d-boxes", message, (NO_LEVELS,))]
         # Only beside 3D boxes is an image box a field that people fill with anything.
-        elif set(uses.geometries) == {"bbox", "3d"} and _is_dummy(boxes) and heights[0] > 0:
+        elif set(requirements.geometries) == {"bbox", "3d"} and _is_dummy(boxes) and heights[0] > 0:
             message = f"All {side} have the same image box, so the 2D metrics mean nothing"
             if lowest is None or side == "results":
                 return [Note("same-2d-boxes", f"{message}.")]
@@ -110,8 +110,12 @@ def _copied_labels(paired: Paired, column: str) -> list[Note]:
     return [Note("ground-truth-as-results", message)]
 
 
-def _constant_scores(results: Boxes, reading: Reading) -> list[Note]:
-    if not reading.uses.ranks_by_score or "score" not in results or len(results) < _LEAST_BOXES:
+def _constant_scores(results: Boxes, reading: DiagnosisContext) -> list[Note]:
+    if (
+        not reading.requirements.ranks_by_score
+        or "score" not in results
+        or len(results) < _LEAST_BOXES
+    ):
         return []
     if np.ptp(results["score"]):
         return []
@@ -122,10 +126,14 @@ def _constant_scores(results: Boxes, reading: Reading) -> list[Note]:
     return [Note("constant-scores", message)]
 
 
-def _scores_like_ids(paired: Paired, uses: Uses, geometry: str) -> list[Note]:
+def _scores_like_ids(paired: Paired, requirements: InputRequirements, geometry: str) -> list[Note]:
     """Whole numbers may be confidences in per cent, which repeat in a frame and rank well."""
     results = paired.results
-    if not uses.ranks_by_score or "score" not in results or len(results) < _LEAST_WHOLE_SCORES:
+    if (
+        not requirements.ranks_by_score
+        or "score" not in results
+        or len(results) < _LEAST_WHOLE_SCORES
+    ):
         return []
     score = results["score"]
     if (score % 1).any() or np.mean(score > 1) <= 0.5 or not np.ptp(score):
@@ -150,29 +158,29 @@ def _scores_like_ids(paired: Paired, uses: Uses, geometry: str) -> list[Note]:
     return [Note("scores-like-ids", message)]
 
 
-def diagnose(gt: Boxes, written: Boxes, reading: Reading) -> list[Note]:
+def diagnose(gt: Boxes, written: Boxes, reading: DiagnosisContext) -> list[Note]:
     """Look at a sample of frames: the labels, and the results as their files have them."""
-    gt = gt.take(~gt.is_class(reading.uses.regions))
+    gt = gt.take(~gt.is_class(reading.requirements.regions))
     paired = Paired(gt, convert(written, reading.layout, reading.native))
     # Placeholders on either side leave the metric out, and then there is nothing to diagnose.
     boxed = all(np.ptp(side["box2d"], axis=1).any() for side in (gt, written))
-    flat = "bbox" in reading.uses.geometries and boxed
-    solid = "3d" in reading.uses.geometries and bool(
+    has_2d = "bbox" in reading.requirements.geometries and boxed
+    has_3d = "3d" in reading.requirements.geometries and bool(
         has_3d_box(gt).any() and has_3d_box(written).any()
     )
     how = reading.layout, reading.native
-    notes = _fractions(paired) if flat else []
-    notes = notes or _image_boxes(paired, reading.uses)
-    if flat and not notes:
-        notes += reread(gt, written, *how, "bbox")
-    if solid:
+    notes = _fractions(paired) if has_2d else []
+    notes = notes or _image_boxes(paired, reading.requirements)
+    if has_2d and not notes:
+        notes += search_layouts(gt, written, *how, "bbox")
+    if has_3d:
         # While the labels are read wrongly, a better fit of the results means nothing.
         turned = _lidar_labels(gt, reading.layout) or mirrored_yaw(gt, paired.results)
-        notes += turned or reread(gt, written, *how, "3d", reading.has_named_sizes)
-    geometry = "bev" if solid else "bbox"
-    notes += wrong_classes(paired, written.classes, reading.uses, geometry)
-    notes += _scores_like_ids(paired, reading.uses, geometry)
+        notes += turned or search_layouts(gt, written, *how, "3d", reading.has_named_sizes)
+    geometry = "bev" if has_3d else "bbox"
+    notes += wrong_classes(paired, written.classes, reading.requirements, geometry)
+    notes += _scores_like_ids(paired, reading.requirements, geometry)
     notes += _constant_scores(written, reading)
-    if solid or flat:
-        notes += _copied_labels(paired, "box3d" if solid else "box2d")
+    if has_3d or has_2d:
+        notes += _copied_labels(paired, "box3d" if has_3d else "box2d")
     return notes

@@ -18,42 +18,45 @@ from detbench.analysis.breakdown import (
     with_causes,
 )
 from detbench.analysis.causes import CAUSES, Outcomes, cause_lines, choose_view
-from detbench.analysis.slices import parse_slices, slice_sheets
 from detbench.base.arrays import Columns, group_offsets
 from detbench.base.errors import DetbenchError
-from detbench.results.ledger import Metrics, measure
-from detbench.results.metrics import escape
-from detbench.results.result import Result, expect_result
-from detbench.results.sheets import Cell, Number, Sheet, number
-from detbench.scoring.detection.ledger import DetectionLedger, reduced_or_whole
-from detbench.scoring.statistics.confusion import confusion_section, confusion_sheet
-from detbench.scoring.statistics.correlation import KINDS, correlations
-from detbench.scoring.statistics.separation import separation
+from detbench.core.detection.ledger import DetectionLedger
+from detbench.core.ledger import Metrics, compute_metrics
+from detbench.core.metrics import escape
+from detbench.core.run import (
+    ClusterTotals,
+    DetectionMatches,
+    Run,
+    TrackingMatches,
+    detection_ledger,
+    refuse_for_tracking,
+)
+from detbench.core.sheets import Cell, Number, Sheet, number
+from detbench.core.slices import parse_slices, slice_sheets
+from detbench.core.statistics.confusion import confusion_section, confusion_sheet
+from detbench.core.statistics.correlation import KINDS, correlations
+from detbench.core.statistics.separation import separation
 
 _MOST_CLASSES_SHOWN, _ROWS_OF_CLASSES, _FEW_ERRORS = 12, 8, 5
-_SOLID = ("3d", "bev")
+_GEOMETRIES_3D = ("3d", "bev")
 
 
-def explain(result: Result, *, view: str | None = None, cutoff: float | None = None) -> Result:
-    """The result with its errors by cause, and the gain from fixing each cause.
+def explain(result: Run, view: str | None = None, cutoff: float | None = None) -> Run:
+    """The run with its errors by cause. `detbench.explain` describes the arguments."""
+    refuse_for_tracking(result, view=view, cutoff=cutoff)
+    match result.matches:
+        case TrackingMatches(outcomes=outcomes) if outcomes is not None:
+            from detbench.analysis.track_explanation import explain_tracks
 
-    Detection also gets a confusion matrix and the quality of the scores, and tracking the
-    objects with the greatest identity loss. The arguments are for detection.
+            return explain_tracks(result, result.matches, outcomes)
+        case TrackingMatches() | None:
+            raise DetbenchError("this result keeps no boxes to explain; a JSON result never does")
+        case DetectionMatches(boxes=boxes) if boxes:
+            return _explain_boxes(result, view, cutoff)
+    return _explain_shards(result, view, cutoff)
 
-    view: which matching to look at, such as "bbox" or "3d/hard" for KITTI; by default the headline.
-    cutoff: the score for the counts and the confusion matrix; by default each class's best for F1.
-    """
-    expect_result(result)
-    if result.objects is not None:
-        if view is not None or cutoff is not None:
-            raise DetbenchError(
-                "view and cutoff apply to detection, and this result is of tracking"
-            )
-        from detbench.analysis.track_explanation import explain_tracks
 
-        return explain_tracks(result, result.objects)
-    if not result.paired:
-        return _explain_shards(result, view, cutoff)
+def _explain_boxes(result: Run, view: str | None, cutoff: float | None) -> Run:
     outcomes = Outcomes.of(result, view)
     result = with_counts(result, view, cutoff)
     errors = breakdown(with_causes(outcomes.ledger, outcomes), outcomes.view)
@@ -67,7 +70,7 @@ def explain(result: Result, *, view: str | None = None, cutoff: float | None = N
     ]
     section: dict[str, object] = {"view": outcomes.view.name, "cutoff": cutoff}
     section |= {"breakdown": errors, "score_quality": quality}
-    if outcomes.view.geometry in _SOLID:
+    if outcomes.view.geometry in _GEOMETRIES_3D:
         section["match_errors"] = offsets = match_errors(outcomes)
         sheets.insert(1, _match_sheet(offsets, where))
     details = {"explanation": section, "confusion": confusion_section(classes, matrix)}
@@ -79,24 +82,23 @@ def explain(result: Result, *, view: str | None = None, cutoff: float | None = N
     )
 
 
-def _explain_shards(result: Result, view: str | None, cutoff: float | None) -> Result:
-    if not result.sheets or (result.ledgers and result.ledgers[""].by_sequence()):
-        raise DetbenchError("this result keeps no boxes to explain; a JSON result never does")
-    ledger = reduced_or_whole(result, "explaining errors")
+def _explain_shards(result: Run, view: str | None, cutoff: float | None) -> Run:
+    ledger = detection_ledger(result, "explaining errors", may_be_reduced=True)
     if not has_causes(ledger, chosen := choose_view(ledger, view)):
         raise DetbenchError(
             "a run scored in shards keeps no boxes, and the causes of errors only in its usual "
             "view; give one side as text"
         )
-    errors, result = breakdown(ledger, chosen), with_counts(result, view, cutoff)
+    matches, result = result.matches, with_counts(result, view, cutoff)
+    errors = matches.errors if isinstance(matches, ClusterTotals) else breakdown(ledger, chosen)
     section = {"view": chosen.name, "cutoff": cutoff, "breakdown": errors}
     sheets = _breakdown_sheet(errors, chosen.title), *result.analyses
     return replace(result, analyses=sheets, details=result.details | {"explanation": section})
 
 
-def with_counts(result: Result, view: str | None, cutoff: float | None) -> Result:
+def with_counts(result: Run, view: str | None, cutoff: float | None) -> Run:
     """The result with a table of TP, FP, FN, precision, recall and F1 at a score cut-off."""
-    ledger = reduced_or_whole(result, "counts at a cut-off")
+    ledger = detection_ledger(result, "counts at a cut-off", may_be_reduced=True)
     chosen = choose_view(ledger, view)
     cells = ledger.rules.cells(ledger)
     variants = {chosen.variant} if view else {each.variant for each in ledger.rules.views(ledger)}
@@ -200,24 +202,27 @@ def quality_sheet(quality: dict[str, Metrics]) -> Sheet:
     )
 
 
-def explained(result: Result) -> Result:
+def explained(result: Run) -> Run:
     """The result as reports show it: explained, and by distance if it is 3D and has no slices."""
-    if result.objects is not None and "explanation" not in result.details:
+    if result.outcomes is not None and "explanation" not in result.details:
         return explain(result)
-    whole = result.reduced or result.ledgers.get("")
+    whole = result.totals
     if not isinstance(whole, DetectionLedger) or not result.headline:
         return result
-    if not result.paired and not has_causes(whole, choose_view(whole, None)):
+    if not result.boxes and not has_causes(whole, choose_view(whole, None)):
         return result
     result = result if "explanation" in result.details else explain(result)
-    ledger, paired = whole, result.paired
-    if len(result.ledgers) > 1 or not paired or choose_view(ledger, None).geometry not in _SOLID:
+    matches = result.matches
+    if not isinstance(matches, DetectionMatches) or not matches.boxes or len(matches.ledgers) > 1:
         return result
-    match = ledger.rules.matcher(paired)
-    ledgers = {"": ledger} | {
-        s.name: match(s.inside(paired), None)
-        for s in parse_slices("distance", ledger.rules.slice_edges)
-    }
-    metrics = measure(ledgers)
-    sheets = slice_sheets(ledgers, metrics, list(result.headline), ledger.rules.meanings)
-    return replace(result, metrics=metrics, ledgers=ledgers, sheets=(*result.sheets, *sheets))
+    if choose_view(whole, None).geometry not in _GEOMETRIES_3D:
+        return result
+    match, slices = (
+        whole.rules.matcher(matches.boxes),
+        parse_slices("distance", whole.rules.slice_edges),
+    )
+    ledgers = {"": whole} | {part.name: match(part.inside(matches.boxes)) for part in slices}
+    metrics = compute_metrics(ledgers)
+    sheets = slice_sheets(ledgers, metrics, list(result.headline), whole.rules.metric_specs)
+    matches = matches._replace(ledgers=ledgers)
+    return replace(result, metrics=metrics, matches=matches, sheets=(*result.sheets, *sheets))

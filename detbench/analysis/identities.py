@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from detbench.base.arrays import Columns, dense_codes
-from detbench.scoring.tracking import identity, outcomes
-from detbench.scoring.tracking.outcomes import IDENTITY, NO_ID
+from detbench.core.tracking import identity, outcomes
+from detbench.core.tracking.outcomes import IDENTITY, NO_ID
 
 EVENTS = ("split", "merge", "swap")
 SWITCH_KINDS = ("after_gap", "between_neighbours", "in_place")
@@ -20,7 +20,7 @@ _MOST_LISTED = 50
 
 
 @dataclass
-class Spell:
+class TrackSegment:
     """A time in which one track follows one object, with or without gaps.
 
     gap: whether the object had no match in the frame before it.
@@ -32,7 +32,7 @@ class Spell:
     first: int
     last: int
     gap: bool
-    before: Spell | None = None  # the object's previous one
+    before: TrackSegment | None = None  # the object's previous one
     came_from: int | None = None  # the other object that its track followed last
     went_to: int | None = None  # and the one that it followed next
 
@@ -49,7 +49,7 @@ class Spell:
         return SWITCH_KINDS[2 if self.came_from is None and self.before.went_to is None else 1]
 
 
-def spells(objects: Columns) -> list[Spell]:
+def spells(objects: Columns) -> list[TrackSegment]:
     """Of one sequence and class, by object and time."""
     step = dense_codes(objects["frame"])[1]
     rows = np.flatnonzero((objects["gt_id"] != NO_ID) & (objects["track_id"] != NO_ID))
@@ -59,7 +59,7 @@ def spells(objects: Columns) -> list[Spell]:
     starts, gap = starts[: len(rows)], np.diff(step[rows], prepend=0) > 1
     ends = np.append(starts[1:], len(rows))[: len(rows)] - 1
     columns = item[starts], track[starts], frame[starts], frame[ends], gap[starts]
-    found = list(map(Spell, *(each.tolist() for each in columns)))
+    found = list(map(TrackSegment, *(each.tolist() for each in columns)))
     for earlier, later in pairwise(found):
         later.before = earlier if earlier.item == later.item else None
     for earlier, later in pairwise(sorted(found, key=lambda each: (each.track, each.first))):
@@ -94,7 +94,7 @@ def _listed(words: list[str]) -> str:
 
 def _rows(objects: Columns) -> Iterator[dict[str, Any]]:
     for sequence, name, own in outcomes.by_class(objects):
-        by_item: dict[int, list[Spell]] = {}
+        by_item: dict[int, list[TrackSegment]] = {}
         for spell in spells(own):
             by_item.setdefault(spell.item, []).append(spell)
         table = losses(own)

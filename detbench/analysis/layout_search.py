@@ -17,7 +17,7 @@ from detbench.data import overlaps
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import NO_ANGLE
 from detbench.data.layout import CHOICES, KITTI, BoxFormat, Layout, convert, overlay
-from detbench.formats.source import Rival
+from detbench.formats.source import AlternativeParse
 
 # Fit is the mean IoU of the surest results with their nearest labels. Sound results lie above the
 # first figure, and nothing is tried. A rereading must gain the second and reach the third.
@@ -128,13 +128,15 @@ def _shifted_by_median(gt: Boxes, results: Boxes, geometry: str) -> tuple[float,
     return fit(gt, results.with_columns(**{name: results[name] - shift}), geometry), offset
 
 
-def other_readings(gt: Boxes, results: Boxes, rivals: Iterable[Rival]) -> list[Note]:
+def other_readings(
+    gt: Boxes, results: Boxes, alternatives: Iterable[AlternativeParse]
+) -> list[Note]:
     """Whether the rows fit far better when the reader takes them another way."""
     before = fit(gt, _surest(gt, results), "bbox")
     # Large boxes still overlap their labels when misread, so even a fair fit is put to the test.
     if min(len(gt), len(results)) < _LEAST_BOXES or before > 1 - 2 * _LEAST_GAIN:
         return []
-    for code, assumption, options, read in rivals:
+    for code, assumption, options, read in alternatives:
         after = fit(gt, _surest(gt, read()), "bbox")
         if after >= max(before + _LEAST_GAIN / 2, _LEAST_FIT):
             message = f"{assumption}, {_evidence(before, after)}."
@@ -146,7 +148,7 @@ def _evidence(before: float, after: float) -> str:
     return f"the surest results would overlap their labels by {after:.2f}, not {before:.2f}"
 
 
-def reread(
+def search_layouts(
     gt: Boxes,
     written: Boxes,
     layout: Layout,

@@ -9,15 +9,15 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from detbench.analysis.causes import CAUSES, LOCALISATION, WRONG_CLASS, Outcomes, cutoffs
-from detbench.base.arrays import Array, Columns, Floats, Ints, distinct, marked
-from detbench.base.errors import DetbenchError, some
+from detbench.base.arrays import Array, Columns, Floats, Ints, distinct, mask_of
+from detbench.base.errors import DetbenchError, first_few
+from detbench.core.detection.ledger import DetectionLedger, View, is_finite_number
+from detbench.core.tracking.outcomes import KINDS, NO_ID
 from detbench.data import ego
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import NO_BOX3D, column
 from detbench.kernels.matching import FALSE, FOUND, HIT, TRUE
-from detbench.scoring.detection.ledger import DetectionLedger, View, is_finite_number
-from detbench.scoring.tracking.outcomes import KINDS, NO_ID
 
 Cutoff: TypeAlias = float | Mapping[str, float | None] | Literal["best"] | None
 _OUTCOMES = np.array(["ignored", "match", "false_positive", "miss"], object)
@@ -39,36 +39,38 @@ def class_cutoffs(ledger: DetectionLedger, view: View, cutoff: Cutoff) -> Floats
     least = np.full(len(names), np.nan)
     for name, value in cutoff.items():
         if (at := place.get(str(name), place.get(str(name).casefold()))) is None:
-            raise DetbenchError(f"cutoff names the class {name!r}; there are: {some(names, 9)}")
+            raise DetbenchError(
+                f"cutoff names the class {name!r}; there are: {first_few(names, 9)}"
+            )
         if value is not None and not is_finite_number(value):
             raise DetbenchError(f"cutoff[{name!r}] must be a finite number or None, not {value!r}")
         least[at] = math.inf if value is None else value
     sizes = ledger.by_class()
     lacking = [n for at, n in ledger.view_cells(view) if np.isnan(least[at]) and sizes[n].results]
     if lacking:
-        raise DetbenchError(f"cutoff has no value for {some(lacking)}")
+        raise DetbenchError(f"cutoff has no value for {first_few(lacking)}")
     return np.where(np.isnan(least), -math.inf, least)
 
 
 def _steps(ledger: DetectionLedger, view: View, least: Floats) -> Array:
     """Each entry's step in the view; 0 if it lies below its cut-off, or its class has no metric."""
     entries = ledger.entries
-    reported = marked(len(least), np.array([at for at, _ in ledger.view_cells(view)], np.int64))
+    reported = mask_of(len(least), np.array([at for at, _ in ledger.view_cells(view)], np.int64))
     active = reported[entries["class"]] & (entries["score"] >= least[entries["class"]])
-    return np.asarray(entries["steps"][:, view.variant] * active)
+    return np.asarray(entries["outcome_bits"][:, view.variant] * active)
 
 
 def frame_counts(ledger: DetectionLedger, view: View, least: Floats) -> Columns:
     """A row for each frame and class, by index, with a label that counts or a false positive."""
     entries, labels, classes = ledger.entries, ledger.labels, len(least)
-    steps, cell = _steps(ledger, view, least), entries["frame"] * classes + entries["class"]
+    outcome_bits, cell = _steps(ledger, view, least), entries["frame"] * classes + entries["class"]
     counted = (labels["frame"] * classes + labels["class"])[labels["counted"][:, view.variant]]
-    cells = distinct(counted, cell[steps != 0])
+    cells = distinct(counted, cell[outcome_bits != 0])
 
     def tally(members: Ints) -> Ints:
         return np.bincount(cells.searchsorted(members), minlength=len(cells))
 
-    true, false, found = (tally(cell[steps & bit > 0]) for bit in (TRUE, FALSE, FOUND))
+    true, false, found = (tally(cell[outcome_bits & bit > 0]) for bit in (TRUE, FALSE, FOUND))
     table = {"frame": cells // classes, "class": cells % classes, "labels": tally(counted)}
     return table | {"tp": true, "fp": false, "fn": table["labels"] - found}
 
@@ -116,10 +118,10 @@ def detection_objects(outcomes: Outcomes, cutoff: Cutoff) -> tuple[Columns, Colu
     others = least[0] if is_finite_number(cutoff) else -math.inf
     kept = np.flatnonzero(outcomes.score >= np.append(least, others)[outcomes.result_class])
     finds = _steps(ledger, view, least) & HIT > 0
-    found = marked(len(gt), ledger.entries["partner"][finds, view.variant])
+    found = mask_of(len(gt), ledger.entries["matched_gt"][finds, view.variant])
     missed = np.flatnonzero(outcomes.counted & ~found)
     # What came nearest to finding each label.
-    attempt = outcomes.finder.copy()
+    attempt = outcomes.matched_dt.copy()
     for cause in (WRONG_CLASS, LOCALISATION):
         claims = outcomes.claims(cause, outcomes.missed)
         attempt[outcomes.target[claims]] = claims

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from detbench.base.arrays import Flags
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import SWAPPED, Cure, Finding, Note
+from detbench.core.ledger import Presence
+from detbench.core.rules import InputRequirements
 from detbench.data.boxes import Boxes
 from detbench.data.columns import COLUMNS, NO_ANGLE, NO_BOX3D, column
-from detbench.formats.source import Read
-from detbench.results.ledger import Presence
-from detbench.scoring.rules import Uses
+from detbench.formats.source import LoadedBoxes
 
 NO_LEVELS = Cure("count every label, without levels", {"no_levels": True}, "no levels")
 _IGNORING = [name for name, each in COLUMNS.items() if each.marks_ignored]
@@ -28,46 +28,50 @@ def has_3d_box(boxes: Boxes) -> Flags:
     return filled
 
 
-def _range(name: str, uses: Uses) -> tuple[float, float] | None:
-    return uses.ranges.get(name) or column(name).usual
+def _range(name: str, requirements: InputRequirements) -> tuple[float, float] | None:
+    return requirements.ranges.get(name) or column(name).usual
 
 
-def _box_counts(results: Boxes, uses: Uses) -> Iterator[tuple[str, Flags]]:
-    if "bbox" in uses.geometries and "box2d" in results:
+def _box_counts(results: Boxes, requirements: InputRequirements) -> Iterator[tuple[str, Flags]]:
+    if "bbox" in requirements.geometries and "box2d" in results:
         box = results["box2d"]
         yield "invalid_2d", (box[:, 2] < box[:, 0]) | (box[:, 3] < box[:, 1])
-    if "3d" in uses.geometries:
+    if "3d" in requirements.geometries:
         box, is_3d = results["box3d"], has_3d_box(results)
         yield "invalid_3d", is_3d & ((box[:, 3] <= 0) | (box[:, 4] <= 0) | (box[:, 5] <= 0))
         yield "no_yaw", is_3d & (box[:, 6] == NO_ANGLE)
         yield "3d", is_3d
 
 
-def census(gt: Boxes, results: Boxes, uses: Uses) -> Counter[str]:
+def count_anomalies(gt: Boxes, results: Boxes, requirements: InputRequirements) -> Counter[str]:
     counts = Counter({"labels": len(gt), "results": len(results)})
     counts["unscored"] = 0 if "score" in results else len(results)
-    for name, flags in _box_counts(results, uses):
+    for name, flags in _box_counts(results, requirements):
         counts[name] = int(np.count_nonzero(flags))
     for side, boxes in (("label", gt), ("result", results)):
-        if uses.classes:
+        if requirements.classes:
             sizes = np.bincount(boxes.label, minlength=len(boxes.classes)).tolist()
             for name, size in zip(boxes.classes, sizes, strict=True):
                 counts[f"{side} class:{name}"] += size
-        for name in uses.columns:
-            if name in boxes and (usual := _range(name, uses)):
+        for name in requirements.columns:
+            if name in boxes and (usual := _range(name, requirements)):
                 values = boxes[name]
                 odd = (values < usual[0]) | (values > usual[1])
                 odd &= ~np.isin(values, [column(name).missing, *column(name).unknown])
                 counts[f"odd/{side}/{name}"] = int(np.count_nonzero(odd))
     for name in _IGNORING:
-        if name in gt and name not in uses.columns:
+        if name in gt and name not in requirements.columns:
             counts[f"unheeded/{name}"] = int(np.count_nonzero(gt[name]))
     return counts
 
 
-def role_census(gt: Read, results: Read, uses: Uses) -> Counter[str]:
+def count_role_signs(
+    gt: LoadedBoxes, results: LoadedBoxes, requirements: InputRequirements
+) -> Counter[str]:
     """Counts of the batches whose two sides look swapped, and of those that look in order."""
-    gt_regions, dt_regions = (side.boxes.is_class(uses.regions).any() for side in (gt, results))
+    gt_regions, dt_regions = (
+        side.boxes.is_class(requirements.regions).any() for side in (gt, results)
+    )
     gt_scores, dt_scores = (
         side.like_results or ("score" in side.boxes and len(side.boxes) > 0)
         for side in (gt, results)
@@ -82,56 +86,65 @@ def class_sizes(counts: Mapping[str, int], side: str) -> dict[str, int]:
     return {key.removeprefix(prefix): counts[key] for key in names}
 
 
-def _class_notes(counts: Mapping[str, int], uses: Uses, stated: Sequence[str] | None) -> list[Note]:
-    scored = {name.casefold() for name in uses.classes or ()}
+def _class_notes(
+    counts: Mapping[str, int], requirements: InputRequirements, stated: Sequence[str] | None
+) -> list[Note]:
+    scored = {name.casefold() for name in requirements.classes or ()}
     labelled, answered = class_sizes(counts, "label"), class_sizes(counts, "result")
-    if stated and uses.official_classes:
-        present = {name.casefold() for name in (*labelled, *answered, *uses.official_classes)}
+    if stated and requirements.official_classes:
+        present = {
+            name.casefold() for name in (*labelled, *answered, *requirements.official_classes)
+        }
         if unknown := [name for name in stated if name.casefold() not in present]:
             raise DetbenchError(
-                f"--classes names {unknown[0]!r}, but the labels have only {some(labelled, 12)}"
+                f"--classes names {unknown[0]!r}, but the labels have only "
+                f"{first_few(labelled, 12)}"
             )
     if stated:
         return []
-    ignored = {name.casefold() for name in uses.regions}
+    ignored = {name.casefold() for name in requirements.regions}
     objects = {name.casefold(): name for name in labelled if name.casefold() not in ignored}
-    is_official = scored == {name.casefold() for name in uses.official_classes}
-    effect = f"score the labels' own classes ({some(objects.values(), _MOST_NAMED)})"
+    is_official = scored == {name.casefold() for name in requirements.official_classes}
+    effect = f"score the labels' own classes ({first_few(objects.values(), _MOST_NAMED)})"
     own = Cure(effect, {"classes": sorted(objects.values())}, "the labels' own classes")
     others = {name: size for name, size in answered.items() if name.casefold() not in scored}
     if is_official and scored and objects:
         # Results of the official classes show that those are meant, and the labels are misnamed.
         if scored.isdisjoint(objects) and len(others) == len(answered):
-            message = f"No label is of an official class ({some(uses.classes or ())})."
+            message = f"No label is of an official class ({first_few(requirements.classes or ())})."
             return [Finding("own-classes-scored", message, (own,))]
         dropped = {name: size for name, size in others.items() if name.casefold() in objects}
         if sum(dropped.values()) > max(counts["results"] / 2, _LEAST_ROWS):
-            message = f"Most results are of {some(dropped)}, which the official rules do not score."
+            message = (
+                f"Most results are of {first_few(dropped)}, which the official rules do not score."
+            )
             names = sorted(objects[n.casefold()] for n in answered if n.casefold() in objects)
             cure = Cure("score the classes that both sides have", {"classes": names})
             return [Finding("own-classes", message, (cure,))]
     if objects and scored and scored.isdisjoint(objects) and counts["labels"] >= _LEAST_ROWS:
         message = (
-            f"No label is of a scored class: they are {some(objects.values())}, not "
-            f"{some(uses.classes or ())}. Map them with --gt-rename."
+            f"No label is of a scored class: they are {first_few(objects.values())}, not "
+            f"{first_few(requirements.classes or ())}. Map them with --gt-rename."
         )
         return [Note("most-left-out", message)]
-    message = f"{count(sum(others.values()), 'result')} of an unscored class: {some(others)}."
+    message = (
+        f"{pluralise(sum(others.values()), 'result')} of an unscored class: {first_few(others)}."
+    )
     if is_official and not objects.keys().isdisjoint(map(str.casefold, others)):
         message += " --classes names the classes to score."
     return [Note("class-not-scored", message)] if others else []
 
 
-def census_notes(
-    counts: Mapping[str, int], uses: Uses, classes: Sequence[str] | None
+def anomaly_notes(
+    counts: Mapping[str, int], requirements: InputRequirements, classes: Sequence[str] | None
 ) -> list[Note]:
     """`classes` are those that the user asked for."""
-    notes = _class_notes(counts, uses, classes)
+    notes = _class_notes(counts, requirements, classes)
     if counts.get("swapped", 0) > counts.get("in order", 0):
         message = "The first input looks like a model's results, and the second like labels."
         notes.append(Finding("swapped-arguments", message, (SWAPPED,)))
     invalid = [
-        f"{count(counts[name], what)} with {fault}"
+        f"{pluralise(counts[name], what)} with {fault}"
         for name, what, fault in (
             ("invalid_2d", "image box", "a negative width or height"),
             ("invalid_3d", "3D box", "a size of 0 or less"),
@@ -139,19 +152,19 @@ def census_notes(
         if counts.get(name)
     ]
     if invalid:
-        effect = "matches by its centre alone" if uses.by_centres else "overlaps nothing"
+        effect = "matches by its centre alone" if requirements.by_centres else "overlaps nothing"
         notes.append(Note("invalid-boxes", f"{' and '.join(invalid)}: such a box {effect}."))
     if counts.get("no_yaw"):
         message = (
-            f"{count(counts['no_yaw'], '3D box')} with yaw -10, KITTI's 'unknown', which is scored "
-            "as an angle."
+            f"{pluralise(counts['no_yaw'], '3D box')} with yaw -10, KITTI's 'unknown', which is "
+            "scored as an angle."
         )
         notes.append(Note("unknown-yaw", message))
-    needs_3d = uses.geometries == ("3d",) and not uses.by_centres
+    needs_3d = requirements.geometries == ("3d",) and not requirements.by_centres
     if needs_3d and counts["results"] and not counts.get("3d"):
         message = "The results hold no 3D boxes, which these rules match."
-        notes.append(Finding("no-3d-boxes", message, uses.cures_for_2d))
-    if uses.ranks_by_score and counts.get("unscored"):
+        notes.append(Finding("no-3d-boxes", message, requirements.cures_for_2d))
+    if requirements.ranks_by_score and counts.get("unscored"):
         message = "The results have no scores to rank them by. Write each box's confidence."
         notes.append(Note("no-scores", message))
     if not counts["results"]:
@@ -159,20 +172,20 @@ def census_notes(
     return notes
 
 
-def column_notes(counts: Mapping[str, int], uses: Uses) -> list[Note]:
+def column_notes(counts: Mapping[str, int], requirements: InputRequirements) -> list[Note]:
     notes = []
     for key, size in counts.items():
         kind, *_, name = key.split("/") if "/" in key else ("", "")
-        if size and kind == "odd" and (usual := _range(name, uses)):
+        if size and kind == "odd" and (usual := _range(name, requirements)):
             side = key.split("/")[1]
             message = (
-                f"{size:,} of {count(counts[f'{side}s'], side)} have their {name} outside "
-                f"{usual[0]:.3g} to {usual[1]:.3g}. {uses.columns[name]}"
+                f"{size:,} of {pluralise(counts[f'{side}s'], side)} have their {name} outside "
+                f"{usual[0]:.3g} to {usual[1]:.3g}. {requirements.columns[name]}"
             )
             notes.append(Note("odd-values", message.strip()))
         if size and kind == "unheeded":
             message = (
-                f"{count(size, 'label')} marked {name} count like any other, since these rules "
+                f"{pluralise(size, 'label')} marked {name} count like any other, since these rules "
                 "have no such mark. Remove them from the labels if they should not."
             )
             notes.append(Note("mark-ignored", message))
@@ -183,7 +196,9 @@ def rename_notes(seen: Mapping[str, int], rename: Mapping[str, str], flag: str) 
     """`seen` holds the classes as written. One that was renamed in `convert` shows its new name."""
     known = {name.casefold() for name in seen}
     unused = [old for old, new in rename.items() if not {old.casefold(), new.casefold()} & known]
-    message = f"{flag} matches no class: there is no {some(unused)}, only {some(seen, 10)}."
+    message = (
+        f"{flag} matches no class: there is no {first_few(unused)}, only {first_few(seen, 10)}."
+    )
     return [Note("rename-unused", message)] if unused and seen else []
 
 
@@ -193,7 +208,7 @@ def silent_classes(presence: Mapping[str, Presence]) -> list[Note]:
     if not silent or not any(each.results for each in presence.values()):
         return []
     message = (
-        f"No result is of {some(silent, _MOST_NAMED)}. Such a class scores 0 and enters the mean; "
-        "--classes scores only those that the model knows."
+        f"No result is of {first_few(silent, _MOST_NAMED)}. Such a class scores 0 and enters the "
+        "mean; --classes scores only those that the model knows."
     )
     return [Note("class-without-results", message)]

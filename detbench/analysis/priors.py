@@ -57,17 +57,17 @@ def size_notes(counts: Counter[str], wanted: str) -> list[Note]:
 
 def box_counts(results: Boxes) -> Counter[str]:
     """Of the image boxes as written, and of 3D boxes that should be in a camera's axes."""
-    flat = results["box2d"] if "box2d" in results else np.zeros((0, 4))
+    box2d = results["box2d"] if "box2d" in results else np.zeros((0, 4))
     x, y, z, *_, yaw = results["box3d"][(results["box3d"][:, 3:6] > 0).all(axis=1)].T
-    as_corners = (flat[:, 2:] > flat[:, :2]).all(axis=1)
+    as_corners = (box2d[:, 2:] > box2d[:, :2]).all(axis=1)
     return size_counts(results) + _counts(
-        flat=np.ones(len(flat), bool),
+        flat=np.ones(len(box2d), bool),
         as_corners=as_corners,
-        reversed=(flat[:, 2:] < flat[:, :2]).any(axis=1),
+        reversed=(box2d[:, 2:] < box2d[:, :2]).any(axis=1),
         # By the image's top left corner, a sound width and height look like a corner too.
-        off_origin=as_corners & (flat[:, 0] > 100),
-        fractions=(np.abs(flat) <= LARGEST_FRACTION).all(axis=1) & (flat % 1).any(axis=1),
-        low=np.abs(flat[:, 3] - flat[:, 1]) < _LOWEST_KITTI_BOX,
+        off_origin=as_corners & (box2d[:, 0] > 100),
+        fractions=(np.abs(box2d) <= LARGEST_FRACTION).all(axis=1) & (box2d % 1).any(axis=1),
+        low=np.abs(box2d[:, 3] - box2d[:, 1]) < _LOWEST_KITTI_BOX,
         solid=np.ones(len(x), bool),
         z_is_up=(np.abs(z) < 3) & (np.hypot(x, y) > 3),
         degrees=np.abs(yaw) > _LARGEST_YAW,

@@ -19,10 +19,10 @@ _LEAST_BOXES, _STRAYS, _LEAST_OUTSIDE, _WIDEST = 20, 0.01, 0.2, 270
 _RADIUS = 1000  # metres; with corners a right angle apart, the polygon still reaches 700
 
 
-def sector_tallies(paired: Paired, label_rows: Array, result_rows: Array) -> dict[str, int]:
+def sector_counters(paired: Paired, label_rows: Array, result_rows: Array) -> dict[str, int]:
     """How many of these labels and results lie at each bearing. They add up across shards."""
     pose = ego.poses(paired.gt) if paired.gt.is_class([ego.EGO]).any() else None
-    tallies: dict[str, int] = {}
+    counters: dict[str, int] = {}
     for side, boxes, rows in zip(
         _SIDES, (paired.gt, paired.results), (label_rows, result_rows), strict=True
     ):
@@ -35,8 +35,8 @@ def sector_tallies(paired: Paired, label_rows: Array, result_rows: Array) -> dic
             bearing -= (pose[:, 6] + math.pi / 2)[boxes.frame] % math.tau
         bins = np.rint(bearing * (_BINS / math.tau)).astype(np.int16) % _BINS
         sizes = np.bincount(bins[rows], minlength=_BINS).tolist()
-        tallies |= {f"bearing/{side}/{at}": size for at, size in enumerate(sizes)}
-    return tallies
+        counters |= {f"bearing/{side}/{at}": size for at, size in enumerate(sizes)}
+    return counters
 
 
 def _narrowest(sizes: Ints) -> tuple[int, int]:
@@ -59,9 +59,10 @@ def _direction(bearing: float) -> str:
     return f"{abs(signed):g} degrees {'left' if signed < 0 else 'right'}"
 
 
-def sector_notes(tallies: Mapping[str, int]) -> list[Note]:
+def sector_notes(counters: Mapping[str, int]) -> list[Note]:
     gt, dt = (
-        np.array([tallies.get(f"bearing/{side}/{at}", 0) for at in range(_BINS)]) for side in _SIDES
+        np.array([counters.get(f"bearing/{side}/{at}", 0) for at in range(_BINS)])
+        for side in _SIDES
     )
     if dt.sum() < _LEAST_BOXES:
         return []

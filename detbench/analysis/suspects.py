@@ -10,11 +10,11 @@ from detbench.analysis.causes import BACKGROUND, LOCALISATION, WRONG_CLASS, Outc
 from detbench.analysis.object_tables import placed, taken
 from detbench.base.arrays import Columns, Floats, Ints
 from detbench.base.errors import DetbenchError, expect
+from detbench.core.run import Run, TrackingMatches
+from detbench.core.signature import check_comparable
+from detbench.core.tracking.outcomes import NO_ID
 from detbench.data import ego, overlaps
 from detbench.data.boxes import concatenate
-from detbench.results.result import Result
-from detbench.results.signature import check_comparable
-from detbench.scoring.tracking.outcomes import NO_ID
 
 KINDS = np.array(["missing", "misplaced", "misnamed"], object)
 MISSING, MISPLACED, MISNAMED = range(3)
@@ -57,7 +57,7 @@ def _geometry(outcomes: Outcomes) -> str:
 def _on_any_label(outcomes: Outcomes) -> Floats:
     """A false positive's best overlap with any label, even one that the rules have removed."""
     rows, gt = np.flatnonzero(outcomes.false), outcomes.paired.gt
-    objects = gt.take(~gt.is_class(outcomes.ledger.rules.uses.regions))
+    objects = gt.take(~gt.is_class(outcomes.ledger.rules.requirements.regions))
     found = overlaps.ious(outcomes.paired.results.take(rows), objects, _geometry(outcomes))
     best = np.zeros(len(outcomes.score))
     np.maximum.at(best, rows[found.first], found.value)
@@ -111,15 +111,13 @@ def _same_objects(runs: Sequence[Outcomes], found: Columns) -> Ints:
     return first
 
 
-def suspect_table(
-    result: Result, *, others: Sequence[Result] = (), view: str | None = None
-) -> Columns:
+def suspect_table(result: Run, *, others: Sequence[Run] = (), view: str | None = None) -> Columns:
     """A row for each suspected error in the labels, the likeliest first."""
     expect("others", others, (list, tuple), "a list of results")
     for place, other in enumerate(others, 2):
-        expect("each of others", other, Result, "a Result")
+        expect("each of others", other, Run, "a Result")
         check_comparable(result.signature, other.signature, ("the first run", f"run {place}"))
-    if result.objects is not None:
+    if isinstance(result.matches, TrackingMatches):
         raise DetbenchError("suspects are found from detections, and this result is of tracking")
     first = Outcomes.of(result, view)
     return suspects_in([first, *(Outcomes.of(other, first.view.name) for other in others)])

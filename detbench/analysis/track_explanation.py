@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from detbench.analysis import identities, mending
+from detbench.analysis import identities, oracle_fixes
 from detbench.analysis.identities import SWITCH_KINDS
-from detbench.analysis.mending import CAUSES, UNMENDED
+from detbench.analysis.oracle_fixes import CAUSES, UNMENDED
 from detbench.base.arrays import Columns
-from detbench.base.errors import count
-from detbench.base.parallel import both, in_threads
+from detbench.base.errors import pluralise
+from detbench.base.parallel import in_threads, run_pair
+from detbench.core.run import Run, TrackingMatches
+from detbench.core.sheets import Cell, Sheet
+from detbench.core.tracking import outcomes
 from detbench.data.batch import Batch
-from detbench.results.result import Result
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.tracking import outcomes
 
-MEANINGS = {
+CAUSE_MEANINGS = {
     "detection": "missed labels, and false positives that are paired with no label",
     "localisation": "boxes that do not fit their labels exactly",
     "association": "boxes that carry the wrong id",
@@ -33,50 +33,56 @@ _LISTED, _IDS_SHOWN, _CLASSES_SHOWN = 100, 5, 4
 Mended = tuple[str, dict[str, Columns]]
 
 
-def _from_boxes(result: Result) -> list[Mended]:
-    def of_sequence(batch: Batch) -> list[Mended]:
-        by_class, threshold = rules.tracks(batch, result.ledgers.get("")) or ({}, 0.0)
-        return [(name, mending.mended_counts(own, threshold)) for name, own in by_class.items()]
-
-    if not result.replay:
+def _from_boxes(matches: TrackingMatches) -> list[Mended]:
+    if not (rules := matches.rules):
         return []
-    rules, batches = result.replay.rules, result.replay.sequences
+
+    def of_sequence(batch: Batch) -> list[Mended]:
+        by_class, threshold = rules.tracks(batch, matches.ledgers.get("")) or ({}, 0.0)
+        return [(name, oracle_fixes.fixed_counts(own, threshold)) for name, own in by_class.items()]
+
     # The longest first, so that the threads end together.
-    batches = sorted(batches, key=lambda batch: -len(batch.gt))
-    return [each for found in in_threads(of_sequence, batches, None) for each in found]
+    batches = sorted(matches.sequences, key=lambda batch: -len(batch.gt))
+    return [each for found in in_threads(of_sequence, batches) for each in found]
 
 
 def _from_matches(objects: Columns) -> list[Mended]:
     def of_run(run: tuple[str, str, Columns]) -> Mended:
-        return run[1], mending.mended_counts(outcomes.as_tracks(run[2]), 0.0)
+        return run[1], oracle_fixes.fixed_counts(outcomes.as_tracks(run[2]), 0.0)
 
-    return in_threads(of_run, list(outcomes.by_class(objects)), None)
+    return in_threads(of_run, list(outcomes.by_class(objects)))
 
 
 def _of_class(parts: list[dict[str, Columns]], switches: dict[str, int]) -> dict[str, Any]:
-    now = mending.figures([part[UNMENDED] for part in parts])
+    now = oracle_fixes.figures([part[UNMENDED] for part in parts])
     misses, strays, loose = (
         sum(int(part[UNMENDED][name]) for part in parts) for name in ("misses", "strays", "loose")
     )
     sizes = {"misses": misses, "false_positives": strays}, {"loose": loose}, switches
     causes = {}
     for cause, errors in zip(CAUSES, sizes, strict=True):
-        after = mending.figures([part[cause] for part in parts])
+        after = oracle_fixes.figures([part[cause] for part in parts])
         causes[cause] = errors | {f"{name.lower()}_gain": after[name] - now[name] for name in now}
     return causes
 
 
 def _errors(cause: str, found: dict[str, Any]) -> str:
     if cause == "detection":
-        false = count(found["false_positives"], "false positive")
-        return f"{count(found['misses'], 'miss')}, {false}"
+        false = pluralise(found["false_positives"], "false positive")
+        return f"{pluralise(found['misses'], 'miss')}, {false}"
     if cause == "localisation":
         loose = found["loose"]
-        return f"{count(loose, 'box')} too far off to match" if loose else "all boxes still match"
+        return (
+            f"{pluralise(loose, 'box')} too far off to match" if loose else "all boxes still match"
+        )
     told = (f"{found[kind]:,} {kind.replace('_', ' ')}" for kind in SWITCH_KINDS if found[kind])
     total = sum(found[kind] for kind in SWITCH_KINDS)
     kinds = ", ".join(told).replace("after gap", "after a gap")
-    return f"{count(total, 'switch')}: {kinds}" if total else "no switch; ids pass to other objects"
+    return (
+        f"{pluralise(total, 'switch')}: {kinds}"
+        if total
+        else "no switch; ids pass to other objects"
+    )
 
 
 def _breakdown_sheet(breakdown: dict[str, dict[str, Any]], from_boxes: bool) -> Sheet:
@@ -92,7 +98,9 @@ def _breakdown_sheet(breakdown: dict[str, dict[str, Any]], from_boxes: bool) -> 
     lines = [
         "Each gain is the rise in points if only that cause were fixed, so gains do not add up."
     ]
-    lines += [f"{cause}: {meaning}." for cause, meaning in MEANINGS.items()] + [SWITCH_MEANINGS]
+    lines += [f"{cause}: {meaning}." for cause, meaning in CAUSE_MEANINGS.items()] + [
+        SWITCH_MEANINGS
+    ]
     if not from_boxes:
         lines.append("Only the protocol's own matches were used, so a near miss counts as a miss.")
         lines.append("HOTA, IDF1 and switches come from those, and may differ from the protocol's.")
@@ -118,9 +126,9 @@ def identity_sheet(records: list[dict[str, Any]], shown: int) -> Sheet:
     return Sheet("Objects with the most lost frames", header, rows, caption, shown=shown)
 
 
-def explain_tracks(result: Result, objects: Columns) -> Result:
-    from_boxes, table = both(
-        lambda: _from_boxes(result), lambda: identities.identity_table(objects), None
+def explain_tracks(result: Run, matches: TrackingMatches, objects: Columns) -> Run:
+    from_boxes, table = run_pair(
+        lambda: _from_boxes(matches), lambda: identities.identity_table(objects)
     )
     by_class: dict[str, list[dict[str, Columns]]] = {}
     for name, counts in from_boxes or _from_matches(objects):

@@ -41,7 +41,7 @@ def dense_codes(numbers: Array) -> tuple[Ints, Ints]:
     return values, index
 
 
-def marked(size: int, *rows: Array) -> Flags:
+def mask_of(size: int, *rows: Array) -> Flags:
     flags = np.zeros(size, bool)
     for each in rows:
         flags[each] = True

@@ -39,13 +39,13 @@ def unreadable(where: str, error: Exception) -> DetbenchError:
     return DetbenchError(f"cannot read {where}: {getattr(error, 'strerror', None) or error}")
 
 
-def some(names: Iterable[object], most: int = 4) -> str:
+def first_few(names: Iterable[object], most: int = 4) -> str:
     """The first few names, for a message."""
     first = [str(name) for name in islice(names, most + 1)]
     return ", ".join(first[:most]) + (", ..." if len(first) > most else "")
 
 
-def count(number: int, noun: str) -> str:
+def pluralise(number: int, noun: str) -> str:
     """`count(2, "box")` is "2 boxes"."""
     ending = "" if number == 1 else "es" if noun.endswith(("x", "s", "ch")) else "s"
     return f"{number:,} {noun}{ending}"

@@ -3,8 +3,9 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from numbers import Real
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ progress: ContextVar[Callable[[Iterable[Any], int, str], Iterable[Any]] | None] 
     "progress", default=None
 )
 MOST_DEFAULT_JOBS = 8
+_jobs: ContextVar[int | None] = ContextVar("jobs", default=None)
 # An event for each pool that this work runs within, set once nobody waits for that pool's outcomes.
 _pools_ended: ContextVar[tuple[threading.Event, ...]] = ContextVar("pools_ended", default=())
 
@@ -41,15 +43,25 @@ class ForkSafeLock:
         self._lock.release()
 
 
-def thread_count(jobs: int | None) -> int:
-    """`jobs`, or by default the cores that this process may use."""
-    if jobs is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(cores or 1, MOST_DEFAULT_JOBS)
-    expect("jobs", jobs, Real, "a number")
-    if jobs < 1:
+@contextmanager
+def using_jobs(jobs: int | None) -> Iterator[None]:
+    """Limit the threads of all work within. None leaves the limit as it is."""
+    expect("jobs", jobs, (Real, type(None)), "a number")
+    if jobs is not None and jobs < 1:
         raise DetbenchError(f"jobs must be at least 1, not {jobs}")
-    return jobs
+    token = _jobs.set(jobs or _jobs.get())
+    try:
+        yield
+    finally:
+        _jobs.reset(token)
+
+
+def thread_count() -> int:
+    """The limit in force, or by default the cores that this process may use."""
+    if jobs := _jobs.get():
+        return jobs
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MOST_DEFAULT_JOBS)
 
 
 def collect(outcomes: Iterable[Outcome], total: int, label: str) -> list[Outcome]:
@@ -59,16 +71,24 @@ def collect(outcomes: Iterable[Outcome], total: int, label: str) -> list[Outcome
 
 
 def in_threads(
-    work: Callable[[Item], Outcome], items: Sequence[Item], jobs: int | None, label: str = ""
+    work: Callable[[Item], Outcome],
+    items: Sequence[Item],
+    label: str = "",
+    *,
+    inner_jobs: int | None = 1,
 ) -> list[Outcome]:
-    """`[work(item) for item in items]`. The pool ends with the call, so forking is safe."""
-    threads = min(thread_count(jobs), len(items))
+    """`[work(item) for item in items]`. The pool ends with the call, so forking is safe.
+
+    inner_jobs: the threads that each item may use while others run beside it.
+    """
+    threads = min(thread_count(), len(items))
     if threads <= 1:
         return collect(map(work, items), len(items), label)
     pool, ended = ThreadPoolExecutor(threads), threading.Event()
     # The threads share the caller's record of inputs, but only the caller draws progress.
     context = copy_context()
     context.run(progress.set, None)
+    context.run(_jobs.set, inner_jobs)
     context.run(_pools_ended.set, (*_pools_ended.get(), ended))
     try:
         outcomes = pool.map(lambda item: context.copy().run(work, item), items)
@@ -78,11 +98,9 @@ def in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def as_they_come(
-    work: Callable[[Item], Outcome], items: Iterable[Item], jobs: int | None
-) -> Generator[Outcome]:
+def as_they_come(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Generator[Outcome]:
     """`map(work, items)` on threads, which are only a few items ahead of the caller."""
-    if (threads := thread_count(jobs)) <= 1:
+    if (threads := thread_count()) <= 1:
         yield from map(work, items)
         return
     with ThreadPoolExecutor(threads) as pool:
@@ -101,10 +119,8 @@ def stop_if_abandoned() -> None:
         raise CancelledError
 
 
-def both(
-    first: Callable[[], Item], second: Callable[[], Outcome], jobs: int | None
-) -> tuple[Item, Outcome]:
+def run_pair(first: Callable[[], Item], second: Callable[[], Outcome]) -> tuple[Item, Outcome]:
     """Two different pieces of work at once."""
     calls: list[Callable[[], Any]] = [first, second]
-    one, other = in_threads(lambda call: call(), calls, jobs)
+    one, other = in_threads(lambda call: call(), calls, inner_jobs=_jobs.get())
     return one, other

@@ -1,1 +1,1 @@
-"""From paths or arrays to a `Result`: read, join, score, slice and diagnose."""
+"""From paths or arrays to a `Run`: read, join, score, slice and diagnose."""

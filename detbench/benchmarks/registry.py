@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 from detbench.base.errors import DetbenchError
 
 if TYPE_CHECKING:
-    from detbench.pipeline.interface import Benchmark
-    from detbench.results.metrics import Meanings
-    from detbench.results.result import Result
+    from detbench.core.metrics import MetricSpecs
+    from detbench.pipeline.benchmark import AnyBenchmark
 
 # The module that holds each one's BENCHMARK.
 MODULES = {
@@ -32,8 +31,8 @@ MODULES = {
 }
 # Protocols that score no boxes, and the module that holds their MEANINGS.
 _STATISTICS = {
-    "classify": "detbench.scoring.statistics.classification",
-    "correlate": "detbench.scoring.statistics.correlation",
+    "classify": "detbench.core.statistics.classification",
+    "correlate": "detbench.core.statistics.correlation",
 }
 
 
@@ -43,53 +42,38 @@ def register(name: str, module: str) -> None:
     _of_own_results.cache_clear()
 
 
-def find(name: str) -> Benchmark:
+def find(name: str) -> AnyBenchmark:
     if str(name) not in MODULES:
         raise DetbenchError(f"there is no benchmark {name!r}; there are: {', '.join(MODULES)}")
-    benchmark: Benchmark = import_module(MODULES[name]).BENCHMARK
+    benchmark: AnyBenchmark = import_module(MODULES[name]).BENCHMARK
     return benchmark
 
 
-def behind(signature: Mapping[str, Any]) -> Benchmark | None:
+def benchmark_for(signature: Mapping[str, Any]) -> AnyBenchmark | None:
     """The benchmark that gave a result. Its name is the protocol's, up to any slash."""
     protocol = str(signature.get("protocol"))
     name = protocol.partition("/")[0]
     return find(name) if name in MODULES and protocol in find(name).protocols else None
 
 
-def meanings_of(signature: Mapping[str, Any]) -> Meanings:
+def metric_specs_of(signature: Mapping[str, Any]) -> MetricSpecs:
     """What the metrics of a result mean."""
     protocol = str(signature.get("protocol"))
-    if benchmark := behind(signature):
-        return benchmark.protocols[protocol].meanings
+    if benchmark := benchmark_for(signature):
+        return benchmark.protocols[protocol].metric_specs
     if protocol in _STATISTICS:
-        meanings: Meanings = import_module(_STATISTICS[protocol]).MEANINGS
-        return meanings
+        metric_specs: MetricSpecs = import_module(_STATISTICS[protocol]).METRIC_SPECS
+        return metric_specs
     return _of_own_results()
 
 
 @cache
-def _of_own_results() -> Meanings:
+def _of_own_results() -> MetricSpecs:
     """For figures that users put together themselves, a field means what it first does here."""
-    from detbench.results.metrics import SCORE, Meanings
+    from detbench.core.metrics import SCORE, MetricSpecs
 
-    known = [rules.meanings for name in MODULES for rules in find(name).protocols.values()]
-    known += [import_module(module).MEANINGS for module in _STATISTICS.values()]
+    known = [rules.metric_specs for name in MODULES for rules in find(name).protocols.values()]
+    known += [import_module(module).METRIC_SPECS for module in _STATISTICS.values()]
     fields = {name: metric for each in reversed(known) for name, metric in each.fields.items()}
     aliases = {alias: name for each in known for alias, name in each.aliases.items()}
-    return Meanings(fields, aliases, otherwise=SCORE)
-
-
-def evaluate(name: str, gt: Any, results: Any, **options: Any) -> Result:
-    """Score results by the rules of the benchmark of this name, which is also its command's.
-
-    gt, results: a path to the benchmark's own files or to Parquet, or `Boxes`.
-    options: the benchmark's own, and classes, common_frames, as_is, layout, gt_layout, slices,
-        diagnose, jobs and scheduler.
-    keep_ledger: with a scheduler, whether to gather the ledger; by default if there is room for it.
-    """
-    from detbench.pipeline.evaluation import Evaluation
-
-    benchmark = find(name)
-    with Evaluation(benchmark, gt, benchmark.options.of(name, options)) as evaluation:
-        return evaluation.score(results)
+    return MetricSpecs(fields, aliases, otherwise=SCORE)

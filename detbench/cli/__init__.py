@@ -66,7 +66,7 @@ def _ending_with_2() -> Iterator[None]:
     except (click.UsageError, click.exceptions.Exit):
         raise
     except (Exception, KeyboardInterrupt) as error:
-        from detbench.results.text import printable
+        from detbench.core.text import printable
 
         if not isinstance(error, DetbenchError) and os.environ.get("DETBENCH_TRACEBACK"):
             import traceback

@@ -2,18 +2,18 @@
 
 import click
 
-from detbench.base.errors import count
+from detbench.api.check import check_submission, submissions
+from detbench.base.errors import pluralise
 from detbench.base.files import without_paths
 from detbench.cli import COULD_NOT_EVALUATE, options
 from detbench.cli.output import present
-from detbench.results.result import FORMAT, as_json
-from detbench.results.text import printable
-from detbench.workflows.check import check_submission, checked_benchmarks
+from detbench.core.run import FORMAT, as_json
+from detbench.core.text import printable
 
 
 @click.command("check")
 @click.argument("results")
-@options.choice("--benchmark", tuple(checked_benchmarks()), "The format. [default: from the files]")
+@options.choice("--benchmark", tuple(submissions()), "The format. [default: from the files]")
 @options.path("--split", "A split or seqmap: the frames or sequences that must have a file.")
 @options.path("--gt", "For nuScenes: the data root, whose tables list the samples.", "PATH")
 @options.JSON
@@ -32,8 +32,8 @@ def command(
       detbench check results_nusc.json --split test --gt data/nuscenes
     """
     found = check_submission(results, benchmark=benchmark, split=split, gt=gt)
-    sizes = f"{count(found.files, 'file')}, {count(found.boxes, 'box')}"
-    summary = f"{found.benchmark}: {sizes}, {count(len(found.problems), 'problem')}"
+    sizes = f"{pluralise(found.files, 'file')}, {pluralise(found.boxes, 'box')}"
+    summary = f"{found.benchmark}: {sizes}, {pluralise(len(found.problems), 'problem')}"
     lines = "\n".join([*map(printable, found.problems), summary])
     shared = found._replace(
         problems=list(map(without_paths, found.problems)),

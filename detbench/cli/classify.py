@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from detbench.api.statistics import classify_table
 from detbench.cli import options
 from detbench.cli.output import Outputs
-from detbench.workflows.classify import classify_table
 
 
 @click.command("classify")

@@ -12,11 +12,11 @@ from detbench.base.files import is_stale, write_file
 from detbench.cli import options
 from detbench.cli.output import present
 from detbench.cli.verdicts import VerdictCommand
+from detbench.core.run import FORMAT, as_json
 from detbench.regression.gates import EXIT_STATUS, Check
 from detbench.report import changes
 from detbench.report.junit import Suite, junit
 from detbench.report.summary import findings
-from detbench.results.result import FORMAT, as_json
 
 _SETTINGS = ("gate", "groups", "resamples", "seed", "cutoff", "rescore", "jobs")
 

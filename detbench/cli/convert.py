@@ -4,19 +4,19 @@ from typing import Any
 
 import click
 
-from detbench.base.errors import count
+from detbench.api.convert import conversion, formats
+from detbench.base.errors import pluralise
 from detbench.benchmarks.images.options import YOLO_FLAGS, ImageOptions
 from detbench.cli import options
 from detbench.cli.flags import as_options, gathered
 from detbench.cli.output import present
 from detbench.formats.yolo import Yolo
 from detbench.pipeline.options import LAYOUT_FLAGS
-from detbench.workflows.convert import conversion, formats
 
 _READING = {
     name: benchmark.options.flags()[name]
     for benchmark, _ in reversed(formats().values())
-    for name in benchmark.reading_options
+    for name in benchmark.extras.reading_options
 }
 
 
@@ -40,7 +40,9 @@ def command(text_format: str, side: str, source: str, target: str, **given: Any)
       detbench convert nuscenes gt data/nuscenes val.parquet --split val
     """
     # A flag such as --names is an option of its own to some benchmarks, and a YOLO flag to others.
-    own = (_READING.keys() - YOLO_FLAGS.keys()) | {*formats()[text_format][0].reading_options}
+    own = (_READING.keys() - YOLO_FLAGS.keys()) | {
+        *formats()[text_format][0].extras.reading_options
+    }
     reading = {name: given[name] for name in own if given[name]}
     given |= dict.fromkeys(own)
     settings = gathered(ImageOptions, given)
@@ -48,7 +50,7 @@ def command(text_format: str, side: str, source: str, target: str, **given: Any)
     done = conversion(
         source, target, text_format, side != "gt", settings["layout"], yolo, given["gt"], reading
     )
-    lines = [f"Wrote {count(done.written, 'box')} to {target}"]
+    lines = [f"Wrote {pluralise(done.written, 'box')} to {target}"]
     if done.left_out:
         lines.append(done.account())
     present("\n".join(lines), done.notes, None, str)

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
+from detbench.api.statistics import correlate
 from detbench.cli import options
 from detbench.cli.output import Outputs
 from detbench.formats.table import read_columns
-from detbench.scoring.statistics.correlation import correlate
 
 
 @click.command("correlate")

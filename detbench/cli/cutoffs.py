@@ -8,11 +8,11 @@ import detbench
 from detbench.base.notes import kind_of
 from detbench.cli import options
 from detbench.cli.output import announce_files, present
+from detbench.core.run import FORMAT, as_json
+from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import plain, show
 from detbench.regression.cutoffs import RATIOS, operating_points
 from detbench.report.tables import as_arrow
-from detbench.results.result import FORMAT, as_json
-from detbench.results.sheets import Cell, Sheet
-from detbench.results.text import plain, show
 
 _COUNTS = ("labels", "tp", "fp", "fn")
 
@@ -46,8 +46,11 @@ def command(run: str, json: str | None, **settings: Any) -> None:
     notes = [note for note in result.notes if kind_of(note).topic != "intervals"] + notes
     points = as_arrow(table).to_pylist()
     wanted = {name: settings[name] for name in RATIOS[:2]}
-    aims = [f"{name} of at least {show(v)}" for name, v in wanted.items() if v is not None]
-    title = f"Cut-offs for {' and '.join(aims) or 'the best F1'}, {view.title}, ratios in per cent"
+    loose_matches = [f"{name} of at least {show(v)}" for name, v in wanted.items() if v is not None]
+    title = (
+        f"Cut-offs for {' and '.join(loose_matches) or 'the best F1'}, {view.title}, ratios in per "
+        "cent"
+    )
     ratios = [each for name in ("precision", "recall", "F1") for each in (name, "interval")]
     header = ["class", "cut-off", "labels", "TP", "FP", "FN", *ratios]
     document = {"format": FORMAT, "signature": result.signature, "view": view.name}

@@ -2,16 +2,16 @@
 
 import click
 
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.files import write_file
 from detbench.base.inputs import note_inputs
 from detbench.cli import options
 from detbench.cli.output import present
 from detbench.cli.progress import say
+from detbench.core.run import FORMAT, as_json
+from detbench.core.text import plain, printable
 from detbench.regression.history import History
 from detbench.report import trends
-from detbench.results.result import FORMAT, as_json
-from detbench.results.text import plain, printable
 
 
 def _history(path: str) -> History:
@@ -108,7 +108,7 @@ def prune(history: History, entry: str | None, keep: int) -> None:
     The pinned run, the last passing run and up to ten runs after it are kept in full.
     """
     history.of_entry(entry)
-    say(f"Pruned {count(history.prune(keep, entry), 'run')}")
+    say(f"Pruned {pluralise(history.prune(keep, entry), 'run')}")
 
 
 @command.command()
@@ -118,6 +118,6 @@ def export(history: History, run: int, target: str, seed: int) -> None:
     """Write RUN to the file TARGET, for compare and report."""
     seeds = history.saved(run)
     if seed > len(seeds):
-        raise DetbenchError(f"run {run} has {count(len(seeds), 'seed')}")
+        raise DetbenchError(f"run {run} has {pluralise(len(seeds), 'seed')}")
     write_file(target, seeds[seed - 1])
     say(f"Wrote run {run} to {printable(target)}")

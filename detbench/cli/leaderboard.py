@@ -10,17 +10,17 @@ import click
 import msgspec
 
 import detbench
+from detbench.api.leaderboard import leaderboard
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import MODULES, find
 from detbench.cli import options
 from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
 from detbench.cli.output import announce_files, present
 from detbench.cli.progress import say
-from detbench.pipeline.advice import called_from
+from detbench.core import text
 from detbench.pipeline.flags import Flag
-from detbench.regression.leaderboard import leaderboard
+from detbench.pipeline.hints import called_from
 from detbench.report.rankings import ranking_sheets
-from detbench.results import text
 
 _OF_RUNS = "runs"
 _RANKING = options.together(
@@ -127,7 +127,7 @@ def _rank(
         board = leaderboard(name, gt, _by_name(results), **settings)
     if figure:
         from detbench.report.figures import save_panels
-        from detbench.report.rivals import rival_charts
+        from detbench.report.leaderboard_plots import rival_charts
 
         save_panels(rival_charts(board), figure)
     sheets = ranking_sheets(board, style)

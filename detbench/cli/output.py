@@ -10,14 +10,15 @@ from typing import Any
 import click
 
 import detbench
+from detbench.api.result import Result
 from detbench.base.errors import DetbenchError
 from detbench.base.files import write_file
 from detbench.base.inputs import declare_outputs
 from detbench.base.notes import Note
 from detbench.cli.options import labels_of
 from detbench.cli.progress import say
-from detbench.results.result import Result
-from detbench.results.text import note_lines, plain
+from detbench.core.run import Run
+from detbench.core.text import note_lines, plain
 
 _FILES: tuple[str, ...] = (
     "json",
@@ -105,7 +106,7 @@ class Outputs:
             (*tables, self.save, self.plots, self.html, self.explain, self.cutoff, self.view)
         )
 
-    def _analysed(self, result: Result) -> Result:
+    def _analysed(self, result: Run) -> Run:
         # With no metric there is nothing to explain, and the notes say why.
         if not (self.explain or self.cutoff or self.view) or not result.metrics:
             return result
@@ -115,16 +116,17 @@ class Outputs:
             raise DetbenchError(f"--cutoff takes a score or 'best', not {self.cutoff!r}") from error
         from detbench.analysis.explanation import explain, with_counts
 
-        if self.explain or ((self.html or self.plots) and result.paired):
+        if self.explain or ((self.html or self.plots) and result.boxes):
             return explain(result, view=self.view, cutoff=cutoff)
         return with_counts(result, self.view, cutoff)
 
-    def deliver(self, result: Result, as_text: Callable[[Result], str] | None = None) -> None:
-        result = self._analysed(replace(result, labels=result.labels | self.labels))
+    def deliver(self, run: Run, as_text: Callable[[Run], str] | None = None) -> None:
+        run = self._analysed(replace(run, labels=run.labels | self.labels))
         if self.interval:
             from detbench.regression.intervals import with_intervals
 
-            result = with_intervals(result, self.groups, self.resamples, self.seed)
+            run = with_intervals(run, self.groups, self.resamples, self.seed)
+        result = Result.of(run)
         try:
             tables = as_text(result) if as_text else plain(result.sheets + result.analyses)
             present(tables, result.notes, self.json, result.to_json)
@@ -132,7 +134,7 @@ class Outputs:
             # A closed terminal must not cost the files.
             self._write(result)
 
-    def _write(self, result: Result) -> None:
+    def _write(self, result: Run) -> None:
         if self.save:
             detbench.save_run(result, self.save)
         if self.objects:

@@ -7,22 +7,24 @@ from typing import Any
 import click
 
 from detbench.base.errors import DetbenchError
+from detbench.base.parallel import using_jobs
 from detbench.benchmarks.registry import find
 from detbench.cli import options
 from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
 from detbench.cli.output import Outputs
+from detbench.cluster import executor
 from detbench.formats.parquet import is_parquet
-from detbench.pipeline.advice import called_from
 from detbench.pipeline.evaluation import Evaluation
+from detbench.pipeline.hints import called_from
 
 
 def scoring_command(name: str) -> click.Command:
     benchmark = find(name)
     exports = [
         options.path(f"--{flag.replace('_', '-')}", export.help, export.metavar)
-        for flag, export in benchmark.exports.items()
+        for flag, export in benchmark.extras.exports.items()
     ]
-    if benchmark.official_lines:
+    if benchmark.extras.official_lines:
         text = "Print the official program's lines in place of the tables."
         exports.append(click.option("--official-lines", is_flag=True, help=text))
 
@@ -38,8 +40,8 @@ def scoring_command(name: str) -> click.Command:
     @options.together(*(by_sequence if benchmark.unit.is_sequence else by_frame), *exports)
     def command(gt: str, results: str, **given: Any) -> None:
         wanted = Outputs.take(given)
-        paths = {flag: given.pop(flag) for flag in benchmark.exports}
-        lines = benchmark.official_lines if given.pop("official_lines", False) else None
+        paths = {flag: given.pop(flag) for flag in benchmark.extras.exports}
+        lines = benchmark.extras.official_lines if given.pop("official_lines", False) else None
         needs_boxes = wanted.events or wanted.objects or wanted.identities or wanted.suspects
         if (
             (needs_boxes or (wanted.explain and benchmark.unit.is_sequence))
@@ -52,12 +54,15 @@ def scoring_command(name: str) -> click.Command:
             )
         chosen = gathered(benchmark.options, given) | {"keep_ledger": wanted.needs_ledger}
         settings = benchmark.options.of(name, chosen)
-        evaluation = Evaluation(benchmark, gt, settings, keep_details=wanted.needs_details)
+        evaluation = Evaluation(
+            benchmark, gt, settings, keep_details=wanted.needs_details, cluster=executor(settings)
+        )
         with called_from("command"), evaluation:
             result = evaluation.score(results)
         for flag, path in paths.items():
             if path:
-                benchmark.exports[flag].write(result, path)
-        wanted.deliver(result, lines)
+                benchmark.extras.exports[flag].write(result, path)
+        with using_jobs(settings.jobs):
+            wanted.deliver(result, lines)
 
     return command

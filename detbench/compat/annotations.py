@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from detbench.api.evaluate import evaluate_kitti
 from detbench.base.arrays import Array, Columns, Flags
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import kind_of
 from detbench.benchmarks.kitti.usable import all_usable
-from detbench.benchmarks.shorthands import evaluate_kitti
 from detbench.compat import not_finite
+from detbench.core.detection.ledger import DetectionLedger
+from detbench.core.run import Run
 from detbench.data.boxes import Boxes
-from detbench.results.result import Result
-from detbench.scoring.detection.ledger import DetectionLedger
 
 Annotations = Sequence[Mapping[str, Any]]
 LEVELS = ("easy", "moderate", "hard")
@@ -98,7 +98,7 @@ def _side(frames: Annotations, is_result: bool) -> _Side:
     return _Side(boxes.with_columns(alpha=alpha), not_finite.rows(columns), nan_score)
 
 
-def _ledger(result: Result) -> DetectionLedger:
+def _ledger(result: Run) -> DetectionLedger:
     return cast(DetectionLedger, result.ledgers[""])
 
 
@@ -122,8 +122,8 @@ def _samples(
         last = not_finite.ranked_last(results.boxes, results.nan_score)
         without = evaluate_kitti(gt, last, config={"classes": rules}, as_is=True, diagnose=False)
         ledger = not_finite.with_cutoffs_of(ledger, _ledger(without))
-    ledger = replace(ledger, tallies=all_usable(ledger.tallies))
-    samples = cast(dict[str, list[float]], ledger.rules.details(ledger)["samples"])
+    ledger = replace(ledger, counters=all_usable(ledger.counters))
+    samples: Any = ledger.rules.report(ledger, ledger.metrics()).details["samples"]
     return samples, [note.message for note in result.notes if kind_of(note).action == "refused"]
 
 
@@ -139,7 +139,7 @@ def kitti_curves(gt_annos: Annotations, dt_annos: Annotations, current_classes: 
     except (KeyError, ValueError) as error:
         raise DetbenchError(f"the annotations cannot be read: {error!r}") from error
     messages = [
-        f"NaN or infinity in {count(int(side.not_finite.sum()), noun)}, first in frame "
+        f"NaN or infinity in {pluralise(int(side.not_finite.sum()), noun)}, first in frame "
         f"{side.boxes.frame[side.not_finite][0]}; a box with such a value overlaps nothing."
         for side, noun in ((gt, "label"), (results, "result"))
         if side.not_finite.any()

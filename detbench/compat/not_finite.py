@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags
+from detbench.core.detection.ledger import DetectionLedger
 from detbench.data.boxes import Boxes
 from detbench.kernels.matching import RECORDED
-from detbench.scoring.detection.ledger import DetectionLedger
 
 _LARGEST = float(np.finfo(float).max)
 # Far apart, so that a stretched result neither matches a stretched label nor lies within it.
@@ -64,6 +64,6 @@ def with_cutoffs_of(ledger: DetectionLedger, other: DetectionLedger) -> Detectio
     A NaN score counts at every cut-off but never gives one, which no single number does.
     """
     own, theirs = (np.lexsort((e["box"], e["class"])) for e in (ledger.entries, other.entries))
-    steps = ledger.entries["steps"] & ~np.uint8(RECORDED)
-    steps[own] |= other.entries["steps"][theirs] & RECORDED
-    return replace(ledger, entries={**ledger.entries, "steps": steps})
+    steps = ledger.entries["outcome_bits"] & ~np.uint8(RECORDED)
+    steps[own] |= other.entries["outcome_bits"][theirs] & RECORDED
+    return replace(ledger, entries={**ledger.entries, "outcome_bits": steps})

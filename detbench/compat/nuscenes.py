@@ -13,14 +13,14 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from detbench.base.errors import DetbenchError, some
+from detbench.api.evaluate import evaluate
+from detbench.api.result import Result
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import write_file
 from detbench.benchmarks.nuscenes import submission
 from detbench.benchmarks.nuscenes.config import DETECTED, TRACKED, ClassRule
-from detbench.benchmarks.registry import evaluate
 from detbench.compat import nuscenes_output
-from detbench.pipeline.joining import MISSING_RESULTS
-from detbench.results.result import Result
+from detbench.pipeline.join import MISSING_RESULTS
 
 __all__ = ["DetectionEval", "NuScenesEval", "TrackingEval", "config_factory"]
 
@@ -73,7 +73,7 @@ class _Evaluator:
         if set(names) == set(official):
             names = list(configured)
         if lacking := [name for name in names if name not in self.cfg.serialize()["class_range"]]:
-            raise DetbenchError(f"config: class_range must give a range for {some(lacking)}")
+            raise DetbenchError(f"config: class_range must give a range for {first_few(lacking)}")
         return names
 
     def _score(self, root: str, version: str, names: list[str], **own: Any) -> dict[str, Any]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from detbench.benchmarks.nuscenes.config import DETECTED, ERRORS, TRACKED, Config
 from detbench.benchmarks.nuscenes.sampling import RECALLS
-from detbench.results.metrics import escape
-from detbench.results.result import Result
+from detbench.core.metrics import escape
+from detbench.core.run import Run
 
 Json = dict[str, Any]
 
@@ -43,12 +43,12 @@ def official_configs() -> dict[str, Json]:
     return {"detection_cvpr_2019": detection | shared, "tracking_nips_2019": tracking | shared}
 
 
-def _value(result: Result, name: str, field: str) -> float:
+def _value(result: Run, name: str, field: str) -> float:
     value = result.metrics[f"{name}/{field}"]
     return math.nan if value is None else float(value)
 
 
-def of_detection(result: Result) -> tuple[Json, Json]:
+def of_detection(result: Run) -> tuple[Json, Json]:
     ledger: Any = result.ledgers[""]
     rules, names = ledger.rules, ERROR_NAMES
     classes = {name: escape(name) for name in rules.classes}
@@ -75,7 +75,7 @@ def of_detection(result: Result) -> tuple[Json, Json]:
     for variant, distance in enumerate(rules.distances):
         # The ledger holds the errors at one distance only.
         own = msgspec.structs.replace(rules, distance=distance)
-        matched = ledger if own == rules else own.matcher(result.paired)(None, None)
+        matched = ledger if own == rules else own.matcher(result.boxes)(None)
         for index, name in enumerate(classes):
             weights = np.ones((1, len(ledger.units)), np.int64)
             _, precision, confidence, sampled = own.sampling.of_class(matched, index, weights)
@@ -88,7 +88,7 @@ def of_detection(result: Result) -> tuple[Json, Json]:
     return summary, details
 
 
-def of_tracking(result: Result) -> tuple[Json, Json]:
+def of_tracking(result: Run) -> tuple[Json, Json]:
     ledger: Any = result.ledgers[""]
     rules, curves = ledger.rules, ledger.curves()
     by_class = {

@@ -12,13 +12,13 @@ import numpy as np
 from pycocotools import cocoeval
 from pycocotools.coco import COCO
 
+from detbench.api.evaluate import evaluate
+from detbench.api.result import Result
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.coco.rules import IOU_TYPES
-from detbench.benchmarks.registry import evaluate
 from detbench.compat import coco_curves
 from detbench.compat.coco_matches import DETECTIONS, Annotation, Irregular, Matches, chosen
 from detbench.data.boxes import finite_array
-from detbench.results.result import Result
 
 __all__ = ["COCO", "COCOeval", "install"]
 

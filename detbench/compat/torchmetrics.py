@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError, count, needs_extra
+from detbench.base.errors import DetbenchError, needs_extra, pluralise
 from detbench.compat.pycocotools import COCOeval
 from detbench.compat.torch_images import Image, Objects, indexed, objects_of, unpacked
 from detbench.data.boxes import finite_array, whole_numbers
@@ -146,7 +146,7 @@ class MeanAveragePrecision(Metric):  # type: ignore[misc]
             return None
         if unseen := len(results.imgs.keys() - gt.imgs.keys()):
             warnings.warn(
-                f"As in torchmetrics, the masks predicted on {count(unseen, 'image')} with no "
+                f"As in torchmetrics, the masks predicted on {pluralise(unseen, 'image')} with no "
                 'target do not count as false. With iou_type=("bbox", "segm") they do.',
                 stacklevel=2,
             )

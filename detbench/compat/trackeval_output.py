@@ -7,9 +7,9 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from detbench.results.metrics import escape
-from detbench.results.result import Result
-from detbench.scoring.tracking.hota import ALPHAS
+from detbench.core.metrics import escape
+from detbench.core.run import Run
+from detbench.core.tracking.hota import ALPHAS
 
 
 class Family(NamedTuple):
@@ -49,7 +49,7 @@ def _delimited(rows: Iterable[Iterable[object]], separator: str) -> str:
 class Tables:
     """One class of one result."""
 
-    def __init__(self, result: Result, name: str, families: Sequence[str]) -> None:
+    def __init__(self, result: Run, name: str, families: Sequence[str]) -> None:
         self.result, self.name, self.families = result, name, families
         sequences = result.ledgers[""].units.tolist()
         self.rows = {each: f"{name}/{escape(each)}" for each in sequences}

@@ -10,18 +10,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import write_file
 from detbench.benchmarks.mot.benchmark import TruthByName
 from detbench.benchmarks.registry import find
 from detbench.compat.trackeval_output import FAMILIES, Tables
+from detbench.core.run import Run
+from detbench.core.text import note_lines, printable
 from detbench.formats import kitti, mot
 from detbench.formats.folders import one_file, open_folder
 from detbench.pipeline.evaluation import Evaluation
-from detbench.results.result import Result
-from detbench.results.text import note_lines, printable
 
-Scorer = Callable[[Path], Result]
+Scorer = Callable[[Path], Run]
 # Each flag's default, whose type says how it is read.
 _COMMON: dict[str, Any] = {
     **dict.fromkeys(("USE_PARALLEL", "PRINT_ONLY_COMBINED", "INPUT_AS_ZIP"), False),
@@ -115,13 +115,13 @@ def _evaluation(name: str, gt: object, stack: ExitStack, **options: Any) -> Scor
         Evaluation(benchmark, gt, settings, keep_labels=True, keep_details=False)
     )
 
-    def score(results: Path) -> Result:
+    def score(results: Path) -> Run:
         # TrackEval stops at a missing file, where our own commands score it as empty.
         with open_folder(results) as folder:
             files = folder.by_stem(".txt", ["data"], options["seqmap"])
         if missing := [each for each in options["seqmap"] if each not in files]:
-            how_many = count(len(missing), "sequence")
-            raise DetbenchError(f"{results}: No results for {how_many} ({some(missing)})")
+            how_many = pluralise(len(missing), "sequence")
+            raise DetbenchError(f"{results}: No results for {how_many} ({first_few(missing)})")
         return evaluation.score(results)
 
     return score
@@ -157,7 +157,7 @@ def _scorer(script: str, flags: dict[str, Any], stack: ExitStack) -> Scorer:
     )
 
 
-def _plot(result: Result, name: str, folder: Path) -> None:
+def _plot(result: Run, name: str, folder: Path) -> None:
     if not find_spec("matplotlib"):
         print("note [no-plots] --PLOT_CURVES needs detbench's `report` extra.", file=sys.stderr)
         return
@@ -244,4 +244,4 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
                 if flags["RETURN_ON_ERROR"]:
                     break
     if failed:
-        raise DetbenchError(f"could not evaluate {some(failed)}")
+        raise DetbenchError(f"could not evaluate {first_few(failed)}")

@@ -19,7 +19,6 @@ class Batch:
     name, length: a sequence's name, and its number of frames where the source states it.
     gt_extra, results_extra: what the readers pass on to the rules besides boxes.
     overlaps: as in `Paired`, if they were measured before.
-    jobs: the threads that may prepare it.
     keeps_details: whether to work out what only an explanation or a table of boxes uses.
     frames_left_out: how many of a sequence's frames are not scored, since one side lacks them.
     """
@@ -33,7 +32,6 @@ class Batch:
     gt_extra: Any = None
     results_extra: Any = None
     overlaps: Mapping[str, Pairs] = field(default_factory=dict)
-    jobs: int | None = 1
     keeps_details: bool = True
     frames_left_out: int = 0
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from detbench.base.arrays import Array, Ints, marked
+from detbench.base.arrays import Array, Ints, mask_of
 from detbench.base.errors import DetbenchError
 from detbench.data.boxes import Boxes
 
@@ -23,7 +23,7 @@ _AT_REST = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -math.pi / 2)
 def poses(gt: Boxes) -> Array:
     """The ego vehicle's 3D box in each frame."""
     rows = np.flatnonzero(gt.is_class([EGO]))
-    lacking = ~marked(len(gt.frames), gt.frame[rows])[gt.frame]
+    lacking = ~mask_of(len(gt.frames), gt.frame[rows])[gt.frame]
     if len(rows) and lacking.any():
         raise DetbenchError(
             f"frame {gt.frames[gt.frame[lacking.argmax()]]} has no label of class {EGO}, though "

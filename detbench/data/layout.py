@@ -19,7 +19,7 @@ from detbench.data.columns import NO_BOX3D, column
 LARGEST_FRACTION = 2  # a box in fractions may reach past the edge of its image
 SizeOrder: TypeAlias = Literal["hwl", "hlw", "whl", "wlh", "lhw", "lwh"]
 Axes: TypeAlias = Literal["camera", "lidar"]
-Origin: TypeAlias = Literal["bottom", "center", "centre"]
+Origin: TypeAlias = Literal["bottom", "center"]
 YawUnit: TypeAlias = Literal["radians", "degrees"]
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
 CHOICES: dict[str, tuple[str, ...]] = {
@@ -89,8 +89,6 @@ def stated(layout: Layout) -> dict[str, Any]:
 def changes(layout: Layout) -> dict[str, object]:
     """The settings that differ from KITTI's, as they stand in a signature."""
     given = msgspec.json.decode(msgspec.json.encode(stated(layout), order="deterministic"))
-    if given.get("origin") == "centre":
-        given["origin"] = "center"
     names = [name for name in Layout.__struct_fields__ if name in given]
     return {name: given[name] for name in names if given[name] != getattr(KITTI, name)}
 

@@ -116,16 +116,16 @@ class Encoded:
             raise DetbenchError(f"{place(row)}: the mask {_fault(self.take(np.array([row])))}")
         return Masks(*parts)
 
-    def measures(self, place: Place, jobs: int | None = 1) -> tuple[Array, Floats]:
+    def measures(self, place: Place) -> tuple[Array, Floats]:
         """Each mask's box, as x, y, width and height, and its area."""
 
         def measured(start: int) -> Array:
-            some = self.take(slice(start, start + _MASKS_AT_ONCE))
-            _, _, box, area = some.decode(lambda row: place(start + row))
+            part = self.take(slice(start, start + _MASKS_AT_ONCE))
+            _, _, box, area = part.decode(lambda row: place(start + row))
             return np.column_stack([box[:, :2], box[:, 2:] - box[:, :2], area])
 
         starts = range(0, len(self.sizes) or 1, _MASKS_AT_ONCE)
-        table = np.concatenate(in_threads(measured, starts, jobs))
+        table = np.concatenate(in_threads(measured, starts))
         return table[:, :4].copy(), table[:, 4].copy()
 
 
@@ -177,7 +177,7 @@ def masks_of(boxes: Boxes, where: str) -> Masks:
 
 
 def shared_masks(
-    first: Side, second: Side, jobs: int | None, groups: tuple[Ints, Ints] | None = None
+    first: Side, second: Side, groups: tuple[Ints, Ints] | None = None
 ) -> tuple[Pairs, Floats, Floats]:
     """The pixels that masks share, and the pixels of each side's masks. Frames must agree.
 
@@ -193,16 +193,14 @@ def shared_masks(
     # A few frames at a time, since spans take several times the memory of their text.
     batch = (first.boxes.offsets + second.boxes.offsets)[:-1] // _MASKS_AT_ONCE
     cuts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(batch)]
-    pairs, *areas = zip(*in_threads(compared, [*map(slice, cuts, cuts[1:])], jobs), strict=True)
+    pairs, *areas = zip(*in_threads(compared, [*map(slice, cuts, cuts[1:])]), strict=True)
     own, other = (np.concatenate(each).astype(float) for each in areas)
     return chained(pairs), own, other
 
 
-def mask_ious(
-    first: Boxes, second: Boxes, *wheres: str, jobs: int | None = 1
-) -> tuple[Pairs, Floats]:
+def mask_ious(first: Boxes, second: Boxes, *wheres: str) -> tuple[Pairs, Floats]:
     """The IoU of the masks that overlap, and the pixels of each in `first`. Frames must agree."""
-    shared, *areas = shared_masks(Side.of(first, wheres[0]), Side.of(second, wheres[1]), jobs)
+    shared, *areas = shared_masks(Side.of(first, wheres[0]), Side.of(second, wheres[1]))
     _check_alike(first, second, wheres[0])
     return union_ratio(shared, *areas), areas[0]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Ints
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.formats.folders import Member
 from detbench.formats.parquet import open_file, reading
 from detbench.formats.recognise import looks_like
@@ -34,7 +34,7 @@ class Table(NamedTuple):
         names = self.arrow.column_names
         if names.count(name) != 1:
             found = "two columns" if name in names else "no column"
-            raise DetbenchError(f"{self.where} has {found} {name!r}; it has {some(names, 16)}")
+            raise DetbenchError(f"{self.where} has {found} {name!r}; it has {first_few(names, 16)}")
         column = self.arrow[name]
         column.validate(full=True)
         if column.null_count and if_empty is None:

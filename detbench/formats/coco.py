@@ -17,13 +17,13 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.data.boxes import Boxes, locate, name_array
 from detbench.formats import coco_masks
 from detbench.formats.folders import Member
+from detbench.formats.image_labels import ImageLabels, stem_of
 from detbench.formats.recognise import looks_like
-from detbench.formats.truth import Truth, stem_of
 from detbench.formats.voc import size_in
 
 Id = int | float | str
@@ -226,9 +226,9 @@ def read_document(source: Member | object, iou_type: str) -> Any:
     return decode(contents_of(source), kind, where_of(source, "the ground truth"))
 
 
-def read_truth(source: Member | object, iou_type: str, jobs: int | None = 1) -> Truth:
+def read_truth(source: Member | object, iou_type: str) -> ImageLabels:
     document = read_document(source, iou_type)
-    truth = truth_of(document, iou_type, where_of(source, "the ground truth"), jobs)
+    truth = truth_of(document, iou_type, where_of(source, "the ground truth"))
     if all(image.neg_category_ids is None for image in document.images):
         return truth
     message = (
@@ -238,7 +238,7 @@ def read_truth(source: Member | object, iou_type: str, jobs: int | None = 1) -> 
     return truth._replace(notes=[Note("lvis-labels", message), *truth.notes])
 
 
-def truth_of(document: Any, iou_type: str, where: str, jobs: int | None) -> Truth:
+def truth_of(document: Any, iou_type: str, where: str) -> ImageLabels:
     frames, first = np.unique(ids_of(document.images, "id", where), return_index=True)
     images = [document.images[place] for place in first]
     category_ids, first = np.unique(ids_of(document.categories, "id", where), return_index=True)
@@ -251,19 +251,19 @@ def truth_of(document: Any, iou_type: str, where: str, jobs: int | None) -> Trut
     listed = np.flatnonzero((frame >= 0) & (label >= 0))
     notes = _id_notes(entries)
     if len(listed) < len(entries):
-        lost = count(len(entries) - len(listed), "annotation")
+        lost = pluralise(len(entries) - len(listed), "annotation")
         notes.append(Note("unlisted-labels", f"Left out {lost} of an unlisted image or category."))
         entries, frame, label = [entries[row] for row in listed], frame[listed], label[listed]
     box, area = boxes_of(entries), np.array([entry.area for entry in entries], float)
     shapes: Any = None
     if iou_type == "segm":
         outlines, place = [entry.segmentation for entry in entries], coco_masks.entries_of(where)
-        shapes = coco_masks.encode(outlines, sizes[frame], place, jobs)
+        shapes = coco_masks.encode(outlines, sizes[frame], place)
         if np.isnan(box).any():
-            box = np.where(np.isnan(box), shapes.measures(place, jobs)[0], box)
+            box = np.where(np.isnan(box), shapes.measures(place)[0], box)
     require(box, "bbox of four numbers", where)
     if np.isnan(area).any():
-        lacking = count(int(np.isnan(area).sum()), "annotation")
+        lacking = pluralise(int(np.isnan(area).sum()), "annotation")
         notes.append(Note("no-area", f"{lacking} without an area: the box's area is used."))
     columns = {
         "box2d": box,
@@ -278,4 +278,4 @@ def truth_of(document: Any, iou_type: str, where: str, jobs: int | None) -> Trut
     boxes = Boxes.build(frames, frame, classes, label, np.arange(len(entries)), columns)
     stems = [stem_of(image.file_name or str(image.id)) for image in images]
     left_out = {"unlisted image or category": len(document.annotations) - len(entries)}
-    return Truth(boxes, sizes, stems, notes, category_ids, shapes, left_out)
+    return ImageLabels(boxes, sizes, stems, notes, category_ids, shapes, left_out)

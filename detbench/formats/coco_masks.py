@@ -88,9 +88,7 @@ def _filled(outlines: Sequence[Any], sizes: Array, place: Place) -> Encoded:
     return Encoded(text, bounds_of(ends), sizes)
 
 
-def encode(
-    outlines: Sequence[Outline | None], image_sizes: Array, place: Place, jobs: int | None = 1
-) -> Encoded:
+def encode(outlines: Sequence[Outline | None], image_sizes: Array, place: Place) -> Encoded:
     """Each outline as run-length text. What is text already is checked when it is decoded."""
     sizes, texts = image_sizes[:, ::-1].copy(), dict[int, str]()
     for row, outline in enumerate(outlines):
@@ -109,7 +107,7 @@ def encode(
         own = [outlines[row] for row in rows.tolist()]
         return _filled(own, sizes[rows], lambda at: place(rows[at]))
 
-    parts = in_threads(filled, range(0, len(others), _FILLED_AT_ONCE), jobs)
+    parts = in_threads(filled, range(0, len(others), _FILLED_AT_ONCE))
     whole = Encoded.joined([Encoded.of(texts.values(), sizes[given]), *parts])
     return whole.take(np.argsort(np.concatenate([given, others]), kind="stable"))
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Floats, GrowingTable, dense_codes
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.parallel import as_they_come
 from detbench.data.boxes import Boxes, is_whole, locate
 from detbench.data.masks import Encoded, Place
@@ -33,8 +33,8 @@ from detbench.formats.coco import (
     where_of,
 )
 from detbench.formats.folders import Member
-from detbench.formats.scanning import PIECE_BYTES, STRING, Scanner, short_lists
-from detbench.formats.truth import Truth, stem_of
+from detbench.formats.image_labels import ImageLabels, stem_of
+from detbench.formats.json_columns import PIECE_BYTES, STRING, Scanner, short_lists
 
 _NUMBERS: dict[str, Any] = {"image_id": 1, "category_id": 1, "score": 1, "bbox": 4}
 _SHAPED = {**_NUMBERS, "segmentation": {"size": 2, "counts": STRING}}
@@ -99,16 +99,14 @@ def scanned(
     return Detections(where, images, categories, box, values[:, 2].copy(), [], masks=masks)
 
 
-def _scanned_in_pieces(
-    pieces: Iterable[bytes], with_masks: bool, where: str, jobs: int | None
-) -> Detections | None:
+def _scanned_in_pieces(pieces: Iterable[bytes], with_masks: bool, where: str) -> Detections | None:
     pieces = iter(pieces)
     start = next(pieces, b"").removeprefix(codecs.BOM_UTF8)
     if not start.lstrip().startswith(b"["):
         return None
     numbers, masks, kinds = GrowingTable(), GrowingTable(), set[bool]()
     scan = partial(scanned, with_masks=with_masks, where=where, by_name=True)
-    for part in as_they_come(scan, short_lists(chain([start], pieces)), jobs):
+    for part in as_they_come(scan, short_lists(chain([start], pieces))):
         if part is None or len(kinds := kinds | {has_boxes(part)}) > 1:
             return None
         numbers.add(
@@ -126,14 +124,14 @@ def has_boxes(found: Detections) -> bool:
     return not len(found.box) or not np.isnan(found.box[0, 0])
 
 
-def read_detections(source: Member | object, iou_type: str, jobs: int | None = 1) -> Detections:
+def read_detections(source: Member | object, iou_type: str) -> Detections:
     if isinstance(source, Detections):
         return source
     where = where_of(source, "the results")
     if isinstance(source, Member) and iou_type != "keypoints":
         source = source.rereadable()
         pieces = source.pieces(PIECE_BYTES, limits.FILE_BYTES)
-        if found := _scanned_in_pieces(pieces, iou_type == "segm", where, jobs):
+        if found := _scanned_in_pieces(pieces, iou_type == "segm", where):
             return found
     decoded = decode(contents_of(source), list[ShapedDetection] | Wrapped[ShapedDetection], where)
     whole = Wrapped(decoded) if isinstance(decoded, list) else decoded
@@ -150,21 +148,21 @@ def unnamed_category(category_id: object) -> str:
     return f"category {category_id}"
 
 
-def images_of(found: Detections) -> Truth:
+def images_of(found: Detections) -> ImageLabels:
     """A ground truth of nothing but the images that the results name."""
     none, frames = np.zeros(0, np.int64), np.unique(found.image_ids)
     unknown = np.full((len(frames), 2), np.nan)
-    return Truth(Boxes(frames, none, (), none, none, {}), unknown, [])
+    return ImageLabels(Boxes(frames, none, (), none, none, {}), unknown, [])
 
 
 def place_detections(
-    found: Detections, truth: Truth, iou_type: str, jobs: int | None = 1
+    found: Detections, truth: ImageLabels, iou_type: str
 ) -> tuple[Boxes, Any, list[Id]]:
     """The results on the ground truth's images, their shapes, and the id of each class."""
     where, entries, box = found.where, found.shaped, found.box
     frame = locate(truth.boxes.frames, found.image_ids)
     if (frame < 0).any():
-        strangers = some(np.unique(found.image_ids[frame < 0]))
+        strangers = first_few(np.unique(found.image_ids[frame < 0]))
         raise DetbenchError(f"{where}: results on images that the ground truth lacks: {strangers}")
     ids = found.category_ids
     categories, label = dense_codes(ids) if ids.dtype.kind == "i" else np.unique(ids, False, True)
@@ -176,11 +174,11 @@ def place_detections(
         raise DetbenchError(f"{where}: entry 0 has no bbox, segmentation or keypoints")
     columns, shapes = {}, dict[str, Any]()
     if by_mask or iou_type == "segm":
-        shapes["segm"] = masks_in(found, truth.image_sizes.take(frame, axis=0), place, jobs)
+        shapes["segm"] = masks_in(found, truth.image_sizes.take(frame, axis=0), place)
     if iou_type == "keypoints" or not (boxed or by_mask):
         shapes["keypoints"] = points_of(entries, where)
     if by_mask:
-        box, columns["area"] = sized_by_masks(box, shapes["segm"], place, jobs)
+        box, columns["area"] = sized_by_masks(box, shapes["segm"], place)
     elif not boxed:
         low, high = (
             shapes["keypoints"][..., :2].min(axis=1),
@@ -198,20 +196,18 @@ def place_detections(
     return replace(table, lists_empty_frames=False), shapes.get(iou_type), categories.tolist()
 
 
-def sized_by_masks(
-    box: Array, masks: Encoded, place: Place, jobs: int | None = 1
-) -> tuple[Array, Floats]:
+def sized_by_masks(box: Array, masks: Encoded, place: Place) -> tuple[Array, Floats]:
     """The boxes and areas when the first result has no box. Any other keeps the box that it has."""
-    of_mask, area = masks.measures(place, jobs)
+    of_mask, area = masks.measures(place)
     return np.where(np.isnan(box), of_mask, box), area
 
 
-def masks_in(found: Detections, image_sizes: Array, place: Place, jobs: int | None = 1) -> Encoded:
+def masks_in(found: Detections, image_sizes: Array, place: Place) -> Encoded:
     if found.masks:
         coco_masks.check_sizes(found.masks.sizes, image_sizes, place)
         return found.masks
     outlines = [each.segmentation or _box_outline(each.bbox) for each in found.shaped]
-    return coco_masks.encode(outlines, image_sizes, place, jobs)
+    return coco_masks.encode(outlines, image_sizes, place)
 
 
 def _box_outline(box: Box) -> list[list[float]] | None:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Note
 from detbench.formats.folders import Member
-from detbench.formats.truth import Truth, from_lists, stem_of
+from detbench.formats.image_labels import ImageLabels, from_lists, stem_of
 from detbench.formats.voc import number_in, parse_xml, size_in
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def _row(shape: Element) -> list[float]:
     return _corners(shape) + [number_in(text, name, is_flag=True) for name, text in flags.items()]
 
 
-def read_truth(member: Member) -> Truth:
+def read_truth(member: Member) -> ImageLabels:
     root = parse_xml(member)
     if root.find("track") is not None:
         raise DetbenchError(
@@ -57,7 +57,7 @@ def read_truth(member: Member) -> Truth:
     images = {stem_of(image.get("name", "")): image for image in listed}
     if len(images) < len(listed) or not listed:
         twice = [image.get("name") for image in listed if image not in images.values()]
-        fault = f"results go by name, and {some(twice)} is not the only picture so named"
+        fault = f"results go by name, and {first_few(twice)} is not the only picture so named"
         fault = f"{fault}; export each folder apart" if listed else "it lists no image"
         raise DetbenchError(f"{member.where}: {fault}")
     stems, names, rows = sorted(images), [], []
@@ -74,9 +74,10 @@ def read_truth(member: Member) -> Truth:
     others = {kind: size for kind, size in kinds.items() if kind not in ("box", "polygon", "tag")}
     messages = {
         "rows-reshaped": kinds["polygon"]
-        and f"{count(kinds['polygon'], 'polygon')} scored by the bounding box.",
+        and f"{pluralise(kinds['polygon'], 'polygon')} scored by the bounding box.",
         "unlisted-labels": others
-        and f"Left out {count(sum(others.values()), 'shape')} of another kind: {some(others)}.",
+        and f"Left out {pluralise(sum(others.values()), 'shape')} of another kind: "
+        f"{first_few(others)}.",
     }
     notes = [Note(code, message) for code, message in messages.items() if isinstance(message, str)]
     left_out = {"not a box": sum(others.values())}

@@ -12,34 +12,19 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
 from detbench.data.boxes import locate
 from detbench.data.columns import COLUMNS, size_order_of
-from detbench.data.layout import Layout
 from detbench.formats import parquet
-from detbench.formats.source import Read, Reader, Source, as_tracks
-
-
-class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The facts of a `Source` that the rows cannot tell. They stand in the schema's metadata."""
-
-    applied: Layout = msgspec.field(default_factory=Layout)
-    implied: Layout = msgspec.field(default_factory=Layout)
-    lists_empty: bool = True
-    classes: tuple[str, ...] = ()
-    numbering: dict[str, dict[str, str]] = {}
-    by_number: bool = False
-    split: str = ""
-    frame_names: dict[str, list[str]] = {}
-    kept: Any = None
-    rule_set: str = ""
-    of_sequences: bool = False
+from detbench.formats.source import LoadedBoxes, Origin, Reader, Shards, Source, as_tracks
 
 
 def _decoded(part: parquet.Part) -> Origin:
+    # Releases before 0.3 took this spelling too, and stored it as given.
+    stored = part.origin.replace(b'"origin":"centre"', b'"origin":"center"')
     try:
-        return msgspec.json.decode(part.origin or b"{}", type=Origin)
+        return msgspec.json.decode(stored or b"{}", type=Origin)
     except msgspec.DecodeError as error:
         raise DetbenchError(f"{part.path}: its detbench metadata is damaged: {error}") from error
 
@@ -90,13 +75,14 @@ def _check_columns(
             if differing := (set(part.columns) ^ set(filled[0].columns)) & scored:
                 raise DetbenchError(
                     f"only one of {filled[0].path} and {part.path} has the columns "
-                    f"{some(sorted(differing))}; write every part with the same"
+                    f"{first_few(sorted(differing))}; write every part with the same"
                 )
 
 
-def _facts(
+def _described(
     whole: parquet.Shard, parts: Sequence[parquet.Part], columns: Sequence[str]
-) -> dict[str, Any]:
+) -> tuple[Origin, str]:
+    """The origin of all the parts together, and the order of their size columns."""
     _check_columns(whole, parts, columns)
     distinct = {part.origin: part for part in parts}
     origins = [_decoded(part) for part in distinct.values()] or [Origin()]
@@ -111,19 +97,17 @@ def _facts(
         # Only their rows tell the classes of the parts that another program wrote.
         unlisted = {name for p in parts if not p.origin for name in whole.classes(p.path)}
         origin = _merged(origin, msgspec.structs.replace(origin, classes=tuple(sorted(unlisted))))
-    facts = msgspec.structs.asdict(origin)
-    # `convert` only copies the sizes of text files, whose order may be stated later.
-    facts["size_columns"] = size_order_of(distinct[b""].columns) if b"" in distinct else ""
-    if facts.pop("of_sequences") and whole.key != "sequence":
+    if origin.of_sequences and whole.key != "sequence":
         raise DetbenchError(f"{whole.where} was converted for tracking; convert it for detection")
-    return facts
+    # `convert` only copies the sizes of text files, whose order may be stated later.
+    return origin, size_order_of(distinct[b""].columns) if b"" in distinct else ""
 
 
 def open_frames(path: PathLike, columns: Sequence[str]) -> Source:
     """If two sequences have a frame of one name, every frame is called `sequence+frame`."""
     where, parts = os.fspath(path), parquet.list_parts(path)
     whole, units, rows = parquet.survey(where, parts, "frame")
-    facts = _facts(whole, parts, columns)
+    origin, sizes = _described(whole, parts, columns)
     in_full, full_names, full_rows = None, units[:0], rows
     if any("sequence" in part.columns for part in parts):
         in_full, full_names, full_rows = parquet.survey(where, parts, parquet.FULL_NAME)
@@ -138,18 +122,21 @@ def open_frames(path: PathLike, columns: Sequence[str]) -> Source:
         shard = data.between(*own[[0, -1]].tolist()) if len(own) else data.between(None, None)
         return partial(_read_frames, shard, columns, frames)
 
-    facts["full_names"] = (full_names, full_rows) if in_full else None
-    return Source(units=units, reader=reader, rows=rows, context=whole, **facts)
+    shards = Shards(rows, whole.classes, (full_names, full_rows) if in_full else None)
+    return Source(units, reader, shards, origin, size_columns=sizes)
 
 
 def paired_by_sequence(labels: Source, results: Source) -> Source:
     """The results, with their frames named as the labels' are, if either side has sequences."""
-    gt_repeats, dt_repeats = (
-        side.full_names is not None and np.array_equal(side.units, side.full_names[0])
+    gt_full, dt_full = (
+        side.storage.full_names if isinstance(side.storage, Shards) else None
         for side in (labels, results)
     )
-    if gt_repeats and results.full_names:
-        return replace(results, units=results.full_names[0], rows=results.full_names[1])
+    gt_repeats = gt_full is not None and np.array_equal(labels.units, gt_full[0])
+    dt_repeats = dt_full is not None and np.array_equal(results.units, dt_full[0])
+    if gt_repeats and dt_full and isinstance(results.storage, Shards):
+        storage = msgspec.structs.replace(results.storage, rows=dt_full[1])
+        return replace(results, units=dt_full[0], storage=storage)
     shared = np.count_nonzero(locate(labels.units, results.units) >= 0)
     if (gt_repeats or dt_repeats) and len(results.units) and not shared:
         side, other = ("labels", "results") if gt_repeats else ("results", "labels")
@@ -157,8 +144,8 @@ def paired_by_sequence(labels: Source, results: Source) -> Source:
             f"the {side} have frames of one name in several sequences, and the {other} do not tell "
             "those apart; give both as Parquet with the same sequences in the column `sequence`"
         )
-    if labels.full_names and results.full_names:
-        agreed = np.count_nonzero(locate(labels.full_names[0], results.full_names[0]) >= 0)
+    if gt_full and dt_full:
+        agreed = np.count_nonzero(locate(gt_full[0], dt_full[0]) >= 0)
         if agreed < shared:
             raise DetbenchError(
                 f"the labels and the results put {shared - agreed:,} of their frames in different "
@@ -167,14 +154,14 @@ def paired_by_sequence(labels: Source, results: Source) -> Source:
     return results
 
 
-def _read_frames(shard: parquet.Shard, columns: Sequence[str], frames: Array) -> Read:
+def _read_frames(shard: parquet.Shard, columns: Sequence[str], frames: Array) -> LoadedBoxes:
     table = shard.table()
     boxes = parquet.to_boxes(table, shard.where, columns)
     # Where a benchmark lists `scene`, it is in the labels' hash and must be as written.
     is_free = "scene" not in boxes and ("scene" not in columns or shard.key != "frame")
     if is_free and (scenes := parquet.scenes(table)) is not None:
         boxes = boxes.with_columns(scene=scenes[boxes.row - 1])
-    return Read(boxes.on_frames(frames), shard.where)
+    return LoadedBoxes(boxes.on_frames(frames), shard.where)
 
 
 def open_sequences(path: PathLike, columns: Sequence[str]) -> Source:
@@ -188,11 +175,12 @@ def open_sequences(path: PathLike, columns: Sequence[str]) -> Source:
         key = by_name[str(chosen[0])]
         return partial(_read_sequence, whole.between(key, key), columns)
 
-    facts = _facts(whole, parts, columns)
-    return Source(units=names[order], reader=reader, rows=rows[order], **facts)
+    origin, sizes = _described(whole, parts, columns)
+    shards = Shards(rows[order], whole.classes)
+    return Source(names[order], reader, shards, origin, size_columns=sizes)
 
 
-def _read_sequence(shard: parquet.Shard, columns: Sequence[str]) -> Read:
+def _read_sequence(shard: parquet.Shard, columns: Sequence[str]) -> LoadedBoxes:
     table, where = shard.table(), f"{shard.where}, sequence {shard.low}"
     read = as_tracks(parquet.to_boxes(table, where, columns), where, 0)
     # Each part of a sequence may state the length up to its own end.

@@ -13,14 +13,14 @@ import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Flags, Floats, Ints, IntTable
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import ForkSafeLock
 from detbench.data.boxes import Boxes, is_whole
 from detbench.formats.folders import Member
-from detbench.formats.respelling import is_number as is_number
-from detbench.formats.respelling import respelt
-from detbench.formats.source import Read
+from detbench.formats.normalise import is_number as is_number
+from detbench.formats.normalise import normalise_line
+from detbench.formats.source import LoadedBoxes
 from detbench.kernels import text as lines
 
 _FIELD = re.compile(r'[^\s,;"]+')
@@ -110,31 +110,33 @@ class Rows:
         for row in np.flatnonzero(bad)[: limits.PROBLEMS_LISTED].tolist():
             self.report(self.file[row], self.line[row], cause(row))
 
-    def as_read(self, boxes: Boxes, where: str, **more: Any) -> Read:
+    def as_read(self, boxes: Boxes, where: str, **more: Any) -> LoadedBoxes:
         """The boxes made of these rows, once it is sure that there is no problem."""
         self.stop_at_problems()
         left_out = {"header": self.headers}
-        return Read(replace(boxes, row_word="line"), where, self.notes, left_out=left_out, **more)
+        return LoadedBoxes(
+            replace(boxes, row_word="line"), where, self.notes, left_out=left_out, **more
+        )
 
     def note_headers(self, places: list[str]) -> None:
         self.headers = len(places)
         if places:
-            message = f"Skipped {count(len(places), 'header or title line')} ({places[0]})."
+            message = f"Skipped {pluralise(len(places), 'header or title line')} ({places[0]})."
             self.notes.append(Note("header-skipped", message))
 
     def note_spare_fields(self, most: int) -> None:
         if len(spare := np.flatnonzero(self.field_count > most)):
             place = f"{self.files[self.file[spare[0]]].where}, line {self.line[spare[0]]}"
             message = (
-                f"{count(len(spare), 'row')} with more than {most} fields ({place}). The rest is "
-                "not read; if a column was put in before it, remove that."
+                f"{pluralise(len(spare), 'row')} with more than {most} fields ({place}). The rest "
+                "is not read; if a column was put in before it, remove that."
             )
             self.notes.append(Note("spare-fields", message))
 
     def stop_at_problems(self) -> None:
         if self.problems:
             others = len({problem[:2] for problem in self.problems}) - 1
-            more = f" (and {count(others, 'more bad line')})" if others else ""
+            more = f" (and {pluralise(others, 'more bad line')})" if others else ""
             raise DetbenchError(min(self.problems, key=lambda problem: problem[:2]).message + more)
 
 
@@ -152,27 +154,27 @@ def parse(files: Sequence[Member], form: RowFormat) -> Rows:
     file, line, _ = min(rows.problems)
     texts = [joined[start : end - 1] for start, end in pairwise([0, *ends.tolist()])]
     first = texts[file].splitlines()[line - 1].decode()
-    if len(first) > _LONGEST_RESPELT or respelt(first, form)[0] == first:
+    if len(first) > _LONGEST_RESPELT or normalise_line(first, form)[0] == first:
         return rows
     return _parse_respelt(files, texts, form)
 
 
-def _respelt_lines(text: bytes, form: RowFormat) -> list[tuple[str, bool]]:
+def _normalised_lines(text: bytes, form: RowFormat) -> list[tuple[str, bool]]:
     """A line with an empty first cell stays as it is, unless all have such a margin."""
     written = [line.decode() for line in text.splitlines()]
     has_margin = all(_INDENT.match(line) for line in written if _NUMBER_CELL.search(line))
     return [
-        (line, False) if _INDENT.match(line) and not has_margin else respelt(line, form)
+        (line, False) if _INDENT.match(line) and not has_margin else normalise_line(line, form)
         for line in written
     ]
 
 
 def _parse_respelt(files: Sequence[Member], texts: list[bytes], form: RowFormat) -> Rows:
-    read = [_respelt_lines(text, form) for text in texts]
+    read = [_normalised_lines(text, form) for text in texts]
     texts = ["".join(f"{line}\n" for line, _ in own).encode() + b"\n" for own in read]
     rows = _parse(files, b"".join(texts), np.cumsum([len(text) for text in texts]), form)
     if reshaped := sum(changed for own in read for _, changed in own):
-        rows.notes.append(Note("rows-reshaped", f"{count(reshaped, 'row')}: {form.reshaped}"))
+        rows.notes.append(Note("rows-reshaped", f"{pluralise(reshaped, 'row')}: {form.reshaped}"))
     return rows
 
 
@@ -293,7 +295,7 @@ def _cause(cause: int, found: int, form: RowFormat) -> str:
     if cause == lines.EMPTY_FIELD:
         return "has an empty field"
     wanted = str(form.least) if form.least == form.most else f"{form.least} to {form.most}"
-    return f"has {count(found, 'field')}, but a {form.name} row has {wanted}"
+    return f"has {pluralise(found, 'field')}, but a {form.name} row has {wanted}"
 
 
 def _explain_aside(rows: Rows, aside: IntTable, joined: bytes, form: RowFormat) -> None:

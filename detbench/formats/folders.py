@@ -15,7 +15,7 @@ from operator import itemgetter
 from typing import IO, NamedTuple, NoReturn
 
 from detbench.base import limits
-from detbench.base.errors import DetbenchError, encodable, some, unreadable
+from detbench.base.errors import DetbenchError, encodable, first_few, unreadable
 from detbench.base.files import PathLike
 from detbench.base.inputs import note_found, note_inputs, note_read
 
@@ -110,7 +110,7 @@ class Folder(NamedTuple):
             names = [name for name in names if not folders[name].keys().isdisjoint(wanted)] or names
             names = [name for name in names if posixpath.basename(name) in preferred] or names
         if len(names) > 1:
-            found = some(name or "." for name in sorted(names))
+            found = first_few(name or "." for name in sorted(names))
             raise DetbenchError(
                 f"{self.where} has {suffix} files in several folders ({found}); give one of them"
             )

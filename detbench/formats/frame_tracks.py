@@ -13,7 +13,7 @@ from detbench.formats.delimited import RowFormat, parse
 from detbench.formats.folders import Member
 from detbench.formats.kitti import numbered_frames
 from detbench.formats.pixel_text import holds_fractions
-from detbench.formats.source import Read
+from detbench.formats.source import LoadedBoxes
 
 _NAME = re.compile(r"(.+)_(\d{1,9})")
 _ROWS = RowFormat("YOLO track", ("class", "cx", "cy", "w", "h", "id or score", "id"), 5, 7, 0)
@@ -32,7 +32,7 @@ def by_video(
     return videos
 
 
-def read_video(files: Mapping[int, Member], where: str) -> Read:
+def read_video(files: Mapping[int, Member], where: str) -> LoadedBoxes:
     rows = parse(list(files.values()), _ROWS)
     ids = np.where(rows.field_count == 7, rows.numbers[6], rows.numbers[5])
     untracked = ~is_whole(np.nan_to_num(ids, nan=0.5))

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags, dense_codes
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
 from detbench.base.parallel import as_they_come
 from detbench.data.boxes import Boxes, locate, name_array
@@ -19,10 +19,10 @@ from detbench.data.masks import Encoded, Place
 from detbench.formats import coco, coco_masks, coco_results
 from detbench.formats.coco_results import Detections
 from detbench.formats.folders import Member
+from detbench.formats.image_labels import ImageLabels
+from detbench.formats.json_columns import PIECE_BYTES, short_lists
 from detbench.formats.records import whole_records
-from detbench.formats.scanning import PIECE_BYTES, short_lists
-from detbench.formats.source import Read
-from detbench.formats.truth import Truth
+from detbench.formats.source import LoadedBoxes
 
 # An entry of an image's two lists is a row of the labels, without a box.
 OBJECT, ABSENT, NOT_EXHAUSTIVE = range(3)
@@ -35,7 +35,7 @@ _LONGEST_PIECE = 4 * PIECE_BYTES
 Wanted = Callable[[Array, Array], Flags]
 
 
-def _listed(document: Any, field: str, truth: Truth, where: str) -> tuple[Array, Array]:
+def _listed(document: Any, field: str, truth: ImageLabels, where: str) -> tuple[Array, Array]:
     """The frame and class of each entry of one of the images' lists."""
     lists = [getattr(image, field) for image in document.images]
     for image, own in zip(document.images, lists, strict=True):
@@ -53,15 +53,17 @@ def _listed(document: Any, field: str, truth: Truth, where: str) -> tuple[Array,
 def _frequencies(document: Any, where: str) -> Array:
     given = {each.id: str(each.frequency).lower() for each in reversed(document.categories)}
     if lacking := [number for number, letter in given.items() if letter not in FREQUENCIES]:
-        raise DetbenchError(f"{where}: the frequency of category {some(lacking)} is not r, c or f")
+        raise DetbenchError(
+            f"{where}: the frequency of category {first_few(lacking)} is not r, c or f"
+        )
     ids = name_array(list(given), where)
     return np.array([FREQUENCIES[each] for each in given.values()], np.int64)[np.argsort(ids)]
 
 
-def read_truth(source: Member | object, iou_type: str, jobs: int | None = 1) -> Truth:
+def read_truth(source: Member | object, iou_type: str) -> ImageLabels:
     where = coco.where_of(source, "the ground truth")
     document = coco.read_document(source, iou_type)
-    truth = coco.truth_of(document, iou_type, where, jobs)
+    truth = coco.truth_of(document, iou_type, where)
     objects = truth.boxes
     lists = [_listed(document, field, truth, where) for field in LISTS.values()]
     frame, label = map(np.concatenate, zip((objects.frame, objects.label), *lists, strict=True))
@@ -94,7 +96,7 @@ def _padded(values: Array, size: int, rows: Array | None = None) -> Array:
 
 
 def _pieces(
-    source: Member | list[Any], with_masks: bool, where: str, jobs: int | None
+    source: Member | list[Any], with_masks: bool, where: str
 ) -> Iterator[tuple[int, Detections]]:
     """Runs of entries, each with the number of those before it."""
 
@@ -106,7 +108,7 @@ def _pieces(
     else:
         texts = iter([msgspec.json.encode(coco.contents_of(source))])
     before, held, boxed = 0, b"", True
-    for text, found in as_they_come(scanned, texts, jobs):
+    for text, found in as_they_come(scanned, texts):
         if held or not found or not (boxed or found.masks):
             text, held = held[:-1] + b"," + text[1:] if held else text, b""
             counting = where + f", counting from its entry {before:,}" * bool(before)
@@ -129,7 +131,7 @@ def _pieces(
         raise problem
 
 
-def _masks_of(found: Detections, rows: Array, truth: Truth | None, place: Place) -> Encoded:
+def _masks_of(found: Detections, rows: Array, truth: ImageLabels | None, place: Place) -> Encoded:
     shaped = [found.shaped[row] for row in rows.tolist()] if found.shaped else []
     chosen = found._replace(shaped=shaped, masks=found.masks and found.masks.take(rows))
     sizes = _image_sizes(truth, found.image_ids[rows])
@@ -138,14 +140,13 @@ def _masks_of(found: Detections, rows: Array, truth: Truth | None, place: Place)
 
 def read_results(
     source: Member | list[Any],
-    truth: Truth | None,
+    truth: ImageLabels | None,
     with_masks: bool,
     wanted: Wanted | None,
-    jobs: int | None,
-) -> Read:
+) -> LoadedBoxes:
     """A list of results, read in pieces. Only the `wanted` masks are kept."""
     where, parts, boxed = coco.where_of(source, "the results"), list[Columns](), True
-    for before, found in _pieces(source, with_masks, where, jobs):
+    for before, found in _pieces(source, with_masks, where):
         image, category, place = (
             found.image_ids,
             found.category_ids,
@@ -168,10 +169,10 @@ def read_results(
     classes, row = map(coco_results.unnamed_category, ids.tolist()), np.arange(len(frame))
     boxes = Boxes.build(frames, frame, classes, label, row, columns)
     boxes = boxes.with_columns(position=boxes.row)
-    return Read(replace(boxes, lists_empty_frames=False, row_word="entry"), where)
+    return LoadedBoxes(replace(boxes, lists_empty_frames=False, row_word="entry"), where)
 
 
-def _image_sizes(truth: Truth | None, images: Array) -> Array:
+def _image_sizes(truth: ImageLabels | None, images: Array) -> Array:
     """Width and height, or NaN where the labels do not tell."""
     sizes = np.full((len(images), 2), np.nan)
     if truth:

@@ -13,7 +13,7 @@ import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Columns, Ints, distinct
-from detbench.base.errors import DetbenchError, encodable, some
+from detbench.base.errors import DetbenchError, encodable, first_few
 from detbench.data.boxes import Boxes, finite_array, is_whole, whole_numbers
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse, read_names
 from detbench.formats.folders import Folder, Member, one_file
@@ -202,6 +202,6 @@ def find_truth(source: Folder, wanted: Collection[str], val_half: bool) -> dict[
     chosen = [name for name in splits if not splits[name].keys().isdisjoint(wanted)] or list(splits)
     if len(chosen) > 1:
         raise DetbenchError(
-            f"{source.where} holds several splits ({some(chosen)}); give one of them"
+            f"{source.where} holds several splits ({first_few(chosen)}); give one of them"
         )
     return dict(sorted(splits[chosen[0]].items()))

@@ -13,7 +13,7 @@ from detbench.formats.delimited import Rows, is_number
 from detbench.formats.folders import Member
 from detbench.formats.kitti import numbered_frames
 from detbench.formats.mot import reject_high_frames
-from detbench.formats.source import Read
+from detbench.formats.source import LoadedBoxes
 from detbench.kernels.text import MOST_HEADER_LINES
 
 _NUMBERS = ("frame", "id", "class", "height", "width")
@@ -75,7 +75,7 @@ def _read_loose(lines: list[str], where: str) -> tuple[Array, list[str], Array, 
     return table, masks, np.array(places, np.int64), headers
 
 
-def read_tracks(member: Member) -> Read:
+def read_tracks(member: Member) -> LoadedBoxes:
     """One sequence. The masks are not checked here."""
     text = member.text()
     # Splitting at one character is several times as fast.

@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.data.boxes import Boxes
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, is_number, parse
 from detbench.formats.folders import Member
+from detbench.formats.image_labels import stem_of
 from detbench.formats.recognise import NO_CONFIDENCE, holds_rows, is_companion
-from detbench.formats.source import Read
-from detbench.formats.truth import stem_of
+from detbench.formats.source import LoadedBoxes
 
 _CORNERS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
 _HEADING = re.compile(rb"(?i)\A(?:[^\w\r\n]*(?:imagesource|gsd|acquisition dates?):[^\r\n]*\s*)+")
@@ -65,7 +65,7 @@ def _without_heading(member: Member) -> Member:
     return member._replace(unpack=lambda: _HEADING.sub(blank, member.read()))
 
 
-def read_labels(files: Mapping[str, Member], where: str) -> Read:
+def read_labels(files: Mapping[str, Member], where: str) -> LoadedBoxes:
     """A file for each image, of `x1 y1 ... x4 y4 class difficult`."""
     files = {name: file for name, file in files.items() if not is_companion(file)}
     rows = parse([_without_heading(member) for member in files.values()], _LABELS)
@@ -80,7 +80,7 @@ def read_labels(files: Mapping[str, Member], where: str) -> Read:
     return rows.as_read(boxes, where)
 
 
-def read_results(files: Mapping[str, Member], images: Collection[str], where: str) -> Read:
+def read_results(files: Mapping[str, Member], images: Collection[str], where: str) -> LoadedBoxes:
     """A file for each class, of `image score x1 y1 ... x4 y4`."""
     if any(map(_TASK.match, files)):
         # Beside them may lie a read-me, and the upright boxes of task 2.
@@ -90,8 +90,8 @@ def read_results(files: Mapping[str, Member], images: Collection[str], where: st
         raise DetbenchError(f"{where} has two files for the class {twice[0]}; remove one")
     if by_image := sorted(files.keys() & set(images)):
         raise DetbenchError(
-            f"{where} has files named after images ({some(by_image)}), but the kit's results are "
-            f"a file for each class, Task1_<class>.txt. {_AS_YOLO}, with labels in that format"
+            f"{where} has files named after images ({first_few(by_image)}), but the kit's results "
+            f"are a file for each class, Task1_<class>.txt. {_AS_YOLO}, with labels in that format"
         )
     rows = parse(list(files.values()), _RESULTS)
     frames, frame = np.unique(np.array(list(map(stem_of, rows.names)), str), return_inverse=True)
@@ -101,7 +101,7 @@ def read_results(files: Mapping[str, Member], images: Collection[str], where: st
     return rows.as_read(replace(boxes, lists_empty_frames=False), where)
 
 
-def read_yolo(files: Mapping[str, Member], is_result: bool, where: str) -> Read:
+def read_yolo(files: Mapping[str, Member], is_result: bool, where: str) -> LoadedBoxes:
     """A file for each image, of `class x1 y1 ... x4 y4` in fractions, and in results the score."""
     files = {name: file for name, file in files.items() if not is_companion(file)}
     form = replace(_YOLO_RESULTS if is_result else _YOLO_LABELS, hint=_yolo_hint)

@@ -10,13 +10,13 @@ from itertools import islice
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.data.boxes import Boxes, locate_typed
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, Rows, fields_of, is_number, parse
 from detbench.formats.folders import Member
 from detbench.formats.recognise import NO_CONFIDENCE, is_companion
-from detbench.formats.source import Read, score_elsewhere
+from detbench.formats.source import LoadedBoxes, score_elsewhere
 
 CLASS_FILE = re.compile(r"^(comp\d+.*?_)?det_[^_]+_")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -56,7 +56,7 @@ def holds_fractions(files: Mapping[str, Member]) -> bool:
     return not largest or bool(np.median(largest) <= LARGEST_FRACTION)
 
 
-def read_labels(files: Mapping[str, Member], where: str) -> Read:
+def read_labels(files: Mapping[str, Member], where: str) -> LoadedBoxes:
     """Rows of `class left top right bottom`, and then the word `difficult` or a flag if need be."""
     rows = parse(list(files.values()), _LABELS)
     difficult = np.nan_to_num(rows.numbers[5])
@@ -84,7 +84,7 @@ def _table(rows: Rows, stems: list[str], by_image: bool, score_last: bool) -> Bo
 
 def read_results(
     files: Mapping[str, Member], images: Collection[str], score_last: bool, where: str
-) -> Read:
+) -> LoadedBoxes:
     """Files named after images hold one image each; any others hold one class each."""
     files = {name: file for name, file in files.items() if not is_companion(file)}
     known = np.array(sorted(images), str)
@@ -98,9 +98,11 @@ def read_results(
         and (locate_typed(known, np.array(rows.names)) < 0).all()
     ):
         raise DetbenchError(
-            f"{where}: neither its files ({some(files)}) nor the first fields of their rows "
-            f"({some(rows.names)}) name an image of the labels ({some(known)})"
+            f"{where}: neither its files ({first_few(files)}) nor the first fields of their rows "
+            f"({first_few(rows.names)}) name an image of the labels ({first_few(known)})"
         )
     table = partial(_table, rows, list(files), by_image)
-    rivals = [] if score_last else [score_elsewhere({"score_last": True}, partial(table, True))]
-    return rows.as_read(table(score_last), where, rivals=rivals)
+    alternatives = (
+        [] if score_last else [score_elsewhere({"score_last": True}, partial(table, True))]
+    )
+    return rows.as_read(table(score_last), where, alternatives=alternatives)

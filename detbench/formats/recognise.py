@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.formats.delimited import fields_of, is_number
 from detbench.formats.folders import Folder, Member
 
@@ -76,5 +76,5 @@ def text_files(
     for member in sorted(folder.members, key=lambda each: each.name)[:5]:
         if kind := looks_like(member):
             raise DetbenchError(f"{found}. Its {member.name} looks like {kind}")
-    others = some(member.name for member in folder.members)
+    others = first_few(member.name for member in folder.members)
     raise DetbenchError(f"{found}, only {others}" if folder.members else found)

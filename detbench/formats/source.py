@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ from detbench.formats.folders import Member
 ONLY_SEQUENCE = "sequence"
 
 
-class Rival(NamedTuple):
+class AlternativeParse(NamedTuple):
     """Another reading of some results: the code of its note, what it assumes, and its options."""
 
     code: str
@@ -29,11 +29,11 @@ class Rival(NamedTuple):
     read: Callable[[], Boxes]
 
 
-def score_elsewhere(options: Mapping[str, object], read: Callable[[], Boxes]) -> Rival:
-    return Rival("score-column", "With the score in another column", options, read)
+def score_elsewhere(options: Mapping[str, object], read: Callable[[], Boxes]) -> AlternativeParse:
+    return AlternativeParse("score-column", "With the score in another column", options, read)
 
 
-class Read(NamedTuple):
+class LoadedBoxes(NamedTuple):
     """Boxes as they were written.
 
     length: the number of frames of a sequence, where the source states it.
@@ -50,10 +50,10 @@ class Read(NamedTuple):
     length: int | None = None
     extra: Any = None
     left_out: Mapping[str, int] = {}
-    rivals: Sequence[Rival] = ()
+    alternatives: Sequence[AlternativeParse] = ()
     like_results: bool = False
 
-    def on_frames(self, frames: Array) -> Read:
+    def on_frames(self, frames: Array) -> LoadedBoxes:
         """The boxes of these frames. The others are counted as left out."""
         boxes = self.boxes.on_frames(self.boxes.frames[locate(frames, self.boxes.frames) >= 0])
         if len(boxes) == len(self.boxes):
@@ -63,69 +63,116 @@ class Read(NamedTuple):
         return self._replace(boxes=boxes, extra=None, left_out={**self.left_out, reason: size})
 
 
-Reader: TypeAlias = Callable[[], Read]
+Reader: TypeAlias = Callable[[], LoadedBoxes]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Source:
-    """Labels or results, from files or from memory. A unit is a frame or a sequence.
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The facts of a source that its rows cannot tell. `convert` stores them under these names.
 
-    units: the sorted names of its units.
-    reader: given some frames, or one sequence, a function that reads them.
+    applied: the layout that has been applied already.
+    implied: how its format writes boxes, unless the user's layout says otherwise.
     lists_empty: whether it would name a unit that has no boxes.
-    is_bare: whether it is one file or array, whose name says nothing.
-    rows: the rows of each unit, if any range of units can be read alone, on any machine.
-    files: each unit's text file, if it has one.
-    in_memory: whether all its rows have been read already.
-    names_files: whether its units are files, so that a unit that it lacks may be a misspelt one.
     classes: its class names, where they are known before reading.
     numbering: the class that each class number stands for, by sequence, or under "" for all.
     by_number: whether its classes are such numbers, which the labels' numbering names.
-    box_format, implied: how its format writes boxes, unless a layout says otherwise.
-    size_columns: in a table that names the sizes, their order.
-    applied: the layout that `convert` has applied already.
-    facing: for labels that hold several splits, the source to use with results of these names.
     split: the name of the split that these labels are, if they were chosen by one.
-    rule_set: the variant of the benchmark that the layout of these labels' files stands for.
     frame_names: by sequence, what results call its frames, where that is not their numbers.
+    kept: further data of the benchmark's own, such as maps, as plain JSON.
+    rule_set: the variant of the benchmark that the layout of these labels' files stands for.
+    of_sequences: whether `convert` wrote it for tracking.
+    """
+
+    applied: Layout = msgspec.field(default_factory=Layout)
+    implied: Layout = msgspec.field(default_factory=Layout)
+    lists_empty: bool = True
+    classes: tuple[str, ...] = ()
+    numbering: dict[str, dict[str, str]] = {}
+    by_number: bool = False
+    split: str = ""
+    frame_names: dict[str, list[str]] = {}
+    kept: Any = None
+    rule_set: str = ""
+    of_sequences: bool = False
+
+
+class InMemory(msgspec.Struct, frozen=True):
+    """Rows that have all been read already.
+
+    is_bare: whether they are one array, which has no name to pair it by.
+    names_files: whether the units were files, so that a missing one may be misspelt.
+    """
+
+    is_bare: bool = False
+    names_files: bool = False
+
+
+class Files(msgspec.Struct, frozen=True):
+    """Rows that are read when they are wanted.
+
+    texts: each unit's text file, where it has one.
+    is_bare: whether they are one file, whose name says nothing.
+    """
+
+    texts: Mapping[str, Member] = {}
+    is_bare: bool = False
+
+
+class Shards(msgspec.Struct, frozen=True):
+    """A Parquet data set, of which any range of units can be read alone, on any machine.
+
+    rows: the number of rows of each unit.
+    list_classes: reads the names of all its classes.
     full_names: for frames with sequences, their sorted names `sequence+frame` and the rows of each.
-    context: what the reader of the results needs to know of these labels.
-    to_keep, kept: a function that gives that as plain data for `convert`, and what it once gave.
+    """
+
+    rows: Ints
+    list_classes: Callable[[], list[str]]
+    full_names: tuple[Array, Ints] | None = None
+    is_bare: ClassVar[bool] = False
+
+
+Storage: TypeAlias = InMemory | Files | Shards
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source:
+    """Labels or results, opened. A unit is a frame or a sequence.
+
+    units: the sorted names of its units.
+    reader: given some frames, or one sequence, a function that reads them.
+    box_format: what the four numbers of its image boxes are, unless a layout says otherwise.
+    size_columns: in a table that names the sizes, their order.
     """
 
     units: Array
     reader: Callable[[Array], Reader]
-    lists_empty: bool = True
-    is_bare: bool = False
-    rows: Ints | None = None
-    files: Mapping[str, Member] = field(default_factory=dict)
-    in_memory: bool = False
-    names_files: bool = False
-    classes: tuple[str, ...] = ()
-    numbering: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    by_number: bool = False
+    storage: Storage
+    origin: Origin = field(default_factory=Origin)
     box_format: BoxFormat = "xyxy"
-    implied: Layout = field(default_factory=Layout)
     size_columns: str = ""
-    applied: Layout = field(default_factory=Layout)
-    facing: Callable[[Array], Source] | None = None
-    split: str = ""
-    rule_set: str = ""
-    frame_names: Mapping[str, list[str]] = field(default_factory=dict)
-    full_names: tuple[Array, Ints] | None = None
-    context: Any = None
-    to_keep: Callable[[], Any] | None = None
-    kept: Any = None
 
-    def amended(self, change: Callable[[Read], Read], **facts: Any) -> Source:
+    def all_classes(self) -> tuple[str, ...]:
+        """The class names, for which a Parquet data set that does not list them is searched."""
+        if not self.origin.classes and isinstance(self.storage, Shards):
+            return tuple(self.storage.list_classes())
+        return self.origin.classes
+
+    def with_origin(self, **facts: Any) -> Source:
+        return replace(self, origin=msgspec.structs.replace(self.origin, **facts))
+
+    def amended(self, change: Callable[[LoadedBoxes], LoadedBoxes]) -> Source:
         """The source with a step after each reading. The step must pickle, to serve shards."""
-        return replace(
-            self, reader=lambda units: partial(_amended, self.reader(units), change), **facts
-        )
+        return replace(self, reader=lambda units: partial(_amended, self.reader(units), change))
+
+    def renamed_units(self, units: Array, reader: Callable[[Array], Reader]) -> Source:
+        """A bare source under the names of the other side's units."""
+        storage = Files() if isinstance(self.storage, Files) else self.storage
+        return replace(self, units=units, reader=reader, storage=storage)
 
     def layout(self, given: Layout) -> Layout:
         """What is left to apply, if the user says that the boxes are written as `given`."""
-        done, whole = changes(self.applied), overlay(self.implied, given)
+        applied, implied = self.origin.applied, self.origin.implied
+        done, whole = changes(applied), overlay(implied, given)
         if self.size_columns:
             if given.size_order not in (None, "hwl", self.size_columns):
                 raise DetbenchError(
@@ -141,33 +188,38 @@ class Source:
         left = {
             name: getattr(whole, name) for name, v in changes(whole).items() if v != done.get(name)
         }
-        renames = (self.implied.rename | given.rename).items() - self.applied.rename.items()
+        renames = (implied.rename | given.rename).items() - applied.rename.items()
         left["rename"] = dict(sorted(renames))
         return Layout(**left)
 
 
-def _amended(reader: Reader, change: Callable[[Read], Read]) -> Read:
+def _amended(reader: Reader, change: Callable[[LoadedBoxes], LoadedBoxes]) -> LoadedBoxes:
     return change(reader())
 
 
-def of_frames(read: Read, **facts: Any) -> Source:
-    """A source for frames that are in memory."""
-    boxes = read.boxes
+def of_frames(
+    loaded: LoadedBoxes, box_format: BoxFormat = "xyxy", names_files: bool = False, **origin: Any
+) -> Source:
+    """A source for frames that are in memory. `origin` takes the fields of `Origin`."""
+    boxes = loaded.boxes
     return Source(
-        units=boxes.frames,
-        reader=lambda frames: lambda: read._replace(boxes=boxes.on_frames(frames)),
-        lists_empty=boxes.lists_empty_frames,
-        in_memory=True,
-        classes=boxes.classes,
-        size_columns=boxes.size_columns,
-        **facts,
+        boxes.frames,
+        lambda frames: lambda: loaded._replace(boxes=boxes.on_frames(frames)),
+        InMemory(names_files=names_files),
+        Origin(lists_empty=boxes.lists_empty_frames, classes=boxes.classes, **origin),
+        box_format,
+        boxes.size_columns,
     )
 
 
-def of_sequences(readers: Mapping[str, Reader], **facts: Any) -> Source:
-    """A source with a reader for each sequence."""
+def of_sequences(
+    readers: Mapping[str, Reader], storage: Storage, box_format: BoxFormat = "xyxy", **origin: Any
+) -> Source:
+    """A source with a reader for each sequence. `origin` takes the fields of `Origin`."""
     units = np.array(sorted(readers), str)
-    return Source(units=units, reader=lambda names: readers[str(names[0])], **facts)
+    return Source(
+        units, lambda names: readers[str(names[0])], storage, Origin(**origin), box_format
+    )
 
 
 def tracks_in_memory(given: Any, side: str, first_frame: int) -> Source:
@@ -178,15 +230,15 @@ def tracks_in_memory(given: Any, side: str, first_frame: int) -> Source:
         for name, boxes in by_name.items()
     }
     sizes = max((getattr(boxes, "size_columns", "") for boxes in by_name.values()), default="")
-    is_bare = not isinstance(given, Mapping)
-    return of_sequences(readers, is_bare=is_bare, in_memory=True, size_columns=sizes)
+    source = of_sequences(readers, InMemory(is_bare=not isinstance(given, Mapping)))
+    return replace(source, size_columns=sizes)
 
 
-def as_tracks(boxes: Boxes, where: str, first_frame: int) -> Read:
+def as_tracks(boxes: Boxes, where: str, first_frame: int) -> LoadedBoxes:
     if not isinstance(boxes, Boxes):
         raise DetbenchError(f"{where} must be detbench.Boxes, not {type(boxes).__name__}")
     if len(boxes) and ("id" not in boxes or boxes.frames.dtype.kind != "i"):
         raise DetbenchError(f"{where} needs an id for each box, and whole numbers for frames")
     boxes = boxes.with_columns(id=boxes["id"].astype(np.int64))
     length = int(boxes.frames.max(initial=0)) + 1 - first_frame
-    return Read(boxes, where, length=length if boxes.lists_empty_frames else None)
+    return LoadedBoxes(boxes, where, length=length if boxes.lists_empty_frames else None)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.base.arrays import Floats
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
 from detbench.formats.delimited import CONTROL, is_number
 from detbench.formats.folders import Member, one_file
@@ -162,7 +162,9 @@ def _places(header: Sequence[str], names: Sequence[str], where: str) -> list[int
     for name in names:
         if len(found := _find(header, name)) != 1:
             fault = "several columns are named" if found else "there is no column"
-            raise DetbenchError(f"{where}: {fault} {name!r}; the columns are {some(header, 12)}")
+            raise DetbenchError(
+                f"{where}: {fault} {name!r}; the columns are {first_few(header, 12)}"
+            )
     return [_find(header, name)[0] for name in names]
 
 

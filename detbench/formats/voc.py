@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from detbench.base.errors import DetbenchError
 from detbench.formats.folders import Member
-from detbench.formats.respelling import is_number
-from detbench.formats.truth import Truth, from_lists
+from detbench.formats.image_labels import ImageLabels, from_lists
+from detbench.formats.normalise import is_number
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
@@ -75,7 +75,7 @@ def _read_xml(member: Member) -> tuple[list[str], list[list[float]], list[float]
     return names, rows, size_in(sides)
 
 
-def read_truth(files: Mapping[str, Member]) -> Truth:
+def read_truth(files: Mapping[str, Member]) -> ImageLabels:
     """The files come sorted by image name."""
     names, rows, sizes = zip(*map(_read_xml, files.values()), strict=True)
     return from_lists(list(files), names, rows, sizes)

@@ -12,14 +12,14 @@ from typing import Literal
 import numpy as np
 
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError, needs_extra, some
+from detbench.base.errors import DetbenchError, first_few, needs_extra
 from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes, locate
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse
 from detbench.formats.folders import Folder, Member, one_file
 from detbench.formats.recognise import NO_CONFIDENCE, is_companion
-from detbench.formats.source import Read, score_elsewhere
+from detbench.formats.source import LoadedBoxes, score_elsewhere
 
 SCORE_COLUMNS = ("score-last", "score-second")
 PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -161,7 +161,9 @@ def _table(rows: Rows, frames: Array, score_column: str | None) -> Boxes:
     return replace(boxes, lists_empty_frames=False)
 
 
-def read_fractions(files: Mapping[str, Member], score_column: str | None, where: str) -> Read:
+def read_fractions(
+    files: Mapping[str, Member], score_column: str | None, where: str
+) -> LoadedBoxes:
     """Labels, or results with the score where `score_column` says."""
     files = {name: file for name, file in files.items() if not is_companion(file)}
     form = _FORMATS[score_column]
@@ -171,8 +173,8 @@ def read_fractions(files: Mapping[str, Member], score_column: str | None, where:
     rows.reject(too_large, lambda row: f"YOLO boxes are fractions, not pixels{advice}")
     table = partial(_table, rows, np.array(list(files), str))
     others = [each for each in SCORE_COLUMNS if score_column and each != score_column]
-    rivals = [score_elsewhere({"yolo": each}, partial(table, each)) for each in others]
-    return rows.as_read(table(score_column), where, rivals=rivals)
+    alternatives = [score_elsewhere({"yolo": each}, partial(table, each)) for each in others]
+    return rows.as_read(table(score_column), where, alternatives=alternatives)
 
 
 def in_pixels(boxes: Boxes, frames: Array, sizes: Array) -> Boxes:
@@ -180,7 +182,7 @@ def in_pixels(boxes: Boxes, frames: Array, sizes: Array) -> Boxes:
     size = np.vstack([sizes, [np.nan, np.nan]])[locate(frames, boxes.frames)][boxes.frame]
     unknown = ~(size > 0).all(axis=1)
     if unknown.any():
-        names = some(np.unique(boxes.frames[boxes.frame[unknown]]))
+        names = first_few(np.unique(boxes.frames[boxes.frame[unknown]]))
         raise DetbenchError(
             f"YOLO boxes need the image size, which is unknown for {names}; pass --image-size W H"
         )

@@ -3,73 +3,80 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from detbench.analysis.slices import parse_slices
 from detbench.base.errors import DetbenchError
 from detbench.base.notes import SWAP
-from detbench.pipeline.advice import ROUTE, Caller, Changes
+from detbench.base.parallel import using_jobs
+from detbench.core.run import Run
+from detbench.core.slices import parse_slices
+from detbench.formats.source import Reader
+from detbench.pipeline.benchmark import AnyBenchmark
 from detbench.pipeline.findings import Findings, Refusal
-from detbench.pipeline.interface import Benchmark, Opening
+from detbench.pipeline.hints import ROUTE, Caller, Changes
+from detbench.pipeline.inputs import Input, OpenFiles
+from detbench.pipeline.job import Executor
 from detbench.pipeline.options import Options
-from detbench.pipeline.scoring import Labels, Scoring
-from detbench.results.result import Result
+from detbench.pipeline.scoring import Scoring
 
 
-class Evaluation(Opening):
+class Evaluation(OpenFiles):
     """A benchmark with its labels open, to score results against within a `with` block.
 
     With `keep_labels` the labels are read only once, however many results are scored.
-    `keep_details` is as in `Scoring`.
+    `keep_details` is as in `Scoring`. `cluster` serves the option `scheduler`.
     """
 
     def __init__(
         self,
-        benchmark: Benchmark,
+        benchmark: AnyBenchmark,
         gt: Any,
         options: Options,
         keep_labels: bool = False,
         keep_details: bool = True,
+        cluster: Executor | None = None,
     ) -> None:
-        super().__init__(benchmark)
+        super().__init__()
+        self._benchmark, self._options, self._cluster = benchmark, options, cluster
         edges = next(iter(benchmark.protocols.values())).slice_edges
-        self._options, self._slices = options, parse_slices(options.slices, edges)
-        self._labels, self._keep_details = Labels(gt, self, options, keep_labels), keep_details
+        self._slices, self._keep_details = parse_slices(options.slices, edges), keep_details
+        self._gt = benchmark.input(gt, False, self)
+        self._gt_readers: dict[bytes, Reader] | None = {} if keep_labels else None
 
-    def score(self, results: Any, entry: str = "", written: Changes | None = None) -> Result:
+    def _attempt(self, dt: Input, caller: Caller, changes: Changes, sampled: bool) -> Run:
+        """One scoring, with the changes that a cure makes to the options."""
+        flat = {name: value for name, value in changes.items() if name != SWAP}
+        options, names = caller.options.changed(flat), {*flat, *caller.written}
+        gt, readers = self._gt, self._gt_readers
+        if SWAP in changes:
+            gt, dt, readers = replace(dt, is_results=False), replace(gt, is_results=True), None
+        # The one size of all images serves YOLO labels too.
+        elif "image_size" in names or not options.describes_results(names):
+            gt, readers = replace(gt), None
+        slices, details = ([], False) if sampled else (self._slices, self._keep_details)
+        return Scoring(
+            self._benchmark, gt, dt, readers, options, slices, details, sampled, self._cluster
+        ).score()
+
+    def score(self, results: Any, entry: str = "", written: Changes | None = None) -> Run:
         """The result, or an error if it would not be the number that the user means.
 
         entry, written: on a leaderboard, the name of these results and the options of them alone.
         """
         written = written or {}
         caller = Caller(ROUTE.get(), self._options.changed(written), entry, written)
-        with Opening(self.benchmark) as opening:
-
-            def attempt(changes: Changes, sampled: bool) -> Result:
-                flat = {name: value for name, value in changes.items() if name != SWAP}
-                options, labels = caller.options.changed(flat), self._labels
-                given, files = results, opening
-                names = {*flat, *written}
-                if SWAP in changes:
-                    labels, given, files = Labels(results, opening, options), labels.given, self
-                # The one size of all images serves YOLO labels too.
-                elif "image_size" in names or not options.describes_results(names):
-                    labels = Labels(labels.given, self, options)
-                slices, details = (
-                    [] if sampled else self._slices,
-                    self._keep_details and not sampled,
-                )
-                scoring = Scoring(self.benchmark, labels, options, slices, details, sampled)
-                return scoring.score(given, files)
-
-            findings = Findings(attempt, caller)
+        with using_jobs(self._options.jobs), OpenFiles() as files:
+            attempt = partial(self._attempt, self._benchmark.input(results, True, files), caller)
+            findings = Findings(self._benchmark, attempt, caller)
             try:
                 return findings.result()
             except Refusal:
                 raise
             except DetbenchError as error:
                 message = caller.translated(str(error))
-                paths = (self._labels.given, results)
+                paths = (self._gt.given, results)
                 if (
                     all(isinstance(p, (str, os.PathLike)) for p in paths)
                     and findings.works_swapped()

@@ -10,11 +10,12 @@ import msgspec
 
 from detbench.base.errors import DetbenchError
 from detbench.base.notes import FINDINGS, SWAPPED, Advised, Cure, Finding, Note, Unscorable, kind_of
-from detbench.pipeline.advice import Caller, Changes, merged
-from detbench.results.result import Result
+from detbench.core.run import Run
+from detbench.pipeline.benchmark import AnyBenchmark
+from detbench.pipeline.hints import Caller, Changes, merged
 
 # Scores with some changes, on a sample if the flag is set.
-Score = Callable[[Changes, bool], Result]
+Score = Callable[[Changes, bool], Run]
 
 _MOST_CURES = 4  # in a row, each for a finding that the one before has uncovered
 _LEAST_GAIN = 0.005
@@ -28,7 +29,7 @@ class Refusal(DetbenchError):
 class _Outcome(NamedTuple):
     """One scoring. Without a result, `notes` holds the finding that stopped it."""
 
-    result: Result | None
+    result: Run | None
     notes: Sequence[Note]
     changes: Changes
     settled: Sequence[tuple[Note, Cure]] = ()
@@ -57,12 +58,11 @@ def _fits(outcome: _Outcome) -> bool:
     return not _refusals(outcome) and "poor-fit" not in [note.code for note in outcome.notes]
 
 
-def _gains(before: Result, after: Result) -> bool:
+def _gains(before: Run, after: Run, benchmark: AnyBenchmark) -> bool:
     """Whether any metric is clearly better."""
-    assert after.replay
-    meanings = after.replay.rules.meanings
+    metric_specs = benchmark.protocols[after.signature["protocol"]].metric_specs
     return any(
-        (value - (before.metrics.get(key) or 0)) * meanings[key].direction > _LEAST_GAIN
+        (value - (before.metrics.get(key) or 0)) * metric_specs[key].direction > _LEAST_GAIN
         for key, value in after.metrics.items()
         if value is not None
     )
@@ -72,10 +72,11 @@ def _gains(before: Result, after: Result) -> bool:
 class Findings:
     """Decides what the findings of one evaluation lead to."""
 
+    benchmark: AnyBenchmark
     score: Score
     caller: Caller
 
-    def result(self) -> Result:
+    def result(self) -> Run:
         """The result with its notes worded for the caller. Raises if it is refused."""
         as_is = self.caller.options.as_is
         outcome = self._attempt({}, False) if as_is else self._settled({}, False)
@@ -160,7 +161,8 @@ class Findings:
             if outcome.result and trial.result and not _refusals(trial):
                 is_reading = self.caller.options.describes_results(cure.options)
                 before = self._trial(outcome.changes) if is_reading else None
-                gains.append(not (before and before.result) or _gains(before.result, trial.result))
+                old = before and before.result
+                gains.append(not old or _gains(old, trial.result, self.benchmark))
             rest = self._rest(trial, depth)
             # A later cure must not undo this one.
             if rest is not None and rest.changes.keys() & cure.options.keys() <= {"rename"}:

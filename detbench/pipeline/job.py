@@ -5,30 +5,31 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from detbench.analysis import coverage, diagnoses, plausibility
 from detbench.analysis.coverage import Gap
-from detbench.analysis.diagnoses import Reading
+from detbench.analysis.diagnoses import DiagnosisContext
 from detbench.analysis.layout_search import other_readings, shifted_frames
-from detbench.analysis.slices import Slice
-from detbench.analysis.tally import READ
-from detbench.base.arrays import distinct
+from detbench.analysis.row_counts import READ
+from detbench.base.arrays import Array, distinct
 from detbench.base.notes import Note
-from detbench.base.parallel import both
+from detbench.base.parallel import run_pair
+from detbench.core.ledger import Ledger, Part
+from detbench.core.rules import AnyRules, Prepared, RowStatus
+from detbench.core.run import ClusterTotals
+from detbench.core.slices import Slice
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.layout import BoxFormat, Layout, renamed
 from detbench.data.paired import Paired
-from detbench.formats.source import Read, Reader, Rival
+from detbench.formats.source import AlternativeParse, LoadedBoxes, Reader
 from detbench.pipeline.units import Unit, end_to_end, no_results
-from detbench.results.ledger import Ledger
-from detbench.scoring.rules import Fates, Prepared, Rules
 
 
-class Written(NamedTuple):
+class InputFormat(NamedTuple):
     """How one side writes its boxes and numbers its frames."""
 
     layout: Layout
@@ -40,7 +41,7 @@ class Checked(NamedTuple):
     """What was learnt of a batch besides its score."""
 
     digest: int
-    census: Counter[str]
+    anomalies: Counter[str]
     classes: tuple[dict[str, int], dict[str, int]]  # of the labels and the results, as written
     diagnoses: Sequence[Note] = ()
     sample: Paired | None = None  # of a sequence, to be diagnosed together with the others
@@ -51,7 +52,7 @@ class Checked(NamedTuple):
 class Scored(NamedTuple):
     """The ledgers of a batch, by slice, with all else that a result needs of it."""
 
-    ledgers: dict[str, Ledger]
+    ledgers: dict[str, Part]
     paired: Paired | None
     sequence: Batch | None
     read_notes: list[Note]
@@ -64,16 +65,15 @@ class Job:
     """All that is the same for every batch. With `in_shards` no boxes are kept."""
 
     unit: Unit
-    rules: Rules
+    rules: AnyRules
     to_internal: Callable[[Boxes, Layout, BoxFormat], Boxes]
     hashed: tuple[str, ...]
-    labels: Written
-    results: Written
-    reading: Reading
+    labels: InputFormat
+    results: InputFormat
+    reading: DiagnosisContext
     slices: list[Slice]
     in_shards: bool
     keeps_details: bool
-    jobs: int | None
     common_frames: bool
     is_sparse: bool  # whether to look for evidence that the results are for a subset
 
@@ -91,9 +91,9 @@ class Job:
         diagnose: bool,
     ) -> Scored:
         """`name` is a sequence's, and `numbering` names the numbered classes."""
-        truth, answers = both(read_labels, read_results, self.jobs)
+        truth, answers = run_pair(read_labels, read_results)
         truth, answers = _shifted(truth, self.labels), _shifted(answers, self.results)
-        geometry = "bev" if "3d" in self.rules.uses.geometries else "bbox"
+        geometry = "bev" if "3d" in self.rules.requirements.geometries else "bbox"
         notes, gaps, frames_left_out = [*truth.notes, *answers.notes], list[Gap](), 0
         labelled, gt, written, results = self._sides(truth, answers, numbering)
         if self.unit.is_sequence:
@@ -107,15 +107,15 @@ class Job:
                 gaps = []
         wheres, extras = (truth.where, answers.where), (truth.extra, answers.extra)
         batch = Batch(gt, results, name, truth.length, *wheres, *extras)
-        batch = replace(batch, jobs=self.jobs, keeps_details=self.keeps_details)
+        batch = replace(batch, keeps_details=self.keeps_details)
         batch = replace(batch, frames_left_out=frames_left_out)
         prepared = self.rules.prepare(batch)
         if self.unit.is_sequence and read_results is not no_results and not len(results):
             notes.append(Note("empty-sequence", f"There are no boxes in {answers.where}."))
 
-        def matched() -> tuple[dict[str, Ledger], list[Counter[str]]]:
-            ledgers = match_slices(prepared, self.slices, name, self.jobs)
-            rows = list(map(_rows, (truth, answers), prepared.fates(ledgers[""])))
+        def matched() -> tuple[dict[str, Part], list[Counter[str]]]:
+            ledgers = match_slices(prepared, self.slices, name)
+            rows = list(map(_rows, (truth, answers), prepared.row_status(ledgers[""])))
             if self.in_shards and self.keeps_details and not self.unit.is_sequence:
                 ledgers[""] = _with_causes(ledgers[""], prepared.paired)
             if self.in_shards:
@@ -123,14 +123,16 @@ class Job:
             return ledgers, rows
 
         def checks() -> Checked:
-            census = plausibility.census(gt, results, self.rules.uses)
-            census.update(plausibility.role_census(truth, answers, self.rules.uses))
-            census["frames left out"] = frames_left_out
+            anomalies = plausibility.count_anomalies(gt, results, self.rules.requirements)
+            anomalies.update(plausibility.count_role_signs(truth, answers, self.rules.requirements))
+            anomalies["frames left out"] = frames_left_out
             if self.is_sparse:
-                census.update(coverage.subset_census(gt, results, geometry))
+                anomalies.update(coverage.count_coverage(gt, results, geometry))
             classes = dict.fromkeys(labelled.classes, 1), dict.fromkeys(written.classes, 1)
             evident = [gap for gap in gaps if coverage.is_evident(gap, gt, results, geometry)]
-            found = Checked(self.unit.digest(gt, name, self.hashed), census, classes, gaps=evident)
+            found = Checked(
+                self.unit.digest(gt, name, self.hashed), anomalies, classes, gaps=evident
+            )
             if diagnose and not (self.unit.is_sequence or self.in_shards):
                 tail = coverage.empty_tail(gt, results, geometry, self.unit.word)
                 found = found._replace(empty_tail=tail)
@@ -139,9 +141,9 @@ class Job:
             sample = self.unit.sample(Paired(gt, written))
             if self.unit.is_sequence:
                 return found._replace(sample=sample)
-            return found._replace(diagnoses=self._diagnose_frames(sample, answers.rivals))
+            return found._replace(diagnoses=self._diagnose_frames(sample, answers.alternatives))
 
-        scored, checked = both(matched, checks, self.jobs)
+        scored, checked = run_pair(matched, checks)
         ledgers, rows = scored
         keeps_boxes = self.keeps_details and not self.in_shards
         paired = prepared.paired if keeps_boxes and not self.unit.is_sequence else None
@@ -151,7 +153,7 @@ class Job:
         return Scored(ledgers, paired, kept, notes, rows, checked)
 
     def _sides(
-        self, truth: Read, answers: Read, numbering: Mapping[str, str]
+        self, truth: LoadedBoxes, answers: LoadedBoxes, numbering: Mapping[str, str]
     ) -> tuple[Boxes, Boxes, Boxes, Boxes]:
         """The labels and then the results, each as written and in the internal convention."""
         labelled = _named(truth.boxes, numbering)
@@ -161,10 +163,12 @@ class Job:
         gt, results = self._converted(labelled, self.labels), self._converted(written, self.results)
         return labelled, gt, written, results
 
-    def _converted(self, boxes: Boxes, written: Written) -> Boxes:
+    def _converted(self, boxes: Boxes, written: InputFormat) -> Boxes:
         return self.to_internal(boxes, written.layout, written.box_format)
 
-    def _in_common(self, truth: Read, answers: Read, gaps: Sequence[Gap]) -> tuple[Read, Read, int]:
+    def _in_common(
+        self, truth: LoadedBoxes, answers: LoadedBoxes, gaps: Sequence[Gap]
+    ) -> tuple[LoadedBoxes, LoadedBoxes, int]:
         """Both sides of a sequence on the frames that both cover, and the number dropped."""
         frames = distinct(truth.boxes.frames, answers.boxes.frames)
         outside = np.isin(frames, [frame for gap in gaps for frame in gap.frames.tolist()])
@@ -178,12 +182,14 @@ class Job:
             dropped = int(outside[: np.flatnonzero(~outside)[-1]].sum())
         return truth.on_frames(frames[~outside]), answers.on_frames(frames[~outside]), dropped
 
-    def _diagnose_frames(self, sample: Paired, rivals: Sequence[Rival]) -> list[Note]:
+    def _diagnose_frames(
+        self, sample: Paired, alternatives: Sequence[AlternativeParse]
+    ) -> list[Note]:
         def internal(read: Callable[[], Boxes]) -> Callable[[], Boxes]:
             return lambda: self._converted(read().on_frames(sample.frames), self.results)
 
         results = self._converted(sample.results, self.results)
-        others = [rival._replace(read=internal(rival.read)) for rival in rivals]
+        others = [rival._replace(read=internal(rival.read)) for rival in alternatives]
         found = other_readings(sample.gt, results, others) if others else []
         return found or diagnoses.diagnose(sample.gt, sample.results, self.reading)
 
@@ -192,25 +198,39 @@ class Job:
             return []
         sample = end_to_end(samples)
         results = self._converted(sample.results, self.results)
-        geometry, offset = self.rules.uses.geometries[0], self.results.frame_offset
+        geometry, offset = self.rules.requirements.geometries[0], self.results.frame_offset
         shift = shifted_frames(sample.gt, results, geometry, offset)
         return diagnoses.diagnose(sample.gt, sample.results, self.reading) + shift
 
 
+class Reduced(NamedTuple):
+    """The ledgers that other machines have combined themselves, by slice."""
+
+    ledgers: Mapping[str, Ledger]
+    totals: ClusterTotals
+
+
+# Scores a job's batches on other machines, given their tasks, their units and all units. It returns
+# what each batch has scored, and the ledgers if it has reduced them itself.
+Executor: TypeAlias = Callable[
+    [Job, Sequence[Callable[[Job], Scored]], Sequence[Array], Array],
+    tuple[list[Scored], Reduced | None],
+]
+
+
 def match_slices(
-    prepared: Prepared, slices: Sequence[Slice], sequence: str, jobs: int | None
-) -> dict[str, Ledger]:
+    prepared: Prepared[Any], slices: Sequence[Slice], sequence: str
+) -> dict[str, Part]:
     """The ledger of the whole batch under "", and of each slice under its name."""
-    ledgers = {"": prepared.match(None, jobs)}
+    ledgers = {"": prepared.match(None)}
     for each in slices:
-        ledgers[each.name] = prepared.match(each.inside(prepared.paired, sequence or None), jobs)
+        ledgers[each.name] = prepared.match(each.inside(prepared.paired, sequence or None))
     return ledgers
 
 
-def merged(parts: Sequence[Mapping[str, Ledger]], jobs: int | None) -> dict[str, Ledger]:
-    return {
-        name: first.merge([part[name] for part in parts], jobs) for name, first in parts[0].items()
-    }
+def combined(rules: AnyRules, parts: Sequence[Mapping[str, Part]]) -> dict[str, Ledger]:
+    """The ledger of all batches, for the whole and for each slice."""
+    return {name: rules.combine([part[name] for part in parts]) for name in parts[0]}
 
 
 def _with_causes(ledger: Any, paired: Paired) -> Ledger:
@@ -221,9 +241,9 @@ def _with_causes(ledger: Any, paired: Paired) -> Ledger:
     return with_causes(ledger, Outcomes.in_view(ledger, paired, views[0]) if views else None)
 
 
-def _rows(read: Read, fates: Fates) -> Counter[str]:
+def _rows(read: LoadedBoxes, row_status: RowStatus) -> Counter[str]:
     rows = Counter({READ: len(read.boxes) + sum(read.left_out.values()), **read.left_out})
-    rows.update(fates.counts())
+    rows.update(row_status.counts())
     return rows
 
 
@@ -232,6 +252,6 @@ def _named(boxes: Boxes, numbering: Mapping[str, str]) -> Boxes:
     return replace(boxes, classes=classes) if numbering else boxes
 
 
-def _shifted(read: Read, written: Written) -> Read:
+def _shifted(read: LoadedBoxes, written: InputFormat) -> LoadedBoxes:
     boxes, offset = read.boxes, written.frame_offset
     return read._replace(boxes=replace(boxes, frames=boxes.frames + offset)) if offset else read

@@ -12,10 +12,10 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 
 from detbench.base import limits
-from detbench.base.errors import DetbenchError, expect, some
+from detbench.base.errors import DetbenchError, expect, first_few
 from detbench.data.layout import CHOICES, Layout, as_layout, stated
 from detbench.pipeline.flags import Flag, checked, option
-from detbench.pipeline.joining import Selection
+from detbench.pipeline.join import Selection
 
 Own = TypeVar("Own", bound="Options")
 
@@ -187,7 +187,7 @@ class Options:
         wanted = {name.casefold(): name for name in self.classes or names}
         if unknown := sorted(wanted.keys() - {name.casefold() for name in names}):
             raise DetbenchError(
-                f"--classes names {wanted[unknown[0]]!r}, which is none of {some(names, 12)}"
+                f"--classes names {wanted[unknown[0]]!r}, which is none of {first_few(names, 12)}"
             )
         return [name for name in names if name.casefold() in wanted]
 

@@ -5,41 +5,37 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from detbench.analysis.slices import Slice
 from detbench.base.parallel import in_threads
+from detbench.core.ledger import Part, compute_metrics
+from detbench.core.rules import AnyRules
+from detbench.core.run import Run, TrackingMatches, matches_of
+from detbench.core.slices import Slice
 from detbench.data.batch import Batch
 from detbench.data.paired import Paired
-from detbench.pipeline.job import match_slices, merged
-from detbench.results.ledger import Ledger, measure
-from detbench.results.result import Replay, Result
-from detbench.scoring.rules import Rules
+from detbench.pipeline.job import combined, match_slices
 
 
-def batches_of(result: Result) -> list[Batch]:
-    """Its sequences, or one batch of all its frames. Empty if it has kept no boxes."""
-    if paired := result.paired:
-        return [Batch(paired.gt, paired.results, overlaps=paired.overlaps)]
-    return list(result.replay.sequences) if result.replay else []
+def batches_of(run: Run) -> list[Batch]:
+    """A run's sequences, or one batch of all its frames. Empty if it has kept no boxes."""
+    if isinstance(run.matches, TrackingMatches):
+        return list(run.matches.sequences)
+    boxes = run.boxes
+    return [Batch(boxes.gt, boxes.results, overlaps=boxes.overlaps)] if boxes else []
 
 
-def replayed(
-    result: Result, rules: Rules, slices: Sequence[Slice], batches: list[Batch], jobs: int | None
-) -> Result:
-    """`result` with the figures of these batches. Its notes and tables stay as they were."""
+def replayed(run: Run, rules: AnyRules, slices: Sequence[Slice], batches: list[Batch]) -> Run:
+    """The run with the figures of these batches. Its notes and tables stay as they were."""
 
-    def score(batch: Batch) -> tuple[Paired, dict[str, Ledger]]:
+    def score(batch: Batch) -> tuple[Paired, dict[str, Part]]:
         prepared = rules.prepare(batch)
-        inner = jobs if len(batches) == 1 else 1
-        return prepared.paired, match_slices(prepared, slices, batch.name, inner)
+        return prepared.paired, match_slices(prepared, slices, batch.name)
 
-    paired, parts = zip(*in_threads(score, batches, jobs), strict=True)
-    ledgers = merged(parts, jobs)
+    boxes, parts = zip(*in_threads(score, batches), strict=True)
+    ledgers = combined(rules, parts)
+    metrics = compute_metrics(ledgers)
     return replace(
-        result,
-        metrics=measure(ledgers, jobs),
-        details=result.details | rules.details(ledgers[""]),
-        ledgers={} if "intervals" in rules.gaps else ledgers,
-        paired=paired[0] if result.paired else None,
-        objects=ledgers[""].objects(),
-        replay=Replay(rules, slices, [] if result.paired else batches),
+        run,
+        metrics=metrics,
+        details={**run.details, **rules.report(ledgers[""], metrics).details},
+        matches=matches_of(rules, slices, ledgers, boxes[0], batches),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from detbench.data.boxes import locate, locate_typed
 from detbench.formats.delimited import read_names
 from detbench.formats.folders import Member, files_under
 from detbench.formats.source import Source
-from detbench.pipeline.interface import Opening
-from detbench.pipeline.joining import FEW
+from detbench.pipeline.inputs import Input
+from detbench.pipeline.join import FEW
 
 _LISTS = "ImageSets"
 _LEVELS_UP = 2  # from training/label_2 to the data set's root
@@ -38,19 +38,19 @@ def digest(units: Array) -> str:
     return hashlib.sha256("\n".join(names).encode(errors="replace")).hexdigest()[:16]
 
 
-def _lists(gt: Any, opening: Opening) -> Iterator[Member]:
+def _lists(gt: Input) -> Iterator[Member]:
     """The files of ImageSets/ within the labels' folder or archive, or beside it."""
-    if not isinstance(gt, (str, os.PathLike)):
+    if not isinstance(gt.given, (str, os.PathLike)):
         return
-    for folder in opening.opened(gt):
+    for folder in gt.files.opened(gt.given):
         yield from (each for each in folder.members if f"/{_LISTS}/" in f"/{each.name}")
-    for parent in list(Path(os.path.abspath(gt)).parents)[:_LEVELS_UP]:
+    for parent in list(Path(os.path.abspath(gt.given)).parents)[:_LEVELS_UP]:
         if (parent / _LISTS).is_dir():
             for member in files_under(os.fspath(parent / _LISTS)):
                 yield member._replace(name=f"{_LISTS}/{member.name}")
 
 
-def listed_split(gt: Any, opening: Opening, labels: Source, results: Source) -> KnownSplit | None:
+def listed_split(gt: Input, labels: Source, results: Source) -> KnownSplit | None:
     """The shortest list of frames near the labels that holds all the results, if they cover it."""
     units = labels.units
     answered = units[locate(results.units, units) >= 0]
@@ -58,7 +58,7 @@ def listed_split(gt: Any, opening: Opening, labels: Source, results: Source) -> 
         return None
     splits = []
     # VOC has a list for each class too, as in car_val.txt. It comes after the plain one.
-    for member in sorted(_lists(gt, opening), key=lambda each: (len(each.name), each.name)):
+    for member in sorted(_lists(gt), key=lambda each: (len(each.name), each.name)):
         if not member.name.lower().endswith(".txt"):
             continue
         try:
@@ -68,7 +68,7 @@ def listed_split(gt: Any, opening: Opening, labels: Source, results: Source) -> 
         place = np.unique(locate_typed(units, np.array(names, str)))
         if not len(place) or place[0] < 0 or (locate(units[place], answered) < 0).any():
             continue
-        if results.lists_empty:
+        if results.origin.lists_empty:
             is_covered = len(answered) >= (1 - FEW) * len(place)
         else:
             by_chance = (len(place) / len(units)) ** len(answered)

@@ -13,7 +13,7 @@ from detbench.base.arrays import Array
 from detbench.data.boxes import Boxes, concatenate, locate
 from detbench.data.paired import Paired
 from detbench.formats.bitmaps import Masked
-from detbench.formats.source import Read, Reader, Source, of_frames, tracks_in_memory
+from detbench.formats.source import LoadedBoxes, Reader, Shards, Source, of_frames, tracks_in_memory
 
 SHARD_ROWS = 200_000
 _SAMPLED_FRAMES, _SAMPLED_SEQUENCES, _FRAMES_OF_A_SEQUENCE = 400, 12, 25
@@ -40,26 +40,26 @@ class Frames:
     def from_memory(self, given: Any, side: str) -> Source | None:
         boxes, masks = given if isinstance(given, Masked) else (given, None)
         is_table = isinstance(boxes, Boxes)
-        return of_frames(Read(boxes, f"the {side}", extra=masks)) if is_table else None
+        return of_frames(LoadedBoxes(boxes, f"the {side}", extra=masks)) if is_table else None
 
     def named_alike(self, labels: Source, results: Source) -> Source:
         """Two bare files are one frame, whatever their names."""
-        if labels.full_names or results.full_names:
+        if isinstance(labels.storage, Shards) or isinstance(results.storage, Shards):
             from detbench.formats.dataset import paired_by_sequence
 
             return paired_by_sequence(labels, results)
-        if not (labels.is_bare and results.is_bare):
+        if not (labels.storage.is_bare and results.storage.is_bare):
             return results
         read = results.reader(results.units)()
         named = of_frames(read._replace(boxes=replace(read.boxes, frames=labels.units)))
-        return replace(results, units=named.units, reader=named.reader, files={})
+        return results.renamed_units(named.units, named.reader)
 
     def batches(self, scored: Array, labels: Source, results: Source) -> list[Array]:
-        if labels.rows is None or results.rows is None:
+        if not (isinstance(labels.storage, Shards) and isinstance(results.storage, Shards)):
             return [scored]
         rows = sum(
             np.append(sizes, 0)[locate(side.units, scored)]
-            for side, sizes in ((labels, labels.rows), (results, results.rows))
+            for side, sizes in ((labels, labels.storage.rows), (results, results.storage.rows))
         )
         shard = (np.cumsum(rows) - rows) // SHARD_ROWS
         return np.split(scored, np.flatnonzero(np.diff(shard)) + 1)
@@ -102,11 +102,9 @@ class Sequences:
 
     def named_alike(self, labels: Source, results: Source) -> Source:
         """A bare file or array belongs to the only labelled sequence."""
-        if not (results.is_bare and len(labels.units) == 1):
+        if not (results.storage.is_bare and len(labels.units) == 1):
             return results
-        return replace(
-            results, units=labels.units, reader=lambda _: results.reader(results.units), files={}
-        )
+        return results.renamed_units(labels.units, lambda _: results.reader(results.units))
 
     def batches(self, scored: Array, labels: Source, results: Source) -> list[Array]:
         return list(scored.reshape(-1, 1))
@@ -131,8 +129,8 @@ class Sequences:
 Unit = Frames | Sequences
 
 
-def no_results() -> Read:
-    return Read(Boxes.from_arrays([], [], box2d=[], id=[], score=[]), "the results")
+def no_results() -> LoadedBoxes:
+    return LoadedBoxes(Boxes.from_arrays([], [], box2d=[], id=[], score=[]), "the results")
 
 
 def end_to_end(samples: list[Paired]) -> Paired:

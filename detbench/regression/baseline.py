@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.base.errors import DetbenchError
-from detbench.benchmarks.registry import meanings_of
+from detbench.benchmarks.registry import metric_specs_of
+from detbench.core.ledger import Metrics
 from detbench.regression.noise import Noise
 from detbench.regression.records import Record
-from detbench.results.ledger import Metrics
 
 _SHORTEST_STRETCH = 3
 _SAME_LEVEL_IN_DEVIATIONS = 3
@@ -84,7 +84,7 @@ def choose_reference(
         for key in noisy
     }
     fixed = pinned if mode != "recent" else None
-    meanings = meanings_of(accepted[-1].signature)
+    metric_specs = metric_specs_of(accepted[-1].signature)
 
     def level(key: str) -> float | None:
         values = _series(accepted[:1] if fixed and key not in noise else accepted, key)
@@ -94,7 +94,7 @@ def choose_reference(
             if fixed and len(own) >= window:
                 return float(np.mean(own[-window:]))
         values = values[:window] if fixed else values
-        return _best_stretch(values, window, meanings[key].direction, noise.get(key))
+        return _best_stretch(values, window, metric_specs[key].direction, noise.get(key))
 
     # Once a run has passed on newer labels it stands for the pin, which is not rescored again.
     is_current = fixed and fixed.truth == accepted[-1].truth

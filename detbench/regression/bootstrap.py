@@ -9,17 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.base.arrays import Array, Floats, Ints, divide
-from detbench.base.errors import DetbenchError, count, expect
+from detbench.base.errors import DetbenchError, expect, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.registry import behind
+from detbench.benchmarks.registry import benchmark_for
+from detbench.core.ledger import Ledger
+from detbench.core.metrics import in_slice
+from detbench.core.run import Run
 from detbench.data.boxes import locate
 from detbench.data.clues import Clues
 from detbench.regression.groups import LEAST_GROUPS, can_resample, find_drives, given_groups
 from detbench.regression.groups import Groups as Groups
-from detbench.results.ledger import Ledger
-from detbench.results.metrics import in_slice
-from detbench.results.result import Result
 
 ENOUGH_GROUPS = 30
 
@@ -120,9 +120,9 @@ class Grouping(NamedTuple):
         return [Note("interval", message.rstrip()), *few]
 
 
-def grouping(runs: Sequence[Result], groups: Groups) -> Grouping | None:
+def grouping(runs: Sequence[Run], groups: Groups) -> Grouping | None:
     """None unless every run has a ledger."""
-    benchmark = behind(runs[0].signature)
+    benchmark = benchmark_for(runs[0].signature)
     if not benchmark or not all(run.ledgers for run in runs):
         return None
     ledgers = [run.ledgers[""] for run in runs]
@@ -135,7 +135,7 @@ def grouping(runs: Sequence[Result], groups: Groups) -> Grouping | None:
     if groups is not None:
         index = given_groups(units, groups)
     elif (scenes := _scene_index(ledgers, units)) is not None:
-        return Grouping(units, scenes, unit, count(int(scenes.max()) + 1, "scene"), remarks)
+        return Grouping(units, scenes, unit, pluralise(int(scenes.max()) + 1, "scene"), remarks)
     elif benchmark.group_of:
         names = [benchmark.group_of(name) for name in units.tolist()]
         index = np.unique(names, return_inverse=True)[1]
@@ -148,18 +148,18 @@ def grouping(runs: Sequence[Result], groups: Groups) -> Grouping | None:
         seen = "names and labels show" if clues else "labels were not saved, and the names show"
         remarks += f" The {seen} no drives; if there are any, pass --groups."
     size = int(index.max()) + 1
-    what = count(size, unit) if size == len(units) else f"{count(size, 'group')} of {unit}s"
+    what = pluralise(size, unit) if size == len(units) else f"{pluralise(size, 'group')} of {unit}s"
     what += "" if groups is None else " (as given)"
     return Grouping(units, index, unit, what, remarks.strip())
 
 
 def resampled_means(
-    sides: Sequence[Sequence[Result]], groups: Grouping, resamples: int, seed: int, jobs: int | None
+    sides: Sequence[Sequence[Run]], groups: Grouping, resamples: int, seed: int
 ) -> list[dict[str, Floats]]:
     """For each side and metric, the mean over the side's runs in every resample of the groups."""
     size = max(1, min(_RESAMPLES_PER_BATCH, _WEIGHTS_PER_BATCH // len(groups.units)))
 
-    def of_side(runs: Sequence[Result], draws: Array) -> dict[str, Floats]:
+    def of_side(runs: Sequence[Run], draws: Array) -> dict[str, Floats]:
         columns = (groups.group[locate(groups.units, run.ledgers[""].units)] for run in runs)
         weights, means = [draws.take(column, axis=1) for column in columns], {}
         for name in (name for name in runs[0].ledgers if all(name in r.ledgers for r in runs)):
@@ -173,7 +173,7 @@ def resampled_means(
         draws = np.array([draw(seed, at, groups.size) for at in places])
         return [of_side(runs, draws) for runs in sides]
 
-    batches = in_threads(batch, range(0, resamples, size), jobs, "resampling")
+    batches = in_threads(batch, range(0, resamples, size), "resampling")
     return [
         {key: np.concatenate([each[key] for each in parts]) for key in parts[0]}
         for parts in zip(*batches, strict=True)
@@ -206,13 +206,12 @@ def simultaneous_margins(resampled: Mapping[str, Floats], widening: float = 1) -
 
 
 def intervals(
-    baselines: Sequence[Result],
-    candidates: Sequence[Result],
+    baselines: Sequence[Run],
+    candidates: Sequence[Run],
     family: Sequence[str],
     groups: Groups,
     resamples: int,
     seed: int,
-    jobs: int | None,
 ) -> Intervals:
     """Each side holds a run for each of its seeds. `family` names the keys to hold together."""
     found = grouping([*baselines, *candidates], groups)
@@ -224,7 +223,7 @@ def intervals(
         return Intervals(notes=[Note("no-interval", message)])
     if reasons := found.refusal():
         return Intervals(notes=reasons)
-    before, after = resampled_means([baselines, candidates], found, resamples, seed, jobs)
+    before, after = resampled_means([baselines, candidates], found, resamples, seed)
     changes = {key: after.pop(key) - before.pop(key) for key in [*before] if key in after}
     bounds = percentiles(changes, found.quantiles)
     margins = simultaneous_margins(

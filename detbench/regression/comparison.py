@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from detbench.base.errors import DetbenchError, expect
-from detbench.base.files import PathLike
 from detbench.base.notes import Note, kind_of
-from detbench.benchmarks.registry import meanings_of
+from detbench.benchmarks.registry import metric_specs_of
+from detbench.core.ledger import Metrics
+from detbench.core.metrics import MetricSpecs
+from detbench.core.run import FORMAT, Run, as_json
+from detbench.core.signature import OtherLabels, check_comparable
 from detbench.regression import bootstrap, completeness
 from detbench.regression.bootstrap import Groups
 from detbench.regression.gates import (
@@ -25,32 +26,22 @@ from detbench.regression.gates import (
     apply_gate,
     keys_under,
     overall,
-    read_gate,
 )
-from detbench.regression.losses import Losses, losses
 from detbench.regression.noise import Noise
+from detbench.regression.regressed_items import Losses, losses
 from detbench.regression.relabel import LabelChanges, relabel
-from detbench.regression.runs import load_run
-from detbench.results.ledger import Metrics
-from detbench.results.metrics import Meanings
-from detbench.results.result import FORMAT, Result, as_json
-from detbench.results.signature import OtherLabels, check_comparable
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 COMPLETE = "complete results"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
-    """`changes` has every metric of either run; `checks` has the gate's findings, if any."""
+class RunComparison:
+    """The changes between two runs, and the gate's checks. Users get a `detbench.Comparison`."""
 
     changes: dict[str, Change]
     notes: tuple[Note, ...]
     checks: tuple[Check, ...] = ()
-    # The fields below are internal.
-    runs: tuple[Result, ...] = ()  # the baseline, if there is one, and the candidate
+    runs: tuple[Run, ...] = ()  # the baseline, if there is one, and the candidate
     where: Losses | None = None
     resampling: dict[str, Any] = field(default_factory=dict)
     cutoff: float | None = None
@@ -68,8 +59,8 @@ class Comparison:
         return overall(check.status for check in self.checks)
 
     @property
-    def meanings(self) -> Meanings:
-        return meanings_of(self.runs[-1].signature)
+    def metric_specs(self) -> MetricSpecs:
+        return metric_specs_of(self.runs[-1].signature)
 
     @property
     def stopped(self) -> list[Check]:
@@ -92,7 +83,9 @@ class Comparison:
             change = self.changes.get(check.metric)
             if not change or change.delta is None:
                 return 0.0
-            return change.delta * self.meanings[check.metric].direction / abs(change.baseline or 1)
+            return (
+                change.delta * self.metric_specs[check.metric].direction / abs(change.baseline or 1)
+            )
 
         checks = [*self.stopped, *sorted(self.checks, key=gain)]
         keys = [*(check.metric for check in checks), *self.runs[-1].headline]
@@ -118,24 +111,6 @@ class Comparison:
         }
         return as_json(head | self.sections() | {"bootstrap": self.resampling or None})
 
-    def table(self, kind: str = "changes") -> pa.Table:
-        """An Arrow table with a row for each of the "changes", or each of the "checks"."""
-        from detbench.report import tables
-
-        return tables.table_of(self, tables.OF_COMPARISONS, kind, {})
-
-    def __str__(self) -> str:
-        from detbench.report.changes import comparison_text
-        from detbench.results.text import with_notes
-
-        return with_notes(comparison_text(self), self.notes)
-
-    def _repr_html_(self) -> str:
-        from detbench.report.changes import comparison_sheets
-        from detbench.results.text import notebook
-
-        return notebook(comparison_sheets(self), self.notes)
-
 
 class Settings(NamedTuple):
     """How to compare. With `rules` None there is no gate, so nothing is checked."""
@@ -146,10 +121,9 @@ class Settings(NamedTuple):
     seed: int = 0
     cutoff: float | None = None
     rescore: bool = False
-    jobs: int | None = None
 
 
-def over_seeds(runs: Sequence[Result], statistic: Callable[[list[float]], float]) -> Metrics:
+def over_seeds(runs: Sequence[Run], statistic: Callable[[list[float]], float]) -> Metrics:
     """A statistic of each metric. It is undefined unless every seed has the metric."""
     values: dict[str, list[Any]] = {
         key: [run.metrics.get(key) for run in runs] for each in runs for key in each.metrics
@@ -157,7 +131,7 @@ def over_seeds(runs: Sequence[Result], statistic: Callable[[list[float]], float]
     return {key: None if None in own else statistic(own) for key, own in values.items()}
 
 
-def mean_of(runs: Sequence[Result]) -> Metrics:
+def mean_of(runs: Sequence[Run]) -> Metrics:
     return runs[0].metrics if len(runs) == 1 else over_seeds(runs, statistics.fmean)
 
 
@@ -184,7 +158,7 @@ def _changes(
     return changes
 
 
-def _completeness(baselines: Sequence[Result], candidates: Sequence[Result]) -> list[Check]:
+def _completeness(baselines: Sequence[Run], candidates: Sequence[Run]) -> list[Check]:
     checks = [
         Check(COMPLETE, "baseline", "error", fault)
         for run in baselines
@@ -198,18 +172,18 @@ def _completeness(baselines: Sequence[Result], candidates: Sequence[Result]) -> 
 
 
 def judge(
-    baselines: Sequence[Result],
-    candidates: Sequence[Result],
+    baselines: Sequence[Run],
+    candidates: Sequence[Run],
     settings: Settings,
     level: Mapping[str, float | None] = {},
     noise: Mapping[str, Noise] = {},
-) -> Comparison:
+) -> RunComparison:
     """Compare the means over each side's seeds. There may be no baseline.
 
     level: where the baseline's metrics really lie, if that is known from more runs than these.
     """
     candidate, rules = candidates[0], settings.rules or ()
-    meanings, values, as_saved = meanings_of(candidate.signature), mean_of(candidates), {}
+    metric_specs, values, as_saved = metric_specs_of(candidate.signature), mean_of(candidates), {}
     known = {note.stored() for run in baselines for note in run.notes}
     fresh = [note.stored() for note in candidate.notes if note.stored() not in known]
     notes = [Note(n.code, f"Candidate: {n.message}") for n in fresh if kind_of(n).topic == "input"]
@@ -223,12 +197,12 @@ def judge(
         rewritten = signature.get("label_layout") != candidate.signature.get("label_layout")
         check_comparable(signature, candidate.signature, other_labels=settings.rescore or rewritten)
         if signature.get("ground_truth") != candidate.signature.get("ground_truth"):
-            baselines, candidates, label_changes = relabel(baselines, candidates, settings.jobs)
+            baselines, candidates, label_changes = relabel(baselines, candidates)
         if label_changes and label_changes.listed and not settings.rescore:
             raise OtherLabels(f"the runs differ in their ground truth: {label_changes}")
     before, after = mean_of(baselines) if baselines else {}, mean_of(candidates)
     if baselines and settings.resamples:
-        family = keys_under((r for r in rules if r.significant == "family"), meanings, after)
+        family = keys_under((r for r in rules if r.significant == "family"), metric_specs, after)
         found = bootstrap.intervals(
             baselines,
             candidates,
@@ -236,19 +210,21 @@ def judge(
             settings.groups,
             settings.resamples,
             settings.seed,
-            settings.jobs,
         )
     if not label_changes:
         # A metric that the stored run lacks may still have a level.
         before = before | {key: value for key, value in level.items() if before.get(key) is None}
     changes = _changes(before, values | after, _less(level, as_saved), found)
-    evidence = Evidence(meanings, changes, values, bool(baselines), absent, noise, found.margins)
+    evidence = Evidence(
+        metric_specs, changes, values, bool(baselines), absent, noise, found.margins
+    )
     # The whole move, less the part that the two runs show on the same labels.
     moved, own = _less(values, as_saved), _less(after, before)
     judged = [
-        completeness.unless_void(c, meanings, before, after) for c in apply_gate(rules, evidence)
+        completeness.unless_void(c, metric_specs, before, after)
+        for c in apply_gate(rules, evidence)
     ]
-    comparison = Comparison(
+    comparison = RunComparison(
         changes,
         (*notes, *found.notes),
         (*checks, *judged),
@@ -264,52 +240,11 @@ def judge(
     return _located(comparison, candidates, settings) if baselines else comparison
 
 
-def _located(comparison: Comparison, seeds: Sequence[Result], settings: Settings) -> Comparison:
+def _located(comparison: RunComparison, seeds: Sequence[Run], settings: Settings) -> RunComparison:
     """With the losses behind the worst failure, in the seed that did worst there."""
     failed = next((c.metric for c in comparison.stopped if c.metric in comparison.changes), "")
-    sign = comparison.meanings[failed].direction if failed else 0
+    sign = comparison.metric_specs[failed].direction if failed else 0
     worst = min(seeds, key=lambda run: sign * (run.metrics.get(failed) or 0))
-    where = losses(comparison.runs[0], worst, settings.cutoff, failed, settings.jobs)
+    where = losses(comparison.runs[0], worst, settings.cutoff, failed)
     seed = next(place for place, run in enumerate(seeds, 1) if run is worst) if failed else None
     return replace(comparison, runs=(comparison.runs[0], worst), where=where, worst_seed=seed)
-
-
-def compare(
-    baseline: Result | PathLike,
-    candidate: Result | PathLike,
-    *,
-    gate: PathLike | None = None,
-    groups: Groups = None,
-    resamples: int = 1000,
-    seed: int = 0,
-    cutoff: float | None = None,
-    rescore: bool = False,
-    jobs: int | None = None,
-) -> Comparison:
-    """Compare two results, saved runs or JSON results of the same ground truth and settings.
-
-    gate: a TOML file of rules; see `Comparison.status`.
-    groups: each frame's or sequence's group, as a mapping or a CSV file, to resample together.
-    resamples: of the paired bootstrap; 0 for no intervals.
-    cutoff: the score at which lost objects are listed; by default each run's best for F1.
-    rescore: if the labels differ, score both on the candidate's, over the frames that both have.
-    """
-    bootstrap.check_settings(resamples, seed)
-    for name, run in (("baseline", baseline), ("candidate", candidate)):
-        expect(name, run, (Result, str, os.PathLike), "a detbench.Result or a path")
-    expect("gate", gate, (str, os.PathLike, type(None)), "a path")
-    rules = None if gate is None else read_gate(gate)
-    before, after = (
-        run if isinstance(run, Result) else load_run(run) for run in (baseline, candidate)
-    )
-    settings = Settings(rules, groups, resamples, seed, cutoff, rescore, jobs)
-    try:
-        comparison = judge([before], [after], settings)
-    except OtherLabels as error:
-        advice = "--rescore scores the baseline on the candidate's labels"
-        raise DetbenchError(f"{error}; {advice}") from error
-    named = [
-        f"{name} {before.labels[name]}" for name in ("name", "commit") if name in before.labels
-    ]
-    source = [] if isinstance(baseline, Result) else [str(baseline)]
-    return replace(comparison, against=", ".join(source + named) or "the baseline")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from urllib.parse import unquote
 
-from detbench.base.errors import some
+from detbench.base.errors import first_few
 from detbench.base.notes import kind_of
+from detbench.core.ledger import Metrics, Presence
+from detbench.core.metrics import MetricSpecs
+from detbench.core.run import Run
 from detbench.regression.gates import Check
-from detbench.results.ledger import Ledger, Metrics, Presence
-from detbench.results.metrics import Meanings
-from detbench.results.result import Result
 
 # A rare class comes and goes by chance. It is rare below both this many boxes and this share.
 _LEAST_BOXES, _LEAST_SHARE = 20, 0.01
@@ -20,16 +20,12 @@ def common_classes(sizes: dict[str, int]) -> list[str]:
     return [name for name, size in sizes.items() if size >= least]
 
 
-def _noted(run: Result | None, code: str) -> list[str]:
+def _noted(run: Run | None, code: str) -> list[str]:
     return [note.message for note in run.notes if note.code == code] if run else []
 
 
-def _whole(run: Result) -> Ledger | None:
-    return run.reduced or run.ledgers.get("")
-
-
-def _is_empty(run: Result) -> bool:
-    if not (ledger := _whole(run)):
+def _is_empty(run: Run) -> bool:
+    if not (ledger := run.totals):
         return bool(_noted(run, "empty-results")) or not run.metrics
     return not any(each.results for each in ledger.by_class().values())
 
@@ -38,28 +34,28 @@ def _unanswered(presence: dict[str, Presence]) -> list[str]:
     return [name for name, each in presence.items() if each.labels and not each.results]
 
 
-def _silent_sequences(candidate: Result, baseline: Result | None) -> list[str]:
+def _silent_sequences(candidate: Run, baseline: Run | None) -> list[str]:
     """Even without a baseline, since a tracker that writes nothing has most likely crashed."""
     if not candidate.ledgers or (baseline and not baseline.ledgers):
         now, before = (_noted(run, "empty-sequence") for run in (candidate, baseline))
         return now if len(now) > len(before) else []
     known = _unanswered(baseline.ledgers[""].by_sequence()) if baseline else []
     names = [name for name in _unanswered(candidate.ledgers[""].by_sequence()) if name not in known]
-    return [f"no results in {some(names)}, where there are labels"] if names else []
+    return [f"no results in {first_few(names)}, where there are labels"] if names else []
 
 
-def _silent_classes(candidate: Result, baseline: Result) -> list[str]:
-    now, before = _whole(candidate), _whole(baseline)
+def _silent_classes(candidate: Run, baseline: Run) -> list[str]:
+    now, before = candidate.totals, baseline.totals
     if now and before:
         common = common_classes({name: each.results for name, each in before.by_class().items()})
         names = [name for name in _unanswered(now.by_class()) if name in common]
     else:
         known = baseline.details.get("left_out", ())
         names = [unquote(n) for n in candidate.details.get("left_out", ()) if n not in known]
-    return [f"no results for {some(names)}, which the baseline had"] if names else []
+    return [f"no results for {first_few(names)}, which the baseline had"] if names else []
 
 
-def faults(run: Result, baseline: Result | None = None) -> list[str]:
+def faults(run: Run, baseline: Run | None = None) -> list[str]:
     """Why this run cannot pass, or stand as a baseline."""
     if incomplete := [note.message for note in run.notes if kind_of(note).incomplete]:
         return incomplete
@@ -68,24 +64,24 @@ def faults(run: Result, baseline: Result | None = None) -> list[str]:
     return _silent_sequences(run, baseline) + (_silent_classes(run, baseline) if baseline else [])
 
 
-def absent_keys(run: Result) -> list[str]:
+def absent_keys(run: Run) -> list[str]:
     """The keys that the protocol leaves out because a labelled class has no usable result."""
-    if ledger := _whole(run):
+    if ledger := run.totals:
         return ledger.absent_keys()
     endings = dict.fromkeys(key.partition("/")[2] for key in run.metrics)
     return [f"{name}/{end}" for name in run.details.get("left_out", ()) for end in endings]
 
 
-def unless_void(check: Check, meanings: Meanings, before: Metrics, after: Metrics) -> Check:
+def unless_void(check: Check, metric_specs: MetricSpecs, before: Metrics, after: Metrics) -> Check:
     """A placeholder cannot be judged against a real figure, whichever run holds it."""
-    if check.metric not in after or not (other := meanings[check.metric].void_with):
+    if check.metric not in after or not (other := metric_specs[check.metric].void_with):
         return check
     whole, at, within = check.metric.partition("@")
     first, _, middle = whole.rpartition("/")[0].partition("/")
     # A mean over the classes takes in the placeholder of any of them.
     own = f"{'*' if first == 'all' and before else first}/{middle}/{other}{at}{within}"
-    zeros = [{k for k in meanings.matching(own, run) if run[k] == 0} for run in (before, after)]
+    zeros = [{k for k in metric_specs.matching(own, run) if run[k] == 0} for run in (before, after)]
     if not (differing := sorted(zeros[0] ^ zeros[1])):
         return check
-    message = f"is partly or wholly a placeholder, because {some(differing)} is 0 in one run"
+    message = f"is partly or wholly a placeholder, because {first_few(differing)} is 0 in one run"
     return Check(check.rule, check.metric, "error", message)

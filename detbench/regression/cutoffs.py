@@ -9,12 +9,12 @@ import numpy as np
 from detbench.analysis.causes import choose_view
 from detbench.analysis.object_tables import frame_counts
 from detbench.base.arrays import Array, Columns, divide
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
+from detbench.core.detection.ledger import View, is_finite_number
+from detbench.core.run import Run, detection_ledger
 from detbench.regression import bootstrap
 from detbench.regression.bootstrap import Z_95, Grouping
-from detbench.results.result import Result
-from detbench.scoring.detection.ledger import View, detection_ledger, is_finite_number
 
 RATIOS = ("precision", "recall", "f1")
 
@@ -64,7 +64,7 @@ def _resampled(
 
 
 def operating_points(
-    result: Result,
+    result: Run,
     *,
     precision: float | None = None,
     recall: float | None = None,
@@ -109,6 +109,8 @@ def operating_points(
         table |= {name: ratios[place], f"{name}_low": low, f"{name}_high": high}
     shown = (totals["labels"] > 0) | [each.results > 0 for each in ledger.by_class().values()]
     if len(lacking := names[(totals["labels"] > 0) & np.isnan(least)]):
-        message = f"No cut-off serves for {some(lacking, 9)}, so the counts are of keeping no box."
+        message = (
+            f"No cut-off serves for {first_few(lacking, 9)}, so the counts are of keeping no box."
+        )
         notes.append(Note("no-cutoff", message))
     return OperatingPoints(chosen, {name: v[shown] for name, v in table.items()}, notes)

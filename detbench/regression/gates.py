@@ -10,10 +10,10 @@ import msgspec
 
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
+from detbench.core.ledger import Metrics
+from detbench.core.metrics import Metric, MetricSpecs
 from detbench.formats.settings import read_settings
 from detbench.regression.noise import WARM_UP_NIGHTS, Noise
-from detbench.results.ledger import Metrics
-from detbench.results.metrics import Meanings, Metric
 
 Status: TypeAlias = Literal["pass", "fail", "error"]
 EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2}
@@ -93,7 +93,7 @@ class Evidence(NamedTuple):
     margins: for the keys under "family", the half-widths of the simultaneous intervals.
     """
 
-    meanings: Meanings
+    metric_specs: MetricSpecs
     changes: Mapping[str, Change]
     values: Metrics
     has_baseline: bool
@@ -106,11 +106,13 @@ def read_gate(path: PathLike) -> list[Rule]:
     return read_settings(path, Gate).rule
 
 
-def keys_under(rules: Iterable[Rule], meanings: Meanings, keys: Iterable[str]) -> list[str]:
+def keys_under(rules: Iterable[Rule], metric_specs: MetricSpecs, keys: Iterable[str]) -> list[str]:
     """Those of the keys that a rule matches and that can get worse."""
     known = list(keys)
-    matched = dict.fromkeys(key for rule in rules for key in meanings.matching(rule.metric, known))
-    return [key for key in matched if meanings[key].direction]
+    matched = dict.fromkeys(
+        key for rule in rules for key in metric_specs.matching(rule.metric, known)
+    )
+    return [key for key in matched if metric_specs[key].direction]
 
 
 def overall(statuses: Iterable[Status]) -> Status:
@@ -127,7 +129,7 @@ def _interval(rule: Rule, key: str, evidence: Evidence) -> tuple[float, float] |
 
 
 def _judge_drop(rule: Rule, key: str, baseline: float, evidence: Evidence) -> Check:
-    metric, delta = evidence.meanings[key], evidence.changes[key].delta or 0.0
+    metric, delta = evidence.metric_specs[key], evidence.changes[key].delta or 0.0
     sign, drop = metric.direction, -delta * metric.direction
     allowances = [] if rule.max_drop is None else [rule.max_drop]
     if rule.max_relative_drop is not None:
@@ -181,7 +183,11 @@ def _judge_bounds(rule: Rule, key: str, value: float, metric: Metric) -> list[Ch
 
 def _judge(rule: Rule, key: str, evidence: Evidence) -> Check | None:
     """None if the rule has nothing to say about this metric."""
-    metric, change, value = evidence.meanings[key], evidence.changes[key], evidence.values.get(key)
+    metric, change, value = (
+        evidence.metric_specs[key],
+        evidence.changes[key],
+        evidence.values.get(key),
+    )
     if value is None or (change.candidate is None and change.baseline is not None):
         vanished = Check(str(rule), key, "error", "vanished or became undefined")
         return None if change.baseline is None else vanished
@@ -216,10 +222,10 @@ def tightest(limits: Iterable[float], metric: Metric) -> float | None:
 def apply_gate(rules: Iterable[Rule], evidence: Evidence) -> list[Check]:
     checks = []
     for rule in rules:
-        keys = evidence.meanings.matching(rule.metric, evidence.changes)
+        keys = evidence.metric_specs.matching(rule.metric, evidence.changes)
         judged = [check for key in keys if (check := _judge(rule, key, evidence))]
         # A protocol leaves out a class that has no results, which must not spare it a floor.
-        spared = evidence.meanings.matching(rule.metric, evidence.absent)
+        spared = evidence.metric_specs.matching(rule.metric, evidence.absent)
         judged += [
             Check(str(rule), key, "error", "has no usable results, so its floor cannot be checked")
             for key in spared

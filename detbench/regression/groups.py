@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from detbench.base.arrays import Array, Floats, Ints
-from detbench.base.errors import DetbenchError, count, expect, some
+from detbench.base.errors import DetbenchError, expect, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.data.boxes import locate_typed
 from detbench.data.clues import Clues
@@ -62,8 +62,8 @@ def _devkit_mapping(folder: Folder) -> list[tuple[str, str]]:
     entries = order.text().replace(",", " ").split()
     if unknown := [entry for entry in entries if entry not in drives]:
         raise DetbenchError(
-            f"{order.where} lists {some(unknown)}, but {mapping.where} has no such line with a "
-            "date, a drive and a frame"
+            f"{order.where} lists {first_few(unknown)}, but {mapping.where} has no such line with "
+            "a date, a drive and a frame"
         )
     return [(f"{frame:06d}", drives[entry]) for frame, entry in enumerate(entries)]
 
@@ -83,7 +83,7 @@ def given_groups(units: Array, groups: PathLike | Mapping[str, str]) -> Ints:
         if at >= 0 and named.setdefault(at, str(row[1])) != str(row[1]):
             raise DetbenchError(f"{row[0]} is in two groups, {named[at]} and {row[1]}")
     if len(named) < len(units):
-        lacking = some(name for at, name in enumerate(units) if at not in named)
+        lacking = first_few(name for at, name in enumerate(units) if at not in named)
         raise DetbenchError(f"the grouping leaves out {len(units) - len(named):,} names: {lacking}")
     return numbered(named[at] for at in range(len(units)))
 
@@ -190,14 +190,16 @@ def find_drives(frames: Array, clues: Clues | None) -> Drives | None:
     is_video = _are_alike(jumps)
     if (group := _by_name(frames[order], jumps)) is not None:
         return Drives(
-            group[place], f"{count(int(group.max()) + 1, 'drive')} (by the frames' names)"
+            group[place], f"{pluralise(int(group.max()) + 1, 'drive')} (by the frames' names)"
         )
     group = _by_size(len(frames), place[clues.frame], clues.size) if clues else None
     # In video, blocks do better than sizes that join all the frames, or only some of them.
     if group is not None and (
         not is_video or (can_resample(group) and np.mean(np.bincount(group)[group] == 1) < 0.1)
     ):
-        what = f"{count(int(group.max()) + 1, 'group')} of frames (joined by labels of equal size)"
+        what = (
+            f"{pluralise(int(group.max()) + 1, 'group')} of frames (joined by labels of equal size)"
+        )
         return Drives(group[place], what)
     if is_video:
         what = f"{BLOCKS} blocks of neighbouring frames (the labels look like video)"

@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
+from detbench.core.run import Run
 from detbench.regression import runs, schema
-from detbench.regression.records import Basis, Record
-from detbench.results.result import Result
+from detbench.regression.records import GateState, Record
 
 _LOCK_SECONDS = 120
 _UNRESOLVED_KEPT = 10
@@ -56,11 +56,11 @@ class History:
             yield database
             database.execute("COMMIT")
 
-    def record(self, record: Record, seeds: Sequence[Result], jobs: int | None = None) -> int:
+    def record(self, record: Record, seeds: Sequence[Run]) -> int:
         """Store a run, whatever its `id`, with the result of each seed. Returns its number."""
         parts = record.labels, record.signature, record.headline, record.metrics, record.basis
         texts = [msgspec.json.encode(part).decode() for part in parts]
-        packed = [runs.members(result, jobs) for result in seeds]
+        packed = [runs.members(result) for result in seeds]
         with self._transaction(writing=True) as database:
             run = database.execute(
                 "INSERT INTO runs (entry, recorded, status, message, labels, signature, headline,"
@@ -101,7 +101,7 @@ class History:
         """As `records`, but an entry that has none is an error."""
         found = self.records(entry)
         if entry and not found:
-            known = some(dict.fromkeys(record.entry for record in self.records()), 10)
+            known = first_few(dict.fromkeys(record.entry for record in self.records()), 10)
             raise DetbenchError(f"no entry named {entry!r}; there are: {known}")
         return found
 
@@ -120,7 +120,7 @@ class History:
                 raise DetbenchError(_why_absent(database, run))
         return [runs.zipped(tables, onto=data) if tables else data for data, tables in found]
 
-    def load(self, run: int, with_tracks: bool = True) -> list[Result]:
+    def load(self, run: int, with_tracks: bool = True) -> list[Run]:
         where = f"run {run} of {self.path}"
         return [runs.unpack(data, where, with_tracks) for data in self.saved(run)]
 
@@ -180,8 +180,8 @@ class History:
                 database.execute("VACUUM")
 
 
-def _basis(text: str) -> Basis:
-    return msgspec.json.decode(text, type=Basis)
+def _basis(text: str) -> GateState:
+    return msgspec.json.decode(text, type=GateState)
 
 
 def _why_absent(database: sqlite3.Connection, run: int) -> str:

@@ -9,17 +9,16 @@ import numpy as np
 from detbench.base.errors import DetbenchError
 from detbench.base.notes import Note, kind_of
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.registry import meanings_of
+from detbench.benchmarks.registry import metric_specs_of
+from detbench.core.ledger import Metrics
+from detbench.core.run import Run, TableRows, caveats_of
+from detbench.core.sheets import Cell, Sheet
 from detbench.regression import bootstrap
 from detbench.regression.bootstrap import Grouping, Groups, Intervals
-from detbench.results.caveats import caveats_of
-from detbench.results.ledger import Metrics
-from detbench.results.result import Result
-from detbench.results.sheets import Cell, Sheet
 
 
-def _of_a_table(result: Result, groups: Groups) -> Grouping | None:
-    if not result.of_rows:
+def _of_a_table(result: Run, groups: Groups) -> Grouping | None:
+    if not isinstance(result.matches, TableRows):
         return None
     if groups is not None:
         raise DetbenchError("groups apply to frames and sequences, and not to the rows of a table")
@@ -27,7 +26,7 @@ def _of_a_table(result: Result, groups: Groups) -> Grouping | None:
     return Grouping(rows, rows, "row", f"{len(rows):,} rows")
 
 
-def intervals_of(result: Result, groups: Groups, resamples: int, seed: int) -> Intervals:
+def intervals_of(result: Run, groups: Groups, resamples: int, seed: int) -> Intervals:
     bootstrap.check_settings(resamples, seed)
     if not resamples:
         raise DetbenchError("intervals need resamples, from 100 to 100,000")
@@ -40,15 +39,15 @@ def intervals_of(result: Result, groups: Groups, resamples: int, seed: int) -> I
         return Intervals(notes=[Note("no-interval", message)])
     if reasons := found.refusal():
         return Intervals(notes=reasons)
-    if of_rows := result.of_rows:
+    if isinstance(rows := result.matches, TableRows):
 
         def drawn(at: int) -> Metrics:
-            return of_rows(np.repeat(found.units, bootstrap.draw(seed, at, found.size)))
+            return rows.metrics_of(np.repeat(found.units, bootstrap.draw(seed, at, found.size)))
 
-        draws = in_threads(drawn, range(resamples), None, "resampling")
+        draws = in_threads(drawn, range(resamples), "resampling")
         resampled = {key: np.array([each[key] for each in draws], float) for key in draws[0]}
     else:
-        (resampled,) = bootstrap.resampled_means([[result]], found, resamples, seed, None)
+        (resampled,) = bootstrap.resampled_means([[result]], found, resamples, seed)
     bounds = bootstrap.percentiles(resampled, found.quantiles)
     known = {
         key: bounds[key] for key, v in result.metrics.items() if key in bounds and v is not None
@@ -56,9 +55,12 @@ def intervals_of(result: Result, groups: Groups, resamples: int, seed: int) -> I
     return Intervals(known, notes=found.notes(resamples))
 
 
-def with_intervals(result: Result, groups: Groups, resamples: int, seed: int) -> Result:
+def with_intervals(result: Run, groups: Groups, resamples: int, seed: int) -> Run:
     """The result with all its intervals in the JSON, and the headline's in a table."""
-    found, meanings = intervals_of(result, groups, resamples, seed), meanings_of(result.signature)
+    found, metric_specs = (
+        intervals_of(result, groups, resamples, seed),
+        metric_specs_of(result.signature),
+    )
     if not found.bounds and result.details.get("intervals"):
         return result  # with those that it was saved with
     keys = [key for key in found.bounds if key.partition("@")[0] in result.headline]
@@ -68,12 +70,20 @@ def with_intervals(result: Result, groups: Groups, resamples: int, seed: int) ->
     ]
 
     def ends(key: str) -> list[float]:
-        return [round(v) if meanings[key].unit == "count" else v for v in found.bounds[key]]
+        return [round(v) if metric_specs[key].unit == "count" else v for v in found.bounds[key]]
 
-    title = "95% intervals" + ", ratios in per cent" * any(meanings[key].is_ratio for key in keys)
+    title = "95% intervals" + ", ratios in per cent" * any(
+        metric_specs[key].is_ratio for key in keys
+    )
     caveats = caveats_of(result)
     rows: list[list[Cell]] = [
-        [key, *(meanings.cell(key, value, caveats) for value in (result.metrics[key], *ends(key)))]
+        [
+            key,
+            *(
+                metric_specs.cell(key, value, caveats)
+                for value in (result.metrics[key], *ends(key))
+            ),
+        ]
         for key in keys
     ]
     sheet = Sheet(title, ["metric", "value", "low", "high"], rows)

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detbench.base.clock import now
-from detbench.regression.comparison import Comparison
+from detbench.core.run import FORMAT, as_json
+from detbench.regression.comparison import RunComparison
 from detbench.regression.gates import Check, Status, overall
-from detbench.results.result import FORMAT, as_json
 
 
 class Verdict(NamedTuple):
@@ -19,7 +19,7 @@ class Verdict(NamedTuple):
     run: int | None
     status: Status
     message: str
-    comparison: Comparison | None
+    comparison: RunComparison | None
 
     @property
     def checks(self) -> tuple[Check, ...]:

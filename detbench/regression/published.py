@@ -7,13 +7,12 @@ from decimal import Decimal, InvalidOperation
 
 import msgspec
 
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
-from detbench.benchmarks.registry import meanings_of
-from detbench.results.caveats import caveats_of
-from detbench.results.metrics import Meanings
-from detbench.results.result import Result
-from detbench.results.sheets import Cell, Number, Sheet
+from detbench.benchmarks.registry import metric_specs_of
+from detbench.core.metrics import MetricSpecs
+from detbench.core.run import Run, caveats_of
+from detbench.core.sheets import Cell, Number, Sheet
 
 
 class Published(msgspec.Struct, forbid_unknown_fields=True):
@@ -38,14 +37,14 @@ class Reproduction(msgspec.Struct, frozen=True, omit_defaults=True):
     caveats: list[str] = []  # their codes
 
 
-def keys_for(pattern: str, result: Result) -> list[str]:
+def keys_for(pattern: str, result: Run) -> list[str]:
     """The keys for a glob, or for a bare field such as MOTA in the headline rows."""
     prefixes = dict.fromkeys(key.rpartition("/")[0] for key in result.headline)
     beside = [key for prefix in prefixes if (key := f"{prefix}/{pattern}") in result.metrics]
-    return meanings_of(result.signature).matching(pattern, result.metrics) or beside
+    return metric_specs_of(result.signature).matching(pattern, result.metrics) or beside
 
 
-def _reproduce(row: Published, key: str, figure: str | int, result: Result) -> Reproduction:
+def _reproduce(row: Published, key: str, figure: str | int, result: Run) -> Reproduction:
     try:
         published = Decimal(str(figure).replace(",", "") if "." in str(figure) else figure)
         step = Decimal(1).scaleb(int(published.as_tuple().exponent))
@@ -53,9 +52,9 @@ def _reproduce(row: Published, key: str, figure: str | int, result: Result) -> R
         raise DetbenchError(f"{row.name}, {key}: {figure!r} is not a number") from error
     keys = keys_for(key, result)
     if len(keys) > 1:
-        raise DetbenchError(f"{row.name}: {key!r} could mean {some(keys)}; give the whole key")
+        raise DetbenchError(f"{row.name}: {key!r} could mean {first_few(keys)}; give the whole key")
     value = result.metrics[keys[0]] if keys else None
-    if value is not None and meanings_of(result.signature)[keys[0]].is_ratio:
+    if value is not None and metric_specs_of(result.signature)[keys[0]].is_ratio:
         value *= 100
     # Half a unit of the last published digit, with room for either way of rounding a tie.
     agrees = value is not None and abs(value - float(published)) <= float(step) * (0.5 + 1e-9)
@@ -65,7 +64,7 @@ def _reproduce(row: Published, key: str, figure: str | int, result: Result) -> R
 
 
 def reproduce(
-    rows: list[Published], results: Mapping[str, Result]
+    rows: list[Published], results: Mapping[str, Run]
 ) -> tuple[list[Reproduction], list[Note]]:
     """A row belongs to the result of its name, or to one whose name ends in a dot and it."""
     checked, unused = [], []
@@ -76,19 +75,19 @@ def reproduce(
             checked += [_reproduce(row, *pair, results[name]) for pair in row.figures.items()]
     if not checked:
         raise DetbenchError(
-            f"the published rows ({some(unused)}) name none of the results ({some(results)}); "
-            "name a result with NAME=PATH"
+            f"the published rows ({first_few(unused)}) name none of the results "
+            f"({first_few(results)}); name a result with NAME=PATH"
         )
-    message = f"Published rows with no result here: {some(dict.fromkeys(unused), 10)}."
+    message = f"Published rows with no result here: {first_few(dict.fromkeys(unused), 10)}."
     return checked, [Note("row-not-checked", message)] if unused else []
 
 
-def reproduction_sheet(found: list[Reproduction], meanings: Meanings) -> Sheet:
+def reproduction_sheet(found: list[Reproduction], metric_specs: MetricSpecs) -> Sheet:
     def measured(row: Reproduction) -> Cell:
         if row.measured is None:
             return None
         caveats = {code: [row.metric] for code in row.caveats}
-        return meanings.footnoted(Number(row.measured, 7), row.metric, caveats)
+        return metric_specs.footnoted(Number(row.measured, 7), row.metric, caveats)
 
     rows: list[list[Cell]] = [
         [

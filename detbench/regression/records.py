@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
+from detbench.core.ledger import Metrics
+from detbench.core.signature import HOW_WRITTEN
 from detbench.regression.gates import Status
-from detbench.results.ledger import Metrics
-from detbench.results.signature import HOW_WRITTEN
 
 
-class Basis(msgspec.Struct, frozen=True, omit_defaults=True):
+class GateState(msgspec.Struct, frozen=True, omit_defaults=True):
     """How a run was judged.
 
     lineage: shared by runs that have been compared with one another, across changes of labels.
@@ -53,7 +53,7 @@ class Record(msgspec.Struct, frozen=True):
     metrics: Metrics
     pruned: bool
     pinned: bool
-    basis: Basis = msgspec.field(default_factory=Basis)
+    basis: GateState = msgspec.field(default_factory=GateState)
 
     @property
     def truth(self) -> object:

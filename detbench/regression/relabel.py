@@ -11,15 +11,16 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Ints, distinct
-from detbench.base.errors import count, some
-from detbench.benchmarks.registry import behind, meanings_of
+from detbench.base.errors import first_few, pluralise
+from detbench.benchmarks.registry import benchmark_for, metric_specs_of
+from detbench.core.rules import AnyRules
+from detbench.core.run import DetectionMatches, Run, TrackingMatches
+from detbench.core.signature import NotComparable
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import column
 from detbench.pipeline.replay import batches_of, replayed
 from detbench.regression.completeness import common_classes
-from detbench.results.result import Result
-from detbench.results.signature import NotComparable
 
 MOST_FRAMES_GONE = 0.05
 _LEAST_LOSS, _LEAST_EMPTY = 0.05, 3
@@ -38,7 +39,7 @@ class LabelChanges(msgspec.Struct, frozen=True):
     @property
     def listed(self) -> list[str]:
         return [
-            f"{count(size, name.partition('_')[0].removesuffix('s'))} {name.partition('_')[2]}"
+            f"{pluralise(size, name.partition('_')[0].removesuffix('s'))} {name.partition('_')[2]}"
             for name, size in list(msgspec.structs.asdict(self).items())[1:]
             if size
         ]
@@ -48,8 +49,8 @@ class LabelChanges(msgspec.Struct, frozen=True):
 
 
 class Relabelled(NamedTuple):
-    baselines: list[Result]
-    candidates: list[Result]
+    baselines: list[Run]
+    candidates: list[Run]
     changes: LabelChanges
 
 
@@ -84,7 +85,7 @@ def _share(before: Batch, after: Batch, first: int | None) -> _Shared:
     return _Shared(old, new, size)
 
 
-def _shared(baseline: Result, candidate: Result, first: int | None) -> list[_Shared]:
+def _shared(baseline: Run, candidate: Run, first: int | None) -> list[_Shared]:
     earlier = {batch.name: batch for batch in batches_of(baseline)}
     return [_share(earlier[b.name], b, first) for b in batches_of(candidate) if b.name in earlier]
 
@@ -105,13 +106,14 @@ def _edits(before: Boxes, after: Boxes, hashed: Sequence[str]) -> tuple[int, int
     return len(come) - edited, len(gone) - edited, edited
 
 
-def relabel(
-    baselines: Sequence[Result], candidates: Sequence[Result], jobs: int | None
-) -> Relabelled:
+def relabel(baselines: Sequence[Run], candidates: Sequence[Run]) -> Relabelled:
     """Each list holds the runs of a model's seeds, which have one ground truth."""
     baseline, candidate = baselines[0], candidates[0]
-    benchmark, replay = behind(candidate.signature), candidate.replay
-    if not benchmark or not replay or not all(map(batches_of, [*baselines, *candidates])):
+    benchmark, matches = benchmark_for(candidate.signature), candidate.matches
+    rules: AnyRules | None = None
+    if isinstance(matches, DetectionMatches | TrackingMatches):
+        rules, slices = matches.rules, matches.slices
+    if not benchmark or not rules or not all(map(batches_of, [*baselines, *candidates])):
         raise NotComparable(
             "the labels have changed, and the baseline cannot be scored on the new ones: that "
             "takes both runs' boxes, which JSON results, runs scored in shards and tracking runs "
@@ -123,8 +125,8 @@ def relabel(
     old, new = (sum(_frames(b, first) for b in batches_of(run)) for run in (baseline, candidate))
     if old - size > MOST_FRAMES_GONE * old or not size:
         raise NotComparable(
-            f"the labels have lost {old - size:,} of the baseline's {count(old, 'frame')}, more "
-            f"than {MOST_FRAMES_GONE:.0%}{_examples(baseline, candidate)}"
+            f"the labels have lost {old - size:,} of the baseline's {pluralise(old, 'frame')}, "
+            f"more than {MOST_FRAMES_GONE:.0%}{_examples(baseline, candidate)}"
         )
     edits = np.sum([_edits(s.before.gt, s.after.gt, benchmark.hashed) for s in shared], axis=0)
     changes = LabelChanges(size, new - size, old - size, *edits.tolist())
@@ -135,18 +137,18 @@ def relabel(
             "score the baseline again"
         )
 
-    def on_new_labels(run: Result) -> Result:
+    def on_new_labels(run: Run) -> Run:
         batches = [
             each.before if measured else replace(each.after, results=each.before.results)
             for each in _shared(run, candidate, first)
         ]
-        return replayed(run, replay.rules, replay.slices, batches, jobs)
+        return replayed(run, rules, slices, batches)
 
-    def on_shared_frames(run: Result) -> Result:
-        if size == new and len(run.ledgers) <= 1 + len(replay.slices):
+    def on_shared_frames(run: Run) -> Run:
+        if size == new and len(run.ledgers) <= 1 + len(slices):
             return run
         batches = [each.after for each in _shared(baseline, run, first)]
-        return replayed(run, replay.rules, replay.slices, batches, jobs)
+        return replayed(run, rules, slices, batches)
 
     for run in candidates if size < new else ():
         _check_added(run, _shared(baseline, run, first), changes)
@@ -155,23 +157,26 @@ def relabel(
     return Relabelled(rescored, [on_shared_frames(run) for run in candidates], changes)
 
 
-def _examples(baseline: Result, candidate: Result) -> str:
+def _examples(baseline: Run, candidate: Run) -> str:
     if not baseline.ledgers or not candidate.ledgers:
         return ""
     before, after = baseline.ledgers[""].units, candidate.ledgers[""].units
     gone = before[locate(after, before) < 0]
-    return f" ({some(gone)})" if len(gone) else ""
+    return f" ({first_few(gone)})" if len(gone) else ""
 
 
-def _check_fit(baseline: Result, rescored: Result, changes: LabelChanges) -> None:
+def _check_fit(baseline: Run, rescored: Run, changes: LabelChanges) -> None:
     """On broken labels both runs score nothing, and that would pass for no change."""
-    changed, meanings = f"the labels have changed ({changes})", meanings_of(baseline.signature)
+    changed, metric_specs = (
+        f"the labels have changed ({changes})",
+        metric_specs_of(baseline.signature),
+    )
     if baseline.ledgers and rescored.ledgers:
         before, after = (run.ledgers[""].by_class() for run in (baseline, rescored))
         for name in common_classes({name: each.labels for name, each in before.items()}):
             if name not in after or after[name].labels < before[name].labels / 2:
                 raise NotComparable(f"{changed}, and most of those of {name} have gone")
-    keys = [key for key in baseline.headline if meanings[key][:2] == ("higher", "ratio")]
+    keys = [key for key in baseline.headline if metric_specs[key][:2] == ("higher", "ratio")]
     for name, own in groupby(sorted(keys), lambda key: key.partition("/")[0]):
         scores = [[run.metrics.get(key) or 0 for run in (baseline, rescored)] for key in own]
         old, new = np.maximum(scores, 0).mean(axis=0)
@@ -191,7 +196,7 @@ def _answered(batches: Sequence[Batch]) -> Ints:
     return sizes
 
 
-def _check_added(candidate: Result, shared: list[_Shared], changes: LabelChanges) -> None:
+def _check_added(candidate: Run, shared: list[_Shared], changes: LabelChanges) -> None:
     """No baseline covers the added frames, so a model that was not run on them would pass."""
     known = _answered([each.after for each in shared])
     added, empty = _answered(batches_of(candidate)) - known

@@ -19,13 +19,25 @@ from detbench.base.errors import DetbenchError, expect, expect_path
 from detbench.base.files import PathLike, write_file
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.registry import behind
+from detbench.benchmarks.registry import benchmark_for
+from detbench.core.ledger import Ledger, Metrics, Tables
+from detbench.core.rules import AnyRules
+from detbench.core.run import (
+    FORMAT,
+    DetectionMatches,
+    Matches,
+    Run,
+    TrackingMatches,
+    as_json,
+    expect_result,
+    matches_of,
+)
+from detbench.core.sheets import Sheet
+from detbench.core.slices import Slice
+from detbench.core.tracking import outcomes
+from detbench.data.batch import Batch
 from detbench.formats.folders import one_file
 from detbench.regression import stored
-from detbench.results.ledger import Ledger, Metrics, Tables
-from detbench.results.result import FORMAT, Replay, Result, as_json, expect_result
-from detbench.results.sheets import Sheet
-from detbench.scoring.tracking import outcomes
 
 RUN_FORMAT = 1
 MANIFEST = "run.json"
@@ -62,13 +74,7 @@ class _Manifest(_Plain, kw_only=True):
     inputs: dict[str, str] = {}
 
 
-def _unpack_ledgers(saved: _Manifest, table: Tables) -> dict[str, Ledger]:
-    benchmark = behind(saved.signature)
-    if not benchmark:
-        if saved.ledgers:
-            raise ValueError(f"this release has no protocol {saved.signature.get('protocol')!r}")
-        return {}
-
+def _unpack_ledgers(saved: _Manifest, table: Tables, rules: type[AnyRules]) -> dict[str, Ledger]:
     def own(place: int, name: str) -> Columns:
         columns = table(f"ledgers/{place}/{name}")
         if name == "units":
@@ -78,38 +84,56 @@ def _unpack_ledgers(saved: _Manifest, table: Tables) -> dict[str, Ledger]:
                 raise ValueError("the names of the units are out of order")
         return columns
 
-    rules = benchmark.protocols[saved.signature["protocol"]]
     return {
         name: rules.restore(facts, partial(own, place), bool(name))
         for place, (name, facts) in enumerate(saved.ledgers.items())
     }
 
 
-def _unpack_replay(saved: _Manifest, table: Tables, ledgers: dict[str, Ledger]) -> Replay | None:
-    benchmark = behind(saved.signature)
-    if saved.replay and benchmark:
-        rules = benchmark.protocols[saved.signature["protocol"]]
-        return stored.unpack_replay(saved.replay, table, rules)
-    # Older detection runs hold their rules in the ledger, and no definitions of their slices.
-    own = getattr(ledgers.get(""), "rules", None)
-    return Replay(own, [], []) if own else None
+def _unpack_matches(saved: _Manifest, table: Tables) -> Matches | None:
+    if not (benchmark := benchmark_for(saved.signature)):
+        if saved.ledgers:
+            raise ValueError(f"this release has no protocol {saved.signature.get('protocol')!r}")
+        return None
+    protocol = benchmark.protocols[saved.signature["protocol"]]
+    ledgers = _unpack_ledgers(saved, table, protocol)
+    # Runs saved by detbench 0.1 hold at most their rules, in the ledger.
+    rules: Any = getattr(ledgers.get(""), "rules", None)
+    slices: list[Slice] = []
+    sequences: list[Batch] = []
+    if saved.replay:
+        rules = msgspec.convert(saved.replay.rules, protocol)
+        slices = [Slice.restored(*definition) for definition in saved.replay.slices]
+        sequences = stored.unpack_sequences(saved.replay.sequences, table)
+    if benchmark.unit.is_sequence:
+        table_of_outcomes = table("objects") if saved.has_objects else None
+        if table_of_outcomes is not None:
+            outcomes.check(table_of_outcomes)
+        return TrackingMatches(rules, slices, ledgers, table_of_outcomes, sequences)
+    boxes = stored.unpack_scene(saved.paired, table, ledgers[""].units) if saved.paired else None
+    if boxes:
+        ledgers = {name: ledger.attached(boxes) for name, ledger in ledgers.items()}
+    return matches_of(rules, slices, ledgers, boxes, []) if ledgers else None
 
 
-def members(result: Result, jobs: int | None = None) -> dict[str, bytes]:
+def members(result: Run) -> dict[str, bytes]:
     """The files of a saved run. The same result always gives the same bytes."""
     tables: dict[str, Columns] = {}
     ledgers, paired, replay = {}, None, None
     for place, (name, ledger) in enumerate(result.ledgers.items()):
         ledgers[name], own = ledger.stored()
         tables |= {f"ledgers/{place}/{part}": columns for part, columns in own.items()}
-    if result.paired:
-        paired, own = stored.pack_scene(result.paired)
+    if result.boxes:
+        paired, own = stored.pack_scene(result.boxes)
         tables |= own
-    if result.replay:
-        replay, own = stored.pack_replay(result.replay)
+    if isinstance(matches := result.matches, DetectionMatches | TrackingMatches) and matches.rules:
+        batches = matches.sequences if isinstance(matches, TrackingMatches) else ()
+        sequences, own = stored.pack_sequences(batches)
+        slices = [(part.name, part.kind, part.bounds) for part in matches.slices]
+        replay = stored.StoredReplay(matches.rules, slices, sequences)
         tables |= own
-    if result.objects is not None:
-        tables["objects"] = result.objects
+    if result.outcomes is not None:
+        tables["objects"] = result.outcomes
     tables |= {f"curves/{place}": curve for place, curve in enumerate(result.plain_curves.values())}
     manifest = _Manifest(
         RUN_FORMAT,
@@ -124,11 +148,11 @@ def members(result: Result, jobs: int | None = None) -> dict[str, bytes]:
         ledgers=ledgers,
         paired=paired,
         curves=list(result.plain_curves),
-        has_objects=result.objects is not None,
+        has_objects=result.outcomes is not None,
         replay=replay,
         inputs=dict(result.inputs),
     )
-    encoded = in_threads(stored.to_parquet, list(tables.values()), jobs)
+    encoded = in_threads(stored.to_parquet, list(tables.values()))
     files = {f"{name}.parquet": data for name, data in zip(tables, encoded, strict=True)}
     return {MANIFEST: as_json(manifest).encode()} | files
 
@@ -153,7 +177,7 @@ def _decode(text: bytes, kind: Any, newest: int, where: str) -> Any:
     return msgspec.json.decode(text, type=kind)
 
 
-def _unpack(archive: zipfile.ZipFile, where: str, with_tracks: bool) -> Result:
+def _unpack(archive: zipfile.ZipFile, where: str, with_tracks: bool) -> Run:
     if sum(info.file_size for info in archive.infolist()) > limits.ARCHIVE_BYTES:
         raise DetbenchError(
             f"{where} holds more than the limit of {limits.ARCHIVE_BYTES >> 30} GiB"
@@ -164,30 +188,21 @@ def _unpack(archive: zipfile.ZipFile, where: str, with_tracks: bool) -> Result:
     if saved.replay and not with_tracks:
         saved.replay.sequences = []
         names = [name for name in names if not name.startswith("sequences/")]
-    decoded = in_threads(stored.from_parquet, [archive.read(name) for name in names], None)
+    decoded = in_threads(stored.from_parquet, [archive.read(name) for name in names])
     tables = dict(zip(names, decoded, strict=True))
 
     def table(name: str) -> Columns:
         return tables[f"{name}.parquet"]
 
     try:
-        ledgers = _unpack_ledgers(saved, table)
-        paired = (
-            stored.unpack_scene(saved.paired, table, ledgers[""].units) if saved.paired else None
-        )
-        replay = _unpack_replay(saved, table, ledgers)
+        matches = _unpack_matches(saved, table)
     except DetbenchError as error:
         raise ValueError(error) from error
-    if paired:
-        ledgers = {name: ledger.attached(paired) for name, ledger in ledgers.items()}
-    objects = table("objects") if saved.has_objects else None
-    if objects is not None:
-        outcomes.check(objects)
     sheets = saved.sheets
-    if len(ledgers) > 1 and sheets:
+    if len(saved.ledgers) > 1 and sheets:
         # Runs from before this mark existed lack it; the table of slices always comes last.
         sheets = (*sheets[:-1], msgspec.structs.replace(sheets[-1], by_slice=True))
-    return Result(
+    return Run(
         saved.signature,
         saved.metrics,
         tuple(saved.notes),
@@ -196,16 +211,13 @@ def _unpack(archive: zipfile.ZipFile, where: str, with_tracks: bool) -> Result:
         analyses=saved.analyses,
         headline=saved.headline,
         details=saved.details,
-        ledgers=ledgers,
-        paired=paired,
-        objects=objects,
         plain_curves={name: table(f"curves/{place}") for place, name in enumerate(saved.curves)},
-        replay=replay,
         inputs=saved.inputs,
+        matches=matches,
     )
 
 
-def unpack(data: bytes, where: str, with_tracks: bool = True) -> Result:
+def unpack(data: bytes, where: str, with_tracks: bool = True) -> Run:
     """A saved run, or a plain JSON result. Only rescoring needs the boxes of tracks."""
     try:
         if data.startswith(b"PK"):
@@ -229,7 +241,7 @@ def unpack(data: bytes, where: str, with_tracks: bool = True) -> Result:
     ) as error:
         raise DetbenchError(f"{where} is not a saved run or a JSON result: {error}") from error
     metrics: Metrics = plain.metrics
-    return Result(
+    return Run(
         plain.signature,
         metrics,
         tuple(plain.notes),
@@ -237,7 +249,7 @@ def unpack(data: bytes, where: str, with_tracks: bool = True) -> Result:
     )
 
 
-def save_run(result: Result, path: PathLike, *, labels: Mapping[str, str] | None = None) -> None:
+def save_run(result: Run, path: PathLike, *, labels: Mapping[str, str] | None = None) -> None:
     """Write the result, its ledger and its boxes as one file, whole or not at all."""
     expect_result(result)
     expect("labels", labels or {}, Mapping, "a dict")
@@ -250,7 +262,7 @@ def save_run(result: Result, path: PathLike, *, labels: Mapping[str, str] | None
     write_file(path, data)
 
 
-def load_run(path: PathLike) -> Result:
+def read_run(path: PathLike) -> Run:
     """A run that `--save` wrote, or the metrics alone from a file that `--json` wrote."""
     expect_path("path", path)
     member = one_file(path)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -11,16 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from detbench.analysis.slices import Slice
 from detbench.base.arrays import Array, Columns, check_index, check_table, dense_codes
+from detbench.core.ledger import Tables
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes, text_array
 from detbench.data.columns import column
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
-from detbench.results.ledger import Tables
-from detbench.results.result import Replay
-from detbench.scoring.rules import Rules
 
 _BOX_FIELDS = ("frame", "label", "row")
 
@@ -33,7 +30,7 @@ class Scene(msgspec.Struct):
     overlaps: list[str]
 
 
-class _Sequence(msgspec.Struct):
+class StoredSequence(msgspec.Struct):
     """The facts of the tables `sequences/<n>/gt` and `sequences/<n>/results`."""
 
     name: str
@@ -46,7 +43,7 @@ class _Sequence(msgspec.Struct):
 class StoredReplay(msgspec.Struct):
     rules: Any
     slices: list[tuple[str, str, Any]]
-    sequences: list[_Sequence]
+    sequences: list[StoredSequence]
 
 
 def to_parquet(columns: Mapping[str, Array]) -> bytes:
@@ -93,12 +90,8 @@ def _boxes(columns: Columns, classes: tuple[str, ...], frames: Array | None = No
     check_index(label, len(classes), "label")
     columns |= {name: text_array(v, name) for name, v in columns.items() if column(name).text}
     kinds = {name: object if column(name).text else np.number for name in columns}
-    # Keypoint labels store one of their columns as flags.
-    kinds |= {
-        name: np.bool_
-        for name in ("unlabelled",)
-        if name in columns and columns[name].dtype == bool
-    }
+    # A column that a reader works out for itself may hold flags.
+    kinds |= {n: np.bool_ for n, v in columns.items() if v.dtype == bool and not column(n).given}
     check_table(columns, {name: (kind, column(name).shape) for name, kind in kinds.items()})
     return Boxes.build(frames, frame, classes, label, row, columns)
 
@@ -120,23 +113,22 @@ def unpack_scene(saved: Scene, table: Tables, frames: Array) -> Paired:
     return Paired(gt, results, overlaps)
 
 
-def pack_replay(replay: Replay) -> tuple[StoredReplay, dict[str, Columns]]:
+def pack_sequences(batches: Sequence[Batch]) -> tuple[list[StoredSequence], dict[str, Columns]]:
     tables, sequences = {}, []
-    for place, each in enumerate(replay.sequences):
+    for place, each in enumerate(batches):
         for side, boxes in (("gt", each.gt), ("results", each.results)):
             numbered = {"frame": boxes.frames[boxes.frame]}
             tables[f"sequences/{place}/{side}"] = _box_table(boxes) | numbered
         # Rules may go by the file's name, but the folder is nobody's business.
         file = each.results_where.rpartition("/")[2]
         sequences.append(
-            _Sequence(each.name, each.length, file, each.gt.classes, each.results.classes)
+            StoredSequence(each.name, each.length, file, each.gt.classes, each.results.classes)
         )
-    slices = [(each.name, each.kind, each.bounds) for each in replay.slices]
-    return StoredReplay(replay.rules, slices, sequences), tables
+    return sequences, tables
 
 
-def unpack_replay(saved: StoredReplay, table: Tables, rules: type[Rules]) -> Replay:
-    sequences = [
+def unpack_sequences(saved: Sequence[StoredSequence], table: Tables) -> list[Batch]:
+    return [
         Batch(
             _boxes(table(f"sequences/{place}/gt"), each.gt_classes),
             _boxes(table(f"sequences/{place}/results"), each.result_classes),
@@ -144,7 +136,5 @@ def unpack_replay(saved: StoredReplay, table: Tables, rules: type[Rules]) -> Rep
             each.length,
             results_where=each.results_file,
         )
-        for place, each in enumerate(saved.sequences)
+        for place, each in enumerate(saved)
     ]
-    slices = [Slice.restored(*each) for each in saved.slices]
-    return Replay(msgspec.convert(saved.rules, rules), slices, sequences)

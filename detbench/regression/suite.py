@@ -14,9 +14,10 @@ import msgspec
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import find
+from detbench.core.metrics import escape
 from detbench.formats.settings import read_settings
+from detbench.pipeline.options import Options
 from detbench.regression.bootstrap import check_settings
-from detbench.results.metrics import escape
 
 _HISTORY = "history.sqlite"
 
@@ -73,7 +74,7 @@ class Entry(NamedTuple):
 
     def options(self) -> dict[str, Any]:
         """The data set's options and then the model's, as the arguments of `evaluate`."""
-        own = find(self.dataset.benchmark).options
+        own: type[Options] = find(self.dataset.benchmark).options
         flags = {name: flag for name, flag in own.flags().items() if flag.only != "command"}
         options: dict[str, Any] = {}
         for written, value in (self.dataset.options | self.model.options).items():

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 
 from detbench.analysis.causes import cause_lines
 from detbench.base.clock import in_words, now
-from detbench.benchmarks.registry import meanings_of
-from detbench.regression.losses import LISTED
+from detbench.benchmarks.registry import metric_specs_of
+from detbench.core import text
+from detbench.core.metrics import Metric, MetricSpecs
+from detbench.core.run import caveats_of
+from detbench.core.sheets import Cell, Number, Sheet
+from detbench.regression.regressed_items import LISTED
 from detbench.report.summary import VERDICTS, findings
-from detbench.results import text
-from detbench.results.caveats import caveats_of
-from detbench.results.metrics import Meanings, Metric
-from detbench.results.sheets import Cell, Number, Sheet
 
 if TYPE_CHECKING:
-    from detbench.regression.comparison import Comparison
+    from detbench.regression.comparison import RunComparison
     from detbench.regression.gates import Change, Check
-    from detbench.regression.losses import Records
+    from detbench.regression.regressed_items import Records
 
 _ROWS_OF_CHANGES, _ROWS_OF_CHECKS = 60, 40
 _COMMENT_BYTES = 60_000  # GitHub allows 65,536 characters
@@ -43,17 +43,19 @@ def finding(metric: Metric, change: Change) -> str:
     return ("worse", "changed", "better")[1 + metric.direction * (1 if change.low > 0 else -1)]
 
 
-def main_keys(comparison: Comparison) -> list[str]:
+def main_keys(comparison: RunComparison) -> list[str]:
     """The headline figures, and then each of them in every slice."""
-    changes, meanings = comparison.changes, comparison.meanings
+    changes, metric_specs = comparison.changes, comparison.metric_specs
     headline = [key for run in comparison.runs for key in run.headline]
-    quoted = {key for glob in meanings.quoted for key in meanings.matching(glob, changes)}
-    keys = dict.fromkeys(headline or [key for key in changes if key in quoted] or changes)
+    default_keys = {
+        key for glob in metric_specs.default_keys for key in metric_specs.matching(glob, changes)
+    }
+    keys = dict.fromkeys(headline or [key for key in changes if key in default_keys] or changes)
     sliced = [key for key in changes if "@" in key and key.partition("@")[0] in keys]
     return [key for key in (*keys, *sliced) if key in changes]
 
 
-def _shown_keys(comparison: Comparison, meanings: Meanings) -> list[str]:
+def _shown_keys(comparison: RunComparison, metric_specs: MetricSpecs) -> list[str]:
     """What stopped a gate, and the main figures with their steadier fellows.
 
     Of too many, those that got worse beyond noise stay, whatever else goes.
@@ -61,38 +63,38 @@ def _shown_keys(comparison: Comparison, meanings: Meanings) -> list[str]:
     changes, main = comparison.changes, main_keys(comparison)
     whole = [key for key in main if "@" not in key]
     wanted = [key for key in main if key in whole or key.partition("@")[0] in whole[:3]]
-    worse = [key for key in main if finding(meanings[key], changes[key]) == "worse"]
+    worse = [key for key in main if finding(metric_specs[key], changes[key]) == "worse"]
     kept = {*[*dict.fromkeys([*whole[:3], *worse, *wanted])][: _ROWS_OF_CHANGES // 2]}
     keys = []
     for key in [check.metric for check in comparison.stopped] + [k for k in main if k in kept]:
-        keys += [key, meanings.steady(key)] if key in changes else []
+        keys += [key, metric_specs.small_sample_key(key)] if key in changes else []
     return [key for key in dict.fromkeys(keys) if key in changes][:_ROWS_OF_CHANGES]
 
 
 def changes_sheet(
-    comparison: Comparison, everything: bool = False, then_rest: bool = False
+    comparison: RunComparison, everything: bool = False, then_rest: bool = False
 ) -> Sheet:
     """With `then_rest`, every other metric follows the main ones, but is not shown at first."""
-    meanings = meanings_of(comparison.runs[-1].signature)
+    metric_specs = metric_specs_of(comparison.runs[-1].signature)
     before, after = caveats_of(comparison.runs[0]), caveats_of(comparison.runs[-1])
     rows: list[list[Cell]] = []
-    keys = [*comparison.changes] if everything else _shown_keys(comparison, meanings)
+    keys = [*comparison.changes] if everything else _shown_keys(comparison, metric_specs)
     for key in dict.fromkeys([*keys, *(comparison.changes if then_rest else ())]):
-        change, metric = comparison.changes[key], meanings[key]
+        change, metric = comparison.changes[key], metric_specs[key]
         bounds = (
             ""
             if change.low is None
             else f"{signed(metric, change.low)} to {signed(metric, change.high)}"
         )
         values = (
-            meanings.cell(key, change.baseline, before),
-            meanings.cell(key, change.candidate, after),
+            metric_specs.cell(key, change.baseline, before),
+            metric_specs.cell(key, change.candidate, after),
         )
         rows.append([key, *values, signed(metric, change.delta), bounds, finding(metric, change)])
     header = ["metric", "baseline", "candidate", "change", "95% interval", "beyond noise"]
     others, shown = len(comparison.changes) - len(rows), {row[0] for row in rows}
     unshown = (key for key in main_keys(comparison) if key not in shown)
-    worse = sum(finding(meanings[key], comparison.changes[key]) == "worse" for key in unshown)
+    worse = sum(finding(metric_specs[key], comparison.changes[key]) == "worse" for key in unshown)
     caption = f"{others:,} more metrics are in the JSON, and shown by compare --all." * bool(others)
     caption += f" {worse:,} of them are main metrics that are worse beyond noise." * bool(worse)
     if then_rest:
@@ -103,10 +105,10 @@ def changes_sheet(
     return Sheet(title, header, rows, caption, shown=len(keys))
 
 
-def gate_sheet(comparison: Comparison, checks: Iterable[Check]) -> Sheet:
-    meanings, caveats = comparison.meanings, caveats_of(*comparison.runs)
+def gate_sheet(comparison: RunComparison, checks: Iterable[Check]) -> Sheet:
+    metric_specs, caveats = comparison.metric_specs, caveats_of(*comparison.runs)
     rows: list[list[Cell]] = [
-        [c.status.upper(), meanings.footnoted(c.metric, c.metric, caveats), c.message]
+        [c.status.upper(), metric_specs.footnoted(c.metric, c.metric, caveats), c.message]
         for c in sorted(checks, key=lambda check: check.status == "pass")
     ]
     header = ["status", "metric", "finding"]
@@ -124,7 +126,7 @@ def _records_sheet(title: str, records: Records, most: int, caption: str = "") -
     return Sheet(title, header, rows, "\n".join(filter(None, lines)), shown=most)
 
 
-def where_sheets(comparison: Comparison, most: int) -> list[Sheet]:
+def where_sheets(comparison: RunComparison, most: int) -> list[Sheet]:
     where = comparison.where
     if not where:
         return []
@@ -157,25 +159,25 @@ def where_sheets(comparison: Comparison, most: int) -> list[Sheet]:
     ]
 
 
-def comparison_sheets(comparison: Comparison, everything: bool = False) -> list[Sheet]:
+def comparison_sheets(comparison: RunComparison, everything: bool = False) -> list[Sheet]:
     gate = [gate_sheet(comparison, comparison.checks)] if comparison.checks else []
     return [changes_sheet(comparison, everything), *where_sheets(comparison, 5), *gate]
 
 
-def detail_sheets(comparison: Comparison) -> list[Sheet]:
+def detail_sheets(comparison: RunComparison) -> list[Sheet]:
     gate = [gate_sheet(comparison, comparison.stopped)] if comparison.stopped else []
     return [*gate, changes_sheet(comparison), *where_sheets(comparison, 10)]
 
 
-def comparison_text(comparison: Comparison, everything: bool = False) -> str:
+def comparison_text(comparison: RunComparison, everything: bool = False) -> str:
     """On a terminal the verdict comes last as well, where the eye is."""
     verdict = VERDICTS[comparison.status] if comparison.checks else ""
-    opening = "\n".join(filter(None, [verdict, text.paragraphs(findings(comparison), "  ")]))
+    open_files = "\n".join(filter(None, [verdict, text.paragraphs(findings(comparison), "  ")]))
     tables = text.plain([changes_sheet(comparison, everything), *where_sheets(comparison, 5)])
     checks = gate_sheet(comparison, comparison.checks).rows[:_ROWS_OF_CHECKS]
     lines = [f"{status:5} {text.show(metric)}: {message}" for status, metric, message in checks]
     gate = text.paragraphs([*lines, *text.footnotes(checks)])
-    return "\n\n".join(filter(None, [opening, tables, gate, verdict]))
+    return "\n\n".join(filter(None, [open_files, tables, gate, verdict]))
 
 
 def stamp(time: str, labels: Mapping[str, str]) -> str:
@@ -203,7 +205,7 @@ def within_comment(parts: Iterable[str]) -> str:
     return "\n\n".join(kept) + "\n"
 
 
-def comparison_markdown(comparison: Comparison) -> str:
+def comparison_markdown(comparison: RunComparison) -> str:
     """For a pull request: the verdict and main table, with the rest folded away."""
     verdict = f": {VERDICTS[comparison.status]}" if comparison.checks else ""
     parts = [f"### detbench{verdict}", text.markdown_text(stamp(now(), comparison.runs[-1].labels))]

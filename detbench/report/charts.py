@@ -9,11 +9,11 @@ from urllib.parse import unquote
 import numpy as np
 
 from detbench.base.arrays import Array, Columns
-from detbench.benchmarks.registry import meanings_of
-from detbench.results.ledger import Plot
-from detbench.results.metrics import in_slice, short_names
-from detbench.results.result import Result
-from detbench.scoring.statistics.confusion import BACKGROUND, confusions
+from detbench.benchmarks.registry import benchmark_for, metric_specs_of
+from detbench.core.ledger import Plot
+from detbench.core.metrics import in_slice, short_names
+from detbench.core.run import Run
+from detbench.core.statistics.confusion import BACKGROUND, confusions
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart; dashes help in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")
@@ -56,11 +56,11 @@ def line_of(name: str, curve: Columns, x: str, y: str, among: int = 1) -> Series
     known = np.flatnonzero(np.isfinite(curve[x]) & np.isfinite(curve[y]))
     if len(known) > most:
         # Evenly along the curve, so that a long tail of low scores does not take all the points.
-        steps = [
+        outcome_bits = [
             np.abs(np.diff(v, prepend=v[0])) / (np.ptp(v) or 1)
             for v in (curve[x][known], curve[y][known])
         ]
-        length = np.cumsum(steps[0] + steps[1])
+        length = np.cumsum(outcome_bits[0] + outcome_bits[1])
         picks = np.searchsorted(length, np.linspace(0, length[-1], most))
         known = known[np.unique(np.minimum(picks, len(known) - 1))]
     score = curve["score"][known].tolist() if "score" in curve and x != "score" else None
@@ -123,12 +123,6 @@ def _plain_charts(curves: Mapping[str, Columns]) -> Iterator[Chart]:
             "line",
             part=part,
         )
-    swept = [
-        line_of(name, curve, "recall", "sMOTA")
-        for name, curve in curves.items()
-        if "sMOTA" in curve
-    ]
-    yield Chart("smota", "sMOTA by recall", "recall", "sMOTA", swept)
 
 
 def _confusion_chart(classes: list[str], rows: list[list[int]]) -> Chart:
@@ -149,12 +143,14 @@ def _confusion_chart(classes: list[str], rows: list[list[int]]) -> Chart:
     return Chart("confusion", title, "predicted", "true", series, "matrix")
 
 
-def _slice_charts(result: Result) -> Iterator[Chart]:
+def _slice_charts(result: Run) -> Iterator[Chart]:
     kinds: dict[str, list[str]] = {}
     for name in filter(None, result.ledgers):
         kinds.setdefault(name.partition("=")[0], []).append(name)
-    meanings = meanings_of(result.signature)
-    keys = [meanings.steady(key) for key in result.headline if meanings[key].is_ratio][:3]
+    metric_specs = metric_specs_of(result.signature)
+    keys = [
+        metric_specs.small_sample_key(key) for key in result.headline if metric_specs[key].is_ratio
+    ][:3]
     short = short_names(keys)
     for kind, names in kinds.items() if keys else ():
         labels = [name.partition("=")[2] for name in names]
@@ -168,21 +164,25 @@ def _slice_charts(result: Result) -> Iterator[Chart]:
         yield Chart(f"by {kind}", f"By {kind}", x_label, y_label, series, "bars")
 
 
-def whole_charts(result: Result) -> list[Chart]:
+def whole_charts(result: Run) -> list[Chart]:
     """Each with all its lines, however many."""
-    charts = [_plot_chart(plot) for plot in result.ledgers[""].plots()] if result.ledgers else []
+    plots = result.ledger.plots() if result.ledger else ()
+    if benchmark := benchmark_for(result.signature):
+        rules = benchmark.protocols[result.signature["protocol"]]
+        plots = *plots, *rules.plots_without_ledger(result.plain_curves)
+    charts = [_plot_chart(plot) for plot in plots]
     charts += [*_slice_charts(result), *_plain_charts(result.plain_curves)]
     if confusion := result.details.get("confusion"):
         charts.append(_confusion_chart(confusion["classes"], confusion["matrix"]))
     return [chart for chart in charts if chart.series]
 
 
-def result_charts(result: Result) -> list[Chart]:
+def result_charts(result: Run) -> list[Chart]:
     parts = (_in_parts(chart, len(COLOURS), _LINES_OF_A_PART) for chart in whole_charts(result))
     return [chart for own in parts for chart in own]
 
 
-def paired_charts(baseline: Result, candidate: Result) -> list[Chart]:
+def paired_charts(baseline: Run, candidate: Run) -> list[Chart]:
     """The charts of both runs as one, with a single line for each where there are levels."""
     before, charts = {chart.name: chart for chart in whole_charts(baseline)}, []
     for chart in whole_charts(candidate):

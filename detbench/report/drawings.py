@@ -12,7 +12,7 @@ import numpy as np
 
 from detbench.analysis.causes import CAUSES, WRONG_CLASS, Outcomes, telling_cutoffs
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
 from detbench.data.boxes import locate
 from detbench.data.columns import NO_BOX3D
@@ -85,7 +85,7 @@ def read_pictures(folder: PathLike | None, frames: Iterable[Any]) -> dict[Any, P
             pictures[frame] = Picture(uri, *size)
     if wanted and not pictures:
         raise DetbenchError(
-            f"{folder} has no picture named after a frame, such as {some(wanted.values(), 2)}"
+            f"{folder} has no picture named after a frame, such as {first_few(wanted.values(), 2)}"
         )
     return pictures
 
@@ -138,11 +138,11 @@ class Painter:
     def _why_missed(self, row: int) -> str:
         outcomes, results = self.outcomes, self.outcomes.paired.results
         if not outcomes.missed[row]:
-            return f"missed: its box scores only {outcomes.score[outcomes.finder[row]]:.3g}"
+            return f"missed: its box scores only {outcomes.score[outcomes.matched_dt[row]]:.3g}"
         if outcomes.miss_cause[row] != WRONG_CLASS:
             return f"missed: {_IN_WORDS[CAUSES[outcomes.miss_cause[row]]]}"
-        rivals = np.flatnonzero((outcomes.target == row) & (outcomes.cause == WRONG_CLASS))
-        best = rivals[outcomes.score[rivals].argmax()]
+        alternatives = np.flatnonzero((outcomes.target == row) & (outcomes.cause == WRONG_CLASS))
+        best = alternatives[outcomes.score[alternatives].argmax()]
         return f"missed: detected as {results.classes[results.label[best]]}"
 
     def _why_false(self, row: int) -> str:

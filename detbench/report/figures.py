@@ -14,9 +14,9 @@ import numpy as np
 from detbench.analysis.explanation import explained
 from detbench.base.errors import DetbenchError, needs_extra
 from detbench.base.files import PathLike, file_name, replacing
+from detbench.core.run import Run, refuse_reduced
+from detbench.core.text import printable
 from detbench.report.charts import COLOURS, Chart, result_charts
-from detbench.results.result import Result, refuse_reduced
-from detbench.results.text import printable
 
 _FORMATS = ("png", "svg", "pdf")
 _MOST_PARTS = 4
@@ -169,9 +169,9 @@ def save_charts(charts: Iterable[Chart], folder: PathLike, file_format: str) -> 
     return paths
 
 
-def write_plots(result: Result, folder: PathLike, *, file_format: str = "png") -> list[Path]:
+def write_plots(result: Run, folder: PathLike, *, file_format: str = "png") -> list[Path]:
     """Draw every chart that the result has into `folder`, as "png", "svg" or "pdf"."""
-    if not isinstance(result, Result):
+    if not isinstance(result, Run):
         raise DetbenchError(
             f"write_plots draws one Result, not a {type(result).__name__}; "
             "write_html draws a comparison or a night"

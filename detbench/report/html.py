@@ -11,12 +11,12 @@ import numpy as np
 from detbench.base.errors import expect, needs_extra
 from detbench.base.files import PathLike, write_file
 from detbench.base.version import VERSION
-from detbench.regression.comparison import Comparison
+from detbench.core import text
+from detbench.core.run import Run
+from detbench.regression.comparison import RunComparison
 from detbench.regression.night import Night
 from detbench.report import charts, pages
 from detbench.report.charts import Chart, Series
-from detbench.results import text
-from detbench.results.result import Result
 
 
 def _chart_data(chart: Chart) -> str:
@@ -40,11 +40,11 @@ def _chart_data(chart: Chart) -> str:
 
 
 def write_html(
-    subject: Result | Comparison | Night, path: PathLike, *, pictures: PathLike | None = None
+    subject: Run | RunComparison | Night, path: PathLike, *, pictures: PathLike | None = None
 ) -> None:
     """Write a report that needs no network. `pictures` is a folder of images named by frame."""
-    expect("subject", subject, (Result, Comparison, Night), "a result, a comparison or a night")
-    if isinstance(subject, Result):
+    expect("subject", subject, (Run, RunComparison, Night), "a result, a comparison or a night")
+    if isinstance(subject, Run):
         write_page(pages.result_page(subject, pictures), path)
     elif isinstance(subject, Night):
         write_page(pages.night_page(subject), path)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from detbench.results.text import printable
+from detbench.core.text import printable
 
 if TYPE_CHECKING:
     from detbench.regression.gates import Check

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from detbench.base.files import replace_stale, write_file
+from detbench.core import text
+from detbench.core.run import caveats_of
+from detbench.core.sheets import Cell, Sheet
 from detbench.regression.gates import EXIT_STATUS, Check
 from detbench.regression.night import Night, Verdict
 from detbench.report import changes
 from detbench.report.junit import Suite, junit
 from detbench.report.summary import NO_BASELINE, NOT_GATED, VERDICTS, findings, verdict_word
-from detbench.results import text
-from detbench.results.caveats import caveats_of
-from detbench.results.sheets import Cell, Sheet
 
 UNFINISHED = "this run has not finished: it is still going, or it was killed"
 # These keep a passing night's Markdown within 25 lines.
@@ -44,12 +44,12 @@ def night_sheet(night: Night, most: int = _MOST_ROWS) -> Sheet:
     for each in worst_first(night)[:most]:
         figures: list[Cell] = ["", None, None, ""]
         if (comparison := each.comparison) and (key := comparison.lead):
-            change, meanings = comparison.changes[key], comparison.meanings
+            change, metric_specs = comparison.changes[key], comparison.metric_specs
             values = [
-                meanings.cell(key, change.baseline, caveats_of(comparison.runs[0])),
-                meanings.cell(key, change.candidate, caveats_of(comparison.runs[-1])),
+                metric_specs.cell(key, change.baseline, caveats_of(comparison.runs[0])),
+                metric_specs.cell(key, change.candidate, caveats_of(comparison.runs[-1])),
             ]
-            figures = [key, *values, changes.signed(meanings[key], change.delta)]
+            figures = [key, *values, changes.signed(metric_specs[key], change.delta)]
         word = verdict_word(each.status, each.comparison)
         rows.append([text.clipped(each.entry, 60), each.run, word, *figures])
     header = ["entry", "run", "verdict", "metric", "baseline", "tonight", "change"]

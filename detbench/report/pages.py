@@ -12,19 +12,22 @@ import numpy as np
 from detbench.analysis import identities
 from detbench.analysis.causes import Outcomes
 from detbench.analysis.explanation import explained, quality_sheet
+from detbench.analysis.row_counts import row_count_sheet
 from detbench.analysis.suspects import suspects_in
-from detbench.analysis.tally import tally_sheet
-from detbench.analysis.track_explanation import MEANINGS, identity_sheet
+from detbench.analysis.track_explanation import CAUSE_MEANINGS, identity_sheet
 from detbench.base.arrays import Columns
 from detbench.base.clock import in_words, now
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
-from detbench.benchmarks.registry import meanings_of
-from detbench.regression.comparison import Comparison
+from detbench.benchmarks.registry import metric_specs_of
+from detbench.core import text
+from detbench.core.run import Run, caveats_of
+from detbench.core.sheets import Sheet
+from detbench.regression.comparison import RunComparison
 from detbench.regression.history import History
-from detbench.regression.losses import frame_errors
 from detbench.regression.night import Night, Verdict
+from detbench.regression.regressed_items import frame_errors
 from detbench.report import changes, charts, conclusions, drawings, nights
 from detbench.report.charts import Chart
 from detbench.report.drawings import Drawing, Painter
@@ -33,10 +36,6 @@ from detbench.report.suspects import suspect_sheet
 from detbench.report.timelines import Timeline, timelines
 from detbench.report.track_frames import worst_tracked_frames
 from detbench.report.trends import MOST_TRENDS, trend_charts
-from detbench.results import text
-from detbench.results.caveats import caveats_of
-from detbench.results.result import Result
-from detbench.results.sheets import Sheet
 
 _FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 12
 _FRAMES_LISTED, _SUSPECTS_LISTED, _IDS_LISTED, _ROWS_SHOWN = 5000, 5000, 5000, 10
@@ -75,7 +74,7 @@ class Page:
     footnotes: list[str] = field(default_factory=list)
 
 
-def _facts(result: Result, inputs: Mapping[str, str]) -> dict[str, str]:
+def _facts(result: Run, inputs: Mapping[str, str]) -> dict[str, str]:
     simple = {k: v for k, v in result.signature.items() if v and isinstance(v, (str, int, float))}
     settings = simple | result.signature.get("layout", {})
     named = {name.replace("_", " "): str(value) for name, value in settings.items()}
@@ -83,7 +82,7 @@ def _facts(result: Result, inputs: Mapping[str, str]) -> dict[str, str]:
     return {"date": in_words(now()), **given, **named, **result.labels}
 
 
-def _of_detections(result: Result, pictures: PathLike | None) -> list[Section]:
+def _of_detections(result: Run, pictures: PathLike | None) -> list[Section]:
     view, cutoff = (result.details["explanation"][name] for name in ("view", "cutoff"))
     outcomes = Outcomes.of(result, view)
     painter = Painter(outcomes, cutoff)
@@ -96,20 +95,20 @@ def _of_detections(result: Result, pictures: PathLike | None) -> list[Section]:
     names = [row[0] for row in rows[:_FRAMES_DRAWN]]
     found = drawings.read_pictures(pictures, names)
     at = "each class's best-F1 cut-off" if cutoff is None else f"score {cutoff:g}"
-    title = f"All {count(len(worst), 'frame')} with errors"
+    title = f"All {pluralise(len(worst), 'frame')} with errors"
     title = title if len(rows) == len(worst) else f"The {len(rows):,} frames with most errors"
     frames = Section(
         "Worst frames",
         drawings=[painter.draw(name, f"Frame {name}", found.get(name)) for name in names],
         folded=[Sheet(title, ["frame", "misses", "false positives"], rows, shown=_ROWS_SHOWN)],
-        lead=f"The {len(names)} worst of {count(len(worst), 'frame')} with errors, matched as "
+        lead=f"The {len(names)} worst of {pluralise(len(worst), 'frame')} with errors, matched as "
         f"{outcomes.view.title}, at {at}. Point at an error to see its box." * bool(names),
     )
     suspects = suspect_sheet(suspects_in([outcomes]), _SUSPECTS_LISTED, _ROWS_SHOWN)
     return [frames, Section("Suspect labels", sheets=[suspects] if suspects.rows else [])]
 
 
-def _of_tracks(result: Result, objects: Columns) -> list[Section]:
+def _of_tracks(result: Run, objects: Columns) -> list[Section]:
     records = identities.as_records(identities.identity_table(objects), _IDS_LISTED)
     sheet = identity_sheet(records, _ROWS_SHOWN)
     lines = list(timelines(objects).values())
@@ -119,15 +118,15 @@ def _of_tracks(result: Result, objects: Columns) -> list[Section]:
     ]
 
 
-def result_page(result: Result, pictures: PathLike | None) -> Page:
+def result_page(result: Run, pictures: PathLike | None) -> Page:
     if not result.sheets:
         raise DetbenchError("a report needs a run saved with --save, not a JSON result")
-    result, cell = explained(result), meanings_of(result.signature).cell
+    result, cell = explained(result), metric_specs_of(result.signature).cell
     sliced = [sheet for sheet in result.sheets if sheet.by_slice]
     quality = result.details.get("explanation", {}).get("score_quality")
     # For a detector, how well the scores separate is a side question.
     aside = replace(
-        result, ledgers={}, details={}, plain_curves=result.plain_curves if quality else {}
+        result, matches=None, details={}, plain_curves=result.plain_curves if quality else {}
     )
     drawn = charts.result_charts(replace(result, plain_curves={}) if quality else result)
     caveats = caveats_of(result)
@@ -143,20 +142,22 @@ def result_page(result: Result, pictures: PathLike | None) -> Page:
         ),
         Section(
             "Breakdown",
-            sheets=list(result.analyses[: None if result.objects is None else 1]),
+            sheets=list(result.analyses[: None if result.outcomes is None else 1]),
             charts=[chart for chart in drawn if chart.kind == "matrix"],
         ),
         Section("Curves", charts=[chart for chart in drawn if chart.kind in ("unit", "line")]),
         Section("Slices", sheets=sliced, charts=[chart for chart in drawn if chart.kind == "bars"]),
-        *(_of_detections(result, pictures) if quality and result.paired else []),
-        *([] if result.objects is None else _of_tracks(result, result.objects)),
+        *(_of_detections(result, pictures) if quality and result.boxes else []),
+        *([] if result.outcomes is None else _of_tracks(result, result.outcomes)),
         Section(
             "Quality of the scores",
             sheets=[quality_sheet(quality)] if quality else [],
             charts=charts.result_charts(aside),
             is_folded=True,
         ),
-        Section("Rows", sheets=[tally_sheet(rows)] if (rows := result.details.get("rows")) else []),
+        Section(
+            "Rows", sheets=[row_count_sheet(rows)] if (rows := result.details.get("rows")) else []
+        ),
     ]
     quoted = {key.replace("/", " / "): cells[key] for key in result.headline[:6]}
     figures = {name: text.show(figure) for name, figure in quoted.items()}
@@ -172,28 +173,28 @@ def result_page(result: Result, pictures: PathLike | None) -> Page:
     )
 
 
-def _before_and_after(comparison: Comparison, pictures: PathLike | None, most: int) -> Section:
+def _before_and_after(comparison: RunComparison, pictures: PathLike | None, most: int) -> Section:
     section, where = Section("Before and after"), comparison.where
     if not where or len(comparison.runs) < 2:
         return section
     before, after = comparison.runs
-    if before.paired and after.paired and where.units:
+    if before.boxes and after.boxes and where.units:
         names = [record["frame"] for record in where.units[:most]]
         found = drawings.read_pictures(pictures, names)
         old, new = (
             Painter(Outcomes.of(run, where.view), comparison.cutoff) for run in comparison.runs
         )
-        section.lead = f"The {count(len(names), 'frame')} with the most added errors."
+        section.lead = f"The {pluralise(len(names), 'frame')} with the most added errors."
         for name in names:
             section.drawings += drawings.same_bounds(
                 old.draw(name, f"Frame {name}, baseline", found.get(name)),
                 new.draw(name, f"Frame {name}, candidate", found.get(name)),
             )
-    if before.objects is not None and after.objects is not None and where.identities:
+    if before.outcomes is not None and after.outcomes is not None and where.identities:
         worst: dict[tuple[str, str], list[int]] = {}
         for record in where.identities:
             worst.setdefault((record["sequence"], record["class"]), []).append(record["gt_id"])
-        sides = timelines(before.objects, worst), timelines(after.objects, worst)
+        sides = timelines(before.outcomes, worst), timelines(after.outcomes, worst)
         section.lead = "The objects whose lost frames grew most, by sequence."
         section.timelines = [
             own[place]._replace(title=f"{side}. {own[place].title}")
@@ -203,9 +204,9 @@ def _before_and_after(comparison: Comparison, pictures: PathLike | None, most: i
     return section
 
 
-def _causes_before_and_after(before: Result, after: Result) -> list[Sheet]:
+def _causes_before_and_after(before: Run, after: Run) -> list[Sheet]:
     """For trackers: which kind of loss grew."""
-    if before.objects is None or after.objects is None:
+    if before.outcomes is None or after.outcomes is None:
         return []
     old, new = (explained(run).details["explanation"]["breakdown"] for run in (before, after))
     gains = [
@@ -218,19 +219,19 @@ def _causes_before_and_after(before: Result, after: Result) -> list[Sheet]:
     lines = [
         "The points of HOTA to gain by fixing only that cause. A rise means that it got worse."
     ]
-    lines += [f"{cause}: {meaning}." for cause, meaning in MEANINGS.items()]
+    lines += [f"{cause}: {meaning}." for cause, meaning in CAUSE_MEANINGS.items()]
     header = ["class", "cause", "baseline", "candidate", "change"]
     return [Sheet("Errors by cause", header, rows, "\n".join(lines))]
 
 
-def _lead_footnotes(comparison: Comparison) -> list[str]:
+def _lead_footnotes(comparison: RunComparison) -> list[str]:
     """The caveats of the figure that the opening sentences quote."""
     key = comparison.lead
-    notes = comparison.meanings.footnotes(key, caveats_of(*comparison.runs))
+    notes = comparison.metric_specs.footnotes(key, caveats_of(*comparison.runs))
     return [f"{conclusions.in_words(key)}{note.mark}: {note.text}" for note in notes]
 
 
-def comparison_page(comparison: Comparison, pictures: PathLike | None) -> Page:
+def comparison_page(comparison: RunComparison, pictures: PathLike | None) -> Page:
     before, after = comparison.runs[0], comparison.runs[-1]
     sections = [
         Section(
@@ -311,7 +312,9 @@ def night_page(night: Night) -> Page:
     word = nights.night_word(night)
     style = night.status if word in VERDICTS.values() else "unjudged"
     words = Counter(verdict_word(each.status, each.comparison).lower() for each in verdicts)
-    answer = [f"{count(len(verdicts), 'run')}: {', '.join(f'{n} {w}' for w, n in words.items())}."]
+    answer = [
+        f"{pluralise(len(verdicts), 'run')}: {', '.join(f'{n} {w}' for w, n in words.items())}."
+    ]
     for each in verdicts[:3]:
         if (found := each.comparison) and found.runs[1:]:
             answer.append(f"{each.entry}: {' '.join(conclusions.of_comparison(found)[:2])}")
@@ -323,7 +326,10 @@ def night_page(night: Night) -> Page:
         if verdict.comparison
         for line in _lead_footnotes(verdict.comparison)
     ]
-    facts = {"date": in_words(night.time), "entries": some((each.entry for each in verdicts), 6)}
+    facts = {
+        "date": in_words(night.time),
+        "entries": first_few((each.entry for each in verdicts), 6),
+    }
     return Page(
         title, facts | dict(night.labels), sections, style, word, answer=answer, footnotes=footnotes
     )

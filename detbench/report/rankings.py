@@ -5,40 +5,40 @@ from __future__ import annotations
 from itertools import product
 from urllib.parse import unquote
 
-from detbench.base.errors import some
-from detbench.regression.leaderboard import RANK_KINDS, Leaderboard
+from detbench.base.errors import first_few
+from detbench.core import text
+from detbench.core.metrics import Caveats, escape, short_names
+from detbench.core.run import caveats_of
+from detbench.core.sheets import Best, Cell, Marked, Sheet, Spanned, number
+from detbench.regression.leaderboard import RANK_KINDS, Ranking
 from detbench.regression.published import reproduction_sheet
-from detbench.results import text
-from detbench.results.caveats import caveats_of
-from detbench.results.metrics import Caveats, escape, short_names
-from detbench.results.sheets import Best, Cell, Marked, Sheet, Spanned, number
 
 _LEAST_FOR_AGREEMENT = 5
 # Parts of keys that say nothing above a column.
 _MUTE = ("all", "COMBINED")
 
 
-def _cells(board: Leaderboard, name: str, key: str, style: str, caveats: Caveats) -> list[Cell]:
+def _cells(board: Ranking, name: str, key: str, style: str, caveats: Caveats) -> list[Cell]:
     """One figure. CSV has no bold or †, and the deviation in a column of its own."""
-    meanings, spread = board.meanings, board.deviations.get(name, {}).get(key)
+    metric_specs, spread = board.metric_specs, board.deviations.get(name, {}).get(key)
     value = board.results[name].metrics.get(key)
     if style == "csv":
-        figure = meanings.cell(key, value, caveats)
-        return [figure, meanings.cell(key, spread)] if board.deviations else [figure]
+        figure = metric_specs.cell(key, value, caveats)
+        return [figure, metric_specs.cell(key, spread)] if board.deviations else [figure]
     if value is None:
         return [None]
-    shown = text.show(meanings.cell(key, value))
+    shown = text.show(metric_specs.cell(key, value))
     if spread is not None:
-        shown += f" ± {meanings[key].show(spread)}"
+        shown += f" ± {metric_specs[key].show(spread)}"
     if key in board.tied.get(name, ()):
         shown += "†"
     elif style == "text" and any(key in keys for keys in board.tied.values()):
         shown += " "  # so that the digits of a column stay in line
     is_best = len(board.results) > 1 and name in board.best(key)
-    return [meanings.footnoted(Best(shown) if is_best else Marked(shown), key, caveats)]
+    return [metric_specs.footnoted(Best(shown) if is_best else Marked(shown), key, caveats)]
 
 
-def _headings(board: Leaderboard, names: list[str], style: str) -> list[str]:
+def _headings(board: Ranking, names: list[str], style: str) -> list[str]:
     if style == "csv" and board.deviations:
         return [each for name in names for each in (name, f"{name} deviation")]
     return names
@@ -50,11 +50,11 @@ def _shared(keys: list[str], short: dict[str, str]) -> str:
     return unquote(" ".join(part for part in parts if part not in _MUTE))
 
 
-def _arrow(board: Leaderboard, key: str) -> str:
-    return ("", " ↑", " ↓")[board.meanings[key].direction]
+def _arrow(board: Ranking, key: str) -> str:
+    return ("", " ↑", " ↓")[board.metric_specs[key].direction]
 
 
-def _caption(board: Leaderboard) -> str:
+def _caption(board: Ranking) -> str:
     lines = []
     if sizes := sorted({len(board.seeds[name]) for name in board.deviations}):
         lines.append(f"Mean ± standard deviation over {' or '.join(map(str, sizes))} seeds.")
@@ -67,12 +67,12 @@ def _caption(board: Leaderboard) -> str:
         lines.append(board.resampled)
     elif board.judged:
         others = [key for key in board.columns if key not in board.judged]
-        but = f", except in {some(others)}" if others else ""
+        but = f", except in {first_few(others)}" if others else ""
         lines.append(f"Each column's best is ahead beyond noise{but}, at 95% by {board.resampled}.")
     return "\n".join(lines)
 
 
-def _by_entry(board: Leaderboard, columns: list[str], style: str) -> Sheet:
+def _by_entry(board: Ranking, columns: list[str], style: str) -> Sheet:
     short = short_names(columns)
     caveats = {name: caveats_of(*runs) for name, runs in board.seeds.items()}
     leading = [result.metrics.get(board.columns[0]) for result in board.results.values()]
@@ -94,7 +94,7 @@ def _by_entry(board: Leaderboard, columns: list[str], style: str) -> Sheet:
     return Spanned(title, ["Method", *names], rows, _caption(board), heading=heading)
 
 
-def _by_sequence(board: Leaderboard, keys: list[str], style: str) -> Sheet:
+def _by_sequence(board: Ranking, keys: list[str], style: str) -> Sheet:
     """The keys are class/sequence/field. There is a column for each entry, class and field."""
     parts = [key.split("/") for key in keys]
     sequences = sorted({each[1] for each in parts}, key=lambda name: (name == "COMBINED", name))
@@ -120,7 +120,7 @@ def _by_sequence(board: Leaderboard, keys: list[str], style: str) -> Sheet:
     return Spanned(title, header, rows, caption, heading=heading)
 
 
-def _agreement_sheet(board: Leaderboard) -> Sheet:
+def _agreement_sheet(board: Ranking) -> Sheet:
     short = short_names(board.columns)
     rows: list[list[Cell]] = [
         [*(short[key] for key in each["metrics"]), *(number(each[kind]) for kind in RANK_KINDS)]
@@ -131,9 +131,9 @@ def _agreement_sheet(board: Leaderboard) -> Sheet:
     return Sheet("Rank agreement", ["metric", "with", *RANK_KINDS], rows, caption)
 
 
-def ranking_sheets(board: Leaderboard, style: str) -> list[Sheet]:
+def ranking_sheets(board: Ranking, style: str) -> list[Sheet]:
     """`style` is one of `text.RENDERERS`."""
-    ledger = next(iter(board.results.values())).ledgers.get("")
+    ledger = next(iter(board.results.values())).ledger
     sequences = set(map(escape, ledger.by_sequence() if ledger else ()))
     middles = {
         k: parts[1] for k in board.columns if len(parts := k.split("/")) == 3 and "@" not in k
@@ -148,5 +148,5 @@ def ranking_sheets(board: Leaderboard, style: str) -> list[Sheet]:
         if board.agreement and len(board.results) >= _LEAST_FOR_AGREEMENT and style != "latex":
             sheets.append(_agreement_sheet(board))
     if board.reproductions:
-        sheets.append(reproduction_sheet(board.reproductions, board.meanings))
+        sheets.append(reproduction_sheet(board.reproductions, board.metric_specs))
     return sheets

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from detbench.analysis.identities import as_records
 from detbench.base.arrays import Columns
-from detbench.results.sheets import Cell, Number, Sheet
+from detbench.core.sheets import Cell, Number, Sheet
 
 _MEANINGS = (
     "missing: a confident detection lies where there is no label.\n"

@@ -19,16 +19,23 @@ from detbench.analysis.suspects import suspect_table
 from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError, expect, expect_path
 from detbench.base.files import PathLike, replacing
-from detbench.benchmarks.registry import meanings_of
+from detbench.benchmarks.registry import metric_specs_of
+from detbench.core.metrics import MetricSpecs
+from detbench.core.run import (
+    DetectionMatches,
+    Run,
+    detection_ledger,
+    expect_result,
+    refuse_for_tracking,
+    refuse_reduced,
+)
+from detbench.core.text import spreadsheet_text
+from detbench.core.tracking.outcomes import IDENTITY, NO_ID, SOURCE_ROWS, in_time_order
+from detbench.pipeline.replay import batches_of
 from detbench.regression.cutoffs import operating_points
-from detbench.results.metrics import Meanings
-from detbench.results.result import Result, expect_result, refuse_reduced
-from detbench.results.text import spreadsheet_text
-from detbench.scoring.detection.ledger import DetectionLedger, detection_ledger
-from detbench.scoring.tracking.outcomes import IDENTITY, NO_ID, SOURCE_ROWS, in_time_order
 
 if TYPE_CHECKING:
-    from detbench.regression.comparison import Comparison
+    from detbench.regression.comparison import RunComparison
 
 _ERRORS = ("miss", "false_positive")
 _NO_BOXES = "this result keeps no boxes; those of shards, classifiers and JSON files never do"
@@ -50,67 +57,63 @@ def as_arrow(table: Columns, for_spreadsheet: bool = False) -> pa.Table:
     return pa.table({name: _arrow_column(each, for_spreadsheet) for name, each in table.items()})
 
 
-def _by_key(keys: Sequence[str], meanings: Meanings, **figures: Sequence[float | None]) -> Columns:
-    parts = [meanings.parts_of(key) for key in keys]
+def _by_key(
+    keys: Sequence[str], metric_specs: MetricSpecs, **figures: Sequence[float | None]
+) -> Columns:
+    parts = [metric_specs.parts_of(key) for key in keys]
     names = dict.fromkeys(["class", *(name for each in parts for name in each), "metric", "slice"])
     table = {"key": np.array(keys, object)} | {n: np.array(v, float) for n, v in figures.items()}
     return table | {name: np.array([each.get(name) for each in parts], object) for name in names}
 
 
-def _metrics(result: Result) -> Columns:
+def _metrics(result: Run) -> Columns:
     values = list(result.metrics.values())
-    return _by_key(list(result.metrics), meanings_of(result.signature), value=values)
+    return _by_key(list(result.metrics), metric_specs_of(result.signature), value=values)
 
 
-def _tracked(result: Result, **options: object) -> Columns | None:
-    """The outcomes of a tracking result, or None for any other."""
-    for name, value in options.items() if result.objects is not None else ():
-        if value is not None:
-            raise DetbenchError(f"{name} applies to detection, and this result is of tracking")
-    return result.objects
-
-
-def _objects(result: Result, *, view: str | None = None, cutoff: Cutoff = None) -> Columns:
-    if (objects := _tracked(result, view=view, cutoff=cutoff)) is not None:
-        table, sequences = in_time_order(objects, False), result.replay and result.replay.sequences
+def _objects(result: Run, *, view: str | None = None, cutoff: Cutoff = None) -> Columns:
+    refuse_for_tracking(result, view=view, cutoff=cutoff)
+    if result.outcomes is not None:
+        table, sequences = in_time_order(result.outcomes, False), batches_of(result)
         if sequences and SOURCE_ROWS[0] in table:
             return table | object_tables.tracking_details(table, sequences)
         return table
-    if not result.paired:
+    if not result.boxes:
         raise DetbenchError(_NO_BOXES)
     outcomes, details = object_tables.detection_objects(Outcomes.of(result, view), cutoff)
     return outcomes | details
 
 
-def _frames(result: Result, *, view: str | None = None, cutoff: Cutoff = None) -> Columns:
-    if (objects := _tracked(result, view=view, cutoff=cutoff)) is not None:
-        return object_tables.tracking_frames(objects)
+def _frames(result: Run, *, view: str | None = None, cutoff: Cutoff = None) -> Columns:
+    refuse_for_tracking(result, view=view, cutoff=cutoff)
+    if result.outcomes is not None:
+        return object_tables.tracking_frames(result.outcomes)
     refuse_reduced(result, "counts by frame")
-    if not isinstance(result.ledgers.get(""), DetectionLedger):
+    if not isinstance(result.matches, DetectionMatches):
         raise DetbenchError(_NO_BOXES)
     ledger = detection_ledger(result, "counts by frame")
     return object_tables.detection_frames(ledger, choose_view(ledger, view), cutoff)
 
 
-def _identities(result: Result) -> Columns:
-    if result.objects is None:
+def _identities(result: Run) -> Columns:
+    if result.outcomes is None:
         raise DetbenchError("identities need the result of a tracking benchmark, with its boxes")
-    return identity_table(result.objects)
+    return identity_table(result.outcomes)
 
 
 # The wrapping lends it the names of the options.
 @wraps(operating_points)
-def _cutoffs(result: Result, **options: Any) -> Columns:
+def _cutoffs(result: Run, **options: Any) -> Columns:
     return operating_points(result, **options).table
 
 
-def _changes(comparison: Comparison) -> Columns:
+def _changes(comparison: RunComparison) -> Columns:
     changes, fields = comparison.changes, ("baseline", "candidate", "delta", "low", "high")
     figures = {name: [getattr(each, name) for each in changes.values()] for name in fields}
-    return _by_key(list(changes), comparison.meanings, **figures)
+    return _by_key(list(changes), comparison.metric_specs, **figures)
 
 
-def _checks(comparison: Comparison) -> Columns:
+def _checks(comparison: RunComparison) -> Columns:
     types = dict.fromkeys(("rule", "metric", "status", "message"), object)
     return {
         name: np.array([getattr(check, name) for check in comparison.checks], kind)
@@ -151,12 +154,12 @@ def history_table(history: PathLike, *, entry: str | None = None) -> pa.Table:
     expect("entry", entry, (str, type(None)), "a string")
     texts = dict.fromkeys(("entry", "status", "commit"), pa.string())
     schema = pa.schema({"run": pa.int64(), "recorded": pa.timestamp("s", "UTC"), **texts})
-    runs, figures = [], [as_arrow(_metrics(Result({}, {})))]
+    runs, figures = [], [as_arrow(_metrics(Run({}, {})))]
     for record in History(history).of_entry(entry):
         recorded = datetime.fromisoformat(record.recorded.replace("Z", "+00:00"))
         run = {"run": record.id, "recorded": recorded, "entry": record.entry}
         run |= {"status": record.status, "commit": record.labels.get("commit")}
-        own = as_arrow(_metrics(Result(record.signature, record.metrics)))
+        own = as_arrow(_metrics(Run(record.signature, record.metrics)))
         # A run that could not be scored has one row, with no key.
         figures.append(own if len(own) else pa.Table.from_pylist([{}], own.schema))
         runs.append(pa.Table.from_pylist([run], schema).take([0] * len(figures[-1])))
@@ -180,7 +183,7 @@ def write_table(table: Columns, path: PathLike) -> None:
 
 
 def write_objects(
-    result: Result, path: PathLike, *, view: str | None = None, errors_only: bool = False
+    result: Run, path: PathLike, *, view: str | None = None, errors_only: bool = False
 ) -> None:
     """Write what became of every box: Parquet if the name ends in .parquet, and otherwise CSV.
 
@@ -188,12 +191,12 @@ def write_objects(
     errors_only: only the misses, false positives and switches.
     """
     expect_result(result)
-    if result.objects is not None:
-        table = in_time_order(result.objects, errors_only)
+    if result.outcomes is not None:
+        table = in_time_order(result.outcomes, errors_only)
         table = {
             name: values for name, values in table.items() if name not in (*SOURCE_ROWS, IDENTITY)
         }
-    elif result.paired:
+    elif result.boxes:
         table = object_tables.detection_objects(Outcomes.of(result, view), None)[0]
         table = taken(table, np.isin(table["outcome"], _ERRORS)) if errors_only else table
     else:
@@ -201,7 +204,7 @@ def write_objects(
     _write([table], path)
 
 
-def write_curves(result: Result, path: PathLike) -> None:
+def write_curves(result: Run, path: PathLike) -> None:
     refuse_reduced(result, "curves")
     curves = (result.ledgers[""].curves() if result.ledgers else {}) | dict(result.plain_curves)
     tables = [

@@ -9,8 +9,8 @@ import numpy as np
 
 from detbench.analysis import identities
 from detbench.base.arrays import Columns
-from detbench.scoring.tracking import outcomes
-from detbench.scoring.tracking.outcomes import NO_ID
+from detbench.core.tracking import outcomes
+from detbench.core.tracking.outcomes import NO_ID
 
 MOST_ROWS = 12
 _MOST_SEGMENTS = 150

@@ -7,10 +7,11 @@ from collections import Counter
 import numpy as np
 
 from detbench.base.arrays import Columns
+from detbench.core.run import Run
 from detbench.data.outlines import canvas, outlines
 from detbench.data.paired import Paired
+from detbench.pipeline.replay import batches_of
 from detbench.report.drawings import Drawing, Panel, Shape
-from detbench.results.result import Result
 
 # For the labels and the results: their columns among the outcomes, and how each outcome is drawn.
 _SIDES = (
@@ -48,9 +49,9 @@ def _drawing(paired: Paired, frame: int, outcomes: Columns, caption: str) -> Dra
     return Drawing(f"{caption}: {tally}", panels, errors)
 
 
-def worst_tracked_frames(result: Result, most: int) -> list[Drawing]:
+def worst_tracked_frames(result: Run, most: int) -> list[Drawing]:
     """There are none unless the result has kept its sequences, with image boxes or masks."""
-    table, kept = result.objects, result.replay.sequences if result.replay else ()
+    table, kept = result.outcomes, batches_of(result)
     if table is None or "label_row" not in table or not kept:
         return []
     wrong, sequences = table["outcome"] != "match", {each.name: each for each in kept}

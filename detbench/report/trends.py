@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from detbench.base.errors import DetbenchError, some
-from detbench.benchmarks.registry import meanings_of
+from detbench.base.errors import DetbenchError, first_few
+from detbench.benchmarks.registry import metric_specs_of
+from detbench.core.sheets import Cell, Sheet
 from detbench.report.charts import Chart, Series
-from detbench.results.sheets import Cell, Sheet
 
 if TYPE_CHECKING:
     from detbench.regression.records import Record
@@ -18,7 +18,9 @@ MOST_TRENDS = 8
 
 
 def _cell(record: Record, key: str) -> Cell:
-    return meanings_of(record.signature).cell(key, record.metrics.get(key), record.basis.caveats)
+    return metric_specs_of(record.signature).cell(
+        key, record.metrics.get(key), record.basis.caveats
+    )
 
 
 def _described(record: Record) -> list[Cell]:
@@ -40,12 +42,12 @@ def trend_keys(records: list[Record], pattern: str | None) -> list[str]:
         return list(dict.fromkeys(key for record in records for key in record.headline[:1]))
     known = dict.fromkeys(key for record in records for key in record.metrics)
     protocols = {record.signature.get("protocol"): record.signature for record in records}
-    found = [meanings_of(each).matching(pattern, known) for each in protocols.values()]
+    found = [metric_specs_of(each).matching(pattern, known) for each in protocols.values()]
     keys = list(dict.fromkeys(key for own in found for key in own))
     if not keys or len(keys) > MOST_TRENDS:
         raise DetbenchError(
             f"{pattern!r} matches {len(keys)} metrics, and a trend shows 1 to {MOST_TRENDS}; "
-            f"there are: {some(keys or known)}"
+            f"there are: {first_few(keys or known)}"
         )
     return keys
 
@@ -71,9 +73,9 @@ def _dates(records: Sequence[Record]) -> dict[int, str]:
 
 
 def _trend(records: Sequence[Record], key: str) -> Chart:
-    meanings, dates = meanings_of(records[-1].signature), _dates(records)
-    metric = meanings[key]
-    footnotes = (note for r in records for note in meanings.footnotes(key, r.basis.caveats))
+    metric_specs, dates = metric_specs_of(records[-1].signature), _dates(records)
+    metric = metric_specs[key]
+    footnotes = (note for r in records for note in metric_specs.footnotes(key, r.basis.caveats))
     scale = 100 if metric.is_ratio else 1
 
     def line(name: str, own: Sequence[Record], values: Sequence[float | None]) -> Series:

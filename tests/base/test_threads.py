@@ -9,15 +9,15 @@ from support import write
 import detbench
 from detbench.base.files import write_file
 from detbench.base.inputs import one_command
-from detbench.base.parallel import both, in_threads
+from detbench.base.parallel import in_threads, run_pair, using_jobs
 from detbench.data import overlaps
 from detbench.formats.folders import Member
 
 
 def test_a_file_read_on_a_thread_cannot_be_written(tmp_path):
     members = [Member(name, str(write(tmp_path / name, "kept"))) for name in "ab"]
-    with one_command():
-        in_threads(lambda _: in_threads(Member.read, members, 2), range(2), 2)
+    with one_command(), using_jobs(2):
+        in_threads(lambda _: in_threads(Member.read, members), range(2), inner_jobs=2)
         with pytest.raises(detbench.DetbenchError, match="also an input"):
             write_file(tmp_path / "b", "lost")
     assert (tmp_path / "b").read_text() == "kept"
@@ -34,6 +34,6 @@ def test_a_crowded_frame_stops_the_search_for_overlaps_beside_it():
         while time.monotonic() < deadline:
             overlaps.ious(one, one, "bbox")
 
-    with pytest.raises(detbench.DetbenchError, match="1,000,000 overlapping pairs"):
-        both(lambda: overlaps.ious(crowd, crowd, "bbox"), search, 2)
+    with pytest.raises(detbench.DetbenchError, match="1,000,000 overlapping pairs"), using_jobs(2):
+        run_pair(lambda: overlaps.ious(crowd, crowd, "bbox"), search)
     assert time.monotonic() < deadline

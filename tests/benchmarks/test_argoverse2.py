@@ -128,7 +128,7 @@ def test_the_region_equals_a_distance_transform_at_any_rotation(tmp_path):
         x, y = ((city[:, :2] - [100, 200]) * 10).astype(int).T
         expected |= (x >= 0) & (x < 500) & (y >= 0) & (y < 510) & region[y % 510, x % 500]
     nothing = detbench.Boxes.from_arrays([], [], box3d=[], score=[])
-    found = detbench.evaluate("argoverse2", tmp_path / "log", nothing).paired.gt["in_region"]
+    found = detbench.evaluate("argoverse2", tmp_path / "log", nothing).boxes.gt["in_region"]
     assert found.astype(bool).tolist() == expected.tolist() and 200 < expected.sum() < size - 200
 
 

@@ -67,7 +67,7 @@ def test_detection_equals_the_naive_twin_where_assignments_tie(monkeypatch):
         )
         result, found = vehicles("waymo", *sides, iou={"Vehicle": 0.45}, diagnose=False)
         assert found == close(naive.waymo_detection(gt, results, 0.45), 1e-6), seed
-        if (ledger := result.ledgers[""]).tallies["ties"]:
+        if (ledger := result.ledgers[""]).counters["ties"]:
             amended += 1
             twice = [
                 rows + [row | {"frame": 9} for row in rows if row["frame"] == 0]
@@ -100,7 +100,7 @@ def test_tracking_equals_the_naive_twin(seed):
     )
     result, found = vehicles("waymo-tracking", *sides, iou={"Vehicle": 0.4})
     assert found == close(naive.waymo_tracking(gt, results, 0.4), 1e-9)
-    outcomes = result.objects["outcome"].tolist()
+    outcomes = result.outcomes["outcome"].tolist()
     assert found["L2/MOTA"] > 0
     assert outcomes.count("miss") == round(found["L2/Miss"] * len(gt))
     assert outcomes.count("false_positive") == round(found["L2/FP"] * len(gt))

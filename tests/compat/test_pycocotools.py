@@ -28,7 +28,7 @@ def assert_same(ours, theirs):
     np.testing.assert_equal(vars(ours._paramsEval), vars(theirs._paramsEval))
 
 
-def both(gt, results, iou_type="bbox", **parameters):
+def run_pair(gt, results, iou_type="bbox", **parameters):
     return [pycocotools(gt, results, iou_type, kind, **parameters) for kind in (COCOeval, Original)]
 
 
@@ -42,7 +42,7 @@ def assert_same_entries(ours, theirs):
 @pytest.mark.parametrize("iou_type", IOU_TYPES)
 @pytest.mark.parametrize("seed", range(5))
 def test_the_plain_calls(seed, iou_type, capsys):
-    ours, theirs = both(*random_scene(seed, iou_type), iou_type)
+    ours, theirs = run_pair(*random_scene(seed, iou_type), iou_type)
     assert "evalImgs" not in vars(ours), "the slow loop ran"
     assert_same(ours, theirs)
     lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith(" Average")]
@@ -81,7 +81,7 @@ SETTINGS = {
 @pytest.mark.parametrize("name", SETTINGS)
 def test_every_parameter(name, iou_type):
     gt, results = random_scene(len(name), iou_type)
-    ours, theirs = both(gt, results, iou_type, **SETTINGS[name])
+    ours, theirs = run_pair(gt, results, iou_type, **SETTINGS[name])
     assert_same(ours, theirs)
     assert_same_entries(ours, theirs)
 
@@ -92,11 +92,11 @@ def test_boxes_off_the_grid(seed):
     rng = np.random.default_rng(seed)
     for each in gt["annotations"] + results:
         each["bbox"] = (each["bbox"] + rng.normal(0, 6, 4)).astype(np.float32).tolist()
-    assert_same(*both(gt, [each | {"score": rng.random()} for each in results]))
+    assert_same(*run_pair(gt, [each | {"score": rng.random()} for each in results]))
 
 
 def test_one_scorer_serves_each_class_in_turn():
-    ours, theirs = both(*random_scene(1))
+    ours, theirs = run_pair(*random_scene(1))
     for category in (3, 11, 9):
         for scorer in (ours, theirs):
             scorer.params.catIds = [category]
@@ -111,7 +111,7 @@ def test_one_scorer_serves_each_class_in_turn():
     "change", [{"catIds": [3, 7]}, {"maxDets": [1, 10, 50]}, {"recThrs": np.linspace(0, 1, 11)}]
 )
 def test_parameters_changed_after_the_matching(change):
-    ours, theirs = both(*random_scene(2))
+    ours, theirs = run_pair(*random_scene(2))
     for scorer in (ours, theirs):
         vars(scorer.params).update(change)
         scorer.accumulate()
@@ -196,7 +196,7 @@ def test_odd_input_scores_as_in_the_original(oddity, seed):
         each |= {"NaN box": {"bbox": [np.nan, 0, np.nan, 9]}, "NaN score": {"score": np.nan}}.get(
             oddity, {"bbox": [40, 40, -30, 30]} if oddity == "negative size" else {}
         )
-    assert_same(*both(gt, results))
+    assert_same(*run_pair(gt, results))
 
 
 def test_a_label_of_id_0_is_lost_as_in_the_original_with_a_warning():
@@ -204,7 +204,7 @@ def test_a_label_of_id_0_is_lost_as_in_the_original_with_a_warning():
     first = gt["annotations"][0]
     first |= {"id": 0, "iscrowd": 0}
     with pytest.warns(UserWarning, match="id 0"):
-        ours, theirs = both(gt, [first | {"score": 2}, *results])
+        ours, theirs = run_pair(gt, [first | {"score": 2}, *results])
     assert_same(ours, theirs)
     assert_same_entries(ours, theirs)
     assert ours.result().metrics["all/AP"] > ours.stats[0]
@@ -239,7 +239,7 @@ def test_evaluate_coco_takes_coco_objects(iou_type):
 def test_the_result_follows_the_parameters():
     gt, results = random_scene(6)
     settings = {"imgIds": [image["id"] for image in gt["images"][:4]], "catIds": [3, 9]}
-    ours, theirs = both(gt, results, **settings, iouThrs=np.array([0.5, 0.6]))
+    ours, theirs = run_pair(gt, results, **settings, iouThrs=np.array([0.5, 0.6]))
     assert summary(ours.result()) == close(theirs.stats.tolist())
     with pytest.raises(detbench.DetbenchError, match=r"params\.useCats"):
         pycocotools(gt, results, "bbox", COCOeval, useCats=0).result()

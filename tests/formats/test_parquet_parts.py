@@ -10,8 +10,8 @@ import pytest
 from support import ARGOVERSE2, DOTA, KITTI, LVIS, as_is, codes, load, refusal, run, scored, write
 
 import detbench
+from detbench.api import convert
 from detbench.pipeline import units
-from detbench.workflows import convert
 
 QUAD = "0 0 10 0 10 10 0 10"
 CORNERS = ("x1", "y1", "x2", "y2")

@@ -25,7 +25,7 @@ def test_polygons_are_filled_and_united_as_by_pycocotools(seed):
         mask.merge(mask.frPyObjects(outline, height, width))["counts"].decode()
         for outline, (width, height) in zip(outlines, sizes.tolist(), strict=True)
     ]
-    assert encode(outlines, sizes.astype(float), str, jobs=2).texts() == expected
+    assert encode(outlines, sizes.astype(float), str).texts() == expected
 
 
 def test_every_form_keeps_its_row():

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from detbench.formats.scanning import NAME, STRING, Scanner, short_lists
+from detbench.formats.json_columns import NAME, STRING, Scanner, short_lists
 
 FIELDS = {"id": 1, "box": 2, "name": NAME}
 

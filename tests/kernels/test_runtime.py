@@ -146,8 +146,8 @@ def test_long_work_on_a_terminal_draws_a_line_and_takes_it_away(monkeypatch):
         pass
     assert not sys.stderr.getvalue()
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
-    with progress.shown():
-        assert all(parallel.in_threads(lambda at: at < 2 or drawn.wait(60), range(5), 1, "shards"))
+    with progress.shown(), parallel.using_jobs(1):
+        assert all(parallel.in_threads(lambda at: at < 2 or drawn.wait(60), range(5), "shards"))
         progress.say("done", err=True)
     assert "\r\x1b[K\rdone\n" in sys.stderr.getvalue()
 

@@ -103,7 +103,7 @@ class Case:
         self.name = protocol.partition("/")[0]
         self.files = files or toy_files(folder)
         self.benchmark = registry.find(self.name)
-        self.gaps = self.benchmark.protocols[protocol].gaps
+        self.unsupported = self.benchmark.protocols[protocol].unsupported
         self.by_sequence = self.benchmark.unit.is_sequence
         self.key = "sequence" if self.by_sequence else "frame"
         self.flags = flags_of(self.options)
@@ -121,7 +121,9 @@ class Case:
     @cached_property
     def parquet(self):
         paths = self.folder / "gt.parquet", self.folder / "results.parquet"
-        reading = {k: v for k, v in self.options.items() if k in self.benchmark.reading_options}
+        reading = {
+            k: v for k, v in self.options.items() if k in self.benchmark.extras.reading_options
+        }
         run("convert", self.name, "gt", self.files[0], paths[0], *flags_of(reading))
         run("convert", self.name, "results", self.files[1], paths[1], "--gt", self.files[0])
         return paths
@@ -219,7 +221,7 @@ def test_a_saved_run_loads_whole(case, tmp_path):
     run(*case.command("--save", tmp_path / "a.run"))
     loaded = detbench.load_run(tmp_path / "a.run")
     assert (loaded.to_json(), str(loaded)) == (case.result.to_json(), printed(*case.command()))
-    if "intervals" not in case.gaps:
+    if "intervals" not in case.unsupported:
         assert loaded.ledgers[""].metrics() == case.result.metrics
 
 
@@ -229,7 +231,7 @@ def test_intervals(case):
     change = comparison.changes[case.result.headline[0]]
     assert change.delta < 0
     notes = {note.code for note in comparison.notes}
-    if "intervals" in case.gaps:
+    if "intervals" in case.unsupported:
         assert "no-interval" in notes
     elif len(case.by_unit) < 5:
         assert "too-few-units" in notes
@@ -239,15 +241,15 @@ def test_intervals(case):
 
 def test_a_gate_knows_which_way_each_metric_gets_worse(case, tmp_path):
     gate = write(tmp_path / "gate.toml", '[[rule]]\nmetric = "*"\nmax_drop = 0')
-    meanings, values = registry.meanings_of(case.result.signature), defined(case.result)
+    metric_specs, values = registry.metric_specs_of(case.result.signature), defined(case.result)
     for step in (-1, 1):
         moved = detbench.Result(case.result.signature, {k: v + step for k, v in values.items()})
         checks = detbench.compare(case.result, moved, gate=gate, resamples=0).checks
         failed = {check.metric for check in checks if check.status == "fail"}
         # A step from or to 0 can turn another metric into a placeholder, which is not judged.
         void = {check.metric for check in checks if "placeholder" in check.message}
-        assert all(meanings[key].void_with for key in void)
-        assert failed == {key for key in values if meanings[key].direction == -step} - void
+        assert all(metric_specs[key].void_with for key in void)
+        assert failed == {key for key in values if metric_specs[key].direction == -step} - void
 
 
 def test_a_nightly_passes_the_same_results_and_fails_worse_ones(case, tmp_path):
@@ -275,8 +277,8 @@ def test_a_leaderboard_puts_the_better_first(case):
 
 
 def test_slices(case):
-    if "slices" in case.gaps:
-        assert case.gaps["slices"] in refusal(*case.command("--slice", case.slice))
+    if "slices" in case.unsupported:
+        assert case.unsupported["slices"] in refusal(*case.command("--slice", case.slice))
         return
     metrics = scored(*case.command("--slice", f"{case.slice}=0"))["metrics"]
     key = case.result.headline[0]
@@ -331,8 +333,8 @@ def test_shards_equal_files(case, monkeypatch):
         assert {note.code for note in found.notes} == {note.code for note in case.result.notes}
         assert not detbench.compare(case.result, found, resamples=0).where.units
     in_shards = case.evaluate(*case.parquet)
-    kept, other = [in_shards.paired, in_shards.objects][:: -1 if case.by_sequence else 1]
-    assert other is None and (kept is None) != ("shards" in case.gaps)
+    kept, other = [in_shards.boxes, in_shards.outcomes][:: -1 if case.by_sequence else 1]
+    assert other is None and (kept is None) != ("shards" in case.unsupported)
     if not case.by_sequence:
         causes = (
             detbench.explain(each).details["explanation"] for each in (in_shards, case.result)

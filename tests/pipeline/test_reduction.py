@@ -27,8 +27,9 @@ import detbench
 from detbench.base import parallel
 from detbench.benchmarks import registry
 from detbench.benchmarks.voc.rules import Voc
-from detbench.pipeline import exchange, remote, units, workers
-from detbench.scoring.detection.rules import DetectionRules
+from detbench.cluster import exchange, remote, workers
+from detbench.core.detection.rules import DetectionRules
+from detbench.pipeline import units
 
 # By protocol: the sample files, the options, and a slice.
 PROTOCOLS = {
@@ -132,7 +133,7 @@ def shaken(paths, folder, scores, seed):
 
 
 def assert_same(found, expected):
-    assert found.reduced and not found.ledgers
+    assert found.totals and not found.ledgers
     found, expected = detbench.explain(found), detbench.explain(expected)
     assert json.loads(found.to_json()) == json.loads(expected.to_json())
     assert (found.to_json(), str(found)) == (expected.to_json(), str(expected))
@@ -144,7 +145,7 @@ def test_every_detection_protocol_with_shards_is_tried():
         protocol
         for own in protocols
         for protocol, rules in own
-        if issubclass(rules, DetectionRules) and "shards" not in rules.gaps
+        if issubclass(rules, DetectionRules) and "shards" not in rules.unsupported
     }
 
 
@@ -155,7 +156,7 @@ def test_a_reduced_run_equals_one_process(protocol, scores, parquet, tmp_path, m
     paths = shaken(parquet(protocol), tmp_path, scores, seed=len(protocol))
     options = options | {"as_is": True, "slices": [slices] * (scores == "three values")}
     found = detbench.evaluate(name, *paths, **options, **CLUSTER)
-    assert found.reduced.class_sizes()[0].max() > exchange.PIECE_ROWS
+    assert found.totals.class_sizes()[0].max() > exchange.PIECE_ROWS
     assert_same(found, detbench.evaluate(name, *paths, **options))
     monkeypatch.setattr(units, "SHARD_ROWS", 10**9)
     assert found.metrics == detbench.evaluate(name, *paths, **options).metrics
@@ -195,7 +196,7 @@ def test_kitti_s_mean_over_custom_classes(parquet, tmp_path):
 def test_equal_scores_in_one_class_still_make_small_pieces(parquet, tmp_path, cluster):
     paths = shaken(parquet("kitti"), tmp_path, "all equal", seed=0)
     found = detbench.evaluate("kitti", *paths, as_is=True, **CLUSTER)
-    assert found.reduced.class_sizes()[0].max() > 5 * exchange.PIECE_ROWS
+    assert found.totals.class_sizes()[0].max() > 5 * exchange.PIECE_ROWS
     assert max(cluster.piece_rows) < 1.5 * exchange.PIECE_ROWS
 
 
@@ -243,7 +244,7 @@ def test_python_gathers_the_ledger_if_there_is_room(parquet, monkeypatch):
 
 
 def test_rules_without_measures_are_gathered(parquet, monkeypatch):
-    monkeypatch.setattr(Voc, "measures", DetectionRules.measures)
+    monkeypatch.setattr(Voc, "curve_specs", DetectionRules.curve_specs)
     assert detbench.evaluate("voc", *parquet("voc"), **CLUSTER).ledgers
 
 
@@ -257,7 +258,7 @@ def test_a_reduced_result_refuses_what_it_cannot_know(parquet, tmp_path):
         lambda: found.intervals(),
         lambda: found.table("cutoffs"),
         lambda: found.table("frames"),
-        lambda: found.reduced.curves(),
+        lambda: found.totals.curves(),
         lambda: detbench.explain(found, cutoff=0.5),
         lambda: detbench.write_plots(found, tmp_path),
     ):

@@ -30,8 +30,8 @@ from support import (
 )
 
 import detbench
+from detbench.core.metrics import SCORE, MetricSpecs
 from detbench.pipeline import units
-from detbench.results.metrics import SCORE, Meanings
 
 LIDAR_ONLY = ["--config", CONFIGS / "lidar-only.toml"]
 
@@ -68,7 +68,7 @@ def test_a_benchmarks_own_column_is_part_of_the_hash(tmp_path):
 
 def test_an_undeclared_metric_is_an_error(monkeypatch, tmp_path):
     folder = write(tmp_path / "0.txt", "car 10 0 0 4 2 1.5 0 5 0 0\n").parent
-    monkeypatch.setattr(toy_benchmark.Toy, "meanings", Meanings(SCORE.of("AP AVE")))
+    monkeypatch.setattr(toy_benchmark.Toy, "metric_specs", MetricSpecs(SCORE.of("AP AVE")))
     assert "does not declare the metric 'ATE'" in refusal("toy", folder, folder)
 
 

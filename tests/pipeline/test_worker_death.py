@@ -8,7 +8,8 @@ from distributed import LocalCluster
 from support import KITTI, run
 
 import detbench
-from detbench.pipeline import exchange, units, workers
+from detbench.cluster import exchange, workers
+from detbench.pipeline import units
 
 # The task in which a worker dies, and how many of its kind go before.
 STAGES = {
@@ -57,6 +58,6 @@ def test_a_worker_s_death_changes_nothing(stage, cluster, paths, tmp_path, monke
     found = detbench.evaluate(
         "kitti", *paths, scheduler=cluster.scheduler_address, keep_ledger=False
     )
-    assert marker.exists() and found.reduced
+    assert marker.exists() and found.totals and not found.ledgers
     expected = detbench.evaluate("kitti", *paths)
     assert detbench.explain(found).to_json() == detbench.explain(expected).to_json()

@@ -4,7 +4,7 @@ import asyncio
 import sys
 from unittest.mock import MagicMock
 
-from detbench.pipeline.workers import connected
+from detbench.cluster.workers import connected
 
 
 def test_a_slow_shard_is_waited_for_on_python_3_10(monkeypatch):

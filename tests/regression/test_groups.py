@@ -166,7 +166,7 @@ def test_every_route_finds_the_same_groups(names, sizes, words, tmp_path, monkey
     paths, whole = as_parquet(tmp_path, gt, results), evaluated(gt, results)
     monkeypatch.setattr(units, "SHARD_ROWS", 100)
     in_shards, expected = evaluated(*paths), groups_of(whole)
-    assert not in_shards.paired and groups_of(in_shards) == expected
+    assert not in_shards.boxes and groups_of(in_shards) == expected
     for result in (whole, in_shards):
         detbench.save_run(result, tmp_path / "a.run")
         loaded = detbench.load_run(tmp_path / "a.run")

@@ -54,8 +54,8 @@ def test_twenty_nights_each_get_the_true_verdict(tmp_path):
     for _ in range(2):
         entry = streets.night(1, 0.9, 0.5)
         assert entry["label_changes"]["frames_added"] == 20
-    opening = "\n".join(streets.page.splitlines()[:12])
-    assert f"{KEY} fell by" in opening.replace("\\", "") and "distance=30-50" in opening
+    open_files = "\n".join(streets.page.splitlines()[:12])
+    assert f"{KEY} fell by" in open_files.replace("\\", "") and "distance=30-50" in open_files
     assert {each["class"] for each in entry["where"]["lost_objects"]} == {"Pedestrian"}
 
     write(streets.suite, STREETS.replace("resamples", "resample"))  # 16: a broken suite

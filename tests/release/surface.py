@@ -34,7 +34,7 @@ RECEIVED = ("Boxes", "Comparison", "Counts", "DetbenchError", "Leaderboard", "No
 
 
 def python_names():
-    found = {name: getattr(detbench, name) for name in detbench.__all__}
+    found = {name: getattr(detbench, name) for name in detbench.__all__ if name != "geometry"}
     for member in MEMBERS.split():
         owner, name = member.split(".")
         found[member] = getattr(found[owner], name)

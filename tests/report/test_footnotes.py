@@ -7,7 +7,7 @@ import pytest
 from support import COCO, MOT, advice, close, codes, run, scored, write
 
 import detbench
-from detbench.report.rivals import rival_charts
+from detbench.report.leaderboard_plots import rival_charts
 
 CAP, ALPHA = "‡ R40 and R11 cannot reach 100", "§ Every alpha is the same"
 R40 = "Car/3d/moderate/AP_R40"

@@ -5,7 +5,7 @@ from detbench.benchmarks.argoverse2.options import ArgoverseOptions
 from detbench.benchmarks.argoverse2.rules import CATEGORIES, Argoverse
 from detbench.data.columns import IN_REGION, POINTS, SCENE, TILT
 from detbench.data.drives import drive_of
-from detbench.pipeline.interface import Benchmark
+from detbench.pipeline.benchmark import Benchmark, Extras
 from detbench.pipeline.units import Frames
 
 HELP = """Score Argoverse 2 3D detections: AP, ATE, ASE, AOE and CDS.
@@ -24,13 +24,12 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Frames(),
     options=ArgoverseOptions,
-    open_labels=sources.open_labels,
-    open_results=sources.open_results,
+    open=sources.open_sides,
     rules=lambda options, labels: Argoverse(
         not options.no_roi, options.max_range, tuple(options.among(CATEGORIES))
     ),
     protocols={"argoverse2": Argoverse},
     columns=(POINTS, SCENE, TILT, IN_REGION),
     group_of=drive_of,
-    reading_options=("no_roi",),
+    extras=Extras(reading_options=("no_roi",)),
 )

@@ -11,7 +11,7 @@ from typing import ClassVar
 from detbench.base.errors import DetbenchError
 from detbench.data.drives import drive_of
 from detbench.pipeline.flags import option
-from detbench.pipeline.joining import Selection, Split, split_names
+from detbench.pipeline.join import Selection, Split, split_names
 from detbench.pipeline.options import BOXES_3D, Options
 
 USUAL_RANGE = 150.0

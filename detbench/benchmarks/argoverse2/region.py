@@ -16,7 +16,7 @@ from detbench.benchmarks.argoverse2.options import WITHOUT_REGION
 from detbench.benchmarks.argoverse2.tables import time_of
 from detbench.data import drives
 from detbench.data.boxes import Boxes
-from detbench.kernels.surround import near_filled
+from detbench.kernels.argoverse import near_filled
 
 _CELLS_PER_METRE, _REACH_CELLS = 10, 50
 _CORNERS = np.array(list(product((0.5, -0.5), repeat=3))).T
@@ -68,7 +68,7 @@ def _sides(box3d: Array, tilt: Array) -> Array:
     return np.asarray(np.array(matrix) * box3d[:, [5, 4, 3]].T)
 
 
-def in_region(boxes: Boxes, logs: Mapping[str, Log], jobs: int | None) -> Flags:
+def in_region(boxes: Boxes, logs: Mapping[str, Log]) -> Flags:
     """Whether any corner of each box, in the internal convention, lies in its log's region."""
     names, found = list(map(str, boxes.frames.tolist())), np.zeros(len(boxes), bool)
     used = np.flatnonzero(np.diff(boxes.offsets)).tolist()
@@ -92,5 +92,5 @@ def in_region(boxes: Boxes, logs: Mapping[str, Log], jobs: int | None) -> Flags:
         found[rows] = near_filled(filled, x, y, _REACH_CELLS)
 
     by_log = groupby(used, lambda at: drives.drive_of(names[at]))
-    in_threads(mark, [list(frames) for _, frames in by_log], jobs)
+    in_threads(mark, [list(frames) for _, frames in by_log])
     return found

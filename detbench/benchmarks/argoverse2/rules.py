@@ -7,33 +7,39 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from detbench.analysis.sectors import sector_notes, sector_tallies
+from detbench.analysis.sectors import sector_counters, sector_notes
 from detbench.base.arrays import Array, Flags, Ints, IntTable, check_table, divide
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Note
 from detbench.benchmarks.argoverse2.figures import Figures, Sums
 from detbench.benchmarks.argoverse2.options import USUAL_RANGE, WITHOUT_REGION
-from detbench.data import drives, overlaps
-from detbench.data.boxes import Boxes
-from detbench.data.overlaps import Pairs
-from detbench.data.paired import Inside, Paired
-from detbench.kernels.matching import FALSE, HIT
-from detbench.kernels.ranks import ranking
-from detbench.kernels.surround import nearest_points
-from detbench.pipeline.frame_keys import KeyWords, key_notes, key_tallies, labelled_frames
-from detbench.results.ledger import Metrics, Tables
-from detbench.results.metrics import SCORE, Meanings, Metric
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.detection.ledger import (
+from detbench.core.detection.ledger import (
+    CurveSpec,
     DetectionLedger,
     View,
     entry_table,
     label_table,
 )
-from detbench.scoring.detection.ranked import mean_over_classes
-from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
+from detbench.core.detection.ranked import mean_over_classes
+from detbench.core.detection.rules import DetectionRules
+from detbench.core.ledger import Metrics, Tables
+from detbench.core.metrics import SCORE, Metric, MetricSpecs
+from detbench.core.rules import (
+    ExclusionWarning,
+    ExclusionWarnings,
+    InputRequirements,
+    Reasons,
+    Report,
+)
+from detbench.core.sheets import Cell, Sheet
+from detbench.data import drives, overlaps
+from detbench.data.boxes import Boxes
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+from detbench.kernels.argoverse import nearest_points
+from detbench.kernels.matching import FALSE, HIT
+from detbench.kernels.ranks import ranking
+from detbench.pipeline.frame_keys import KeyWords, key_counters, key_notes, labelled_frames
 
 CATEGORIES = (
     *("ARTICULATED_BUS", "BICYCLE", "BICYCLIST", "BOLLARD", "BOX_TRUCK", "BUS"),
@@ -91,12 +97,12 @@ class Argoverse(DetectionRules, frozen=True):
     categories: tuple[str, ...] = CATEGORIES  # those that are scored
 
     slice_edges: ClassVar[Mapping[str, str]] = {"distance": "0,50,100"}
-    meanings: ClassVar[Meanings] = Meanings(
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         SCORE.of("AP CDS")
         | Metric("lower", "metres").of("ATE")
         | Metric("lower", "number").of("ASE")
         | Metric("lower", "radians").of("AOE"),
-        quoted=["all/*"],
+        default_keys=["all/*"],
     )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
         ("gt", "no points"): ExclusionWarning(
@@ -116,8 +122,8 @@ class Argoverse(DetectionRules, frozen=True):
         return ["" if at == _OF_ERRORS else f"{each}m" for at, each in enumerate(DISTANCES)]
 
     @property
-    def uses(self) -> Uses:
-        return Uses(("3d",), self.categories, by_centres=True)
+    def requirements(self) -> InputRequirements:
+        return InputRequirements(("3d",), self.categories, by_centres=True)
 
     def _side(self, boxes: Boxes, name: str) -> _Side:
         if len(boxes) and "box3d" not in boxes:
@@ -146,7 +152,7 @@ class Argoverse(DetectionRules, frozen=True):
             (nearness > 0) & (labels.class_index[near.second] >= 0)
         )
 
-    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+    def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
         gt, results = paired.gt, paired.results
         labels, found = self._labels(gt), self._side(results, "results")
         order = ranking(found.class_index, results["score"], len(self.categories))
@@ -166,18 +172,25 @@ class Argoverse(DetectionRules, frozen=True):
         wins = winner[nearest] == np.arange(len(order))
         within = wins[:, None] & (distance[:, None] < DISTANCES)
         hit = within & np.append(inside.labels, False)[nearest, None]
-        steps = hit * np.uint8(HIT) | (~within & inside.results[order, None]) * np.uint8(FALSE)
+        outcome_bits = hit * np.uint8(HIT) | (~within & inside.results[order, None]) * np.uint8(
+            FALSE
+        )
         errors, true = np.zeros((len(order), len(_WORST))), np.flatnonzero(hit[:, _OF_ERRORS])
         boxes = gt["box3d"][nearest[true]], results["box3d"][order[true]]
         errors[true] = _errors(*boxes, distance[true])
-        partner = np.where(within, nearest[:, None].astype(np.int32), np.int32(-1))
+        matched_gt = np.where(within, nearest[:, None].astype(np.int32), np.int32(-1))
         entries = entry_table(
-            paired, found.class_index, order, steps=steps, partner=partner, errors=errors
+            paired,
+            found.class_index,
+            order,
+            outcome_bits=outcome_bits,
+            matched_gt=matched_gt,
+            errors=errors,
         )
         counted = np.repeat(inside.labels[:, None], len(DISTANCES), axis=1)
-        table, tallies = label_table(paired, labels.class_index, counted), key_tallies(paired)
-        tallies |= sector_tallies(paired, table["box"], order)
-        return DetectionLedger(self, paired.frames, entries, table, tallies)
+        table, counters = label_table(paired, labels.class_index, counted), key_counters(paired)
+        counters |= sector_counters(paired, table["box"], order)
+        return DetectionLedger(self, paired.frames, entries, table, counters)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
         labels, found = self._side(paired.gt, "labels"), self._side(paired.results, "results")
@@ -201,13 +214,11 @@ class Argoverse(DetectionRules, frozen=True):
         # The package gives the worst values without labels, which in a slice would read as failure.
         return np.where(is_slice & (sums.labels == 0), np.nan, [area, *errors, area * quality])
 
-    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+    def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
         return [_FIGURES]
 
-    def summarise(
-        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
-    ) -> dict[str, Array]:
-        sums = ledger.measured(_FIGURES, weights, jobs)
+    def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
+        sums = ledger.curves_for(_FIGURES, weights)
         figures = np.array([self._of_class(own, ledger.is_slice) for own in sums])
         rows = {
             "all": mean_over_classes(figures),
@@ -235,37 +246,40 @@ class Argoverse(DetectionRules, frozen=True):
 
     def signature(self, ledger: DetectionLedger) -> dict[str, object]:
         own = {} if self.max_range == USUAL_RANGE else {"max_range": self.max_range}
-        frames = labelled_frames(ledger.tallies)
+        frames = labelled_frames(ledger.counters)
         return {"protocol": "argoverse2", "roi": self.roi, **own, "frames": frames}
 
-    def headline(self, ledger: DetectionLedger) -> list[str]:
-        return [f"all/{field}" for field in ("CDS", *_FIELDS[:-1])]
-
-    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+    def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
         def row(name: str, key: str, labels: int) -> list[Cell]:
-            return [name, labels, *(self.meanings.cell(f, metrics[f"{key}/{f}"]) for f in _FIELDS)]
+            return [
+                name,
+                labels,
+                *(self.metric_specs.cell(f, metrics[f"{key}/{f}"]) for f in _FIELDS),
+            ]
 
         rows = [row(name, name, own.labels) for name, own in ledger.by_class().items()]
         rows.append(row("mean", "all", ledger.all_labels))
-        logs = count(len(set(drives.drives_of(ledger.units))), "log")
-        extent = f"{count(len(ledger.units), 'frame')}, {logs}, within {self.max_range:g} m"
+        logs = pluralise(len(set(drives.drives_of(ledger.units))), "log")
+        extent = f"{pluralise(len(ledger.units), 'frame')}, {logs}, within {self.max_range:g} m"
         title = f"Argoverse 2 detection: {extent}, {'in' if self.roi else 'without'} the region"
         caption = (
             "AP and CDS are in per cent. Errors: translation in m, scale as a share of the larger "
             "sides,\norientation in rad."
         )
-        return [Sheet(title, ["category", "labels", *_FIELDS], rows, caption)]
+        sheet = Sheet(title, ["category", "labels", *_FIELDS], rows, caption)
+        headline = [f"all/{field}" for field in ("CDS", *_FIELDS[:-1])]
+        return Report(headline, [sheet], self._notes(ledger))
 
-    def notes(self, ledger: DetectionLedger) -> list[Note]:
-        notes = key_notes(ledger.tallies, _WORDS) + sector_notes(ledger.tallies)
+    def _notes(self, ledger: DetectionLedger) -> list[Note]:
+        notes = key_notes(ledger.counters, _WORDS) + sector_notes(ledger.counters)
         if not ledger.all_labels:
             return [*notes, Note("no-labels", "No label of a scored category counts.")]
         if absent := [name for name, each in ledger.by_class().items() if not each.labels]:
             most = 100 * (1 - len(absent) / len(self.categories))
             message = (
                 f"No label counts in {len(absent)} of the {len(self.categories)} categories "
-                f"({some(absent)}). As in av2, they get AP 0 and the worst errors, so the mean AP "
-                f"and CDS cannot pass {most:.1f} here."
+                f"({first_few(absent)}). As in av2, they get AP 0 and the worst errors, so the "
+                f"mean AP and CDS cannot pass {most:.1f} here."
             )
             notes.append(Note("absent-classes", message))
         if not self.roi:

@@ -9,12 +9,11 @@ from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.argoverse2.maps import Maps, from_kept, read_log, to_keep
 from detbench.benchmarks.argoverse2.options import WITHOUT_REGION, ArgoverseOptions
@@ -24,16 +23,22 @@ from detbench.data.drives import drives_of, with_scenes
 from detbench.data.layout import LIDAR, Layout, convert
 from detbench.formats.arrow_columns import read_feather
 from detbench.formats.folders import Folder, Member, listing, one_file
-from detbench.formats.source import Read, Reader, Source, of_frames
-from detbench.pipeline.interface import Opening
+from detbench.formats.source import (
+    LoadedBoxes,
+    Reader,
+    Source,
+    of_frames,
+)
+from detbench.pipeline.benchmark import Sides
+from detbench.pipeline.inputs import Input
 
 _LABELS, _POSES = "annotations.feather", "city_SE3_egovehicle.feather"
 _MAP = "map/log_map_archive_*.json"
 
 
-def _open(given: Any, opening: Opening) -> Folder:
+def _open(side: Input) -> Folder:
     """A split's folder is searched by name, since it also holds the sensors' million files."""
-    if isinstance(given, (str, os.PathLike)) and os.path.isdir(given):
+    if side.is_path and os.path.isdir(given := side.given):
         names = [name + end for name in (_LABELS, _POSES, _MAP) for end in ("", ".gz")]
         paths = [p for top in ("", "[!.]*/") for n in names for p in Path(given).glob(top + n)]
         members = listing(
@@ -42,13 +47,13 @@ def _open(given: Any, opening: Opening) -> Folder:
         )
         if members:
             return Folder(os.fspath(given), members)
-    return opening.folder(given, streamed=True)
+    return side.folder(streamed=True)
 
 
 def _only_table(folder: Folder, wanted: str) -> Member:
     tables = folder.members if folder.is_one_file else folder.ending(".feather")
     if len(tables) != 1:
-        found = some(sorted(each.name for each in tables or folder.members)) or "nothing"
+        found = first_few(sorted(each.name for each in tables or folder.members)) or "nothing"
         raise DetbenchError(f"{folder.where} holds {found}; give {wanted}")
     return tables[0]
 
@@ -60,11 +65,11 @@ def _label_files(folder: Folder) -> dict[str, Member]:
         return {"": _only_table(folder, f"one table, or a split with <log>/{_LABELS}")}
     splits = sorted({posixpath.dirname(posixpath.dirname(each.name)) for each in files})
     if len(splits) > 1:
-        raise DetbenchError(f"{folder.where} holds several splits ({some(splits)}); give one")
+        raise DetbenchError(f"{folder.where} holds several splits ({first_few(splits)}); give one")
     return {log_of(each.where): each for each in files}
 
 
-def _maps(folder: Folder, labels: Mapping[str, Member], jobs: int | None) -> Maps:
+def _maps(folder: Folder, labels: Mapping[str, Member]) -> Maps:
     by_name, maps = {each.name: each for each in folder.members}, {}
     charts: dict[str, list[Member]] = {}
     for member in folder.members:
@@ -76,25 +81,25 @@ def _maps(folder: Folder, labels: Mapping[str, Member], jobs: int | None) -> Map
         if poses and len(own) == 1:
             maps[log] = poses, own[0]
     if lacking := sorted(labels.keys() - maps.keys()):
-        which = f" for {count(len(lacking), 'log')} ({some(lacking, 2)})" * bool(maps)
+        which = f" for {pluralise(len(lacking), 'log')} ({first_few(lacking, 2)})" * bool(maps)
         raise DetbenchError(
             f"{folder.where} has no maps{which}: the region of interest needs the split's folder, "
             f"with {_POSES} and one {_MAP} in each log. {WITHOUT_REGION}"
         )
-    logs = in_threads(lambda files: read_log(*files), list(maps.values()), jobs)
+    logs = in_threads(lambda files: read_log(*files), list(maps.values()))
     return Maps(zip(maps, logs, strict=True))
 
 
-def _read_with_region(reader: Reader, maps: Maps, layout: Layout, jobs: int | None) -> Read:
+def _read_with_region(reader: Reader, maps: Maps, layout: Layout) -> LoadedBoxes:
     found = reader()
     if "box3d" not in found.boxes:
         return found
-    near = in_region(convert(found.boxes, layout), maps, jobs)
+    near = in_region(convert(found.boxes, layout), maps)
     return found._replace(boxes=found.boxes.with_columns(in_region=near.view(np.int8)))
 
 
 def _with_region(source: Source, maps: Maps, layout: Layout, options: ArgoverseOptions) -> Source:
-    subset, jobs = options.selection.names, options.jobs
+    subset = options.selection.names
     scored = None if subset is None else set(drives_of(subset))
 
     def reader(frames: Array) -> Reader:
@@ -103,36 +108,36 @@ def _with_region(source: Source, maps: Maps, layout: Layout, options: ArgoverseO
             return source.reader(frames)
         # A shard takes only its own logs to another machine.
         own = Maps((log, maps[log]) for log in maps.keys() & drives_of(frames))
-        return partial(_read_with_region, source.reader(frames), own, source.layout(layout), jobs)
+        return partial(_read_with_region, source.reader(frames), own, source.layout(layout))
 
     return replace(source, reader=reader)
 
 
-def open_labels(given: Any, options: ArgoverseOptions, opening: Opening) -> Source:
-    if general := opening.general(given, "ground truth"):
-        return general
-    folder = _open(given, opening)
+def _open_labels(gt: Input, options: ArgoverseOptions) -> tuple[Source, Maps | None]:
+    """The labels, and their maps if the region of interest is wanted."""
+    if general := gt.parquet_or_arrays():
+        kept = None if options.no_roi else general.origin.kept
+        return general, from_kept(kept, "the ground truth") if kept else None
+    folder = _open(gt)
     files = _label_files(folder)
-    tables = dict(
-        zip(files, in_threads(read_feather, [*files.values()], options.jobs), strict=True)
-    )
-    source = of_frames(Read(with_scenes(to_boxes(tables, False)), folder.where), implied=LIDAR)
+    tables = dict(zip(files, in_threads(read_feather, [*files.values()]), strict=True))
+    boxes = with_scenes(to_boxes(tables, False))
+    labels = of_frames(LoadedBoxes(boxes, folder.where), implied=LIDAR)
     if options.no_roi:
-        return source
-    maps = _maps(folder, files, options.jobs)
-    source = replace(source, context=maps, to_keep=partial(to_keep, maps, source.units))
-    return _with_region(source, maps, options.layouts()[0], options)
+        return labels, None
+    maps = _maps(folder, files)
+    return _with_region(labels, maps, options.layouts()[0], options), maps
 
 
-def open_results(
-    given: Any, options: ArgoverseOptions, opening: Opening, labels: Source | None
-) -> Source:
-    source = opening.general(given, "results")
-    if not source:
-        member = _only_table(_open(given, opening), "the results as one Feather table")
+def open_sides(gt: Input | None, results: Input | None, options: ArgoverseOptions) -> Sides:
+    labels, maps = gt.once(partial(_open_labels, gt, options)) if gt else (None, None)
+    if not results:
+        # `convert` stores the maps with the labels, for the results that will be scored on them.
+        if labels and maps:
+            labels = labels.with_origin(kept=to_keep(maps, labels.units))
+        return labels, None
+    if not (source := results.parquet_or_arrays()):
+        member = _only_table(_open(results), "the results as one Feather table")
         boxes = to_boxes({"": read_feather(member)}, True)
-        source = of_frames(Read(boxes, member.where), implied=LIDAR)
-    if not labels or options.no_roi or not (labels.kept or isinstance(labels.context, Maps)):
-        return source
-    maps = from_kept(labels.kept, "the ground truth") if labels.kept else labels.context
-    return _with_region(source, maps, options.layouts()[1], options)
+        source = of_frames(LoadedBoxes(boxes, member.where), implied=LIDAR)
+    return labels, _with_region(source, maps, options.layouts()[1], options) if maps else source

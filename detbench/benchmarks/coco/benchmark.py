@@ -8,13 +8,12 @@ from typing import ClassVar
 
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.coco.rules import IOU_TYPES, THRESHOLDS, Coco, default_caps
-from detbench.benchmarks.images.graded import with_areas
-from detbench.benchmarks.images.labels import open_labels
+from detbench.benchmarks.images.coco_metrics import with_areas
 from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
-from detbench.benchmarks.images.results import open_results, read_ahead
+from detbench.benchmarks.images.results import open_sides
 from detbench.formats.source import Source
+from detbench.pipeline.benchmark import Benchmark
 from detbench.pipeline.flags import option
-from detbench.pipeline.interface import Benchmark
 
 HELP = """Score boxes, masks or keypoints by the COCO rules.
 
@@ -58,7 +57,7 @@ def _rules(options: CocoOptions, labels: Source) -> Coco:
     thresholds = THRESHOLDS if options.iou_thresholds is None else options.iou_thresholds
     caps = default_caps(options.iou_type) if options.max_dets is None else options.max_dets
     return Coco(
-        options.among(labels.classes),
+        options.among(labels.origin.classes),
         options.iou_type,
         sorted(set(thresholds)),
         sorted(set(caps)),
@@ -71,9 +70,7 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=IMAGES,
     options=CocoOptions,
-    open_labels=open_labels,
-    open_results=open_results,
-    read_ahead=read_ahead,
+    open=open_sides,
     rules=_rules,
     protocols={"coco": Coco},
     columns=COLUMNS,

@@ -9,33 +9,39 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Floats, Ints, IntTable, marked
-from detbench.base.errors import DetbenchError, count
+from detbench.base.arrays import Array, Floats, Ints, IntTable, mask_of
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
-from detbench.base.parallel import both
+from detbench.base.parallel import run_pair
 from detbench.benchmarks.coco import shapes
 from detbench.benchmarks.coco.recall import CappedRecall
-from detbench.benchmarks.images import graded
-from detbench.benchmarks.images.graded import THRESHOLDS as THRESHOLDS
+from detbench.benchmarks.images import coco_metrics
+from detbench.benchmarks.images.coco_metrics import THRESHOLDS as THRESHOLDS
+from detbench.core.detection.ledger import (
+    CurveSpec,
+    DetectionLedger,
+    View,
+    entry_table,
+    label_table,
+)
+from detbench.core.detection.ranked import mean_over_classes
+from detbench.core.detection.rules import DetectionRules
+from detbench.core.ledger import Metrics
+from detbench.core.metrics import SCORE, MetricSpecs, escape
+from detbench.core.rules import (
+    ExclusionWarning,
+    ExclusionWarnings,
+    InputRequirements,
+    Reasons,
+    Report,
+)
+from detbench.core.sheets import Cell, Sheet
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.overlaps import Pairs, crowd_ious
 from detbench.data.paired import Inside, Paired
 from detbench.kernels.matching import match_coco, rank_in_frame
 from detbench.kernels.ranks import ranking
-from detbench.results.ledger import Metrics
-from detbench.results.metrics import SCORE, Meanings, escape
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.detection.ledger import (
-    DetectionLedger,
-    View,
-    entry_table,
-    label_table,
-)
-from detbench.scoring.detection.ranked import mean_over_classes
-from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
 
@@ -53,7 +59,9 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
     caps: list[int]
     sigmas: list[float] = msgspec.field(default_factory=list)  # of the keypoints, unless COCO's
 
-    meanings: ClassVar[Meanings] = Meanings(SCORE.of("AP AR A[PR][0-9]* A[PR]_*"), quoted=["all/*"])
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
+        SCORE.of("AP AR A[PR][0-9]* A[PR]_*"), default_keys=["all/*"]
+    )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
         ("gt", "crowd"): ExclusionWarning(
             0.25, "If they are single objects, set their iscrowd to 0."
@@ -72,9 +80,9 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
             raise DetbenchError("the ground truth has no categories")
 
     @property
-    def uses(self) -> Uses:
+    def requirements(self) -> InputRequirements:
         columns = {"crowd": "Any value but 0 marks a crowd."}
-        return Uses(
+        return InputRequirements(
             ("bbox",) * (self.iou_type == "bbox"),
             self.class_names,
             columns=columns,
@@ -82,7 +90,7 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         )
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
-        gt, capped = paired.gt, ~marked(len(paired.results), ledger.entries["box"])
+        gt, capped = paired.gt, ~mask_of(len(paired.results), ledger.entries["box"])
         labels: Reasons = {"crowd": gt["crowd"] != 0, "no keypoints": gt["unlabelled"] != 0}
         return labels | {"area out of range": True}, {
             "cap": capped,
@@ -114,11 +122,13 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
 
     @property
     def sizes(self) -> list[str]:
-        return [name for name in graded.SIZES if (name, self.iou_type) != ("small", "keypoints")]
+        return [
+            name for name in coco_metrics.SIZES if (name, self.iou_type) != ("small", "keypoints")
+        ]
 
     @property
     def variants(self) -> list[str]:
-        return graded.variant_names(self.sizes, self.thresholds)
+        return coco_metrics.variant_names(self.sizes, self.thresholds)
 
     def overlaps(
         self, paired: Paired, geometry: str, groups: tuple[Ints, Ints] | None = None
@@ -132,11 +142,11 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         areas = paired.results["box_area"], paired.gt["box_area"]
         return crowd_ious(shared, *areas, paired.gt["crowd"] != 0)
 
-    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+    def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
         gt, results = paired.gt, paired.results
         label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
         crowd = gt["crowd"] != 0
-        counted = graded.in_sizes(
+        counted = coco_metrics.in_sizes(
             self.sizes, gt["area"], inside.labels & ~crowd & (gt["unlabelled"] == 0)
         )
 
@@ -148,7 +158,7 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
             return (
                 order,
                 rank.astype(np.int32),
-                graded.in_sizes(self.sizes, results["area"], inside.results),
+                coco_metrics.in_sizes(self.sizes, results["area"], inside.results),
             )
 
         def close_pairs() -> tuple[Ints, Ints, Floats]:
@@ -156,38 +166,38 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
             least = min(self.thresholds[0], 1 - 1e-10)
             return found.where(found.value >= least).by_first(len(results))
 
-        ordered, candidates = both(ranked, close_pairs, jobs)
+        ordered, candidates = run_pair(ranked, close_pairs)
         order, rank, in_size = ordered
         if not (within := rank < self.caps[-1]).all():
             order, rank = order[within], rank[within]
         thresholds = np.array(self.thresholds)
-        matched, entries = both(
+        matched, entries = run_pair(
             lambda: match_coco(order, *candidates, thresholds, crowd, counted, in_size, 1),
             lambda: entry_table(paired, result_class, order, rank=rank),
-            jobs,
         )
-        steps, partner = matched
+        outcome_bits, matched_gt = matched
         # A label that does not count is taken, but not found.
-        partner[steps[:, 0] == 0] = -1
-        entries |= {"steps": steps, "partner": partner}
+        matched_gt[outcome_bits[:, 0] == 0] = -1
+        entries |= {"outcome_bits": outcome_bits, "matched_gt": matched_gt}
         labels = label_table(paired, label_class, np.repeat(counted, len(self.thresholds), axis=1))
-        tallies = {"over_cap": len(within) - len(order), "labels": len(gt), "results": len(results)}
-        return DetectionLedger(self, paired.frames, entries, labels, tallies)
+        counters = {
+            "over_cap": len(within) - len(order),
+            "labels": len(gt),
+            "results": len(results),
+        }
+        return DetectionLedger(self, paired.frames, entries, labels, counters)
 
     @property
     def _capped_recall(self) -> CappedRecall:
         return CappedRecall(tuple(self.caps[:-1]), len(self.thresholds))
 
-    def measures(self, ledger: DetectionLedger) -> list[Measure]:
-        return [graded.CURVES, self._capped_recall]
+    def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
+        return [coco_metrics.CURVES, self._capped_recall]
 
-    def summarise(
-        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
-    ) -> dict[str, Array]:
-        figures, under_caps = both(
-            lambda: graded.precision_and_recall(ledger, weights, self.sizes, self.thresholds, jobs),
-            lambda: ledger.measured(self._capped_recall, weights, jobs),
-            jobs,
+    def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
+        figures, under_caps = run_pair(
+            lambda: coco_metrics.precision_and_recall(ledger, weights, self.sizes, self.thresholds),
+            lambda: ledger.curves_for(self._capped_recall, weights),
         )
         by_class, recall = figures
         if self.iou_type != "keypoints":
@@ -209,10 +219,11 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
             )
         ]
 
-    def headline(self, ledger: DetectionLedger) -> list[str]:
-        return ["all/AP", "all/AP50", "all/AP75"]
+    def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
+        headline = ["all/AP", "all/AP50", "all/AP75"]
+        return Report(headline, self._sheets(ledger, metrics), self._notes(ledger))
 
-    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+    def _sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
         fields = ["AP", "AP50", "AP75"]
         rows: list[list[Cell]] = [
             [name, labels, *(metrics[f"{escape(name)}/{field}"] for field in fields)]
@@ -225,7 +236,7 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         usual = (self.thresholds, self.caps) == (THRESHOLDS, default_caps(self.iou_type))
         caption = (
             f"AP is the mean over 101 recall points and {self.measure} {span}, with at most "
-            f"{count(self.caps[-1], 'detection')} per image and class.\nAR is mean recall. "
+            f"{pluralise(self.caps[-1], 'detection')} per image and class.\nAR is mean recall. "
         ) + ("The leaderboard ranks by AP." if usual else "These are not the official settings.")
         title = f"COCO {self.iou_type} in per cent, images: {len(ledger.units):,}"
         return [
@@ -238,17 +249,17 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
             Sheet(title, list(summary), [list(summary.values())], caption),
         ]
 
-    def notes(self, ledger: DetectionLedger) -> list[Note]:
+    def _notes(self, ledger: DetectionLedger) -> list[Note]:
         notes = []
-        if not ledger.tallies["results"]:
+        if not ledger.counters["results"]:
             message = "With no results pycocotools fails. AP is 0 wherever there are labels."
             notes.append(Note("pycocotools-differs", message))
-        if not ledger.tallies["labels"]:
+        if not ledger.counters["labels"]:
             notes.append(Note("no-labels", "The ground truth holds no objects."))
-        if dropped := ledger.tallies["over_cap"]:
+        if dropped := ledger.counters["over_cap"]:
             message = (
-                f"Dropped {count(dropped, 'detection')} past the cap of {self.caps[-1]} per image "
-                "and class; --max-dets changes it."
+                f"Dropped {pluralise(dropped, 'detection')} past the cap of {self.caps[-1]} per "
+                "image and class; --max-dets changes it."
             )
             notes.append(Note("detection-cap", message))
         usual = default_caps(self.iou_type)[-1]

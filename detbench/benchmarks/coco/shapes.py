@@ -39,9 +39,7 @@ def mask_overlaps(paired: Paired, batch: Batch, class_names: list[str]) -> Pairs
     results = side(paired.results, batch.results_extra, batch.results_where)
     labels = side(paired.gt, batch.gt_extra, batch.gt_where)
     classes = paired.results.class_index(class_names), paired.gt.class_index(class_names)
-    shared, *areas = shared_masks(
-        results, labels, batch.jobs, None if batch.keeps_details else classes
-    )
+    shared, *areas = shared_masks(results, labels, None if batch.keeps_details else classes)
     # As in pycocotools. Sizes can differ only where the labels do not state their images'.
     heights, widths = zip(results.masks.sizes.T, labels.masks.sizes.T, strict=True)
     for own, other in (heights, widths):

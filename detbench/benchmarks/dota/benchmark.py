@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 import numpy as np
 
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Cure, Finding, Note, Unscorable
 from detbench.benchmarks.dota.rules import VERSIONS, Dota
@@ -23,10 +23,11 @@ from detbench.data.layout import BoxFormat, Layout, renamed
 from detbench.formats import oriented, yolo
 from detbench.formats.folders import Member
 from detbench.formats.recognise import text_files
-from detbench.formats.source import Read, Source, of_frames
+from detbench.formats.source import LoadedBoxes, Source, of_frames
+from detbench.pipeline.benchmark import Benchmark, Extras, labels_first
 from detbench.pipeline.flags import option
-from detbench.pipeline.interface import Benchmark, Opening
-from detbench.pipeline.joining import Selection, Split, split_names
+from detbench.pipeline.inputs import Input
+from detbench.pipeline.join import Selection, Split, split_names
 from detbench.pipeline.options import Options
 from detbench.pipeline.units import Frames
 
@@ -83,7 +84,7 @@ class DotaOptions(Options):
         return resized(labels), resized(results)
 
 
-def _completed(names: Mapping[int, str] | None, read: Read) -> Read:
+def _completed(names: Mapping[int, str] | None, read: LoadedBoxes) -> LoadedBoxes:
     """With named classes, the upright boxes that the diagnoses use, and a note on crossings."""
     boxes = yolo.name_classes(read.boxes, names)
     if len(boxes) and "quad" not in boxes:
@@ -92,7 +93,7 @@ def _completed(names: Mapping[int, str] | None, read: Read) -> Read:
     if len(crossed := np.flatnonzero(quads.crossed(boxes["quad"]))):
         row = crossed[0]
         message = (
-            f"{read.where} has {count(len(crossed), 'outline')} whose sides cross (first a "
+            f"{read.where} has {pluralise(len(crossed), 'outline')} whose sides cross (first a "
             f"{boxes.classes[boxes.label[row]]} on {boxes.frames[boxes.frame[row]]}, "
             f"{boxes.row_word} {boxes.row[row]}). Their overlap "
             "means nothing, here as in the kit. Write the corners in their order around the object."
@@ -102,7 +103,7 @@ def _completed(names: Mapping[int, str] | None, read: Read) -> Read:
     return read._replace(boxes=boxes.with_columns(box2d=quads.hulls(boxes["quad"])), notes=notes)
 
 
-def _read_labels(files: Mapping[str, Member], where: str, is_yolo: bool) -> Read:
+def _read_labels(files: Mapping[str, Member], where: str, is_yolo: bool) -> LoadedBoxes:
     if is_yolo:
         return oriented.read_yolo(files, False, where)
     try:
@@ -117,15 +118,14 @@ def _read_labels(files: Mapping[str, Member], where: str, is_yolo: bool) -> Read
         raise Unscorable(Finding("text-format", message, (cure,))) from error
 
 
-def _open_labels(given: Any, options: DotaOptions, opening: Opening) -> Source:
-    source = opening.general(given, "ground truth")
+def _open_labels(side: Input, options: DotaOptions) -> Source:
+    source = side.parquet_or_arrays()
     if source is None:
-        folder, is_yolo = opening.folder(given), options.format == "yolo-obb"
+        folder, is_yolo = side.folder(), options.format == "yolo-obb"
         files = text_files(folder, ["labelTxt", "labels", "val"])
         source = of_frames(_read_labels(files, folder.where, is_yolo), names_files=is_yolo)
-    classes = source.classes or tuple(source.context.classes() if source.context else ())
-    named = [yolo.class_name(name, options.class_list) for name in classes]
-    return source.amended(partial(_completed, options.class_list), classes=tuple(named))
+    named = tuple(yolo.class_name(name, options.class_list) for name in source.all_classes())
+    return source.amended(partial(_completed, options.class_list)).with_origin(classes=named)
 
 
 def _wholes(names: list[str]) -> dict[str, str]:
@@ -139,32 +139,34 @@ def _check_tiles(labels: Source, results: Source) -> list[Note]:
     known, label_tiles = set(labelled), _wholes(labelled)
     if tiles := [name for name, whole in _wholes(strays).items() if whole in known]:
         raise DetbenchError(
-            f"the results are on tiles ({some(tiles, 2)}), but the labels are of whole images. "
-            "Merge the tiles first, as the kit's ResultMerge does: add each tile's offset, divide "
-            "by its scale, and suppress duplicates by class"
+            f"the results are on tiles ({first_few(tiles, 2)}), but the labels are of whole "
+            "images. Merge the tiles first, as the kit's ResultMerge does: add each tile's offset, "
+            "divide by its scale, and suppress duplicates by class"
         )
     if wholes := sorted(set(strays).intersection(label_tiles.values())):
         raise DetbenchError(
-            f"the results are on whole images ({some(wholes, 2)}), but the labels are of tiles "
-            f"({some(label_tiles, 2)}); give the labels as they were before the images were cut"
+            f"the results are on whole images ({first_few(wholes, 2)}), but the labels are of "
+            f"tiles ({first_few(label_tiles, 2)}); give the labels as they were before the images "
+            "were cut"
         )
     message = (
-        f"Both sides are on tiles ({some(label_tiles, 2)}). Published figures are for whole "
+        f"Both sides are on tiles ({first_few(label_tiles, 2)}). Published figures are for whole "
         "images, with the tiles' results merged, and are not comparable with these."
     )
     return [Note("tiles", message)] if label_tiles and _wholes(answered) else []
 
 
-def _with_notes(notes: list[Note], read: Read) -> Read:
+def _with_notes(notes: list[Note], read: LoadedBoxes) -> LoadedBoxes:
     return read._replace(notes=[*read.notes, *notes])
 
 
-def _open_results(
-    given: Any, options: DotaOptions, opening: Opening, labels: Source | None
-) -> Source:
-    source = opening.general(given, "results")
+def _open_results(side: Input, options: DotaOptions, labels: Source | None) -> Source:
+    source = side.parquet_or_arrays()
     if source is None:
-        folder, images = opening.folder(given), labels.units.astype(str).tolist() if labels else []
+        folder, images = (
+            side.folder(),
+            labels.units.astype(str).tolist() if labels else [],
+        )
         if options.format != "yolo-obb":
             source = of_frames(oriented.read_results(text_files(folder), images, folder.where))
         else:
@@ -184,7 +186,7 @@ def _in_pixels(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
 
 
 def _rules(options: DotaOptions, labels: Source) -> Dota:
-    spelling = {name.casefold(): name for name in sorted(labels.classes)}
+    spelling = {name.casefold(): name for name in sorted(labels.origin.classes)}
     return Dota(options.among(sorted(spelling.values())), options.version or "1.0")
 
 
@@ -193,12 +195,10 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Frames("image", strict=True),
     options=DotaOptions,
-    open_labels=_open_labels,
-    open_results=_open_results,
+    open=labels_first(_open_labels, _open_results),
     rules=_rules,
     protocols={"dota": Dota},
     columns=(QUAD, column("difficult"), column("position")),
     to_internal=_in_pixels,
-    other_formats={"yolo-obb": {"format": "yolo-obb"}},
-    reading_options=("names",),
+    extras=Extras(other_formats={"yolo-obb": {"format": "yolo-obb"}}, reading_options=("names",)),
 )

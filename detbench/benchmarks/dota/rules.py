@@ -7,27 +7,38 @@ from typing import ClassVar
 import numpy as np
 
 from detbench.base.arrays import Array, Ints, IntTable
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Cure, Finding, Note
-from detbench.base.parallel import both
-from detbench.data.overlaps import Pairs, shared_rectangles
-from detbench.data.paired import Inside, Paired
-from detbench.data.quads import quad_ious
-from detbench.kernels.matching import match_coco, match_voc
-from detbench.results.ledger import Metrics
-from detbench.results.metrics import SCORE, Meanings, escape
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.detection.ledger import DetectionLedger, View, entry_table, label_table
-from detbench.scoring.detection.ranked import (
+from detbench.base.parallel import run_pair
+from detbench.core.detection.ledger import (
+    CurveSpec,
+    DetectionLedger,
+    View,
+    entry_table,
+    label_table,
+)
+from detbench.core.detection.ranked import (
     ELEVEN_LEVELS,
     HUNDRED_AND_ONE_LEVELS,
     ClassCurves,
     mean_over_classes,
     ranking_as_read,
 )
-from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
+from detbench.core.detection.rules import DetectionRules
+from detbench.core.ledger import Metrics
+from detbench.core.metrics import SCORE, MetricSpecs, escape
+from detbench.core.rules import (
+    ExclusionWarning,
+    ExclusionWarnings,
+    InputRequirements,
+    Reasons,
+    Report,
+)
+from detbench.core.sheets import Cell, Sheet
+from detbench.data.overlaps import Pairs, shared_rectangles
+from detbench.data.paired import Inside, Paired
+from detbench.data.quads import quad_ious
+from detbench.kernels.matching import match_coco, match_voc
 
 VERSIONS = ("1.0", "1.5")
 _FIELDS = ("AP_11point", "AP_all", "AP50_95")
@@ -49,7 +60,9 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
     class_names: list[str]
     version: str
 
-    meanings: ClassVar[Meanings] = Meanings(dict.fromkeys(_FIELDS, SCORE), quoted=["all/*"])
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
+        dict.fromkeys(_FIELDS, SCORE), default_keys=["all/*"]
+    )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
         ("gt", "difficult"): ExclusionWarning(0.5, "--version 1.5 counts difficult objects too."),
     }
@@ -61,10 +74,12 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
             raise DetbenchError("the ground truth has no objects")
 
     @property
-    def uses(self) -> Uses:
+    def requirements(self) -> InputRequirements:
         # Tiling tools write 2 on the objects that they cut.
         columns = {"difficult": "Under version 1.0, any value but 0 marks a difficult object."}
-        return Uses(("bbox",), self.class_names, columns=columns, ranges={"difficult": (0, 2)})
+        return InputRequirements(
+            ("bbox",), self.class_names, columns=columns, ranges={"difficult": (0, 2)}
+        )
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
         return {"difficult": True}, {"on a difficult label": True}
@@ -84,34 +99,35 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
         # Whole-pixel corners often give exactly a threshold, where rounding must not decide.
         return found._replace(value=found.value.round(12))
 
-    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+    def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
         gt, results = paired.gt, paired.results
         label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
-        order, found = both(
+        order, found = run_pair(
             lambda: ranking_as_read(results, result_class, len(self.class_names)),
             lambda: self.overlaps(paired, "quad", (result_class, label_class)),
-            jobs,
         )
         pairs = found.where(found.value >= 0.5).by_first(len(results))
         counted = inside.labels & ((gt["difficult"] == 0) | (self.version != "1.0"))
-        official, partner = match_voc(order, *pairs, _ABOVE_HALF, counted, inside.results)
+        official, matched_gt = match_voc(order, *pairs, _ABOVE_HALF, counted, inside.results)
         # As in the kit, a label that does not count excuses any number of detections.
         roles = ~counted, counted[:, None], inside.results[:, None]
-        steps = np.hstack([official, match_coco(order, *pairs, _THRESHOLDS, *roles, 0)[0]])
-        entries = entry_table(paired, result_class, order, steps=steps, partner=partner)
+        outcome_bits = np.hstack([official, match_coco(order, *pairs, _THRESHOLDS, *roles, 0)[0]])
+        entries = entry_table(
+            paired, result_class, order, outcome_bits=outcome_bits, matched_gt=matched_gt
+        )
         if "position" in results:
             entries["position"] = results["position"][order]
-        labels = label_table(paired, label_class, np.repeat(counted[:, None], steps.shape[1], 1))
+        labels = label_table(
+            paired, label_class, np.repeat(counted[:, None], outcome_bits.shape[1], 1)
+        )
         return DetectionLedger(self, paired.frames, entries, labels, {})
 
-    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+    def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
         return [_OFFICIAL, _GRADED]
 
-    def summarise(
-        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
-    ) -> dict[str, Array]:
-        official = np.asarray(ledger.measured(_OFFICIAL, weights, jobs))[:, :, 0]
-        graded = np.asarray(ledger.measured(_GRADED, weights, jobs))
+    def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
+        official = np.asarray(ledger.curves_for(_OFFICIAL, weights))[:, :, 0]
+        graded = np.asarray(ledger.curves_for(_GRADED, weights))
         by_field = official[..., 0], official[..., 1], graded[..., 0].mean(axis=-1)
         fields = dict(zip(_FIELDS, by_field, strict=True))
         metrics = {f"all/{field}": mean_over_classes(values) for field, values in fields.items()}
@@ -122,10 +138,7 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
     def views(self, ledger: DetectionLedger) -> list[View]:
         return [View(0, "", "quad", [_ABOVE_HALF] * len(self.class_names), "IoU above 0.5")]
 
-    def headline(self, ledger: DetectionLedger) -> list[str]:
-        return [f"all/{field}" for field in _FIELDS]
-
-    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+    def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
         rows: list[list[Cell]] = [
             [name, ledger.label_count(index, 0), *(metrics[f"{escape(name)}/{f}"] for f in _FIELDS)]
             for index, name in enumerate(self.class_names)
@@ -136,11 +149,10 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
             "The official figure is 11-point; it and all-point need an IoU above 0.5.\n"
             "AP50_95 is COCO's mean over IoU 0.5 to 0.95, on the same outlines."
         )
-        return [
-            Sheet(title, ["class", "labels", "11-point", "all-point", "AP50_95"], rows, caption)
-        ]
+        sheet = Sheet(title, ["class", "labels", "11-point", "all-point", "AP50_95"], rows, caption)
+        return Report([f"all/{field}" for field in _FIELDS], [sheet], self._notes(ledger))
 
-    def notes(self, ledger: DetectionLedger) -> list[Note]:
+    def _notes(self, ledger: DetectionLedger) -> list[Note]:
         labelled = {name: each for name, each in ledger.by_class().items() if each.labels}
         own, messages = {name.casefold() for name in labelled}, {}
         listed = _KIT_CLASSES.split() + [_ADDED_IN_1_5] * (self.version == "1.5")
@@ -148,7 +160,7 @@ class Dota(DetectionRules, frozen=True, tag="dota", tag_field="protocol"):
             messages["kit-differs"] = (
                 f"The mean is over the {len(own)} of DOTA's {len(listed)} classes that have a "
                 f"label that counts. The kit would add an AP of 0 for each of the others "
-                f"({some(name for name in listed if name not in own)})."
+                f"({first_few(name for name in listed if name not in own)})."
             )
         notes = [Note(code, message) for code, message in messages.items()]
         if _ADDED_IN_1_5 in own and self.version == "1.0":

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
 from detbench.benchmarks.images.options import ImageOptions
 from detbench.data.boxes import Boxes
@@ -20,13 +20,14 @@ from detbench.data.layout import Layout
 from detbench.formats import coco, cvat, pixel_text, voc, yolo
 from detbench.formats.coco_results import unnamed_category
 from detbench.formats.folders import Folder, Member
-from detbench.formats.parquet import is_parquet
+from detbench.formats.image_labels import ImageLabels, stem_of
 from detbench.formats.recognise import is_companion, text_files
-from detbench.formats.source import Read, Source, of_frames
-from detbench.formats.truth import Truth, stem_of
-from detbench.pipeline.interface import Opening
+from detbench.formats.source import LoadedBoxes, Source, of_frames
+from detbench.pipeline.inputs import Input, OpenFiles
 
-JsonReader = Callable[[Any, str, int | None], Truth]
+JsonReader = Callable[[Any, str], ImageLabels]
+# The labels' source, with what results need to be joined to it.
+OpenLabels = tuple[Source, ImageLabels]
 
 _NAMED_IMAGE = re.compile(rb'"(?:file_name|image_id)"\s*:\s*"([^"]+)"')
 # COCO has a file of each kind for a split.
@@ -41,40 +42,39 @@ _CLASS_LISTS = (
 )
 
 
-def is_path(given: object) -> bool:
-    return isinstance(given, (str, os.PathLike))
+def _opened(truth: ImageLabels, where: str, **facts: Any) -> OpenLabels:
+    loaded = LoadedBoxes(
+        truth.boxes, where, truth.notes, extra=truth.shapes, left_out=truth.left_out
+    )
+    return of_frames(loaded, **facts), truth
 
 
-def _source(truth: Truth, where: str, **facts: Any) -> Source:
-    read = Read(truth.boxes, where, truth.notes, extra=truth.shapes, left_out=truth.left_out)
-    return of_frames(read, context=truth, **facts)
-
-
-def _general(given: Any, opening: Opening) -> Source | None:
+def _general(gt: Input) -> OpenLabels | None:
     """Labels from arrays or Parquet, which know no file names or sizes of pictures."""
-    source = opening.general(given, "ground truth")
+    given, source = gt.given, gt.parquet_or_arrays()
     if source is None:
         return None
     if isinstance(given, Boxes) and len(given) and not {"box2d", "mask"} & given.columns.keys():
         raise DetbenchError("the ground truth needs box2d")
-    classes = source.classes or tuple(source.context.classes() if source.context else ())
+    classes = source.all_classes()
     none = np.zeros(0, np.int64)
     frames = Boxes(source.units, none, classes, none, none, {})
-    frames = replace(frames, lists_empty_frames=source.lists_empty)
+    frames = replace(frames, lists_empty_frames=source.origin.lists_empty)
     unknown = np.full((len(source.units), 2), np.nan)
-    truth = Truth(frames, unknown, source.units.astype(str).tolist())
-    return replace(source, classes=classes, context=truth)
+    truth = ImageLabels(frames, unknown, source.units.astype(str).tolist())
+    numbering = source.origin.numbering.get("")
+    return source.with_origin(classes=classes), truth._replace(numbering=numbering)
 
 
 def _images_named(member: Member) -> set[str]:
     return {stem_of(name.decode(errors="replace")) for name in _NAMED_IMAGE.findall(member.read())}
 
 
-def _offered(opening: Opening) -> Collection[str]:
+def _offered(results: Input | None) -> Collection[str]:
     """The images that the results seem to be of, which tell one split of an export from another."""
-    if not is_path(opening.results) or is_parquet(opening.results):
+    if not (results and results.is_path):
         return ()
-    members = opening.folder(opening.results).members
+    members = results.folder().members
     listings = [member for member in members if member.name.lower().endswith(".json")]
     return {member.stem for member in members}.union(*map(_images_named, listings))
 
@@ -83,7 +83,7 @@ def _holds_labels(member: Member) -> bool:
     return re.search(rb'"annotations"\s*:', member.read()) is not None
 
 
-def _one_of(files: list[Member], folder: Folder, opening: Opening, iou_type: str) -> Member:
+def _one_of(files: list[Member], folder: Folder, results: Input | None, iou_type: str) -> Member:
     kind = "person_keypoints" if iou_type == "keypoints" else "instances"
     stems = {file.stem for file in files}
     files = [
@@ -94,46 +94,48 @@ def _one_of(files: list[Member], folder: Folder, opening: Opening, iou_type: str
     if len(files) > 1:
         files = list(filter(_holds_labels, files)) or files
     if len(files) > 1:
-        offered = _offered(opening)
+        offered = _offered(results)
         files = [file for file in files if not _images_named(file).isdisjoint(offered)] or files
     if len(files) > 1:
-        found = some(file.name for file in files)
+        found = first_few(file.name for file in files)
         raise DetbenchError(f"{folder.where} holds several label files ({found}); give one of them")
     return files[0]
 
 
-def _json_source(read_json: JsonReader, options: ImageOptions, given: Any) -> Source:
-    truth = read_json(given, options.shape, options.jobs)
+def _json_source(read_json: JsonReader, options: ImageOptions, given: Any) -> OpenLabels:
+    truth = read_json(given, options.shape)
     numbers = map(unnamed_category, truth.category_ids.tolist())
-    numbering = {"": dict(zip(numbers, truth.boxes.classes, strict=True))}
+    numbering = dict(zip(numbers, truth.boxes.classes, strict=True))
+    truth = truth._replace(numbering=numbering)
     where = coco.where_of(given, "the ground truth")
-    return _source(truth, where, box_format="xywh", numbering=numbering)
+    return _opened(truth, where, box_format="xywh", numbering={"": numbering})
 
 
-def _from_xml(folder: Folder, opening: Opening) -> Source:
+def _from_xml(folder: Folder, results: Input | None) -> OpenLabels:
     members = folder.members if folder.is_one_file else folder.ending(".xml")
     if cvat.is_cvat(members[0]):
-        return _source(cvat.read_truth(_one_of(members, folder, opening, "bbox")), folder.where)
+        return _opened(cvat.read_truth(_one_of(members, folder, results, "bbox")), folder.where)
     several = posixpath.dirname(members[0].name) != posixpath.dirname(members[-1].name)
-    files = folder.by_stem(".xml", ["Annotations"], _offered(opening) if several else ())
-    return _source(voc.read_truth(files), folder.where)
+    files = folder.by_stem(".xml", ["Annotations"], _offered(results) if several else ())
+    return _opened(voc.read_truth(files), folder.where)
 
 
-def _pictures_beside(folder: Folder, labels: Member, opening: Opening) -> list[Member]:
+def _pictures_beside(folder: Folder, labels: Member, open_files: OpenFiles) -> list[Member]:
     """Exports keep them in the labels' folder, or in one with `images` for `labels` in its path."""
     own = posixpath.dirname(labels.name)
     places = (own, re.sub(r"(^|/)labels(?=/|$)", r"\1images", own))
     found = [m for m in yolo.pictures_in(folder) if posixpath.dirname(m.name) in places]
     beside = re.sub(r"labels(?=([/\\][^/\\]+)?$)", "images", os.path.abspath(folder.where))
     if not found and beside != os.path.abspath(folder.where) and os.path.isdir(beside):
-        return yolo.pictures_in(opening.folder(beside))
+        return yolo.pictures_in(open_files.folder(beside))
     return found
 
 
-def _from_text(folder: Folder, options: ImageOptions, opening: Opening) -> Source:
+def _from_text(gt: Input, results: Input | None, options: ImageOptions) -> OpenLabels:
+    folder, open_files = gt.folder(), gt.files
     listed = [m for m in folder.members if folder.is_one_file or not is_companion(m)]
     several = len({posixpath.dirname(m.name) for m in listed if m.name.endswith(".txt")}) > 1
-    wanted = _offered(opening) if several else ()
+    wanted = _offered(results) if several else ()
     files = text_files(folder._replace(members=listed), ["labels"], wanted)
     given, size = options.of_yolo, options.image_size
     class_list = given.gt_names or given.names
@@ -142,13 +144,13 @@ def _from_text(folder: Folder, options: ImageOptions, opening: Opening) -> Sourc
         read = pixel_text.read_labels(files, folder.where)
         boxes = _sorted_classes(yolo.name_classes(read.boxes, names))
         sizes = np.tile(size or (np.nan, np.nan), (len(files), 1))
-        truth = Truth(boxes, sizes, list(files), read.notes, left_out=read.left_out)
-        return _source(
+        truth = ImageLabels(boxes, sizes, list(files), read.notes, left_out=read.left_out)
+        return _opened(
             truth._replace(class_list=names), folder.where, applied=Layout(image_size=size)
         )
-    notes, pictures = [], yolo.pictures_in(opening.folder(given.images)) if given.images else []
+    notes, pictures = [], yolo.pictures_in(open_files.folder(given.images)) if given.images else []
     if not given.images and not size:
-        pictures = _pictures_beside(folder, next(iter(files.values())), opening)
+        pictures = _pictures_beside(folder, next(iter(files.values())), open_files)
         found = [
             m for name in _CLASS_LISTS for m in folder.members if m.name.split("/")[-1] == name
         ]
@@ -166,9 +168,11 @@ def _from_text(folder: Folder, options: ImageOptions, opening: Opening) -> Sourc
         frames, sizes = yolo.picture_sizes(pictures)
     boxes = yolo.in_pixels(yolo.name_classes(read.boxes, names), frames, sizes).on_frames(frames)
     boxes = replace(_sorted_classes(boxes), lists_empty_frames=bool(pictures))
-    truth = Truth(boxes, sizes, frames.tolist(), [*notes, *read.notes], left_out=read.left_out)
+    truth = ImageLabels(
+        boxes, sizes, frames.tolist(), [*notes, *read.notes], left_out=read.left_out
+    )
     truth = truth._replace(class_list=names, takes_image_size=True)
-    return _source(truth, folder.where, applied=Layout(image_size=size), names_files=True)
+    return _opened(truth, folder.where, applied=Layout(image_size=size), names_files=True)
 
 
 def _sorted_classes(boxes: Boxes) -> Boxes:
@@ -177,21 +181,22 @@ def _sorted_classes(boxes: Boxes) -> Boxes:
 
 
 def open_labels(
-    given: Any, options: ImageOptions, opening: Opening, read_json: JsonReader = coco.read_truth
-) -> Source:
+    gt: Input, results: Input | None, options: ImageOptions, read_json: JsonReader = coco.read_truth
+) -> OpenLabels:
+    """The results tell which split of an export is meant."""
     iou_type, _from_json = options.shape, partial(_json_source, read_json, options)
-    if general := _general(given, opening):
+    if general := _general(gt):
         return general
-    if not is_path(given):
+    if not gt.is_path:
         # pycocotools' COCO objects hold their document as `dataset`.
-        return _from_json(getattr(given, "dataset", given))
-    folder = opening.folder(given)
+        return _from_json(getattr(gt.given, "dataset", gt.given))
+    folder = gt.folder()
     has_xml, listings = folder.ending(".xml"), folder.ending(".json")
     if has_xml or folder.ending(".txt"):
         # Exports put other JSON beside their labels, such as Label Studio's notes.json.
         listings = list(filter(_holds_labels, listings))
     if has_xml and not (listings and options.prefers_json):
-        return _from_xml(folder, opening)
+        return _from_xml(folder, results)
     if listings or (folder.is_one_file and not folder.ending(".txt")):
-        return _from_json(_one_of(listings or folder.members, folder, opening, iou_type))
-    return _from_text(folder, options, opening)
+        return _from_json(_one_of(listings or folder.members, folder, results, iou_type))
+    return _from_text(gt, results, options)

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Cure, Finding, Note, Unscorable
+from detbench.base.parallel import run_pair
 from detbench.benchmarks.images.category_ids import by_category_id
 from detbench.benchmarks.images.json_results import from_json
-from detbench.benchmarks.images.labels import is_path
+from detbench.benchmarks.images.labels import open_labels
 from detbench.benchmarks.images.options import ImageOptions
-from detbench.benchmarks.images.pairing import by_file_name, class_list, sized
+from detbench.benchmarks.images.pairing import applied_layout, by_file_name, class_list
 from detbench.data.boxes import Boxes
 from detbench.formats import pixel_text, yolo
-from detbench.formats.coco_results import read_detections
+from detbench.formats.coco_results import Detections, read_detections
 from detbench.formats.folders import Folder, Member
-from detbench.formats.parquet import is_parquet
+from detbench.formats.image_labels import ImageLabels
 from detbench.formats.recognise import text_files
 from detbench.formats.source import Source, of_frames
-from detbench.formats.truth import Truth
-from detbench.pipeline.interface import Opening
-from detbench.pipeline.joining import FEW
+from detbench.pipeline.benchmark import Sides
+from detbench.pipeline.inputs import Input
+from detbench.pipeline.join import FEW
 
 _AS_YOLO = tuple(
     Cure(f"read them as YOLO files, {way}", {"yolo": way}, f"YOLO results, {way}")
@@ -43,7 +43,7 @@ def _id_notes(boxes: Boxes) -> list[Note]:
     return [Note("scores-like-ids", message)] if is_ids else []
 
 
-def _on_labelled_frames(boxes: Boxes, truth: Truth) -> Boxes:
+def _on_labelled_frames(boxes: Boxes, truth: ImageLabels) -> Boxes:
     """COCO's images go by id, and text files by the picture's name."""
     place = by_file_name(truth, boxes.frames)
     if (place < 0).all() or np.array_equal(truth.boxes.frames[place], boxes.frames):
@@ -52,22 +52,21 @@ def _on_labelled_frames(boxes: Boxes, truth: Truth) -> Boxes:
         if truth.boxes.frames.dtype.kind == "U":
             return boxes
         raise DetbenchError(
-            f"results on images that the labels lack: {some(boxes.frames[place < 0])}"
+            f"results on images that the labels lack: {first_few(boxes.frames[place < 0])}"
         )
     frames, columns = truth.boxes.frames[place], dict(boxes.columns)
     moved = Boxes.build(frames, boxes.frame, boxes.classes, boxes.label, boxes.row, columns)
     return replace(moved, lists_empty_frames=boxes.lists_empty_frames)
 
 
-def _in_pixels(boxes: Boxes, options: ImageOptions, truth: Truth) -> Boxes:
+def _in_pixels(boxes: Boxes, options: ImageOptions, truth: ImageLabels) -> Boxes:
     if size := options.of_yolo.image_size:
         return yolo.in_pixels(boxes, boxes.frames, np.tile(size, (len(boxes.frames), 1)))
     sizes = np.vstack([truth.image_sizes, [np.nan] * 2])[by_file_name(truth, boxes.frames)]
     return yolo.in_pixels(boxes, boxes.frames, sizes)
 
 
-def _from_text(folder: Folder, options: ImageOptions, labels: Source | None) -> Source:
-    truth: Truth | None = labels.context if labels else None
+def _from_text(folder: Folder, options: ImageOptions, truth: ImageLabels | None) -> Source:
     stems, way = truth.file_stems if truth else [], options.of_yolo.results
     # A model that found nothing leaves an empty folder of YOLO files.
     files = text_files(folder, ["labels", "Main"], stems) if folder.members or not way else {}
@@ -85,7 +84,7 @@ def _from_text(folder: Folder, options: ImageOptions, labels: Source | None) -> 
             and not options.layouts()[1].box_format
         ):
             message = "The results have numbered classes and fractions, as YOLO files do."
-            if not names and labels and not all(map(str.isdigit, labels.classes)):
+            if not names and truth and not all(map(str.isdigit, truth.boxes.classes)):
                 raise DetbenchError(f"{message} Give the model's class list with --names.")
             raise Unscorable(Finding("text-format", message, _AS_YOLO))
         names = names if options.of_yolo.names or (truth and truth.class_list) else None
@@ -98,10 +97,10 @@ def _from_text(folder: Folder, options: ImageOptions, labels: Source | None) -> 
     def lazily(other: Callable[[], Boxes]) -> Callable[[], Boxes]:
         return lambda: placed(other())
 
-    rivals = [each._replace(read=lazily(each.read)) for each in read.rivals]
+    alternatives = [each._replace(read=lazily(each.read)) for each in read.alternatives]
     notes = [*read.notes, *(_id_notes(read.boxes) if way else ())]
-    read = read._replace(boxes=placed(read.boxes), rivals=rivals, notes=notes)
-    return of_frames(read, **sized(read.boxes, options, truth))
+    read = read._replace(boxes=placed(read.boxes), alternatives=alternatives, notes=notes)
+    return of_frames(read, applied=applied_layout(read.boxes, options, truth))
 
 
 def json_in(folder: Folder, options: ImageOptions) -> Member | None:
@@ -113,39 +112,46 @@ def json_in(folder: Folder, options: ImageOptions) -> Member | None:
     if not listings or (texts and (options.of_yolo.results or not options.prefers_json)):
         return None
     if len(listings) > 1:
-        found = some(file.name for file in listings)
+        found = first_few(file.name for file in listings)
         raise DetbenchError(f"{folder.where} holds several JSON files ({found}); give one of them")
     return listings[0]
 
 
-def read_ahead(given: Any, options: ImageOptions, opening: Opening) -> Any:
-    """JSON results are read without the labels, and joined to them later."""
-    is_file = is_path(given) and not is_parquet(given)
-    listing = json_in(opening.folder(given), options) if is_file else None
-    return read_detections(listing, options.shape, options.jobs) if listing else given
-
-
-def _check_image_size(options: ImageOptions, truth: Truth) -> None:
+def _check_image_size(options: ImageOptions, truth: ImageLabels) -> None:
     sizes = truth.image_sizes[(truth.image_sizes > 0).all(axis=1)]
     others = sizes[(sizes != options.image_size).any(axis=1)]
     if len(others) > FEW * len(sizes):
         message = (
-            f"--image-size is not the size of {count(len(others), 'labelled image')}, such as one "
-            f"of {others[0, 0]:g} by {others[0, 1]:g}. Leave it out: YOLO files take each image's "
-            "size from the labels, and other results must then be in pixels."
+            f"--image-size is not the size of {pluralise(len(others), 'labelled image')}, such as "
+            f"one of {others[0, 0]:g} by {others[0, 1]:g}. Leave it out: YOLO files take each "
+            "image's size from the labels, and other results must then be in pixels."
         )
         raise Unscorable(Finding("image-size", message))
 
 
 def open_results(
-    given: Any, options: ImageOptions, opening: Opening, labels: Source | None
+    results: Input, options: ImageOptions, truth: ImageLabels | None, read: Detections | None = None
 ) -> Source:
-    if labels and options.image_size and not options.as_is:
-        _check_image_size(options, labels.context)
-    if general := opening.general(given, "results"):
-        return by_category_id(general, options, labels)
-    if not is_path(given):
-        return from_json(given, options, labels)
-    folder = opening.folder(given)
-    listing = json_in(folder, options)
-    return from_json(listing, options, labels) if listing else _from_text(folder, options, labels)
+    """`read` are its JSON results, if they have been read already."""
+    if truth and options.image_size and not options.as_is:
+        _check_image_size(options, truth)
+    if general := results.parquet_or_arrays():
+        return by_category_id(general, options, truth)
+    if read or not results.is_path:
+        return from_json(read or results.given, options, truth)
+    listing = json_in(folder := results.folder(), options)
+    return from_json(listing, options, truth) if listing else _from_text(folder, options, truth)
+
+
+def open_sides(gt: Input | None, results: Input | None, options: ImageOptions) -> Sides:
+    """JSON results are read beside the labels, and joined to them afterwards."""
+
+    def read_json() -> Detections | None:
+        listing = json_in(results.folder(), options) if results and results.is_path else None
+        return listing and read_detections(listing, options.shape)
+
+    opened, read = run_pair(
+        lambda: gt.once(lambda: open_labels(gt, results, options)) if gt else None, read_json
+    )
+    labels, truth = opened or (None, None)
+    return labels, open_results(results, options, truth, read) if results else None

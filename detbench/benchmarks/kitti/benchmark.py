@@ -5,24 +5,24 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 
-from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.configured import ConfiguredOptions
+from detbench.benchmarks.frame_files import open_frame_files
 from detbench.benchmarks.kitti.config import OWN_CLASS, KittiConfig
 from detbench.benchmarks.kitti.matching import KittiClass
 from detbench.benchmarks.kitti.rules import Kitti
 from detbench.benchmarks.kitti.stats_files import write_stats
 from detbench.formats import kitti
-from detbench.formats.frame_files import open_frame_files, written_as
 from detbench.formats.settings import as_settings
 from detbench.formats.source import Source
+from detbench.pipeline.benchmark import Benchmark, Export, Extras, labels_first
 from detbench.pipeline.flags import option
-from detbench.pipeline.interface import Benchmark, Export, Opening
-from detbench.pipeline.joining import Selection, Split, split_names
+from detbench.pipeline.inputs import Input
+from detbench.pipeline.join import Selection, Split, split_names
 from detbench.pipeline.options import BOXES_2D, BOXES_3D
 from detbench.pipeline.units import Frames
 
@@ -83,23 +83,12 @@ def _rules(options: KittiOptions, labels: Source) -> Kitti:
     return Kitti(classes, config.named_levels(), list(config.metrics), config.regions)
 
 
-def _open(
-    given: Any, options: KittiOptions, opening: Opening, is_result: bool, wanted: Array | None
-) -> Source:
-    text_format = options.settings.format
-    if general := opening.general(given, "results" if is_result else "ground truth"):
-        return written_as(general, given, text_format)
-    return open_frame_files(opening.folder(given), text_format, is_result, wanted)
+def _open_labels(gt: Input, options: KittiOptions) -> Source:
+    return open_frame_files(gt, options.settings.format, options.selection.names)
 
 
-def _open_labels(given: Any, options: KittiOptions, opening: Opening) -> Source:
-    return _open(given, options, opening, False, options.selection.names)
-
-
-def _open_results(
-    given: Any, options: KittiOptions, opening: Opening, labels: Source | None
-) -> Source:
-    return _open(given, options, opening, True, labels.units if labels else None)
+def _open_results(results: Input, options: KittiOptions, labels: Source | None) -> Source:
+    return open_frame_files(results, options.settings.format, labels.units if labels else None)
 
 
 BENCHMARK = Benchmark(
@@ -107,14 +96,16 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Frames(),
     options=KittiOptions,
-    open_labels=_open_labels,
-    open_results=_open_results,
+    open=labels_first(_open_labels, _open_results),
     rules=_rules,
     protocols={"kitti": Kitti},
-    other_formats={name: {"text_format": name} for name in ("openpcdet", "deepstream")},
-    exports={
-        "devkit_stats": Export(
-            "Write the devkit's stats_*.txt curve files here.", "DIR", write_stats
-        )
-    },
+    extras=Extras(
+        other_formats={"openpcdet": {"text_format": "openpcdet"}},
+        exports={
+            "devkit_stats": Export(
+                "Write the devkit's stats_*.txt curve files here.", "DIR", write_stats
+            )
+        },
+        submission="detbench.benchmarks.kitti.check:SUBMISSION",
+    ),
 )

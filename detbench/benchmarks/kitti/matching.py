@@ -8,8 +8,9 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags, Floats
-from detbench.base.parallel import both, in_threads
+from detbench.base.parallel import in_threads, run_pair
 from detbench.benchmarks.kitti.config import Level
+from detbench.core.detection.ledger import entry_table, label_table
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes
 from detbench.data.columns import NO_BOX3D
@@ -17,7 +18,6 @@ from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.kernels.matching import ABSORBING, COUNTED, NORMAL, SMALL, match_kitti
 from detbench.kernels.ranks import ranking
-from detbench.scoring.detection.ledger import entry_table, label_table
 
 MATCHINGS = ("bbox", "bev", "3d", "bev_loose", "3d_loose")
 
@@ -42,13 +42,12 @@ def match_classes(
     region: Flags,
     paired: Paired,
     inside: Inside,
-    jobs: int | None,
 ) -> tuple[Columns, Columns]:
     """The ledger's entries and labels. `region` marks the labels that are DontCare regions."""
     gt, results = paired.gt, paired.results
     names = [rule.name for rule in classes]
-    flat, solid = both(
-        lambda: _image_overlap(paired, region), lambda: _solid_overlaps(paired, region), jobs
+    flat, solid = run_pair(
+        lambda: _overlaps_2d(paired, region), lambda: _overlaps_3d(paired, region)
     )
     overlap = {"bbox": flat, **solid}
     counted = np.column_stack([_counts_at(gt, level) for level in levels])
@@ -90,17 +89,17 @@ def match_classes(
                     results["alpha"] if matching == "bbox" else np.zeros(0),
                 )
             )
-        steps, partner, similarity = zip(*matched, strict=True)
+        outcome_bits, matched_gt, similarity = zip(*matched, strict=True)
         return entry_table(
             paired,
             np.broadcast_to(index, len(results)),
             order,
-            steps=np.hstack(steps),
-            partner=np.hstack(partner),
+            outcome_bits=np.hstack(outcome_bits),
+            matched_gt=np.hstack(matched_gt),
             similarity=similarity[0],
         )
 
-    tables = in_threads(match_class, range(len(classes)), jobs)
+    tables = in_threads(match_class, range(len(classes)))
     entries = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     return entries, label_table(paired, label_class, np.tile(counted, len(MATCHINGS)))
 
@@ -127,14 +126,14 @@ def _overlap(shared: Pairs, size: Floats, label_size: Floats, region: Flags) -> 
     return Overlap(iou, shared.where(on_region), size)
 
 
-def _image_overlap(paired: Paired, region: Flags) -> Overlap:
+def _overlaps_2d(paired: Paired, region: Flags) -> Overlap:
     areas = [overlaps.rectangle_area(side["box2d"]) for side in (paired.results, paired.gt)]
     return _overlap(
         overlaps.shared_rectangles(paired.results, paired.gt), areas[0], areas[1], region
     )
 
 
-def _solid_overlaps(paired: Paired, region: Flags) -> dict[str, Overlap]:
+def _overlaps_3d(paired: Paired, region: Flags) -> dict[str, Overlap]:
     found, truth = paired.results["box3d"], paired.gt["box3d"]
     shared = overlaps.shared_footprints(paired.results, paired.gt)
     above = _overlap(shared, overlaps.footprint_area(found), overlaps.footprint_area(truth), region)

@@ -16,20 +16,25 @@ from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, OFFIC
 from detbench.benchmarks.kitti.matching import MATCHINGS, KittiClass, match_classes
 from detbench.benchmarks.kitti.samples import Samples
 from detbench.benchmarks.kitti.table import AP_KINDS, REPORTED, table
-from detbench.benchmarks.kitti.usable import constant_alphas, tally
+from detbench.benchmarks.kitti.usable import constant_alphas, counters_of
+from detbench.core.detection.ledger import CurveSpec, DetectionLedger, View
+from detbench.core.detection.ranked import mean_over_classes
+from detbench.core.detection.rules import DetectionRules
+from detbench.core.ledger import Metrics, Plot
+from detbench.core.metrics import SCORE, MetricSpecs, escape, split
+from detbench.core.rules import (
+    ExclusionWarning,
+    ExclusionWarnings,
+    InputRequirements,
+    Reasons,
+    Report,
+)
+from detbench.core.sheets import Footnote
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
 from detbench.kernels.curves import KITTI_SLOTS
-from detbench.results.ledger import Metrics, Plot
-from detbench.results.metrics import SCORE, Meanings, escape, split
-from detbench.results.sheets import Footnote, Sheet
-from detbench.scoring.detection.ledger import DetectionLedger, View
-from detbench.scoring.detection.ranked import mean_over_classes
-from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
 
 _LEAST_LABELS = 20  # a few may all be hard by chance
 _FOOTNOTES = {
@@ -48,10 +53,10 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
     metrics: list[str]
     regions: list[str]
 
-    meanings: ClassVar[Meanings] = Meanings(
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         SCORE.of("AP_R11 AP_all") | {"AP_R40": SCORE._replace(on_few_labels="AP_all")},
         aliases={"medium": "moderate"},
-        quoted=[f"*/{metric}/moderate/AP_R40" for metric in (*GEOMETRIES, "aos")],
+        default_keys=[f"*/{metric}/moderate/AP_R40" for metric in (*GEOMETRIES, "aos")],
         between=["geometry", "level"],
         footnotes=_FOOTNOTES,
     )
@@ -68,7 +73,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
     }
 
     @property
-    def uses(self) -> Uses:
+    def requirements(self) -> InputRequirements:
         heights = [level.min_height for level in self.levels.values()]
         lowest = None if None in heights else min(height or 0 for height in heights)
         flat = lowest is not None or not {"bbox", "aos"}.isdisjoint(self.metrics)
@@ -81,7 +86,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             and f"A label above 2 counts at no official level; {cure}",
             "alpha": "aos" in self.metrics and "AOS takes it for an angle in radians.",
         }
-        return Uses(
+        return InputRequirements(
             geometries,
             self.class_names,
             min_height=lowest,
@@ -91,7 +96,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         )
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
-        box, lowest = paired.results["box2d"], self.uses.min_height
+        box, lowest = paired.results["box2d"], self.requirements.min_height
         small = lowest is not None and np.abs(box[:, 3] - box[:, 1]) < lowest
         return {"level filter": True}, {
             "level filter": small,
@@ -119,7 +124,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
 
     def pair(self, batch: Batch) -> Paired:
         for side, boxes in (("labels", batch.gt), ("results", batch.results)):
-            if len(boxes) and "box2d" not in boxes and self.uses.min_height is not None:
+            if len(boxes) and "box2d" not in boxes and self.requirements.min_height is not None:
                 message = f"The levels go by the height of image boxes, and the {side} have none."
                 code = "no-levels" if side == "labels" else "no-2d-boxes"
                 raise Unscorable(Finding(code, message, (NO_LEVELS,)))
@@ -144,38 +149,40 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
     def overlaps(self, paired: Paired, geometry: str) -> Pairs:
         return overlaps.ious(paired.results, paired.gt, geometry)
 
-    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+    def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
         region, levels = paired.gt.is_class(self.regions), list(self.levels.values())
-        entries, labels = match_classes(self.classes, levels, region, paired, inside, jobs)
+        entries, labels = match_classes(self.classes, levels, region, paired, inside)
         result_class = paired.results.class_index(self.class_names)
-        tallies = tally(paired.gt.take(~region), paired.results, result_class, len(self.classes))
+        counters = counters_of(
+            paired.gt.take(~region), paired.results, result_class, len(self.classes)
+        )
         sizes = np.bincount(
             paired.gt.class_index(self.class_names) + 1, None, len(self.classes) + 1
         )
-        tallies |= {f"labels/{index}": size for index, size in enumerate(sizes[1:].tolist())}
-        return DetectionLedger(self, paired.frames, entries, labels, tallies)
+        counters |= {f"labels/{index}": size for index, size in enumerate(sizes[1:].tolist())}
+        return DetectionLedger(self, paired.frames, entries, labels, counters)
 
     def _labels_lack(self, ledger: DetectionLedger) -> list[str]:
         """The metrics that this ground truth cannot judge."""
-        tallies, lacking = ledger.tallies, []
-        if tallies["labels"] and not tallies["labels/3d"]:
+        counters, lacking = ledger.counters, []
+        if counters["labels"] and not counters["labels/3d"]:
             lacking += ["bev", "3d"]
-        if tallies["labels"] and not tallies["labels/alpha"]:
+        if counters["labels"] and not counters["labels/alpha"]:
             lacking.append("aos")
         no_heights = all(level.min_height is None for level in self.levels.values())
-        if tallies["labels"] and not tallies["labels/bbox"] and no_heights:
+        if counters["labels"] and not counters["labels/bbox"] and no_heights:
             lacking += ["bbox", "aos"]
         return lacking
 
     def reported(self, ledger: DetectionLedger, index: int) -> list[str]:
         """The metrics of one class that its results and the labels allow."""
-        tallies, lacking = ledger.tallies, self._labels_lack(ledger)
-        if tallies["results/no_alpha"] or tallies["results/blank"] == tallies["results"]:
+        counters, lacking = ledger.counters, self._labels_lack(ledger)
+        if counters["results/no_alpha"] or counters["results/blank"] == counters["results"]:
             lacking.append("aos")
         allowed = []
         for metric in REPORTED:
             kind, matching = metric.removesuffix("_loose"), metric.replace("aos", "bbox")
-            usable = tallies[f"usable/{index}/{matching.removesuffix('_loose')}"]
+            usable = counters[f"usable/{index}/{matching.removesuffix('_loose')}"]
             wanted = kind in self.metrics and matching in self.classes[index].iou
             if usable and wanted and kind not in lacking:
                 allowed.append(metric)
@@ -204,26 +211,22 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
     def variant(self, metric: str, level: int) -> int:
         return MATCHINGS.index(metric.replace("aos", "bbox")) * len(self.levels) + level
 
-    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+    def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
         has_aos = any("aos" in self.reported(ledger, at) for at in range(len(self.classes)))
         return [Samples(len(self.levels) * has_aos)]
 
-    def samples(
-        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
-    ) -> dict[str, Array]:
+    def samples(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
         """For each curve, [resample, 41 slots + area + labels]."""
-        curves = ledger.measured(self.measures(ledger)[0], weights, jobs)
+        curves = ledger.curves_for(self.curve_specs(ledger)[0], weights)
         orientation = len(self.variants)
         return {
             name: curves[index][:, variant + orientation * (name.split("/")[1] == "aos")]
             for name, (index, variant) in self.cells(ledger).items()
         }
 
-    def summarise(
-        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
-    ) -> dict[str, Array]:
+    def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
         metrics = {}
-        for name, curve in self.samples(ledger, weights, jobs).items():
+        for name, curve in self.samples(ledger, weights).items():
             # The devkit gives 0 with no labels; in a slice that would read as a failure.
             blank = np.where(ledger.is_slice & (curve[:, -1] == 0), np.nan, 0)
             metrics[f"{name}/AP_R40"] = curve[:, 1:KITTI_SLOTS].cumsum(axis=1)[:, -1] / 40 + blank
@@ -253,11 +256,6 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
                         parts.setdefault(f"all/{ending}", []).append(own + blank)
         return {key: mean_over_classes(np.array(values)) for key, values in parts.items()}
 
-    def details(self, ledger: DetectionLedger) -> dict[str, object]:
-        curves = self.samples(ledger, np.ones((1, len(ledger.units)), np.int64), 1)
-        samples = {name: curve[0, :KITTI_SLOTS].tolist() for name, curve in curves.items()}
-        return {"samples": samples, "left_out": [escape(name) for name in self._left_out(ledger)]}
-
     def views(self, ledger: DetectionLedger) -> list[View]:
         reported = {variant for _, variant in self.cells(ledger).values()}
         others = [level for level in range(len(self.levels)) if level != self.usual_level]
@@ -274,6 +272,9 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         ]
         return [view for view in views if view.variant in reported]
 
+    def plotted_column(self, curve: str) -> str:
+        return "orientation" if curve.split("/")[1] == "aos" else "precision"
+
     def plots(self, ledger: DetectionLedger) -> Iterator[Plot]:
         """A chart for each class and metric, with a line for each level."""
         for index, name in enumerate(self.class_names):
@@ -286,20 +287,23 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
                 }
                 file = f"aos {name}" if metric == "aos" else f"pr {name} {metric}"
                 y_label = y.replace("orientation", "orientation similarity")
-                is_void = metric == "aos" and constant_alphas(ledger.tallies)
+                is_void = metric == "aos" and constant_alphas(ledger.counters)
                 caption = _FOOTNOTES["constant-alpha"].text if is_void else ""
                 yield Plot(file, f"{name} {metric}", "recall", y_label, lines, "moderate", caption)
 
-    def headline(self, ledger: DetectionLedger) -> list[str]:
-        return [
+    def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
+        headline = [
             f"{escape(name)}/{metric}/{self.level_keys[self.usual_level]}/AP_R40"
             for metric in reversed(GEOMETRIES)
             for index, name in enumerate(self.class_names)
             if metric in self.reported(ledger, index)
         ]
-
-    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
-        return [table(self, ledger, metrics)]
+        curves = self.samples(ledger, np.ones((1, len(ledger.units)), np.int64))
+        details = {
+            "samples": {name: curve[0, :KITTI_SLOTS].tolist() for name, curve in curves.items()},
+            "left_out": [escape(name) for name in self._left_out(ledger)],
+        }
+        return Report(headline, [table(self, ledger, metrics)], self._notes(ledger), details)
 
     def _left_out(self, ledger: DetectionLedger) -> list[str]:
         """The classes that have labels and no metric."""
@@ -309,9 +313,9 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             if not self.reported(ledger, index) and ledger.class_sizes()[1, index]
         ]
 
-    def notes(self, ledger: DetectionLedger) -> list[Note]:
+    def _notes(self, ledger: DetectionLedger) -> list[Note]:
         notes = []
-        if not ledger.tallies["labels"]:
+        if not ledger.counters["labels"]:
             notes.append(Note("no-labels", "The ground truth holds no objects."))
         lacking = [
             name for name in dict.fromkeys(self._labels_lack(ledger)) if name in self.metrics
@@ -326,7 +330,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             notes.append(Note("class-left-out", message))
         if (
             "aos" in self.metrics
-            and 0 < ledger.tallies["results/no_alpha"] < ledger.tallies["results"]
+            and 0 < ledger.counters["results/no_alpha"] < ledger.counters["results"]
         ):
             message = "Some results have alpha -10, which turns AOS off for the whole run."
             notes.append(Note("aos-left-out", message))
@@ -334,7 +338,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
 
     def _filtered_out(self, ledger: DetectionLedger) -> list[Note]:
         """On labels of scored classes that count at no level."""
-        labels = [ledger.tallies[f"labels/{index}"] for index in range(len(self.classes))]
+        labels = [ledger.counters[f"labels/{index}"] for index in range(len(self.classes))]
         counted = ledger.class_sizes()[1].tolist()
         cause = "Their image boxes are below the minimum height, or they are hidden or cut off"
         is_official = self.levels == OFFICIAL_LEVELS
@@ -369,7 +373,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             message = f"R40 needs 41 labels to reach 100: {caps}. AP_all has no such cap."
             caveats[Note("few-labels", message)] = keys(capped, ("AP_R40", "AP_R11"))
         oriented = [name for name in cells if name.split("/")[1] == "aos"]
-        if oriented and (alphas := constant_alphas(ledger.tallies)):
+        if oriented and (alphas := constant_alphas(ledger.counters)):
             sides = " and ".join(f"{alpha} in all the {side}" for side, alpha in alphas.items())
             message = (
                 f"Alpha is {sides}, so AOS says nothing about orientation. Write rotation_y - "

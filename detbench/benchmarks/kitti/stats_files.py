@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from detbench.base.files import PathLike, file_name, write_file
-from detbench.results.result import Result
+from detbench.core.run import Run
 
 _SUFFIXES = {
     "bbox": "detection",
@@ -15,7 +15,7 @@ _SUFFIXES = {
 }
 
 
-def write_stats(result: Result, folder: PathLike) -> None:
+def write_stats(result: Run, folder: PathLike) -> None:
     """`stats_<class>_<metric>.txt`: a line of 41 values for each level."""
     files: dict[str, str] = {}
     for curve, values in result.details["samples"].items():

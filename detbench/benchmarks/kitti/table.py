@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from detbench.benchmarks.kitti.config import OFFICIAL_CLASSES, OFFICIAL_LEVELS
-from detbench.results.ledger import Metrics, caveats_in
-from detbench.results.metrics import escape
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.detection.ledger import DetectionLedger
+from detbench.core.detection.ledger import DetectionLedger
+from detbench.core.ledger import Metrics, caveats_in
+from detbench.core.metrics import escape
+from detbench.core.sheets import Cell, Sheet
 
 if TYPE_CHECKING:
     from detbench.benchmarks.kitti.rules import Kitti
@@ -26,7 +26,9 @@ def _is_official(rules: Kitti) -> bool:
 def table(rules: Kitti, ledger: DetectionLedger, metrics: Metrics) -> Sheet:
     def figures(prefix: str) -> list[Cell]:
         keys = [f"{prefix}/{level}/{kind}" for kind in AP_KINDS for level in rules.level_keys]
-        return [rules.meanings.cell(key, metrics[key], caveats) for key in keys if key in metrics]
+        return [
+            rules.metric_specs.cell(key, metrics[key], caveats) for key in keys if key in metrics
+        ]
 
     caveats = caveats_in({"": ledger})
     places, official = range(len(rules.levels)), _is_official(rules)

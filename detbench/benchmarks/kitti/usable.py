@@ -30,7 +30,7 @@ def _usable(boxes: Boxes) -> dict[str, Flags]:
     return {"bbox": flat, "bev": above, "3d": above & (y != unknown) & (height > 0)}
 
 
-def tally(gt: Boxes, results: Boxes, result_class: Array, classes: int) -> dict[str, int]:
+def counters_of(gt: Boxes, results: Boxes, result_class: Array, classes: int) -> dict[str, int]:
     """Counts that add up across shards. `gt` is without its regions."""
     flags = {
         "labels/3d": _usable(gt)["bev"],
@@ -42,25 +42,25 @@ def tally(gt: Boxes, results: Boxes, result_class: Array, classes: int) -> dict[
     for geometry, usable in _usable(results).items():
         for index in range(classes):
             flags[f"usable/{index}/{geometry}"] = usable & (result_class == index)
-    tallies = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
+    counters = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
     for side, alpha in (("labels", gt["alpha"]), ("results", results["alpha"])):
-        tallies[side] = len(alpha)
+        counters[side] = len(alpha)
         if len(alpha) and (alpha == alpha[0]).all():
             # With the value in its name, the count reaches the total only if all shards agree.
-            tallies[f"{side}/alpha={alpha[0] + 0.0:g}"] = len(alpha)
-    return tallies
+            counters[f"{side}/alpha={alpha[0] + 0.0:g}"] = len(alpha)
+    return counters
 
 
-def constant_alphas(tallies: dict[str, int]) -> dict[str, str]:
+def constant_alphas(counters: dict[str, int]) -> dict[str, str]:
     """The one alpha of each side whose boxes all have the same."""
     alphas = {}
-    for name, size in tallies.items():
+    for name, size in counters.items():
         side, _, alpha = name.partition("/alpha=")
-        if alpha and size == tallies[side] >= _LEAST_ALIKE:
+        if alpha and size == counters[side] >= _LEAST_ALIKE:
             alphas[side] = alpha
     return alphas
 
 
-def all_usable(tallies: dict[str, int]) -> dict[str, int]:
+def all_usable(counters: dict[str, int]) -> dict[str, int]:
     """The tallies with the devkit's test of the results waived, as its Python ports have none."""
-    return tallies | {name: 1 for name in tallies if name.startswith("usable/")}
+    return counters | {name: 1 for name in counters if name.startswith("usable/")}

@@ -13,14 +13,14 @@ import numpy as np
 
 from detbench.base.arrays import Columns, Flags, Floats, Ints, group_offsets
 from detbench.benchmarks.kitti_tracking.rules import MIN_HEIGHT, hard_to_see, in_dont_care
+from detbench.core.tracking.outcomes import outcomes
+from detbench.core.tracking.sequence import Tracks, check_ids
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Paired
 from detbench.kernels.tracking import follow_labels
-from detbench.scoring.tracking.outcomes import outcomes
-from detbench.scoring.tracking.sequence import Tracks, check_ids
 
 NEIGHBOURS = {"car": ["van"], "pedestrian": ["person_sitting"], "cyclist": []}
 RECALL_POINTS = 40
@@ -114,9 +114,9 @@ class Sweep:
         chosen = active[candidates.second]
         undecided = chosen & self.contested
         if undecided.any():
-            rivals = candidates.where(undecided)
+            alternatives = candidates.where(undecided)
             chosen[undecided] = self.tracks.assign(
-                rivals._replace(value=rivals.value + _PAIR_BONUS)
+                alternatives._replace(value=alternatives.value + _PAIR_BONUS)
             )
         return candidates.where(chosen)
 

@@ -1,14 +1,14 @@
-"""AB3DMOT's protocol as rules for the pipeline. Its sweep pools the sequences when they merge."""
+"""AB3DMOT's protocol as rules for the pipeline. Its sweep pools all the sequences."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from detbench.base.arrays import Array, Columns, marked
+from detbench.base.arrays import Array, Columns, mask_of
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.kitti_tracking import ab3dmot
@@ -16,58 +16,49 @@ from detbench.benchmarks.kitti_tracking.rules import (
     EXCLUSION_WARNINGS,
     MIN_HEIGHT,
     negative_id_notes,
-    uses,
+    requirements,
     why_left_out,
 )
+from detbench.core.ledger import Ledger, Metrics, Part, Plot, defined
+from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
+from detbench.core.rules import (
+    ExclusionWarnings,
+    InputRequirements,
+    Prepared,
+    Report,
+    RowStatus,
+    Rules,
+)
+from detbench.core.sheets import Cell, Sheet
+from detbench.core.tracking import outcomes
+from detbench.core.tracking.rules import NO_LABELS, frame_count
 from detbench.data.batch import Batch
-from detbench.results.ledger import Ledger, Metrics
-from detbench.results.metrics import SCORE, Meanings, Metric, escape
-from detbench.results.result import defined
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.rules import ExclusionWarnings, Fates, Prepared, Rules, Uses
-from detbench.scoring.tracking import outcomes
-from detbench.scoring.tracking.rules import NO_LABELS, frame_count
 
 _SHOWN = "sAMOTA AMOTA AMOTP MOTA MOTP IDS FRAG FP FN MT ML"
 _SHARED_STATE = "AB3DMOT's passes share state across sequences"
 
 
-@dataclass(frozen=True, eq=False)
-class Passes(Ledger):
-    """`parts` holds each class's prepared sequences; merging sweeps them and fills the rest."""
+@dataclass(frozen=True, eq=False, repr=False)
+class _Sequence(Part):
+    """One sequence that waits for the others. `untracked` counts its results with the id -1."""
 
-    units: Array
-    parts: dict[str, list[ab3dmot.Part]]
-    drift: bool
+    name: str
+    by_class: dict[str, ab3dmot.Part]
     frames: int
     untracked: int
-    figures: dict[str, dict[str, float]] = field(default_factory=dict)
-    swept: dict[str, Columns] = field(default_factory=dict)
-    table: Columns | None = None
 
-    @classmethod
-    def merge(cls, parts: Sequence[Passes], jobs: int | None = 1) -> Passes:
-        pooled = cls(
-            np.concatenate([part.units for part in parts]),
-            {name: [part.parts[name][0] for part in parts] for name in parts[0].parts},
-            parts[0].drift,
-            sum(part.frames for part in parts),
-            sum(part.untracked for part in parts),
-        )
-        sweeps = {
-            name: ab3dmot.Sweep(own, pooled.frames, pooled.drift)
-            for name, own in pooled.parts.items()
-            if any(part.has_results for part in own)
-        }
-        evaluated = in_threads(ab3dmot.Sweep.evaluate, list(sweeps.values()), jobs)
-        tables = []
-        for (name, sweep), (figures, curve, last) in zip(sweeps.items(), evaluated, strict=True):
-            pooled.figures[name], pooled.swept[escape(name)] = figures, curve
-            found = zip(pooled.units.tolist(), sweep.outcomes(last), strict=True)
-            tables += [(sequence, name, table) for sequence, table in found]
-        return replace(pooled, table=outcomes.table(tables))
 
-    def metrics(self, jobs: int | None = 1) -> Metrics:
+@dataclass(frozen=True, eq=False, repr=False)
+class Ab3dmotLedger(Ledger):
+    """The figures and curves of each class that has results. They cannot be resampled."""
+
+    units: Array
+    sequences: Sequence[_Sequence]
+    figures: dict[str, dict[str, float]]
+    swept: dict[str, Columns]
+    table: Columns
+
+    def metrics(self) -> Metrics:
         return {
             f"{escape(name)}/{field}": defined(value)
             for name, figures in self.figures.items()
@@ -77,24 +68,20 @@ class Passes(Ledger):
     def curves(self) -> dict[str, Columns]:
         return self.swept
 
-    def objects(self) -> Columns | None:
+    def objects(self) -> Columns:
         return self.table
 
-    @property
-    def left_out(self) -> list[str]:
-        return [name for name in self.parts if name not in self.figures]
 
-
-class Ab3dmot(Rules, frozen=True):
+class Ab3dmot(Rules[_Sequence, Ab3dmotLedger], frozen=True):
     classes: tuple[str, ...]
     iou: float
     drift_free: bool
 
-    gaps: ClassVar[Mapping[str, str]] = dict.fromkeys(
+    unsupported: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("slices", "shards", "intervals"), _SHARED_STATE
     )
     exclusion_warnings: ClassVar[ExclusionWarnings] = EXCLUSION_WARNINGS
-    meanings: ClassVar[Meanings] = Meanings(
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         SCORE.of("sAMOTA AMOTA AMOTP MOTA MOTP MODA MODP MOTAL Recall Precision F1 MT")
         | Metric("neither", "ratio").of("PT")
         | Metric("lower", "ratio").of("ML")
@@ -106,42 +93,63 @@ class Ab3dmot(Rules, frozen=True):
     )
 
     @property
-    def uses(self) -> Uses:
-        return uses("3d", self.classes)._replace(ranks_by_score=True, min_height=MIN_HEIGHT)
+    def requirements(self) -> InputRequirements:
+        return requirements("3d", self.classes)._replace(ranks_by_score=True, min_height=MIN_HEIGHT)
 
-    def prepare(self, batch: Batch) -> Prepared:
+    def prepare(self, batch: Batch) -> Prepared[_Sequence]:
         # The reference gives every sequence one frame more than its seqmap says.
         frames = frame_count(batch, first=0, spare=1) + 1
         untracked = (batch.results["id"] == -1) & batch.results.is_class(self.classes)
         parts = ab3dmot.prepare(ab3dmot.with_scores(batch), self.classes, self.iou)
-        ledger = Passes(
-            np.array([batch.name]),
-            {name: [part] for name, part in parts.items()},
-            not self.drift_free,
-            frames,
-            int(np.count_nonzero(untracked)),
-        )
+        sequence = _Sequence(batch.name, parts, frames, int(np.count_nonzero(untracked)))
         paired, own = batch.paired(), parts.values()
         reasons = why_left_out(paired, self.classes)
-        labels = marked(len(paired.gt), *(part.tracks.gt.rows[~part.ignored] for part in own))
-        found = marked(len(paired.results), *(part.tracks.found.rows for part in own))
-        fates = Fates(labels, reasons[0]), Fates(found, reasons[1])
-        return Prepared(paired, lambda inside, jobs: ledger, lambda ledger: fates)
+        labels = mask_of(len(paired.gt), *(part.tracks.gt.rows[~part.ignored] for part in own))
+        found = mask_of(len(paired.results), *(part.tracks.found.rows for part in own))
+        row_status = RowStatus(labels, reasons[0]), RowStatus(found, reasons[1])
+        return Prepared(paired, lambda inside: sequence, lambda sequence: row_status)
 
-    def signature(self, ledger: Passes) -> dict[str, object]:
+    def combine(self, parts: Sequence[_Sequence]) -> Ab3dmotLedger:
+        units, frames = [part.name for part in parts], sum(part.frames for part in parts)
+        by_class = {name: [part.by_class[name] for part in parts] for name in self.classes}
+        sweeps = {
+            name: ab3dmot.Sweep(sequences, frames, not self.drift_free)
+            for name, sequences in by_class.items()
+            if any(sequence.has_results for sequence in sequences)
+        }
+        evaluated = in_threads(ab3dmot.Sweep.evaluate, list(sweeps.values()))
+        figures, curves, tables = {}, {}, []
+        for (name, sweep), (values, curve, last) in zip(sweeps.items(), evaluated, strict=True):
+            figures[name], curves[escape(name)] = values, curve
+            by_sequence = zip(units, sweep.outcomes(last), strict=True)
+            tables += [(sequence, name, table) for sequence, table in by_sequence]
+        return Ab3dmotLedger(np.array(units), parts, figures, curves, outcomes.table(tables))
+
+    def signature(self, ledger: Ab3dmotLedger) -> dict[str, object]:
         protocol = "kitti-tracking/ab3dmot"
         return {"protocol": protocol, "iou": self.iou, "drift_free": self.drift_free}
 
-    def headline(self, ledger: Passes) -> list[str]:
+    def report(self, ledger: Ab3dmotLedger, metrics: Metrics) -> Report:
         fields = ("sAMOTA", "AMOTA", "AMOTP", "MOTA")
-        return [f"{escape(name)}/{field}" for name in ledger.figures for field in fields]
+        headline = [f"{escape(name)}/{field}" for name in ledger.figures for field in fields]
+        notes = negative_id_notes(sum(sequence.untracked for sequence in ledger.sequences))
+        parts = [part for sequence in ledger.sequences for part in sequence.by_class.values()]
+        if not any(len(part.tracks.gt) for part in parts):
+            notes.append(Note("no-labels", NO_LABELS))
+        if absent := [name for name in self.classes if name not in ledger.figures]:
+            message = f"No result for {', '.join(absent)}; left out, as AB3DMOT's evaluator does."
+            notes.append(Note("class-left-out", message))
+        details = {"left_out": [escape(name) for name in absent]}
+        return Report(headline, self._sheets(ledger, metrics), notes, details)
 
-    def sheets(self, ledger: Passes, metrics: Metrics) -> list[Sheet]:
+    def _sheets(self, ledger: Ab3dmotLedger, metrics: Metrics) -> list[Sheet]:
         rows: list[list[Cell]] = []
         for name in ledger.figures:
             keys = [f"{escape(name)}/{field}" for field in _SHOWN.split()]
-            labels = sum(int((~part.ignored).sum()) for part in ledger.parts[name])
-            rows.append([name, *(self.meanings.cell(key, metrics[key]) for key in keys), labels])
+            labels = sum(int((~part.by_class[name].ignored).sum()) for part in ledger.sequences)
+            rows.append(
+                [name, *(self.metric_specs.cell(key, metrics[key]) for key in keys), labels]
+            )
         means = "drift-free means" if self.drift_free else "as published"
         title = f"AB3DMOT protocol ({means}) at 3D IoU {self.iou:g}, ratios in per cent"
         caption = (
@@ -149,14 +157,7 @@ class Ab3dmot(Rules, frozen=True):
         )
         return [Sheet(title, ["class", *_SHOWN.split(), "labels"], rows, caption)]
 
-    def notes(self, ledger: Passes) -> list[Note]:
-        notes = negative_id_notes(ledger.untracked)
-        if not any(len(part.tracks.gt) for own in ledger.parts.values() for part in own):
-            notes.append(Note("no-labels", NO_LABELS))
-        if absent := ledger.left_out:
-            message = f"No result for {', '.join(absent)}; left out, as AB3DMOT's evaluator does."
-            notes.append(Note("class-left-out", message))
-        return notes
-
-    def details(self, ledger: Passes) -> dict[str, object]:
-        return {"left_out": [escape(name) for name in ledger.left_out]}
+    @classmethod
+    def plots_without_ledger(cls, curves: Mapping[str, Columns]) -> list[Plot]:
+        lines = {name: (curve, "recall", "sMOTA") for name, curve in curves.items()}
+        return [Plot("smota", "sMOTA by recall", "recall", "sMOTA", lines)]

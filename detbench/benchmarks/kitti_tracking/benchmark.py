@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, expect
@@ -17,10 +17,11 @@ from detbench.benchmarks.kitti_tracking.rules import CLASSES, SIMILARITIES, Kitt
 from detbench.formats import kitti, mot
 from detbench.formats.folders import Member, one_file
 from detbench.formats.recognise import text_files
-from detbench.formats.source import Read, Reader, Source, of_sequences
+from detbench.formats.source import Files, LoadedBoxes, Reader, Source, of_sequences
+from detbench.pipeline.benchmark import Benchmark, Extras, labels_first
 from detbench.pipeline.flags import option
-from detbench.pipeline.interface import Benchmark, Opening
-from detbench.pipeline.joining import Selection, seqmap_names
+from detbench.pipeline.inputs import Input
+from detbench.pipeline.join import Selection, seqmap_names
 from detbench.pipeline.options import BOXES_2D, BOXES_3D, SequenceOptions
 from detbench.pipeline.units import Sequences
 
@@ -99,31 +100,31 @@ def _rules(options: KittiTrackingOptions, labels: Source) -> KittiTracking | Ab3
     return KittiTracking(classes, similarity, reach, threshold=threshold)
 
 
-def _read(member: Member, is_result: bool, length: int | None) -> Read:
+def _read(member: Member, is_result: bool, length: int | None) -> LoadedBoxes:
     boxes, rows = kitti.parse_tracks(member, is_result)
     mot.reject_high_frames(rows)
     like_results = not is_result and kitti.has_scores(rows, kitti.TRACK_ROWS[0])
     return rows.as_read(boxes, member.where, length=length, like_results=like_results)
 
 
-def _with_length(reader: Reader, length: int) -> Read:
+def _with_length(reader: Reader, length: int) -> LoadedBoxes:
     return reader()._replace(length=length)
 
 
-def _open(given: Any, opening: Opening, is_result: bool, wanted: Collection[str]) -> Source:
-    if general := opening.general(given, "results" if is_result else "ground truth"):
+def _open(side: Input, wanted: Collection[str]) -> Source:
+    if general := side.parquet_or_arrays():
         return general
-    folder = opening.folder(given)
+    folder, is_result = side.folder(), side.is_results
     files = text_files(folder, kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS, wanted)
     lengths: dict[str, int] = {}
     for member in () if is_result else folder.ending("evaluate_tracking.seqmap.training"):
         lengths |= kitti.read_seqmap(member)
     readers = {name: partial(_read, m, is_result, lengths.get(name)) for name, m in files.items()}
-    return of_sequences(readers, is_bare=folder.is_one_file, files=files)
+    return of_sequences(readers, Files(files, folder.is_one_file))
 
 
-def _open_labels(given: Any, options: KittiTrackingOptions, opening: Opening) -> Source:
-    source = _open(given, opening, False, options.lengths or ())
+def _open_labels(side: Input, options: KittiTrackingOptions) -> Source:
+    source = _open(side, options.lengths or ())
     by_number = {name.lstrip("0"): length for name, length in (options.lengths or {}).items()}
 
     def reader(names: Array) -> Reader:
@@ -133,10 +134,8 @@ def _open_labels(given: Any, options: KittiTrackingOptions, opening: Opening) ->
     return replace(source, reader=reader)
 
 
-def _open_results(
-    given: Any, options: KittiTrackingOptions, opening: Opening, labels: Source | None
-) -> Source:
-    return _open(given, opening, True, labels.units.tolist() if labels else ())
+def _open_results(side: Input, options: KittiTrackingOptions, labels: Source | None) -> Source:
+    return _open(side, labels.units.tolist() if labels else ())
 
 
 BENCHMARK = Benchmark(
@@ -144,12 +143,12 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Sequences(first_frame=0),
     options=KittiTrackingOptions,
-    open_labels=_open_labels,
-    open_results=_open_results,
+    open=labels_first(_open_labels, _open_results),
     rules=_rules,
     protocols={
         "kitti-tracking/official": KittiTracking,
         "kitti-tracking/3d": KittiTracking,
         "kitti-tracking/ab3dmot": Ab3dmot,
     },
+    extras=Extras(submission="detbench.benchmarks.kitti_tracking.check:SUBMISSION"),
 )

@@ -9,16 +9,23 @@ from typing import ClassVar
 import numpy as np
 
 from detbench.base.arrays import Flags
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Cure, Note
+from detbench.core.ledger import Metrics
+from detbench.core.rules import (
+    ExclusionWarning,
+    ExclusionWarnings,
+    InputRequirements,
+    Reasons,
+    Report,
+)
+from detbench.core.tracking.ledger import TrackingLedger
+from detbench.core.tracking.rules import Preprocessed, TrackingRules, frame_count
+from detbench.core.tracking.sequence import EPSILON, Tracks, check_ids, image_similarity
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.paired import Paired
-from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
-from detbench.scoring.tracking.ledger import TrackingLedger
-from detbench.scoring.tracking.rules import Preprocessed, TrackingRules, frame_count
-from detbench.scoring.tracking.sequence import EPSILON, Tracks, check_ids, image_similarity
 
 SIMILARITIES = ("3d", "bev", "distance")
 NEIGHBOURS = {"car": ["van"], "pedestrian": ["person"], "cyclist": []}
@@ -35,9 +42,9 @@ EXCLUSION_WARNINGS = {
 }
 
 
-def uses(geometry: str, classes: tuple[str, ...]) -> Uses:
+def requirements(geometry: str, classes: tuple[str, ...]) -> InputRequirements:
     in_2d = Cure("score the image boxes", {"protocol": "official"})
-    return Uses(
+    return InputRequirements(
         (geometry,),
         classes,
         ranks_by_score=False,
@@ -92,8 +99,8 @@ class KittiTracking(TrackingRules, frozen=True):
             raise DetbenchError(f"the distance must be above 0, not {self.max_distance}")
 
     @property
-    def uses(self) -> Uses:
-        return uses("bbox" if self.similarity == "bbox" else "3d", self.classes)
+    def requirements(self) -> InputRequirements:
+        return requirements("bbox" if self.similarity == "bbox" else "3d", self.classes)
 
     def _kind(self, name: str) -> str:
         """TrackEval takes Car_2 for a car. A scored class such as traffic_cone stays whole."""
@@ -131,9 +138,9 @@ class KittiTracking(TrackingRules, frozen=True):
             by_class[name] = tracks
             removed += int(found.sum()) - len(tracks.found)
         untracked = int(np.count_nonzero((results["id"] < 0) & results.is_class(self.classes)))
-        tallies = {"removed_results": removed, "negative_ids": untracked}
+        counters = {"removed_results": removed, "negative_ids": untracked}
         reasons = why_left_out(paired, self.classes)
-        return Preprocessed(paired, frames, by_class, tallies, reasons)
+        return Preprocessed(paired, frames, by_class, counters, reasons)
 
     def title(self, ledger: TrackingLedger) -> str:
         matched = "2D" if self.similarity == "bbox" else f"{self.similarity}-matched"
@@ -145,15 +152,17 @@ class KittiTracking(TrackingRules, frozen=True):
         limit = {"max_distance": self.max_distance} if by_distance else {"iou": self.threshold}
         return {"protocol": f"kitti-tracking/{name}", "similarity": self.similarity, **limit}
 
-    def notes(self, ledger: TrackingLedger) -> list[Note]:
-        removed, untracked = ledger.tallies["removed_results"], ledger.tallies["negative_ids"]
+    def report(self, ledger: TrackingLedger, metrics: Metrics) -> Report:
+        removed, untracked = ledger.counters["removed_results"], ledger.counters["negative_ids"]
         message = (
-            f"{self.title(ledger)}. Preprocessing removed {count(removed, 'box')}: "
+            f"{self.title(ledger)}. Preprocessing removed {pluralise(removed, 'box')}: "
             "on ignored labels, or unmatched and either small or in a DontCare region."
         )
-        return [*super().notes(ledger), Note("rules", message), *negative_id_notes(untracked)]
+        report = super().report(ledger, metrics)
+        notes = [*report.notes, Note("rules", message), *negative_id_notes(untracked)]
+        return report._replace(notes=notes)
 
 
 def negative_id_notes(dropped: int) -> list[Note]:
-    message = f"Dropped {count(dropped, 'result')} with a negative id, as the protocol says."
+    message = f"Dropped {pluralise(dropped, 'result')} with a negative id, as the protocol says."
     return [Note("negative-ids", message)] if dropped else []

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import codecs
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from detbench.base.arrays import Array, Flags, distinct
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.benchmarks.images import labels as image_labels
 from detbench.benchmarks.images import results as image_results
-from detbench.benchmarks.images.graded import with_areas
+from detbench.benchmarks.images.coco_metrics import with_areas
 from detbench.benchmarks.images.options import COLUMNS, ImageOptions
 from detbench.benchmarks.lvis.rules import IOU_TYPES, PER_CATEGORY, Fixed, Lvis, Standard
 from detbench.data.boxes import locate
@@ -19,11 +20,11 @@ from detbench.data.columns import FREQUENCY, IGNORE, LISTING, MASK, MASK_SIZE
 from detbench.data.masks import masks_of
 from detbench.formats import coco_masks, lvis
 from detbench.formats.folders import Member
-from detbench.formats.parquet import is_parquet
-from detbench.formats.source import Read, Source, of_frames
-from detbench.formats.truth import Truth
+from detbench.formats.image_labels import ImageLabels
+from detbench.formats.source import LoadedBoxes, Source, of_frames
+from detbench.pipeline.benchmark import Benchmark, Extras, Sides
 from detbench.pipeline.flags import option
-from detbench.pipeline.interface import Benchmark, Opening
+from detbench.pipeline.inputs import Input
 from detbench.pipeline.units import Frames
 
 PROTOCOLS = ("standard", "fixed")
@@ -62,7 +63,7 @@ class LvisOptions(ImageOptions):
         return self.iou_type
 
 
-def _completed(read: Read) -> Read:
+def _completed(read: LoadedBoxes) -> LoadedBoxes:
     """With masks as columns, however they came, and with their boxes if there are no others."""
     boxes = read.boxes
     if read.extra is not None:
@@ -74,17 +75,13 @@ def _completed(read: Read) -> Read:
     return read._replace(boxes=boxes, extra=None)
 
 
-def _open_labels(given: Any, options: LvisOptions, opening: Opening) -> Source:
-    return image_labels.open_labels(given, options, opening, lvis.read_truth).amended(_completed)
-
-
-def _listing(given: Any, options: LvisOptions, opening: Opening) -> Member | list[Any] | None:
+def _listing(side: Input, options: LvisOptions) -> Member | list[Any] | None:
     """The results, if they are a plain list that has the labels' own ids."""
-    if options.by_file_name or options.of_yolo.names or is_parquet(given):
+    if options.by_file_name or options.of_yolo.names:
         return None
-    if not image_labels.is_path(given):
-        return given if isinstance(given, list) else None
-    member = image_results.json_in(opening.folder(given, streamed=True), options)
+    if not side.is_path:
+        return side.given if isinstance(side.given, list) else None
+    member = image_results.json_in(side.folder(streamed=True), options)
     # A pipe can be read only once, so only a file with a telling name is looked at beforehand.
     if member is None or not member.name.lower().endswith(".json"):
         return None
@@ -92,7 +89,7 @@ def _listing(given: Any, options: LvisOptions, opening: Opening) -> Member | lis
     return member if next(filter(None, texts), b"").startswith(b"[") else None
 
 
-def _verifier(truth: Truth) -> lvis.Wanted:
+def _verifier(truth: ImageLabels) -> lvis.Wanted:
     """Tells by their ids which results may be scored. The others' masks are never needed."""
     boxes, classes = truth.boxes, len(truth.category_ids)
     known = distinct(boxes.frame * classes + boxes.label)
@@ -105,39 +102,47 @@ def _verifier(truth: Truth) -> lvis.Wanted:
     return wanted
 
 
-def _on_labelled_images(read: Read, labels: Source) -> Read:
+def _on_labelled_images(read: LoadedBoxes, truth: ImageLabels) -> LoadedBoxes:
     """Results for the whole validation set are often scored on a part of it, such as minival."""
     frames = read.boxes.frames
-    place = locate(labels.units, frames)
+    place = locate(truth.boxes.frames, frames)
     if (place >= 0).all() or (place < 0).all():
         return read
     boxes = read.boxes.on_frames(frames[place >= 0])
     message = (
-        f"The results are for a larger set than the labels, as with minival: left out those on "
-        f"{count(int((place < 0).sum()), 'image')} that the labels lack, before any cap. The lvis "
-        "package refuses such a file. If the labels are the wrong ones, the figures mean nothing."
+        "The results are for a larger set than the labels, as with minival: left out those on "
+        f"{pluralise(int((place < 0).sum()), 'image')} that the labels lack, before any cap. The "
+        "lvis package refuses such a file. If the labels are the wrong ones, the figures mean "
+        "nothing."
     )
     left_out = {"image not in the labels": len(read.boxes) - len(boxes)}
     return read._replace(boxes=boxes, notes=[Note("larger-set", message)], left_out=left_out)
 
 
-def _open_results(
-    given: Any, options: LvisOptions, opening: Opening, labels: Source | None
-) -> Source:
-    listing = _listing(given, options, opening)
-    if listing is None or (labels and not labels.numbering):
-        return image_results.open_results(given, options, opening, labels).amended(_completed)
-    truth: Truth | None = labels.context if labels else None
+def _open_results(results: Input, options: LvisOptions, truth: ImageLabels | None) -> Source:
+    listing = _listing(results, options)
+    if listing is None or (truth and truth.numbering is None):
+        return image_results.open_results(results, options, truth).amended(_completed)
     by_ids = truth and len(truth.category_ids) and not any(s.rename for s in options.layouts())
     with_masks = options.iou_type == "segm"
     wanted = _verifier(truth) if truth and by_ids and with_masks else None
-    read = lvis.read_results(listing, truth, with_masks, wanted, options.jobs)
-    read = _on_labelled_images(read, labels) if labels else read
+    read = lvis.read_results(listing, truth, with_masks, wanted)
+    read = _on_labelled_images(read, truth) if truth else read
     return of_frames(read, box_format="xywh", by_number=True)
 
 
+def _open(gt: Input | None, results: Input | None, options: LvisOptions) -> Sides:
+    labels, truth = None, None
+    if gt:
+        open_labels = partial(image_labels.open_labels, gt, results, options, lvis.read_truth)
+        labels, truth = gt.once(open_labels)
+    return labels and labels.amended(_completed), _open_results(
+        results, options, truth
+    ) if results else None
+
+
 def _rules(options: LvisOptions, labels: Source) -> Lvis:
-    classes = options.among(labels.classes)
+    classes = options.among(labels.origin.classes)
     if options.protocol == "standard":
         return Standard(classes, options.iou_type)
     cap = PER_CATEGORY if options.dets_per_category is None else options.dets_per_category
@@ -149,11 +154,10 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Frames("image"),
     options=LvisOptions,
-    open_labels=_open_labels,
-    open_results=_open_results,
+    open=_open,
     rules=_rules,
     protocols={"lvis/standard": Standard, "lvis/fixed": Fixed},
     columns=(*COLUMNS, LISTING, FREQUENCY, IGNORE, MASK, MASK_SIZE),
     to_internal=with_areas,
-    reading_options=("iou_type",),
+    extras=Extras(reading_options=("iou_type",)),
 )

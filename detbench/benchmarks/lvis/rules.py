@@ -8,12 +8,25 @@ from typing import ClassVar
 
 import numpy as np
 
-from detbench.base.arrays import Array, Flags, Floats, Ints, IntTable, marked
-from detbench.base.errors import DetbenchError, count
+from detbench.base.arrays import Array, Flags, Floats, Ints, IntTable, mask_of
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
-from detbench.benchmarks.images import graded
-from detbench.benchmarks.images.graded import THRESHOLDS
+from detbench.benchmarks.images import coco_metrics
+from detbench.benchmarks.images.coco_metrics import THRESHOLDS
 from detbench.benchmarks.lvis import selection
+from detbench.core.detection.ledger import (
+    CurveSpec,
+    DetectionLedger,
+    View,
+    entry_table,
+    label_table,
+)
+from detbench.core.detection.ranked import mean_over_classes
+from detbench.core.detection.rules import DetectionRules
+from detbench.core.ledger import Metrics
+from detbench.core.metrics import SCORE, MetricSpecs, escape
+from detbench.core.rules import InputRequirements, Reasons, Report
+from detbench.core.sheets import Cell, Sheet
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.masks import mask_ious
@@ -22,23 +35,10 @@ from detbench.data.paired import Inside, Paired
 from detbench.formats.lvis import FREQUENCIES, NOT_EXHAUSTIVE, OBJECT
 from detbench.kernels.matching import match_coco
 from detbench.kernels.ranks import ranking
-from detbench.results.ledger import Metrics
-from detbench.results.metrics import SCORE, Meanings, escape
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.detection.ledger import (
-    DetectionLedger,
-    View,
-    entry_table,
-    label_table,
-)
-from detbench.scoring.detection.ranked import mean_over_classes
-from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import Reasons, Uses
 
 IOU_TYPES = ("bbox", "segm")
 PER_IMAGE, PER_CATEGORY = 300, 10_000
-_SIZES = list(graded.SIZES)
+_SIZES = list(coco_metrics.SIZES)
 _GROUPS = {"r": "rare", "c": "common", "f": "frequent"}
 _CLASSES_SHOWN, _LEAST_COVERED, _LEAST_AGREEMENT, _COCO_IDS = 10, 10, 0.2, 90
 
@@ -49,8 +49,8 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
     class_names: list[str]
     iou_type: str
 
-    meanings: ClassVar[Meanings] = Meanings(
-        SCORE.of("AP AP50 AP75 APr APc APf AR A[PR]_*"), quoted=["all/*"]
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
+        SCORE.of("AP AP50 AP75 APr APc APf AR A[PR]_*"), default_keys=["all/*"]
     )
 
     def __post_init__(self) -> None:
@@ -69,13 +69,13 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
         return results
 
     @property
-    def uses(self) -> Uses:
+    def requirements(self) -> InputRequirements:
         columns = {
             "ignore": "Any value but 0 marks an ignored object.",
             "listing": "It is 0 for an object, 1 for an absent and 2 for a not exhaustive class.",
             "frequency": "It is 1 for rare, 2 for common and 3 for frequent.",
         }
-        return Uses(
+        return InputRequirements(
             ("bbox",) * (self.iou_type == "bbox"),
             self.class_names,
             columns=columns,
@@ -84,7 +84,7 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
 
     @property
     def variants(self) -> list[str]:
-        return graded.variant_names(_SIZES, THRESHOLDS)
+        return coco_metrics.variant_names(_SIZES, THRESHOLDS)
 
     def _classes(self, paired: Paired) -> tuple[Ints, Ints]:
         return paired.results.class_index(self.class_names), paired.gt.class_index(self.class_names)
@@ -107,7 +107,7 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
                     f"{where}: segm needs masks. Give JSON, or Parquet that was converted with "
                     "--iou-type segm for these labels"
                 )
-        found, pixels = mask_ious(results, gt, batch.results_where, batch.gt_where, jobs=batch.jobs)
+        found, pixels = mask_ious(results, gt, batch.results_where, batch.gt_where)
         found = Pairs(rows[found.first], labels[found.second], found.value)
         results = self.mask_results(paired.results, rows, pixels)
         return replace(paired, results=results, overlaps={"segm": found})
@@ -115,7 +115,7 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
     def overlaps(self, paired: Paired, geometry: str) -> Pairs:
         return paired.overlaps[geometry] if geometry != "bbox" else _box_ious(paired, None)
 
-    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+    def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
         gt, classes = paired.gt, self._classes(paired)
         capped, is_object = self.past_cap(paired.results), selection.objects(gt)
         kept = ~capped & (paired.results["area"] > 0) & selection.verified(paired, classes)
@@ -128,34 +128,38 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
             found = paired.overlaps["segm"].among(kept, np.ones(len(gt), bool))
         same = groups[0][found.first] == groups[1][found.second]
         found = found.where(same & is_object[found.second] & (found.value >= THRESHOLDS[0]))
-        counted = graded.in_sizes(
+        counted = coco_metrics.in_sizes(
             _SIZES, gt["area"], inside.labels & is_object & (gt["ignore"] == 0)
         )
         excused = selection.has_label(own, groups, gt["listing"] == NOT_EXHAUSTIVE)
-        in_size = graded.in_sizes(_SIZES, own.results["area"], inside.results[rows] & ~excused)
+        in_size = coco_metrics.in_sizes(
+            _SIZES, own.results["area"], inside.results[rows] & ~excused
+        )
         order = ranking(groups[0], own.results["score"], len(self.class_names))
         roles = np.zeros(len(gt), bool), counted, in_size
-        steps, partner = match_coco(
+        outcome_bits, matched_gt = match_coco(
             order, *found.by_first(len(rows)), np.array(THRESHOLDS), *roles, 1
         )
-        partner[steps[:, 0] == 0] = -1
-        entries = entry_table(paired, classes[0], rows[order], steps=steps, partner=partner)
+        matched_gt[outcome_bits[:, 0] == 0] = -1
+        entries = entry_table(
+            paired, classes[0], rows[order], outcome_bits=outcome_bits, matched_gt=matched_gt
+        )
         labels = label_table(paired, classes[1], np.repeat(counted, len(THRESHOLDS), axis=1))
         labels["frequency"] = gt["frequency"][labels["box"]].astype(np.int64)
-        tallies = selection.agreement(paired, list(gt.classes)) | {
+        counters = selection.agreement(paired, list(gt.classes)) | {
             "over_cap": int(np.count_nonzero(capped)),
             "past_coco": int(np.count_nonzero((classes[0] >= _COCO_IDS) | (classes[0] < 0))),
             "fullest": int(np.diff(paired.results.offsets).max(initial=0)),
         }
-        return DetectionLedger(self, paired.frames, entries, labels, tallies)
+        return DetectionLedger(self, paired.frames, entries, labels, counters)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
         gt, results = paired.gt, paired.results
         labels: Reasons = {"entry of an image's lists": gt["listing"] != OBJECT}
         labels |= {"ignored": gt["ignore"] != 0, "area out of range": True}
-        unjudged = ~marked(len(results), ledger.entries["box"])
+        unjudged = ~mask_of(len(results), ledger.entries["box"])
         return labels, {
-            "cap": bool(ledger.tallies["over_cap"]) and self.past_cap(results),
+            "cap": bool(ledger.counters["over_cap"]) and self.past_cap(results),
             "no area": results["area"] <= 0,
             "class not checked in the image": unjudged,
             "on an ignored label, or class not exhaustive": True,
@@ -167,13 +171,11 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
         frequency[labels["class"]] = labels["frequency"]
         return frequency
 
-    def measures(self, ledger: DetectionLedger) -> list[Measure]:
-        return [graded.CURVES]
+    def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
+        return [coco_metrics.CURVES]
 
-    def summarise(
-        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
-    ) -> dict[str, Array]:
-        precision, recall = graded.precision_and_recall(ledger, weights, _SIZES, THRESHOLDS, jobs)
+    def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
+        precision, recall = coco_metrics.precision_and_recall(ledger, weights, _SIZES, THRESHOLDS)
         frequency = self._frequencies(ledger)
         figures = precision | {
             f"AP{k}": precision["AP"][frequency == v] for k, v in FREQUENCIES.items()
@@ -186,10 +188,11 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
     def views(self, ledger: DetectionLedger) -> list[View]:
         return [View(0, "0.5", self.iou_type, [0.5] * len(self.class_names), "IoU 0.5")]
 
-    def headline(self, ledger: DetectionLedger) -> list[str]:
-        return ["all/AP", "all/APr", "all/APc", "all/APf"]
+    def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
+        headline = ["all/AP", "all/APr", "all/APc", "all/APf"]
+        return Report(headline, self._sheets(ledger, metrics), self._notes(ledger))
 
-    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+    def _sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
         frequency = self._frequencies(ledger)
         sizes = ledger.class_sizes()[1]
         rows: list[list[Cell]] = [
@@ -213,11 +216,11 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
             Sheet(title, list(summary), [list(summary.values())], caption),
         ]
 
-    def notes(self, ledger: DetectionLedger) -> list[Note]:
-        tallies, notes = ledger.tallies, []
-        covered, agreed = tallies["covered"], tallies["agreed"]
+    def _notes(self, ledger: DetectionLedger) -> list[Note]:
+        counters, notes = ledger.counters, []
+        covered, agreed = counters["covered"], counters["agreed"]
         if covered >= _LEAST_COVERED and agreed < _LEAST_AGREEMENT * covered:
-            if not tallies["past_coco"] and len(self.class_names) > _COCO_IDS:
+            if not counters["past_coco"] and len(self.class_names) > _COCO_IDS:
                 cause = f"No category id is above {_COCO_IDS}, so they may be COCO's."
             else:
                 cause = (
@@ -231,8 +234,8 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
                 "Write the ids that the labels give to the model's class names."
             )
             notes.append(Note("category-ids", message))
-        if dropped := tallies["over_cap"]:
-            message = f"Dropped {count(dropped, 'detection')}, to leave {self.cap_in_words}."
+        if dropped := counters["over_cap"]:
+            message = f"Dropped {pluralise(dropped, 'detection')}, to leave {self.cap_in_words}."
             notes.append(Note("detection-cap", message))
         return notes
 
@@ -259,7 +262,7 @@ class Fixed(Lvis, frozen=True, tag="lvis/fixed"):
 
     cap: int
 
-    gaps: ClassVar[Mapping[str, str]] = {"shards": "its cap ranks the results of all images"}
+    unsupported: ClassVar[Mapping[str, str]] = {"shards": "its cap ranks the results of all images"}
     interval_caveat: ClassVar[str] = "The results within the cap are those of the whole set."
 
     def __post_init__(self) -> None:
@@ -273,11 +276,11 @@ class Fixed(Lvis, frozen=True, tag="lvis/fixed"):
         names = list(dict.fromkeys([*self.class_names, *results.classes]))
         group = results.class_index(names)[as_read]
         over = selection.past_cap(group, results["score"][as_read], self.cap)
-        return marked(len(results), as_read[over])
+        return mask_of(len(results), as_read[over])
 
     @property
     def cap_in_words(self) -> str:
-        return f"at most {count(self.cap, 'detection')} a class (fixed AP)"
+        return f"at most {pluralise(self.cap, 'detection')} a class (fixed AP)"
 
     def mask_results(self, results: Boxes, rows: Ints, pixels: Floats) -> Boxes:
         area = results["area"].copy()
@@ -287,12 +290,11 @@ class Fixed(Lvis, frozen=True, tag="lvis/fixed"):
     def signature(self, ledger: DetectionLedger) -> dict[str, object]:
         return {"protocol": "lvis/fixed", "iou_type": self.iou_type, "dets_per_category": self.cap}
 
-    def notes(self, ledger: DetectionLedger) -> list[Note]:
-        fullest = ledger.tallies["fullest"]
+    def _notes(self, ledger: DetectionLedger) -> list[Note]:
+        fullest = ledger.counters["fullest"]
         message = (
-            f"No image has more than {count(fullest, 'result')}. If they were cut to so many an "
-            "image, fixed AP cannot show its gain: write them out without that cut."
+            f"No image has more than {pluralise(fullest, 'result')}. If they were cut to so many "
+            "an image, fixed AP cannot show its gain: write them out without that cut."
         )
-        return super().notes(ledger) + [Note("already-capped", message)] * (
-            0 < fullest <= PER_IMAGE
-        )
+        notes = super()._notes(ledger)
+        return [*notes, Note("already-capped", message)] if 0 < fullest <= PER_IMAGE else notes

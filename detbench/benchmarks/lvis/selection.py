@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from detbench.base.arrays import Flags, Floats, Ints, distinct, group_offsets, marked
+from detbench.base.arrays import Flags, Floats, Ints, distinct, group_offsets, mask_of
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes, locate
 from detbench.data.paired import Paired
@@ -20,7 +20,7 @@ def past_cap(group: Ints, score: Floats, cap: int) -> Flags:
     rows = np.flatnonzero((sizes > cap)[group])
     rows = rows[ranking(group[rows], score[rows], len(sizes))]
     rank = np.arange(len(rows)) - group_offsets(group[rows], len(sizes))[group[rows]]
-    return marked(len(group), rows[rank >= cap])
+    return mask_of(len(group), rows[rank >= cap])
 
 
 def objects(gt: Boxes) -> Flags:

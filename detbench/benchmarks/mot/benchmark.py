@@ -9,11 +9,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.benchmarks.mot import halves
@@ -30,14 +29,23 @@ from detbench.formats import frame_tracks, mot
 from detbench.formats.folders import Member, one_file
 from detbench.formats.parquet import is_parquet
 from detbench.formats.recognise import text_files
-from detbench.formats.source import ONLY_SEQUENCE, Read, Source, of_sequences
+from detbench.formats.source import (
+    ONLY_SEQUENCE,
+    Files,
+    InMemory,
+    LoadedBoxes,
+    Shards,
+    Source,
+    of_sequences,
+)
+from detbench.pipeline.benchmark import Benchmark, Extras, Sides
 from detbench.pipeline.flags import option
-from detbench.pipeline.interface import Benchmark, Opening
-from detbench.pipeline.joining import Selection, seqmap_names
+from detbench.pipeline.inputs import Input
+from detbench.pipeline.join import Selection, seqmap_names
 from detbench.pipeline.options import SequenceOptions
 from detbench.pipeline.units import Sequences
 
-_Recent = deque[tuple[bytes, Read]]
+_Recent = deque[tuple[bytes, LoadedBoxes]]
 
 HELP = """Score MOTChallenge tracks: HOTA, CLEAR and Identity.
 
@@ -113,60 +121,60 @@ def _video(sequence: str) -> str:
     return re.sub("(MOT17.*)-(DPM|FRCNN|SDP)$", r"\1", sequence)
 
 
-def _is_text(given: object) -> bool:
-    return isinstance(given, (str, os.PathLike)) and not is_parquet(given)
-
-
-def _open_other(given: Any, options: MotOptions, opening: Opening, is_result: bool) -> Source:
-    """Parquet, `Boxes`, or arrays whose rows are those of the text format."""
-    side = "results" if is_result else "ground truth"
-    by_name = given if isinstance(given, Mapping) else {ONLY_SEQUENCE: given}
+def _open_other(side: Input, options: MotOptions) -> Source:
+    """A source for Parquet, `Boxes`, or arrays whose rows are those of the text format."""
+    if isinstance(side.given, TruthByName):
+        return _from_files(side.given, options)
+    by_name = side.given if isinstance(side.given, Mapping) else {ONLY_SEQUENCE: side.given}
     kinds = {isinstance(each, Boxes) or is_parquet(each) for each in by_name.values()}
     if len(kinds) > 1:
         raise DetbenchError("give all sequences as arrays, or all as Boxes")
-    if kinds == {True} and (general := opening.general(given, side)):
+    if kinds == {True} and (general := side.parquet_or_arrays()):
         return general
 
-    def read(name: str, rows: object) -> Read:
-        where = f"the {side} of {name}"
-        return Read(mot.from_rows(rows, where, is_result, options.max_distance is not None), where)
+    def read(name: str, rows: object) -> LoadedBoxes:
+        where = f"the {side.name} of {name}"
+        return LoadedBoxes(
+            mot.from_rows(rows, where, side.is_results, options.max_distance is not None), where
+        )
 
     readers = {str(name): partial(read, str(name), rows) for name, rows in by_name.items()}
-    return of_sequences(
-        readers, box_format="xywh", is_bare=list(readers) == [ONLY_SEQUENCE], in_memory=True
-    )
+    return of_sequences(readers, InMemory(is_bare=list(readers) == [ONLY_SEQUENCE]), "xywh")
 
 
-def _open_labels(given: Any, options: MotOptions, opening: Opening) -> Source:
-    folder = opening.folder(given) if _is_text(given) else None
-    if folder and (folder.is_one_file or not folder.ending(".txt")):
-        text_files(folder)
+def _open(gt: Input | None, results: Input | None, options: MotOptions) -> Sides:
+    """Which split of a tree of labels is meant shows only in the results, so they come first."""
+    folder = gt.folder() if gt and gt.is_path else None
+    labels, names = None, list[str]()
     if folder:
-        # Which split of a tree is meant shows only in the results, so offer them every name.
-        names = {part for each in folder.members for part in [*each.name.split("/"), each.stem]}
-        names |= {name.removesuffix("_gt") for name in names}
-        source = replace(of_sequences({}), units=np.array(sorted(names), str))
-    elif isinstance(given, TruthByName):
-        source = _from_files(given, options)
-    else:
-        source = _open_other(given, options, opening, is_result=False)
-
-    def facing(answered: Array) -> Source:
-        labels, offered = source, answered.tolist()
-        if folder:
-            labels = _from_files(mot.find_truth(folder, offered, options.val_half), options)
-        if options.gt_confidence:
-            labels = labels.amended(_all_flagged)
-        if options.val_half:
-            labels = halves.of_labels(labels)
-        if not options.val_half or options.seqmap is not None:
-            return labels
+        if folder.is_one_file or not folder.ending(".txt"):
+            text_files(folder)
+        parts = {part for file in folder.members for part in [*file.name.split("/"), file.stem]}
+        names = sorted(parts | {part.removesuffix("_gt") for part in parts})
+    elif gt:
+        labels = gt.once(partial(_open_other, gt, options))
         names = labels.units.tolist()
-        used = [name in offered or not name.endswith(("-DPM", "-SDP")) for name in names]
-        rows = None if labels.rows is None else labels.rows[used]
-        return replace(labels, units=labels.units[used], rows=rows)
+    tracks = _open_tracks(results, options, names) if results else None
+    answered = tracks.units.tolist() if tracks else []
+    if folder and gt and gt.is_scored:
+        labels = _from_files(mot.find_truth(folder, answered, options.val_half), options)
+    if labels and options.gt_confidence:
+        labels = labels.amended(_all_flagged)
+    if not (labels and options.val_half):
+        return labels, tracks
+    labels = halves.of_labels(labels)
+    if options.seqmap is None:
+        labels = _without_spare_copies(labels, answered)
+    return labels, tracks and halves.of_results(tracks, labels, options.frame_offset)
 
-    return replace(source, facing=facing)
+
+def _without_spare_copies(labels: Source, answered: list[str]) -> Source:
+    """The val_half split uses MOT17's FRCNN copies, unless the results name the others."""
+    used = [name in answered or not name.endswith(("-DPM", "-SDP")) for name in labels.units]
+    storage = labels.storage
+    if isinstance(storage, Shards):
+        storage = msgspec.structs.replace(storage, rows=storage.rows[used])
+    return replace(labels, units=labels.units[used], storage=storage)
 
 
 def _from_files(files: Mapping[str, mot.TruthFiles], options: MotOptions) -> Source:
@@ -176,31 +184,20 @@ def _from_files(files: Mapping[str, mot.TruthFiles], options: MotOptions) -> Sou
         name: partial(_read_truth, name, each, numbering.get(name, {}), options, recent)
         for name, each in files.items()
     }
-    return of_sequences(readers, box_format="xywh", numbering=numbering)
+    return of_sequences(readers, Files(), "xywh", numbering=numbering)
 
 
-def _all_flagged(read: Read) -> Read:
+def _all_flagged(read: LoadedBoxes) -> LoadedBoxes:
     boxes = read.boxes
     flag = np.where(regions(boxes, None), 0.0, 1.0)
     return read._replace(boxes=boxes.with_columns(flag=flag))
 
 
-def _open_results(
-    given: Any, options: MotOptions, opening: Opening, labels: Source | None
-) -> Source:
-    results = _open_tracks(given, options, opening, labels)
-    if not (options.val_half and labels and labels.facing):
-        return results
-    return halves.of_results(results, labels.facing(results.units), options.frame_offset)
-
-
-def _open_tracks(
-    given: Any, options: MotOptions, opening: Opening, labels: Source | None
-) -> Source:
-    by_number = options.names_classes
-    if not _is_text(given):
-        return replace(_open_other(given, options, opening, is_result=True), by_number=by_number)
-    folder, names = opening.folder(given), labels.units.tolist() if labels else []
+def _open_tracks(results: Input, options: MotOptions, names: list[str]) -> Source:
+    """`names` are those that the labels' sequences may have."""
+    if not results.is_path:
+        return _open_other(results, options).with_origin(by_number=options.names_classes)
+    folder = results.folder()
     files = text_files(folder, ["data", "labels"], names)
     if not folder.is_one_file and (videos := frame_tracks.by_video(files, names)):
         if not options.layouts()[1].image_size:
@@ -211,17 +208,13 @@ def _open_tracks(
         readers = {
             n: partial(frame_tracks.read_video, own, folder.where) for n, own in videos.items()
         }
-        return of_sequences(readers, box_format="cxcywh", is_bare=len(videos) == 1)
-    return of_sequences(
-        {name: partial(_read, member, True, options) for name, member in files.items()},
-        files=files,
-        box_format="xywh",
-        is_bare=folder.is_one_file,
-        by_number=by_number,
-    )
+        return of_sequences(readers, Files(is_bare=len(videos) == 1), "cxcywh")
+    readers = {name: partial(_read, member, True, options) for name, member in files.items()}
+    storage = Files(files, folder.is_one_file)
+    return of_sequences(readers, storage, "xywh", by_number=options.names_classes)
 
 
-def _read(member: Member, is_result: bool, options: MotOptions) -> Read:
+def _read(member: Member, is_result: bool, options: MotOptions) -> LoadedBoxes:
     boxes, rows = mot.parse_tracks(member, is_result, options.max_distance is not None)
     if is_result:
         # Only labels have several classes, with a flag of 0 for some.
@@ -232,7 +225,7 @@ def _read(member: Member, is_result: bool, options: MotOptions) -> Read:
     return rows.as_read(boxes, member.where, like_results=not is_labels)
 
 
-def _read_labels(member: Member, options: MotOptions, recent: _Recent) -> Read:
+def _read_labels(member: Member, options: MotOptions, recent: _Recent) -> LoadedBoxes:
     """MOT17 holds each file three times in a row, once for each detector. One parse serves all."""
     contents = member.read()
     for earlier, read in tuple(recent):
@@ -254,7 +247,7 @@ def _keeps_numbers(name: str, boxes: Boxes, options: MotOptions) -> bool:
     return has_distractors(boxes)
 
 
-def _with_regions(read: Read, areas: Read) -> Read:
+def _with_regions(read: LoadedBoxes, areas: LoadedBoxes) -> LoadedBoxes:
     size = len(areas.boxes)
     marked = replace(areas.boxes, classes=(mot.UAVDT_REGION,), label=np.zeros(size, np.int64))
     boxes = concatenate([read.boxes, marked.with_columns(flag=np.zeros(size))])
@@ -263,7 +256,7 @@ def _with_regions(read: Read, areas: Read) -> Read:
 
 def _read_truth(
     name: str, files: mot.TruthFiles, names: Mapping[str, str], options: MotOptions, recent: _Recent
-) -> Read:
+) -> LoadedBoxes:
     read = _read_labels(files.rows, options, recent)
     boxes = read.boxes
     if names and not _keeps_numbers(name, boxes, options):
@@ -279,9 +272,9 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Sequences(first_frame=1),
     options=MotOptions,
-    open_labels=_open_labels,
-    open_results=_open_results,
+    open=_open,
     rules=_rules,
     protocols={"mot": MotChallenge},
     group_of=_video,
+    extras=Extras(submission="detbench.benchmarks.mot.check:SUBMISSION"),
 )

@@ -14,7 +14,7 @@ from detbench.base.arrays import Array
 from detbench.base.notes import COMMON_FRAMES, Cure, Finding, Note, Unscorable
 from detbench.data.batch import Batch
 from detbench.data.boxes import locate
-from detbench.formats.source import Read, Reader, Source
+from detbench.formats.source import LoadedBoxes, Reader, Source
 
 # The frames of the training videos, which tell labels that were halved from whole ones.
 _LENGTHS = {
@@ -36,17 +36,17 @@ def _video_length(sequence: str) -> int | None:
     return _LENGTHS[video[1]].get(int(video[2])) if video else None
 
 
-def _last_frame(read: Read) -> int:
+def _last_frame(read: LoadedBoxes) -> int:
     return int(read.boxes.frames.max(initial=0))
 
 
-def _after(read: Read, cut: int, offset: int = 0) -> Read:
+def _after(read: LoadedBoxes, cut: int, offset: int = 0) -> LoadedBoxes:
     """The frames after this one, which count from 1 once the pipeline has added the offset."""
     read = read.on_frames(read.boxes.frames[read.boxes.frames + offset > cut])
     return read._replace(boxes=replace(read.boxes, frames=read.boxes.frames - cut))
 
 
-def as_cut(read: Read, sequence: str) -> Read:
+def as_cut(read: LoadedBoxes, sequence: str) -> LoadedBoxes:
     """Labels that hold the second half already. `extra` is the frame that they were cut at."""
     length = read.length or 0
     # The seqinfo.ini beside them is seldom cut too.
@@ -56,7 +56,7 @@ def as_cut(read: Read, sequence: str) -> Read:
     return read._replace(extra=_half_way(whole) if whole else 0)
 
 
-def _second_half(reader: Reader, sequence: str) -> Read:
+def _second_half(reader: Reader, sequence: str) -> LoadedBoxes:
     read = reader()
     if read.extra is not None:
         return read
@@ -73,7 +73,9 @@ def of_labels(labels: Source) -> Source:
     )
 
 
-def _renumbered(read_tracks: Reader, read_labels: Reader, sequence: str, offset: int) -> Read:
+def _renumbered(
+    read_tracks: Reader, read_labels: Reader, sequence: str, offset: int
+) -> LoadedBoxes:
     """Results for the second half, whether they count from 1 or keep the video's numbers."""
     tracks, gt = read_tracks(), read_labels()
     cut, length = gt.extra, gt.length or _last_frame(gt)
@@ -92,7 +94,7 @@ def _renumbered(read_tracks: Reader, read_labels: Reader, sequence: str, offset:
 
 def of_results(results: Source, labels: Source, offset: int) -> Source:
     def reader(names: Array) -> Reader:
-        is_only = results.is_bare and len(labels.units) == 1
+        is_only = results.storage.is_bare and len(labels.units) == 1
         place = 0 if is_only else locate(labels.units, names)[0]
         if place < 0:
             return results.reader(names)
@@ -111,7 +113,7 @@ def check_not_whole(sequence: Batch) -> None:
         raise Unscorable(Finding("val-half", message, (_VAL_HALF,)))
 
 
-def tallies(sequence: Batch, frames: int) -> dict[str, int]:
+def counters(sequence: Batch, frames: int) -> dict[str, int]:
     """Counts of the signs that the results are for the second half, in either numbering."""
     tracks, cut = sequence.results, _half_way(frames)
     if frames < _LEAST_FRAMES or not len(tracks) or sequence.gt.frames.max(initial=0) <= cut:

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from detbench.base.arrays import Flags
-from detbench.base.errors import count, some
+from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Cure, Finding, Note
 from detbench.benchmarks.mot import halves
 from detbench.benchmarks.mot.variants import AS_ONE_CLASS
+from detbench.core.tracking.ledger import TrackingLedger
+from detbench.core.tracking.rules import NO_LABELS
 from detbench.data.boxes import Boxes
 from detbench.formats.mot import NO_CLASS
-from detbench.pipeline.joining import FEW
-from detbench.scoring.tracking.ledger import TrackingLedger
-from detbench.scoring.tracking.rules import NO_LABELS
+from detbench.pipeline.join import FEW
 
 EVERY_LABEL = Cure("score every label", {"gt_confidence": True})
 MULTI_CLASS = Cure("score each class apart", {"multi_class": True})
@@ -27,14 +27,14 @@ _MANY_TRUE, _FEW_TRUE, _LEAST_BOXES = 0.3, 0.05, 5
 
 def class_sizes(kind: str, boxes: Boxes, rows: Flags) -> dict[str, int]:
     """Tallies of some rows by class."""
-    tallies: dict[str, int] = {}
+    counters: dict[str, int] = {}
     for name, size in zip(boxes.classes, np.bincount(boxes.label[rows]).tolist(), strict=False):
-        tallies[f"{kind}/{name}"] = tallies.get(f"{kind}/{name}", 0) + size
-    return tallies
+        counters[f"{kind}/{name}"] = counters.get(f"{kind}/{name}", 0) + size
+    return counters
 
 
 def _sizes(ledger: TrackingLedger, kind: str) -> dict[str, int]:
-    parts = ((*name.partition("/"), size) for name, size in ledger.tallies.items())
+    parts = ((*name.partition("/"), size) for name, size in ledger.counters.items())
     return dict(
         sorted((name, size) for key, _, name, size in parts if key == kind and name and size)
     )
@@ -47,9 +47,11 @@ def listed(ledger: TrackingLedger, kind: str) -> list[str]:
 
 def _on_label_classes(ledger: TrackingLedger) -> Iterator[Note]:
     """On flagged labels that MOT17's rules, which were guessed, leave out."""
-    others, scored = _sizes(ledger, "own class"), ledger.labels_behind("")
+    others, scored = _sizes(ledger, "own class"), ledger.support("")
     size, has_classes = sum(others.values()), _sizes(ledger, "result class").keys() - {NO_CLASS}
-    message = f"{count(size, 'label')} flagged 1 are not of class 1, the only one in MOT17's rules."
+    message = (
+        f"{pluralise(size, 'label')} flagged 1 are not of class 1, the only one in MOT17's rules."
+    )
     if len(others) == 1 and not scored and len(has_classes) <= 1:
         yield Finding("own-classes-scored", message, (AS_ONE_CLASS,))
     elif size > FEW * (size + scored):
@@ -75,18 +77,20 @@ def _on_result_classes(ledger: TrackingLedger, stated: Sequence[str]) -> Iterato
         if labelled[0] in sizes and labelled[0] not in fitting:
             rename[labelled[0]] = "other"
         options = {"classes": labelled} | ({"rename": rename} if rename else {})
-        cures = (Cure(f"score only the results of class {some(fitting)}", options),)
+        cures = (Cure(f"score only the results of class {first_few(fitting)}", options),)
     if stated:
         if is_clear and not {*stated, NO_CLASS}.intersection(map(str.casefold, fitting)):
-            message = f"The results that lie on the scored labels are of class {some(fitting)}."
+            message = (
+                f"The results that lie on the scored labels are of class {first_few(fitting)}."
+            )
             yield Finding("unknown-class", message, cures if len(labelled) == 1 else ())
-    elif is_clear and foreign and not ledger.tallies["copied_labels"]:
+    elif is_clear and foreign and not ledger.counters["copied_labels"]:
         message = (
-            f"Column 8 of the results holds classes, and those of class {some(foreign)} lie on no "
-            "scored label, so they would count as false."
+            f"Column 8 of the results holds classes, and those of class {first_few(foreign)} lie "
+            "on no scored label, so they would count as false."
         )
         yield Finding("classes-ignored", message, cures)
-    elif len(sizes) > 1 and not ledger.tallies["copied_labels"]:
+    elif len(sizes) > 1 and not ledger.counters["copied_labels"]:
         message = "Column 8 of the results varies. If it holds classes, pass --multi-class."
         yield Note("result-classes", message)
 
@@ -94,40 +98,45 @@ def _on_result_classes(ledger: TrackingLedger, stated: Sequence[str]) -> Iterato
 def _on_class_means(ledger: TrackingLedger) -> Iterator[Note]:
     presence = ledger.by_class()
     if strange := [name for name, each in presence.items() if each.results and not each.labels]:
-        message = f"No label is of the results' class {some(strange)}, which enters the averages."
+        message = (
+            f"No label is of the results' class {first_few(strange)}, which enters the averages."
+        )
         yield Note("class-not-labelled", message)
     if idle := [name for name, each in presence.items() if not any(each)]:
         message = (
-            f"Class {some(idle)} has no scored label and no result, so it is not in the class mean."
+            f"Class {first_few(idle)} has no scored label and no result, so it is not in the class "
+            "mean."
         )
         yield Note("class-left-out", message)
 
 
 def _on_labels(ledger: TrackingLedger, title: str, stated: Sequence[str]) -> Iterator[Note]:
-    tallies = ledger.tallies
-    if tallies["confidences"] > FEW * tallies["labels"]:
+    counters = ledger.counters
+    if counters["confidences"] > FEW * counters["labels"]:
         message = (
-            f"Column 7 of {count(tallies['confidences'], 'label')} is between 0 and 1, as a "
+            f"Column 7 of {pluralise(counters['confidences'], 'label')} is between 0 and 1, as a "
             "tracker's confidence is, and such a label is not scored. Are the labels given first?"
         )
         yield Finding("gt-confidence", message, (EVERY_LABEL,))
-    elif tallies["odd_flags"]:
+    elif counters["odd_flags"]:
         message = (
-            f"Column 7 is neither 0 nor 1 in {count(tallies['odd_flags'], 'label')}. It is cut to "
-            "a whole number, as TrackEval does, and rows that give 0 are not scored."
+            f"Column 7 is neither 0 nor 1 in {pluralise(counters['odd_flags'], 'label')}. It is "
+            "cut to a whole number, as TrackEval does, and rows that give 0 are not scored."
         )
         yield Note("odd-flags", message)
-    if not ledger.labels_behind("") and stated and tallies["labels"]:
-        yield Note("most-left-out", f"No label of {some(stated)}, which --classes names, counts.")
-    elif not ledger.labels_behind(""):
+    if not ledger.support("") and stated and counters["labels"]:
+        yield Note(
+            "most-left-out", f"No label of {first_few(stated)}, which --classes names, counts."
+        )
+    elif not ledger.support(""):
         yield Note("no-labels", NO_LABELS)
-    if tallies["in_regions"]:
+    if counters["in_regions"]:
         message = (
-            f"{count(tallies['in_regions'], 'result')} in ignored regions (labels of class 0 with "
-            "flag 0) would be scored like any other, and most as false."
+            f"{pluralise(counters['in_regions'], 'result')} in ignored regions (labels of class 0 "
+            "with flag 0) would be scored like any other, and most as false."
         )
         yield Finding("ignored-regions", message, (_WITHOUT_REGIONS,))
-    if "UAVDT" in title and not tallies["regions"]:
+    if "UAVDT" in title and not counters["regions"]:
         message = (
             "No <sequence>_gt_ignore.txt was found beside the labels, so no region is ignored."
         )
@@ -138,36 +147,37 @@ def notes_on(
     ledger: TrackingLedger, title: str, distance: float, classes: Sequence[str]
 ) -> list[Note]:
     """`classes` are those that the user asked for."""
-    tallies, guesses = ledger.tallies, listed(ledger, "guess")
+    counters, guesses = ledger.counters, listed(ledger, "guess")
     notes = [
-        *halves.notes(tallies),
+        *halves.notes(counters),
         *_on_labels(ledger, title, classes),
         *_on_label_classes(ledger),
     ]
     notes += _on_class_means(ledger) if ledger.with_totals else _on_result_classes(ledger, classes)
-    if tallies["by_distance"]:
+    if counters["by_distance"]:
         message = (
             "The rows are matched by their world positions, taken for metres, within "
             f"{distance:g} m on the ground; --max-distance changes that. MOTP and LocA are "
             "similarities, not metres."
         )
         notes.append(Note("world-positions", message))
-    if tallies["copied_labels"]:
+    if counters["copied_labels"]:
         message = (
-            f"{count(tallies['copied_labels'], 'result')} copy label rows that are flagged 0 or "
-            "are not pedestrians. Such labels are not scored, so these count as false positives; "
-            "to test with the labels as results, leave those rows out."
+            f"{pluralise(counters['copied_labels'], 'result')} copy label rows that are flagged 0 "
+            "or are not pedestrians. Such labels are not scored, so these count as false "
+            "positives; to test with the labels as results, leave those rows out."
         )
         notes.append(Note("copied-labels", message))
-    if tallies["past_labels"]:
+    if counters["past_labels"]:
         message = (
-            f"{count(tallies['past_labels'], 'tracker box')} after the last labelled frame counted "
-            "as false positives. Add a seqinfo.ini to state the length."
+            f"{pluralise(counters['past_labels'], 'tracker box')} after the last labelled frame "
+            "counted as false positives. Add a seqinfo.ini to state the length."
         )
         notes.append(Note("past-last-label", message))
     why = f", guessed because {' or '.join(guesses)} (--benchmark overrides)" if guesses else ""
     message = (
-        f"{title}{why}. Preprocessing removed {count(tallies['removed_results'], 'tracker box')} "
-        f"and {count(tallies['removed_labels'], 'label')}; the JSON's rows say why."
+        f"{title}{why}. Preprocessing removed "
+        f"{pluralise(counters['removed_results'], 'tracker box')} and "
+        f"{pluralise(counters['removed_labels'], 'label')}; the JSON's rows say why."
     )
     return [*notes, Note("rules", message)]

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from detbench.base.arrays import Flags, marked
-from detbench.base.errors import DetbenchError, count
-from detbench.base.notes import Finding, Note, Unscorable
+from detbench.base.arrays import Flags, mask_of
+from detbench.base.errors import DetbenchError, pluralise
+from detbench.base.notes import Finding, Unscorable
 from detbench.benchmarks.mot import halves
 from detbench.benchmarks.mot.notes import EVERY_LABEL, MULTI_CLASS, class_sizes, listed, notes_on
 from detbench.benchmarks.mot.variants import (
@@ -21,22 +21,29 @@ from detbench.benchmarks.mot.variants import (
     in_regions,
     regions,
 )
-from detbench.data import overlaps
-from detbench.data.batch import Batch
-from detbench.data.boxes import Boxes
-from detbench.data.overlaps import Pairs
-from detbench.data.paired import Paired
-from detbench.formats.mot import NO_CLASS, UAVDT_REGION
-from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
-from detbench.scoring.tracking.ledger import TrackingLedger
-from detbench.scoring.tracking.rules import Preprocessed, TrackingRules, frame_count
-from detbench.scoring.tracking.sequence import (
+from detbench.core.ledger import Metrics
+from detbench.core.rules import (
+    ExclusionWarning,
+    ExclusionWarnings,
+    InputRequirements,
+    Reasons,
+    Report,
+)
+from detbench.core.tracking.ledger import TrackingLedger
+from detbench.core.tracking.rules import Preprocessed, TrackingRules, frame_count
+from detbench.core.tracking.sequence import (
     EPSILON,
     Tracks,
     image_similarity,
     repeat_message,
     repeated_ids,
 )
+from detbench.data import overlaps
+from detbench.data.batch import Batch
+from detbench.data.boxes import Boxes
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Paired
+from detbench.formats.mot import NO_CLASS, UAVDT_REGION
 
 _PREPROCESSING_IOU = 0.5
 _DRONES = ("VisDrone", "UAVDT")
@@ -74,8 +81,10 @@ class MotChallenge(TrackingRules, frozen=True):
             raise DetbenchError(f"the distance must be above 0, not {self.max_distance}")
 
     @property
-    def uses(self) -> Uses:
-        return Uses(("bbox",), self.classes if self.with_totals else None, ranks_by_score=False)
+    def requirements(self) -> InputRequirements:
+        return InputRequirements(
+            ("bbox",), self.classes if self.with_totals else None, ranks_by_score=False
+        )
 
     def _similarity(self, sequence: Batch, paired: Paired) -> tuple[Pairs, bool]:
         """The pairs, and whether they go by distance."""
@@ -135,12 +144,12 @@ class MotChallenge(TrackingRules, frozen=True):
                 "pedestrian": tracks.without_ignored(_PREPROCESSING_IOU, distractors, none, ~scored)
             }
         past_labels = results.frames[results.frame] > sequence.gt.frames.max(initial=0)
-        tallies = {
+        counters = {
             "removed_labels": len(gt) - sum(len(each.gt) for each in by_class.values()),
             "removed_results": len(results) - sum(len(each.found) for each in by_class.values()),
             "odd_flags": int(((gt["flag"] != 0) & (gt["flag"] != 1)).sum()),
             "past_labels": int(past_labels.sum()) if sequence.length is None else 0,
-            **halves.tallies(sequence, frames),
+            **halves.counters(sequence, frames),
             "labels": len(gt),
             "with_results": len(results) > 0,
             "in_regions": 0 if self.benchmark else int((inside & ~excused).sum()),
@@ -153,13 +162,13 @@ class MotChallenge(TrackingRules, frozen=True):
         }
         has_own_classes = guess == UNNAMED and not self.classes and (flagged & ~wanted).any()
         if has_own_classes:
-            tallies |= class_sizes("own class", gt, flagged & ~wanted)
+            counters |= class_sizes("own class", gt, flagged & ~wanted)
         names_classes = len(results.classes) > 1 or self.classes or has_own_classes
         if names_classes and not self.with_totals and len(results.classes) <= _MOST_CLASSES:
-            hits = marked(len(results), pairs.second[(pairs.value >= 0.5) & scored[pairs.first]])
-            tallies |= class_sizes("scored class", gt, scored)
-            tallies |= class_sizes("result class", results, np.ones(len(results), bool))
-            tallies |= class_sizes("true class", results, hits)
+            hits = mask_of(len(results), pairs.second[(pairs.value >= 0.5) & scored[pairs.first]])
+            counters |= class_sizes("scored class", gt, scored)
+            counters |= class_sizes("result class", results, np.ones(len(results), bool))
+            counters |= class_sizes("true class", results, hits)
         reasons: tuple[Reasons, Reasons] = (
             {
                 "ignored region": masked,
@@ -169,7 +178,7 @@ class MotChallenge(TrackingRules, frozen=True):
             },
             {"ignored region": excused, "class not scored": ~answered, "on a distractor": True},
         )
-        return Preprocessed(paired, frames, by_class, tallies, reasons)
+        return Preprocessed(paired, frames, by_class, counters, reasons)
 
     @property
     def _spellings(self) -> tuple[str, ...]:
@@ -189,17 +198,17 @@ class MotChallenge(TrackingRules, frozen=True):
     def signature(self, ledger: TrackingLedger) -> dict[str, object]:
         rules = "+".join(listed(ledger, "rules"))
         settings: dict[str, object] = {"protocol": "mot", "benchmark": rules, "iou": self.threshold}
-        if ledger.tallies["by_distance"]:
+        if ledger.counters["by_distance"]:
             settings["max_distance"] = self.max_distance or _USUAL_DISTANCE
         return settings | ({"classes": list(self.classes)} if self.classes else {})
 
     def title(self, ledger: TrackingLedger) -> str:
         return f"{' and '.join(listed(ledger, 'rules'))} rules"
 
-    def notes(self, ledger: TrackingLedger) -> list[Note]:
-        return notes_on(
-            ledger, self.title(ledger), self.max_distance or _USUAL_DISTANCE, self._spellings
-        )
+    def report(self, ledger: TrackingLedger, metrics: Metrics) -> Report:
+        distance = self.max_distance or _USUAL_DISTANCE
+        notes = notes_on(ledger, self.title(ledger), distance, self._spellings)
+        return super().report(ledger, metrics)._replace(notes=notes)
 
 
 def _is_copy(paired: Paired) -> bool:
@@ -224,7 +233,7 @@ def id_problems(boxes: Boxes, where: str, by_class: bool) -> list[str]:
         problems.append(
             f"{where}, {boxes.row_word} {boxes.row[untracked].min()}: id -1 marks a box with "
             "no track, which tracking metrics cannot score "
-            f"({count(int(untracked.sum()), 'such box')})"
+            f"({pluralise(int(untracked.sum()), 'such box')})"
         )
     for first, second in repeated_ids(boxes, np.flatnonzero(~untracked), by_class)[:1000]:
         differ = boxes.label[first] != boxes.label[second]

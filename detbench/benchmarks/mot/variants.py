@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from detbench.base.arrays import Flags
-from detbench.base.errors import some
+from detbench.base.errors import first_few
 from detbench.base.notes import Cure, Finding, Unscorable
 from detbench.data import overlaps
 from detbench.data.batch import Batch
@@ -53,7 +53,8 @@ def choose_rules(sequence: Batch, stated: str | None) -> tuple[str, str]:
         return stated or "", ""
     if stated:
         message = (
-            f"{sequence.gt_where}: {stated} needs classes 1 to 13 in column 8, not {some(strange)}."
+            f"{sequence.gt_where}: {stated} needs classes 1 to 13 in column 8, not "
+            f"{first_few(strange)}."
         )
         raise Unscorable(Finding("other-rules", message, (AS_ONE_CLASS,)))
     if UAVDT_REGION in strange:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 
@@ -26,10 +26,17 @@ from detbench.formats import kitti, mot, mots
 from detbench.formats.delimited import read_names
 from detbench.formats.folders import Folder, Member, one_file
 from detbench.formats.recognise import text_files
-from detbench.formats.source import Read, Reader, Source, of_sequences
+from detbench.formats.source import (
+    Files,
+    LoadedBoxes,
+    Reader,
+    Source,
+    of_sequences,
+)
+from detbench.pipeline.benchmark import Benchmark, labels_first
 from detbench.pipeline.flags import option
-from detbench.pipeline.interface import Benchmark, Opening
-from detbench.pipeline.joining import Selection, seqmap_names
+from detbench.pipeline.inputs import Input
+from detbench.pipeline.join import Selection, seqmap_names
 from detbench.pipeline.options import SequenceOptions
 from detbench.pipeline.units import Sequences
 
@@ -82,19 +89,19 @@ class MotsOptions(SequenceOptions):
         return by_name(labels), by_name(results)
 
 
-def _completed(read: Read) -> Read:
+def _completed(read: LoadedBoxes) -> LoadedBoxes:
     """With named classes, decoded masks, and the boxes that slices and diagnoses use."""
     boxes = replace(read.boxes, classes=renamed(read.boxes.classes, CLASSES))
     masks = masks_of(boxes, read.where)
     return read._replace(boxes=boxes.with_columns(box2d=masks.box), extra=masks)
 
 
-def _ending_at(last_frame: int | None, reader: Reader) -> Read:
+def _ending_at(last_frame: int | None, reader: Reader) -> LoadedBoxes:
     return reader() if last_frame is None else reader()._replace(length=last_frame + 1)
 
 
-def _text_folder(given: Any, opening: Opening) -> Folder:
-    folder = opening.folder(given)
+def _text_folder(side: Input) -> Folder:
+    folder = side.folder()
     if not folder.ending(".txt") and folder.ending(".png"):
         raise DetbenchError(
             f"{folder.where} holds masks as PNG images, which are not read. Give the text form, "
@@ -118,13 +125,13 @@ def _from_files(folder: Folder, wanted: Collection[str]) -> Source:
         for name, each in files.items()
     }
     is_challenge = any(each.rows.stem == "gt" for each in files.values())
-    return of_sequences(readers, rule_set=CHALLENGE * is_challenge)
+    return of_sequences(readers, Files(), rule_set=CHALLENGE if is_challenge else "")
 
 
-def _open_labels(given: Any, options: MotsOptions, opening: Opening) -> Source:
+def _open_labels(side: Input, options: MotsOptions) -> Source:
     listed = options.last_frames or {}
-    source = opening.general(given, "ground truth")
-    source = source or _from_files(_text_folder(given, opening), listed)
+    source = side.parquet_or_arrays()
+    source = source or _from_files(_text_folder(side), listed)
     by_number = {name.lstrip("0"): last for name, last in listed.items()}
 
     def reader(names: Array) -> Reader:
@@ -133,15 +140,13 @@ def _open_labels(given: Any, options: MotsOptions, opening: Opening) -> Source:
     return replace(source, reader=reader).amended(_completed)
 
 
-def _open_results(
-    given: Any, options: MotsOptions, opening: Opening, labels: Source | None
-) -> Source:
-    if general := opening.general(given, "results"):
+def _open_results(side: Input, options: MotsOptions, labels: Source | None) -> Source:
+    if general := side.parquet_or_arrays():
         return general.amended(_completed)
-    folder = _text_folder(given, opening)
+    folder = _text_folder(side)
     files: dict[str, Member] = text_files(folder, ["data"], labels.units.tolist() if labels else ())
     readers = {name: partial(mots.read_tracks, member) for name, member in files.items()}
-    return of_sequences(readers, is_bare=folder.is_one_file, files=files).amended(_completed)
+    return of_sequences(readers, Files(files, folder.is_one_file)).amended(_completed)
 
 
 def _renamed(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
@@ -151,7 +156,7 @@ def _renamed(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
 
 def _rules(options: MotsOptions, labels: Source) -> Mots:
     is_named = all(name.upper().startswith("MOTS") for name in labels.units.tolist())
-    given = options.benchmark or labels.rule_set or (CHALLENGE if is_named else KITTI)
+    given = options.benchmark or labels.origin.rule_set or (CHALLENGE if is_named else KITTI)
     known = Mots(given).classes
     chosen = replace(options, classes=list(renamed(options.classes or known, CLASSES))).among(known)
     return Mots(given, tuple(chosen))
@@ -162,8 +167,7 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Sequences(first_frame=0),
     options=MotsOptions,
-    open_labels=_open_labels,
-    open_results=_open_results,
+    open=labels_first(_open_labels, _open_results),
     rules=_rules,
     protocols={"mots": Mots},
     columns=(MASK, MASK_SIZE),

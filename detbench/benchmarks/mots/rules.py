@@ -8,18 +8,24 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from detbench.base.arrays import Array, Flags, IntTable
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
+from detbench.core.ledger import Metrics
+from detbench.core.metrics import SCORE, MetricSpecs
+from detbench.core.rules import (
+    ExclusionWarning,
+    ExclusionWarnings,
+    InputRequirements,
+    Reasons,
+    Report,
+)
+from detbench.core.tracking.ledger import TrackingLedger
+from detbench.core.tracking.rules import METRIC_SPECS, Preprocessed, TrackingRules, frame_count
+from detbench.core.tracking.sequence import Tracks, check_ids
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
 from detbench.data.masks import Masks, masks_of
 from detbench.data.overlaps import shared_rectangles, union_ratio
-from detbench.results.ledger import Metrics
-from detbench.results.metrics import SCORE, Meanings
-from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
-from detbench.scoring.tracking.ledger import TrackingLedger
-from detbench.scoring.tracking.rules import MEANINGS, Preprocessed, TrackingRules, frame_count
-from detbench.scoring.tracking.sequence import Tracks, check_ids
 
 Value = TypeVar("Value")
 
@@ -43,17 +49,17 @@ class MotsLedger(TrackingLedger):
     def resample(self, weights: IntTable) -> dict[str, Array]:
         return _with_mask_names(super().resample(weights))
 
-    def metrics(self, jobs: int | None = 1) -> Metrics:
-        return _with_mask_names(super().metrics(jobs))
+    def metrics(self) -> Metrics:
+        return _with_mask_names(super().metrics())
 
 
 class Mots(TrackingRules, frozen=True):
     benchmark: str
     chosen: tuple[str, ...] = ()  # the classes to score, unless all the benchmark's
 
-    meanings: ClassVar[Meanings] = Meanings(
-        {**MEANINGS.fields, **dict.fromkeys(_MASK_NAMES.values(), SCORE)},
-        quoted=MEANINGS.quoted,
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
+        {**METRIC_SPECS.fields, **dict.fromkeys(_MASK_NAMES.values(), SCORE)},
+        default_keys=METRIC_SPECS.default_keys,
         between=["sequence"],
     )
     ledger_type: ClassVar[type[TrackingLedger]] = MotsLedger
@@ -80,8 +86,8 @@ class Mots(TrackingRules, frozen=True):
         )
 
     @property
-    def uses(self) -> Uses:
-        return Uses(("bbox",), self.classes, False, regions=[REGION])
+    def requirements(self) -> InputRequirements:
+        return InputRequirements(("bbox",), self.classes, False, regions=[REGION])
 
     def preprocess(self, sequence: Batch) -> Preprocessed:
         first, paired = int(self.benchmark == CHALLENGE), sequence.paired()
@@ -122,18 +128,17 @@ class Mots(TrackingRules, frozen=True):
     def signature(self, ledger: TrackingLedger) -> dict[str, object]:
         return {"protocol": "mots", "benchmark": self.benchmark}
 
-    def headline(self, ledger: TrackingLedger) -> list[str]:
+    def report(self, ledger: TrackingLedger, metrics: Metrics) -> Report:
         ranking = ["HOTA", "sMOTSA"] if self.benchmark == KITTI else ["sMOTSA", "HOTA"]
         fields = [*ranking, "IDF1", "IDSW"]
-        return [f"{name}/COMBINED/{field}" for name in self.classes for field in fields]
-
-    def notes(self, ledger: TrackingLedger) -> list[Note]:
+        headline = [f"{name}/COMBINED/{field}" for name in self.classes for field in fields]
         message = (
             f"{self.title(ledger)}, with frames from {int(self.benchmark == CHALLENGE)}. "
-            f"Preprocessing removed {count(ledger.tallies['excused'], 'mask')} lying mostly in an "
-            "ignored region."
+            f"Preprocessing removed {pluralise(ledger.counters['excused'], 'mask')} lying mostly "
+            "in an ignored region."
         )
-        return [*super().notes(ledger), Note("rules", message)]
+        report = super().report(ledger, metrics)
+        return Report(headline, report.sheets, [*report.notes, Note("rules", message)])
 
 
 def _check_sizes(gt: Boxes, results: Boxes, wheres: tuple[str, str]) -> None:
@@ -161,10 +166,10 @@ def _check_apart(boxes: Boxes, masks: Masks, is_region: Flags, where: str) -> No
     wanted = (near.first < near.second) & ~(is_region[near.first] & is_region[near.second])
     first, second, pixels = masks.shared(masks, near.where(wanted))
     if len(pixels):
-        others = f" (and {count(len(pixels) - 1, 'more such pair')})" * (len(pixels) > 1)
+        others = f" (and {pluralise(len(pixels) - 1, 'more such pair')})" * (len(pixels) > 1)
         raise DetbenchError(
             f"{where}, {boxes.row_word}s {boxes.row[first[0]]} and {boxes.row[second[0]]}: these "
             f"masks of frame {boxes.frames[boxes.frame[first[0]]]} share "
-            f"{count(int(pixels[0]), 'pixel')}{others}. The masks of a frame may not overlap, "
+            f"{pluralise(int(pixels[0]), 'pixel')}{others}. The masks of a frame may not overlap, "
             "whatever their classes: give each pixel to one of them, such as the more confident"
         )

@@ -1,10 +1,10 @@
 """nuScenes detection, registered."""
 
-from detbench.benchmarks.nuscenes import checking, sources
+from detbench.benchmarks.nuscenes import sources
 from detbench.benchmarks.nuscenes.detection import Detection
 from detbench.benchmarks.nuscenes.options import READING_OPTIONS, DetectionOptions
 from detbench.data.columns import ATTRIBUTE, POINTS, SCENE, TILT, VELOCITY, column
-from detbench.pipeline.interface import Benchmark
+from detbench.pipeline.benchmark import Benchmark, Extras
 from detbench.pipeline.units import Frames
 
 HELP = """Score nuScenes detections: NDS, mAP and the five errors.
@@ -23,11 +23,11 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Frames("sample"),
     options=DetectionOptions,
-    open_labels=sources.open_sample_labels,
-    open_results=sources.open_detections,
-    rules=lambda options, labels: Detection.of(options.settings, labels.split),
+    open=sources.open_samples,
+    rules=lambda options, labels: Detection.of(options.settings, labels.origin.split),
     protocols={"nuscenes": Detection},
     columns=(VELOCITY, POINTS, SCENE, ATTRIBUTE, TILT, column("position")),
-    reading_options=READING_OPTIONS,
-    submission=checking.DETECTIONS,
+    extras=Extras(
+        reading_options=READING_OPTIONS, submission="detbench.benchmarks.nuscenes.check:DETECTIONS"
+    ),
 )

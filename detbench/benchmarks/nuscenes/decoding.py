@@ -11,12 +11,12 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, add_counts
-from detbench.base.errors import count
+from detbench.base.errors import pluralise
 from detbench.base.parallel import in_threads, stop_if_abandoned
 from detbench.benchmarks.nuscenes.config import ATTRIBUTES
 from detbench.benchmarks.nuscenes.tables import Posed, solids
 from detbench.data.boxes import Boxes
-from detbench.formats.scanning import NAME, Scanned, Scanner
+from detbench.formats.json_columns import NAME, Scanned, Scanner
 
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,14}")
 _SAMPLES_AT_ONCE = 32
@@ -104,8 +104,8 @@ class _Reader:
             return []
         if len(boxes) > self.most:
             problems.append(
-                f"{where}: {count(len(boxes), 'box')}, but the limit is {self.most} a sample. Keep "
-                "the best, or set max_boxes in a config"
+                f"{where}: {pluralise(len(boxes), 'box')}, but the limit is {self.most} a sample. "
+                "Keep the best, or set max_boxes in a config"
             )
             return []
         if others := {box.sample_token for box in boxes} - {token}:
@@ -197,7 +197,7 @@ def decode(
     batches = [
         tokens[at : at + _SAMPLES_AT_ONCE] for at in range(0, len(tokens) or 1, _SAMPLES_AT_ONCE)
     ]
-    parts = in_threads(_Reader(samples, as_tracks, most, where).part, batches, None)
+    parts = in_threads(_Reader(samples, as_tracks, most, where).part, batches)
     classes: dict[Any, int] = {}
     lasts: dict[Any, int] = {} if as_tracks else {name: at for at, name in enumerate(ATTRIBUTES)}
     _recode(parts, "label", classes)

@@ -7,34 +7,34 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from detbench.analysis.sectors import sector_tallies
+from detbench.analysis.sectors import sector_counters
 from detbench.base.arrays import Array, Ints, IntTable, check_table, divide
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes import filters
 from detbench.benchmarks.nuscenes.config import DETECTED, ERRORS, ClassRule, Config, own_settings
-from detbench.benchmarks.nuscenes.detection_notes import notes_on, tally
+from detbench.benchmarks.nuscenes.detection_notes import counters_of, notes_on
 from detbench.benchmarks.nuscenes.sampling import Sampling
-from detbench.data import overlaps
-from detbench.data.boxes import Boxes
-from detbench.data.overlaps import Pairs
-from detbench.data.paired import Inside, Paired
-from detbench.kernels.centres import match_nearest
-from detbench.kernels.matching import FALSE, HIT
-from detbench.kernels.ranks import ranking
-from detbench.results.ledger import Metrics, Tables
-from detbench.results.metrics import SCORE, Meanings, Metric, escape
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.detection.ledger import (
+from detbench.core.detection.ledger import (
+    CurveSpec,
     DetectionLedger,
     View,
     entry_table,
     label_table,
 )
-from detbench.scoring.detection.ranked import mean_over_classes
-from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import ExclusionWarnings, Reasons, Uses
+from detbench.core.detection.ranked import mean_over_classes
+from detbench.core.detection.rules import DetectionRules
+from detbench.core.ledger import Metrics, Tables
+from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
+from detbench.core.rules import ExclusionWarnings, InputRequirements, Reasons, Report
+from detbench.core.sheets import Cell, Sheet
+from detbench.data import overlaps
+from detbench.data.boxes import Boxes
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+from detbench.kernels.matching import FALSE, HIT
+from detbench.kernels.nuscenes_detection import match_nearest
+from detbench.kernels.ranks import ranking
 
 
 def _errors(gt: Boxes, results: Boxes, half_turn: Array) -> Array:
@@ -69,12 +69,12 @@ class Detection(DetectionRules, frozen=True):
     later_wins_ties: ClassVar[bool] = True
     exclusion_warnings: ClassVar[ExclusionWarnings] = filters.EXCLUSION_WARNINGS
     slice_edges: ClassVar[Mapping[str, str]] = filters.SLICE_EDGES
-    meanings: ClassVar[Meanings] = Meanings(
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         SCORE.of("NDS mAP AP AP_*")
         | Metric("lower", "metres").of("ATE mATE")
         | Metric("lower", "radians").of("AOE mAOE")
         | Metric("lower", "number").of("ASE mASE AVE mAVE AAE mAAE"),
-        quoted=["all/*"],
+        default_keys=["all/*"],
     )
 
     @classmethod
@@ -101,8 +101,8 @@ class Detection(DetectionRules, frozen=True):
         return ["" if each == self.distance else f"{each}m" for each in self.distances]
 
     @property
-    def uses(self) -> Uses:
-        return filters.uses(self.classes, DETECTED)
+    def requirements(self) -> InputRequirements:
+        return filters.requirements(self.classes, DETECTED)
 
     @property
     def _reach(self) -> float:
@@ -126,32 +126,37 @@ class Detection(DetectionRules, frozen=True):
         rows = (rows if position is None else rows[np.argsort(position[rows], kind="stable")])[::-1]
         return rows[ranking(class_index[rows], results["score"][rows], len(self.classes))], position
 
-    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+    def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
         gt, results = paired.gt, paired.results
         labelled, found = filters.filtered(paired, self.classes)
         label_class, result_class = labelled.class_index, found.class_index
         groups = result_class, np.where(label_class < 0, -2, label_class)
         near = overlaps.centre_distances(results, gt, max(self.distances), groups)
         order, position = self._order(paired, result_class)
-        partner = match_nearest(
+        matched_gt = match_nearest(
             order, *near.by_first(len(results)), np.array(self.distances), len(gt)
         )
-        hit, alarm = np.append(inside.labels, False)[partner], inside.results[order, None]
-        steps = (HIT * hit + FALSE * ((partner < 0) & alarm)).astype(np.uint8)
+        hit, alarm = np.append(inside.labels, False)[matched_gt], inside.results[order, None]
+        outcome_bits = (HIT * hit + FALSE * ((matched_gt < 0) & alarm)).astype(np.uint8)
         errors, variant = np.zeros((len(order), len(ERRORS))), self.distances.index(self.distance)
         true = np.flatnonzero(hit[:, variant])
         half_turn = np.array([rule.half_turn for rule in self.classes.values()])
-        sides = gt.take(partner[true, variant]), results.take(order[true])
+        sides = gt.take(matched_gt[true, variant]), results.take(order[true])
         errors[true] = _errors(*sides, half_turn[result_class[order[true]]])
         entries = entry_table(
-            paired, result_class, order, steps=steps, partner=partner, errors=errors
+            paired,
+            result_class,
+            order,
+            outcome_bits=outcome_bits,
+            matched_gt=matched_gt,
+            errors=errors,
         )
         entries |= {} if position is None else {"position": position[order]}
         counted = np.repeat(inside.labels[:, None], len(self.distances), axis=1)
-        tallies = found.tallies | tally(paired, entries["score"], sides[0], errors[true])
+        counters = found.counters | counters_of(paired, entries["score"], sides[0], errors[true])
         labels = label_table(paired, label_class, counted)
-        tallies |= sector_tallies(paired, labels["box"], order)
-        return DetectionLedger(self, paired.frames, entries, labels, tallies)
+        counters |= sector_counters(paired, labels["box"], order)
+        return DetectionLedger(self, paired.frames, entries, labels, counters)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
         labelled, found = filters.filtered(paired, self.classes)
@@ -189,13 +194,11 @@ class Detection(DetectionRules, frozen=True):
         total = self.ap_weight * means["mAP"] + np.nansum(scores, axis=0)
         return {"NDS": total / (self.ap_weight + (~np.isnan(scores)).sum(axis=0))} | means
 
-    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+    def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
         return [self.sampling]
 
-    def summarise(
-        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
-    ) -> dict[str, Array]:
-        sampled = ledger.measured(self.sampling, weights, jobs)
+    def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
+        sampled = ledger.curves_for(self.sampling, weights)
         classes = [self._of_class(at, own, ledger.is_slice) for at, own in enumerate(sampled)]
         rows = {"all": self._overall(classes)}
         rows |= dict(zip(map(escape, self.classes), classes, strict=True))
@@ -218,12 +221,9 @@ class Detection(DetectionRules, frozen=True):
     def signature(self, ledger: DetectionLedger) -> dict[str, object]:
         return {"protocol": "nuscenes", **own_settings(self, Detection.of(Config()))}
 
-    def headline(self, ledger: DetectionLedger) -> list[str]:
-        return ["all/NDS", "all/mAP", *(f"all/m{name}" for name in self.errors)]
-
-    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+    def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
         def cells(keys: list[str]) -> list[Cell]:
-            return [self.meanings.cell(key, metrics[key]) for key in keys]
+            return [self.metric_specs.cell(key, metrics[key]) for key in keys]
 
         fields = ["AP", *(f"AP_{each}m" for each in self.distances), *self.errors]
         rows: list[list[Cell]] = [
@@ -231,9 +231,11 @@ class Detection(DetectionRules, frozen=True):
             for index, name in enumerate(self.classes)
         ]
         scenes = len(ledger.distinct_scenes())
-        extent = [f"split {self.split}"] * bool(self.split) + [count(len(ledger.units), "sample")]
-        extent += [count(scenes, "scene")] * bool(scenes)
-        keys = self.headline(ledger)
+        extent = [f"split {self.split}"] * bool(self.split) + [
+            pluralise(len(ledger.units), "sample")
+        ]
+        extent += [pluralise(scenes, "scene")] * bool(scenes)
+        keys = ["all/NDS", "all/mAP", *(f"all/m{name}" for name in self.errors)]
         caption = (
             "NDS and AP are in per cent. Errors: translation in m, scale as 1 - IoU, orientation "
             "in rad,\nvelocity in m/s, and the share of wrong attributes."
@@ -245,10 +247,11 @@ class Detection(DetectionRules, frozen=True):
             *(f"{each:g} m" for each in self.distances),
             *self.errors,
         ]
-        return [
+        sheets = [
             Sheet(f"nuScenes detection: {', '.join(extent)}", [k[4:] for k in keys], [cells(keys)]),
             Sheet("By class", header, rows, caption),
         ]
+        return Report(keys, sheets, self._notes(ledger))
 
     def ceiling(self, absent: list[str]) -> dict[str, Array]:
         """The best overall figures that there can be without labels of these classes."""
@@ -261,7 +264,7 @@ class Detection(DetectionRules, frozen=True):
 
         return self._overall([best(name, rule) for name, rule in self.classes.items()])
 
-    def notes(self, ledger: DetectionLedger) -> list[Note]:
+    def _notes(self, ledger: DetectionLedger) -> list[Note]:
         absent = [name for name, each in ledger.by_class().items() if not each.labels]
         counted = {e for rule in self.classes.values() for e in rule.errors if e in self.errors}
         return notes_on(ledger, absent, self.ceiling(absent), counted)

@@ -8,14 +8,14 @@ import numpy as np
 
 from detbench.analysis.sectors import sector_notes
 from detbench.base.arrays import Array, Floats
-from detbench.base.errors import count, some
+from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes import filters
 from detbench.benchmarks.nuscenes.config import ERRORS
+from detbench.core.detection.ledger import DetectionLedger
 from detbench.data.boxes import Boxes
 from detbench.data.ego import EGO
 from detbench.data.paired import Paired
-from detbench.scoring.detection.ledger import DetectionLedger
 
 _SOURCES = {"AVE": "velocity", "AAE": "attribute"}
 # A moving object shows both its heading and its velocity, so a sound model gets most of them right.
@@ -29,7 +29,7 @@ _POOR = {
 }
 
 
-def tally(paired: Paired, scores: Floats, matched: Boxes, errors: Array) -> dict[str, int]:
+def counters_of(paired: Paired, scores: Floats, matched: Boxes, errors: Array) -> dict[str, int]:
     """`matched` holds the labels of the matches, which have these `errors`."""
     speed = np.hypot(*matched["velocity"].T)
     moving = speed > _MOVING
@@ -42,17 +42,17 @@ def tally(paired: Paired, scores: Floats, matched: Boxes, errors: Array) -> dict
     return {name: int(np.count_nonzero(each)) for name, each in flags.items()}
 
 
-def _on_errors(tallies: Mapping[str, int], counted: Collection[str]) -> Iterator[Note]:
+def _on_errors(counters: Mapping[str, int], counted: Collection[str]) -> Iterator[Note]:
     for error, column in _SOURCES.items():
-        lacking = [side for side in ("labels", "results") if not tallies[f"{side} {column}"]]
-        if error in counted and lacking and tallies["scored classes"]:
+        lacking = [side for side in ("labels", "results") if not counters[f"{side} {column}"]]
+        if error in counted and lacking and counters["scored classes"]:
             message = (
                 f"The {' and '.join(lacking)} have no {column}, so {error} is 1 and holds NDS "
                 "down. A config can leave it out of `errors`."
             )
             yield Note(f"no-{column}", message)
     for error, (code, fault) in _POOR.items():
-        poor, moving = tallies[f"poor {error}"], tallies["moving"]
+        poor, moving = counters[f"poor {error}"], counters["moving"]
         if error in counted and moving >= _LEAST_MATCHES and poor > _MOST * moving:
             yield Note(
                 code, f"{poor:,} of the {moving:,} matches with moving objects have {fault}."
@@ -63,7 +63,7 @@ def notes_on(
     ledger: DetectionLedger, absent: list[str], ceiling: dict[str, Array], counted: Collection[str]
 ) -> list[Note]:
     """`absent` are the classes without labels, and `counted` the errors that enter NDS."""
-    tallies, notes = ledger.tallies, filters.frame_notes(ledger.tallies)
+    counters, notes = ledger.counters, filters.frame_notes(ledger.counters)
     if not ledger.all_labels:
         message = (
             "No label of a scored class counts. Ranges are measured from the origin, or from each "
@@ -72,17 +72,17 @@ def notes_on(
         return [*notes, Note("no-labels", message)]
     if absent:
         message = (
-            f"No label of {some(absent, 10)} counts. As in the devkit, such a class gets AP 0 and "
-            f"errors of 1, so mAP cannot pass {100 * ceiling['mAP'][0]:.1f} here, nor NDS "
+            f"No label of {first_few(absent, 10)} counts. As in the devkit, such a class gets AP 0 "
+            f"and errors of 1, so mAP cannot pass {100 * ceiling['mAP'][0]:.1f} here, nor NDS "
             f"{100 * ceiling['NDS'][0]:.1f}. Slices leave it out, and so read higher."
         )
         notes.append(Note("absent-classes", message))
-    notes += sector_notes(tallies)
-    notes += _on_errors(tallies, counted)
-    if tallies["negative"]:
+    notes += sector_notes(counters)
+    notes += _on_errors(counters, counted)
+    if counters["negative"]:
         message = (
-            f"{count(tallies['negative'], 'result')} with a negative score. They are ranked like "
-            "any other, but the devkit and the server may stop at them."
+            f"{pluralise(counters['negative'], 'result')} with a negative score. They are ranked "
+            "like any other, but the devkit and the server may stop at them."
         )
         notes.append(Note("negative-scores", message))
     return notes

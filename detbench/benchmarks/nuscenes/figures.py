@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Floats, Ints, divide
-from detbench.scoring.detection.ranked import mean_over_classes
+from detbench.core.detection.ranked import mean_over_classes
 
 SUMMED = ("MT", "ML", "TP", "FP", "FN", "IDS", "FRAG")
 # What the devkit takes a sample to last, whatever the timestamps say.

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.base.arrays import Flags, Ints
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes.config import RACK, ClassRule
+from detbench.core.rules import ExclusionWarning, InputRequirements, Reasons
 from detbench.data import ego, overlaps, rotation
 from detbench.data.boxes import Boxes
 from detbench.data.paired import Paired
-from detbench.scoring.rules import ExclusionWarning, Reasons, Uses
 
 _PARKED_IN_RACKS = ("bicycle", "motorcycle")
 # A face belongs to the rack, and the change of axes must not round a centre off it.
@@ -31,9 +31,11 @@ EXCLUSION_WARNINGS = {
 }
 
 
-def uses(classes: Mapping[str, ClassRule], official: Mapping[str, ClassRule]) -> Uses:
+def requirements(
+    classes: Mapping[str, ClassRule], official: Mapping[str, ClassRule]
+) -> InputRequirements:
     regions = (ego.EGO, RACK)
-    return Uses(
+    return InputRequirements(
         ("3d",), list(classes), regions=regions, official_classes=list(official), by_centres=True
     )
 
@@ -44,7 +46,7 @@ class Filtered(NamedTuple):
     class_index: Ints
     reasons: Reasons
     # Of scored classes: how many there are, and how many lie by the origin and not the vehicle.
-    tallies: dict[str, int]
+    counters: dict[str, int]
 
 
 def _in_racks(boxes: Boxes, racks: Boxes) -> Flags:
@@ -76,23 +78,23 @@ def filtered(paired: Paired, classes: Mapping[str, ClassRule]) -> tuple[Filtered
             _in_racks(boxes, racks),
         )
         astray = (distance > _SENSOR_REACH) & (np.maximum(np.abs(x), np.abs(z)) < _SENSOR_REACH)
-        tallies = {"scored classes": index >= 0, "by the origin": (index >= 0) & far & astray}
+        counters = {"scored classes": index >= 0, "by the origin": (index >= 0) & far & astray}
         sides.append(
             Filtered(
                 np.where(far | empty | racked, -1, index),
                 {"beyond range": far, "no points": empty, "in a bicycle rack": racked},
-                {name: int(np.count_nonzero(flags)) for name, flags in tallies.items()},
+                {name: int(np.count_nonzero(flags)) for name, flags in counters.items()},
             )
         )
     return sides[0], sides[1]
 
 
-def frame_notes(tallies: Mapping[str, int]) -> list[Note]:
+def frame_notes(counters: Mapping[str, int]) -> list[Note]:
     """From the tallies of the results."""
-    astray, total = tallies["by the origin"], tallies["scored classes"]
+    astray, total = counters["by the origin"], counters["scored classes"]
     message = (
-        f"{astray:,} of {count(total, 'result')} lie around the origin, far from the ego vehicle, "
-        "and are removed as out of range. They look like boxes in the sensor's frame: move them to "
-        "the map's frame with each sample's calibration and ego pose."
+        f"{astray:,} of {pluralise(total, 'result')} lie around the origin, far from the ego "
+        "vehicle, and are removed as out of range. They look like boxes in the sensor's frame: "
+        "move them to the map's frame with each sample's calibration and ego pose."
     )
     return [Note("sensor-frame", message)] if astray > total / 2 else []

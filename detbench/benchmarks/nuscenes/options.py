@@ -13,7 +13,7 @@ from detbench.benchmarks.configured import ConfiguredOptions
 from detbench.benchmarks.nuscenes.config import DETECTED, TRACKED, ClassRule, Config
 from detbench.formats.settings import as_settings
 from detbench.pipeline.flags import option
-from detbench.pipeline.joining import Selection, Split, split_names
+from detbench.pipeline.join import Selection, Split, split_names
 from detbench.pipeline.options import BOXES_3D, SequenceOptions
 
 READING_OPTIONS = ("version", "split", "config")

@@ -10,18 +10,26 @@ from typing import Any
 import numpy as np
 
 from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Finding, Note, Unscorable
+from detbench.benchmarks.frame_files import open_frame_files, open_general, read_as
 from detbench.benchmarks.nuscenes import submission
 from detbench.benchmarks.nuscenes.config import AS_WRITTEN, CLASS_OF_CATEGORY, DETECTED, TRACKED
 from detbench.benchmarks.nuscenes.options import NuScenesOptions
-from detbench.benchmarks.nuscenes.tables import each, read_labels
+from detbench.benchmarks.nuscenes.tables import pluck, read_labels
 from detbench.benchmarks.nuscenes.versions import Split, Version, choose_split, open_versions
 from detbench.data.boxes import Boxes
-from detbench.formats.frame_files import open_frame_files, read_as, written_as
-from detbench.formats.source import Read, Reader, Source, of_sequences
-from detbench.pipeline.interface import Opening
-from detbench.pipeline.joining import FEW, missing_results
+from detbench.formats.source import (
+    Files,
+    LoadedBoxes,
+    Origin,
+    Reader,
+    Source,
+    of_sequences,
+)
+from detbench.pipeline.benchmark import Sides
+from detbench.pipeline.inputs import Input
+from detbench.pipeline.join import FEW, missing_results
 
 
 def _by_token(boxes: Boxes, tokens: list[str]) -> Boxes:
@@ -31,10 +39,10 @@ def _by_token(boxes: Boxes, tokens: list[str]) -> Boxes:
     )
 
 
-def _by_scene(read: Read, scenes: Mapping[str, list[str]]) -> dict[str, Reader]:
+def _by_scene(read: LoadedBoxes, scenes: Mapping[str, list[str]]) -> dict[str, Reader]:
     """From boxes whose frames count through the samples of all these scenes."""
 
-    def cut(start: int, size: int) -> Read:
+    def cut(start: int, size: int) -> LoadedBoxes:
         boxes = read.boxes.take(np.arange(*read.boxes.offsets[[start, start + size]]))
         own = replace(boxes, frames=np.arange(size), frame=boxes.frame - start)
         return read._replace(boxes=own, length=size)
@@ -45,12 +53,16 @@ def _by_scene(read: Read, scenes: Mapping[str, list[str]]) -> dict[str, Reader]:
 
 
 def _tokens(version: Version, scenes: Any) -> dict[str, list[str]]:
-    return {scene: each(version.scenes[scene], "token") for scene in scenes}
+    return {scene: pluck(version.scenes[scene], "token") for scene in scenes}
 
 
-def _read(boxes: Boxes, split: Split) -> Read:
-    message = f"The split {split.name} lists scenes that the tables lack: {some(split.lacking)}."
-    return Read(boxes, split.version.where, [Note("unknown-scenes", message)] * bool(split.lacking))
+def _read(boxes: Boxes, split: Split) -> LoadedBoxes:
+    message = (
+        f"The split {split.name} lists scenes that the tables lack: {first_few(split.lacking)}."
+    )
+    return LoadedBoxes(
+        boxes, split.version.where, [Note("unknown-scenes", message)] * bool(split.lacking)
+    )
 
 
 def _check_subset(options: NuScenesOptions, wrong: Iterable[str], wanted: str) -> None:
@@ -66,24 +78,24 @@ def _categories(options: NuScenesOptions) -> tuple[str, ...]:
 
 def _samples_of(split: Split, options: NuScenesOptions) -> Source:
     _check_subset(options, split.scenes, "sample tokens, not scenes; to score scenes, tag them")
-    tokens, scored = each(split.samples, "token"), options.settings.classes or DETECTED
-    whole = cache(lambda: _by_token(read_labels(split, scored, False, options.jobs), tokens))
+    tokens, scored = pluck(split.samples, "token"), options.settings.classes or DETECTED
+    whole = cache(lambda: _by_token(read_labels(split, scored, False), tokens))
     return Source(
-        units=np.unique(np.array(tokens, str)),
-        reader=lambda frames: lambda: _read(whole().on_frames(frames), split),
-        classes=_categories(options),
-        implied=AS_WRITTEN,
-        split=split.name,
+        np.unique(np.array(tokens, str)),
+        lambda frames: lambda: _read(whole().on_frames(frames), split),
+        Files(),
+        Origin(implied=AS_WRITTEN, classes=_categories(options), split=split.name),
     )
 
 
 def _scenes_of(split: Split, options: NuScenesOptions) -> Source:
-    _check_subset(options, each(split.samples, "token"), "scenes in tracking, not sample tokens")
-    boxes = read_labels(split, options.settings.classes or TRACKED, True, options.jobs)
+    _check_subset(options, pluck(split.samples, "token"), "scenes in tracking, not sample tokens")
+    boxes = read_labels(split, options.settings.classes or TRACKED, True)
     scenes = _tokens(split.version, split.scenes)
     readers = _by_scene(_read(boxes, split), scenes)
     return of_sequences(
         readers,
+        Files(),
         implied=AS_WRITTEN,
         classes=_categories(options),
         split=split.name,
@@ -91,100 +103,106 @@ def _scenes_of(split: Split, options: NuScenesOptions) -> Source:
     )
 
 
-def _from_tables(
-    given: Any,
-    options: NuScenesOptions,
-    opening: Opening,
-    as_source: Callable[[Split, NuScenesOptions], Source],
-) -> Source:
-    """A source of every scene, which turns into a split's once it faces the results."""
-    versions = open_versions(given, options.version, opening.folder)
-    scenes = {n: own for v in reversed(versions) for n, own in _tokens(v, v.scenes).items()}
-    scene_of = {unit: scene for scene, tokens in scenes.items() for unit in (scene, *tokens)}
-    of_split = cache(lambda split: as_source(split, options))
+class _Tables:
+    """The tables of every split. The results tell which split is scored, if the options do not."""
 
-    def facing(answered: Array) -> Source:
-        known = {scene_of[unit] for unit in answered.tolist() if unit in scene_of}
-        return of_split(choose_split(versions, options.split, known))
+    def __init__(
+        self,
+        gt: Input,
+        options: NuScenesOptions,
+        as_source: Callable[[Split, NuScenesOptions], Source],
+    ) -> None:
+        self._versions = open_versions(gt.given, options.version, gt.files.folder)
+        self._split, self._is_scored = options.split, gt.is_scored
+        self._source_of = cache(lambda split: as_source(split, options))
+        self.scenes = {
+            scene: tokens
+            for version in reversed(self._versions)
+            for scene, tokens in _tokens(version, version.scenes).items()
+        }
 
-    return of_sequences({}, facing=facing, frame_names=scenes)
+    def labels_for(self, results: Source | None) -> Source | None:
+        if not self._is_scored:
+            return None
+        answered = set(results.units.tolist() if results else ())
+        scenes = self.scenes.items()
+        known = {scene for scene, tokens in scenes if not answered.isdisjoint([scene, *tokens])}
+        return self._source_of(choose_split(self._versions, self._split, known))
 
 
 def _checked(labels: Source, options: NuScenesOptions) -> Source:
     """Labels that do not come from the tables have no splits to choose from."""
-    if options.split and options.split != labels.split:
-        held = f"were converted from the split {labels.split}" if labels.split else "have no splits"
+    if options.split and options.split != labels.origin.split:
+        held = (
+            f"were converted from the split {labels.origin.split}"
+            if labels.origin.split
+            else "have no splits"
+        )
         raise DetbenchError(f"these labels {held}; --subset scores a part of them")
-    if labels.split and (others := set(labels.classes) ^ set(_categories(options))):
+    if labels.origin.split and (others := set(labels.origin.classes) ^ set(_categories(options))):
         raise DetbenchError(
-            f"these labels were converted with another class for {some(sorted(others))}; give "
+            f"these labels were converted with another class for {first_few(sorted(others))}; give "
             "`detbench convert` the same --config"
         )
     return labels
 
 
-def open_sample_labels(given: Any, options: NuScenesOptions, opening: Opening) -> Source:
+def _open_sample_labels(gt: Input, options: NuScenesOptions) -> Source | _Tables:
     text_format = options.settings.format
-    if general := opening.general(given, "ground truth"):
-        return _checked(written_as(general, given, text_format), options)
-    if text_format == "nuscenes":
-        try:
-            return _from_tables(given, options, opening, _samples_of)
-        except DetbenchError:
-            folders = opening.opened(given) or [opening.folder(given)]
-            if folders[0].ending(".json") or not folders[0].ending(".txt"):
-                raise
-            message = "The labels are text files, and not nuScenes' tables."
-            cures = read_as("openpcdet"), read_as("kitti")
-            raise Unscorable(Finding("text-format", message, cures)) from None
-    files = open_frame_files(opening.folder(given), text_format, False, options.selection.names)
-    return _checked(files, options)
-
-
-def open_scene_labels(given: Any, options: NuScenesOptions, opening: Opening) -> Source:
-    general = opening.general(given, "ground truth")
-    return (
-        _checked(general, options) if general else _from_tables(given, options, opening, _scenes_of)
-    )
-
-
-def _load(given: Any, opening: Opening) -> submission.Results:
-    return submission.load(submission.results_file(opening.folder(given, streamed=True)))
-
-
-def open_detections(
-    given: Any, options: NuScenesOptions, opening: Opening, labels: Source | None
-) -> Source:
-    text_format = options.settings.format
-    if general := opening.general(given, "results"):
-        return written_as(general, given, text_format)
     if text_format != "nuscenes":
-        wanted = labels.units if labels else None
-        return open_frame_files(opening.folder(given), text_format, True, wanted)
-    results = _load(given, opening)
+        return _checked(open_frame_files(gt, text_format, options.selection.names), options)
+    if general := open_general(gt, text_format):
+        return _checked(general, options)
+    try:
+        return _Tables(gt, options, _samples_of)
+    except DetbenchError:
+        folders = gt.files.opened(gt.given) or [gt.folder()]
+        if folders[0].ending(".json") or not folders[0].ending(".txt"):
+            raise
+        message = "The labels are text files, and not nuScenes' tables."
+        cures = read_as("openpcdet"), read_as("kitti")
+        raise Unscorable(Finding("text-format", message, cures)) from None
 
-    def read(frames: Array) -> Read:
+
+def _open_scene_labels(gt: Input, options: NuScenesOptions) -> Source | _Tables:
+    general = gt.parquet_or_arrays()
+    return _checked(general, options) if general else _Tables(gt, options, _scenes_of)
+
+
+def _load(side: Input) -> submission.Results:
+    return submission.load(submission.results_file(side.folder(streamed=True)))
+
+
+def _open_detections(side: Input, options: NuScenesOptions, wanted: Array | None) -> Source:
+    if (text_format := options.settings.format) != "nuscenes":
+        return open_frame_files(side, text_format, wanted)
+    if general := open_general(side, text_format):
+        return general
+    results = _load(side)
+
+    def read(frames: Array) -> LoadedBoxes:
         tokens = list(map(str, frames.tolist()))
         found = submission.read(results, tokens, False, options.settings.max_boxes)
         return found._replace(boxes=replace(found.boxes, frames=frames, row_word="box"))
 
     units = np.array(sorted(results.samples), str)
-    return Source(units=units, reader=lambda frames: partial(read, frames), implied=AS_WRITTEN)
+    return Source(units, lambda frames: partial(read, frames), Files(), Origin(implied=AS_WRITTEN))
 
 
-def open_tracks(
-    given: Any, options: NuScenesOptions, opening: Opening, labels: Source | None
+def _open_tracks(
+    side: Input, options: NuScenesOptions, labelled: Mapping[str, list[str]]
 ) -> Source:
-    if general := opening.general(given, "results"):
+    """`labelled` has the sample tokens of each scene of the labels."""
+    if general := side.parquet_or_arrays():
         return general
-    if not labels or not labels.frame_names:
+    if not labelled:
         raise DetbenchError(
-            f"{given} names samples, and only nuScenes' tables, or Parquet made from them, tell "
-            "their scenes. Give those as the labels (to `convert`, with --gt)"
+            f"{side.given} names samples, and only nuScenes' tables, or Parquet made from them, "
+            "tell their scenes. Give those as the labels (to `convert`, with --gt)"
         )
-    results = _load(given, opening)
+    results = _load(side)
     answered = results.samples.keys()
-    scenes = {n: own for n, own in labels.frame_names.items() if not answered.isdisjoint(own)}
+    scenes = {n: own for n, own in labelled.items() if not answered.isdisjoint(own)}
     expected = [token for tokens in scenes.values() for token in tokens]
     # A sample of no known scene is a sequence of its own, which has no ground truth.
     scenes |= {f"sample {token}": [token] for token in sorted(answered - set(expected))}
@@ -192,8 +210,25 @@ def open_tracks(
     read = submission.read(results, tokens, True, options.settings.max_boxes)
     if missing := [token for token in expected if token not in answered]:
         evidence = (
-            f"No results for {len(missing):,} of {count(len(expected), 'sample')} ({some(missing)})"
+            f"No results for {len(missing):,} of {pluralise(len(expected), 'sample')} "
+            f"({first_few(missing)})"
         )
         note = missing_results(evidence, len(missing) > FEW * len(expected))
         read = read._replace(notes=[*read.notes, note])
-    return of_sequences(_by_scene(read, scenes), implied=AS_WRITTEN)
+    return of_sequences(_by_scene(read, scenes), Files(), implied=AS_WRITTEN)
+
+
+def open_samples(gt: Input | None, results: Input | None, options: NuScenesOptions) -> Sides:
+    labels = gt.once(lambda: _open_sample_labels(gt, options)) if gt else None
+    wanted = labels.units if isinstance(labels, Source) else None
+    detections = _open_detections(results, options, wanted) if results else None
+    return labels.labels_for(detections) if isinstance(labels, _Tables) else labels, detections
+
+
+def open_scenes(gt: Input | None, results: Input | None, options: NuScenesOptions) -> Sides:
+    labels = gt.once(lambda: _open_scene_labels(gt, options)) if gt else None
+    if isinstance(labels, _Tables):
+        tracks = _open_tracks(results, options, labels.scenes) if results else None
+        return labels.labels_for(tracks), tracks
+    scenes = labels.origin.frame_names if labels else {}
+    return labels, _open_tracks(results, options, scenes) if results else None

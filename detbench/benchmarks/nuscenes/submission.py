@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from detbench.base import limits
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes.decoding import Decoded, decode
 from detbench.formats.folders import Folder, Member, open_folder
 from detbench.formats.recognise import looks_like
-from detbench.formats.source import Read
+from detbench.formats.source import LoadedBoxes
 
 # Python writes an unknown velocity as this bare word, which is not JSON.
 _NAN = re.compile(rb"NaN(?=\s*[,\]}])")
@@ -61,7 +61,7 @@ def results_file(folder: Folder) -> Member:
         # The devkit writes its metrics beside the results.
         members = list(filter(_holds_results, members)) or members
     if len(members) != 1:
-        found = some(each.name for each in members) or "none"
+        found = first_few(each.name for each in members) or "none"
         raise DetbenchError(f"{folder.where} must hold one .json file of results; it has {found}")
     return members[0]
 
@@ -105,7 +105,7 @@ def notes_on(decoded: Decoded) -> list[Note]:
         "zero-rotation": "a rotation of all zeros, which is scored as heading 0",
     }
     notes = [
-        Note(code, f"{count(decoded.oddities[code], 'box')} with {effect}.")
+        Note(code, f"{pluralise(decoded.oddities[code], 'box')} with {effect}.")
         for code, effect in effects.items()
         if decoded.oddities[code]
     ]
@@ -118,7 +118,7 @@ def notes_on(decoded: Decoded) -> list[Note]:
     return notes
 
 
-def read(results: Results, tokens: Sequence[str], as_tracks: bool, most: int) -> Read:
+def read(results: Results, tokens: Sequence[str], as_tracks: bool, most: int) -> LoadedBoxes:
     decoded = decode(results.samples, tokens, as_tracks, most, results.where)
     if decoded.problems and results.holds_tracks != as_tracks and "_name`" in decoded.problems[0]:
         held = "detections" if as_tracks else "tracks"
@@ -126,8 +126,10 @@ def read(results: Results, tokens: Sequence[str], as_tracks: bool, most: int) ->
         raise DetbenchError(f"{results.where} holds {held}: use `detbench {command}`")
     if decoded.problems:
         more = len(decoded.problems) - 1
-        rest = f" (and {count(more, 'more problem')}, which `detbench check` lists)" * bool(more)
+        rest = f" (and {pluralise(more, 'more problem')}, which `detbench check` lists)" * bool(
+            more
+        )
         raise DetbenchError(decoded.problems[0] + rest)
     message = f'{results.where} has no "meta". No score needs it, but the devkit and the server do.'
     notes = notes_on(decoded) + [Note("no-meta", message)] * (results.meta is None)
-    return Read(decoded.boxes, results.where, notes)
+    return LoadedBoxes(decoded.boxes, results.where, notes)

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Ints
-from detbench.base.errors import DetbenchError, some
-from detbench.base.parallel import both
+from detbench.base.errors import DetbenchError, first_few
+from detbench.base.parallel import run_pair
 from detbench.benchmarks.nuscenes.config import ATTRIBUTES, CLASS_OF_CATEGORY, RACK
 from detbench.benchmarks.nuscenes.versions import Split, Version
 from detbench.data import ego, rotation
@@ -66,7 +66,7 @@ class _Recording(msgspec.Struct, gc=False):
     is_key_frame: bool
 
 
-def each(records: Sequence[Any], field: str) -> list[Any]:
+def pluck(records: Sequence[Any], field: str) -> list[Any]:
     return list(map(attrgetter(field), records))
 
 
@@ -95,8 +95,8 @@ def _poses(version: Version, samples: list[str]) -> tuple[list[_Pose], Ints]:
     }
     if lacking := [token for token in samples if token not in pose_of]:
         raise DetbenchError(
-            f"{version.where}: sample_data.json has no LIDAR_TOP key frame for {some(lacking)}, so "
-            "the ego vehicle's position is unknown"
+            f"{version.where}: sample_data.json has no LIDAR_TOP key frame for "
+            f"{first_few(lacking)}, so the ego vehicle's position is unknown"
         )
     tokens = [pose_of[token] for token in samples]
     poses, rows = read_records(version.member("ego_pose"), _Pose, {"token": tokens})
@@ -106,23 +106,23 @@ def _poses(version: Version, samples: list[str]) -> tuple[list[_Pose], Ints]:
 
 def _velocities(version: Version, found: list[_Annotation], box: Array, micros: Ints) -> Array:
     own = np.arange(len(found))
-    places = {"": -1} | dict(zip(each(found, "token"), own.tolist(), strict=True))
+    places = {"": -1} | dict(zip(pluck(found, "token"), own.tolist(), strict=True))
     ends = [
-        np.array(version.follow(each(found, link), places, "sample_annotation"), np.int64)
+        np.array(version.follow(pluck(found, link), places, "sample_annotation"), np.int64)
         for link in ("prev", "next")
     ]
-    steps = sum(end >= 0 for end in ends)
+    outcome_bits = sum(end >= 0 for end in ends)
     first, last = (np.where(end >= 0, end, own) for end in ends)
     # Subtracting the timestamps first would move AVE in its seventh digit.
     seconds = 1e-6 * micros[last] - 1e-6 * micros[first]
-    known = (seconds != 0) & (seconds <= _LONGEST_STEP * steps)
+    known = (seconds != 0) & (seconds <= _LONGEST_STEP * outcome_bits)
     velocity = np.full((len(found), 2), np.nan)
     velocity[known] = (box[last, :2] - box[first, :2])[known] / seconds[known, None]
     return velocity
 
 
 def _attributes(version: Version, found: list[_Annotation], scored: Array, rows: Ints) -> Ints:
-    names, tokens = version.names("attribute"), each(found, "attribute_tokens")
+    names, tokens = version.names("attribute"), pluck(found, "attribute_tokens")
     codes: dict[tuple[str, ...], int] = {}
     for own in set(tokens):
         listed = version.follow(own, names, "attribute") or [""]
@@ -133,7 +133,8 @@ def _attributes(version: Version, found: list[_Annotation], scored: Array, rows:
     if (bad := np.flatnonzero(scored & (values < 0))).size:
         raise DetbenchError(
             f"{version.member('sample_annotation').where}, row {rows[bad[0]]:,}: a label may have "
-            f"one of the official attributes or none, not {some(names[t] for t in tokens[bad[0]])}"
+            "one of the official attributes or none, not "
+            f"{first_few(names[t] for t in tokens[bad[0]])}"
         )
     return np.maximum(values, 0)
 
@@ -144,21 +145,25 @@ def _classes(
     """The class names, each label's class, and its instance's row. A scored category is a class."""
     categories, instances = version.names("category"), version.whole("instance", list[_Instance])
     places = {instance.token: at for at, instance in enumerate(instances)}
-    instance = np.array(version.follow(each(found, "instance_token"), places, "instance"), np.int64)
+    instance = np.array(
+        version.follow(pluck(found, "instance_token"), places, "instance"), np.int64
+    )
     class_of = {
         token: name if name in scored else CLASS_OF_CATEGORY.get(name, name)
         for token, name in categories.items()
     }
     names = list(dict.fromkeys([ego.EGO, *class_of.values()]))
     codes = {token: names.index(name) for token, name in class_of.items()}
-    label = np.array(version.follow(each(instances, "category_token"), codes, "category"), np.int64)
+    label = np.array(
+        version.follow(pluck(instances, "category_token"), codes, "category"), np.int64
+    )
     return names, label[instance], instance + 1
 
 
-def read_labels(split: Split, scored: Collection[str], as_tracks: bool, jobs: int | None) -> Boxes:
+def read_labels(split: Split, scored: Collection[str], as_tracks: bool) -> Boxes:
     """The annotations and ego poses as written. The frames count through `split.samples`."""
     version, samples = split.version, split.samples
-    tokens = each(samples, "token")
+    tokens = pluck(samples, "token")
     frame_of = {token: at for at, token in enumerate(tokens)}
 
     def annotations() -> tuple[list[_Annotation], Ints]:
@@ -167,13 +172,13 @@ def read_labels(split: Split, scored: Collection[str], as_tracks: bool, jobs: in
         kept = [at for at, row in enumerate(found) if row.sample_token in frame_of]
         return [found[at] for at in kept], rows[kept]
 
-    (poses, pose_rows), (found, rows) = both(lambda: _poses(version, tokens), annotations, jobs)
+    (poses, pose_rows), (found, rows) = run_pair(lambda: _poses(version, tokens), annotations)
     if not found and split.name == "test":
         raise DetbenchError(
             f"{version.where} holds no labels: those of the test split are not public"
         )
     frame = np.array([frame_of[row.sample_token] for row in found], np.int64)
-    micros = np.array(each(samples, "timestamp"), np.int64)
+    micros = np.array(pluck(samples, "timestamp"), np.int64)
     names, label, instance = _classes(version, found, scored)
     turns, is_rack = vectors(found, "rotation", 4), np.array(names)[label] == RACK
     tilt = np.zeros((len(found), 2))
@@ -192,7 +197,7 @@ def read_labels(split: Split, scored: Collection[str], as_tracks: bool, jobs: in
         sizes = [len(version.scenes[scene]) for scene in split.scenes]
         of_frames["scene"] = np.repeat(ego.scene_codes(split.scenes), sizes)
         # The devkit breaks a custom split's ties in score by the order of this table.
-        of_frames |= {"position": np.array(each(samples, "row"), float)} if split.is_custom else {}
+        of_frames |= {"position": np.array(pluck(samples, "row"), float)} if split.is_custom else {}
     frames = np.arange(len(samples))
     frame = np.concatenate([frame, frames])
     for name, values in columns.items():

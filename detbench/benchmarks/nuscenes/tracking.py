@@ -4,42 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Floats, IntTable, add_counts, divide
-from detbench.base.errors import count, some
+from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.nuscenes import figures, filters
 from detbench.benchmarks.nuscenes.config import RACK, TRACKED, ClassRule, Config, own_settings
 from detbench.benchmarks.nuscenes.tracks import (
     SIMILAR,
-    Passes,
+    ThresholdSweep,
     frame_times,
     with_gaps_filled,
     with_mean_scores,
 )
+from detbench.core.ledger import Metrics, Plot
+from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
+from detbench.core.rules import ExclusionWarnings, InputRequirements, Prepared, Report, RowStatus
+from detbench.core.sheets import Cell, Sheet
+from detbench.core.tracking import hota, identity, outcomes
+from detbench.core.tracking.rules import NO_LABELS
+from detbench.core.tracking.sequence import Tracks, repeated_ids
+from detbench.core.tracking.sweep import PreparedSequence, SweepLedger, SweepRules
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.ego import EGO
 from detbench.data.paired import Inside, Paired
-from detbench.kernels.sweep import COUNTS
-from detbench.results.ledger import Metrics, Plot
-from detbench.results.metrics import SCORE, Meanings, Metric, escape
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.rules import ExclusionWarnings, Fates, Prepared, Uses
-from detbench.scoring.tracking import hota, identity, outcomes
-from detbench.scoring.tracking.rules import NO_LABELS
-from detbench.scoring.tracking.sequence import Tracks, repeated_ids
-from detbench.scoring.tracking.sweep import SweepLedger, SweepRules, Unswept
+from detbench.kernels.nuscenes_tracking import COUNTS
 
 _SHOWN = "AMOTA AMOTP RECALL MOTAR MOTA MOTP MT ML FAF TP FP FN IDS FRAG TID LGD"
 _UNOFFICIAL = ("HOTA", "DetA", "AssA", "IDF1")
+# A scene's tracks, by class.
+_Scene = PreparedSequence[list[ThresholdSweep]]
 
 
-class Tracking(SweepRules, frozen=True):
+class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
     """`thresholds` is the number of target recalls, and `devkit` is "1.1" or "1.2"."""
 
     classes: dict[str, ClassRule]
@@ -54,14 +56,14 @@ class Tracking(SweepRules, frozen=True):
     interval_caveat: ClassVar[str] = (
         "A resample's figures are interpolated between the score thresholds of the whole set."
     )
-    meanings: ClassVar[Meanings] = Meanings(
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         SCORE.of("AMOTA RECALL MOTAR MOTA HOTA DetA AssA IDF1")
         | Metric("lower", "metres").of("AMOTP MOTP")
         | Metric("higher", "count").of("MT TP")
         | Metric("lower", "count").of("ML FP FN IDS FRAG")
         | Metric("neither", "count").of("GT")
         | Metric("lower", "number").of("FAF TID LGD"),
-        quoted=["all/*"],
+        default_keys=["all/*"],
         between=["standing"],
     )
 
@@ -77,21 +79,21 @@ class Tracking(SweepRules, frozen=True):
         return list(self.classes)
 
     @property
-    def uses(self) -> Uses:
-        return filters.uses(self.classes, TRACKED)
+    def requirements(self) -> InputRequirements:
+        return filters.requirements(self.classes, TRACKED)
 
     @property
     def targets(self) -> Floats:
         return np.linspace(self.min_recall, 1, self.thresholds).round(12)
 
-    def prepare(self, batch: Batch) -> Prepared:
+    def prepare(self, batch: Batch) -> Prepared[_Scene]:
         given = batch.paired()
         labelled, found = filters.filtered(given, self.classes)
         is_pose, times = given.gt.is_class([EGO]), frame_times(given.gt)
         gt = given.gt.take((labelled.class_index >= 0) | is_pose)
         results = with_mean_scores(given.results.take(found.class_index >= 0))
         everything = np.ones(len(results), bool)
-        tallies = found.tallies | {
+        counters = found.counters | {
             "repeated": len(repeated_ids(results, np.flatnonzero(everything)))
         }
         paired = Paired(
@@ -106,23 +108,26 @@ class Tracking(SweepRules, frozen=True):
         whole = Tracks.of(paired, near)
         by_class = [whole.keep(groups[0] == at, groups[1] == at) for at in range(len(self.classes))]
 
-        def match(inside: Inside | None, jobs: int | None) -> Unswept:
+        def match(inside: Inside | None) -> _Scene:
             labels, answers = inside or paired.everything()
             settings = self.distance, self.devkit != "1.1"
-            own = [Passes(t, *settings, labels[t.gt.rows], answers[t.found.rows]) for t in by_class]
-            return Unswept(self, np.array([batch.name]), own, tallies, bool(inside), not inside)
+            own = [
+                ThresholdSweep(t, *settings, labels[t.gt.rows], answers[t.found.rows])
+                for t in by_class
+            ]
+            return PreparedSequence(np.array([batch.name]), own, counters, bool(inside), not inside)
 
-        def fates(ledger: Unswept) -> tuple[Fates, Fates]:
+        def row_status(ledger: _Scene) -> tuple[RowStatus, RowStatus]:
             marks = {"ego pose": is_pose, "ignored region": given.gt.is_class([RACK])}
             others = [
                 {"class not scored": ~s.is_class(self.classes)} for s in (given.gt, given.results)
             ]
             return (
-                Fates(labelled.class_index >= 0, {**marks, **others[0], **labelled.reasons}),
-                Fates(found.class_index >= 0, {**others[1], **found.reasons}),
+                RowStatus(labelled.class_index >= 0, {**marks, **others[0], **labelled.reasons}),
+                RowStatus(found.class_index >= 0, {**others[1], **found.reasons}),
             )
 
-        return Prepared(paired, match, fates)
+        return Prepared(paired, match, row_status)
 
     def count_shapes(self) -> dict[str, tuple[int, ...]]:
         by_alpha = ("HOTA_TP", "AssA_sum", "AssRe_sum", "AssPr_sum", "LocA_sum")
@@ -132,7 +137,7 @@ class Tracking(SweepRules, frozen=True):
             **dict.fromkeys(by_alpha, (len(hota.ALPHAS),)),
         }
 
-    def _sweep_class(self, scenes: list[Passes]) -> tuple[Floats, list[Columns]]:
+    def _sweep_class(self, scenes: list[ThresholdSweep]) -> tuple[Floats, list[Columns]]:
         scores = [scene.match_scores() for scene in scenes]
         labels = sum(int(scene.counted.sum()) for scene in scenes)
         thresholds = figures.score_thresholds(np.concatenate(scores), labels, self.targets)
@@ -141,20 +146,20 @@ class Tracking(SweepRules, frozen=True):
             for scene, own in zip(scenes, scores, strict=True)
         ]
 
-    def sweep(self, parts: Sequence[Unswept], jobs: int | None) -> SweepLedger:
+    def combine(self, parts: Sequence[_Scene]) -> SweepLedger:
         def stacked(rows: Sequence[list[Columns]]) -> Columns:
             return {
                 name: np.array([[own[name] for own in row] for row in rows]) for name in rows[0][0]
             }
 
         passes = [list(own) for own in zip(*(part.tracks for part in parts), strict=True)]
-        thresholds, counts = zip(*in_threads(self._sweep_class, passes, jobs), strict=True)
-        units, tallies = (
+        thresholds, counts = zip(*in_threads(self._sweep_class, passes), strict=True)
+        units, counters = (
             np.concatenate([p.units for p in parts]),
-            add_counts(p.tallies for p in parts),
+            add_counts(p.counters for p in parts),
         )
         ledger = SweepLedger(
-            self, units, stacked(counts), np.array(thresholds), tallies, parts[0].is_slice
+            self, units, stacked(counts), np.array(thresholds), counters, parts[0].is_slice
         )
         chosen = [own[at] for own, at in zip(thresholds, self._reported(ledger), strict=True)]
         more = [
@@ -175,9 +180,9 @@ class Tracking(SweepRules, frozen=True):
         return figures.reported(mota, ledger.thresholds)[:, 0]
 
     def tracks(self, batch: Batch, ledger: SweepLedger) -> tuple[dict[str, Tracks], float]:
-        unswept: Any = self.prepare(batch).match(None, 1)
+        scene = self.prepare(batch).match(None)
         scores = ledger.thresholds[np.arange(len(self.classes)), self._reported(ledger)]
-        kept = map(Passes.at, unswept.tracks, scores)
+        kept = map(ThresholdSweep.at, scene.tracks, scores)
         return dict(zip(self.classes, kept, strict=True)), SIMILAR
 
     def summarise(self, ledger: SweepLedger, weights: IntTable) -> dict[str, Array]:
@@ -228,21 +233,22 @@ class Tracking(SweepRules, frozen=True):
         own = own_settings(self, Tracking.of(Config()))
         return {"protocol": "nuscenes-tracking", "devkit": self.devkit, **own}
 
-    def headline(self, ledger: SweepLedger) -> list[str]:
-        return [f"all/{field}" for field in ("AMOTA", "AMOTP", "MOTA", "RECALL", "IDS")]
+    def report(self, ledger: SweepLedger, metrics: Metrics) -> Report:
+        headline = [f"all/{field}" for field in ("AMOTA", "AMOTP", "MOTA", "RECALL", "IDS")]
+        return Report(headline, self._sheets(ledger, metrics), self._notes(ledger))
 
-    def sheets(self, ledger: SweepLedger, metrics: Metrics) -> list[Sheet]:
+    def _sheets(self, ledger: SweepLedger, metrics: Metrics) -> list[Sheet]:
         def rows(fields: list[str]) -> list[list[Cell]]:
             prefixes = [*((name, escape(name)) for name in self.classes), ("overall", "all")]
             return [
-                [name, *(self.meanings.cell(f, metrics[f"{prefix}/{f}"]) for f in fields)]
+                [name, *(self.metric_specs.cell(f, metrics[f"{prefix}/{f}"]) for f in fields)]
                 for name, prefix in prefixes
             ]
 
         official, labels = rows(_SHOWN.split()), [c.labels for c in ledger.by_class().values()]
         for row, size in zip(official, [*labels, sum(labels)], strict=True):
             row.append(size)
-        extent = f"split {self.split}, " * bool(self.split) + count(len(ledger.units), "scene")
+        extent = f"split {self.split}, " * bool(self.split) + pluralise(len(ledger.units), "scene")
         caption = (
             "AMOTP and MOTP are in metres, TID and LGD in seconds. AMOTA and AMOTP average over "
             "recall;\nthe rest is at each class's best score threshold."
@@ -258,26 +264,27 @@ class Tracking(SweepRules, frozen=True):
             Sheet("Unofficial, by centre distance", ["class", *_UNOFFICIAL], unofficial, ours),
         ]
 
-    def notes(self, ledger: SweepLedger) -> list[Note]:
-        notes, classes = filters.frame_notes(ledger.tallies), ledger.by_class()
-        if not ledger.labels_behind(""):
+    def _notes(self, ledger: SweepLedger) -> list[Note]:
+        notes, classes = filters.frame_notes(ledger.counters), ledger.by_class()
+        if not ledger.support(""):
             return [*notes, Note("no-labels", NO_LABELS)]
         if absent := [name for name, each in classes.items() if not each.labels]:
             message = (
-                f"No label of {some(absent, 10)} counts, so the overall figures leave that out."
+                f"No label of {first_few(absent, 10)} counts, so the overall figures leave that "
+                "out."
             )
             notes.append(Note("absent-classes", message))
         none = np.isnan(ledger.thresholds[:, 0])
         if low := [n for n, lacks in zip(classes, none, strict=True) if lacks and n not in absent]:
             message = (
-                f"Recall stays below {self.min_recall:g} for {some(low, 10)}. As in the devkit, "
-                "such a class gets fixed worst values."
+                f"Recall stays below {self.min_recall:g} for {first_few(low, 10)}. As in the "
+                "devkit, such a class gets fixed worst values."
             )
             notes.append(Note("recall-unreached", message))
-        if repeats := ledger.tallies["repeated"]:
+        if repeats := ledger.counters["repeated"]:
             message = (
-                f"{count(repeats, 'result')} with an id that their sample already has. They are "
-                "scored by the devkit's rules, but the devkit and the server may stop at them."
+                f"{pluralise(repeats, 'result')} with an id that their sample already has. They "
+                "are scored by the devkit's rules, but the devkit and the server may stop at them."
             )
             notes.append(Note("repeated-ids", message))
         return notes

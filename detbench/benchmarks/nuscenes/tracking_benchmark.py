@@ -1,10 +1,10 @@
 """nuScenes tracking, registered."""
 
-from detbench.benchmarks.nuscenes import checking, sources
+from detbench.benchmarks.nuscenes import sources
 from detbench.benchmarks.nuscenes.options import READING_OPTIONS, TrackingOptions
 from detbench.benchmarks.nuscenes.tracking import Tracking
 from detbench.data.columns import POINTS, TILT, TIMESTAMP, VELOCITY
-from detbench.pipeline.interface import Benchmark
+from detbench.pipeline.benchmark import Benchmark, Extras
 from detbench.pipeline.units import Sequences
 
 HELP = """Score nuScenes tracks: AMOTA, AMOTP and the CLEAR figures.
@@ -22,11 +22,13 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Sequences(first_frame=0),
     options=TrackingOptions,
-    open_labels=sources.open_scene_labels,
-    open_results=sources.open_tracks,
-    rules=lambda options, labels: Tracking.of(options.settings, options.devkit, labels.split),
+    open=sources.open_scenes,
+    rules=lambda options, labels: Tracking.of(
+        options.settings, options.devkit, labels.origin.split
+    ),
     protocols={"nuscenes-tracking": Tracking},
     columns=(VELOCITY, POINTS, TILT, TIMESTAMP),
-    reading_options=READING_OPTIONS,
-    submission=checking.TRACKS,
+    extras=Extras(
+        reading_options=READING_OPTIONS, submission="detbench.benchmarks.nuscenes.check:TRACKS"
+    ),
 )

@@ -18,15 +18,15 @@ from detbench.base.arrays import (
     distinct,
     divide,
     group_offsets,
-    marked,
+    mask_of,
 )
 from detbench.base.errors import DetbenchError
+from detbench.core.tracking import hota, identity
+from detbench.core.tracking.outcomes import ids_of, outcomes
+from detbench.core.tracking.sequence import Tracks
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
-from detbench.kernels.sweep import COUNTS, count_passes, match_passes
-from detbench.scoring.tracking import hota, identity
-from detbench.scoring.tracking.outcomes import ids_of, outcomes
-from detbench.scoring.tracking.sequence import Tracks
+from detbench.kernels.nuscenes_tracking import COUNTS, count_passes, match_passes
 
 SIMILAR = 0.5  # the similarity of centres that are the protocol's distance apart
 
@@ -77,7 +77,7 @@ def with_gaps_filled(boxes: Boxes, tracked: Flags, times: Floats) -> Boxes:
 
 
 @dataclass(frozen=True, eq=False)
-class Passes:
+class ThresholdSweep:
     """One class in one scene. The pairs of `tracks` hold distances, up to twice `distance`.
 
     counted, accountable: the labels and the results that lie within the slice.
@@ -141,7 +141,7 @@ class Passes:
         # Of two boxes with one id, only the nearer may cover a label.
         key = tracks.pairs.first * len(kept) + tracks.found.ids[tracks.pairs.second]
         order = np.argsort(-tracks.pairs.value, kind="stable")
-        once = marked(len(key), order[np.unique(key[order], return_index=True)[1]])
+        once = mask_of(len(key), order[np.unique(key[order], return_index=True)[1]])
         tracks = replace(tracks, pairs=tracks.pairs.where(once))
         return tracks.without_ignored(SIMILAR, ~self.counted, ~self.accountable[kept])
 

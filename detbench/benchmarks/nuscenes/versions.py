@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from detbench.base.errors import DetbenchError, count, some
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.benchmarks.nuscenes import splits
 from detbench.formats.folders import Folder, Member
 
@@ -133,7 +133,7 @@ def open_versions(
             f"{_MARK} in it. For one text file a frame, pass --text-format"
         )
     if wanted and wanted not in (names := [each.name for each in found]):
-        raise DetbenchError(f"{given} has no version {wanted}, only {some(names)}")
+        raise DetbenchError(f"{given} has no version {wanted}, only {first_few(names)}")
     chosen = [each for each in found if wanted in (None, each.name)]
     return sorted(chosen, key=lambda each: not each.name.endswith("trainval"))
 
@@ -149,7 +149,7 @@ def choose_split(versions: list[Version], name: str | None, answered: Collection
         candidates = [split for split in known + whole if split.name == name]
         if not candidates:
             places = " or ".join(version.where for version in versions)
-            listed = some(dict.fromkeys(split.name for split in known + whole), 12)
+            listed = first_few(dict.fromkeys(split.name for split in known + whole), 12)
             raise DetbenchError(f"{places} has no scene of a split {name}; it has {listed}")
         return max(candidates, key=lambda split: len(set(answered).intersection(split.scenes)))
     holding = [
@@ -157,7 +157,8 @@ def choose_split(versions: list[Version], name: str | None, answered: Collection
     ]
     if not holding:
         raise DetbenchError(
-            f"no built-in split holds the results' {count(len(answered), 'scene')}; choose among "
-            f"{some(dict.fromkeys([splits.EVERYTHING, *(s.name for s in known)]), 12)} with --split"
+            f"no built-in split holds the results' {pluralise(len(answered), 'scene')}; choose "
+            f"among {first_few(dict.fromkeys([splits.EVERYTHING, *(s.name for s in known)]), 12)} "
+            "with --split"
         )
     return min(holding, key=lambda split: len(split.scenes)) if answered else holding[0]

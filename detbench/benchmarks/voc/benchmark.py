@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from detbench.benchmarks.images.labels import open_labels
 from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
-from detbench.benchmarks.images.results import open_results
+from detbench.benchmarks.images.results import open_sides
 from detbench.benchmarks.voc.rules import Voc
 from detbench.formats.source import Source
+from detbench.pipeline.benchmark import Benchmark
 from detbench.pipeline.flags import option
-from detbench.pipeline.interface import Benchmark
-from detbench.pipeline.joining import Selection, Split, split_names
+from detbench.pipeline.join import Selection, Split, split_names
 
 HELP = """Score boxes by the Pascal VOC rules: 11-point and all-point mAP.
 
@@ -43,7 +42,7 @@ class VocOptions(ImageOptions):
 
 
 def _rules(options: VocOptions, labels: Source) -> Voc:
-    return Voc(options.among(labels.classes), float(options.iou))
+    return Voc(options.among(labels.origin.classes), float(options.iou))
 
 
 BENCHMARK = Benchmark(
@@ -51,8 +50,7 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=IMAGES,
     options=VocOptions,
-    open_labels=open_labels,
-    open_results=open_results,
+    open=open_sides,
     rules=_rules,
     protocols={"voc": Voc},
     columns=COLUMNS,

@@ -8,28 +8,34 @@ import numpy as np
 
 from detbench.base.arrays import Array, IntTable
 from detbench.base.errors import DetbenchError
-from detbench.data import overlaps
-from detbench.data.overlaps import Pairs
-from detbench.data.paired import Inside, Paired
-from detbench.kernels.matching import match_voc
-from detbench.results.ledger import Metrics
-from detbench.results.metrics import SCORE, Meanings, escape
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.detection.ledger import (
+from detbench.core.detection.ledger import (
+    CurveSpec,
     DetectionLedger,
     View,
     entry_table,
     label_table,
 )
-from detbench.scoring.detection.ranked import (
+from detbench.core.detection.ranked import (
     ELEVEN_LEVELS,
     ClassCurves,
     mean_over_classes,
     ranking_as_read,
 )
-from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
+from detbench.core.detection.rules import DetectionRules
+from detbench.core.ledger import Metrics
+from detbench.core.metrics import SCORE, MetricSpecs, escape
+from detbench.core.rules import (
+    ExclusionWarning,
+    ExclusionWarnings,
+    InputRequirements,
+    Reasons,
+    Report,
+)
+from detbench.core.sheets import Cell, Sheet
+from detbench.data import overlaps
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+from detbench.kernels.matching import match_voc
 
 _FIELDS = ("AP_11point", "AP_all")
 _CURVES = ClassCurves(ELEVEN_LEVELS, 0.0, slice(None))
@@ -39,7 +45,9 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
     class_names: list[str]
     iou: float
 
-    meanings: ClassVar[Meanings] = Meanings(dict.fromkeys(_FIELDS, SCORE), quoted=["all/*"])
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
+        dict.fromkeys(_FIELDS, SCORE), default_keys=["all/*"]
+    )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
         ("gt", "difficult"): ExclusionWarning(0.5, "`detbench coco` counts difficult objects too."),
     }
@@ -51,9 +59,11 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
             raise DetbenchError("the ground truth has no objects")
 
     @property
-    def uses(self) -> Uses:
+    def requirements(self) -> InputRequirements:
         columns = {"difficult": "Any value but 0 marks a difficult object."}
-        return Uses(("bbox",), self.class_names, columns=columns, takes_class_list=True)
+        return InputRequirements(
+            ("bbox",), self.class_names, columns=columns, takes_class_list=True
+        )
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
         return {"difficult": True}, {"on a difficult label": True}
@@ -69,29 +79,29 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
         # Both corners are inside the box, so every length is one pixel more.
         return overlaps.ious(paired.results, paired.gt, "bbox", pad=1.0)
 
-    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
+    def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
         gt, results = paired.gt, paired.results
         label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
         found = self.overlaps(paired, "bbox")
         found = found.where(result_class[found.first] == label_class[found.second])
         order = ranking_as_read(results, result_class, len(self.class_names))
         counted = inside.labels & (gt["difficult"] == 0)
-        steps, partner = match_voc(
+        outcome_bits, matched_gt = match_voc(
             order, *found.by_first(len(results)), self.iou, counted, inside.results
         )
-        entries = entry_table(paired, result_class, order, steps=steps, partner=partner)
+        entries = entry_table(
+            paired, result_class, order, outcome_bits=outcome_bits, matched_gt=matched_gt
+        )
         if "position" in results:
             entries["position"] = results["position"][order]
         labels = label_table(paired, label_class, counted[:, None])
         return DetectionLedger(self, paired.frames, entries, labels, {})
 
-    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+    def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
         return [_CURVES]
 
-    def summarise(
-        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
-    ) -> dict[str, Array]:
-        curves = np.asarray(ledger.measured(_CURVES, weights, jobs))[:, :, 0]
+    def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
+        curves = np.asarray(ledger.curves_for(_CURVES, weights))[:, :, 0]
         rows = {"all": mean_over_classes(curves)}
         rows |= dict(zip(map(escape, self.class_names), curves, strict=True))
         return {
@@ -103,10 +113,7 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
     def views(self, ledger: DetectionLedger) -> list[View]:
         return [View(0, "", "bbox", [self.iou] * len(self.class_names), f"IoU {self.iou:g}")]
 
-    def headline(self, ledger: DetectionLedger) -> list[str]:
-        return ["all/AP_all", "all/AP_11point"]
-
-    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+    def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
         rows: list[list[Cell]] = [
             [name, ledger.label_count(index, 0), *(metrics[f"{escape(name)}/{f}"] for f in _FIELDS)]
             for index, name in enumerate(self.class_names)
@@ -114,4 +121,5 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
         rows.append(["mean", ledger.all_labels, *(metrics[f"all/{f}"] for f in _FIELDS)])
         title = f"Pascal VOC AP in per cent at IoU {self.iou:g}, images: {len(ledger.units):,}"
         caption = "VOC2007 figures are 11-point; from VOC2010 on they are all-point."
-        return [Sheet(title, ["class", "labels", "11-point", "all-point"], rows, caption)]
+        sheet = Sheet(title, ["class", "labels", "11-point", "all-point"], rows, caption)
+        return Report(["all/AP_all", "all/AP_11point"], [sheet])

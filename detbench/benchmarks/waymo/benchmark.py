@@ -6,7 +6,7 @@ from detbench.benchmarks.waymo.options import TYPES, DetectionOptions
 from detbench.data.columns import CAMERA, LEVEL, POINTS, SCENE, ZONE
 from detbench.data.drives import drive_of
 from detbench.formats.source import Source
-from detbench.pipeline.interface import Benchmark
+from detbench.pipeline.benchmark import Benchmark, Extras
 from detbench.pipeline.units import Frames
 
 HELP = """Score Waymo 3D detections: AP and APH by type, level and range.
@@ -38,12 +38,10 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=_SolidFrames(),
     options=DetectionOptions,
-    open_labels=sources.open_frame_labels,
-    open_results=sources.open_detections,
+    open=sources.open_frames,
     rules=_rules,
     protocols={rules.protocol: rules for rules in (Detection, CameraOnly)},
     columns=(POINTS, SCENE, LEVEL, ZONE, CAMERA),
     group_of=drive_of,
-    reading_options=("camera_only",),
-    official_lines=lines.of_detection,
+    extras=Extras(reading_options=("camera_only",), official_lines=lines.of_detection),
 )

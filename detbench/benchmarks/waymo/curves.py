@@ -9,11 +9,9 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, Ints, IntTable, check_index, divide
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.waymo.cells import CUTOFFS, PARTITION_OF, last_cutoffs
-from detbench.kernels.cutoffs import REWEIGHED, filled_areas, sums_by_cutoff
-from detbench.kernels.matching import FOUND, TRUE
-from detbench.scoring.detection.ledger import DetectionLedger
-from detbench.scoring.detection.scans import Measure, Scan, Stretch
+from detbench.benchmarks.waymo.breakdowns import CUTOFFS, PARTITION_OF, last_cutoffs
+from detbench.core.detection.ledger import CurveSpec, DetectionLedger
+from detbench.kernels.waymo_curves import filled_areas, sums_by_cutoff
 
 
 class Grouped(NamedTuple):
@@ -35,7 +33,7 @@ class Counts(NamedTuple):
     labels: Array
 
 
-def _worth_starts(variants: int, levels: int, kinds: int) -> Ints:
+def weight_columns(variants: int, levels: int, kinds: int) -> Ints:
     """Each variant's first column of worth."""
     return np.array([kinds * PARTITION_OF[at // levels] for at in range(variants)])
 
@@ -43,10 +41,10 @@ def _worth_starts(variants: int, levels: int, kinds: int) -> Ints:
 def _changes(entries: Columns, grouped: Grouped, levels: int, kinds: int, has_ties: bool) -> Array:
     """What each cut-off, from the highest, adds to the sums of `Counts`; it is the first axis."""
     group, weights = grouped
-    variants, cutoff = entries["steps"].shape[1], last_cutoffs(entries["score"]).clip(0)
+    variants, cutoff = entries["outcome_bits"].shape[1], last_cutoffs(entries["score"]).clip(0)
     ends = np.cumsum(np.bincount(cutoff, minlength=len(CUTOFFS))[::-1])
-    starts = _worth_starts(variants, levels, kinds)
-    table = entries["frame"], entries["steps"], entries["worth"]
+    starts = weight_columns(variants, levels, kinds)
+    table = entries["frame"], entries["outcome_bits"], entries["tp_weight"]
     sums = sums_by_cutoff(ends, *table, starts, kinds, group, weights)
     sums = sums.reshape(len(CUTOFFS), len(weights), variants, -1)
     if has_ties:
@@ -63,7 +61,7 @@ def _changes(entries: Columns, grouped: Grouped, levels: int, kinds: int, has_ti
 
 def areas(counted: Counts) -> Array:
     """[resample, variant, (AP, then AP by each kind of worth)]."""
-    true, false, found, *worth = np.moveaxis(counted.sums, -1, 0)
+    true, false, found, *tp_weight = np.moveaxis(counted.sums, -1, 0)
 
     def ratio(top: Array, bottom: Array) -> Array:
         """In float32, with a last point at 0."""
@@ -71,7 +69,7 @@ def areas(counted: Counts) -> Array:
         return np.pad(single.reshape(-1, len(CUTOFFS)), ((0, 0), (0, 1)))
 
     recall, figures = ratio(true, true + counted.labels[..., None] - found), []
-    for top in (true, *worth):
+    for top in (true, *tp_weight):
         # Changes that cancel may leave a trace of rounding below 0.
         precision = ratio(top.clip(0), true + false)
         order = np.lexsort((-precision, -recall))
@@ -82,7 +80,7 @@ def areas(counted: Counts) -> Array:
 
 
 @dataclass(frozen=True)
-class Areas(Measure):
+class Areas(CurveSpec):
     """Each type's `areas`, with so many levels and kinds of worth."""
 
     levels: int
@@ -99,7 +97,7 @@ class Areas(Measure):
         counted = Counts(np.moveaxis(changes.cumsum(axis=0), 0, 2), labels)
         return np.asarray(areas(counted) + blank[..., None])
 
-    def of(self, ledger: DetectionLedger, weights: IntTable, jobs: int | None) -> list[Array]:
+    def of(self, ledger: DetectionLedger, weights: IntTable) -> list[Array]:
         grouped = Grouped.of(weights)
 
         def of_type(index: int) -> Array:
@@ -109,30 +107,4 @@ class Areas(Measure):
             changes = self.changes(entries, grouped)
             return self.from_changes(changes, grouped.weights @ np.array(sizes).T)
 
-        return in_threads(of_type, range(len(ledger.rules.class_names)), jobs)
-
-    def scan(self, labels: Ints) -> Scan:
-        return _Scan(self, labels)
-
-
-class _Scan(Scan):
-    def __init__(self, measure: Areas, labels: Ints) -> None:
-        self._measure, self._labels = measure, labels
-        self._changes = np.zeros((len(CUTOFFS), 1, len(labels), 3 + measure.kinds))
-
-    def descend(self, stretch: Stretch) -> None:
-        entries, kinds = stretch.entries, self._measure.kinds
-        as_one_frame = entries | {"frame": np.zeros_like(entries["frame"])}
-        changes = self._measure.changes(as_one_frame, Grouped.of(np.ones((1, 1), np.int64)))
-        self._changes[..., :3] += changes[..., :3]
-        # Worth is not whole, so it must go on from the sums so far, entry by entry.
-        run = len(CUTOFFS) - 1 - last_cutoffs(entries["score"]).clip(0)
-        starts = _worth_starts(len(self._labels), self._measure.levels, kinds)
-        for variant, start in enumerate(starts):
-            rows = np.flatnonzero(stretch.has(variant, TRUE | FOUND | REWEIGHED))
-            for kind in range(kinds):
-                worth = entries["worth"][rows, start + kind]
-                np.add.at(self._changes[:, 0, variant, 3 + kind], run[rows], worth)
-
-    def result(self) -> Array:
-        return self._measure.from_changes(self._changes, self._labels[None].astype(np.float64))
+        return in_threads(of_type, range(len(ledger.rules.class_names)))

@@ -9,39 +9,45 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from detbench.analysis.sectors import sector_notes, sector_tallies
+from detbench.analysis.sectors import sector_counters, sector_notes
 from detbench.base.arrays import (
     Array,
     Columns,
     IntTable,
     check_table,
     distinct,
-    marked,
+    mask_of,
 )
-from detbench.base.errors import DetbenchError, count
+from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.waymo import cells, curves, matching, notes
-from detbench.benchmarks.waymo.cells import CELLS, FIRST_CAMERA, PARTITIONS
+from detbench.benchmarks.waymo import breakdowns, curves, matching, notes
+from detbench.benchmarks.waymo.breakdowns import CELLS, FIRST_CAMERA, PARTITIONS
 from detbench.benchmarks.waymo.options import TYPES, changed_thresholds
-from detbench.data.batch import Batch
-from detbench.data.boxes import Boxes
-from detbench.data.drives import drives_of
-from detbench.data.overlaps import Pairs
-from detbench.data.paired import Inside, Paired
-from detbench.pipeline.frame_keys import key_notes, key_tallies, labelled_frames
-from detbench.results.ledger import Metrics, Tables
-from detbench.results.metrics import SCORE, Meanings
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.detection.ledger import (
+from detbench.core.detection.ledger import (
+    CurveSpec,
     DetectionLedger,
     View,
     entry_table,
     label_table,
 )
-from detbench.scoring.detection.rules import DetectionRules
-from detbench.scoring.detection.scans import Measure
-from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Reasons, Uses
+from detbench.core.detection.rules import DetectionRules
+from detbench.core.ledger import Metrics, Tables
+from detbench.core.metrics import SCORE, MetricSpecs
+from detbench.core.rules import (
+    ExclusionWarning,
+    ExclusionWarnings,
+    InputRequirements,
+    Reasons,
+    Report,
+)
+from detbench.core.sheets import Cell, Sheet
+from detbench.data.batch import Batch
+from detbench.data.boxes import Boxes
+from detbench.data.drives import drives_of
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+from detbench.pipeline.frame_keys import key_counters, key_notes, labelled_frames
 
 # Frames are matched in parts of about this many results, which stay in the processor's cache.
 _PART_ROWS = 30_000
@@ -66,7 +72,7 @@ class Detection(DetectionRules, frozen=True):
     partitions: ClassVar[tuple[tuple[int, ...], ...]] = PARTITIONS[:2]
     # Precision by hits, and then by each kind of worth. Entries are ranked by the last.
     fields: ClassVar[tuple[str, ...]] = ("AP", "APH")
-    meanings: ClassVar[Meanings] = Meanings(SCORE.of("AP APH"), quoted=["all/*"])
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(SCORE.of("AP APH"), default_keys=["all/*"])
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
         ("gt", "no points"): ExclusionWarning(
             0.6,
@@ -86,20 +92,20 @@ class Detection(DetectionRules, frozen=True):
 
     @property
     def variants(self) -> list[str]:
-        return [cells.prefix("", cell, level) for cell in self._cells for level in self.levels]
+        return [breakdowns.prefix("", cell, level) for cell in self._cells for level in self.levels]
 
     @property
-    def uses(self) -> Uses:
-        return Uses(("3d",), self.types, columns=notes.ODD_VALUES)
+    def requirements(self) -> InputRequirements:
+        return InputRequirements(("3d",), self.types, columns=notes.ODD_VALUES)
 
     def overlaps(self, paired: Paired, geometry: str) -> Pairs:
-        pairs, affinity = cells.near_pairs(paired, self.camera_only)
+        pairs, affinity = breakdowns.near_pairs(paired, self.camera_only)
         kept = matching.kept_labels(paired.gt, self.camera_only)[pairs.second] & (affinity > 0)
         return pairs._replace(value=pairs.value.astype(np.float64)).where(kept)
 
     def pair(self, batch: Batch) -> Paired:
         paired = batch.paired()
-        cells.require_solids(paired)
+        breakdowns.require_solids(paired)
         if len(paired.gt) and ("camera" in paired.gt) != self.camera_only:
             have, verb = ("lack", "convert") if self.camera_only else ("have", "score")
             raise DetbenchError(
@@ -108,58 +114,60 @@ class Detection(DetectionRules, frozen=True):
             )
         return Paired(paired.gt, matching.with_single_scores(paired.results))
 
-    def _matched(self, paired: Paired, inside: Inside, jobs: int | None) -> matching.Matched:
+    def _matched(self, paired: Paired, inside: Inside) -> matching.Matched:
         """The matches of all the frames, by row."""
         gt, results, variants = paired.gt, paired.results, len(self.variants)
         table: Columns = {
             "class": np.empty(len(results), np.int8),
-            "steps": np.empty((len(results), variants), np.uint8),
-            "worth": np.empty((len(results), len(self.partitions) * (len(self.fields) - 1))),
-            "partner": np.empty(len(results), np.int32),
+            "outcome_bits": np.empty((len(results), variants), np.uint8),
+            "tp_weight": np.empty((len(results), len(self.partitions) * (len(self.fields) - 1))),
+            "matched_gt": np.empty(len(results), np.int32),
         }
         counted = np.empty((len(gt), variants), bool)
 
-        def match_part(frames: tuple[int, int]) -> list[matching.Amendment]:
+        def match_part(frames: tuple[int, int]) -> list[matching.TieCorrection]:
             (labels, label_rows), (found, rows) = _part(gt, *frames), _part(results, *frames)
             within = Inside(inside.labels[label_rows], inside.results[rows])
             own = matching.match(Paired(labels, found), within, self.thresholds, self.camera_only)
-            own.results["partner"][own.results["partner"] >= 0] += label_rows.start
+            own.results["matched_gt"][own.results["matched_gt"] >= 0] += label_rows.start
             for name, values in own.results.items():
                 table[name][rows] = values
             counted[label_rows] = own.counted
-            return [each._replace(result=each.result + rows.start) for each in own.amendments]
+            return [each._replace(result=each.result + rows.start) for each in own.tie_corrections]
 
         edges = distinct(results.frame[::_PART_ROWS], np.array([0, len(paired.frames)]))
-        parts = in_threads(match_part, list(pairwise(edges.tolist())), jobs)
+        parts = in_threads(match_part, list(pairwise(edges.tolist())))
         return matching.Matched(table, counted, [each for part in parts for each in part])
 
     def _tallies(self, paired: Paired) -> dict[str, int]:
         gt, results = paired.gt, paired.results
         kept = matching.kept_labels(gt, self.camera_only)
         return notes.box_tallies(gt, kept, results) | {
-            "examples": int(marked(len(paired.frames), gt.frame[kept], results.frame).sum()),
-            **key_tallies(paired),
+            "examples": int(mask_of(len(paired.frames), gt.frame[kept], results.frame).sum()),
+            **key_counters(paired),
             "uncounted": len(gt) * ("points" not in gt),
         }
 
-    def match(self, paired: Paired, inside: Inside, jobs: int | None) -> DetectionLedger:
-        gt, results = (cells.of_types(side, self.types) for side in (paired.gt, paired.results))
+    def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
+        gt, results = (
+            breakdowns.of_types(side, self.types) for side in (paired.gt, paired.results)
+        )
         paired = Paired(gt, results)
-        by_row, counted, amendments = self._matched(paired, inside, jobs)
+        by_row, counted, tie_corrections = self._matched(paired, inside)
         rows = np.flatnonzero(by_row["class"] >= 0)
         order = matching.ranked(rows, by_row["class"][rows], paired.results["score"])
-        by_row["partner"] = by_row["partner"][:, None]
+        by_row["matched_gt"] = by_row["matched_gt"][:, None]
         entries = entry_table(paired, by_row.pop("class"), order)
         entries |= {name: by_row.pop(name).take(order, axis=0) for name in [*by_row]}
         entries["ties"] = np.zeros((len(order), len(self.partitions), 1 + matching.TALLIES), "i2")
-        if amendments:
+        if tie_corrections:
             entry_of = np.empty(len(paired.results), np.int64)
             entry_of[order] = np.arange(len(order))
-            for result, cell, tallies in amendments:
-                entries["ties"][entry_of[result], cells.PARTITION_OF[cell]] = cell, *tallies
+            for result, cell, counters in tie_corrections:
+                entries["ties"][entry_of[result], breakdowns.PARTITION_OF[cell]] = cell, *counters
         labels = label_table(paired, paired.gt.class_index(TYPES), counted)
-        counts = self._tallies(paired) | {"ties": len(amendments)}
-        counts |= sector_tallies(paired, labels["box"], rows)
+        counts = self._tallies(paired) | {"ties": len(tie_corrections)}
+        counts |= sector_counters(paired, labels["box"], rows)
         return DetectionLedger(self, paired.frames, entries, labels, counts)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
@@ -176,18 +184,16 @@ class Detection(DetectionRules, frozen=True):
         every = DetectionRules.cells(self, ledger).items()
         return {name: cell for name, cell in every if TYPES[cell[0]] in self.types}
 
-    def measures(self, ledger: DetectionLedger) -> list[Measure]:
+    def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
         return [
             curves.Areas(
-                len(self.levels), len(self.fields) - 1, ledger.tallies["ties"] > 0, ledger.is_slice
+                len(self.levels), len(self.fields) - 1, ledger.counters["ties"] > 0, ledger.is_slice
             )
         ]
 
-    def summarise(
-        self, ledger: DetectionLedger, weights: IntTable, jobs: int | None
-    ) -> dict[str, Array]:
-        areas = np.array(ledger.measured(self.measures(ledger)[0], weights, jobs))
-        mean = cells.quoted_mean(areas, self.types)
+    def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
+        areas = np.array(ledger.curves_for(self.curve_specs(ledger)[0], weights))
+        mean = breakdowns.quoted_mean(areas, self.types)
         found = {f"all/{level}": mean[:, at] for at, level in enumerate(self.levels)}
         found |= {name: areas[index, :, at] for name, (index, at) in self.cells(ledger).items()}
         return {
@@ -201,23 +207,21 @@ class Detection(DetectionRules, frozen=True):
 
     def signature(self, ledger: DetectionLedger) -> dict[str, object]:
         own = changed_thresholds(self.thresholds, self.camera_only)
-        return {"protocol": self.protocol, **own, "frames": labelled_frames(ledger.tallies)}
+        return {"protocol": self.protocol, **own, "frames": labelled_frames(ledger.counters)}
 
-    def headline(self, ledger: DetectionLedger) -> list[str]:
-        overall = [f"all/{level}/{field}" for level in self.levels for field in self.fields[::-1]]
-        return overall + [
-            f"{TYPES[index]}/L2/{self.fields[-1]}" for index in cells.quoted(self.types)
-        ]
+    def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
+        last = self.fields[-1]
+        headline = [f"all/{level}/{field}" for level in self.levels for field in self.fields[::-1]]
+        headline += [f"{TYPES[index]}/L2/{last}" for index in breakdowns.quoted(self.types)]
+        details = {"examples": ledger.counters["examples"]}
+        return Report(headline, self._sheets(ledger, metrics), self._notes(ledger), details)
 
-    def details(self, ledger: DetectionLedger) -> dict[str, object]:
-        return {"examples": ledger.tallies["examples"]}
-
-    def sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
+    def _sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
         columns = [(level, field) for level in sorted(self.levels) for field in self.fields]
         header = [f"{level} {field}" for level, field in columns]
 
         def figures(name: str, cell: int) -> list[Cell]:
-            return [metrics[f"{cells.prefix(name, cell, level)}/{f}"] for level, f in columns]
+            return [metrics[f"{breakdowns.prefix(name, cell, level)}/{f}"] for level, f in columns]
 
         def by_cell(own: range) -> Iterator[list[Cell]]:
             for index, name in enumerate(TYPES):
@@ -230,10 +234,10 @@ class Detection(DetectionRules, frozen=True):
             for index, name in enumerate(TYPES)
             if name in self.types
         ]
-        quoted = sum(ledger.label_count(index, 0) for index in cells.quoted(self.types))
+        quoted = sum(ledger.label_count(index, 0) for index in breakdowns.quoted(self.types))
         rows.append(["mean", "", quoted, *figures("all", 0)])
-        segments = count(len(set(drives_of(ledger.units))), "segment")
-        title = f"{self.title}: {count(len(ledger.units), 'frame')}, {segments}, in per cent"
+        segments = pluralise(len(set(drives_of(ledger.units))), "segment")
+        title = f"{self.title}: {pluralise(len(ledger.units), 'frame')}, {segments}, in per cent"
         caption = "The mean leaves out Sign, as papers do. L2 counts every label."
         parts = {"range": range(1, FIRST_CAMERA), "camera": self._cells[FIRST_CAMERA:]}
         return [Sheet(title, ["type", "IoU", "labels", *header], rows, caption)] + [
@@ -242,22 +246,22 @@ class Detection(DetectionRules, frozen=True):
             if (table := list(by_cell(own)))
         ]
 
-    def notes(self, ledger: DetectionLedger) -> list[Note]:
-        found = key_notes(ledger.tallies, notes.WORDS) + sector_notes(ledger.tallies)
+    def _notes(self, ledger: DetectionLedger) -> list[Note]:
+        found = key_notes(ledger.counters, notes.WORDS) + sector_notes(ledger.counters)
         if not ledger.all_labels:
             found.append(Note("no-labels", "No label counts, so every figure is 0."))
-        if ledger.tallies["uncounted"]:
+        if ledger.counters["uncounted"]:
             message = (
                 "The labels have no column `points`, so all count, at level 1 unless marked. The "
                 "official figure leaves out those without lidar points, and is higher."
             )
             found.append(Note("no-point-counts", message))
-        return found + notes.shared_notes(ledger.tallies, ledger.by_class(), self.types)
+        return found + notes.shared_notes(ledger.counters, ledger.by_class(), self.types)
 
     @classmethod
     def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> DetectionLedger:
         ledger, size = super().restore(facts, table, is_slice), len(cls.partitions)
-        check_table(ledger.entries, {"worth": (np.float64, (size * (len(cls.fields) - 1),))})
+        check_table(ledger.entries, {"tp_weight": (np.float64, (size * (len(cls.fields) - 1),))})
         check_table(ledger.entries, {"ties": (np.int16, (size, 1 + matching.TALLIES))})
         return ledger
 
@@ -269,7 +273,9 @@ class CameraOnly(Detection, frozen=True):
     levels: ClassVar[tuple[str, ...]] = ("L2",)
     partitions: ClassVar[tuple[tuple[int, ...], ...]] = PARTITIONS
     fields: ClassVar[tuple[str, ...]] = ("LET-AP", "LET-APH", "LET-APL")
-    meanings: ClassVar[Meanings] = Meanings(SCORE.of("LET-AP LET-APH LET-APL"), quoted=["all/*"])
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
+        SCORE.of("LET-AP LET-APH LET-APL"), default_keys=["all/*"]
+    )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
         ("gt", reason): ExclusionWarning(
             0.75,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from detbench.benchmarks.waymo.cells import CELLS, FIRST_CAMERA, prefix
+from detbench.benchmarks.waymo.breakdowns import CELLS, FIRST_CAMERA, prefix
 from detbench.benchmarks.waymo.options import TYPES
-from detbench.results.result import Result
+from detbench.core.run import Run
 
 _RANGES = ("[0, 30)", "[30, 50)", "[50, +inf)")
 _BREAKDOWNS = {
@@ -16,7 +16,7 @@ _BREAKDOWNS = {
 }
 
 
-def _lines(result: Result, fields: Sequence[str], words: Mapping[str, str]) -> Iterator[str]:
+def _lines(result: Run, fields: Sequence[str], words: Mapping[str, str]) -> Iterator[str]:
     for breakdown, own in _BREAKDOWNS.items():
         for name, cell, level in ((n, c, level) for n in TYPES for c in own for level in "12"):
             keys = [f"{prefix(name, cell, f'L{level}')}/{field}" for field in fields]
@@ -28,12 +28,12 @@ def _lines(result: Result, fields: Sequence[str], words: Mapping[str, str]) -> I
                 yield f"{breakdown}_TYPE_{name.upper()}{own[cell]}_LEVEL_{level}: {figures}"
 
 
-def of_detection(result: Result) -> str:
+def of_detection(result: Run) -> str:
     is_plain = result.signature["protocol"] == "waymo"
     fields = ("AP", "APH") if is_plain else ("LET-APL", "LET-AP", "LET-APH")
     lines = _lines(result, fields, {field: field.replace("AP", "mAP") for field in fields})
     return "\n".join([f"{result.details['examples']} examples found.", "", *lines])
 
 
-def of_tracking(result: Result) -> str:
+def of_tracking(result: Run) -> str:
     return "\n".join(["", *_lines(result, ("MOTA", "MOTP", "Miss", "Mismatch", "FP"), {})])

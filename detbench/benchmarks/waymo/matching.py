@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, distinct, group_offsets
-from detbench.benchmarks.waymo import cells
-from detbench.benchmarks.waymo.cells import FIRST_CAMERA, PARTITIONS, Near
+from detbench.benchmarks.waymo import breakdowns
+from detbench.benchmarks.waymo.breakdowns import FIRST_CAMERA, PARTITIONS, Near
 from detbench.benchmarks.waymo.options import TYPES
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
-from detbench.kernels.cutoffs import REWEIGHED
-from detbench.kernels.heaviest import assign_in_order, grow_matching
 from detbench.kernels.matching import FALSE, FOUND, TRUE
+from detbench.kernels.waymo_curves import REWEIGHED
+from detbench.kernels.waymo_matching import assign_in_order, grow_matching
 
 # What is counted of a matching: hits, false results, and hits on labels of level 1.
 TALLIES = 3
@@ -24,12 +24,12 @@ _ROW_BITS = (1 << 31) - 1
 _FEW_POINTS, _FORGIVING_IOU = 5, 0.01
 
 
-class Amendment(NamedTuple):
+class TieCorrection(NamedTuple):
     """What the official order of breaking ties adds to the tallies, at one result."""
 
     result: int
     cell: int
-    tallies: Array
+    counters: Array
 
 
 class Matched(NamedTuple):
@@ -37,7 +37,7 @@ class Matched(NamedTuple):
 
     results: Columns
     counted: Array
-    amendments: list[Amendment]
+    tie_corrections: list[TieCorrection]
 
 
 def with_single_scores(results: Boxes) -> Boxes:
@@ -103,7 +103,7 @@ class _Problem(NamedTuple):
     paired: Paired
     close: Pairs
     weights: Ints
-    worth: Array  # of each close pair
+    tp_weight: Array  # of each close pair
     result_group: Ints
     label_group: Ints
     cutoff: Ints
@@ -111,7 +111,7 @@ class _Problem(NamedTuple):
     easy: Flags
     alarm: Flags
 
-    def grown(self) -> tuple[Ints, Flags, Array, Ints]:
+    def match_incrementally(self) -> tuple[Ints, Flags, Array, Ints]:
         """For each result: the label gained, whether one turns false, and the change in worth.
 
         Last come the results at which a tie was met.
@@ -119,13 +119,13 @@ class _Problem(NamedTuple):
         size, (first, second, _) = len(self.paired.results), self.close
         offsets = group_offsets(first, size)
         order = ranked(np.flatnonzero(np.diff(offsets)), 0, self.paired.results["score"])
-        pairs = offsets, first, second, self.weights, self.worth
+        pairs = offsets, first, second, self.weights, self.tp_weight
         label, dropped, change, tied = grow_matching(order, *pairs, len(self.paired.gt))
         gained, false = np.full(size, -1), self.alarm.copy()
-        worth = np.zeros((size, self.worth.shape[1]))
+        tp_weight = np.zeros((size, self.tp_weight.shape[1]))
         gained[order], false[order] = label, (dropped >= 0) & self.alarm[dropped]
-        worth[order] = change
-        return gained, false, worth, order[tied]
+        tp_weight[order] = change
+        return gained, false, tp_weight, order[tied]
 
     def in_official_order(self, frame: int, group: int) -> tuple[Ints, Array]:
         """A group's results, and its tallies and worth at each of their cut-offs, falling.
@@ -149,27 +149,27 @@ class _Problem(NamedTuple):
             column[active] = assign_in_order(weights, active)
             made = pairs[column[places[0]] == places[1]]
             false = self.alarm[rows[active]].sum() - self.alarm[first[made]].sum()
-            tallies = self.own[second[made]].sum(), false, self.easy[second[made]].sum()
-            found.append([*tallies, *self.worth[made].sum(axis=0)])
+            counters = self.own[second[made]].sum(), false, self.easy[second[made]].sum()
+            found.append([*counters, *self.tp_weight[made].sum(axis=0)])
         return rows, np.array(found)
 
 
-def _amended(problem: _Problem, tied: Ints, changes: Sequence[Array]) -> list[Amendment]:
+def _amended(problem: _Problem, tied: Ints, changes: Sequence[Array]) -> list[TieCorrection]:
     """Set right the groups that met a tie. Their worth, the last of `changes`, changes in place."""
     frames, groups = problem.paired.results.frame[tied], problem.result_group[tied]
-    amendments = []
+    tie_corrections = []
     for frame, group in sorted(set(zip(frames.tolist(), groups.tolist(), strict=True))):
         rows, totals = problem.in_official_order(frame, group)
         _, heads, index = np.unique(-problem.cutoff[rows], return_index=True, return_inverse=True)
         lacking = np.diff(totals, axis=0, prepend=0)
         np.subtract.at(lacking, index, np.column_stack([each[rows] for each in changes]))
         changes[-1][rows[heads]] += lacking[:, TALLIES:]
-        amendments += [
-            Amendment(row, group // len(TYPES), tallies)
-            for row, tallies in zip(rows[heads].tolist(), lacking[:, :TALLIES], strict=True)
-            if tallies.any()
+        tie_corrections += [
+            TieCorrection(row, group // len(TYPES), counters)
+            for row, counters in zip(rows[heads].tolist(), lacking[:, :TALLIES], strict=True)
+            if counters.any()
         ]
-    return amendments
+    return tie_corrections
 
 
 def match(
@@ -177,12 +177,12 @@ def match(
 ) -> Matched:
     """A variant is a cell at level 2 and then, unless `camera_only`, at level 1."""
     gt, results = paired.gt, paired.results
-    cutoff = cells.last_cutoffs(results["score"])
+    cutoff = breakdowns.last_cutoffs(results["score"])
     result_class = np.where(cutoff >= 0, results.class_index(TYPES), -1)
     label_class = np.where(kept_labels(gt, camera_only), gt.class_index(TYPES), -1)
     answered = np.bincount(result_class + 1, minlength=len(TYPES) + 1)[1:] > 0
     sought = np.flatnonzero(np.append(answered, False)[label_class])
-    near = cells.near_pairs(Paired(gt.take(sought), results), camera_only)
+    near = breakdowns.near_pairs(Paired(gt.take(sought), results), camera_only)
     near = near._replace(pairs=near.pairs._replace(second=sought[near.pairs.second]))
     kind = result_class[near.pairs.first]
     near = near.where((kind == label_class[near.pairs.second]) & (kind >= 0))
@@ -191,13 +191,15 @@ def match(
     merits = np.column_stack([_heading_accuracy(*yaws), *[close.affinity] * camera_only])
     partitions, levels = (PARTITIONS, 1) if camera_only else (PARTITIONS[:2], 2)
     variants, is_easy = levels * sum(map(len, partitions)), _is_easy(gt)
-    steps, counted = (
+    outcome_bits, counted = (
         np.zeros((len(results), variants), np.uint8),
         np.zeros((len(gt), variants), bool),
     )
-    worths, partners, amendments = [], [], []
+    tp_weights, partners, tie_corrections = [], [], []
     for partition, members in enumerate(partitions):
-        result_cell, label_cell = (cells.cells_in(partition, b["box3d"]) for b in (results, gt))
+        result_cell, label_cell = (
+            breakdowns.cells_in(partition, b["box3d"]) for b in (results, gt)
+        )
         result_group = np.where(result_class < 0, -1, result_cell * len(TYPES) + result_class)
         label_group = np.where(label_class < 0, -1, label_cell * len(TYPES) + label_class)
         own = (label_group >= 0) & inside.labels
@@ -213,18 +215,22 @@ def match(
         groups, easy = (result_group, label_group), own & is_easy
         pairs = close.pairs.where(within), close.weights()[within], pair_worth
         problem = _Problem(paired, *pairs, *groups, cutoff, own, easy, alarm)
-        gained, false, worth, tied = problem.grown()
+        gained, false, tp_weight, tied = problem.match_incrementally()
         true, true_easy = np.append(own, False)[gained], np.append(easy, False)[gained]
-        amendments += _amended(problem, tied, (true, false, true_easy, worth))
+        tie_corrections += _amended(problem, tied, (true, false, true_easy, tp_weight))
         step = true * np.uint8(TRUE) | false * np.uint8(FALSE)
-        for change in worth.T:
+        for change in tp_weight.T:
             step |= (change != 0) * np.uint8(REWEIGHED)
         for level, (found, due) in enumerate([(true, own), (true_easy, easy)][:levels]):
             own_step = step | found * np.uint8(FOUND)
             for member in members:
-                steps[:, member * levels + level] = own_step * (result_cell == member)
+                outcome_bits[:, member * levels + level] = own_step * (result_cell == member)
                 counted[:, member * levels + level] = due & (label_cell == member)
-        worths.append(worth)
+        tp_weights.append(tp_weight)
         partners.append(gained)
-    table = {"class": result_class, "steps": steps, "worth": np.hstack(worths)}
-    return Matched(table | {"partner": partners[0]}, counted, amendments)
+    table = {
+        "class": result_class,
+        "outcome_bits": outcome_bits,
+        "tp_weight": np.hstack(tp_weights),
+    }
+    return Matched(table | {"matched_gt": partners[0]}, counted, tie_corrections)

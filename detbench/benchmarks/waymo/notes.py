@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from detbench.base.arrays import Flags
-from detbench.base.errors import count, some
+from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Cure, Finding, Note
-from detbench.benchmarks.waymo.cells import has_size, quoted
+from detbench.benchmarks.waymo.breakdowns import has_size, quoted
 from detbench.benchmarks.waymo.options import TYPES
+from detbench.core.ledger import Presence
 from detbench.data.boxes import Boxes
 from detbench.pipeline.frame_keys import KeyWords
-from detbench.results.ledger import Presence
 
 ODD_VALUES = {"level": "They count as unmarked.", "no_label_zone": "They count as flagged."}
 WORDS = KeyWords(
@@ -38,18 +38,18 @@ def box_tallies(gt: Boxes, counted: Flags | bool, results: Boxes) -> dict[str, i
 
 
 def shared_notes(
-    tallies: Mapping[str, int], classes: Mapping[str, Presence], types: Sequence[str]
+    counters: Mapping[str, int], classes: Mapping[str, Presence], types: Sequence[str]
 ) -> list[Note]:
     messages = {}
-    if tallies["negative"] or tallies["above 1"]:
-        is_most = tallies["negative"] + tallies["above 1"] > tallies["results"] / 2
+    if counters["negative"] or counters["above 1"]:
+        is_most = counters["negative"] + counters["above 1"] > counters["results"] / 2
         messages["logit-scores" if is_most else "score-range"] = (
-            f"Of {count(tallies['results'], 'score')}, {tallies['negative']:,} are below 0 and "
-            f"never count, and {tallies['above 1']:,} are above 1 and all rank alike. Waymo's "
+            f"Of {pluralise(counters['results'], 'score')}, {counters['negative']:,} are below 0 "
+            f"and never count, and {counters['above 1']:,} are above 1 and all rank alike. Waymo's "
             "cut-offs run from 0 to 1: if these are logits, pass them through a sigmoid."
         )
-    sizes = {side: tallies[f"thin {side}s"] for side in ("label", "result")}
-    if thin := [count(size, side) for side, size in sizes.items() if size]:
+    sizes = {side: counters[f"thin {side}s"] for side in ("label", "result")}
+    if thin := [pluralise(size, side) for side, size in sizes.items() if size]:
         messages["thin-boxes"] = (
             f"{' and '.join(thin)} with a side that is unset, at most 1 cm or at least 1,000 km: "
             "such a box overlaps nothing."
@@ -57,8 +57,8 @@ def shared_notes(
     absent = [TYPES[index] for index in quoted(types) if not classes[TYPES[index]].labels]
     if absent and any(each.labels for each in classes.values()):
         messages["absent-classes"] = (
-            f"No label of {some(absent)} counts. As in the official programs, such a type scores "
-            "0, and that enters the mean."
+            f"No label of {first_few(absent)} counts. As in the official programs, such a type "
+            "scores 0, and that enters the mean."
         )
     notes = [Note(code, message) for code, message in messages.items()]
     if classes["Sign"].results and classes["Cyclist"].labels and not classes["Cyclist"].results:

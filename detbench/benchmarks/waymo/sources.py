@@ -7,12 +7,12 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Ints
-from detbench.base.errors import DetbenchError, some
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import SWAPPED, Finding, Note
 from detbench.benchmarks.waymo import version2
 from detbench.benchmarks.waymo.options import TYPES, DetectionOptions, WaymoOptions
@@ -20,9 +20,17 @@ from detbench.data.boxes import Boxes
 from detbench.data.drives import SEPARATOR, with_scenes
 from detbench.data.layout import LIDAR
 from detbench.formats.folders import Folder, Member
-from detbench.formats.source import Read, Reader, Source, of_frames, of_sequences
+from detbench.formats.source import (
+    InMemory,
+    LoadedBoxes,
+    Reader,
+    Source,
+    of_frames,
+    of_sequences,
+)
 from detbench.formats.waymo import CAMERAS, Objects, Wanted, read_objects
-from detbench.pipeline.interface import Opening
+from detbench.pipeline.benchmark import Sides
+from detbench.pipeline.inputs import Input
 
 _CLASSES = ("Unknown", *TYPES)
 _LABELS_FIRST = (
@@ -43,12 +51,12 @@ class _Rows(NamedTuple):
     where: str
     notes: list[Note]
 
-    def boxes(self, frames: Array, frame: Ints, rows: slice = slice(None)) -> Read:
+    def boxes(self, frames: Array, frame: Ints, rows: slice = slice(None)) -> LoadedBoxes:
         columns = {name: values[rows] for name, values in self.columns.items()}
         kinds, numbers = (self.objects.columns[name][rows] for name in ("type", "row"))
         boxes = Boxes.build(frames, frame, _CLASSES, kinds, numbers, columns)
         boxes = replace(boxes, lists_empty_frames=False, row_word="object")
-        return Read(boxes, self.where, self.notes)
+        return LoadedBoxes(boxes, self.where, self.notes)
 
 
 def _members(folder: Folder) -> list[Member]:
@@ -74,7 +82,7 @@ def _members(folder: Folder) -> list[Member]:
         return shards
     if len(files := folder.ending(".bin") or folder.members) == 1:
         return files
-    found = some(sorted(each.name for each in files)) or "nothing"
+    found = first_few(sorted(each.name for each in files)) or "nothing"
     raise DetbenchError(f"{folder.where} holds {found}; give one .bin file or one submission")
 
 
@@ -91,16 +99,17 @@ def _check(objects: Objects, where: str, is_results: bool) -> None:
         raise DetbenchError(f"{where}: no box has a height ({cause}), and only 3D boxes are scored")
 
 
-def _load(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> _Rows | Source:
-    files, where = version2.label_files(given), str(given)
+def _load(side: Input, wanted: Wanted) -> _Rows | Source:
+    files, where = version2.label_files(side.given), str(side.given)
+    is_results = side.is_results
     if files and is_results:
         raise DetbenchError(f"{where} holds labels. {_LABELS_FIRST}")
     if files:
         objects = version2.read_labels(files, wanted)
-    elif general := opening.general(given, "results" if is_results else "ground truth"):
+    elif general := side.parquet_or_arrays():
         return general
     else:
-        objects = read_objects(_members(opening.folder(given, streamed=True)), wanted)
+        objects = read_objects(_members(side.folder(streamed=True)), wanted)
     _check(objects, where, is_results)
     found, notes = objects.columns, list[Note]()
     unscored = np.isnan(found["score"])
@@ -122,24 +131,24 @@ def _frame_name(context: str, time: int, camera: int) -> str:
     return f"{context}{SEPARATOR}{time}" + f":{CAMERAS[camera]}" * bool(camera)
 
 
-def _frames(given: Any, opening: Opening, wanted: Wanted, is_results: bool) -> Source:
-    rows = _load(given, opening, wanted, is_results)
+def _frames(side: Input, wanted: Wanted) -> Source:
+    rows = _load(side, wanted)
     if isinstance(rows, Source):
         return rows
     names = np.array([_frame_name(*key) for key in rows.objects.frames], str)
     read = rows.boxes(names, rows.objects.columns["frame"])
-    read = read if is_results else read._replace(boxes=with_scenes(read.boxes))
+    read = read if side.is_results else read._replace(boxes=with_scenes(read.boxes))
     return of_frames(read, implied=LIDAR)
 
 
-def _segments(given: Any, opening: Opening, is_results: bool) -> Source:
+def _segments(side: Input) -> Source:
     """A segment's frames are its timestamps."""
-    rows = _load(given, opening, Wanted(tracks=True), is_results)
+    rows = _load(side, Wanted(tracks=True))
     if isinstance(rows, Source):
         return rows
     frame, keys = rows.objects.columns["frame"], rows.objects.frames
 
-    def read(first: int, end: int) -> Read:
+    def read(first: int, end: int) -> LoadedBoxes:
         own = slice(*np.searchsorted(frame, [first, end]))
         return rows.boxes(
             np.array([time for _, time, _ in keys[first:end]]), frame[own] - first, own
@@ -148,24 +157,15 @@ def _segments(given: Any, opening: Opening, is_results: bool) -> Source:
     sizes = Counter(context for context, _, _ in keys)
     spans = zip(sizes, pairwise(accumulate(sizes.values(), initial=0)), strict=True)
     readers: dict[str, Reader] = {name: partial(read, *span) for name, span in spans}
-    return of_sequences(readers, implied=LIDAR, in_memory=True)
+    return of_sequences(readers, InMemory(), implied=LIDAR)
 
 
-def open_frame_labels(given: Any, options: DetectionOptions, opening: Opening) -> Source:
-    return _frames(given, opening, Wanted(camera_labels=options.camera_only), False)
+def open_frames(gt: Input | None, results: Input | None, options: DetectionOptions) -> Sides:
+    wanted = Wanted(camera_labels=options.camera_only)
+    labels = gt.once(partial(_frames, gt, wanted)) if gt else None
+    return labels, _frames(results, Wanted()) if results else None
 
 
-def open_detections(
-    given: Any, options: DetectionOptions, opening: Opening, labels: Source | None
-) -> Source:
-    return _frames(given, opening, Wanted(), True)
-
-
-def open_segment_labels(given: Any, options: WaymoOptions, opening: Opening) -> Source:
-    return _segments(given, opening, False)
-
-
-def open_tracks(
-    given: Any, options: WaymoOptions, opening: Opening, labels: Source | None
-) -> Source:
-    return _segments(given, opening, True)
+def open_segments(gt: Input | None, results: Input | None, options: WaymoOptions) -> Sides:
+    labels = gt.once(partial(_segments, gt)) if gt else None
+    return labels, _segments(results) if results else None

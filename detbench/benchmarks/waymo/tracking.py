@@ -4,32 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from detbench.base.arrays import Array, Columns, IntTable, add_counts, divide, marked
-from detbench.base.errors import count, some
+from detbench.base.arrays import Array, Columns, IntTable, add_counts, divide, mask_of
+from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.waymo import cells, notes
-from detbench.benchmarks.waymo.cells import CELLS, CUTOFFS, FIRST_CAMERA
+from detbench.benchmarks.waymo import breakdowns, notes
+from detbench.benchmarks.waymo.breakdowns import CELLS, CUTOFFS, FIRST_CAMERA
 from detbench.benchmarks.waymo.options import TYPES, changed_thresholds
 from detbench.benchmarks.waymo.tracks import COUNTS, Segment
+from detbench.core.ledger import Metrics, Plot
+from detbench.core.metrics import SCORE, Metric, MetricSpecs
+from detbench.core.rules import (
+    ExclusionWarning,
+    ExclusionWarnings,
+    InputRequirements,
+    Prepared,
+    Report,
+    RowStatus,
+)
+from detbench.core.sheets import Cell, Sheet
+from detbench.core.tracking import outcomes
+from detbench.core.tracking.rules import NO_LABELS
+from detbench.core.tracking.sequence import check_ids
+from detbench.core.tracking.sweep import PreparedSequence, SweepLedger, SweepRules
 from detbench.data.batch import Batch
 from detbench.data.paired import Inside
-from detbench.pipeline.frame_keys import key_tallies, stray_notes
-from detbench.results.ledger import Metrics, Plot
-from detbench.results.metrics import SCORE, Meanings, Metric
-from detbench.results.sheets import Cell, Sheet
-from detbench.scoring.rules import ExclusionWarning, ExclusionWarnings, Fates, Prepared, Uses
-from detbench.scoring.tracking import outcomes
-from detbench.scoring.tracking.rules import NO_LABELS
-from detbench.scoring.tracking.sequence import check_ids
-from detbench.scoring.tracking.sweep import SweepLedger, SweepRules, Unswept
+from detbench.pipeline.frame_keys import key_counters, stray_notes
 
 FIELDS = ("MOTA", "MOTP", "Miss", "Mismatch", "FP")
 LEVELS = ("L2", "L1")
+
+
+class _Counted(NamedTuple):
+    """A segment's counts at every cut-off. Unless they are a slice's, its whole cell comes too."""
+
+    counts: Columns
+    whole_cell: Segment | None
 
 
 def _by_cutoff(counts: Columns) -> dict[str, Array]:
@@ -49,13 +63,13 @@ def _best(swept: dict[str, Array]) -> Array:
     return np.asarray(np.nan_to_num(swept["MOTA"], nan=-np.inf).argmax(axis=-1)[..., None])
 
 
-class Tracking(SweepRules, frozen=True):
+class Tracking(SweepRules[_Counted], frozen=True):
     thresholds: dict[str, float]
     types: tuple[str, ...] = TYPES  # those that are scored
 
-    meanings: ClassVar[Meanings] = Meanings(
+    metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         SCORE.of("MOTA") | Metric("lower", "ratio", void_with="MOTA").of("MOTP Miss Mismatch FP"),
-        quoted=["all/*"],
+        default_keys=["all/*"],
     )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
         ("results", "repeated id"): ExclusionWarning(
@@ -72,50 +86,51 @@ class Tracking(SweepRules, frozen=True):
         return list(TYPES)
 
     @property
-    def uses(self) -> Uses:
+    def requirements(self) -> InputRequirements:
         odd = notes.ODD_VALUES
-        return Uses(("3d",), self.types, ranks_by_score=False, columns=odd)
+        return InputRequirements(("3d",), self.types, ranks_by_score=False, columns=odd)
 
-    def prepare(self, batch: Batch) -> Prepared:
+    def prepare(self, batch: Batch) -> Prepared[PreparedSequence[_Counted]]:
         given = batch.paired()
-        cells.require_solids(given)
+        breakdowns.require_solids(given)
         segment = Segment(given, self.thresholds, self.types)
         gt, results = segment.paired.gt, segment.paired.results
         check_ids(gt, np.arange(len(gt)), batch.gt_where, by_class=True)
-        tallies = notes.box_tallies(gt, True, results) | key_tallies(given, batch.name)
+        counters = notes.box_tallies(gt, True, results) | key_counters(given, batch.name)
 
-        def match(inside: Inside | None, jobs: int | None) -> Unswept:
+        def match(inside: Inside | None) -> PreparedSequence[_Counted]:
             counts = segment.counts(inside or segment.paired.everything())
-            own = counts, None if inside else segment.whole_cell()
-            return Unswept(self, np.array([batch.name]), own, tallies, bool(inside), not inside)
+            own = _Counted(counts, None if inside else segment.whole_cell())
+            return PreparedSequence(np.array([batch.name]), own, counters, bool(inside), not inside)
 
-        def fates(ledger: Unswept) -> tuple[Fates, Fates]:
+        def row_status(ledger: PreparedSequence[_Counted]) -> tuple[RowStatus, RowStatus]:
             labels, typed = (side.is_class(self.types) for side in (given.gt, given.results))
-            scored = marked(len(typed), np.flatnonzero(typed)[~segment.vanishing()])
+            scored = mask_of(len(typed), np.flatnonzero(typed)[~segment.vanishing()])
             reasons = {"negative score": given.results["score"] < 0, "repeated id": True}
             return (
-                Fates(labels, {"class not scored": True}),
-                Fates(scored, {"class not scored": ~typed, **reasons}),  # type: ignore[dict-item]
+                RowStatus(labels, {"class not scored": True}),
+                RowStatus(scored, {"class not scored": ~typed, **reasons}),  # type: ignore[dict-item]
             )
 
-        return Prepared(segment.paired, match, fates)
+        return Prepared(segment.paired, match, row_status)
 
     def count_shapes(self) -> dict[str, tuple[int, ...]]:
         swept = dict.fromkeys(COUNTS, (FIRST_CAMERA, len(CUTOFFS)))
         return {"labels": (), "results": (), "due": (FIRST_CAMERA, len(LEVELS)), **swept}
 
-    def sweep(self, parts: Sequence[Unswept], jobs: int | None) -> SweepLedger:
+    def combine(self, parts: Sequence[PreparedSequence[_Counted]]) -> SweepLedger:
         counts = {
-            n: np.stack([part.tracks[0][n] for part in parts], 1) for n in self.count_shapes()
+            n: np.stack([part.tracks.counts[n] for part in parts], 1) for n in self.count_shapes()
         }
         units = np.concatenate([part.units for part in parts])
         cutoffs = np.tile(CUTOFFS.astype(np.float64), (len(TYPES), 1))
-        tallies = add_counts(part.tallies for part in parts)
-        ledger = SweepLedger(self, units, counts, cutoffs, tallies, parts[0].is_slice)
+        counters = add_counts(part.counters for part in parts)
+        ledger = SweepLedger(self, units, counts, cutoffs, counters, parts[0].is_slice)
         if not parts[0].wants_objects:
             return ledger
         chosen = self._reported(ledger)
-        found = in_threads(lambda part: part.tracks[1].outcomes(chosen), parts, jobs)
+        segments = [part.tracks.whole_cell for part in parts if part.tracks.whole_cell]
+        found = in_threads(lambda segment: segment.outcomes(chosen), segments)
         tables = [
             (segment, name, table)
             for segment, own in zip(units.tolist(), found, strict=True)
@@ -136,11 +151,11 @@ class Tracking(SweepRules, frozen=True):
         blank = np.where(ledger.is_slice & (counts["due"] == 0), np.nan, 0)
         fields = {f: np.where(fields["MOTA"] > 0, v, 0) + blank for f, v in fields.items()}
         return {
-            f"all/{level}/{field}": cells.quoted_mean(values[:, :, 0, at], self.types)
+            f"all/{level}/{field}": breakdowns.quoted_mean(values[:, :, 0, at], self.types)
             for at, level in enumerate(LEVELS)
             for field, values in fields.items()
         } | {
-            f"{cells.prefix(name, cell, level)}/{field}": values[index, :, cell, at]
+            f"{breakdowns.prefix(name, cell, level)}/{field}": values[index, :, cell, at]
             for index, name in enumerate(TYPES)
             if name in self.types
             for cell in range(FIRST_CAMERA)
@@ -155,7 +170,7 @@ class Tracking(SweepRules, frozen=True):
     def curves(self, ledger: SweepLedger) -> dict[str, Columns]:
         swept = _by_cutoff(ledger.pooled())
         return {
-            cells.prefix(name, cell, level): {"score": np.arange(len(CUTOFFS)) / 100}
+            breakdowns.prefix(name, cell, level): {"score": np.arange(len(CUTOFFS)) / 100}
             | {field: values[index, 0, cell, at] for field, values in swept.items()}
             for index, name in enumerate(TYPES)
             if name in self.types
@@ -179,16 +194,17 @@ class Tracking(SweepRules, frozen=True):
         own = changed_thresholds(self.thresholds, False)
         return {"protocol": "waymo-tracking", **own, "sequences": labelled}
 
-    def headline(self, ledger: SweepLedger) -> list[str]:
-        by_type = [f"{TYPES[index]}/L2/MOTA" for index in cells.quoted(self.types)]
-        return ["all/L2/MOTA", "all/L1/MOTA", *by_type, "all/L2/MOTP"]
+    def report(self, ledger: SweepLedger, metrics: Metrics) -> Report:
+        by_type = [f"{TYPES[index]}/L2/MOTA" for index in breakdowns.quoted(self.types)]
+        headline = ["all/L2/MOTA", "all/L1/MOTA", *by_type, "all/L2/MOTP"]
+        return Report(headline, self._sheets(ledger, metrics), self._notes(ledger))
 
-    def sheets(self, ledger: SweepLedger, metrics: Metrics) -> list[Sheet]:
+    def _sheets(self, ledger: SweepLedger, metrics: Metrics) -> list[Sheet]:
         due, classes = ledger.counts["due"].sum(axis=1), ledger.by_class()
         best = _best(_by_cutoff(ledger.pooled()))[:, 0, ..., 0]
 
         def row(index: int, cell: int, at: int) -> list[Cell]:
-            key = cells.prefix(TYPES[index], cell, LEVELS[at])
+            key = breakdowns.prefix(TYPES[index], cell, LEVELS[at])
             cutoff = f"{best[index, cell, at] / 100:.2f}" if metrics[f"{key}/MOTA"] else "none"
             figures = [metrics[f"{key}/{field}"] for field in FIELDS]
             place = CELLS[cell] or LEVELS[at]
@@ -198,7 +214,13 @@ class Tracking(SweepRules, frozen=True):
         for at in (1, 0):
             figures = [metrics[f"all/{LEVELS[at]}/{field}"] for field in FIELDS]
             whole.append(
-                ["mean", LEVELS[at], int(due[cells.quoted(self.types), 0, at].sum()), "", *figures]
+                [
+                    "mean",
+                    LEVELS[at],
+                    int(due[breakdowns.quoted(self.types), 0, at].sum()),
+                    "",
+                    *figures,
+                ]
             )
         bands = [
             row(index, cell, 0)
@@ -206,7 +228,7 @@ class Tracking(SweepRules, frozen=True):
             for cell in range(1, FIRST_CAMERA)
             if classes[name].labels
         ]
-        title = f"Waymo 3D tracking: {count(len(ledger.units), 'segment')}, in per cent"
+        title = f"Waymo 3D tracking: {pluralise(len(ledger.units), 'segment')}, in per cent"
         caption = (
             "Each row is at its own best score cut-off; with none above a MOTA of 0, all is 0.\n"
             "MOTP is 1 - IoU, so lower is better. The mean leaves out Sign."
@@ -217,15 +239,16 @@ class Tracking(SweepRules, frozen=True):
             bands
         )
 
-    def notes(self, ledger: SweepLedger) -> list[Note]:
-        tallies, classes = ledger.tallies, ledger.by_class()
-        found = stray_notes(tallies, notes.WORDS)
-        found += [] if ledger.labels_behind("") else [Note("no-labels", NO_LABELS)]
+    def _notes(self, ledger: SweepLedger) -> list[Note]:
+        counters, classes = ledger.counters, ledger.by_class()
+        found = stray_notes(counters, notes.WORDS)
+        found += [] if ledger.support("") else [Note("no-labels", NO_LABELS)]
         metrics = ledger.metrics()
         if low := [n for n, own in classes.items() if all(own) and not metrics[f"{n}/L2/MOTA"]]:
             message = (
-                f"MOTA is not above 0 at any cut-off for {some(low)}. As in the official program, "
-                "all five figures are then 0, which does not mean that there are no errors."
+                f"MOTA is not above 0 at any cut-off for {first_few(low)}. As in the official "
+                "program, all five figures are then 0, which does not mean that there are no "
+                "errors."
             )
             found.append(Note("no-positive-mota", message))
-        return found + notes.shared_notes(tallies, classes, self.types)
+        return found + notes.shared_notes(counters, classes, self.types)

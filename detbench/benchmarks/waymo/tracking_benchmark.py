@@ -4,7 +4,7 @@ from detbench.benchmarks.waymo import lines, sources
 from detbench.benchmarks.waymo.options import TYPES, WaymoOptions
 from detbench.benchmarks.waymo.tracking import Tracking
 from detbench.data.columns import LEVEL, ZONE
-from detbench.pipeline.interface import Benchmark
+from detbench.pipeline.benchmark import Benchmark, Extras
 from detbench.pipeline.units import Sequences
 
 HELP = """Score Waymo 3D tracks: MOTA, MOTP, misses, mismatches and false positives.
@@ -23,10 +23,9 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Sequences(first_frame=None),
     options=WaymoOptions,
-    open_labels=sources.open_segment_labels,
-    open_results=sources.open_tracks,
+    open=sources.open_segments,
     rules=lambda options, labels: Tracking(options.thresholds(False), tuple(options.among(TYPES))),
     protocols={"waymo-tracking": Tracking},
     columns=(LEVEL, ZONE),
-    official_lines=lines.of_tracking,
+    extras=Extras(official_lines=lines.of_tracking),
 )

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags, Ints, dense_codes
-from detbench.benchmarks.waymo import cells
-from detbench.benchmarks.waymo.cells import CUTOFFS, FIRST_CAMERA, Near
+from detbench.benchmarks.waymo import breakdowns
+from detbench.benchmarks.waymo.breakdowns import CUTOFFS, FIRST_CAMERA, Near
 from detbench.benchmarks.waymo.options import TYPES
+from detbench.core.tracking import outcomes
+from detbench.core.tracking.sequence import Tracks
 from detbench.data.overlaps import Pairs
 from detbench.data.paired import Inside, Paired
-from detbench.kernels.heaviest import HIGHEST, LOWEST, TRACK, follow_tracks
-from detbench.scoring.tracking import outcomes
-from detbench.scoring.tracking.sequence import Tracks
+from detbench.kernels.waymo_matching import HIGHEST, LOWEST, TRACK, follow_tracks
 
 _GROUPS = FIRST_CAMERA * len(TYPES)
 _OF_OUTCOMES = ("id", "no_label_zone")
@@ -56,8 +56,8 @@ class Segment:
         gt, results = (side.take(side.is_class(types)) for side in (given.gt, given.results))
         self.paired = Paired(gt, results)
         self.kinds = gt.class_index(TYPES), results.class_index(TYPES)
-        self.highest = cells.last_cutoffs(results["score"])
-        near = cells.near_pairs(self.paired, False)
+        self.highest = breakdowns.last_cutoffs(results["score"])
+        near = breakdowns.near_pairs(self.paired, False)
         near = near.where(self.kinds[1][near.pairs.first] == self.kinds[0][near.pairs.second])
         close = near.close(thresholds, self.kinds[1])
         ids = dense_codes(gt["id"])[1], dense_codes(results["id"])[1]
@@ -66,7 +66,7 @@ class Segment:
     def _partition(self, partition: int, near: Near, ids: tuple[Ints, Ints]) -> _Partition:
         gt, results = self.paired.gt, self.paired.results
         label_group, result_group = (
-            cells.cells_in(partition, side["box3d"]) * len(TYPES) + kind
+            breakdowns.cells_in(partition, side["box3d"]) * len(TYPES) + kind
             for side, kind in zip((gt, results), self.kinds, strict=True)
         )
         # Each cell has a memory of its own, so an id is another object or track in each.
@@ -80,11 +80,11 @@ class Segment:
         return _Partition(label_group, result_group, lowest, near.pairs, label_object, table)
 
     def _follow(
-        self, own: _Partition, table: Array, counted: Flags, worth: Array, cutoffs: int
+        self, own: _Partition, table: Array, counted: Flags, tp_weight: Array, cutoffs: int
     ) -> tuple[Array, Array]:
         offsets = np.searchsorted(own.close.first, self.paired.results.offsets)
         sizes = own.label_object.max(initial=0) + 1, table[:, TRACK].max(initial=0) + 1
-        pairs = offsets, np.column_stack([table, counted]), worth
+        pairs = offsets, np.column_stack([table, counted]), tp_weight
         labels = self.paired.gt.offsets, own.label_object
         return follow_tracks(*labels, *pairs, *sizes, _GROUPS, cutoffs)
 
@@ -101,8 +101,10 @@ class Segment:
         for own in self.partitions:
             first, second, iou = own.close
             counted, cost = inside.labels[second], 1 - iou.astype(np.float64)
-            worth = np.column_stack([counted, easy[second], cost * counted, -1.0 * alarm[first]])
-            sums += self._follow(own, own.table, counted, worth, len(CUTOFFS))[0]
+            tp_weight = np.column_stack(
+                [counted, easy[second], cost * counted, -1.0 * alarm[first]]
+            )
+            sums += self._follow(own, own.table, counted, tp_weight, len(CUTOFFS))[0]
             rows, width = np.flatnonzero(alarm & (own.lowest <= self.highest)), len(CUTOFFS) + 1
             start, stop = (
                 np.bincount(own.result_group[rows] * width + edge[rows], None, _GROUPS * width)

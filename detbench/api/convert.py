@@ -1,0 +1,187 @@
+"""From a benchmark's own files to Parquet, a batch at a time."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from detbench.base.errors import DetbenchError, pluralise
+from detbench.base.files import PathLike, replacing
+from detbench.base.notes import Note
+from detbench.benchmarks.registry import MODULES, find
+from detbench.data.layout import Layout, as_layout, overlay, renamed
+from detbench.formats import parquet
+from detbench.formats.source import InMemory, LoadedBoxes, Origin, Source, of_frames
+from detbench.pipeline.benchmark import AnyBenchmark
+from detbench.pipeline.inputs import OpenFiles
+from detbench.pipeline.units import Sequences
+
+if TYPE_CHECKING:
+    from detbench.formats.yolo import Yolo
+
+_FRAMES_PER_BATCH = 5000
+
+
+class Conversion(NamedTuple):
+    """Where the rows went, and what the reader said of them."""
+
+    written: int
+    left_out: Mapping[str, int]
+    notes: list[Note]
+
+    def account(self) -> str:
+        """The rows read and left out, for one that has left some out."""
+        reasons = ", ".join(f"{size:,} ({reason})" for reason, size in self.left_out.items())
+        read = self.written + sum(self.left_out.values())
+        return f"Of the {pluralise(read, 'row')} read, left out {reasons}."
+
+
+def formats() -> dict[str, tuple[AnyBenchmark, Mapping[str, Any]]]:
+    """What can be converted, with the benchmark that reads it and the options that it takes."""
+    return {
+        text_format: (benchmark, options)
+        for benchmark in map(find, MODULES)
+        for text_format, options in {benchmark.name: {}, **benchmark.extras.other_formats}.items()
+    }
+
+
+def convert(
+    source: PathLike,
+    target: PathLike,
+    *,
+    text_format: str,
+    is_results: bool,
+    layout: Layout | None = None,
+    yolo: Yolo | None = None,
+    gt: PathLike | None = None,
+    **reading: Any,
+) -> int:
+    """Write labels or results as one Parquet file, in detbench's convention; return the box count.
+
+    text_format: the name of a benchmark, "openpcdet" or "yolo-obb".
+    layout: how the source writes its boxes.
+    yolo: what YOLO files leave unsaid, for "coco" and "voc".
+    gt: the labels, for results that cannot be read without them.
+    reading: the benchmark's options that change what is read, such as nuScenes' `split`.
+
+    The reader's notes, and any rows that it left out, come as warnings.
+    """
+    done = conversion(source, target, text_format, is_results, layout, yolo, gt, reading)
+    for note in done.notes:
+        warnings.warn(f"{note.message} [{note.code}]", stacklevel=2)
+    if done.left_out:
+        warnings.warn(done.account(), stacklevel=2)
+    return done.written
+
+
+def conversion(
+    source: PathLike,
+    target: PathLike,
+    text_format: str,
+    is_results: bool,
+    layout: Layout | None,
+    yolo: Yolo | None,
+    gt: PathLike | None,
+    reading: Mapping[str, Any],
+) -> Conversion:
+    """As `convert`, with the whole account."""
+    if text_format not in formats():
+        raise DetbenchError(f"the format must be one of {', '.join(formats())}")
+    if not str(target).endswith(".parquet"):
+        raise DetbenchError(f"the name of {target} must end in .parquet")
+    benchmark, given = formats()[text_format]
+    if unknown := reading.keys() - benchmark.extras.reading_options:
+        raise DetbenchError(f"converting {text_format} takes no option {min(unknown)}")
+    stated = {"yolo": yolo} if yolo else {}
+    stated_layout = {"layout" if is_results else "gt_layout": layout}
+    options = benchmark.options.of(text_format, {**given, **reading, **stated, **stated_layout})
+    total, left_out, notes = 0, Counter[str](), list[Note]()
+    with OpenFiles() as open_files:
+        if is_results:
+            aid = replace(benchmark.input(gt, False, open_files), is_scored=False) if gt else None
+            labels, side = benchmark.open(aid, benchmark.input(source, True, open_files), options)
+            side = side and _named(side, labels)
+        else:
+            side = benchmark.open(benchmark.input(source, False, open_files), None, options)[0]
+        assert side
+        layout, origin = _plan(side, side.layout(as_layout(layout)), is_results)
+        origin = msgspec.structs.replace(origin, of_sequences=benchmark.unit.is_sequence)
+        path = open_files.enter_context(replacing(target))
+        append = open_files.enter_context(parquet.writing(path, msgspec.json.encode(origin)))
+        waiting: list[Any] = []
+        for batch, (read, table) in enumerate(_tables(benchmark, side, layout, is_results)):
+            boxes = len(read.boxes)
+            notes += read.notes
+            # Frames that were read at once repeat the account of all with every batch.
+            if not batch or not isinstance(side.storage, InMemory) or benchmark.unit.is_sequence:
+                left_out.update(read.left_out)
+            # Files without boxes wait for one that shows which columns there are.
+            waiting.insert(0 if boxes else len(waiting), table)
+            total += boxes
+            while total and waiting:
+                append(waiting.pop(0))
+        if not total and not waiting:
+            raise DetbenchError(f"{source} holds nothing to convert")
+        for table in waiting:
+            append(table)
+    return Conversion(total, dict((+left_out).most_common()), list(dict.fromkeys(notes)))
+
+
+def _named(results: Source, labels: Source | None) -> Source:
+    """The results with names for their numbered classes, if the labels tell them."""
+    if not results.origin.by_number or not labels or "" not in labels.origin.numbering:
+        return results
+    names, read = labels.origin.numbering[""], results.reader(results.units)()
+    boxes = replace(read.boxes, classes=tuple(names.get(n, n) for n in read.boxes.classes))
+    return of_frames(read._replace(boxes=boxes), box_format=results.box_format)
+
+
+def _plan(side: Source, layout: Layout, is_results: bool) -> tuple[Layout, Origin]:
+    """The layout to apply now, and what to note in the file for the time of scoring."""
+    # Numbered classes get their names only from the labels, so a renaming may have to wait.
+    targets = {name.casefold() for name in layout.rename.values()}
+    harmless_twice = is_results and not targets & {name.casefold() for name in layout.rename}
+    later = layout.rename if side.origin.by_number or harmless_twice else {}
+    layout = msgspec.structs.replace(layout, rename={} if side.origin.by_number else layout.rename)
+    box_format = layout.box_format or side.box_format
+    applied = msgspec.structs.replace(
+        layout,
+        box_format=None if box_format == side.box_format == "xyxy" else box_format,
+        rename={} if later else layout.rename,
+    )
+    numbering = {
+        unit: dict(zip(names, renamed(names.values(), layout.rename), strict=True))
+        for unit, names in side.origin.numbering.items()
+    }
+    return layout, msgspec.structs.replace(
+        side.origin,
+        applied=overlay(side.origin.applied, applied),
+        implied=Layout(rename=later),
+        classes=renamed(side.origin.classes, layout.rename),
+        numbering=numbering,
+    )
+
+
+def _tables(
+    benchmark: AnyBenchmark, side: Source, layout: Layout, is_results: bool
+) -> Iterator[tuple[LoadedBoxes, Any]]:
+    """Each batch as read, and its rows."""
+    unit, size = benchmark.unit, 1 if benchmark.unit.is_sequence else _FRAMES_PER_BATCH
+    for start in range(0, len(side.units) or not unit.is_sequence, size):
+        names = side.units[start : start + size]
+        read = side.reader(names)()
+        boxes = benchmark.to_internal(read.boxes, layout, side.box_format)
+        constants: dict[str, object] = {}
+        if isinstance(unit, Sequences):
+            constants = {"sequence": str(names[0])}
+            constants |= {} if is_results else {"sequence_length": read.length or 0}
+            # An empty first frame keeps a sequence without boxes in the data set.
+            first = np.array([unit.first_frame or 0])
+            boxes = boxes if len(boxes) else replace(boxes, frames=first)
+        yield read, parquet.from_boxes(boxes, constants)

@@ -1,0 +1,28 @@
+"""What the benchmarks' checks of a submission share: their interface, and the checks of text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from detbench.base.files import PathLike
+from detbench.base.notes import Note
+from detbench.formats.folders import Folder
+from detbench.pipeline.join import Split
+
+
+class Findings(NamedTuple):
+    """The outcome of a check. `problems` would stop a server, and `notes` only lower the score."""
+
+    benchmark: str
+    files: int
+    boxes: int
+    problems: list[str]
+    notes: list[Note]
+
+
+class Submission(NamedTuple):
+    """A benchmark's check. `check(folder, split, gt)` takes None for what the user left out."""
+
+    recognise: Callable[[Folder], bool]
+    check: Callable[[Folder, Split | None, PathLike | None], Findings]

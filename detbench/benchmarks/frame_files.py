@@ -1,0 +1,54 @@
+"""A folder with one text file of 3D or image boxes for each frame, as a source."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from detbench.base.arrays import Array
+from detbench.base.notes import Cure, Finding, Unscorable
+from detbench.data.boxes import Boxes, locate
+from detbench.data.layout import LIDAR, Layout
+from detbench.formats import kitti
+from detbench.formats.recognise import text_files
+from detbench.formats.source import Files, LoadedBoxes, Origin, Source
+from detbench.pipeline.inputs import Input
+
+
+def _implied(text_format: str) -> Layout:
+    return LIDAR if text_format == "openpcdet" else Layout()
+
+
+def read_as(text_format: str) -> Cure:
+    effect = f"read them as {text_format} rows"
+    return Cure(effect, {"text_format": text_format}, f"{text_format} rows")
+
+
+def open_general(side: Input, text_format: str) -> Source | None:
+    """A source for Parquet or arrays. The format tells how arrays are written too."""
+    source = side.parquet_or_arrays()
+    is_array = isinstance(side.given, Boxes)
+    return source.with_origin(implied=_implied(text_format)) if source and is_array else source
+
+
+def open_frame_files(side: Input, text_format: str, wanted: Array | None) -> Source:
+    """`wanted` are the frames to look for, where the folder holds several sets of files."""
+    if general := open_general(side, text_format):
+        return general
+    folder, is_result = side.folder(), side.is_results
+    preferred = kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS
+    files = text_files(folder, preferred, () if wanted is None else wanted.tolist())
+    names = np.array(list(files))
+
+    def read(frames: Array) -> LoadedBoxes:
+        chosen = {name: files[name] for name in names[locate(frames, names) >= 0].tolist()}
+        boxes, rows = kitti.parse_objects(chosen, is_result, text_format)
+        if rows.problems and (other := kitti.other_format(chosen, is_result, text_format)):
+            message = f"The files are not in the {text_format} format, and fit the {other} format."
+            raise Unscorable(Finding("text-format", message, (read_as(other),)))
+        like_results = not is_result and kitti.has_scores(rows, kitti.OBJECT_ROWS[text_format][0])
+        return rows.as_read(boxes.on_frames(frames), folder.where, like_results=like_results)
+
+    storage, origin = Files(files, folder.is_one_file), Origin(implied=_implied(text_format))
+    return Source(names, lambda frames: partial(read, frames), storage, origin)

@@ -1,0 +1,146 @@
+"""What detection and tracking share: score cut-offs, cells, and the pairs that can match."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from detbench.base import limits
+from detbench.base.arrays import Array, Flags, Floats, Ints
+from detbench.base.errors import DetbenchError
+from detbench.benchmarks.waymo.options import TYPES
+from detbench.core.detection.ranked import mean_over_classes
+from detbench.data import drives, overlaps
+from detbench.data.boxes import Boxes
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Paired
+from detbench.formats.waymo import CAMERAS
+from detbench.kernels.overlap import footprint_pairs
+from detbench.kernels.waymo_matching import sight_pairs
+
+CUTOFFS: Array = (np.arange(101) * 0.01).astype(np.float32)
+BANDS = ("0-30", "30-50", "50-inf")
+# Cell 0 is the whole, and the cameras' cells are for camera-only scoring.
+CELLS = ("", *BANDS, *CAMERAS[1:])
+FIRST_CAMERA = 1 + len(BANDS)
+# Each is matched in one go, since its cells share no box.
+PARTITIONS = ((0,), (1, 2, 3), (4, 7, 8), (5, 6))
+PARTITION_OF = {cell: at for at, own in enumerate(PARTITIONS) for cell in own}
+_CAMERA_DEGREES, _HALF_VIEW = (0.0, 45.0, -45.0, 90.0, -90.0), 25.2
+_SENSOR = np.array([1.43, 0, 2.18])
+_LEAST_SIDE, _MOST_SIDE = 0.01, 1e6
+
+
+def prefix(name: str, cell: int, level: str) -> str:
+    """A key without its last part."""
+    return "/".join(filter(None, (name, CELLS[cell], level)))
+
+
+def quoted(types: Sequence[str]) -> list[int]:
+    """The places of the scored types that enter the mean. Papers leave out Sign."""
+    return [TYPES.index(name) for name in types if name != "Sign" or len(types) == 1]
+
+
+def quoted_mean(values: Array, types: Sequence[str]) -> Array:
+    """The mean over the first axis. A type is undefined only in a slice without labels."""
+    return mean_over_classes(values[quoted(types)])
+
+
+def of_types(boxes: Boxes, types: Sequence[str]) -> Boxes:
+    """The same rows, with no type for those that are not of these."""
+    wanted = {name.casefold() for name in types}
+    return replace(boxes, classes=tuple(n if n.casefold() in wanted else "" for n in boxes.classes))
+
+
+def last_cutoffs(score: Array) -> Ints:
+    """The highest cut-off that each score reaches, or -1."""
+    single = score.clip(-1, 2).astype(np.float32)
+    near = (single * np.float32(100) + np.float32(0.5)).clip(0, 100).astype(np.int64)
+    reached: Ints = near - (single < CUTOFFS[near])
+    return reached
+
+
+def cells_in(partition: int, box3d: Array) -> Ints:
+    """Each box's cell within a partition, or -1."""
+    if partition == 0:
+        return np.zeros(len(box3d), np.int64)
+    centre = drives.centres(box3d)
+    if partition == 1:
+        reach = drives.lengths(centre)
+        return np.asarray(1 + (reach >= 30) + (reach >= 50), np.int64)
+    bearing, found = np.arctan2(centre[:, 1], centre[:, 0]) * (180 / np.pi), np.full(len(box3d), -1)
+    for cell in PARTITIONS[partition]:
+        axis = _CAMERA_DEGREES[cell - FIRST_CAMERA]
+        found[(bearing > axis - _HALF_VIEW) & (bearing < axis + _HALF_VIEW)] = cell
+    return found
+
+
+def require_solids(paired: Paired) -> None:
+    for side, boxes in (("labels", paired.gt), ("results", paired.results)):
+        if len(boxes) and "box3d" not in boxes:
+            raise DetbenchError(f"the {side} have no 3D boxes, which Waymo's rules need")
+
+
+def has_size(box3d: Array) -> Flags:
+    """Any other box overlaps nothing."""
+    within = (box3d > _LEAST_SIDE) & (box3d < _MOST_SIDE)
+    fits: Flags = within[:, 3] & within[:, 4] & within[:, 5]
+    return fits
+
+
+class Near(NamedTuple):
+    """(result, label) pairs with their float32 IoU, and their longitudinal affinity or 1."""
+
+    pairs: Pairs
+    affinity: Array
+
+    def where(self, keep: Flags) -> Near:
+        return Near(self.pairs.where(keep), self.affinity[keep])
+
+    def close(self, thresholds: Mapping[str, float], result_class: Ints) -> Near:
+        least = np.array([thresholds[name] for name in TYPES], np.float32)
+        return self.where(
+            (self.pairs.value >= least[result_class[self.pairs.first]]) & (self.affinity > 0)
+        )
+
+    def weights(self) -> Ints:
+        scaled = self.pairs.value * self.affinity * np.float32(1e6)
+        return np.asarray(scaled.astype(np.float64) + 0.5, np.int64)
+
+
+def _along_sight(results: Boxes, gt: Boxes) -> tuple[Pairs, Floats]:
+    """LET-IoU, for which a result slides along its line of sight, and the affinity."""
+    a, b = results["box3d"], gt["box3d"]
+    p, g = (drives.centres(box) - _SENSOR for box in (a, b))
+    circles = [np.c_[at, np.hypot(box[:, 4], box[:, 5]) / 2] for at, box in ((p, a), (g, b))]
+    found = sight_pairs(results.offsets, circles[0], gt.offsets, circles[1], limits.PAIRS_PER_FRAME)
+    first, second, slide = overlaps.checked(found, results)
+    moved, labels, each = a[first], b[second], np.arange(len(first) + 1)
+    x, y, z = (p[first] * slide[:, None] + _SENSOR).T
+    moved[:, 0], moved[:, 1], moved[:, 2] = -y, moved[:, 3] / 2 - z, x
+    areas = footprint_pairs(each, overlaps.footprints(moved), each, overlaps.footprints(labels), 1)
+    shared = overlaps.shared_volumes(Pairs(*areas[:3]), moved, labels)
+    kept, _, iou = overlaps.union_ratio(shared, overlaps.volume(moved), overlaps.volume(labels))
+    p, g = p[first[kept]], g[second[kept]]
+    reach = np.maximum(drives.lengths(g), 1e-6)
+    tolerance = np.maximum(float(np.float32(0.1)) * reach, 0.5).astype(np.float32)
+    error = np.abs((p * g).sum(axis=1) / reach - reach)
+    return Pairs(first[kept], second[kept], iou), (1 - error / tolerance).clip(0, 1)
+
+
+def near_pairs(paired: Paired, camera_only: bool) -> Near:
+    """Every pair that overlaps, whatever the types."""
+    gt, results = paired.gt, paired.results
+    if camera_only:
+        with np.errstate(all="ignore"):
+            pairs, affinity = _along_sight(results, gt)
+    else:
+        pairs = overlaps.ious(results, gt, "3d")
+        affinity = np.ones(len(pairs.first))
+    single = pairs._replace(value=pairs.value.astype(np.float32))
+    sized = has_size(results["box3d"].take(pairs.first, axis=0))
+    sized &= has_size(gt["box3d"])[pairs.second]
+    return Near(single, affinity.astype(np.float32)).where(sized)

@@ -1,0 +1,257 @@
+"""The accumulators that give each benchmark's curves from a ranking spread over workers.
+
+Each kind of `CurveSpec` has one, which must agree with its kernel to the last bit. A ledger whose
+rules ask for any other kind is gathered on the client.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from detbench.base.arrays import Array, Floats, Ints, divide
+from detbench.benchmarks.argoverse2 import figures as argoverse
+from detbench.benchmarks.coco.recall import CappedRecall, hit_counts
+from detbench.benchmarks.kitti.samples import Samples
+from detbench.benchmarks.nuscenes.config import ERRORS
+from detbench.benchmarks.nuscenes.sampling import RECALLS, Sampling
+from detbench.benchmarks.waymo.breakdowns import CUTOFFS, last_cutoffs
+from detbench.benchmarks.waymo.curves import Areas, Grouped, weight_columns
+from detbench.cluster.accumulators import AccumulatorGroup, RecallSampler
+from detbench.core.detection.accumulators import Accumulator, Area, Chunk, Sum, running_sums
+from detbench.core.detection.ledger import CurveSpec
+from detbench.core.detection.ranked import ClassCurves, with_mean
+from detbench.kernels.curves import KITTI_SLOTS, raise_to_best_after, slot_ranks
+from detbench.kernels.matching import FALSE, FOUND, RECORDED, TRUE
+from detbench.kernels.waymo_curves import REWEIGHED
+
+
+class _RankedCurve(RecallSampler):
+    def result(self) -> Floats:
+        if not self.labels:
+            return np.full(len(self.levels) + 2, np.nan)
+        return np.append(self.best, [self.area.over(self.labels), self.all_true / self.labels])
+
+
+class _RankedCurves(AccumulatorGroup):
+    def __init__(self, spec: ClassCurves, labels: Ints) -> None:
+        sizes = list(enumerate(labels.tolist()))[spec.variants]
+        super().__init__([_RankedCurve(*size, spec.levels, "left", spec.epsilon) for size in sizes])
+
+    def result(self) -> Array:
+        return with_mean(np.array([super().result()]))
+
+
+class _CocoRecall(Accumulator):
+    def __init__(self, spec: CappedRecall, labels: Ints) -> None:
+        self._spec, self._labels, self._hits = spec, int(labels[0]), np.zeros(len(spec.caps))
+
+    def descend(self, chunk: Chunk) -> None:
+        hits, rank = hit_counts(chunk.entries, self._spec.thresholds), chunk.entries["rank"]
+        self._hits += [hits[rank < cap].sum() for cap in self._spec.caps]
+
+    def result(self) -> Array:
+        return divide(self._hits[:, None], self._labels * self._spec.thresholds)
+
+
+class _Kitti(AccumulatorGroup):
+    def __init__(self, spec: Samples, labels: Ints) -> None:
+        sizes = enumerate(labels.tolist())
+        super().__init__([_KittiVariant(at, size, at < spec.oriented) for at, size in sizes])
+
+    def result(self) -> Array:
+        curves = super().result()
+        return np.array([[pair[kind] for kind in (0, 1) for pair in curves if kind < len(pair)]])
+
+
+class _KittiVariant(Accumulator):
+    """The precision of one variant, and its orientation if it has one."""
+
+    def __init__(self, variant: int, labels: int, oriented: bool) -> None:
+        self._variant, self._labels, self._oriented = variant, labels, oriented
+        self._sums = [Sum() for _ in range(3 + oriented)]
+        self._areas = [Area() for _ in range(1 + oriented)]
+        self._slots = np.zeros((1 + oriented, KITTI_SLOTS))
+
+    def _columns(self, chunk: Chunk) -> list[Array]:
+        outcome_bits: list[Array] = [
+            chunk.has(self._variant, bit) for bit in (RECORDED, FALSE, TRUE)
+        ]
+        if self._oriented:
+            outcome_bits.append(chunk.entries["similarity"][:, self._variant])
+        return outcome_bits
+
+    def _ranks(self) -> Ints:
+        return slot_ranks(int(self._sums[0].total), self._labels)
+
+    def descend(self, chunk: Chunk) -> None:
+        for total, column in zip(self._sums, self._columns(chunk), strict=True):
+            total.descend(column)
+
+    def ascend(self, chunk: Chunk) -> None:
+        recorded, false, *tops = (
+            total.ascend(column)[1:][chunk.tie_ends]
+            for total, column in zip(self._sums, self._columns(chunk), strict=True)
+        )
+        true, judged = tops[0], tops[0] + false
+        # A slot takes the highest point that reaches its rank, so a later chunk is overwritten.
+        point = np.searchsorted(recorded, self._ranks())
+        filled = np.flatnonzero(point < len(recorded))
+        for top, area, slots in zip(tops, self._areas, self._slots, strict=True):
+            slots[filled] = divide(top[point[filled]], judged[point[filled]])
+            area.ascend(top / np.maximum(judged, 1), true)
+
+    def result(self) -> list[Array]:
+        curves = []
+        for area, slots in zip(self._areas, self._slots, strict=True):
+            curves.append(np.append(slots, [area.over(self._labels), self._labels]))
+            raise_to_best_after(curves[-1][: len(self._ranks())])
+        return curves
+
+
+def _between(x: Array, x0: Array, y0: Array, x1: Array, y1: Array) -> Array:
+    """In the very operations of `numpy.interp`."""
+    return np.where(x == x0, y0, divide(y1 - y0, x1 - x0) * (x - x0) + y0)
+
+
+def _nuscenes_curves(sampler: RecallSampler) -> tuple[Floats, Floats]:
+    """Precision and confidence, between each hit that passes a recall and the entry before."""
+    precision, confidence = np.zeros((2, len(RECALLS)))
+    if not sampler.all_true:
+        return precision, confidence
+    own = sampler.true > 0
+    true, false, before = sampler.true[own], sampler.false[own], sampler.score_before[own]
+    low, high = (true - 1) / sampler.labels, true / sampler.labels
+    for curve, start, end in (
+        (precision, divide(true - 1, true - 1 + false), true / (true + false)),
+        (confidence, before, sampler.score[own]),
+    ):
+        curve[own] = np.where(np.isnan(before), end, _between(RECALLS[own], low, start, high, end))
+    last = sampler.all_true / sampler.labels == RECALLS
+    precision[last] = sampler.all_true / (sampler.all_true + sampler.all_false)
+    confidence[last] = sampler.last_score
+    return precision, confidence
+
+
+class _NuScenes(Accumulator):
+    """The descent finds the confidences, and the ascent the running mean errors at those."""
+
+    def __init__(self, spec: Sampling, labels: Ints) -> None:
+        self._variant, self._labels = spec.variant, int(labels[0])
+        self._samplers = [
+            RecallSampler(at, self._labels, RECALLS, "right", 0.0) for at in range(len(labels))
+        ]
+        self._sums, self._known = Sum(), Sum()
+        # Of the last match above each chunk.
+        self._last_scores = [np.nan]
+        self._errors = np.full((len(RECALLS), len(ERRORS)), np.nan)
+
+    def _matches(self, chunk: Chunk) -> tuple[Array, Array, Array]:
+        rows = chunk.has(self._variant, TRUE)
+        errors = chunk.entries["errors"][rows]
+        known = ~np.isnan(errors)
+        return chunk.entries["score"][rows], np.where(known, errors, 0.0), known
+
+    def descend(self, chunk: Chunk) -> None:
+        for each in self._samplers:
+            each.descend(chunk)
+        score, errors, known = self._matches(chunk)
+        self._sums.descend(errors)
+        self._known.descend(known)
+        self._last_scores.append(score[-1] if len(score) else self._last_scores[-1])
+
+    def ascend(self, chunk: Chunk) -> None:
+        score, errors, known = self._matches(chunk)
+        means = divide(self._sums.ascend(errors), self._known.ascend(known), 0.0)
+        self._last_scores.pop()
+        confidence = _nuscenes_curves(self._samplers[self._variant])[1]
+        place = np.searchsorted(-score, -confidence)
+        # The highest match at or below a confidence decides, so a later chunk is overwritten.
+        own = place < len(score)
+        at, scores = place[own], np.append(self._last_scores[-1], score)[:, None]
+        found = _between(
+            confidence[own, None], scores[at + 1], means[at + 1], scores[at], means[at]
+        )
+        self._errors[own] = np.where(np.isnan(scores[at]), means[at + 1], found)
+
+    def result(self) -> tuple[Array, ...]:
+        precision, confidence = zip(*map(_nuscenes_curves, self._samplers), strict=True)
+        known, below_all = self._known.total, np.isnan(self._errors)
+        errors = np.where(below_all, divide(self._sums.total, known), self._errors)
+        curves = self._labels, precision, confidence, np.where(known > 0, errors, 1.0).T
+        return tuple(np.array([each]) for each in curves)
+
+
+class _Waymo(Accumulator):
+    def __init__(self, spec: Areas, labels: Ints) -> None:
+        self._spec, self._labels = spec, labels
+        self._changes = np.zeros((len(CUTOFFS), 1, len(labels), 3 + spec.kinds))
+
+    def descend(self, chunk: Chunk) -> None:
+        entries, kinds = chunk.entries, self._spec.kinds
+        as_one_frame = entries | {"frame": np.zeros_like(entries["frame"])}
+        changes = self._spec.changes(as_one_frame, Grouped.of(np.ones((1, 1), np.int64)))
+        self._changes[..., :3] += changes[..., :3]
+        # A weight is not whole, so it must go on from the sums so far, entry by entry.
+        run = len(CUTOFFS) - 1 - last_cutoffs(entries["score"]).clip(0)
+        starts = weight_columns(len(self._labels), self._spec.levels, kinds)
+        for variant, start in enumerate(starts):
+            rows = np.flatnonzero(chunk.has(variant, TRUE | FOUND | REWEIGHED))
+            for kind in range(kinds):
+                tp_weight = entries["tp_weight"][rows, start + kind]
+                np.add.at(self._changes[:, 0, variant, 3 + kind], run[rows], tp_weight)
+
+    def result(self) -> Array:
+        return self._spec.from_changes(self._changes, self._labels[None].astype(np.float64))
+
+
+class _ArgoversePrecision(RecallSampler):
+    def result(self) -> float:
+        """As `enveloped_means`."""
+        if not self.all_true:
+            return 0.0
+        is_passed = self.true > 0
+        done = np.where(is_passed, self.true - 1, self.all_true)
+        wrong = np.where(is_passed, self.false, self.all_false)
+        here, low = (
+            np.maximum(self.best, done / (done + wrong + argoverse.EPSILON)),
+            done / self.labels,
+        )
+        slope = (self.best - here) / ((done + 1) / self.labels - low)
+        shares = (slope * (argoverse.RECALLS - low) + here) / len(argoverse.RECALLS)
+        return float(running_sums(0.0, shares[is_passed | (low == argoverse.RECALLS)][::-1])[-1])
+
+
+class _Argoverse(AccumulatorGroup):
+    def __init__(self, figures: argoverse.Figures, sizes: Ints) -> None:
+        variants, labels = len(sizes), int(sizes[0])
+        own = [
+            _ArgoversePrecision(at, labels, argoverse.RECALLS, "right", argoverse.EPSILON)
+            for at in range(variants)
+        ]
+        super().__init__(own)
+        self._figures, self._labels = figures, labels
+        self._hits, self._errors = 0, np.zeros(figures.kinds)
+
+    def descend(self, chunk: Chunk) -> None:
+        super().descend(chunk)
+        true = self._figures.matches(chunk.entries)
+        self._hits += len(true)
+        self._errors = running_sums(self._errors, chunk.entries["errors"][true])[-1].copy()
+
+    def result(self) -> argoverse.Sums:
+        sums = self._labels, super().result(), self._hits, self._errors
+        return argoverse.Sums(*(np.array(each)[..., None] for each in sums))
+
+
+# Each is made from a spec and the labels of one class by variant, and gives that class's figures.
+ACCUMULATORS: dict[type[CurveSpec], Callable[[Any, Ints], Accumulator]] = {
+    ClassCurves: _RankedCurves,
+    CappedRecall: _CocoRecall,
+    Samples: _Kitti,
+    Sampling: _NuScenes,
+    Areas: _Waymo,
+    argoverse.Figures: _Argoverse,
+}

@@ -1,0 +1,173 @@
+"""What a detection benchmark supplies: how to match, and how to sum the matches up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from detbench.base.arrays import Array, IntTable, check_index, check_table, mask_of
+from detbench.base.notes import Note
+from detbench.core.detection.ledger import (
+    STORED_NAMES,
+    CurveSpec,
+    DetectionLedger,
+    View,
+    cell_names,
+)
+from detbench.core.ledger import Plot, Tables
+from detbench.core.rules import Prepared, Reasons, RowStatus, Rules
+from detbench.data import ego
+from detbench.data.batch import Batch
+from detbench.data.clues import Clues
+from detbench.data.overlaps import Pairs
+from detbench.data.paired import Inside, Paired
+
+_FEW_LABELS = 5  # a class with fewer is good or bad by chance
+
+
+class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
+    """Each class is matched in several variants, such as levels or IoU thresholds.
+
+    A subclass has `class_names`, as a field or a property. Saved runs store its fields.
+    """
+
+    is_detection: ClassVar[bool] = True
+    later_wins_ties: ClassVar[bool] = False  # among equal scores, in the order of reading
+
+    if TYPE_CHECKING:
+
+        @property
+        def class_names(self) -> list[str]: ...
+
+    @property
+    def variants(self) -> list[str]:
+        raise NotImplementedError
+
+    def pair(self, batch: Batch) -> Paired:
+        """The boxes that are matched."""
+        return batch.paired()
+
+    def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
+        raise NotImplementedError
+
+    def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
+        """Every metric, for each row of weights on the frames."""
+        raise NotImplementedError
+
+    def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
+        """All the requests that `summarise` makes of `ledger.curves_for`.
+
+        Listing them lets a ledger too large for one machine be reduced where it lies. Which they
+        are may depend on the ledger's counters, but not whether there are any.
+        """
+        return []
+
+    def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
+        """The class and variant of every curve that is reported, by name."""
+        return cell_names(self.class_names, self.variants)
+
+    def views(self, ledger: DetectionLedger) -> list[View]:
+        """The variants whose partners the ledger holds, the usual one first."""
+        raise NotImplementedError
+
+    def overlaps(self, paired: Paired, geometry: str) -> Pairs:
+        """(result, label) similarities from 0 to 1, whatever the classes."""
+        raise NotImplementedError
+
+    def absent_keys(self, ledger: DetectionLedger) -> list[str]:
+        return []
+
+    def caveats(self, ledger: DetectionLedger) -> dict[Note, list[str]]:
+        """As `Ledger.caveats`. `metric_specs` has a footnote for each note's code."""
+        return {}
+
+    def plotted_column(self, curve: str) -> str:
+        """The column of a curve that is drawn against recall."""
+        return "precision"
+
+    def plots(self, ledger: DetectionLedger) -> Iterator[Plot]:
+        """Precision and recall in the usual view, from the worst class to the best."""
+
+        def merit(name: str) -> tuple[bool, float]:
+            curve = curves[name]
+            area = np.nansum(np.diff(curve["recall"], prepend=0) * curve["precision"])
+            return labels[name] < _FEW_LABELS, float(area)
+
+        for view in self.views(ledger)[:1]:
+            cells = dict(ledger.view_cells(view))
+            labels = {name: ledger.label_count(at, view.variant) for at, name in cells.items()}
+            curves = {n: ledger.points(at, view.variant) for at, n in cells.items() if labels[n]}
+            lines = {n: (curves[n], "recall", "precision") for n in sorted(curves, key=merit)}
+            yield Plot(f"pr {view.title}", view.title, "recall", "precision", lines)
+
+    def prepare(self, batch: Batch) -> Prepared[DetectionLedger]:
+        paired = self.pair(batch)
+        return Prepared(paired, self.matcher(paired), partial(self._row_status, paired))
+
+    def combine(self, parts: Sequence[DetectionLedger]) -> DetectionLedger:
+        return DetectionLedger.merge(parts)
+
+    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
+        """Why labels and results of a scored class are left out. The last reason holds for all."""
+        return {"ignored": True}, {"on an ignored label": True}
+
+    def _row_status(self, paired: Paired, ledger: DetectionLedger) -> tuple[RowStatus, RowStatus]:
+        """A box is scored if it counts in some variant."""
+        found = []
+        for boxes, table, column, reasons in zip(
+            (paired.gt, paired.results),
+            (ledger.labels, ledger.entries),
+            ("counted", "outcome_bits"),
+            self.reasons(paired, ledger),
+            strict=True,
+        ):
+            counts = table[column][:, 0] != 0
+            rest = np.flatnonzero(~counts)
+            counts[rest] = table[column][rest].any(axis=1)
+            others = {
+                "ego pose": boxes.is_class([ego.EGO]) & (boxes is paired.gt),
+                "ignored region": boxes.is_class(self.requirements.regions) & (boxes is paired.gt),
+                "class not scored": ~boxes.is_class(self.class_names),
+            }
+            found.append(
+                RowStatus(mask_of(len(boxes), table["box"][counts]), {**others, **reasons})
+            )
+        return found[0], found[1]
+
+    def matcher(self, paired: Paired) -> Callable[[Inside | None], DetectionLedger]:
+        def match(inside: Inside | None) -> DetectionLedger:
+            ledger = self.match(paired, inside or paired.everything())
+            scenes, gt = ego.scenes(paired.gt), paired.gt if inside is None else None
+            return replace(ledger, is_slice=inside is not None, unit_scenes=scenes, gt=gt)
+
+        return match
+
+    @classmethod
+    def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> DetectionLedger:
+        rules = msgspec.convert(facts["protocol"], cls)
+        counters = msgspec.convert(facts["tallies"], dict[str, int])
+        listed, entries, labels = table("units"), table("entries"), table("labels")
+        names = {stored: name for name, stored in STORED_NAMES.items()}
+        entries = {names.get(name, name): column for name, column in entries.items()}
+        units, scenes = listed["name"], listed.get("scene")
+        check_table(listed, {} if scenes is None else {"scene": (np.int64, ())})
+        variants = (len(rules.variants),)
+        place = {"class": (np.int32, ()), "frame": (np.int64, ())}
+        check_table(
+            entries, place | {"score": (np.float64, ()), "outcome_bits": (np.uint8, variants)}
+        )
+        check_table(labels, place | {"counted": (np.bool_, variants)})
+        for name, dtype in (("matched_gt", np.int32), ("similarity", np.float64)):
+            values = entries.get(name, np.zeros((0, 0), dtype))
+            if values.dtype != dtype or values.ndim != 2 or values.shape[1] > variants[0]:
+                raise ValueError(f"column {name!r} does not fit the protocol")
+        for columns in (entries, labels):
+            check_index(columns["frame"], len(units), "frame")
+            check_index(columns["class"], len(rules.class_names), "class", rising=True)
+        clues = Clues.restored(listed["profile"], table("sizes")) if "profile" in listed else None
+        return DetectionLedger(rules, units, entries, labels, counters, is_slice, scenes, clues)

@@ -1,0 +1,196 @@
+"""`Run`, the plain record of one evaluation, which the layers below `api` pass around."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
+
+import msgspec
+
+from detbench.base.errors import DetbenchError, encodable, expect
+from detbench.core.ledger import caveats_in, needs_detections, needs_whole_ledger
+
+if TYPE_CHECKING:
+    from detbench.base.arrays import Columns, Ints
+    from detbench.base.notes import Note
+    from detbench.core.detection.ledger import DetectionLedger
+    from detbench.core.detection.rules import DetectionRules
+    from detbench.core.ledger import Ledger, Metrics
+    from detbench.core.metrics import Caveats
+    from detbench.core.rules import AnyRules
+    from detbench.core.sheets import Sheet
+    from detbench.core.slices import Slice
+    from detbench.data.batch import Batch
+    from detbench.data.paired import Paired
+
+FORMAT = 1
+
+
+class DetectionMatches(NamedTuple):
+    """A detector's ledgers by slice, with the whole under "". Shards keep no `boxes`."""
+
+    rules: DetectionRules
+    slices: Sequence[Slice]
+    ledgers: Mapping[str, DetectionLedger]
+    boxes: Paired | None
+
+
+class TrackingMatches(NamedTuple):
+    """A tracker's ledgers by slice, with the whole under "".
+
+    rules: None in a run saved by detbench 0.1.
+    ledgers: empty if the protocol cannot be resampled.
+    outcomes: the outcome of every box. Shards keep neither this nor `sequences`.
+    """
+
+    rules: AnyRules | None
+    slices: Sequence[Slice]
+    ledgers: Mapping[str, Ledger]
+    outcomes: Columns | None
+    sequences: Sequence[Batch]
+
+
+class ClusterTotals(NamedTuple):
+    """A detection ledger that a cluster has reduced to its metrics and totals.
+
+    errors: the errors by class and cause in the usual view, if the causes were kept.
+    """
+
+    ledger: DetectionLedger
+    errors: dict[str, dict[str, dict[str, float]]]
+
+
+class TableRows(NamedTuple):
+    """The table behind a classifier or a correlation. `metrics_of` scores some of its rows."""
+
+    metrics_of: Callable[[Ints], Metrics]
+
+
+Matches: TypeAlias = DetectionMatches | TrackingMatches | ClusterTotals | TableRows
+
+
+def matches_of(
+    rules: AnyRules,
+    slices: Sequence[Slice],
+    ledgers: Mapping[str, Any],
+    boxes: Paired | None,
+    sequences: Sequence[Batch],
+) -> Matches:
+    """The record of a scoring by these rules. Detection keeps `boxes`, and tracking `sequences`."""
+    if rules.is_detection:
+        return DetectionMatches(cast("DetectionRules", rules), slices, ledgers, boxes)
+    kept = {} if "intervals" in rules.unsupported else ledgers
+    return TrackingMatches(rules, slices, kept, ledgers[""].objects(), sequences)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """The outcome of one evaluation. `detbench.Result` adds the methods that users call.
+
+    analyses: the tables that `explain` adds.
+    headline: the keys that people quote, the ranking one first.
+    details: further sections of the JSON.
+    plain_curves: the curves that do not come from a ledger.
+    inputs: the names of the files, by side.
+    matches: the record behind the metrics. A run that was loaded from JSON has none.
+    """
+
+    signature: dict[str, Any]
+    metrics: Metrics
+    notes: tuple[Note, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
+    sheets: tuple[Sheet, ...] = ()
+    analyses: tuple[Sheet, ...] = ()
+    headline: tuple[str, ...] = ()
+    details: dict[str, Any] = field(default_factory=dict)
+    plain_curves: Mapping[str, Columns] = field(default_factory=dict)
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    matches: Matches | None = None
+
+    def __post_init__(self) -> None:
+        # Every report, saved run and history takes its notes from here.
+        object.__setattr__(self, "notes", tuple(note.shared() for note in self.notes))
+
+    @property
+    def ledgers(self) -> Mapping[str, Ledger]:
+        """The ledgers that can be resampled, by slice."""
+        if isinstance(self.matches, DetectionMatches | TrackingMatches):
+            return self.matches.ledgers
+        return {}
+
+    @property
+    def ledger(self) -> Ledger | None:
+        """The ledger of the whole data set, if it can be resampled."""
+        return self.ledgers.get("")
+
+    @property
+    def totals(self) -> Ledger | None:
+        """The ledger of the whole data set, even if a cluster has reduced it."""
+        return self.matches.ledger if isinstance(self.matches, ClusterTotals) else self.ledger
+
+    @property
+    def boxes(self) -> Paired | None:
+        """A detector's labels and results, if they were kept."""
+        return self.matches.boxes if isinstance(self.matches, DetectionMatches) else None
+
+    @property
+    def outcomes(self) -> Columns | None:
+        """The outcome of every box of a tracker, if they were kept."""
+        return self.matches.outcomes if isinstance(self.matches, TrackingMatches) else None
+
+
+def expect_result(value: object) -> None:
+    expect("result", value, Run, "a detbench.Result, as evaluate and load_run give")
+
+
+def refuse_reduced(run: Run, purpose: str) -> None:
+    if isinstance(run.matches, ClusterTotals):
+        raise needs_whole_ledger(purpose)
+
+
+def detection_ledger(run: Run, purpose: str, may_be_reduced: bool = False) -> DetectionLedger:
+    """The ledger of a detection run. Any other run is refused, with `purpose` in the message."""
+    match run.matches:
+        case DetectionMatches(ledgers=ledgers):
+            return ledgers[""]
+        case ClusterTotals(ledger) if may_be_reduced:
+            return ledger
+        case ClusterTotals():
+            raise needs_whole_ledger(purpose)
+    raise needs_detections(purpose)
+
+
+def refuse_for_tracking(run: Run, **options: object) -> None:
+    """Refuse options that only detection has."""
+    for name, value in options.items():
+        if value is not None and isinstance(run.matches, TrackingMatches):
+            raise DetbenchError(f"{name} applies to detection, and this result is of tracking")
+
+
+def caveats_of(*runs: Run) -> Caveats:
+    """The keys that have each caveat in any of the runs. One without ledgers has them stored."""
+    merged: dict[str, set[str]] = {}
+    for run in runs:
+        caveats = caveats_in(run.ledgers) if run.ledgers else run.details.get("caveats", {})
+        for code, keys in caveats.items():
+            merged.setdefault(code, set()).update(keys)
+    return merged
+
+
+def as_json(document: object) -> str:
+    """Indented JSON, with null for NaN."""
+    try:
+        encoded = msgspec.json.encode(document)
+    except UnicodeEncodeError:
+        encoded = msgspec.json.encode(_encodable(msgspec.to_builtins(document)))
+    return msgspec.json.format(encoded, indent=1).decode() + "\n"
+
+
+def _encodable(value: object) -> object:
+    """Plain data with any file name that is not UTF-8 spelt out."""
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(each) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_encodable(each) for each in value]
+    return encodable(value) if isinstance(value, str) else value

@@ -1,0 +1,221 @@
+"""Slices of a data set: by a measure such as distance, by occlusion, region of interest or tag."""
+
+from __future__ import annotations
+
+import math
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detbench.base.arrays import Array, Flags, mask_of
+from detbench.base.errors import DetbenchError, first_few
+from detbench.base.notes import Note
+from detbench.core.ledger import Ledger, Metrics, caveats_in
+from detbench.core.metrics import MetricSpecs, field, in_slice
+from detbench.core.sheets import Cell, Sheet
+from detbench.data import ego
+from detbench.data.boxes import locate_typed
+from detbench.data.layout import LARGEST_FRACTION
+from detbench.data.overlaps import rectangle_area
+from detbench.data.paired import Inside, Paired
+from detbench.formats.delimited import fields_of, is_number
+from detbench.formats.folders import one_file
+
+MOST_SLICES = 200
+
+
+class _Measure(NamedTuple):
+    """What boxes can be sliced by. A result that cannot be measured counts in every slice."""
+
+    column: str
+    of: Callable[[Array], Array]
+    edges: str = ""  # the usual ones, if the slices are ranges
+    of_results: bool = True
+
+
+_MEASURES = {
+    "distance": _Measure("box3d", lambda box: np.hypot(box[:, 0], box[:, 2]), "0,30,50"),
+    "size": _Measure("box2d", lambda box: np.sqrt(np.maximum(rectangle_area(box), 0)), "0,32,96"),
+    "speed": _Measure("velocity", lambda velocity: np.hypot(*velocity.T), "0,0.5,5"),
+    "points": _Measure("points", np.asarray, "0,5,50", of_results=False),
+    "occlusion": _Measure("occlusion", np.asarray, of_results=False),
+    "region": _Measure("box3d", lambda box: box[:, [0, 2]]),
+}
+_COLUMN_WORDS = {"box3d": "3D boxes", "box2d": "image boxes", "velocity": "velocities"}
+
+
+@dataclass(frozen=True)
+class Slice:
+    """`bounds` is a range, an occlusion level, a polygon as WKT, or the tagged names."""
+
+    name: str
+    kind: str
+    bounds: Any
+
+    @classmethod
+    def restored(cls, name: str, kind: str, bounds: Any) -> Slice:
+        """From JSON, which has lists for tuples and null for an open end."""
+        if isinstance(bounds, list):
+            bounds = tuple(math.inf if each is None else each for each in bounds)
+        return cls(name, kind, bounds)
+
+    def inside(self, paired: Paired, sequence: str | None = None) -> Inside:
+        """Distances and regions are reckoned from the ego vehicle."""
+        if self.kind == "tags":
+            tagged = self._tagged(paired, sequence)
+            return Inside(tagged[paired.gt.frame], tagged[paired.results.frame])
+        column, measure, _, of_results = _MEASURES[self.kind]
+        if len(paired.gt) and column not in paired.gt:
+            lacking = _COLUMN_WORDS.get(column, "it")
+            raise DetbenchError(f"cannot slice by {self.kind}: the labels do not have {lacking}")
+        if self.kind == "size" and 0 < paired.gt["box2d"].max(initial=0) <= LARGEST_FRACTION:
+            raise DetbenchError("cannot slice fractions of the image by size; give --image-size")
+        solid = (paired.results["box3d"][:, 3:6] > 0).all(axis=1)
+        if column == "box3d" and len(paired.results) and not solid.any():
+            raise DetbenchError(f"cannot slice by {self.kind}: the results do not have 3D boxes")
+        labels = self._holds(measure(paired.seen.gt[column]))
+        if not of_results:
+            return Inside(labels, paired.everything().results)
+        values = measure(paired.seen.results[column])
+        return Inside(labels, self._holds(values) | (values.ndim == 1 and np.isnan(values)))
+
+    def _tagged(self, paired: Paired, sequence: str | None) -> Flags:
+        """In tracking, tags name sequences; in detection, frames or their scenes."""
+        if sequence is not None:
+            return np.full(len(paired.frames), sequence in self.bounds)
+        named = locate_typed(paired.frames, np.array(self.bounds))
+        tagged = mask_of(len(paired.frames), named[named >= 0])
+        scenes = ego.scenes(paired.gt)
+        return tagged if scenes is None else tagged | np.isin(scenes, ego.scene_codes(self.bounds))
+
+    def _holds(self, values: Array) -> Flags:
+        if self.kind == "region":
+            import shapely
+
+            return np.asarray(shapely.intersects_xy(shapely.from_wkt(self.bounds), *values.T))
+        if self.kind == "occlusion":
+            return np.asarray(values == self.bounds)
+        return np.asarray((self.bounds[0] <= values) & (values < self.bounds[1]))
+
+
+def _ranges(kind: str, text: str) -> list[Slice]:
+    parts = fields_of(text)
+    edges = [float(part) if is_number(part) else math.nan for part in parts] + [math.inf]
+    if not parts or not all(0 <= low < high for low, high in pairwise(edges)):
+        raise DetbenchError(f"{kind} edges must be rising numbers, as in {_MEASURES[kind].edges}")
+    return [
+        Slice(f"{kind}={low:g}" + ("+" if high == math.inf else f"-{high:g}"), kind, (low, high))
+        for low, high in pairwise(edges)
+    ]
+
+
+def _region(text: str) -> list[Slice]:
+    import shapely
+
+    name = "roi"
+    if "(" not in text or os.path.isfile(text):
+        member = one_file(text)
+        name, text = member.stem, member.text()
+    try:
+        shape = shapely.from_wkt(text.strip())
+    except shapely.errors.ShapelyError as error:
+        raise DetbenchError(f"region {name}: not a WKT polygon: {error}") from error
+    if not shape.is_valid or not shape.area:
+        raise DetbenchError(f"region {name}: the polygon has no area, or crosses itself")
+    return [Slice(f"region={name}", "region", shape.wkt)]
+
+
+def _tags(path: str) -> list[Slice]:
+    from detbench.formats.table import read_unit_table
+
+    header, rows = read_unit_table(path)
+    tagged: dict[str, set[str]] = {}
+    for row in rows:
+        for place, value in enumerate(row[1:], 1):
+            column = header[place] or "tag"
+            if value:
+                tagged.setdefault(f"{column}={value}".lower(), set()).add(row[0])
+    if not tagged:
+        raise DetbenchError(f"{path}: no tags; expected rows of a frame and its tags")
+    return [Slice(name, "tags", tuple(sorted(tagged[name]))) for name in sorted(tagged)]
+
+
+def parse_slices(requests: Iterable[str] | str, edges: Mapping[str, str] = {}) -> list[Slice]:
+    """From what `--slice` takes. `edges` are a benchmark's usual ones, where it has its own."""
+    slices: list[Slice] = []
+    for request in [requests] if isinstance(requests, str) else dict.fromkeys(requests):
+        kind, _, value = request.partition("=")
+        if kind in _MEASURES and _MEASURES[kind].edges:
+            slices += _ranges(kind, value or edges.get(kind, _MEASURES[kind].edges))
+        elif request == "occlusion":
+            slices += [Slice(f"occlusion={level}", kind, level) for level in range(3)]
+        elif kind in ("region", "tags") and value:
+            slices += _region(value) if kind == "region" else _tags(value)
+        else:
+            raise DetbenchError(
+                f"unknown slice {request!r}; use distance, size, speed or points, each with or "
+                "without =EDGES, or occlusion, region=FILE or tags=FILE"
+            )
+    if len(slices) > MOST_SLICES:
+        raise DetbenchError(f"{len(slices):,} slices; the limit is {MOST_SLICES}")
+    if len({each.name for each in slices}) < len(slices):
+        raise DetbenchError("two slices have the same name")
+    return slices
+
+
+def slice_signature(slices: list[Slice]) -> dict[str, object]:
+    """A checksum of each slice's definition, since one name could mean different things."""
+    checksums = {each.name: f"{zlib.crc32(repr(each.bounds).encode()):08x}" for each in slices}
+    return {"slices": checksums} if slices else {}
+
+
+def slice_sheets(
+    ledgers: Mapping[str, Ledger], metrics: Metrics, keys: list[str], metric_specs: MetricSpecs
+) -> list[Sheet]:
+    """The first few headline figures in each slice, with those to read where labels are few."""
+    if len(ledgers) == 1:
+        return []
+    shown = [
+        key for key in keys if metric_specs[key].unit != "count" and metric_specs[key].direction
+    ][:6]
+    capped = next((key for key in shown if metric_specs.small_sample_key(key) != key), None)
+    caveats = caveats_in(ledgers)
+    rows: list[list[Cell]] = []
+    for key, (name, ledger) in product(shown[:3] if capped else shown, ledgers.items()):
+        sliced = in_slice(key, name)
+        columns = [sliced, metric_specs.small_sample_key(sliced)] if capped else [sliced]
+        values = [metric_specs.cell(column, metrics.get(column), caveats) for column in columns]
+        rows.append([key, name or "everything", ledger.support(key), *values])
+    header = ["metric", "slice", "labels", "value"]
+    caption = "What lies outside a slice is ignored. In the JSON, keys end in @<slice>."
+    if capped:
+        header.append(field(metric_specs.small_sample_key(capped)))
+    return [Sheet("Slices, ratios in per cent", header, rows, caption, by_slice=True)]
+
+
+def _caveat_notes(ledgers: Mapping[str, Ledger]) -> Iterator[Note]:
+    """For each caveat that slices add to the whole's, the note of the first such slice."""
+    of_whole = ledgers[""].caveats()
+    messages: dict[str, dict[str, str]] = {}
+    for name in filter(None, ledgers):
+        for note in ledgers[name].caveats():
+            if note not in of_whole:
+                messages.setdefault(note.code, {})[name] = note.message
+    for code, by_slice in messages.items():
+        first, *others = by_slice
+        rest = f" The same goes for {first_few(others)}." if others else ""
+        yield Note(code, f"In {first}: {by_slice[first]}{rest}")
+
+
+def slice_notes(ledgers: Mapping[str, Ledger]) -> list[Note]:
+    empty = [name for name, ledger in ledgers.items() if name and not ledger.support("")]
+    message = f"No label counts in {', '.join(empty)}, so the metrics there are undefined."
+    if any(name.partition("=")[0] not in _MEASURES for name in empty):
+        message += " Tags must name frames as the ground truth does, or in tracking sequences."
+    notes = [Note("empty-slice", message)] if empty else []
+    return [*notes, *_caveat_notes(ledgers)] if len(ledgers) > 1 else notes

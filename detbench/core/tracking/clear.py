@@ -1,0 +1,64 @@
+"""CLEAR MOT (Bernardin and Stiefelhagen 2008), as TrackEval computes it."""
+
+import numpy as np
+
+from detbench.base.arrays import Array, Columns, Ints
+from detbench.core.tracking.sequence import Tracks
+from detbench.data.overlaps import Pairs
+from detbench.kernels.tracking import match_clear
+
+COUNTS = ("CLR_TP", "IDSW", "MT", "PT", "ML", "Frag", "CLR_Frames", "MOTP_sum")
+
+
+def match(tracks: Tracks, threshold: float) -> tuple[Pairs, Ints, int]:
+    """The matches, the track that each one replaced (or -1), and the number of unbroken runs."""
+    close = tracks.close(threshold)
+    ids = tracks.gt.ids[close.first], tracks.found.ids[close.second]
+    chosen, replaced, runs = match_clear(*tracks.by_frame(close), *ids, len(tracks.gt.names))
+    return close.where(chosen), replaced[chosen], runs
+
+
+def count(tracks: Tracks, matches: Pairs, replaced: Ints, runs: int, frames: int) -> Columns:
+    hits = np.bincount(tracks.gt.ids[matches.first], minlength=len(tracks.gt.names))
+    share = hits / tracks.gt.lengths
+    mostly, lost = np.count_nonzero(share > 0.8), np.count_nonzero(share < 0.2)
+    values = (
+        len(matches.value),
+        np.count_nonzero(replaced >= 0),
+        mostly,
+        len(share) - mostly - lost,
+        lost,
+        runs - np.count_nonzero(hits),
+        frames if len(tracks.gt) and len(tracks.found) else 0,
+        matches.value.sum(),
+    )
+    return {name: np.asarray(value) for name, value in zip(COUNTS, values, strict=True)}
+
+
+def figures(counts: Columns) -> dict[str, Array]:
+    true, switches, overlap = counts["CLR_TP"], counts["IDSW"], counts["MOTP_sum"]
+    missed, false = counts["GT_Dets"] - true, counts["Dets"] - true
+    labels = np.maximum(1, counts["GT_Dets"])
+    objects = np.maximum(1, counts["MT"] + counts["PT"] + counts["ML"])
+    return {
+        "MOTA": (true - false - switches) / labels,
+        "MOTP": overlap / np.maximum(1, true),
+        "MODA": (true - false) / labels,
+        "CLR_Re": true / labels,
+        "CLR_Pr": true / np.maximum(1, counts["Dets"]),
+        **{f"{name}R": counts[name] / objects for name in ("MT", "PT", "ML")},
+        "sMOTA": (overlap - false - switches) / labels,
+        "CLR_F1": true / np.maximum(1, true + missed / 2 + false / 2),
+        "FP_per_frame": false / np.maximum(1, counts["CLR_Frames"]),
+        "MOTAL": (true - false - np.log10(np.maximum(1, switches))) / labels,
+        "CLR_FN": missed,
+        "CLR_FP": false,
+        **{name: counts[name] for name in COUNTS},
+    }
+
+
+def blank_empty(values: dict[str, Array], counts: Columns) -> dict[str, Array]:
+    """TrackEval bypasses the formulas for a single sequence with an empty side."""
+    empty = (counts["GT_Dets"] == 0) | (counts["Dets"] == 0)
+    fixed = dict.fromkeys(("MOTA", "MODA", "sMOTA", "MOTAL", "FP_per_frame"), 0.0) | {"MLR": 1.0}
+    return values | {name: np.where(empty, value, values[name]) for name, value in fixed.items()}

@@ -1,0 +1,181 @@
+"""What a tracking benchmark supplies: the rules that turn a sequence into tracks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+import numpy as np
+
+from detbench.base.arrays import Columns, check_table, mask_of
+from detbench.base.notes import COMMON_FRAMES, Cure, Finding, Note, Unscorable
+from detbench.core.ledger import Metrics, Tables
+from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
+from detbench.core.rules import Prepared, Reasons, Report, RowStatus, Rules
+from detbench.core.sheets import Cell, Sheet
+from detbench.core.tracking.ledger import MAIN_FIELDS, TOTALS, TrackingLedger, count_sequence
+from detbench.core.tracking.sequence import Tracks
+from detbench.data.batch import Batch
+from detbench.data.paired import Inside, Paired
+
+METRIC_SPECS = MetricSpecs(
+    SCORE.of("HOTA DetA AssA DetRe DetPr AssRe AssPr LocA OWTA HOTA(0) LocA(0) HOTALocA(0)")
+    | SCORE.of("MOTA MOTP MODA MOTAL sMOTA CLR_Re CLR_Pr CLR_F1 MTR IDF1 IDR IDP")
+    | Metric("lower", "ratio").of("MLR")
+    | Metric("neither", "ratio").of("PTR")
+    | Metric("higher", "count").of("CLR_TP IDTP HOTA_TP MT")
+    | Metric("lower", "count").of("CLR_FN CLR_FP IDSW Frag ML IDFN IDFP HOTA_FN HOTA_FP")
+    | Metric("neither", "count").of("PT Dets GT_Dets IDs GT_IDs Frames CLR_Frames")
+    | Metric("higher", "number").of("MOTP_sum")
+    | Metric("lower", "number").of("FP_per_frame"),
+    default_keys=["*/COMBINED/*"],
+    between=["sequence"],
+)
+NO_LABELS = "No label counts: the ground truth is empty, or the rules removed all of it."
+_SHOWN = "HOTA DetA AssA LocA MOTA MOTP IDF1 CLR_FP CLR_FN IDSW Frag MT PT ML GT_Dets"
+
+
+class Preprocessed(NamedTuple):
+    """A sequence after the rules have removed what they ignore. `counters` add up.
+
+    reasons: why labels, and why results, may have been removed. The last of each holds for all.
+    """
+
+    paired: Paired
+    frames: int
+    by_class: dict[str, Tracks]
+    counters: dict[str, int]
+    reasons: tuple[Reasons, Reasons]
+
+
+class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=True):
+    """HOTA, CLEAR and Identity on whatever tracks `preprocess` leaves.
+
+    threshold: the least similarity that CLEAR and Identity take for a match.
+    with_totals: whether the classes are also averaged.
+    """
+
+    metric_specs: ClassVar[MetricSpecs] = METRIC_SPECS
+    ledger_type: ClassVar[type[TrackingLedger]] = TrackingLedger
+    shown: ClassVar[str] = _SHOWN  # the columns of the table
+    threshold: float = 0.5
+    with_totals: bool = False
+
+    def preprocess(self, sequence: Batch) -> Preprocessed:
+        raise NotImplementedError
+
+    def title(self, ledger: TrackingLedger) -> str:
+        """What to call these rules above a table."""
+        raise NotImplementedError
+
+    def prepare(self, batch: Batch) -> Prepared[TrackingLedger]:
+        paired, frames, by_class, counters, reasons = self.preprocess(batch)
+
+        def count(tracks: Tracks, inside: Inside | None) -> tuple[Columns, Callable[[], Columns]]:
+            if inside:
+                outside = ~inside.labels[tracks.gt.rows], ~inside.results[tracks.found.rows]
+                tracks = tracks.without_ignored(self.threshold, *outside)
+            return count_sequence(tracks, self.threshold, frames)
+
+        def match(inside: Inside | None) -> TrackingLedger:
+            counted = {name: count(tracks, inside) for name, tracks in by_class.items()}
+            rows = [counts for counts, _ in counted.values()]
+            return self.ledger_type(
+                list(by_class),
+                np.array([batch.name]),
+                np.array([frames]),
+                {name: np.array([[row[name]] for row in rows]) for name in (rows or [{}])[0]},
+                self.with_totals,
+                inside is not None,
+                counters,
+                [(batch.name, name, own[1]()) for name, own in counted.items()]
+                if batch.keeps_details and not inside
+                else None,
+            )
+
+        def row_status(ledger: TrackingLedger) -> tuple[RowStatus, RowStatus]:
+            labels = mask_of(len(paired.gt), *(each.gt.rows for each in by_class.values()))
+            found = mask_of(len(paired.results), *(each.found.rows for each in by_class.values()))
+            return RowStatus(labels, reasons[0]), RowStatus(found, reasons[1])
+
+        return Prepared(paired, match, row_status)
+
+    def tracks(self, batch: Batch, ledger: TrackingLedger) -> tuple[dict[str, Tracks], float]:
+        return self.preprocess(batch).by_class, self.threshold
+
+    def combine(self, parts: Sequence[TrackingLedger]) -> TrackingLedger:
+        return self.ledger_type.merge(parts)
+
+    def report(self, ledger: TrackingLedger, metrics: Metrics) -> Report:
+        names = TOTALS if self.with_totals else [escape(name) for name in ledger.classes]
+        headline = [f"{name}/COMBINED/{field}" for name in names for field in MAIN_FIELDS]
+        notes = [] if ledger.support("") else [Note("no-labels", NO_LABELS)]
+        return Report(headline, self._sheets(ledger, metrics), notes)
+
+    def _sheets(self, ledger: TrackingLedger, metrics: Metrics) -> list[Sheet]:
+        fields = self.shown.split()
+        header = [field.removeprefix("CLR_").replace("GT_Dets", "labels") for field in fields]
+
+        def row(name: str, prefix: str) -> list[Cell]:
+            keys = [f"{prefix}/{field}" for field in fields]
+            return [name, *(self.metric_specs.cell(key, metrics[key]) for key in keys)]
+
+        sheets = []
+        for name in ledger.classes:
+            rows = [row(each, f"{escape(name)}/{escape(each)}") for each in ledger.units.tolist()]
+            rows.append(row("COMBINED", f"{escape(name)}/COMBINED"))
+            title = f"{name}: {self.title(ledger)}, ratios in per cent"
+            sheets.append(Sheet(title, ["sequence", *header], rows))
+        if self.with_totals:
+            rows = [row(name.replace("_", "-"), f"{name}/COMBINED") for name in TOTALS]
+            sheets.append(Sheet("All classes", ["total", *header], rows))
+        return sheets
+
+    @classmethod
+    def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> TrackingLedger:
+        classes = msgspec.convert(facts["classes"], list[str])
+        units, counts = table("units"), table("counts")
+        check_table(units, {"frames": (np.integer, ())})
+        example = count_sequence(Tracks.empty(), 1.0, 0)[0]
+        check_table(counts, {k: (v.dtype, (len(classes), *v.shape)) for k, v in example.items()})
+        if len(counts["Dets"]) != len(units["name"]):
+            raise ValueError("the counts are not those of the sequences")
+        by_class = {name: values.swapaxes(0, 1).copy() for name, values in counts.items()}
+        with_totals = bool(facts["with_totals"])
+        return cls.ledger_type(
+            classes, units["name"], units["frames"], by_class, with_totals, is_slice
+        )
+
+
+def frame_count(sequence: Batch, first: int, spare: int = 0) -> int:
+    """The number of frames scored. Every box must lie within the sequence, or `spare` beyond."""
+    last = first - 1
+    for boxes, where, side in (
+        (sequence.gt, sequence.gt_where, "gt_"),
+        (sequence.results, sequence.results_where, ""),
+    ):
+        if not len(boxes):
+            continue
+        low, high = boxes.frames[boxes.frame[[0, -1]]].tolist()
+        end = None if sequence.length is None else first + sequence.length - 1
+        if low < first:
+            message = (
+                f"{where}, {boxes.row_word} {boxes.row[0]}: frame {low}, but frames count from "
+                f"{first}."
+            )
+            cure = Cure("renumber them", {f"{side}frame_offset": first - low})
+            raise Unscorable(Finding("frame-range", message, (cure,)))
+        if end is not None and high > end + spare:
+            message = (
+                f"{where}, {boxes.row_word} {boxes.row[-1]}: frames run from {low} to {high}, but "
+                f"{sequence.name} has frames {first} to {end}."
+            )
+            is_shifted = high - end <= low - first
+            cure = Cure("renumber them", {f"{side}frame_offset": first - low})
+            raise Unscorable(
+                Finding("frame-range", message, (cure if is_shifted else COMMON_FRAMES,))
+            )
+        last = max(last, high)
+    length = last - first + 1 if sequence.length is None else sequence.length
+    return length - sequence.frames_left_out

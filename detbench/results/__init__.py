@@ -1,1 +1,0 @@
-"""What an evaluation gives: metrics, notes and sheets."""
