@@ -17,7 +17,7 @@ import numpy as np
 from detbench.base.arrays import Array, Floats, Ints
 from detbench.base.errors import DetbenchError
 from detbench.base.parallel import in_threads
-from detbench.data import overlaps, quads
+from detbench.data import overlaps
 from detbench.data.boxes import finite_array
 from detbench.data.layout import Layout, as_layout, to_camera
 from detbench.data.overlaps import Pairs
@@ -100,8 +100,8 @@ def _upright(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
 
 
 def _free(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:
-    near = _shared_upright(offsets_a, quads.hulls(a), offsets_b, quads.hulls(b))
-    return quads.quad_ious(near, a, b)
+    near = _shared_upright(offsets_a, overlaps.hulls(a), offsets_b, overlaps.hulls(b))
+    return overlaps.quad_ious(near, a, b)
 
 
 def _rotated(offsets_a: Ints, a: Array, offsets_b: Ints, b: Array) -> Pairs:

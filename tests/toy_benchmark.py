@@ -24,8 +24,7 @@ from detbench.formats.source import LoadedBoxes, of_frames
 from detbench.kernels.matching import TRUE, match_voc
 from detbench.kernels.ranks import ranking
 from detbench.pipeline.benchmark import Benchmark, labels_first
-from detbench.pipeline.flags import option
-from detbench.pipeline.options import BOXES_3D, Options
+from detbench.pipeline.options import BOXES_3D, Options, option
 from detbench.pipeline.units import Frames
 
 ERRORS = ("ATE", "AVE")

@@ -12,8 +12,8 @@ from detbench.base.arrays import Flags, Floats, Ints
 from detbench.base.errors import DetbenchError, first_few
 from detbench.core.detection.ledger import DetectionLedger, View
 from detbench.core.run import ClusterTotals, Run, detection_ledger
+from detbench.data.batch import Paired
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Paired
 from detbench.kernels.matching import FALSE, FOUND, TRUE
 
 CAUSES = ("wrong_class", "localisation", "duplicate", "background", "not_detected")

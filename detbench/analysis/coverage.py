@@ -14,8 +14,8 @@ from detbench.base.arrays import Array, distinct
 from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import COMMON_FRAMES, Finding, Note
 from detbench.data import overlaps
+from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, locate
-from detbench.data.paired import Paired
 
 _LEAST_FRAMES, _LEAST_SHARE = 10, 0.05  # of a gap
 _LEAST_COVERED, _DENSE = 5, 0.9  # the frames of the part that is covered, and their share of it

@@ -17,21 +17,21 @@ UNMENDED = ""
 
 
 def _counts(tracks: Tracks, threshold: float, chosen: Ints | None = None) -> Columns:
-    sizes = {"GT_Dets": np.asarray(len(tracks.gt)), "Dets": np.asarray(len(tracks.found))}
+    sizes = {"GT_Dets": np.asarray(len(tracks.gt)), "Dets": np.asarray(len(tracks.dt))}
     return sizes | hota.count(tracks, chosen) | identity.count(tracks, threshold)
 
 
 def _with_right_ids(tracks: Tracks, loose_matches: Pairs) -> Tracks:
     """Each box that aims at a label takes an id that stands for that label's object."""
-    found, ids = tracks.found, np.zeros(len(tracks.found.boxes), np.int64)
+    found, ids = tracks.dt, np.zeros(len(tracks.dt.boxes), np.int64)
     ids[found.rows] = found.ids + len(tracks.gt.names)
     ids[found.rows[loose_matches.second]] = tracks.gt.ids[loose_matches.first]
-    return replace(tracks, found=Side(found.boxes.with_columns(id=ids), found.rows))
+    return replace(tracks, dt=Side(found.boxes.with_columns(id=ids), found.rows))
 
 
 def _with_all_found(tracks: Tracks, loose_matches: Pairs) -> Tracks:
     """Stray boxes go. A missed label gets a box as good as the others, from its latest track."""
-    gt, found = tracks.gt, tracks.found
+    gt, found = tracks.gt, tracks.dt
     track = np.full(len(gt), -1)
     track[loose_matches.first] = found.ids[loose_matches.second]
     order = np.argsort(gt.ids, kind="stable")
@@ -63,7 +63,7 @@ def fixed_counts(tracks: Tracks, threshold: float) -> dict[str, Columns]:
     chosen = hota.match(tracks)
     aiming = chosen[tracks.pairs.value[chosen] >= NEAR]
     loose_matches = tracks.pairs.where(mask_of(len(tracks.pairs.value), aiming))
-    errors = {"misses": len(tracks.gt) - len(aiming), "strays": len(tracks.found) - len(aiming)}
+    errors = {"misses": len(tracks.gt) - len(aiming), "strays": len(tracks.dt) - len(aiming)}
     errors["loose"] = int(np.count_nonzero(loose_matches.value < threshold))
     counts = {UNMENDED: _counts(tracks, threshold, chosen)}
     counts[UNMENDED] |= {name: np.asarray(size) for name, size in errors.items()}

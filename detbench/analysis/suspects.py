@@ -7,10 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from detbench.analysis.causes import BACKGROUND, LOCALISATION, WRONG_CLASS, Outcomes
+from detbench.analysis.identities import as_records
 from detbench.analysis.object_tables import placed, taken
 from detbench.base.arrays import Columns, Floats, Ints
 from detbench.base.errors import DetbenchError, expect
 from detbench.core.run import Run, TrackingMatches
+from detbench.core.sheets import Cell, Number, Sheet
 from detbench.core.signature import check_comparable
 from detbench.core.tracking.outcomes import NO_ID
 from detbench.data import ego, overlaps
@@ -23,6 +25,12 @@ _LEAST_SUSPICION = 0.05
 _PRIOR_HITS = 10
 _ON_A_LABEL = 0.6  # the IoU at which a box cannot stand for a missing one
 _SAME_OBJECT = 0.3  # the IoU above which two models' boxes stand for one missing label
+_MEANINGS = (
+    "missing: a confident detection lies where there is no label.\n"
+    "misplaced: confident detections fit the label badly.\n"
+    "misnamed: a confident detection of another class lies on the label.\n"
+    "Suspicion, from 0 to 1, is not a probability. Look at a label before you change it."
+)
 
 
 def _sureness(outcomes: Outcomes) -> Floats:
@@ -152,3 +160,23 @@ def suspects_in(runs: Sequence[Outcomes]) -> Columns:
         **placed(boxes, [ego.poses(gt)] * len(runs)),
     }
     return taken(table, np.argsort(-table["suspicion"], kind="stable"))
+
+
+def suspect_sheet(table: Columns, most: int, shown: int | None = None) -> Sheet:
+    rows: list[list[Cell]] = []
+    corner = ("x1", "y1") if "x1" in table else ("x", "z")
+    several = bool(table["runs"].max(initial=0) > 1)
+    for each in as_records(table, most):
+        label = f"{each['label_class']}, row {each['label_row']}" if each["label_class"] else ""
+        place = ", ".join(f"{axis} {each[axis]:.0f}" for axis in corner if axis in each)
+        box = f"{each['class']}, score {each['score']:.3g}, at {place}"
+        agreeing = [each["runs"]] * several
+        rows.append(
+            [each["kind"], Number(each["suspicion"], 2), *agreeing, str(each["frame"]), label, box]
+        )
+    header = ["kind", "suspicion", *["runs"] * several, "frame", "label", "the model's box"]
+    title = f"Labels that may be wrong: the likeliest {len(rows):,} of {len(table['kind']):,}"
+    axes = "\nPositions are in KITTI's axes, where x points right and z points ahead." * (
+        "x1" not in table
+    )
+    return Sheet(title, header, rows, _MEANINGS + axes, shown=shown)

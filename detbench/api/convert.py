@@ -18,8 +18,7 @@ from detbench.benchmarks.registry import MODULES, find
 from detbench.data.layout import Layout, as_layout, overlay, renamed
 from detbench.formats import parquet
 from detbench.formats.source import InMemory, LoadedBoxes, Origin, Source, of_frames
-from detbench.pipeline.benchmark import AnyBenchmark
-from detbench.pipeline.inputs import OpenFiles
+from detbench.pipeline.benchmark import AnyBenchmark, OpenFiles
 from detbench.pipeline.units import Sequences
 
 if TYPE_CHECKING:

@@ -22,8 +22,7 @@ from detbench.core.signature import OtherLabels, check_comparable
 from detbench.data.layout import Layout, stated
 from detbench.formats.settings import read_settings
 from detbench.pipeline.evaluation import Evaluation
-from detbench.pipeline.flags import checked
-from detbench.pipeline.options import Options
+from detbench.pipeline.options import Options, checked
 from detbench.regression import bootstrap
 from detbench.regression.leaderboard import Ranking, rank
 from detbench.regression.published import Expectations

@@ -70,7 +70,7 @@ class Result(Run):
         self, *, groups: Groups = None, resamples: int = 1000, seed: int = 0
     ) -> dict[str, list[float]]:
         """The low and high end of each metric's 95% interval. The arguments are as in `compare`."""
-        from detbench.regression.intervals import intervals_of
+        from detbench.regression.bootstrap import intervals_of
 
         intervals = intervals_of(self, groups, resamples, seed)
         if not intervals.bounds:
@@ -79,7 +79,7 @@ class Result(Run):
 
     def scalars(self) -> dict[str, float]:
         """The defined metrics, under keys that MLflow, TensorBoard and W&B accept."""
-        from detbench.core.scalars import scalars
+        from detbench.core.metrics import scalars
 
         return scalars(self.metrics)
 

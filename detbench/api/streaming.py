@@ -13,13 +13,13 @@ from detbench.api.evaluate import benchmark_name
 from detbench.api.evaluate import evaluate as evaluate_by_name
 from detbench.api.loop_input import BufferedFrame, LoopInput, checked_names
 from detbench.api.result import Result
+from detbench.base.arrays import as_array
 from detbench.base.errors import DetbenchError, expect, first_few, pluralise
 from detbench.base.notes import Note, warn_of
-from detbench.base.tensors import as_array
 from detbench.benchmarks import registry
 from detbench.data.boxes import concatenate, name_array
 from detbench.formats.bitmaps import Masked
-from detbench.pipeline.flags import as_builtins
+from detbench.pipeline.options import as_builtins
 
 Arrays = Mapping[str, Any]
 

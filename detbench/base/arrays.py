@@ -102,3 +102,15 @@ class GrowingTable:
             name: np.frombuffer(self._contents[name], empty.dtype).reshape(-1, *empty.shape[1:])
             for name, empty in self._empty.items()
         }
+
+
+def as_array(values: Any) -> Array:
+    """As `np.asarray`, also for tensors on any device or with gradients, and lists of them."""
+    if isinstance(values, (list, tuple)) and values and hasattr(values[0], "detach"):
+        return np.array([as_array(each) for each in values])
+    if not hasattr(values, "detach"):
+        return np.asarray(values)
+    tensor = values.detach().cpu()
+    # NumPy has no bfloat16 or float8, and float32 holds their values exactly.
+    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+    return np.asarray((tensor.float() if is_narrow else tensor).numpy())

@@ -10,8 +10,7 @@ from typing import Any, ClassVar
 from detbench.base.files import PathLike
 from detbench.data.layout import Layout, overlay
 from detbench.formats.settings import read_config
-from detbench.pipeline.flags import option
-from detbench.pipeline.options import Options
+from detbench.pipeline.options import Options, option
 
 # The key of a config that says the same as an option.
 _KEYS = {"text_format": "format", "no_levels": "levels", "classes": "classes"}

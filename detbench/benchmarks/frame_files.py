@@ -13,7 +13,7 @@ from detbench.data.layout import LIDAR, Layout
 from detbench.formats import kitti
 from detbench.formats.recognise import text_files
 from detbench.formats.source import Files, LoadedBoxes, Origin, Source
-from detbench.pipeline.inputs import Input
+from detbench.pipeline.benchmark import Input
 
 
 def _implied(text_format: str) -> Layout:

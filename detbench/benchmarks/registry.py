@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from detbench.core.metrics import MetricSpecs
     from detbench.pipeline.benchmark import AnyBenchmark
 
-# The module that holds each one's BENCHMARK.
+# The module that holds each one, as BENCHMARK unless another name follows a colon.
 MODULES = {
     "kitti": "detbench.benchmarks.kitti.benchmark",
     "kitti-tracking": "detbench.benchmarks.kitti_tracking.benchmark",
@@ -21,9 +21,9 @@ MODULES = {
     "coco": "detbench.benchmarks.coco.benchmark",
     "voc": "detbench.benchmarks.voc.benchmark",
     "nuscenes": "detbench.benchmarks.nuscenes.benchmark",
-    "nuscenes-tracking": "detbench.benchmarks.nuscenes.tracking_benchmark",
+    "nuscenes-tracking": "detbench.benchmarks.nuscenes.benchmark:TRACKING",
     "waymo": "detbench.benchmarks.waymo.benchmark",
-    "waymo-tracking": "detbench.benchmarks.waymo.tracking_benchmark",
+    "waymo-tracking": "detbench.benchmarks.waymo.benchmark:TRACKING",
     "argoverse2": "detbench.benchmarks.argoverse2.benchmark",
     "dota": "detbench.benchmarks.dota.benchmark",
     "mots": "detbench.benchmarks.mots.benchmark",
@@ -45,7 +45,8 @@ def register(name: str, module: str) -> None:
 def find(name: str) -> AnyBenchmark:
     if str(name) not in MODULES:
         raise DetbenchError(f"there is no benchmark {name!r}; there are: {', '.join(MODULES)}")
-    benchmark: AnyBenchmark = import_module(MODULES[name]).BENCHMARK
+    module, _, variable = MODULES[name].partition(":")
+    benchmark: AnyBenchmark = getattr(import_module(module), variable or "BENCHMARK")
     return benchmark
 
 

@@ -13,7 +13,7 @@ import click
 
 import detbench
 from detbench.base.errors import DetbenchError, cause_of
-from detbench.base.inputs import one_command
+from detbench.base.files import one_command
 from detbench.benchmarks.registry import MODULES
 from detbench.cli import progress
 

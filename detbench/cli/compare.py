@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 import detbench
-from detbench.base.clock import now
 from detbench.base.errors import DetbenchError
 from detbench.base.files import is_stale, write_file
 from detbench.cli import options
 from detbench.cli.output import present
 from detbench.cli.verdicts import VerdictCommand
 from detbench.core.run import FORMAT, as_json
+from detbench.core.text import now
 from detbench.regression.gates import EXIT_STATUS, Check
 from detbench.report import changes
 from detbench.report.junit import Suite, junit

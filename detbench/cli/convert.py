@@ -8,7 +8,7 @@ from detbench.api.convert import conversion, formats
 from detbench.base.errors import pluralise
 from detbench.benchmarks.images.options import YOLO_FLAGS, ImageOptions
 from detbench.cli import options
-from detbench.cli.flags import as_options, gathered
+from detbench.cli.options import as_options, gathered
 from detbench.cli.output import present
 from detbench.formats.yolo import Yolo
 from detbench.pipeline.options import LAYOUT_FLAGS

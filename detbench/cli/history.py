@@ -3,8 +3,7 @@
 import click
 
 from detbench.base.errors import DetbenchError, pluralise
-from detbench.base.files import write_file
-from detbench.base.inputs import note_inputs
+from detbench.base.files import note_inputs, write_file
 from detbench.cli import options
 from detbench.cli.output import present
 from detbench.cli.progress import say

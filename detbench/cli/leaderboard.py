@@ -14,12 +14,12 @@ from detbench.api.leaderboard import leaderboard
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import MODULES, find
 from detbench.cli import options
-from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
+from detbench.cli.options import LABEL_LAYOUT, as_options, gathered
 from detbench.cli.output import announce_files, present
 from detbench.cli.progress import say
 from detbench.core import text
-from detbench.pipeline.flags import Flag
 from detbench.pipeline.hints import called_from
+from detbench.pipeline.options import Flag
 from detbench.report.rankings import ranking_sheets
 
 _OF_RUNS = "runs"

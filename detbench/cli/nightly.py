@@ -11,8 +11,7 @@ import click
 
 import detbench
 from detbench.base.errors import DetbenchError, encodable
-from detbench.base.files import is_stale, write_file
-from detbench.base.inputs import note_found
+from detbench.base.files import is_stale, note_found, write_file
 from detbench.base.notes import Note, kind_of
 from detbench.cli import options
 from detbench.cli.output import present

@@ -12,8 +12,7 @@ import click
 import detbench
 from detbench.api.result import Result
 from detbench.base.errors import DetbenchError
-from detbench.base.files import write_file
-from detbench.base.inputs import declare_outputs
+from detbench.base.files import declare_outputs, write_file
 from detbench.base.notes import Note
 from detbench.cli.options import labels_of
 from detbench.cli.progress import say
@@ -123,7 +122,7 @@ class Outputs:
     def deliver(self, run: Run, as_text: Callable[[Run], str] | None = None) -> None:
         run = self._analysed(replace(run, labels=run.labels | self.labels))
         if self.interval:
-            from detbench.regression.intervals import with_intervals
+            from detbench.regression.bootstrap import with_intervals
 
             run = with_intervals(run, self.groups, self.resamples, self.seed)
         result = Result.of(run)

@@ -10,7 +10,7 @@ from detbench.base.errors import DetbenchError
 from detbench.base.parallel import using_jobs
 from detbench.benchmarks.registry import find
 from detbench.cli import options
-from detbench.cli.flags import LABEL_LAYOUT, as_options, gathered
+from detbench.cli.options import LABEL_LAYOUT, as_options, gathered
 from detbench.cli.output import Outputs
 from detbench.cluster import executor
 from detbench.formats.parquet import is_parquet

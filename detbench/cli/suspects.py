@@ -3,12 +3,11 @@
 import click
 
 import detbench
-from detbench.analysis.suspects import suspect_table
+from detbench.analysis.suspects import suspect_sheet, suspect_table
 from detbench.cli import options
 from detbench.cli.output import announce_files
 from detbench.cli.progress import say
 from detbench.core.text import plain
-from detbench.report.suspects import suspect_sheet
 from detbench.report.tables import write_table
 
 

@@ -9,8 +9,7 @@ from typing import Any
 import click
 
 from detbench.base.errors import DetbenchError, cause_of
-from detbench.base.files import without_paths
-from detbench.base.inputs import note_inputs
+from detbench.base.files import note_inputs, without_paths
 from detbench.cli.output import announce_files
 from detbench.report.nights import UNFINISHED
 

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from detbench.base.arrays import Array, Floats, Ints, divide
-from detbench.benchmarks.argoverse2 import figures as argoverse
-from detbench.benchmarks.coco.recall import CappedRecall, hit_counts
-from detbench.benchmarks.kitti.samples import Samples
+from detbench.benchmarks.argoverse2 import rules as argoverse
+from detbench.benchmarks.coco.rules import CappedRecall, hit_counts
+from detbench.benchmarks.kitti.matching import Samples
 from detbench.benchmarks.nuscenes.config import ERRORS
-from detbench.benchmarks.nuscenes.sampling import RECALLS, Sampling
+from detbench.benchmarks.nuscenes.detection import RECALLS, Sampling
 from detbench.benchmarks.waymo.breakdowns import CUTOFFS, last_cutoffs
 from detbench.benchmarks.waymo.curves import Areas, Grouped, weight_columns
-from detbench.cluster.accumulators import AccumulatorGroup, RecallSampler
+from detbench.cluster.accumulate import AccumulatorGroup, RecallSampler
 from detbench.core.detection.accumulators import Accumulator, Area, Chunk, Sum, running_sums
 from detbench.core.detection.ledger import CurveSpec
 from detbench.core.detection.ranked import ClassCurves, with_mean

@@ -13,8 +13,7 @@ from detbench.analysis import breakdown
 from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError
 from detbench.base.parallel import collect
-from detbench.cluster.accumulate import Scanning, scanning
-from detbench.cluster.accumulators import AccumulatorGroup, BestCounts
+from detbench.cluster.accumulate import AccumulatorGroup, BestCounts, Scanning, scanning
 from detbench.cluster.curves import ACCUMULATORS
 from detbench.cluster.exchange import Sample, partitions_for, ranked_pieces, sampling_rate
 from detbench.cluster.reduced import ReducedLedger, Totals

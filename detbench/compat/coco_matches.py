@@ -16,10 +16,10 @@ from detbench.base.arrays import Array, Columns, Flags, Ints, distinct, group_of
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.coco import shapes
 from detbench.compat.coco_curves import Ranked
+from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, stable_order
 from detbench.data.layout import Layout, to_corners
 from detbench.data.overlaps import Pairs, crowd_ious, shared_rectangles
-from detbench.data.paired import Paired
 from detbench.kernels.matching import FALSE, HIT, match_coco
 
 Annotation: TypeAlias = dict[str, Any]

@@ -10,8 +10,8 @@ import numpy as np
 from pycocotools import mask
 from pycocotools.coco import COCO
 
+from detbench.base.arrays import as_array
 from detbench.base.errors import DetbenchError
-from detbench.base.tensors import as_array
 from detbench.data.boxes import name_array
 from detbench.formats import bitmaps
 

@@ -11,7 +11,7 @@ import msgspec
 from detbench.base.arrays import Array, Columns, IntTable
 from detbench.base.errors import DetbenchError, first_few
 from detbench.core.metrics import in_slice
-from detbench.data.paired import Paired
+from detbench.data.batch import Paired
 
 if TYPE_CHECKING:
     from detbench.base.notes import Note

@@ -13,8 +13,7 @@ from detbench.base.notes import Cure, Note
 from detbench.core.ledger import Ledger, Metrics, Part, Plot, Tables
 from detbench.core.metrics import MetricSpecs
 from detbench.core.sheets import Sheet
-from detbench.data.batch import Batch
-from detbench.data.paired import Inside, Paired
+from detbench.data.batch import Batch, Inside, Paired
 
 if TYPE_CHECKING:
     from detbench.core.tracking.sequence import Tracks

@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from detbench.core.rules import AnyRules
     from detbench.core.sheets import Sheet
     from detbench.core.slices import Slice
-    from detbench.data.batch import Batch
-    from detbench.data.paired import Paired
+    from detbench.data.batch import Batch, Paired
 
 FORMAT = 1
 

@@ -19,10 +19,10 @@ from detbench.core.ledger import Ledger, Metrics, caveats_in
 from detbench.core.metrics import MetricSpecs, field, in_slice
 from detbench.core.sheets import Cell, Sheet
 from detbench.data import ego
+from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import locate_typed
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.data.overlaps import rectangle_area
-from detbench.data.paired import Inside, Paired
 from detbench.formats.delimited import fields_of, is_number
 from detbench.formats.folders import one_file
 

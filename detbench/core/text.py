@@ -6,6 +6,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, timezone
 
 from detbench.base.errors import pluralise
 from detbench.base.notes import Note
@@ -13,6 +14,8 @@ from detbench.core.sheets import Best, Cell, Footnoted, Marked, Number, Sheet, S
 
 _TERMINAL_WIDTH = 100
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+
+
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 _LATEX |= {mark: "\\" + mark for mark in "&%$#_{}"}
 _LATEX |= {"±": r"$\pm$", "†": r"$^\dagger$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"}
@@ -271,3 +274,11 @@ def paragraphs(lines: Iterable[str], indent: str = "") -> str:
 
 def bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {markdown_text(clipped(line))}" for line in lines)
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def in_words(time: str) -> str:
+    return f"{time[:10]} {time[11:16]} UTC"

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from detbench.base import limits
-from detbench.base.arrays import Array, Columns, Flags, Ints, distinct
+from detbench.base.arrays import Array, Columns, Flags, Ints, as_array, distinct
 from detbench.base.errors import DetbenchError
-from detbench.base.tensors import as_array
 from detbench.data.columns import column, size_order_of
 from detbench.kernels.digest import mix_rows
 

@@ -1,15 +1,21 @@
-"""The entries of a zip or a tar, as the files that unpacking it would leave."""
+"""Zip and tar archives, as the files that unpacking them would leave."""
 
 from __future__ import annotations
 
 import lzma
 import posixpath
 import re
+import stat
+import tarfile
+import tempfile
+import threading
+import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import NamedTuple, NoReturn
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
+from typing import IO, NamedTuple, NoReturn
 
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, unreadable
@@ -18,6 +24,8 @@ DAMAGE = (OSError, EOFError, RuntimeError, ValueError, KeyError, zlib.error, lzm
 # Nearly all of the thousands of names in an archive are like this, and need no tidying.
 _PLAIN_NAME = re.compile(r"([a-zA-Z0-9][\w.-]*/)*[a-zA-Z0-9][\w.-]*", re.ASCII)
 _MOST_HOPS = 40  # as in Linux
+_UTF8_FLAG, _LONGEST_LINK = 0x800, 4096
+_CHUNK, _KEPT_IN_MEMORY = 1 << 20, 1 << 28
 
 
 class Entry(NamedTuple):
@@ -115,3 +123,116 @@ def unpacked(
     if any(entry.link is not None for entry in entries.values()):
         return _through_links(entries, where, is_stray)
     return [(path, e) for path, e in entries.items() if not e.is_folder and path not in strays]
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """Info-ZIP and macOS write UTF-8 without the flag, which zipfile then reads as cp437."""
+    if not info.flag_bits & _UTF8_FLAG and not info.filename.isascii():
+        with suppress(UnicodeError):
+            return info.filename.encode("cp437").decode()
+    return info.filename
+
+
+@contextmanager
+def open_zip(file: IO[bytes], where: str) -> Iterator[list[Entry]]:
+    # Opening and closing a member counts references in the archive without a lock of its own.
+    bookkeeping = threading.Lock()
+
+    def load(info: zipfile.ZipInfo) -> bytes:
+        if info.file_size > limits.FILE_BYTES:
+            limits.check_size(f"{where}/{_zip_name(info)}", info.file_size, limits.FILE_BYTES)
+        return b"".join(pieces(info, info.file_size + 1))
+
+    def pieces(info: zipfile.ZipInfo, size: int) -> Iterator[bytes]:
+        try:
+            with bookkeeping:
+                stream = archive.open(info)
+            try:
+                yield from iter(partial(stream.read, size), b"")
+            finally:
+                with bookkeeping:
+                    stream.close()
+        except (*DAMAGE, zipfile.BadZipFile) as error:
+            raise unreadable(f"{where}/{_zip_name(info)}", error) from error
+
+    def entry(info: zipfile.ZipInfo) -> Entry:
+        name, link = _zip_name(info), None
+        # `zip -y` stores a link as a file that holds its target.
+        if stat.S_ISLNK(info.external_attr >> 16):
+            link = next(pieces(info, _LONGEST_LINK), b"").decode(errors="surrogateescape")
+        is_folder = name.endswith(("/", "\\"))
+        return Entry(name, partial(load, info), partial(pieces, info), link, is_folder)
+
+    with reading(where, zipfile.BadZipFile):
+        archive = zipfile.ZipFile(file)
+    with archive:
+        infos = archive.infolist()
+        limits.check_size(where, sum(info.file_size for info in infos), limits.ARCHIVE_BYTES)
+        yield list(map(entry, infos))
+
+
+def _reading_tar(where: str) -> AbstractContextManager[None]:
+    return reading(where, tarfile.TarError)
+
+
+def _listing(archive: tarfile.TarFile, where: str, file_limit: int) -> list[tarfile.TarInfo]:
+    """A tar has no index, so each header is checked before what follows it is unpacked."""
+    infos, total = [], 0
+    for info in archive:
+        total += info.size
+        limits.check_size(f"{where}/{info.name}", info.size, file_limit)
+        limits.check_size(where, max(total, info.offset), limits.ARCHIVE_BYTES)
+        infos.append(info)
+    return [info for info in infos if not info.isdev()]
+
+
+def _copy(stream: IO[bytes], size: int, copy: IO[bytes]) -> None:
+    stream.seek(0)
+    # Reading on into the padding makes the stream compare its checksum.
+    while copy.tell() < size + _CHUNK and (chunk := stream.read(_CHUNK)):
+        copy.write(chunk)
+
+
+@contextmanager
+def open_tar(file: IO[bytes], where: str, file_limit: int) -> Iterator[list[Entry]]:
+    one_at_a_time = threading.Lock()
+
+    def load(info: tarfile.TarInfo) -> bytes:
+        limits.check_size(f"{where}/{info.name}", info.size, limits.FILE_BYTES)
+        return b"".join(pieces(info, -1))
+
+    def pieces(info: tarfile.TarInfo, size: int) -> Iterator[bytes]:
+        with _reading_tar(f"{where}/{info.name}"):
+            with one_at_a_time:
+                stream = archive.extractfile(info)
+            if stream is None:
+                raise ValueError("it is a link to something other than a file")
+            while True:
+                with one_at_a_time:
+                    piece = stream.read(size)
+                if not piece:
+                    return
+                yield piece
+
+    def entry(info: tarfile.TarInfo) -> Entry:
+        link = info.linkname if info.issym() else None
+        return Entry(info.name, partial(load, info), partial(pieces, info), link, info.isdir())
+
+    with ExitStack() as stack:
+        with _reading_tar(where):
+            try:
+                listed = stack.enter_context(tarfile.open(fileobj=file, encoding="utf-8"))
+            except tarfile.ReadError as error:
+                raise ValueError("it is not a tar archive, or it is damaged") from error
+            infos = _listing(listed, where, file_limit)
+            if listed.fileobj is not file:
+                # A compressed stream would start again from its beginning at every step back.
+                file = stack.enter_context(tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY))
+                _copy(listed.fileobj, listed.offset, file)  # type: ignore[arg-type]
+            # tarfile takes a damaged or missing header for the end of the archive.
+            file.seek(listed.offset)
+            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise ValueError("the archive is damaged or cut short")
+            file.seek(0)
+            archive = stack.enter_context(tarfile.open(fileobj=file, mode="r:", encoding="utf-8"))
+        yield list(map(entry, infos))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detbench.base.arrays import as_array
 from detbench.base.errors import DetbenchError
-from detbench.base.tensors import as_array
 from detbench.data.boxes import Boxes
 
 

@@ -16,8 +16,7 @@ from typing import IO, NamedTuple, NoReturn
 
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, encodable, first_few, unreadable
-from detbench.base.files import PathLike
-from detbench.base.inputs import note_found, note_inputs, note_read
+from detbench.base.files import PathLike, note_found, note_inputs, note_read
 
 _CHUNK, _SMALL_FILE = 1 << 24, 1 << 14
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -287,11 +286,11 @@ def _open_archive(archive: Member, file_limit: int, stack: ExitStack) -> Folder:
         file = io.BytesIO(archive.read()) if archive.unpack else open(where, "rb")  # noqa: SIM115
     stack.enter_context(file)
     if where.lower().endswith(".zip"):
-        from detbench.formats.zips import open_zip
+        from detbench.formats.archives import open_zip
 
         entries = stack.enter_context(open_zip(file, where))
     else:
-        from detbench.formats.tars import open_tar
+        from detbench.formats.archives import open_tar
 
         entries = stack.enter_context(open_tar(file, where, file_limit))
     files = unpacked(entries, where, _is_stray)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,12 +14,14 @@ from detbench.analysis.row_counts import SIDES, row_count_notes, row_counts
 from detbench.base.arrays import Array, add_counts
 from detbench.base.errors import pluralise
 from detbench.base.notes import Finding, Note
-from detbench.core.ledger import Ledger, caveats_in, compute_metrics
+from detbench.base.parallel import in_threads
+from detbench.core.ledger import Ledger, Part, caveats_in, compute_metrics
 from detbench.core.rules import AnyRules, Report
-from detbench.core.run import Run, matches_of
-from detbench.core.slices import slice_notes, slice_sheets, slice_signature
+from detbench.core.run import Run, TrackingMatches, matches_of
+from detbench.core.slices import Slice, slice_notes, slice_sheets, slice_signature
+from detbench.data.batch import Batch, Paired
 from detbench.data.layout import changes
-from detbench.pipeline.job import Job, Reduced, Scored, combined
+from detbench.pipeline.job import Job, Reduced, Scored, combined, match_slices
 from detbench.pipeline.join import (
     Missing,
     Selection,
@@ -148,3 +151,29 @@ def _scoring_notes(
     notes = row_count_notes(rows, warnings) + list(report.notes)
     has_mean = any(key.startswith("all/") for key in report.headline)
     return notes + (silent_classes(ledger.by_class()) if has_mean else [])
+
+
+def batches_of(run: Run) -> list[Batch]:
+    """A run's sequences, or one batch of all its frames. Empty if it has kept no boxes."""
+    if isinstance(run.matches, TrackingMatches):
+        return list(run.matches.sequences)
+    boxes = run.boxes
+    return [Batch(boxes.gt, boxes.results, overlaps=boxes.overlaps)] if boxes else []
+
+
+def replayed(run: Run, rules: AnyRules, slices: Sequence[Slice], batches: list[Batch]) -> Run:
+    """The run with the figures of these batches. Its notes and tables stay as they were."""
+
+    def score(batch: Batch) -> tuple[Paired, dict[str, Part]]:
+        prepared = rules.prepare(batch)
+        return prepared.paired, match_slices(prepared, slices, batch.name)
+
+    boxes, parts = zip(*in_threads(score, batches), strict=True)
+    ledgers = combined(rules, parts)
+    metrics = compute_metrics(ledgers)
+    return replace(
+        run,
+        metrics=metrics,
+        details={**run.details, **rules.report(ledgers[""], metrics).details},
+        matches=matches_of(rules, slices, ledgers, boxes[0], batches),
+    )

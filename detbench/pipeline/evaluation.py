@@ -13,10 +13,9 @@ from detbench.base.parallel import using_jobs
 from detbench.core.run import Run
 from detbench.core.slices import parse_slices
 from detbench.formats.source import Reader
-from detbench.pipeline.benchmark import AnyBenchmark
+from detbench.pipeline.benchmark import AnyBenchmark, Input, OpenFiles
 from detbench.pipeline.findings import Findings, Refusal
 from detbench.pipeline.hints import ROUTE, Caller, Changes
-from detbench.pipeline.inputs import Input, OpenFiles
 from detbench.pipeline.job import Executor
 from detbench.pipeline.options import Options
 from detbench.pipeline.scoring import Scoring

@@ -14,8 +14,7 @@ import msgspec
 from detbench.base.notes import SWAP
 from detbench.data.layout import Layout, stated
 from detbench.formats.normalise import is_number
-from detbench.pipeline.flags import Flag
-from detbench.pipeline.options import LAYOUT_FLAGS, Options
+from detbench.pipeline.options import LAYOUT_FLAGS, Flag, Options
 
 Changes = Mapping[str, Any]  # flat options, laid over the caller's
 Route = Literal["command", "python", "suite"]

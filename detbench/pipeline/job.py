@@ -21,10 +21,9 @@ from detbench.core.ledger import Ledger, Part
 from detbench.core.rules import AnyRules, Prepared, RowStatus
 from detbench.core.run import ClusterTotals
 from detbench.core.slices import Slice
-from detbench.data.batch import Batch
+from detbench.data.batch import Batch, Paired
 from detbench.data.boxes import Boxes
 from detbench.data.layout import BoxFormat, Layout, renamed
-from detbench.data.paired import Paired
 from detbench.formats.source import AlternativeParse, LoadedBoxes, Reader
 from detbench.pipeline.units import Unit, end_to_end, no_results
 

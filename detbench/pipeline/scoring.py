@@ -18,18 +18,12 @@ from detbench.core.slices import Slice
 from detbench.data.boxes import locate, locate_typed
 from detbench.data.layout import renamed
 from detbench.formats.source import Files, InMemory, Reader, Shards, Source
-from detbench.pipeline import splits
 from detbench.pipeline.assemble import Joined, assemble
-from detbench.pipeline.benchmark import AnyBenchmark
-from detbench.pipeline.inputs import Input
+from detbench.pipeline.benchmark import AnyBenchmark, Input
 from detbench.pipeline.job import Executor, InputFormat, Job, Reduced, Scored
-from detbench.pipeline.join import (
-    SPARSE,
-    check_overlap,
-    join,
-    join_notes,
-)
+from detbench.pipeline.join import SPARSE, check_overlap, join, join_notes
 from detbench.pipeline.options import Options
+from detbench.pipeline.splits import KnownSplit, common_units, known_split, listed_split, one_copy
 from detbench.pipeline.units import Unit
 
 
@@ -100,7 +94,7 @@ class Scoring:
             notes.append(Finding("known-split", f"The results cover {split.name}.", (cure,)))
             names = None if options.as_is else split.units
         if options.common_frames:
-            common = splits.common_units(labels.units, results.units, self._drive_of(results))
+            common = common_units(labels.units, results.units, self._drive_of(results))
             if not len(common):
                 raise DetbenchError(f"the two sides have no {self.benchmark.unit.word} in common")
             names = common if names is None else names[locate_typed(common, names) >= 0]
@@ -110,13 +104,13 @@ class Scoring:
         is_by_boxes = not (self.benchmark.unit.is_sequence or results.origin.lists_empty)
         return self.options.selection.group_of if is_by_boxes else None
 
-    def _known_split(self, labels: Source, results: Source) -> splits.KnownSplit | None:
-        if split := splits.known_split(labels, results, self.options.selection.known):
+    def _known_split(self, labels: Source, results: Source) -> KnownSplit | None:
+        if split := known_split(labels, results, self.options.selection.known):
             return split
         if not self.benchmark.unit.is_sequence:
-            return splits.listed_split(self.gt, labels, results)
+            return listed_split(self.gt, labels, results)
         video_of = self.benchmark.group_of
-        return splits.one_copy(labels.units, results.units, video_of) if video_of else None
+        return one_copy(labels.units, results.units, video_of) if video_of else None
 
     def _join(self, labels: Source, results: Source) -> Joined:
         unit, chosen = self.benchmark.unit, self.options.selection

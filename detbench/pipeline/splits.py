@@ -15,7 +15,7 @@ from detbench.data.boxes import locate, locate_typed
 from detbench.formats.delimited import read_names
 from detbench.formats.folders import Member, files_under
 from detbench.formats.source import Source
-from detbench.pipeline.inputs import Input
+from detbench.pipeline.benchmark import Input
 from detbench.pipeline.join import FEW
 
 _LISTS = "ImageSets"

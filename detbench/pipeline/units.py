@@ -10,8 +10,8 @@ import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array
+from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, concatenate, locate
-from detbench.data.paired import Paired
 from detbench.formats.bitmaps import Masked
 from detbench.formats.source import LoadedBoxes, Reader, Shards, Source, of_frames, tracks_in_memory
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from detbench.base.clock import now
 from detbench.core.run import FORMAT, as_json
+from detbench.core.text import now
 from detbench.regression.comparison import RunComparison
 from detbench.regression.gates import Check, Status, overall
 

@@ -19,7 +19,7 @@ from detbench.core.signature import NotComparable
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import column
-from detbench.pipeline.replay import batches_of, replayed
+from detbench.pipeline.assemble import batches_of, replayed
 from detbench.regression.completeness import common_classes
 
 MOST_FRAMES_GONE = 0.05

@@ -13,11 +13,10 @@ import pyarrow.parquet as pq
 
 from detbench.base.arrays import Array, Columns, check_index, check_table, dense_codes
 from detbench.core.ledger import Tables
-from detbench.data.batch import Batch
+from detbench.data.batch import Batch, Paired
 from detbench.data.boxes import Boxes, text_array
 from detbench.data.columns import column
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Paired
 
 _BOX_FIELDS = ("frame", "label", "row")
 

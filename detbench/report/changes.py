@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from detbench.analysis.causes import cause_lines
-from detbench.base.clock import in_words, now
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core import text
 from detbench.core.metrics import Metric, MetricSpecs
 from detbench.core.run import caveats_of
 from detbench.core.sheets import Cell, Number, Sheet
+from detbench.core.text import in_words, now
 from detbench.regression.regressed_items import LISTED
 from detbench.report.summary import VERDICTS, findings
 

@@ -11,17 +11,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detbench.analysis.causes import CAUSES, WRONG_CLASS, Outcomes, telling_cutoffs
-from detbench.base.arrays import Array
+from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
-from detbench.data.boxes import locate
+from detbench.core.run import Run
+from detbench.data.batch import Paired
+from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import NO_BOX3D
 from detbench.data.ego import EGO
-from detbench.data.outlines import canvas, outlines
+from detbench.data.layout import LARGEST_FRACTION
+from detbench.data.masks import masks_of
 from detbench.data.overlaps import footprints
 from detbench.formats.folders import open_folder
 from detbench.formats.yolo import PICTURES
+from detbench.pipeline.assemble import batches_of
 
+# A mask's outline strays by no more than this from its pixels, which leaves far fewer corners.
+_TOLERANCE = 0.75
+_SIZE_FOR_FRACTIONS = (1000, 1000)
+_MOST_LINES = 20  # a speckled mask has thousands
 _MOST_SHAPES = 300
 _PICTURE_SIDE = 1000
 _EGO_OUTLINE = (1.5, 1.8, 4.2)  # the height, width and length of a car
@@ -31,6 +39,56 @@ _IN_WORDS = {
     "background": "no label is near enough",
     "not_detected": "no detection matches or nearly matches it",
 }
+# For the labels and the results: their columns among the outcomes, and how each outcome is drawn.
+_SIDES = (
+    ("label_row", "object", {"match": "label", "switch": "label", "miss": "miss"}),
+    ("result_row", "track", {"match": "hit", "switch": "hit", "false_positive": "false"}),
+)
+
+
+def outlines(boxes: Boxes, row: int) -> list[Array]:
+    """Closed lines of (x, y), one for each part and each hole. Something without area has none."""
+    if "quad" in boxes:
+        return [boxes["quad"][row].reshape(4, 2)[[0, 1, 2, 3, 0]]]
+    if boxes["mask"][row]:
+        spans = masks_of(boxes.take(np.array([row])), "the masks").spans
+        return _around(spans, int(boxes["mask_size"][row, 0]))
+    box = boxes["box2d"][row]
+    has_area = box[2] > box[0] and box[3] > box[1]
+    return [box[[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]]] if has_area else []
+
+
+def _around(spans: Array, height: int) -> list[Array]:
+    import shapely
+
+    strips = [
+        (x, max(start - x * height, 0), x + 1, min(end - x * height, height))
+        for start, end in spans.tolist()
+        for x in range(start // height, (end - 1) // height + 1)
+    ]
+    region = shapely.union_all(shapely.box(*np.reshape(strips, (-1, 4)).T))
+    rings = shapely.get_rings(shapely.get_parts(shapely.simplify(region, _TOLERANCE)))
+    longest = rings[np.argsort(-shapely.length(rings), kind="stable")[:_MOST_LINES]]
+    return [shapely.get_coordinates(ring) for ring in longest]
+
+
+def canvas(
+    sides: Sequence[Boxes], frame: int, extent: Sequence[float], picture: Sequence[int] | None
+) -> tuple[list[float], Array]:
+    """The width and height at which to draw a frame, and the factors from outlines to pixels.
+
+    `extent` is as far as the boxes of all frames reach, and `picture` the true size if it is known.
+    """
+    size, scale = list(extent), np.ones(2)
+    rows = [(boxes, np.flatnonzero(boxes.frame == frame)) for boxes in sides]
+    if "quad" in sides[0] and max(extent) <= LARGEST_FRACTION:
+        size = list(picture or _SIZE_FOR_FRACTIONS)
+        scale = np.array(size)
+    elif "quad" in sides[0]:
+        # Aerial images differ widely in size.
+        size = np.vstack([b["box2d"][own, 2:] for b, own in rows]).max(axis=0, initial=0).tolist()
+    stated = np.vstack([b["mask_size"][own] for b, own in rows]).max(axis=0, initial=0)
+    return list(picture or (stated[::-1].tolist() if stated.all() else size)), scale
 
 
 class Shape(NamedTuple):
@@ -213,3 +271,48 @@ def same_bounds(first: Drawing, second: Drawing) -> list[Drawing]:
         )
         for drawing in (first, second)
     ]
+
+
+def _drawing(paired: Paired, frame: int, outcomes: Columns, caption: str) -> Drawing:
+    sides, found = (paired.gt, paired.results), []
+    for boxes, (column, word, kinds) in zip(sides, _SIDES, strict=True):
+        fates = dict(zip(outcomes[column].tolist(), outcomes["outcome"], strict=True))
+        for row in range(*boxes.offsets[frame : frame + 2]):
+            fate = fates.get(boxes.row[row], "not counted")
+            name = f"{boxes.classes[boxes.label[row]]}, {word} {boxes['id'][row]}"
+            title = f"{name}: {fate.replace('_', ' ')}"
+            found.append((kinds.get(fate, "ignored"), fate, title, outlines(boxes, row)))
+    shapes = [
+        Shape(kind, corners, title, key)
+        for key, (kind, _, title, lines) in enumerate(found)
+        for corners in lines
+    ]
+    errors = [
+        (key, kind, title)
+        for key, (kind, fate, title, _) in enumerate(found)
+        if kind in ("miss", "false") or (kind, fate) == ("hit", "switch")
+    ]
+    extent = paired.gt["box2d"][:, 2:].max(axis=0, initial=0).tolist()
+    size, seen = canvas(sides, frame, extent, None)[0], Counter(outcomes["outcome"])
+    tally = (
+        f"misses {seen['miss']}, false positives {seen['false_positive']}, "
+        f"switches {seen['switch']}"
+    )
+    panels = [Panel(shapes, [0, 0, *size], False)] if shapes and min(size) > 0 else []
+    return Drawing(f"{caption}: {tally}", panels, errors)
+
+
+def worst_tracked_frames(result: Run, most: int) -> list[Drawing]:
+    """There are none unless the result has kept its sequences, with image boxes or masks."""
+    table, kept = result.outcomes, batches_of(result)
+    if table is None or "label_row" not in table or not kept:
+        return []
+    wrong, sequences = table["outcome"] != "match", {each.name: each for each in kept}
+    errors = Counter(zip(table["sequence"][wrong], table["frame"][wrong].tolist(), strict=True))
+    drawings = []
+    for (name, number), _ in errors.most_common(most):
+        here = (table["sequence"] == name) & (table["frame"] == number)
+        paired, outcomes = sequences[name].paired(), {k: v[here] for k, v in table.items()}
+        for frame in np.flatnonzero(paired.frames == number).tolist():
+            drawings.append(_drawing(paired, frame, outcomes, f"{name}, frame {number}"))
+    return [each for each in drawings if each.panels]

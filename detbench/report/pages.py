@@ -13,10 +13,9 @@ from detbench.analysis import identities
 from detbench.analysis.causes import Outcomes
 from detbench.analysis.explanation import explained, quality_sheet
 from detbench.analysis.row_counts import row_count_sheet
-from detbench.analysis.suspects import suspects_in
+from detbench.analysis.suspects import suspect_sheet, suspects_in
 from detbench.analysis.track_explanation import CAUSE_MEANINGS, identity_sheet
 from detbench.base.arrays import Columns
-from detbench.base.clock import in_words, now
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
@@ -24,17 +23,16 @@ from detbench.benchmarks.registry import metric_specs_of
 from detbench.core import text
 from detbench.core.run import Run, caveats_of
 from detbench.core.sheets import Sheet
+from detbench.core.text import in_words, now
 from detbench.regression.comparison import RunComparison
 from detbench.regression.history import History
 from detbench.regression.night import Night, Verdict
 from detbench.regression.regressed_items import frame_errors
 from detbench.report import changes, charts, conclusions, drawings, nights
 from detbench.report.charts import Chart
-from detbench.report.drawings import Drawing, Painter
+from detbench.report.drawings import Drawing, Painter, worst_tracked_frames
 from detbench.report.summary import VERDICTS, findings, verdict_word
-from detbench.report.suspects import suspect_sheet
 from detbench.report.timelines import Timeline, timelines
-from detbench.report.track_frames import worst_tracked_frames
 from detbench.report.trends import MOST_TRENDS, trend_charts
 
 _FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 12

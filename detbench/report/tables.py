@@ -31,7 +31,7 @@ from detbench.core.run import (
 )
 from detbench.core.text import spreadsheet_text
 from detbench.core.tracking.outcomes import IDENTITY, NO_ID, SOURCE_ROWS, in_time_order
-from detbench.pipeline.replay import batches_of
+from detbench.pipeline.assemble import batches_of
 from detbench.regression.cutoffs import operating_points
 
 if TYPE_CHECKING:

@@ -7,8 +7,7 @@ import pytest
 from support import write
 
 import detbench
-from detbench.base.files import write_file
-from detbench.base.inputs import one_command
+from detbench.base.files import one_command, write_file
 from detbench.base.parallel import in_threads, run_pair, using_jobs
 from detbench.data import overlaps
 from detbench.formats.folders import Member

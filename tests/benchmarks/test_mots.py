@@ -6,9 +6,8 @@ from support import MOT, MOTS, assert_has, codes, followed, refusal, rewritten, 
 
 import detbench
 from detbench.data import masks
-from detbench.data.outlines import outlines
 from detbench.kernels.masks import decode_masks
-from detbench.report.track_frames import worst_tracked_frames
+from detbench.report.drawings import outlines, worst_tracked_frames
 
 SIZE = (12, 20)
 

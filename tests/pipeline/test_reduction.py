@@ -26,7 +26,7 @@ from support import (
 import detbench
 from detbench.base import parallel
 from detbench.benchmarks import registry
-from detbench.benchmarks.voc.rules import Voc
+from detbench.benchmarks.voc.benchmark import Voc
 from detbench.cluster import exchange, remote, workers
 from detbench.core.detection.rules import DetectionRules
 from detbench.pipeline import units

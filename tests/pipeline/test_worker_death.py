@@ -11,13 +11,6 @@ import detbench
 from detbench.cluster import exchange, workers
 from detbench.pipeline import units
 
-# The task in which a worker dies, and how many of its kind go before.
-STAGES = {
-    "matching": ("score", 2),
-    "exchange": ("_within", 3),
-    "reduction": ("_stepped", 5),
-}
-
 
 @pytest.fixture(scope="module")
 def cluster():
@@ -34,12 +27,13 @@ def paths(tmp_path_factory):
     return folder / "gt.parquet", folder / "results.parquet"
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_a_worker_s_death_changes_nothing(stage, cluster, paths, tmp_path, monkeypatch):
+# The first tasks score shards, most of the rest exchange entries, and the last sum them up.
+@pytest.mark.parametrize("share_done", [0.01, 0.3, 0.7, 0.97])
+def test_a_worker_s_death_changes_nothing(share_done, cluster, paths, tmp_path, monkeypatch):
     monkeypatch.setattr(units, "SHARD_ROWS", 200)
     monkeypatch.setattr(exchange, "PIECE_ROWS", 80)
     monkeypatch.setattr(exchange, "FAN_OUT", 3)
-    (name, earlier), marker, seen = STAGES[stage], tmp_path / "died", []
+    marker, submitted, fatal = tmp_path / "died", [], []
     submit = workers.Cluster.submit
 
     # Being local, it is pickled by value, so the workers need not import this file.
@@ -50,14 +44,15 @@ def test_a_worker_s_death_changes_nothing(stage, cluster, paths, tmp_path, monke
         return task(*inputs)
 
     def submit_fatal(self, task, *inputs, **options):
-        seen.append(getattr(task, "func", task).__name__)
-        is_fatal = seen[-1] == name and seen.count(name) == earlier + 1
-        return submit(self, partial(dying_once, task) if is_fatal else task, *inputs, **options)
+        submitted.append(task)
+        task = partial(dying_once, task) if len(submitted) in fatal else task
+        return submit(self, task, *inputs, **options)
 
     monkeypatch.setattr(workers.Cluster, "submit", submit_fatal)
-    found = detbench.evaluate(
-        "kitti", *paths, scheduler=cluster.scheduler_address, keep_ledger=False
-    )
-    assert marker.exists() and found.totals and not found.ledgers
+    options = {"scheduler": cluster.scheduler_address, "keep_ledger": False}
+    detbench.evaluate("kitti", *paths, **options)
+    fatal.append(len(submitted) + 1 + int(share_done * len(submitted)))
+    reduced = detbench.evaluate("kitti", *paths, **options)
+    assert marker.exists() and not reduced.ledgers
     expected = detbench.evaluate("kitti", *paths)
-    assert detbench.explain(found).to_json() == detbench.explain(expected).to_json()
+    assert detbench.explain(reduced).to_json() == detbench.explain(expected).to_json()

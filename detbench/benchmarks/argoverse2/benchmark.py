@@ -1,12 +1,148 @@
-"""Argoverse 2, registered."""
+"""Argoverse 2: its readers and registration. The maps add the column `in_region`."""
 
-from detbench.benchmarks.argoverse2 import sources
-from detbench.benchmarks.argoverse2.options import ArgoverseOptions
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Mapping
+from dataclasses import replace
+from fnmatch import fnmatch
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError, first_few, pluralise
+from detbench.base.parallel import in_threads
+from detbench.benchmarks.argoverse2.options import WITHOUT_REGION, ArgoverseOptions
+from detbench.benchmarks.argoverse2.region import Maps, from_kept, in_region, read_log, to_keep
 from detbench.benchmarks.argoverse2.rules import CATEGORIES, Argoverse
+from detbench.benchmarks.argoverse2.tables import log_of, to_boxes
 from detbench.data.columns import IN_REGION, POINTS, SCENE, TILT
-from detbench.data.drives import drive_of
-from detbench.pipeline.benchmark import Benchmark, Extras
+from detbench.data.drives import drive_of, drives_of, with_scenes
+from detbench.data.layout import LIDAR, Layout, convert
+from detbench.formats.arrow_columns import read_feather
+from detbench.formats.folders import Folder, Member, listing, one_file
+from detbench.formats.source import (
+    LoadedBoxes,
+    Reader,
+    Source,
+    of_frames,
+)
+from detbench.pipeline.benchmark import Benchmark, Extras, Input, Sides
 from detbench.pipeline.units import Frames
+
+_LABELS, _POSES = "annotations.feather", "city_SE3_egovehicle.feather"
+_MAP = "map/log_map_archive_*.json"
+
+
+def _open(side: Input) -> Folder:
+    """A split's folder is searched by name, since it also holds the sensors' million files."""
+    if side.is_path and os.path.isdir(given := side.given):
+        names = [name + end for name in (_LABELS, _POSES, _MAP) for end in ("", ".gz")]
+        paths = [p for top in ("", "[!.]*/") for n in names for p in Path(given).glob(top + n)]
+        members = listing(
+            one_file(path)._replace(name=path.relative_to(given).as_posix().removesuffix(".gz"))
+            for path in paths
+        )
+        if members:
+            return Folder(os.fspath(given), members)
+    return side.folder(streamed=True)
+
+
+def _only_table(folder: Folder, wanted: str) -> Member:
+    tables = folder.members if folder.is_one_file else folder.ending(".feather")
+    if len(tables) != 1:
+        found = first_few(sorted(each.name for each in tables or folder.members)) or "nothing"
+        raise DetbenchError(f"{folder.where} holds {found}; give {wanted}")
+    return tables[0]
+
+
+def _label_files(folder: Folder) -> dict[str, Member]:
+    """By log; or under "" one table of all the logs."""
+    files = [each for each in folder.members if posixpath.basename(each.name) == _LABELS]
+    if not files:
+        return {"": _only_table(folder, f"one table, or a split with <log>/{_LABELS}")}
+    splits = sorted({posixpath.dirname(posixpath.dirname(each.name)) for each in files})
+    if len(splits) > 1:
+        raise DetbenchError(f"{folder.where} holds several splits ({first_few(splits)}); give one")
+    return {log_of(each.where): each for each in files}
+
+
+def _maps(folder: Folder, labels: Mapping[str, Member]) -> Maps:
+    by_name, maps = {each.name: each for each in folder.members}, {}
+    charts: dict[str, list[Member]] = {}
+    for member in folder.members:
+        if fnmatch(f"/{member.name}", f"*/{_MAP}"):
+            charts.setdefault(posixpath.dirname(posixpath.dirname(member.name)), []).append(member)
+    for log, member in labels.items():
+        home = posixpath.dirname(member.name)
+        poses, own = by_name.get(posixpath.join(home, _POSES)), charts.get(home, [])
+        if poses and len(own) == 1:
+            maps[log] = poses, own[0]
+    if lacking := sorted(labels.keys() - maps.keys()):
+        which = f" for {pluralise(len(lacking), 'log')} ({first_few(lacking, 2)})" * bool(maps)
+        raise DetbenchError(
+            f"{folder.where} has no maps{which}: the region of interest needs the split's folder, "
+            f"with {_POSES} and one {_MAP} in each log. {WITHOUT_REGION}"
+        )
+    logs = in_threads(lambda files: read_log(*files), list(maps.values()))
+    return Maps(zip(maps, logs, strict=True))
+
+
+def _read_with_region(reader: Reader, maps: Maps, layout: Layout) -> LoadedBoxes:
+    found = reader()
+    if "box3d" not in found.boxes:
+        return found
+    near = in_region(convert(found.boxes, layout), maps)
+    return found._replace(boxes=found.boxes.with_columns(in_region=near.view(np.int8)))
+
+
+def _with_region(source: Source, maps: Maps, layout: Layout, options: ArgoverseOptions) -> Source:
+    subset = options.selection.names
+    scored = None if subset is None else set(drives_of(subset))
+
+    def reader(frames: Array) -> Reader:
+        if scored is not None and scored.isdisjoint(drives_of(frames)):
+            # These rows are only counted, so their logs need no map.
+            return source.reader(frames)
+        # A shard takes only its own logs to another machine.
+        own = Maps((log, maps[log]) for log in maps.keys() & drives_of(frames))
+        return partial(_read_with_region, source.reader(frames), own, source.layout(layout))
+
+    return replace(source, reader=reader)
+
+
+def _open_labels(gt: Input, options: ArgoverseOptions) -> tuple[Source, Maps | None]:
+    """The labels, and their maps if the region of interest is wanted."""
+    if general := gt.parquet_or_arrays():
+        kept = None if options.no_roi else general.origin.kept
+        return general, from_kept(kept, "the ground truth") if kept else None
+    folder = _open(gt)
+    files = _label_files(folder)
+    tables = dict(zip(files, in_threads(read_feather, [*files.values()]), strict=True))
+    boxes = with_scenes(to_boxes(tables, False))
+    labels = of_frames(LoadedBoxes(boxes, folder.where), implied=LIDAR)
+    if options.no_roi:
+        return labels, None
+    maps = _maps(folder, files)
+    return _with_region(labels, maps, options.layouts()[0], options), maps
+
+
+def open_sides(gt: Input | None, results: Input | None, options: ArgoverseOptions) -> Sides:
+    labels, maps = gt.once(partial(_open_labels, gt, options)) if gt else (None, None)
+    if not results:
+        # `convert` stores the maps with the labels, for the results that will be scored on them.
+        if labels and maps:
+            labels = labels.with_origin(kept=to_keep(maps, labels.units))
+        return labels, None
+    if not (source := results.parquet_or_arrays()):
+        member = _only_table(_open(results), "the results as one Feather table")
+        boxes = to_boxes({"": read_feather(member)}, True)
+        source = of_frames(LoadedBoxes(boxes, member.where), implied=LIDAR)
+    return labels, _with_region(source, maps, options.layouts()[1], options) if maps else source
+
 
 HELP = """Score Argoverse 2 3D detections: AP, ATE, ASE, AOE and CDS.
 
@@ -24,7 +160,7 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Frames(),
     options=ArgoverseOptions,
-    open=sources.open_sides,
+    open=open_sides,
     rules=lambda options, labels: Argoverse(
         not options.no_roi, options.max_range, tuple(options.among(CATEGORIES))
     ),

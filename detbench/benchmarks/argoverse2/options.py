@@ -10,9 +10,8 @@ from typing import ClassVar
 
 from detbench.base.errors import DetbenchError
 from detbench.data.drives import drive_of
-from detbench.pipeline.flags import option
 from detbench.pipeline.join import Selection, Split, split_names
-from detbench.pipeline.options import BOXES_3D, Options
+from detbench.pipeline.options import BOXES_3D, Options, option
 
 USUAL_RANGE = 150.0
 WITHOUT_REGION = (

@@ -10,7 +10,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError
-from detbench.data import rotation
+from detbench.data import ego
 from detbench.data.boxes import Boxes
 from detbench.data.drives import SEPARATOR, first_rows
 from detbench.formats.arrow_columns import Table
@@ -55,9 +55,9 @@ def _columns(table: Table, is_results: bool) -> Columns:
             "results second"
         )
     turn = quaternions(table)
-    columns = {"box3d": np.c_[table.numbers([*POSITION, *_SIZES]), rotation.heading(turn)]}
+    columns = {"box3d": np.c_[table.numbers([*POSITION, *_SIZES]), ego.heading(turn)]}
     tilted, columns["tilt"] = (turn[:, 1] != 0) | (turn[:, 2] != 0), np.zeros((table.size, 2))
-    columns["tilt"][tilted] = rotation.tilt(turn[tilted])
+    columns["tilt"][tilted] = ego.tilt(turn[tilted])
     if is_results:
         return columns | {"score": table.numbers([_SCORE])[:, 0]}
     return columns | {"points": table.whole(_POINTS)}

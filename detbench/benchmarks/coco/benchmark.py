@@ -13,7 +13,7 @@ from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
 from detbench.benchmarks.images.results import open_sides
 from detbench.formats.source import Source
 from detbench.pipeline.benchmark import Benchmark
-from detbench.pipeline.flags import option
+from detbench.pipeline.options import option
 
 HELP = """Score boxes, masks or keypoints by the COCO rules.
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Floats, Ints, IntTable, mask_of
+from detbench.base.arrays import Array, Columns, Floats, Ints, IntTable, divide, mask_of
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import run_pair
 from detbench.benchmarks.coco import shapes
-from detbench.benchmarks.coco.recall import CappedRecall
 from detbench.benchmarks.images import coco_metrics
 from detbench.benchmarks.images.coco_metrics import THRESHOLDS as THRESHOLDS
 from detbench.core.detection.ledger import (
@@ -37,13 +36,44 @@ from detbench.core.rules import (
 )
 from detbench.core.sheets import Cell, Sheet
 from detbench.data import overlaps
-from detbench.data.batch import Batch
+from detbench.data.batch import Batch, Inside, Paired
 from detbench.data.overlaps import Pairs, crowd_ious
-from detbench.data.paired import Inside, Paired
-from detbench.kernels.matching import match_coco, rank_in_frame
+from detbench.kernels.matching import TRUE, match_coco, rank_in_frame
 from detbench.kernels.ranks import ranking
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
+
+
+def hit_counts(entries: Columns, thresholds: int) -> Array:
+    """At how many of the thresholds each entry is a hit."""
+    hits = np.zeros(len(entries["rank"]), np.uint8)
+    for level in range(thresholds):
+        hits += entries["outcome_bits"][:, level] & TRUE
+    return hits
+
+
+@dataclass(frozen=True)
+class CappedRecall(CurveSpec):
+    """[class, cap, resample], averaged over the thresholds."""
+
+    caps: tuple[int, ...]
+    thresholds: int
+
+    def of(self, ledger: DetectionLedger, weights: IntTable) -> Array:
+        entries, labels, size = ledger.entries, ledger.labels, len(ledger.rules.class_names)
+
+        def by_class(table: Columns, rows: Array, values: Array) -> Array:
+            classes, frame = table["class"][rows], table["frame"][rows]
+            return np.array([np.bincount(classes, w[frame] * values, size) for w in weights]).T
+
+        rows = np.flatnonzero(labels["counted"][:, 0])
+        totals = by_class(labels, rows, np.full(len(rows), self.thresholds))
+        hits = hit_counts(entries, self.thresholds)
+        rows, recall = np.flatnonzero(hits), np.empty((size, len(self.caps), len(weights)))
+        for at, cap in enumerate(self.caps):
+            within = hits[rows] * (entries["rank"][rows] < cap)
+            recall[:, at] = divide(by_class(entries, rows, within), totals)
+        return recall
 
 
 def default_caps(iou_type: str) -> list[int]:

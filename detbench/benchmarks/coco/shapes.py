@@ -9,11 +9,10 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
-from detbench.data.batch import Batch
+from detbench.data.batch import Batch, Paired
 from detbench.data.boxes import Boxes
 from detbench.data.masks import Side, shared_masks
 from detbench.data.overlaps import Pairs, chained, crowd_ious
-from detbench.data.paired import Paired
 from detbench.formats.coco_masks import entries_of, of_rows
 
 SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 100 / 10

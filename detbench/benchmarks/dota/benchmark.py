@@ -16,7 +16,7 @@ from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Cure, Finding, Note, Unscorable
 from detbench.benchmarks.dota.rules import VERSIONS, Dota
-from detbench.data import quads
+from detbench.data import overlaps
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import QUAD, column
 from detbench.data.layout import BoxFormat, Layout, renamed
@@ -24,11 +24,9 @@ from detbench.formats import oriented, yolo
 from detbench.formats.folders import Member
 from detbench.formats.recognise import text_files
 from detbench.formats.source import LoadedBoxes, Source, of_frames
-from detbench.pipeline.benchmark import Benchmark, Extras, labels_first
-from detbench.pipeline.flags import option
-from detbench.pipeline.inputs import Input
+from detbench.pipeline.benchmark import Benchmark, Extras, Input, labels_first
 from detbench.pipeline.join import Selection, Split, split_names
-from detbench.pipeline.options import Options
+from detbench.pipeline.options import Options, option
 from detbench.pipeline.units import Frames
 
 FORMATS = ("dota", "yolo-obb")
@@ -90,7 +88,7 @@ def _completed(names: Mapping[int, str] | None, read: LoadedBoxes) -> LoadedBoxe
     if len(boxes) and "quad" not in boxes:
         raise DetbenchError(f"{read.where}: oriented boxes need the column quad")
     notes = list(read.notes)
-    if len(crossed := np.flatnonzero(quads.crossed(boxes["quad"]))):
+    if len(crossed := np.flatnonzero(overlaps.crossed(boxes["quad"]))):
         row = crossed[0]
         message = (
             f"{read.where} has {pluralise(len(crossed), 'outline')} whose sides cross (first a "
@@ -100,7 +98,7 @@ def _completed(names: Mapping[int, str] | None, read: LoadedBoxes) -> LoadedBoxe
         )
         is_most = len(crossed) > len(boxes) / 2
         notes.append(Note("corner-order" if is_most else "crossed-outlines", message))
-    return read._replace(boxes=boxes.with_columns(box2d=quads.hulls(boxes["quad"])), notes=notes)
+    return read._replace(boxes=boxes.with_columns(box2d=overlaps.hulls(boxes["quad"])), notes=notes)
 
 
 def _read_labels(files: Mapping[str, Member], where: str, is_yolo: bool) -> LoadedBoxes:
@@ -181,7 +179,7 @@ def _in_pixels(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
     """Of a layout, only the image size and the names of classes bear on corners."""
     if layout.image_size:
         quad = boxes["quad"] * np.tile(layout.image_size, 4)
-        boxes = boxes.with_columns(quad=quad, box2d=quads.hulls(quad))
+        boxes = boxes.with_columns(quad=quad, box2d=overlaps.hulls(quad))
     return replace(boxes, classes=renamed(boxes.classes, layout.rename))
 
 

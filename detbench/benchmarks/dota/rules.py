@@ -35,9 +35,8 @@ from detbench.core.rules import (
     Report,
 )
 from detbench.core.sheets import Cell, Sheet
-from detbench.data.overlaps import Pairs, shared_rectangles
-from detbench.data.paired import Inside, Paired
-from detbench.data.quads import quad_ious
+from detbench.data.batch import Inside, Paired
+from detbench.data.overlaps import Pairs, quad_ious, shared_rectangles
 from detbench.kernels.matching import match_coco, match_voc
 
 VERSIONS = ("1.0", "1.5")

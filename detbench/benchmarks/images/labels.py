@@ -23,7 +23,7 @@ from detbench.formats.folders import Folder, Member
 from detbench.formats.image_labels import ImageLabels, stem_of
 from detbench.formats.recognise import is_companion, text_files
 from detbench.formats.source import LoadedBoxes, Source, of_frames
-from detbench.pipeline.inputs import Input, OpenFiles
+from detbench.pipeline.benchmark import Input, OpenFiles
 
 JsonReader = Callable[[Any, str], ImageLabels]
 # The labels' source, with what results need to be joined to it.

@@ -10,8 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from detbench.base.errors import DetbenchError
 from detbench.data.columns import column
 from detbench.formats.yolo import SCORE_COLUMNS, Yolo
-from detbench.pipeline.flags import Flag, option
-from detbench.pipeline.options import Options
+from detbench.pipeline.options import Flag, Options, option
 from detbench.pipeline.units import Frames
 
 Images = TypeVar("Images", bound="ImageOptions")

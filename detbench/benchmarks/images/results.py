@@ -10,11 +10,15 @@ import numpy as np
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Cure, Finding, Note, Unscorable
 from detbench.base.parallel import run_pair
-from detbench.benchmarks.images.category_ids import by_category_id
 from detbench.benchmarks.images.json_results import from_json
 from detbench.benchmarks.images.labels import open_labels
 from detbench.benchmarks.images.options import ImageOptions
-from detbench.benchmarks.images.pairing import applied_layout, by_file_name, class_list
+from detbench.benchmarks.images.pairing import (
+    applied_layout,
+    by_category_id,
+    by_file_name,
+    class_list,
+)
 from detbench.data.boxes import Boxes
 from detbench.formats import pixel_text, yolo
 from detbench.formats.coco_results import Detections, read_detections
@@ -22,8 +26,7 @@ from detbench.formats.folders import Folder, Member
 from detbench.formats.image_labels import ImageLabels
 from detbench.formats.recognise import text_files
 from detbench.formats.source import Source, of_frames
-from detbench.pipeline.benchmark import Sides
-from detbench.pipeline.inputs import Input
+from detbench.pipeline.benchmark import Input, Sides
 from detbench.pipeline.join import FEW
 
 _AS_YOLO = tuple(

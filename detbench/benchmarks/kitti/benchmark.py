@@ -1,31 +1,38 @@
-"""KITTI object detection: its options and readers."""
+"""KITTI object detection: its options, its readers and the devkit's curve files."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
+from urllib.parse import unquote
 
 import msgspec
 
 from detbench.base.errors import DetbenchError
+from detbench.base.files import PathLike, file_name, write_file
 from detbench.benchmarks.configured import ConfiguredOptions
 from detbench.benchmarks.frame_files import open_frame_files
 from detbench.benchmarks.kitti.config import OWN_CLASS, KittiConfig
 from detbench.benchmarks.kitti.matching import KittiClass
 from detbench.benchmarks.kitti.rules import Kitti
-from detbench.benchmarks.kitti.stats_files import write_stats
+from detbench.core.run import Run
 from detbench.formats import kitti
 from detbench.formats.settings import as_settings
 from detbench.formats.source import Source
-from detbench.pipeline.benchmark import Benchmark, Export, Extras, labels_first
-from detbench.pipeline.flags import option
-from detbench.pipeline.inputs import Input
+from detbench.pipeline.benchmark import Benchmark, Export, Extras, Input, labels_first
 from detbench.pipeline.join import Selection, Split, split_names
-from detbench.pipeline.options import BOXES_2D, BOXES_3D
+from detbench.pipeline.options import BOXES_2D, BOXES_3D, option
 from detbench.pipeline.units import Frames
 
+_SUFFIXES = {
+    "bbox": "detection",
+    "aos": "orientation",
+    "bev": "detection_ground",
+    "3d": "detection_3d",
+}
 # The 3,769 frames of Chen and others (2015).
 _SPLITS = {"392a7316bc8f65f4": "the usual validation split"}
 HELP = """Score KITTI object detections: bbox, BEV and 3D AP, and AOS.
@@ -38,6 +45,19 @@ Examples:
   detbench kitti label_2.zip results.zip --size-order lhw --json -
   detbench kitti labels/ results/ --config lidar-only.toml --explain
 """
+
+
+def write_stats(result: Run, folder: PathLike) -> None:
+    """`stats_<class>_<metric>.txt`: a line of 41 values for each level."""
+    files: dict[str, str] = {}
+    for curve, values in result.details["samples"].items():
+        name, metric, _ = curve.split("/")
+        if metric in _SUFFIXES:
+            file = f"stats_{file_name(unquote(name).lower())}_{_SUFFIXES[metric]}.txt"
+            line = "".join(f"{math.nan if value is None else value:f} " for value in values)
+            files[file] = f"{files.get(file, '')}{line}\n"
+    for file, content in files.items():
+        write_file(Path(folder) / file, content)
 
 
 @dataclass(frozen=True, kw_only=True)

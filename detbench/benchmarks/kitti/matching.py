@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Columns, Flags, Floats
+from detbench.base.arrays import Array, Columns, Flags, Floats, IntTable
 from detbench.base.parallel import in_threads, run_pair
 from detbench.benchmarks.kitti.config import Level
-from detbench.core.detection.ledger import entry_table, label_table
+from detbench.core.detection.ledger import CurveSpec, DetectionLedger, entry_table, label_table
 from detbench.data import overlaps
+from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import Boxes
-from detbench.data.columns import NO_BOX3D
+from detbench.data.columns import NO_ANGLE, NO_BOX3D
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Inside, Paired
+from detbench.kernels.curves import kitti_curves
 from detbench.kernels.matching import ABSORBING, COUNTED, NORMAL, SMALL, match_kitti
 from detbench.kernels.ranks import ranking
 
 MATCHINGS = ("bbox", "bev", "3d", "bev_loose", "3d_loose")
+_LEAST_ALIKE = 10  # fewer boxes may share an alpha by chance
 
 
 class KittiClass(msgspec.Struct, frozen=True):
@@ -153,3 +156,79 @@ def _overlaps_3d(paired: Paired, region: Flags) -> dict[str, Overlap]:
 def _is_placeholder(box3d: Array) -> Flags:
     flags: Flags = np.all([box3d[:, index] == NO_BOX3D[index] for index in (0, 2, 4, 5)], axis=0)
     return flags
+
+
+@dataclass(frozen=True)
+class Samples(CurveSpec):
+    """Precision for each variant, and then orientation for the first `oriented` of them."""
+
+    oriented: int
+
+    def of(self, ledger: DetectionLedger, weights: IntTable) -> list[Array]:
+        def of_class(index: int) -> Array:
+            entries, labels = ledger.of_class(index)
+            return kitti_curves(
+                entries["frame"],
+                entries["score"],
+                entries["outcome_bits"],
+                entries["similarity"][:, : self.oriented],
+                labels["frame"],
+                labels["counted"],
+                weights,
+            )
+
+        return in_threads(of_class, range(len(ledger.rules.class_names)))
+
+
+def _is_blank(boxes: Boxes) -> Flags:
+    """2D annotation tools fill alpha and every 3D field with 0, or with -1."""
+    alpha = boxes["alpha"]
+    blank: Flags = (alpha == 0) | (alpha == -1)
+    if blank.any():
+        blank &= (boxes["box3d"] == alpha[:, None]).all(axis=1)
+    return blank
+
+
+def _usable(boxes: Boxes) -> dict[str, Flags]:
+    """The devkit's test of whether a box has each geometry."""
+    x, y, z, height, width, length, _ = boxes["box3d"].T
+    unknown = NO_BOX3D[0]
+    above = (x != unknown) & (z != unknown) & (width > 0) & (length > 0)
+    flat = (boxes["box2d"][:, 0] >= 0) & ("box2d" in boxes)
+    return {"bbox": flat, "bev": above, "3d": above & (y != unknown) & (height > 0)}
+
+
+def counters_of(gt: Boxes, results: Boxes, result_class: Array, classes: int) -> dict[str, int]:
+    """Counts that add up across shards. `gt` is without its regions."""
+    flags = {
+        "labels/3d": _usable(gt)["bev"],
+        "labels/bbox": overlaps.rectangle_area(gt["box2d"]) > 0,
+        "labels/alpha": (gt["alpha"] != NO_ANGLE) & ~_is_blank(gt),
+        "results/no_alpha": results["alpha"] == NO_ANGLE,
+        "results/blank": _is_blank(results),
+    }
+    for geometry, usable in _usable(results).items():
+        for index in range(classes):
+            flags[f"usable/{index}/{geometry}"] = usable & (result_class == index)
+    counters = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
+    for side, alpha in (("labels", gt["alpha"]), ("results", results["alpha"])):
+        counters[side] = len(alpha)
+        if len(alpha) and (alpha == alpha[0]).all():
+            # With the value in its name, the count reaches the total only if all shards agree.
+            counters[f"{side}/alpha={alpha[0] + 0.0:g}"] = len(alpha)
+    return counters
+
+
+def constant_alphas(counters: dict[str, int]) -> dict[str, str]:
+    """The one alpha of each side whose boxes all have the same."""
+    alphas = {}
+    for name, size in counters.items():
+        side, _, alpha = name.partition("/alpha=")
+        if alpha and size == counters[side] >= _LEAST_ALIKE:
+            alphas[side] = alpha
+    return alphas
+
+
+def all_usable(counters: dict[str, int]) -> dict[str, int]:
+    """The tallies with the devkit's test of the results waived, as its Python ports have none."""
+    return counters | {name: 1 for name in counters if name.startswith("usable/")}

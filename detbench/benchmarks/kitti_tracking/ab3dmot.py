@@ -16,10 +16,9 @@ from detbench.benchmarks.kitti_tracking.rules import MIN_HEIGHT, hard_to_see, in
 from detbench.core.tracking.outcomes import outcomes
 from detbench.core.tracking.sequence import Tracks, check_ids
 from detbench.data import overlaps
-from detbench.data.batch import Batch
+from detbench.data.batch import Batch, Paired
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Paired
 from detbench.kernels.tracking import follow_labels
 
 NEIGHBOURS = {"car": ["van"], "pedestrian": ["person_sitting"], "cyclist": []}
@@ -57,7 +56,7 @@ def prepare(sequence: Batch, classes: tuple[str, ...], iou: float) -> dict[str, 
         own = _mentions(results, [name, *neighbours]) & (results["id"] != -1)
         found = own | results.is_class(["DontCare"])
         tracks = everything.keep(labels, found)
-        check_ids(results, tracks.found.rows, sequence.results_where)
+        check_ids(results, tracks.dt.rows, sequence.results_where)
         ignored = (gt.is_class(neighbours) | hard_to_see(gt))[labels]
         excused = (results.is_class(neighbours) | excusable)[found]
         parts[name] = Part(sequence.name, tracks, ignored, excused, bool(own.any()))
@@ -68,7 +67,7 @@ def _pool(parts: list[Part]) -> Tracks:
     """The sequences end to end, with frames and ids numbered afresh."""
     frame_starts = np.cumsum([0] + [len(part.tracks.gt.boxes.frames) for part in parts])
     tables, row_starts = [], []
-    for sides in ([part.tracks.gt for part in parts], [part.tracks.found for part in parts]):
+    for sides in ([part.tracks.gt for part in parts], [part.tracks.dt for part in parts]):
         id_starts = np.cumsum([0] + [len(side.names) for side in sides])
         frame = np.concatenate([side.frame + frame_starts[i] for i, side in enumerate(sides)])
         columns = {
@@ -100,9 +99,9 @@ class Sweep:
         self.tracks = tracks = _pool(parts)
         self.ignored = np.concatenate([part.ignored for part in parts])
         self.excusable = np.concatenate([part.excusable for part in parts])
-        self.scores: Floats = tracks.found.boxes["score"]
+        self.scores: Floats = tracks.dt.boxes["score"]
         self.averaged = False
-        self.marked = np.zeros(len(tracks.found), bool)
+        self.marked = np.zeros(len(tracks.dt), bool)
         self.by_object = np.argsort(tracks.gt.ids, kind="stable")
         self.object_offsets = group_offsets(tracks.gt.ids, len(tracks.gt.names))
         first, second, _ = tracks.pairs
@@ -121,7 +120,7 @@ class Sweep:
         return candidates.where(chosen)
 
     def run(self, threshold: float) -> Pass:
-        gt, found = self.tracks.gt, self.tracks.found
+        gt, found = self.tracks.gt, self.tracks.dt
         if self.drift or not self.averaged:
             # bincount adds one by one in row order, which gives the reference's exact bits.
             self.scores = (np.bincount(found.ids, self.scores) / found.lengths)[found.ids]
@@ -189,7 +188,7 @@ class Sweep:
         tables, label_start, result_start, id_start = [], 0, 0, 0
         for part in self.parts:
             label_end = label_start + len(part.tracks.gt)
-            result_end = result_start + len(part.tracks.found)
+            result_end = result_start + len(part.tracks.dt)
             own = (label_start <= last.matches.first) & (last.matches.first < label_end)
             first, second, value = last.matches.where(own)
             matches = Pairs(first - label_start, second - result_start, value)
@@ -197,7 +196,7 @@ class Sweep:
             false = last.false[result_start:result_end]
             tables.append(outcomes(part.tracks, matches, replaced, ~part.ignored, false))
             label_start, result_start = label_end, result_end
-            id_start += len(part.tracks.found.names)
+            id_start += len(part.tracks.dt.names)
         return tables
 
 

@@ -105,7 +105,7 @@ class Ab3dmot(Rules[_Sequence, Ab3dmotLedger], frozen=True):
         paired, own = batch.paired(), parts.values()
         reasons = why_left_out(paired, self.classes)
         labels = mask_of(len(paired.gt), *(part.tracks.gt.rows[~part.ignored] for part in own))
-        found = mask_of(len(paired.results), *(part.tracks.found.rows for part in own))
+        found = mask_of(len(paired.results), *(part.tracks.dt.rows for part in own))
         row_status = RowStatus(labels, reasons[0]), RowStatus(found, reasons[1])
         return Prepared(paired, lambda inside: sequence, lambda sequence: row_status)
 

@@ -18,11 +18,9 @@ from detbench.formats import kitti, mot
 from detbench.formats.folders import Member, one_file
 from detbench.formats.recognise import text_files
 from detbench.formats.source import Files, LoadedBoxes, Reader, Source, of_sequences
-from detbench.pipeline.benchmark import Benchmark, Extras, labels_first
-from detbench.pipeline.flags import option
-from detbench.pipeline.inputs import Input
+from detbench.pipeline.benchmark import Benchmark, Extras, Input, labels_first
 from detbench.pipeline.join import Selection, seqmap_names
-from detbench.pipeline.options import BOXES_2D, BOXES_3D, SequenceOptions
+from detbench.pipeline.options import BOXES_2D, BOXES_3D, SequenceOptions, option
 from detbench.pipeline.units import Sequences
 
 PROTOCOLS = ("official", "3d", "ab3dmot")

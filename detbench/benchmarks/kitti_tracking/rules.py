@@ -23,9 +23,8 @@ from detbench.core.tracking.ledger import TrackingLedger
 from detbench.core.tracking.rules import Preprocessed, TrackingRules, frame_count
 from detbench.core.tracking.sequence import EPSILON, Tracks, check_ids, image_similarity
 from detbench.data import overlaps
-from detbench.data.batch import Batch
+from detbench.data.batch import Batch, Paired
 from detbench.data.boxes import Boxes
-from detbench.data.paired import Paired
 
 SIMILARITIES = ("3d", "bev", "distance")
 NEIGHBOURS = {"car": ["van"], "pedestrian": ["person"], "cyclist": []}
@@ -134,9 +133,9 @@ class KittiTracking(TrackingRules, frozen=True):
                 self.threshold, (neighbour | hidden)[labels], excusable[found]
             )
             check_ids(gt, tracks.gt.rows, sequence.gt_where)
-            check_ids(results, tracks.found.rows, sequence.results_where)
+            check_ids(results, tracks.dt.rows, sequence.results_where)
             by_class[name] = tracks
-            removed += int(found.sum()) - len(tracks.found)
+            removed += int(found.sum()) - len(tracks.dt)
         untracked = int(np.count_nonzero((results["id"] < 0) & results.is_class(self.classes)))
         counters = {"removed_results": removed, "negative_ids": untracked}
         reasons = why_left_out(paired, self.classes)

@@ -22,9 +22,8 @@ from detbench.formats import coco_masks, lvis
 from detbench.formats.folders import Member
 from detbench.formats.image_labels import ImageLabels
 from detbench.formats.source import LoadedBoxes, Source, of_frames
-from detbench.pipeline.benchmark import Benchmark, Extras, Sides
-from detbench.pipeline.flags import option
-from detbench.pipeline.inputs import Input
+from detbench.pipeline.benchmark import Benchmark, Extras, Input, Sides
+from detbench.pipeline.options import option
 from detbench.pipeline.units import Frames
 
 PROTOCOLS = ("standard", "fixed")

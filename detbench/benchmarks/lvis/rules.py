@@ -8,12 +8,20 @@ from typing import ClassVar
 
 import numpy as np
 
-from detbench.base.arrays import Array, Flags, Floats, Ints, IntTable, mask_of
+from detbench.base.arrays import (
+    Array,
+    Flags,
+    Floats,
+    Ints,
+    IntTable,
+    distinct,
+    group_offsets,
+    mask_of,
+)
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.benchmarks.images import coco_metrics
 from detbench.benchmarks.images.coco_metrics import THRESHOLDS
-from detbench.benchmarks.lvis import selection
 from detbench.core.detection.ledger import (
     CurveSpec,
     DetectionLedger,
@@ -27,20 +35,60 @@ from detbench.core.ledger import Metrics
 from detbench.core.metrics import SCORE, MetricSpecs, escape
 from detbench.core.rules import InputRequirements, Reasons, Report
 from detbench.core.sheets import Cell, Sheet
-from detbench.data.batch import Batch
-from detbench.data.boxes import Boxes
+from detbench.data import overlaps
+from detbench.data.batch import Batch, Inside, Paired
+from detbench.data.boxes import Boxes, locate
 from detbench.data.masks import mask_ious
 from detbench.data.overlaps import Pairs, shared_rectangles, union_ratio
-from detbench.data.paired import Inside, Paired
-from detbench.formats.lvis import FREQUENCIES, NOT_EXHAUSTIVE, OBJECT
+from detbench.formats.lvis import ABSENT, FREQUENCIES, NOT_EXHAUSTIVE, OBJECT
 from detbench.kernels.matching import match_coco
 from detbench.kernels.ranks import ranking
 
+_SAMPLED_IMAGES, _CLOSE_IOU = 200, 0.7
 IOU_TYPES = ("bbox", "segm")
 PER_IMAGE, PER_CATEGORY = 300, 10_000
 _SIZES = list(coco_metrics.SIZES)
 _GROUPS = {"r": "rare", "c": "common", "f": "frequent"}
 _CLASSES_SHOWN, _LEAST_COVERED, _LEAST_AGREEMENT, _COCO_IDS = 10, 10, 0.2, 90
+
+
+def past_cap(group: Ints, score: Floats, cap: int) -> Flags:
+    """The rows that are not among the best of their group. Ties keep their order."""
+    sizes = np.bincount(group)
+    rows = np.flatnonzero((sizes > cap)[group])
+    rows = rows[ranking(group[rows], score[rows], len(sizes))]
+    rank = np.arange(len(rows)) - group_offsets(group[rows], len(sizes))[group[rows]]
+    return mask_of(len(group), rows[rank >= cap])
+
+
+def objects(gt: Boxes) -> Flags:
+    flags: Flags = (gt["listing"] == OBJECT) & (gt["area"] > 0)
+    return flags
+
+
+def has_label(paired: Paired, classes: tuple[Ints, Ints], labels: Flags) -> Flags:
+    """The results whose image and class are those of one of these labels."""
+    result_class, label_class = classes
+    width = max(result_class.max(initial=0), label_class.max(initial=0)) + 2
+    known = distinct((paired.gt.frame * width + label_class)[labels & (label_class >= 0)])
+    return locate(known, paired.results.frame * width + result_class) >= 0
+
+
+def verified(paired: Paired, classes: tuple[Ints, Ints]) -> Flags:
+    """The results of a class that is known to be in their image, or known not to be."""
+    return has_label(paired, classes, objects(paired.gt) | (paired.gt["listing"] == ABSENT))
+
+
+def agreement(paired: Paired, names: list[str]) -> dict[str, int]:
+    """In the first images, the labels with a result close on them, and with one of their class."""
+    gt, results = (
+        side.take(np.arange(side.offsets[: _SAMPLED_IMAGES + 1][-1]))
+        for side in (paired.gt, paired.results)
+    )
+    close = overlaps.ious(results, gt, "bbox")
+    close = close.where(close.value >= _CLOSE_IOU)
+    same = results.class_index(names)[close.first] == gt.class_index(names)[close.second]
+    return {"covered": len(distinct(close.second)), "agreed": len(distinct(close.second[same]))}
 
 
 class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
@@ -98,8 +146,8 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
             )
         if self.iou_type in ("bbox", *paired.overlaps):
             return paired
-        rows = np.flatnonzero(selection.verified(paired, self._classes(paired)))
-        labels = np.flatnonzero(selection.objects(paired.gt))
+        rows = np.flatnonzero(verified(paired, self._classes(paired)))
+        labels = np.flatnonzero(objects(paired.gt))
         results, gt = paired.results.take(rows), paired.gt.take(labels)
         for boxes, where in ((gt, batch.gt_where), (results, batch.results_where)):
             if (boxes["mask"] == "").any():
@@ -117,8 +165,8 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
 
     def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
         gt, classes = paired.gt, self._classes(paired)
-        capped, is_object = self.past_cap(paired.results), selection.objects(gt)
-        kept = ~capped & (paired.results["area"] > 0) & selection.verified(paired, classes)
+        capped, is_object = self.past_cap(paired.results), objects(gt)
+        kept = ~capped & (paired.results["area"] > 0) & verified(paired, classes)
         # Most results are of classes that nobody has checked, so the rest is done without them.
         rows = np.flatnonzero(kept)
         own, groups = Paired(gt, paired.results.take(rows)), (classes[0][rows], classes[1])
@@ -131,7 +179,7 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
         counted = coco_metrics.in_sizes(
             _SIZES, gt["area"], inside.labels & is_object & (gt["ignore"] == 0)
         )
-        excused = selection.has_label(own, groups, gt["listing"] == NOT_EXHAUSTIVE)
+        excused = has_label(own, groups, gt["listing"] == NOT_EXHAUSTIVE)
         in_size = coco_metrics.in_sizes(
             _SIZES, own.results["area"], inside.results[rows] & ~excused
         )
@@ -146,7 +194,7 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
         )
         labels = label_table(paired, classes[1], np.repeat(counted, len(THRESHOLDS), axis=1))
         labels["frequency"] = gt["frequency"][labels["box"]].astype(np.int64)
-        counters = selection.agreement(paired, list(gt.classes)) | {
+        counters = agreement(paired, list(gt.classes)) | {
             "over_cap": int(np.count_nonzero(capped)),
             "past_coco": int(np.count_nonzero((classes[0] >= _COCO_IDS) | (classes[0] < 0))),
             "fullest": int(np.diff(paired.results.offsets).max(initial=0)),
@@ -247,7 +295,7 @@ def _box_ious(paired: Paired, groups: tuple[Ints, Ints] | None) -> Pairs:
 
 class Standard(Lvis, frozen=True, tag="lvis/standard"):
     def past_cap(self, results: Boxes) -> Flags:
-        return selection.past_cap(results.frame, results["score"], PER_IMAGE)
+        return past_cap(results.frame, results["score"], PER_IMAGE)
 
     @property
     def cap_in_words(self) -> str:
@@ -275,7 +323,7 @@ class Fixed(Lvis, frozen=True, tag="lvis/fixed"):
         # Classes that were renamed to one name have one cap.
         names = list(dict.fromkeys([*self.class_names, *results.classes]))
         group = results.class_index(names)[as_read]
-        over = selection.past_cap(group, results["score"][as_read], self.cap)
+        over = past_cap(group, results["score"][as_read], self.cap)
         return mask_of(len(results), as_read[over])
 
     @property

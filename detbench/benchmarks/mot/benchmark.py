@@ -38,11 +38,9 @@ from detbench.formats.source import (
     Source,
     of_sequences,
 )
-from detbench.pipeline.benchmark import Benchmark, Extras, Sides
-from detbench.pipeline.flags import option
-from detbench.pipeline.inputs import Input
+from detbench.pipeline.benchmark import Benchmark, Extras, Input, Sides
 from detbench.pipeline.join import Selection, seqmap_names
-from detbench.pipeline.options import SequenceOptions
+from detbench.pipeline.options import SequenceOptions, option
 from detbench.pipeline.units import Sequences
 
 _Recent = deque[tuple[bytes, LoadedBoxes]]

@@ -39,10 +39,9 @@ from detbench.core.tracking.sequence import (
     repeated_ids,
 )
 from detbench.data import overlaps
-from detbench.data.batch import Batch
+from detbench.data.batch import Batch, Paired
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Paired
 from detbench.formats.mot import NO_CLASS, UAVDT_REGION
 
 _PREPROCESSING_IOU = 0.5
@@ -139,14 +138,14 @@ class MotChallenge(TrackingRules, frozen=True):
                 names = {*DISTRACTORS, "6"} if rules == "MOT20" else {*DISTRACTORS}
                 distractors = gt.is_class(names.difference(self.classes))
             tracks = tracks.keep(np.ones(len(gt), bool), answered & ~excused)
-            none = np.zeros(len(tracks.found), bool)
+            none = np.zeros(len(tracks.dt), bool)
             by_class = {
                 "pedestrian": tracks.without_ignored(_PREPROCESSING_IOU, distractors, none, ~scored)
             }
         past_labels = results.frames[results.frame] > sequence.gt.frames.max(initial=0)
         counters = {
             "removed_labels": len(gt) - sum(len(each.gt) for each in by_class.values()),
-            "removed_results": len(results) - sum(len(each.found) for each in by_class.values()),
+            "removed_results": len(results) - sum(len(each.dt) for each in by_class.values()),
             "odd_flags": int(((gt["flag"] != 0) & (gt["flag"] != 1)).sum()),
             "past_labels": int(past_labels.sum()) if sequence.length is None else 0,
             **halves.counters(sequence, frames),

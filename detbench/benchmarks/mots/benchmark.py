@@ -33,11 +33,9 @@ from detbench.formats.source import (
     Source,
     of_sequences,
 )
-from detbench.pipeline.benchmark import Benchmark, labels_first
-from detbench.pipeline.flags import option
-from detbench.pipeline.inputs import Input
+from detbench.pipeline.benchmark import Benchmark, Input, labels_first
 from detbench.pipeline.join import Selection, seqmap_names
-from detbench.pipeline.options import SequenceOptions
+from detbench.pipeline.options import SequenceOptions, option
 from detbench.pipeline.units import Sequences
 
 # Sequences 2, 6, 7, 8, 10, 13, 14, 16 and 18 of KITTI MOTS.

@@ -15,11 +15,11 @@ from detbench.base.arrays import mask_of
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Note
 from detbench.benchmarks.checks import Findings, Submission
-from detbench.benchmarks.nuscenes import splits, submission
+from detbench.benchmarks.nuscenes import submission
 from detbench.benchmarks.nuscenes.config import AS_WRITTEN, DETECTED, TRACKED, Config
 from detbench.benchmarks.nuscenes.decoding import decode
 from detbench.benchmarks.nuscenes.tables import pluck
-from detbench.benchmarks.nuscenes.versions import choose_split, open_versions
+from detbench.benchmarks.nuscenes.versions import SAMPLES, choose_split, open_versions
 from detbench.core.tracking.sequence import repeated_ids
 from detbench.data.boxes import Boxes
 from detbench.formats.folders import Folder, open_folder
@@ -35,14 +35,12 @@ def _sample_problems(results: submission.Results, split: Any, gt: Any) -> Iterat
     if split is not None and not isinstance(split, str):
         raise DetbenchError("for nuScenes the split is a name, such as val")
     if gt is None:
-        if split and split not in splits.SAMPLES:
-            raise DetbenchError(
-                f"without --gt, the split must be one of {first_few(splits.SAMPLES, 9)}"
-            )
-        if split and len(results.samples) != splits.SAMPLES[split]:
+        if split and split not in SAMPLES:
+            raise DetbenchError(f"without --gt, the split must be one of {first_few(SAMPLES, 9)}")
+        if split and len(results.samples) != SAMPLES[split]:
             yield (
                 f"{results.where}: {pluralise(len(results.samples), 'sample')}, but {split} has "
-                f"{splits.SAMPLES[split]:,}. With --gt they are named"
+                f"{SAMPLES[split]:,}. With --gt they are named"
             )
         return
     with ExitStack() as stack:
@@ -92,10 +90,10 @@ def _box_notes(boxes: Boxes) -> Iterator[Note]:
 
 
 def _sample_notes(samples: int) -> Iterator[Note]:
-    if samples != splits.SAMPLES["test"]:
-        alike = [f", as {name} has" for name, size in splits.SAMPLES.items() if size == samples]
+    if samples != SAMPLES["test"]:
+        alike = [f", as {name} has" for name, size in SAMPLES.items() if size == samples]
         message = (
-            f"nuScenes' test set has {splits.SAMPLES['test']:,} samples, and the submission has "
+            f"nuScenes' test set has {SAMPLES['test']:,} samples, and the submission has "
             f"{samples:,}{''.join(alike)}. To check for another set, pass --split."
         )
         yield Note("not-test-set", message)

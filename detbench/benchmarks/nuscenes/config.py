@@ -1,14 +1,21 @@
-"""The settings of both nuScenes protocols, as users write them in TOML."""
+"""The options of both nuScenes commands, and their settings as users write them in TOML."""
 
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any, Literal, get_args
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import msgspec
 
 from detbench.base.errors import DetbenchError
+from detbench.benchmarks.configured import ConfiguredOptions
 from detbench.data.layout import Layout
+from detbench.formats.settings import as_settings
+from detbench.pipeline.join import Selection, Split, split_names
+from detbench.pipeline.options import BOXES_3D, SequenceOptions, option
 
 Error = Literal["ATE", "ASE", "AOE", "AVE", "AAE"]
 ERRORS: tuple[Error, ...] = get_args(Error)
@@ -36,6 +43,8 @@ CLASS_OF_CATEGORY = {
     "movable_object.barrier": "barrier",
     "static_object.bicycle_rack": RACK,
 }
+READING_OPTIONS = ("version", "split", "config")
+_DEVKITS = ("1.1", "1.2")
 
 
 class ClassRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -90,3 +99,57 @@ def own_settings(rules: msgspec.Struct, official: msgspec.Struct) -> dict[str, A
     """The fields of some rules that differ from the official ones, for a signature."""
     own, usual = (msgspec.json.decode(msgspec.json.encode(each)) for each in (rules, official))
     return {name: value for name, value in own.items() if value != usual[name] and name != "split"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NuScenesOptions(ConfiguredOptions):
+    layout_fields: ClassVar[tuple[str, ...]] = BOXES_3D
+    config_type: ClassVar[type] = Config
+    official: ClassVar[dict[str, ClassRule]] = DETECTED
+
+    version: str | None = option(
+        None, str, "nuScenes' folder of tables, such as v1.0-trainval.", "NAME"
+    )
+    split: str | None = option(
+        None,
+        str,
+        "A nuScenes split: val, mini_val, another built-in one, one from splits.json, or all. "
+        "[default: the smallest that holds the results]",
+        "NAME",
+    )
+    subset: Split | None = option(
+        None, Path, "Score only these samples, or in tracking scenes, one a line."
+    )
+
+    @property
+    def settings(self) -> Config:
+        config = as_settings(self.stated_config, Config)
+        if not self.classes:
+            return config
+        classes = self.class_rules(config.classes or self.official, ClassRule())
+        return msgspec.structs.replace(config, classes=classes)
+
+    @cached_property
+    def selection(self) -> Selection:
+        return Selection(split_names(self.subset), "--subset", names_split=bool(self.split))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectionOptions(NuScenesOptions):
+    text_format: str | None = option(
+        None, ("openpcdet", "kitti"), "Read one text file a frame, for data of your own."
+    )
+
+    @property
+    def settings(self) -> Config:
+        config = super().settings
+        return msgspec.structs.replace(config, format=self.text_format or config.format)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackingOptions(NuScenesOptions, SequenceOptions):
+    official: ClassVar[dict[str, ClassRule]] = TRACKED
+
+    devkit: str = option(
+        "1.2", _DEVKITS, "Whose assignment rule to follow; 1.1 pins motmetrics 1.1. [default: 1.2]"
+    )

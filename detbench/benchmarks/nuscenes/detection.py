@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from detbench.analysis.sectors import sector_counters
 from detbench.base.arrays import Array, Ints, IntTable, check_table, divide
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
+from detbench.base.parallel import in_threads
+from detbench.benchmarks.driving import sector_counters
 from detbench.benchmarks.nuscenes import filters
 from detbench.benchmarks.nuscenes.config import DETECTED, ERRORS, ClassRule, Config, own_settings
 from detbench.benchmarks.nuscenes.detection_notes import counters_of, notes_on
-from detbench.benchmarks.nuscenes.sampling import Sampling
 from detbench.core.detection.ledger import (
     CurveSpec,
     DetectionLedger,
@@ -29,12 +30,33 @@ from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
 from detbench.core.rules import ExclusionWarnings, InputRequirements, Reasons, Report
 from detbench.core.sheets import Cell, Sheet
 from detbench.data import overlaps
+from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Inside, Paired
 from detbench.kernels.matching import FALSE, HIT
-from detbench.kernels.nuscenes_detection import match_nearest
+from detbench.kernels.nuscenes_detection import match_nearest, sampled_curves
 from detbench.kernels.ranks import ranking
+
+# In this form, because 70 * 0.01 is above 0.7, and a recall of 0.7 does not reach it.
+RECALLS: Array = np.arange(101) * 0.01
+
+
+@dataclass(frozen=True)
+class Sampling(CurveSpec):
+    """The errors are those of `variant`."""
+
+    variant: int
+
+    def of_class(self, ledger: DetectionLedger, index: int, weights: IntTable) -> tuple[Array, ...]:
+        """Its labels in each resample, and its precision, confidence and errors by recall."""
+        entries, labels = ledger.of_class(index)
+        sizes = weights @ np.bincount(labels["frame"], minlength=len(ledger.units))
+        table = entries["frame"], entries["score"], entries["outcome_bits"], entries["errors"]
+        return sizes, *sampled_curves(*table, self.variant, weights, sizes, RECALLS)
+
+    def of(self, ledger: DetectionLedger, weights: IntTable) -> list[tuple[Array, ...]]:
+        indices = range(len(ledger.rules.class_names))
+        return in_threads(lambda index: self.of_class(ledger, index, weights), indices)
 
 
 def _errors(gt: Boxes, results: Boxes, half_turn: Array) -> Array:

@@ -6,16 +6,16 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from detbench.analysis.sectors import sector_notes
 from detbench.base.arrays import Array, Floats
 from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Note
+from detbench.benchmarks.driving import sector_notes
 from detbench.benchmarks.nuscenes import filters
 from detbench.benchmarks.nuscenes.config import ERRORS
 from detbench.core.detection.ledger import DetectionLedger
+from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes
 from detbench.data.ego import EGO
-from detbench.data.paired import Paired
 
 _SOURCES = {"AVE": "velocity", "AAE": "attribute"}
 # A moving object shows both its heading and its velocity, so a sound model gets most of them right.

@@ -12,9 +12,9 @@ from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes.config import RACK, ClassRule
 from detbench.core.rules import ExclusionWarning, InputRequirements, Reasons
-from detbench.data import ego, overlaps, rotation
+from detbench.data import ego, overlaps
+from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes
-from detbench.data.paired import Paired
 
 _PARKED_IN_RACKS = ("bicycle", "motorcycle")
 # A face belongs to the rack, and the change of axes must not round a centre off it.
@@ -57,7 +57,7 @@ def _in_racks(boxes: Boxes, racks: Boxes) -> Flags:
         own, rack = boxes["box3d"][rows[near.first]], racks["box3d"][near.second]
         right, down, ahead = (own[:, :3] - rack[:, :3]).T
         offset = np.column_stack([ahead, -right, (own[:, 3] - rack[:, 3]) / 2 - down])
-        local = rotation.in_own_axes(offset, -rack[:, 6] - np.pi / 2, racks["tilt"][near.second])
+        local = ego.in_own_axes(offset, -rack[:, 6] - np.pi / 2, racks["tilt"][near.second])
         within = (np.abs(local) <= rack[:, [5, 4, 3]] / 2 + _FACE).all(axis=1)
         inside[rows[near.first[within]]] = True
     return inside

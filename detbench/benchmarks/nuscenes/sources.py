@@ -14,8 +14,13 @@ from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Finding, Note, Unscorable
 from detbench.benchmarks.frame_files import open_frame_files, open_general, read_as
 from detbench.benchmarks.nuscenes import submission
-from detbench.benchmarks.nuscenes.config import AS_WRITTEN, CLASS_OF_CATEGORY, DETECTED, TRACKED
-from detbench.benchmarks.nuscenes.options import NuScenesOptions
+from detbench.benchmarks.nuscenes.config import (
+    AS_WRITTEN,
+    CLASS_OF_CATEGORY,
+    DETECTED,
+    TRACKED,
+    NuScenesOptions,
+)
 from detbench.benchmarks.nuscenes.tables import pluck, read_labels
 from detbench.benchmarks.nuscenes.versions import Split, Version, choose_split, open_versions
 from detbench.data.boxes import Boxes
@@ -27,8 +32,7 @@ from detbench.formats.source import (
     Source,
     of_sequences,
 )
-from detbench.pipeline.benchmark import Sides
-from detbench.pipeline.inputs import Input
+from detbench.pipeline.benchmark import Input, Sides
 from detbench.pipeline.join import FEW, missing_results
 
 

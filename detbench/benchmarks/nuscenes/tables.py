@@ -15,7 +15,7 @@ from detbench.base.errors import DetbenchError, first_few
 from detbench.base.parallel import run_pair
 from detbench.benchmarks.nuscenes.config import ATTRIBUTES, CLASS_OF_CATEGORY, RACK
 from detbench.benchmarks.nuscenes.versions import Split, Version
-from detbench.data import ego, rotation
+from detbench.data import ego
 from detbench.data.boxes import Boxes
 from detbench.data.columns import column
 from detbench.formats.records import read_records
@@ -78,7 +78,7 @@ def vectors(records: Sequence[Any], field: str, width: int) -> Array:
 def solids(places: Array, sizes: Array, quaternions: Array) -> Array:
     """3D boxes as nuScenes writes them, with the heading for the rotation."""
     with np.errstate(all="ignore"):
-        heading = rotation.heading(quaternions)
+        heading = ego.heading(quaternions)
     return np.column_stack([places, sizes, np.nan_to_num(heading)])
 
 
@@ -182,7 +182,7 @@ def read_labels(split: Split, scored: Collection[str], as_tracks: bool) -> Boxes
     names, label, instance = _classes(version, found, scored)
     turns, is_rack = vectors(found, "rotation", 4), np.array(names)[label] == RACK
     tilt = np.zeros((len(found), 2))
-    tilt[is_rack] = rotation.tilt(turns[is_rack])
+    tilt[is_rack] = ego.tilt(turns[is_rack])
     box = solids(vectors(found, "translation", 3), vectors(found, "size", 3), turns)
     points = np.array([row.num_lidar_pts + row.num_radar_pts for row in found], np.int64)
     columns: Columns = {"box3d": box, "tilt": tilt, "points": points}

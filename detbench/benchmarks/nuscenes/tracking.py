@@ -30,9 +30,8 @@ from detbench.core.tracking.rules import NO_LABELS
 from detbench.core.tracking.sequence import Tracks, repeated_ids
 from detbench.core.tracking.sweep import PreparedSequence, SweepLedger, SweepRules
 from detbench.data import overlaps
-from detbench.data.batch import Batch
+from detbench.data.batch import Batch, Inside, Paired
 from detbench.data.ego import EGO
-from detbench.data.paired import Inside, Paired
 from detbench.kernels.nuscenes_tracking import COUNTS
 
 _SHOWN = "AMOTA AMOTP RECALL MOTAR MOTA MOTP MT ML FAF TP FP FN IDS FRAG TID LGD"
@@ -112,7 +111,7 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
             labels, answers = inside or paired.everything()
             settings = self.distance, self.devkit != "1.1"
             own = [
-                ThresholdSweep(t, *settings, labels[t.gt.rows], answers[t.found.rows])
+                ThresholdSweep(t, *settings, labels[t.gt.rows], answers[t.dt.rows])
                 for t in by_class
             ]
             return PreparedSequence(np.array([batch.name]), own, counters, bool(inside), not inside)

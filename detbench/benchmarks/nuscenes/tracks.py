@@ -91,14 +91,14 @@ class ThresholdSweep:
 
     @cached_property
     def _score(self) -> Floats:
-        return self.tracks.found.boxes["score"][self.tracks.found.rows]
+        return self.tracks.dt.boxes["score"][self.tracks.dt.rows]
 
     @cached_property
     def _close(self) -> Pairs:
         return self.tracks.pairs.where(self.tracks.pairs.value < self.distance)
 
     def _match(self, thresholds: Floats) -> tuple[Array, Array]:
-        gt, found = self.tracks.gt, self.tracks.found
+        gt, found = self.tracks.gt, self.tracks.dt
         sides = gt.offsets, gt.ids, found.offsets, found.ids, self._score
         pairs = self._close.by_first(len(gt))
         return match_passes(*sides, *pairs, thresholds, self.most_pairs_first)
@@ -111,11 +111,11 @@ class ThresholdSweep:
         (paired,), (replaced,) = self._match(np.array([-np.inf]))
         matched = self._close.second[paired[(paired >= 0) & (replaced < 0) & self.counted]]
         # The devkit looks them up by id, so a box that repeats a matched id counts too.
-        key: Ints = self.tracks.found.frame * len(self._score) + self.tracks.found.ids
+        key: Ints = self.tracks.dt.frame * len(self._score) + self.tracks.dt.ids
         return self._score[np.isin(key, key[matched])]
 
     def counts(self, thresholds: Floats) -> Columns:
-        gt, found = self.tracks.gt, self.tracks.found
+        gt, found = self.tracks.gt, self.tracks.dt
         levels, place = np.unique(np.nan_to_num(thresholds, nan=np.inf), return_inverse=True)
         sides = gt.offsets, gt.ids, self.counted, found.offsets, self._score, self.accountable
         counts, distance = count_passes(*sides, *self._close[1:], levels, *self._match(levels))
@@ -139,7 +139,7 @@ class ThresholdSweep:
         tracks = replace(self.tracks, pairs=self._similar(self.tracks.pairs))
         tracks = tracks.keep(np.ones(len(tracks.gt), bool), kept)
         # Of two boxes with one id, only the nearer may cover a label.
-        key = tracks.pairs.first * len(kept) + tracks.found.ids[tracks.pairs.second]
+        key = tracks.pairs.first * len(kept) + tracks.dt.ids[tracks.pairs.second]
         order = np.argsort(-tracks.pairs.value, kind="stable")
         once = mask_of(len(key), order[np.unique(key[order], return_index=True)[1]])
         tracks = replace(tracks, pairs=tracks.pairs.where(once))
@@ -148,5 +148,5 @@ class ThresholdSweep:
     def unofficial_counts(self, threshold: float) -> Columns:
         """Those of HOTA and IDF1."""
         tracks = self.at(threshold)
-        sizes = {"GT_Dets": np.asarray(len(tracks.gt)), "Dets": np.asarray(len(tracks.found))}
+        sizes = {"GT_Dets": np.asarray(len(tracks.gt)), "Dets": np.asarray(len(tracks.dt))}
         return sizes | hota.count(tracks) | identity.count(tracks, SIMILAR)

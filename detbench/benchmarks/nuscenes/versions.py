@@ -12,11 +12,45 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from detbench.base.errors import DetbenchError, first_few, pluralise
-from detbench.benchmarks.nuscenes import splits
 from detbench.formats.folders import Folder, Member
 
+_VAL = """3 12-18 35-36 38-39 92-110 221 268-278 329-332 344-346 519-524 552-565 625-627 629-630
+632-638 770-771 775 777-778 780-784 794-800 802 904-917 919-931 962-963 966-969 971-972 1059-1073"""
+_TRAIN_DETECT = """1-2 41-76 161-168 170-176 190-196 199-200 202-204 206-214 254-264 283-306
+315-318 321 323-324 347-375 382 420-439 457-459 461-465 467-469 471-472 474-480 566 568 570-578 580
+582-583 665-679 681 683-689 739-741 744 746-747 749-752 757-765 767-769 868-873 875-878 880 882-903
+945 947 949 952-953 955-961 975-984 988-991 1011-1025 1074-1102 1104-1105"""
+_MINI_VAL, _MINI_TRAIN = "103 916", "61 553 655 757 796 1077 1094 1100"
+
+EVERYTHING = "all"
+# The number of samples in the official data, for a check without its tables.
+SAMPLES = {"val": 6019, "test": 6008, "train": 28130, "mini_val": 81, "mini_train": 323}
+BUILT_IN = (*SAMPLES, "train_detect", "train_track")
 Table = TypeVar("Table")
 _MARK = "scene.json"
+
+
+def _named(numbers: str) -> set[str]:
+    spans = [[int(end) for end in span.split("-")] for span in numbers.split()]
+    return {f"scene-{number:04}" for span in spans for number in range(span[0], span[-1] + 1)}
+
+
+def built_in(version: str, scenes: Collection[str]) -> dict[str, set[str]]:
+    """The splits of a version that has these scenes, the usual one first."""
+    present = set(scenes)
+    if version.endswith("mini"):
+        return {
+            "mini_val": present & _named(_MINI_VAL),
+            "mini_train": present & _named(_MINI_TRAIN),
+        }
+    if version.endswith("test"):
+        return {"test": present}
+    val = present & _named(_VAL)
+    if not version.endswith("trainval"):
+        # Tables under another name, or somebody's own.
+        return {"val": val, EVERYTHING: present}
+    train, half = present - val, present & _named(_TRAIN_DETECT)
+    return {"val": val, "train": train, "train_detect": half, "train_track": train - half}
 
 
 class Named(msgspec.Struct, gc=False):
@@ -82,12 +116,10 @@ class Version:
     @cached_property
     def splits(self) -> list[Split]:
         """Those with a scene here. A built-in name cannot be redefined."""
-        usual = splits.built_in(self.name, self.scenes)
+        usual = built_in(self.name, self.scenes)
         own = self.whole("splits", dict[str, list[str]]) if "splits" in self.files else {}
         found = [self.split(name, scenes) for name, scenes in usual.items()]
-        found += [
-            self.split(n, scenes, True) for n, scenes in own.items() if n not in splits.BUILT_IN
-        ]
+        found += [self.split(n, scenes, True) for n, scenes in own.items() if n not in BUILT_IN]
         return [each for each in found if each.scenes]
 
 
@@ -145,7 +177,7 @@ def choose_split(versions: list[Version], name: str | None, answered: Collection
     """
     known = [split for version in versions for split in version.splits]
     if name:
-        whole = [each.split(splits.EVERYTHING, each.scenes) for each in versions]
+        whole = [each.split(EVERYTHING, each.scenes) for each in versions]
         candidates = [split for split in known + whole if split.name == name]
         if not candidates:
             places = " or ".join(version.where for version in versions)
@@ -158,7 +190,7 @@ def choose_split(versions: list[Version], name: str | None, answered: Collection
     if not holding:
         raise DetbenchError(
             f"no built-in split holds the results' {pluralise(len(answered), 'scene')}; choose "
-            f"among {first_few(dict.fromkeys([splits.EVERYTHING, *(s.name for s in known)]), 12)} "
+            f"among {first_few(dict.fromkeys([EVERYTHING, *(s.name for s in known)]), 12)} "
             "with --split"
         )
     return min(holding, key=lambda split: len(split.scenes)) if answered else holding[0]

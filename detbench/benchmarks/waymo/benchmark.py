@@ -1,13 +1,51 @@
-"""Waymo detection, registered."""
+"""The registrations of Waymo detection and tracking, and what the official programs print."""
 
-from detbench.benchmarks.waymo import lines, sources
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from detbench.benchmarks.waymo import sources
+from detbench.benchmarks.waymo.breakdowns import CELLS, FIRST_CAMERA, prefix
 from detbench.benchmarks.waymo.detection import CameraOnly, Detection
-from detbench.benchmarks.waymo.options import TYPES, DetectionOptions
+from detbench.benchmarks.waymo.options import TYPES, DetectionOptions, WaymoOptions
+from detbench.benchmarks.waymo.tracking import Tracking
+from detbench.core.run import Run
 from detbench.data.columns import CAMERA, LEVEL, POINTS, SCENE, ZONE
 from detbench.data.drives import drive_of
 from detbench.formats.source import Source
 from detbench.pipeline.benchmark import Benchmark, Extras
-from detbench.pipeline.units import Frames
+from detbench.pipeline.units import Frames, Sequences
+
+_RANGES = ("[0, 30)", "[30, 50)", "[50, +inf)")
+_BREAKDOWNS = {
+    "OBJECT_TYPE": {0: ""},
+    "RANGE": {1 + at: f"_{name}" for at, name in enumerate(_RANGES)},
+    "CAMERA": {at: f"_{CELLS[at].replace('_', '-')}" for at in range(FIRST_CAMERA, len(CELLS))},
+}
+
+
+def _lines(result: Run, fields: Sequence[str], words: Mapping[str, str]) -> Iterator[str]:
+    for breakdown, own in _BREAKDOWNS.items():
+        for name, cell, level in ((n, c, level) for n in TYPES for c in own for level in "12"):
+            keys = [f"{prefix(name, cell, f'L{level}')}/{field}" for field in fields]
+            if keys[0] in result.metrics:
+                figures = " ".join(
+                    f"[{words.get(field, field)} {result.metrics[key]:g}]"
+                    for field, key in zip(fields, keys, strict=True)
+                )
+                yield f"{breakdown}_TYPE_{name.upper()}{own[cell]}_LEVEL_{level}: {figures}"
+
+
+def of_detection(result: Run) -> str:
+    is_plain = result.signature["protocol"] == "waymo"
+    fields = ("AP", "APH") if is_plain else ("LET-APL", "LET-AP", "LET-APH")
+    lines = _lines(result, fields, {field: field.replace("AP", "mAP") for field in fields})
+    return "\n".join([f"{result.details['examples']} examples found.", "", *lines])
+
+
+def of_tracking(result: Run) -> str:
+    return "\n".join(["", *_lines(result, ("MOTA", "MOTP", "Miss", "Mismatch", "FP"), {})])
+
 
 HELP = """Score Waymo 3D detections: AP and APH by type, level and range.
 
@@ -20,6 +58,28 @@ Examples:
   detbench waymo cam_gt.bin results.bin --camera-only
   detbench waymo validation/lidar_box results.bin --iou Vehicle=0.5 --official-lines
 """
+TRACKING_HELP = """Score Waymo 3D tracks: MOTA, MOTP, misses, mismatches and false positives.
+
+GT is gt.bin, or the lidar_box folder of version 2. RESULTS is an Objects .bin file or a
+leaderboard submission. The labels come first, unlike in the official program.
+
+\b
+Examples:
+  detbench waymo-tracking gt.bin tracks.bin
+  detbench waymo-tracking gt.bin tracks.bin --events errors.csv
+"""
+
+TRACKING = Benchmark(
+    name="waymo-tracking",
+    help=TRACKING_HELP,
+    unit=Sequences(first_frame=None),
+    options=WaymoOptions,
+    open=sources.open_segments,
+    rules=lambda options, labels: Tracking(options.thresholds(False), tuple(options.among(TYPES))),
+    protocols={"waymo-tracking": Tracking},
+    columns=(LEVEL, ZONE),
+    extras=Extras(official_lines=of_tracking),
+)
 
 
 class _SolidFrames(Frames):
@@ -43,5 +103,5 @@ BENCHMARK = Benchmark(
     protocols={rules.protocol: rules for rules in (Detection, CameraOnly)},
     columns=(POINTS, SCENE, LEVEL, ZONE, CAMERA),
     group_of=drive_of,
-    extras=Extras(reading_options=("camera_only",), official_lines=lines.of_detection),
+    extras=Extras(reading_options=("camera_only",), official_lines=of_detection),
 )

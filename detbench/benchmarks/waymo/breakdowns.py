@@ -14,9 +14,9 @@ from detbench.base.errors import DetbenchError
 from detbench.benchmarks.waymo.options import TYPES
 from detbench.core.detection.ranked import mean_over_classes
 from detbench.data import drives, overlaps
+from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Paired
 from detbench.formats.waymo import CAMERAS
 from detbench.kernels.overlap import footprint_pairs
 from detbench.kernels.waymo_matching import sight_pairs

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from detbench.analysis.sectors import sector_counters, sector_notes
 from detbench.base.arrays import (
     Array,
     Columns,
@@ -21,6 +20,13 @@ from detbench.base.arrays import (
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
+from detbench.benchmarks.driving import (
+    key_counters,
+    key_notes,
+    labelled_frames,
+    sector_counters,
+    sector_notes,
+)
 from detbench.benchmarks.waymo import breakdowns, curves, matching, notes
 from detbench.benchmarks.waymo.breakdowns import CELLS, FIRST_CAMERA, PARTITIONS
 from detbench.benchmarks.waymo.options import TYPES, changed_thresholds
@@ -42,12 +48,10 @@ from detbench.core.rules import (
     Report,
 )
 from detbench.core.sheets import Cell, Sheet
-from detbench.data.batch import Batch
+from detbench.data.batch import Batch, Inside, Paired
 from detbench.data.boxes import Boxes
 from detbench.data.drives import drives_of
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Inside, Paired
-from detbench.pipeline.frame_keys import key_counters, key_notes, labelled_frames
 
 # Frames are matched in parts of about this many results, which stay in the processor's cache.
 _PART_ROWS = 30_000

@@ -11,9 +11,9 @@ from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, distinct, 
 from detbench.benchmarks.waymo import breakdowns
 from detbench.benchmarks.waymo.breakdowns import FIRST_CAMERA, PARTITIONS, Near
 from detbench.benchmarks.waymo.options import TYPES
+from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Inside, Paired
 from detbench.kernels.matching import FALSE, FOUND, TRUE
 from detbench.kernels.waymo_curves import REWEIGHED
 from detbench.kernels.waymo_matching import assign_in_order, grow_matching

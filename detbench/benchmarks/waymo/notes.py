@@ -9,11 +9,11 @@ import numpy as np
 from detbench.base.arrays import Flags
 from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Cure, Finding, Note
+from detbench.benchmarks.driving import KeyWords
 from detbench.benchmarks.waymo.breakdowns import has_size, quoted
 from detbench.benchmarks.waymo.options import TYPES
 from detbench.core.ledger import Presence
 from detbench.data.boxes import Boxes
-from detbench.pipeline.frame_keys import KeyWords
 
 ODD_VALUES = {"level": "They count as unmarked.", "no_label_zone": "They count as flagged."}
 WORDS = KeyWords(

@@ -12,6 +12,7 @@ from detbench.base.arrays import Array, Columns, IntTable, add_counts, divide, m
 from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
+from detbench.benchmarks.driving import key_counters, stray_notes
 from detbench.benchmarks.waymo import breakdowns, notes
 from detbench.benchmarks.waymo.breakdowns import CELLS, CUTOFFS, FIRST_CAMERA
 from detbench.benchmarks.waymo.options import TYPES, changed_thresholds
@@ -31,9 +32,7 @@ from detbench.core.tracking import outcomes
 from detbench.core.tracking.rules import NO_LABELS
 from detbench.core.tracking.sequence import check_ids
 from detbench.core.tracking.sweep import PreparedSequence, SweepLedger, SweepRules
-from detbench.data.batch import Batch
-from detbench.data.paired import Inside
-from detbench.pipeline.frame_keys import key_counters, stray_notes
+from detbench.data.batch import Batch, Inside
 
 FIELDS = ("MOTA", "MOTP", "Miss", "Mismatch", "FP")
 LEVELS = ("L2", "L1")

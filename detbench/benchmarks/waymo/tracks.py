@@ -15,8 +15,8 @@ from detbench.benchmarks.waymo.breakdowns import CUTOFFS, FIRST_CAMERA, Near
 from detbench.benchmarks.waymo.options import TYPES
 from detbench.core.tracking import outcomes
 from detbench.core.tracking.sequence import Tracks
+from detbench.data.batch import Inside, Paired
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Inside, Paired
 from detbench.kernels.waymo_matching import HIGHEST, LOWEST, TRACK, follow_tracks
 
 _GROUPS = FIRST_CAMERA * len(TYPES)
@@ -141,7 +141,7 @@ class Segment:
         earlier = self._follow(own, table, active[first], np.zeros((len(first), 0)), 1)[1]
         tracks = Tracks.of(self.paired, Pairs(second, first, iou))
         id_of_track = np.full(len(first) + 1, -1)
-        id_of_track[table[:, TRACK]] = tracks.found.ids[first]
+        id_of_track[table[:, TRACK]] = tracks.dt.ids[first]
         # Timelines need frames that count up, and results alone add none before the labels'.
         labelled = np.diff(gt.offsets) > 0
         number = np.argsort(np.argsort(~labelled, kind="stable"))

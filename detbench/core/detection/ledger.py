@@ -24,12 +24,11 @@ from detbench.base.arrays import (
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
-from detbench.core.detection.counts import counts_on
 from detbench.core.ledger import Counts, Ledger, Metrics, Plot, Presence, defined
 from detbench.core.metrics import escape
+from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, locate
 from detbench.data.clues import Clues
-from detbench.data.paired import Paired
 from detbench.kernels.curves import running_totals
 from detbench.kernels.ranks import ranking
 
@@ -312,3 +311,25 @@ def cell_names(names: Sequence[str], variants: Sequence[str]) -> dict[str, tuple
         for index, name in enumerate(map(escape, names))
         for column, variant in enumerate(variants)
     }
+
+
+def best_point(curve: Columns, labels: int) -> int:
+    due = np.maximum(labels, curve["tp"] + curve["fn"])
+    return int(divide(curve["tp"], curve["tp"] + curve["fp"] + due, 0).argmax())
+
+
+def counts_on(curve: Columns, labels: int, cutoff: float | None) -> Counts:
+    """The outcomes at a cut-off, or at the highest of those with the best F1."""
+    if cutoff is not None:
+        point = int(np.count_nonzero(curve["score"] >= cutoff)) - 1
+    elif len(curve["score"]):
+        point = best_point(curve, labels)
+        cutoff = float(curve["score"][point])
+    else:
+        point = -1
+    true, false, missed = 0, 0, labels
+    if point >= 0:
+        true, false, missed = (int(curve[name][point]) for name in ("tp", "fp", "fn"))
+        labels = max(labels, true + missed)
+    ratios = divide([true, true, 2 * true], [true + false, labels, true + false + labels])
+    return Counts(cutoff, labels, true, false, missed, *map(defined, ratios.tolist()))

@@ -22,10 +22,9 @@ from detbench.core.detection.ledger import (
 from detbench.core.ledger import Plot, Tables
 from detbench.core.rules import Prepared, Reasons, RowStatus, Rules
 from detbench.data import ego
-from detbench.data.batch import Batch
+from detbench.data.batch import Batch, Inside, Paired
 from detbench.data.clues import Clues
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Inside, Paired
 
 _FEW_LABELS = 5  # a class with fewer is good or bad by chance
 

@@ -13,7 +13,7 @@ COUNTS = ("CLR_TP", "IDSW", "MT", "PT", "ML", "Frag", "CLR_Frames", "MOTP_sum")
 def match(tracks: Tracks, threshold: float) -> tuple[Pairs, Ints, int]:
     """The matches, the track that each one replaced (or -1), and the number of unbroken runs."""
     close = tracks.close(threshold)
-    ids = tracks.gt.ids[close.first], tracks.found.ids[close.second]
+    ids = tracks.gt.ids[close.first], tracks.dt.ids[close.second]
     chosen, replaced, runs = match_clear(*tracks.by_frame(close), *ids, len(tracks.gt.names))
     return close.where(chosen), replaced[chosen], runs
 
@@ -29,7 +29,7 @@ def count(tracks: Tracks, matches: Pairs, replaced: Ints, runs: int, frames: int
         len(share) - mostly - lost,
         lost,
         runs - np.count_nonzero(hits),
-        frames if len(tracks.gt) and len(tracks.found) else 0,
+        frames if len(tracks.gt) and len(tracks.dt) else 0,
         matches.value.sum(),
     )
     return {name: np.asarray(value) for name, value in zip(COUNTS, values, strict=True)}

@@ -19,7 +19,7 @@ def match(tracks: Tracks) -> Ints:
     """The pairs that are matched in each frame, whatever the threshold."""
     first, second, similarity = tracks.pairs
     link, link_object, link_track = tracks.links
-    object_boxes, track_boxes = tracks.gt.lengths[link_object], tracks.found.lengths[link_track]
+    object_boxes, track_boxes = tracks.gt.lengths[link_object], tracks.dt.lengths[link_track]
     alternatives = np.bincount(second, similarity)[second] + np.bincount(first, similarity)[first]
     alternatives = alternatives - similarity
     share = np.where(alternatives > EPSILON, similarity / alternatives, 0)
@@ -32,7 +32,7 @@ def count(tracks: Tracks, chosen: Ints | None = None) -> Columns:
     """For each alpha: the matches, and sums over them of association and overlap."""
     chosen, similarity = match(tracks) if chosen is None else chosen, tracks.pairs.value
     link, link_object, link_track = tracks.links
-    object_boxes, track_boxes = tracks.gt.lengths[link_object], tracks.found.lengths[link_track]
+    object_boxes, track_boxes = tracks.gt.lengths[link_object], tracks.dt.lengths[link_track]
     bins = len(ALPHAS) + 1
     passed = np.searchsorted(ALPHAS - EPSILON, similarity[chosen], side="right")
     used = np.bincount(link[chosen], minlength=len(link_object)) > 0

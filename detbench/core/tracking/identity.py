@@ -15,7 +15,7 @@ def match(tracks: Tracks, threshold: float) -> tuple[Columns, Ints]:
     frames = np.bincount(link[close], minlength=len(link_object))
     used = frames > 0
     offsets = group_offsets(link_object[used], len(tracks.gt.names))
-    total, own = largest_total(offsets, link_track[used], frames[used], len(tracks.found.names))
+    total, own = largest_total(offsets, link_track[used], frames[used], len(tracks.dt.names))
     kept = np.flatnonzero(close & (own[link_object] == link_track)[link])
     covering = np.full(len(tracks.gt), -1)
     covering[tracks.pairs.first[kept]] = tracks.pairs.second[kept]

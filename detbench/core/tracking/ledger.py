@@ -29,7 +29,7 @@ def count_sequence(
 ) -> tuple[Columns, Callable[[], Columns]]:
     """The additive counts of all three families, and what gives each box's outcome under CLEAR."""
     matches, replaced, runs = clear.match(tracks, threshold)
-    sizes = len(tracks.found), len(tracks.gt), len(tracks.found.names), len(tracks.gt.names)
+    sizes = len(tracks.dt), len(tracks.gt), len(tracks.dt.names), len(tracks.gt.names)
     counts = {name: np.asarray(size) for name, size in zip(_SIZES, sizes, strict=True)}
     counts |= clear.count(tracks, matches, replaced, runs, frames)
     identified, covering = identity.match(tracks, threshold)

@@ -24,7 +24,7 @@ IDENTITY = "identity_track_id"
 
 def ids_of(tracks: Tracks, boxes: Ints) -> Ints:
     """The ids of these of the tracker's boxes, where -1 stands for none."""
-    return np.append(tracks.found.boxes["id"][tracks.found.rows], NO_ID)[boxes]
+    return np.append(tracks.dt.boxes["id"][tracks.dt.rows], NO_ID)[boxes]
 
 
 def outcomes(
@@ -39,7 +39,7 @@ def outcomes(
 
     identities: for each label, its value in the column `IDENTITY`.
     """
-    gt, found = tracks.gt, tracks.found
+    gt, found = tracks.gt, tracks.dt
     missed, false = np.full(len(gt), labels), np.full(len(found), results)
     missed[matches.first], false[matches.second] = False, False
     misses, alarms = int(missed.sum()), int(false.sum())

@@ -16,8 +16,7 @@ from detbench.core.rules import Prepared, Reasons, Report, RowStatus, Rules
 from detbench.core.sheets import Cell, Sheet
 from detbench.core.tracking.ledger import MAIN_FIELDS, TOTALS, TrackingLedger, count_sequence
 from detbench.core.tracking.sequence import Tracks
-from detbench.data.batch import Batch
-from detbench.data.paired import Inside, Paired
+from detbench.data.batch import Batch, Inside, Paired
 
 METRIC_SPECS = MetricSpecs(
     SCORE.of("HOTA DetA AssA DetRe DetPr AssRe AssPr LocA OWTA HOTA(0) LocA(0) HOTALocA(0)")
@@ -74,7 +73,7 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
 
         def count(tracks: Tracks, inside: Inside | None) -> tuple[Columns, Callable[[], Columns]]:
             if inside:
-                outside = ~inside.labels[tracks.gt.rows], ~inside.results[tracks.found.rows]
+                outside = ~inside.labels[tracks.gt.rows], ~inside.results[tracks.dt.rows]
                 tracks = tracks.without_ignored(self.threshold, *outside)
             return count_sequence(tracks, self.threshold, frames)
 
@@ -96,7 +95,7 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
 
         def row_status(ledger: TrackingLedger) -> tuple[RowStatus, RowStatus]:
             labels = mask_of(len(paired.gt), *(each.gt.rows for each in by_class.values()))
-            found = mask_of(len(paired.results), *(each.found.rows for each in by_class.values()))
+            found = mask_of(len(paired.results), *(each.dt.rows for each in by_class.values()))
             return RowStatus(labels, reasons[0]), RowStatus(found, reasons[1])
 
         return Prepared(paired, match, row_status)

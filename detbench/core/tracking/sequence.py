@@ -10,9 +10,9 @@ import numpy as np
 from detbench.base.arrays import Flags, Floats, Ints, dense_codes, mask_of
 from detbench.base.errors import DetbenchError
 from detbench.data import overlaps
+from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, stable_order
 from detbench.data.overlaps import Pairs
-from detbench.data.paired import Paired
 from detbench.kernels.assignment import assign_frames
 from detbench.kernels.tracking import number_links
 
@@ -103,7 +103,7 @@ class Tracks:
     """Labelled objects, tracker boxes, and the similarity of each (object box, tracker box)."""
 
     gt: Side
-    found: Side
+    dt: Side
     pairs: Pairs
 
     @classmethod
@@ -135,7 +135,7 @@ class Tracks:
     def keep(self, labels: Flags, results: Flags) -> Tracks:
         if labels.all() and results.all():
             return self
-        gt, found = self.gt, self.found
+        gt, found = self.gt, self.dt
         sides = Side(gt.boxes, gt.rows[labels]), Side(found.boxes, found.rows[results])
         return Tracks(*sides, self.pairs.among(labels, results))
 
@@ -145,8 +145,8 @@ class Tracks:
     def by_frame(self, pairs: Pairs) -> tuple[Ints, Ints, Ints, Floats, Ints, Ints]:
         """The pairs as one sparse matrix for each frame, in the form that the solvers take."""
         offsets = np.searchsorted(pairs.first, self.gt.offsets)
-        sizes = np.diff(self.gt.offsets), np.diff(self.found.offsets)
-        places = self.gt.places(pairs.first), self.found.places(pairs.second)
+        sizes = np.diff(self.gt.offsets), np.diff(self.dt.offsets)
+        places = self.gt.places(pairs.first), self.dt.places(pairs.second)
         return offsets, *places, pairs.value, *sizes
 
     def assign(self, pairs: Pairs) -> Flags:
@@ -163,8 +163,8 @@ class Tracks:
         removed, close = excusable.copy(), self.close(threshold)
         # Frames are solved one by one, and only one with such a pair can lose or keep a box by it.
         if (in_doubt := ignored[close.first] | excusable[close.second]).any():
-            frame = self.found.frame[close.second]
-            close = close.where(mask_of(len(self.found.boxes.frames), frame[in_doubt])[frame])
+            frame = self.dt.frame[close.second]
+            close = close.where(mask_of(len(self.dt.boxes.frames), frame[in_doubt])[frame])
             matches = close.where(self.assign(close))
             removed[matches.second] = ignored[matches.first]
         return self.keep(~ignored if dropped is None else ~(ignored | dropped), ~removed)
@@ -174,5 +174,5 @@ class Tracks:
         """Each pair's link, and the object and track of every link. Links are sorted by object."""
         by_object = stable_order(self.gt.ids, len(self.gt.names))
         offsets, second, _ = self.pairs.by_first(len(self.gt))
-        tracks = self.found.ids[second]
-        return number_links(by_object, self.gt.ids, offsets, tracks, len(self.found.names))
+        tracks = self.dt.ids[second]
+        return number_links(by_object, self.gt.ids, offsets, tracks, len(self.dt.names))
