@@ -9,6 +9,12 @@ from detbench.benchmarks import registry
 registry.register("toy", "toy_benchmark")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "reference" in item.fixturenames:
+            item.add_marker("real_data")
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of real data and the official evaluators' scores on it."""

@@ -53,7 +53,7 @@ def test_every_argument_of_the_wrong_type_is_named(runs, tmp_path):
     for function, arguments in calls.items():
         signature = inspect.signature(function)
         for name, parameter in signature.parameters.items():
-            if parameter.annotation != "bool" and parameter.kind != parameter.VAR_KEYWORD:
+            if parameter.kind != parameter.VAR_KEYWORD:
                 with pytest.raises(
                     detbench.DetbenchError, match=None if name in in_words else name
                 ):

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -95,25 +96,32 @@ def test_the_boundary_refuses_shapes_that_would_read_past_an_array(name, wrong):
 
 
 def test_kernels_release_the_gil():
-    """This thread changes the last box while the kernel runs, which needs the GIL."""
-    size = 30_000
-    a, b = np.tile([0.0, 0, 1, 1], (size, 1)), np.tile([5.0, 5, 6, 6], (size, 1))
-    groups, offsets, found = np.zeros(size, np.int64), np.array([0, size]), []
-    rectangle_pairs([0, 1], a[:1], [0], [0, 1], b[:1], [0], 0, size)
-    interval = sys.getswitchinterval()
+    """Python never switches threads here, so this one runs only if a kernel lets go."""
+    boxes, offsets, groups = (
+        np.array([[0.0, 0, 1, 1]] * 300),
+        np.array([0, 300]),
+        np.zeros(300, int),
+    )
+    arguments = offsets, boxes, groups, offsets, boxes + 5, groups, 0, 9
+    rectangle_pairs(*arguments)
+    deadline, has_run = time.monotonic() + 20, []
+
+    def call_until_the_other_has_run():
+        while not has_run and time.monotonic() < deadline:
+            rectangle_pairs(*arguments)
+
+    thread, interval = (
+        threading.Thread(target=call_until_the_other_has_run),
+        sys.getswitchinterval(),
+    )
     sys.setswitchinterval(100)
     try:
-        thread = threading.Thread(
-            target=lambda: found.extend(
-                rectangle_pairs(offsets, a, groups, offsets, b, groups, 0, size)
-            )
-        )
         thread.start()
-        a[-1] = b[0]
+        has_run.append(True)
         thread.join()
     finally:
         sys.setswitchinterval(interval)
-    assert len(found[0]) == size
+    assert time.monotonic() < deadline
 
 
 def score(_):

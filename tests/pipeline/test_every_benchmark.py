@@ -5,7 +5,10 @@ import pickle
 import re
 import subprocess
 import sys
+import threading
+from collections import Counter
 from functools import cached_property, partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +26,7 @@ from support import (
     MOTS,
     NUSCENES,
     NUSCENES_TRACKING,
+    ROOT,
     VOC,
     WAYMO,
     close,
@@ -59,6 +63,15 @@ PROTOCOLS = {
     "lvis/standard": (LVIS, {}, "size"),
     "lvis/fixed": (LVIS, {"protocol": "fixed"}, "size"),
     "toy": (None, {"reach": 1.5}, "distance"),
+}
+# The sections of docs/metrics.md that define each benchmark's metrics. The last one decides.
+METRIC_SECTIONS = {
+    **{name: ["Detection"] for name in ("kitti", "coco", "voc", "dota", "lvis")},
+    **{name: ["Tracking"] for name in ("mot", "mots", "kitti-tracking")},
+    "kitti-tracking-ab3dmot": ["AB3DMOT's protocol"],
+    **{name: ["Tracking", "nuScenes"] for name in ("nuscenes", "nuscenes-tracking", "toy")},
+    **{name: ["Waymo"] for name in ("waymo", "waymo-tracking")},
+    "argoverse2": ["Argoverse 2"],
 }
 
 
@@ -239,9 +252,26 @@ def test_intervals(case):
         assert change.low < change.delta < change.high < 0
 
 
+def directions_in_the_manual(protocol):
+    """By field, 1 or -1 as docs/metrics.md draws its arrow for this protocol."""
+    sections = dict(
+        part.split("\n", 1) for part in re.split(r"\n##+ ", (ROOT / "docs/metrics.md").read_text())
+    )
+    arrows = {}
+    for section in METRIC_SECTIONS[protocol.replace("/ab3dmot", "-ab3dmot").partition("/")[0]]:
+        for names, _, extent in re.findall(r"^\| (.*?) \| (.*?) \|(.*)", sections[section], re.M):
+            pairs = re.findall(r"`([^`]+)` ([↑↓])", names)
+            listed, drawn = re.findall("`([^`]+)`", names), re.findall("[↑↓]", extent)
+            arrows |= pairs or zip(listed, cycle(drawn))
+    return {name: 1 if arrow == "↑" else -1 for name, arrow in arrows.items()}
+
+
 def test_a_gate_knows_which_way_each_metric_gets_worse(case, tmp_path):
     gate = write(tmp_path / "gate.toml", '[[rule]]\nmetric = "*"\nmax_drop = 0')
     metric_specs, values = registry.metric_specs_of(case.result.signature), defined(case.result)
+    directions = directions_in_the_manual(case.protocol)
+    # In nuScenes, a name that starts with m is the mean over the classes.
+    fields = {key: key.rpartition("/")[2].removeprefix("m") for key in values}
     for step in (-1, 1):
         moved = detbench.Result(case.result.signature, {k: v + step for k, v in values.items()})
         checks = detbench.compare(case.result, moved, gate=gate, resamples=0).checks
@@ -249,7 +279,7 @@ def test_a_gate_knows_which_way_each_metric_gets_worse(case, tmp_path):
         # A step from or to 0 can turn another metric into a placeholder, which is not judged.
         void = {check.metric for check in checks if "placeholder" in check.message}
         assert all(metric_specs[key].void_with for key in void)
-        assert failed == {key for key in values if metric_specs[key].direction == -step} - void
+        assert failed == {key for key in values if directions.get(fields[key]) == -step} - void
 
 
 def test_a_nightly_passes_the_same_results_and_fails_worse_ones(case, tmp_path):
@@ -415,6 +445,41 @@ def test_every_row_is_scored_or_left_out_for_a_named_reason(case, seed):
     )
     for size, rows in zip(given, json.loads(result.to_json())["rows"].values(), strict=True):
         assert size == rows["read"] == rows["scored"] + sum(rows["left_out"].values())
+
+
+def test_results_of_an_unknown_class_are_left_out_for_that_reason(case):
+    # Unless it is told which to score, MOT takes results of any class.
+    options = {"as_is": True} | ({"classes": ["pedestrian"]} if case.name == "mot" else {})
+    renamed = [0]
+
+    def rename(columns):
+        chosen = np.arange(len(columns["label"])) % 5 == 0
+        renamed[0] += int(chosen.sum())
+        return dict(columns, label=np.where(chosen, "unicorn", columns["label"]))
+
+    def drop(columns):
+        kept = np.arange(len(columns["label"])) % 5 != 0
+        return {n: v if n == "frames" else np.asarray(v)[kept] for n, v in columns.items()}
+
+    without, with_unknown = (
+        case.evaluate(case.arrays(0), case.arrays(1, change), **options).details["rows"]["results"]
+        for change in (drop, rename)
+    )
+    expected = Counter(without["left_out"]) + Counter({"class not scored": renamed[0]})
+    assert with_unknown["left_out"] == expected
+    assert with_unknown["scored"] == without["scored"]
+
+
+def test_one_job_starts_no_thread(case, tmp_path, monkeypatch):
+    def refuse(thread):
+        raise AssertionError("a thread was started")
+
+    paths, expected, saved = case.parquet, case.result.metrics, tmp_path / "saved.run"
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    wanted = ["--explain", "--interval", "--resamples", "100", "--save", saved]
+    run(*case.command(*wanted, "--html", tmp_path / "page.html", "--jobs", "1"))
+    run("compare", saved, saved, "--resamples", "100", "--jobs", "1")
+    assert case.evaluate(*paths, jobs=1).metrics == close(expected, 1e-6)
 
 
 def test_the_samples_draw_no_diagnosis(case):

@@ -58,15 +58,16 @@ def commands(group=cli, path=""):
     found, context = {}, click.Context(group)
     for name in group.list_commands(context):
         command = group.get_command(context, name)
-        found[path + name] = [line for each in command.params for line in _spellings(each)]
+        options = [each for each in command.params if isinstance(each, click.Option)]
+        # What the code calls a positional argument is nobody's business, so only their number is.
+        arguments = [f"argument {place}" for place in range(len(command.params) - len(options))]
+        found[path + name] = arguments + [line for each in options for line in _spellings(each)]
         if isinstance(command, click.Group):
             found |= commands(command, f"{path}{name} ")
     return found
 
 
 def _spellings(parameter):
-    if isinstance(parameter, click.Argument):
-        return [parameter.name.upper()]
     values = getattr(parameter.type, "choices", None) or ["VALUE"]
     repeated = " ..." if parameter.multiple else ""
     return [
