@@ -59,6 +59,7 @@ def evaluate_kitti(
     diagnose: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
+    keep_ledger: bool | None = None,
 ) -> Result:
     """Score 2D, bird's-eye and 3D detections by the rules of the KITTI devkit.
 
@@ -94,6 +95,7 @@ def evaluate_mot(
     diagnose: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
+    keep_ledger: bool | None = None,
 ) -> Result:
     """Score tracks with HOTA, CLEAR and Identity, as TrackEval does.
 
@@ -131,6 +133,7 @@ def evaluate_kitti_tracking(
     diagnose: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
+    keep_ledger: bool | None = None,
 ) -> Result:
     """Score KITTI tracks under the protocol "official", "3d" or "ab3dmot".
 
@@ -163,6 +166,7 @@ def evaluate_coco(
     diagnose: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
+    keep_ledger: bool | None = None,
 ) -> Result:
     """Score boxes, masks ("segm") or "keypoints" as pycocotools does.
 
@@ -194,6 +198,7 @@ def evaluate_voc(
     diagnose: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
+    keep_ledger: bool | None = None,
 ) -> Result:
     """Score boxes as the Pascal VOC development kit does.
 
