@@ -1,1 +1,1 @@
-"""The reasons behind a number: diagnoses, error breakdown, slices and leaderboards."""
+"""The reasons behind a number: diagnoses of the input, errors by cause, and suspect labels."""

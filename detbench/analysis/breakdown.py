@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import compress
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,26 +19,29 @@ from detbench.kernels.ranks import ranking
 
 _RIGHT, _IGNORED, _MISNAMED = -1, -2, -3
 _IN_VARIANT = "causes in variant "
+# For each cause: "false_positives", "misses" and "ap_gain".
+ClassErrors: TypeAlias = dict[str, dict[str, float]]
+Breakdown: TypeAlias = dict[str, ClassErrors]  # by class
 
 
 def with_causes(ledger: DetectionLedger, outcomes: Outcomes | None) -> DetectionLedger:
     """The ledger with all that a breakdown needs to know of its boxes, so that they may go.
 
-    cause: of an error, or else `_RIGHT` or `_IGNORED`. mends: the class in which a false positive
-    would be a hit if its cause were mended, or -1. Without outcomes every label is missed.
+    cause: of an error, or else `_RIGHT` or `_IGNORED`. fixes: the class in which a false positive
+    would be a hit if its cause were fixed, or -1. Without outcomes every label is missed.
     """
     rows, labelled, counters = ledger.entries["box"], ledger.labels["box"], ledger.counters
     cause, fixes = np.full(len(rows), _IGNORED, np.int8), np.full(len(rows), -1, np.int32)
     missed = np.full(len(labelled), NOT_DETECTED, np.int8)
     if outcomes:
         hit_of = np.full(len(outcomes.score), -1)
-        for each in (WRONG_CLASS, LOCALISATION):
-            claims = outcomes.claims(each, outcomes.missed)
+        for fixable in (WRONG_CLASS, LOCALISATION):
+            claims = outcomes.claims(fixable, outcomes.missed)
             hit_of[claims] = outcomes.label_class[outcomes.target[claims]]
         # Under KITTI's rules a low box is also an entry, always ignored, of the other classes.
-        own = outcomes.result_class[rows] == ledger.entries["class"]
-        own &= (outcomes.true | outcomes.false)[rows]
-        cause[own], fixes[own] = outcomes.cause[rows[own]], hit_of[rows[own]]
+        judged = outcomes.result_class[rows] == ledger.entries["class"]
+        judged &= (outcomes.true | outcomes.false)[rows]
+        cause[judged], fixes[judged] = outcomes.cause[rows[judged]], hit_of[rows[judged]]
         missed[:] = np.where(outcomes.counted, outcomes.miss_cause, _IGNORED)[labelled]
         counters = counters | {f"{_IN_VARIANT}{outcomes.view.variant}": 1}
     entries: Columns = {**ledger.entries, "cause": cause, "fixes": fixes}
@@ -57,40 +62,40 @@ def has_causes(ledger: DetectionLedger, view: View) -> bool:
 def cause_table(entries: Columns) -> Columns:
     """The judged entries, and each misnamed one again, in the class where it would be a hit."""
     cause, fixes = entries["cause"], entries["fixes"]
-    own = np.flatnonzero(cause != _IGNORED)
+    judged = np.flatnonzero(cause != _IGNORED)
     misnamed = np.flatnonzero((cause == WRONG_CLASS) & (fixes >= 0))
-    rows = np.append(own, misnamed)
+    rows = np.append(judged, misnamed)
     table = {name: entries[name][rows] for name in ("class", "frame", "score", "cause")}
-    table["class"][len(own) :], table["cause"][len(own) :] = fixes[misnamed], _MISNAMED
-    return table | {"mendable": fixes[rows] == table["class"]}
+    table["class"][len(judged) :], table["cause"][len(judged) :] = fixes[misnamed], _MISNAMED
+    return table | {"fixable": fixes[rows] == table["class"]}
 
 
-def label_fates(ledger: DetectionLedger, variants: Iterable[int]) -> Array:
-    """[class, variant, the labels that are found and then those missed by each cause]."""
+def label_outcomes(ledger: DetectionLedger, variants: Iterable[int]) -> Array:
+    """Counts of labels as [class, variant, found and then missed by each cause]."""
     labels, shape = ledger.labels, (len(ledger.rules.class_names), 1 + len(CAUSES))
     cell = labels["class"].astype(np.int64) * shape[1] + labels["cause"] - _RIGHT
-    judged = (labels["counted"][:, at] & (labels["cause"] != _IGNORED) for at in variants)
-    counts = [np.bincount(cell[own], minlength=shape[0] * shape[1]) for own in judged]
-    return np.stack([each.reshape(shape) for each in counts], axis=1)
+    judged = (labels["counted"][:, variant] & (labels["cause"] != _IGNORED) for variant in variants)
+    counts = [np.bincount(cell[rows], minlength=shape[0] * shape[1]) for rows in judged]
+    return np.stack([row.reshape(shape) for row in counts], axis=1)
 
 
 class Gains(Accumulator):
-    """One class's errors by cause, from its `label_fates` and its rows of the `cause_table`."""
+    """One class's errors by cause, from its `label_outcomes` and its rows of the `cause_table`."""
 
-    def __init__(self, fates: Ints) -> None:
-        self._labels, self._misses = int(fates.sum()), fates[1:].tolist()
+    def __init__(self, labels: Ints) -> None:
+        self._labels, self._misses = int(labels.sum()), labels[1:].tolist()
         self._false = np.zeros(len(CAUSES), np.int64)
-        # As it is, and then with each cause mended. Tied scores make one point.
+        # As it is, and then with each cause fixed. Tied scores make one point.
         self._curves = [(Sum(), Sum(), Area()) for _ in range(1 + len(CAUSES))]
 
     def _outcomes(self, chunk: Chunk) -> list[tuple[Flags, Flags]]:
-        """For each curve, the rows that are true and those that take part."""
-        cause, mendable = chunk.entries["cause"], chunk.entries["mendable"]
-        right, own = cause == _RIGHT, cause != _MISNAMED
-        curves = [(right, own)]
+        """Each curve's rows that are true, and those that take part."""
+        cause, fixable = chunk.entries["cause"], chunk.entries["fixable"]
+        right, native = cause == _RIGHT, cause != _MISNAMED
+        curves = [(right, native)]
         for code in range(len(CAUSES)):
-            mended = (cause == code) & mendable | ~own & (code == WRONG_CLASS)
-            curves.append((right | mended, own & (cause != code) | mended))
+            fixed = (cause == code) & fixable | ~native & (code == WRONG_CLASS)
+            curves.append((right | fixed, native & (cause != code) | fixed))
         return curves
 
     def descend(self, chunk: Chunk) -> None:
@@ -105,8 +110,8 @@ class Gains(Accumulator):
             hits = true.ascend(rows[0])[1:][chunk.tie_ends]
             area.ascend(hits / np.maximum(kept.ascend(rows[1])[1:][chunk.tie_ends], 1), hits)
 
-    def result(self) -> dict[str, dict[str, float]]:
-        """Empty for a class without labels."""
+    def result(self) -> ClassErrors:
+        """The errors by cause, or nothing for a class without labels."""
         before, causes = self._curves[0][2].over(self._labels), {}
         for code, word in enumerate(CAUSES if self._labels else ()):
             false, misses = int(self._false[code]), self._misses[code]
@@ -115,22 +120,19 @@ class Gains(Accumulator):
         return causes
 
 
-def by_name(
-    rules: DetectionRules, gains: Sequence[dict[str, dict[str, float]]]
-) -> dict[str, dict[str, dict[str, float]]]:
-    return {name: own for name, own in zip(rules.class_names, gains, strict=True) if own}
+def by_name(rules: DetectionRules, gains: Sequence[ClassErrors]) -> Breakdown:
+    return {name: errors for name, errors in zip(rules.class_names, gains, strict=True) if errors}
 
 
-def breakdown(ledger: DetectionLedger, view: View) -> dict[str, dict[str, dict[str, float]]]:
-    """By class and cause: the false positives, the misses and the gain in AP."""
+def by_cause(ledger: DetectionLedger, view: View) -> Breakdown:
+    """The false positives, the misses and the gain in AP, by class and cause."""
     table, size = cause_table(ledger.entries), len(ledger.rules.class_names)
     order, ends = ranking(table["class"], table["score"], size), group_offsets(table["class"], size)
     gains = []
-    for index, fates in enumerate(label_fates(ledger, [view.variant])[:, 0]):
+    for index, labels in enumerate(label_outcomes(ledger, [view.variant])[:, 0]):
         rows = order[ends[index] : ends[index + 1]]
-        gains.append(
-            accumulated(Gains(fates), {name: column[rows] for name, column in table.items()})
-        )
+        entries = {name: column[rows] for name, column in table.items()}
+        gains.append(accumulated(Gains(labels), entries))
     return by_name(ledger.rules, gains)
 
 
@@ -141,16 +143,13 @@ def labelled_classes(outcomes: Outcomes) -> dict[int, str]:
 
 
 def match_errors(outcomes: Outcomes) -> dict[str, dict[str, float]]:
-    """By class, mean errors of the true positives: metres for position and size, else degrees."""
-    table = {}
+    """Each class's mean errors of the true positives, in metres and degrees."""
+    table, gt, dt = {}, outcomes.paired.gt, outcomes.paired.results
     for index, name in labelled_classes(outcomes).items():
         rows = np.flatnonzero(outcomes.true & (outcomes.result_class == index))
         if not len(rows):
             continue
-        error = (
-            outcomes.paired.results["box3d"][rows]
-            - outcomes.paired.gt["box3d"][outcomes.target[rows]]
-        )
+        error = dt["box3d"][rows] - gt["box3d"][outcomes.target[rows]]
         # From the bottom faces to the centres.
         error[:, 1] -= error[:, 3] / 2
         heading = np.degrees(np.abs((error[:, 6] + np.pi) % (2 * np.pi) - np.pi))
@@ -169,16 +168,13 @@ def class_confusion(outcomes: Outcomes, cutoff: float | None) -> tuple[list[str]
     active, missed = outcomes.at(cutoff)
     names = outcomes.ledger.rules.class_names
     background = len(names)
-    truth: Ints = np.where(outcomes.true, outcomes.result_class, background)
+    gt_class: Ints = np.where(outcomes.true, outcomes.result_class, background)
     mistaken = outcomes.claims(WRONG_CLASS, missed, active)
-    truth[mistaken] = outcomes.label_class[outcomes.target[mistaken]]
+    gt_class[mistaken] = outcomes.label_class[outcomes.target[mistaken]]
     missed[outcomes.target[mistaken]] = False
     shown = active & (outcomes.true | outcomes.false)
     matrix = np.zeros((background + 1, background + 1), np.int64)
-    np.add.at(matrix, (truth[shown], outcomes.result_class[shown]), 1)
+    np.add.at(matrix, (gt_class[shown], outcomes.result_class[shown]), 1)
     matrix[:, background] += np.bincount(outcomes.label_class[missed], minlength=background + 1)
     used = np.append((matrix.sum(axis=0) + matrix.sum(axis=1))[:-1] > 0, True)
-    classes = [
-        name for name, keep in zip([*names, confusion.BACKGROUND], used, strict=True) if keep
-    ]
-    return classes, matrix[np.ix_(used, used)]
+    return list(compress([*names, confusion.BACKGROUND], used)), matrix[np.ix_(used, used)]

@@ -1,4 +1,4 @@
-"""What became of every detection and label in one view, and the cause of each error."""
+"""The outcome of every detection and label in one view, and the cause of each error."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from detbench.base.arrays import Flags, Floats, Ints
+from detbench.base.arrays import Flags, Floats, Ints, mask_of
 from detbench.base.errors import DetbenchError, first_few
 from detbench.core.detection.ledger import DetectionLedger, View
-from detbench.core.run import ClusterTotals, Run, detection_ledger
+from detbench.core.run import Run, detection_ledger
 from detbench.data.batch import Paired
 from detbench.data.overlaps import Pairs
 from detbench.kernels.matching import FALSE, FOUND, TRUE
@@ -28,8 +28,8 @@ CAUSE_MEANINGS = {
 }
 # Below this IoU a detection is not an attempt at the label.
 NEAR = 0.1
+GEOMETRIES_3D = ("3d", "bev")
 _POOR_F1 = 0.1
-_NO_BOXES = "this needs the boxes, which a run scored in shards does not keep"
 
 
 def choose_view(ledger: DetectionLedger, name: str | None) -> View:
@@ -40,42 +40,43 @@ def choose_view(ledger: DetectionLedger, name: str | None) -> View:
     for view in views:
         if wanted in (view.name, view.name.partition("/")[0]):
             return view
-    raise DetbenchError(
-        f"no view named {name!r}; there are: {first_few((v.name for v in views), 9)}"
-    )
+    known = first_few((view.name for view in views), 9)
+    raise DetbenchError(f"no view named {name!r}; there are: {known}")
 
 
 def cutoffs(ledger: DetectionLedger, view: View, cutoff: float | None) -> Floats:
     """The score cut-off of each class: the one given, or else its best for F1."""
     classes = range(len(ledger.rules.class_names))
-    found = [ledger.counts(index, view.variant, cutoff).cutoff for index in classes]
-    return np.array([np.inf if each is None else each for each in found])
+    chosen = [ledger.counts(index, view.variant, cutoff).cutoff for index in classes]
+    return np.array([np.inf if score is None else score for score in chosen])
 
 
 def telling_cutoffs(ledger: DetectionLedger, view: View, cutoff: float | None) -> Floats:
-    """As `cutoffs`, but a class that matches next to nothing keeps as many boxes as it has labels.
+    """The `cutoffs`, but a class that matches almost nothing keeps as many boxes as its labels.
 
     Its best F1 would hide the very boxes that show what is wrong.
     """
     least = cutoffs(ledger, view, cutoff)
     for index in range(len(least)) if cutoff is None else ():
-        counts, scores = (
-            ledger.counts(index, view.variant, None),
-            ledger.of_class(index)[0]["score"],
-        )
+        counts = ledger.counts(index, view.variant, None)
+        scores = ledger.of_class(index)[0]["score"]
         if counts.labels and len(scores) and (counts.f1 or 0) < _POOR_F1:
             least[index] = min(least[index], scores[min(counts.labels, len(scores)) - 1])
     return least
 
 
+def cutoff_words(cutoff: float | None) -> str:
+    return "each class's best-F1 cut-off" if cutoff is None else f"score {cutoff:g}"
+
+
 def cause_lines(causes: Iterable[object]) -> list[str]:
-    """What each of these causes means."""
+    """A line on the meaning of each of these causes."""
     present = set(causes)
     return [f"{cause}: {meaning}." for cause, meaning in CAUSE_MEANINGS.items() if cause in present]
 
 
 def _nearest(pairs: Pairs, rows: int) -> tuple[Ints, Floats]:
-    """For each row of the first table, the partner with the most overlap (or -1), and its IoU."""
+    """Each first row's partner with the most overlap (or -1), and their IoU."""
     matched_gt, overlap = np.full(rows, -1), np.zeros(rows)
     np.maximum.at(overlap, pairs.first, pairs.value)
     # Backwards, so that the first of equals is written last.
@@ -103,11 +104,9 @@ class Outcomes:
 
     @classmethod
     def of(cls, result: Run, view_name: str | None = None) -> Outcomes:
-        if isinstance(result.matches, ClusterTotals):
-            raise DetbenchError(_NO_BOXES)
-        ledger, paired = detection_ledger(result, "explaining errors"), result.boxes
-        if paired is None:
-            raise DetbenchError(_NO_BOXES)
+        ledger = detection_ledger(result, "explaining errors", may_be_reduced=True)
+        if (paired := result.boxes) is None:
+            raise DetbenchError("this needs the boxes, which a run scored in shards does not keep")
         return cls.in_view(ledger, paired, choose_view(ledger, view_name))
 
     @classmethod
@@ -116,37 +115,31 @@ class Outcomes:
         results, gt = paired.results, paired.gt
         result_class, label_class = results.class_index(names), gt.class_index(names)
         reported = np.isin(np.arange(len(names)), [index for index, _ in ledger.view_cells(view)])
-        outcome_bits = entries["outcome_bits"][:, view.variant] * reported[entries["class"]]
+        bits = entries["outcome_bits"][:, view.variant] * reported[entries["class"]]
         matched_gt = entries["matched_gt"][:, view.variant]
-        true, false = np.zeros(len(results), bool), np.zeros(len(results), bool)
-        (
-            true[entries["box"][outcome_bits & TRUE > 0]],
-            false[entries["box"][outcome_bits & FALSE > 0]],
-        ) = (
-            True,
-            True,
-        )
+        true = mask_of(len(results), entries["box"][bits & TRUE > 0])
+        false = mask_of(len(results), entries["box"][bits & FALSE > 0])
         counted, matched_dt = np.zeros(len(gt), bool), np.full(len(gt), -1)
         labels = ledger.labels
         # A class without results has no metric, but its labels are missed all the same.
         judged = reported | (np.bincount(result_class + 1, minlength=len(names) + 1)[1:] == 0)
         counted[labels["box"]] = labels["counted"][:, view.variant] & judged[labels["class"]]
         for bit in (FOUND, TRUE):
-            matched_dt[matched_gt[outcome_bits & bit > 0]] = entries["box"][outcome_bits & bit > 0]
+            matched_dt[matched_gt[bits & bit > 0]] = entries["box"][bits & bit > 0]
 
-        found = ledger.rules.overlaps(paired, view.geometry)
-        found = found.where(~gt.is_class(ledger.rules.requirements.regions)[found.second])
-        same = result_class[found.first] == label_class[found.second]
-        own, overlap = _nearest(found.where(same), len(results))
-        other, other_overlap = _nearest(found.where(~same), len(results))
+        pairs = ledger.rules.overlaps(paired, view.geometry)
+        pairs = pairs.where(~gt.is_class(ledger.rules.requirements.regions)[pairs.second])
+        same = result_class[pairs.first] == label_class[pairs.second]
+        near, overlap = _nearest(pairs.where(same), len(results))
+        other, other_overlap = _nearest(pairs.where(~same), len(results))
         threshold = np.array(view.thresholds)[result_class]
         tests = [overlap > threshold, other_overlap > threshold, overlap >= NEAR]
         cause = np.select(tests, [DUPLICATE, WRONG_CLASS, LOCALISATION], BACKGROUND)
         # Exactly at the threshold the protocols differ; a label that was found tells which it was.
-        taken = np.append(matched_dt, -1)[own] >= 0
+        taken = np.append(matched_dt, -1)[near] >= 0
         cause = np.where(false, np.where(taken & (overlap == threshold), DUPLICATE, cause), -1)
-        target = np.select([cause == WRONG_CLASS, false & (cause != BACKGROUND)], [other, own], -1)
-        target[entries["box"][outcome_bits & TRUE > 0]] = matched_gt[outcome_bits & TRUE > 0]
+        target = np.select([cause == WRONG_CLASS, false & (cause != BACKGROUND)], [other, near], -1)
+        target[entries["box"][bits & TRUE > 0]] = matched_gt[bits & TRUE > 0]
         arrays = result_class, true, false, cause, target, overlap, label_class, counted, matched_dt
         return cls(paired, ledger, view, *arrays)
 
@@ -154,13 +147,18 @@ class Outcomes:
     def score(self) -> Floats:
         return self.paired.results["score"]
 
+    @property
+    def flat_geometry(self) -> str:
+        """The overlap that tells roughly whether two boxes stand for one object."""
+        return "bev" if self.view.geometry in GEOMETRIES_3D else "bbox"
+
     @cached_property
     def distance(self) -> Floats:
-        """From the nearest label of its own class, in a view that matches centres; else NaN."""
+        """The distance to the nearest label of its class if the view matches centres; else NaN."""
         return np.where(self.overlap > 0, (1 - self.overlap) * (self.view.reach or np.nan), np.nan)
 
     def claims(self, cause: int, missed: Flags, among: Flags | bool = True) -> Ints:
-        """For each missed label, the best-scored false positive of this cause that aimed at it."""
+        """The best-scored false positive of this cause that aimed at each missed label."""
         rows = np.flatnonzero((self.cause == cause) & among)
         rows = rows[missed[self.target[rows]]]
         rows = rows[np.argsort(-self.score[rows], kind="stable")]
@@ -173,8 +171,8 @@ class Outcomes:
     @cached_property
     def miss_cause(self) -> Ints:
         cause = np.where(self.missed, NOT_DETECTED, -1)
-        for each in (WRONG_CLASS, LOCALISATION):
-            cause[self.target[self.claims(each, self.missed)]] = each
+        for claimed in (WRONG_CLASS, LOCALISATION):
+            cause[self.target[self.claims(claimed, self.missed)]] = claimed
         return cause
 
     def at(self, cutoff: float | None) -> tuple[Flags, Flags]:

@@ -77,9 +77,8 @@ def _gaps_of(side: Boxes, other: Boxes, name: str, sequence: str) -> list[Gap]:
     if max(len(before), len(after)) < _LEAST_FRAMES:
         return gaps
     if len(covered) >= _DENSE * (len(others) - len(before) - len(after)):
-        words = (
-            f"{sequence} has {name} only in frames {first} to {last} of {others[0]} to {others[-1]}"
-        )
+        span = f"{first} to {last} of {others[0]} to {others[-1]}"
+        words = f"{sequence} has {name} only in frames {span}"
         for edge, beyond in ((first, before), (last, after)):
             if len(beyond) >= max(_LEAST_FRAMES, _LEAST_SHARE * len(other.frames)):
                 gaps.append(Gap(name, beyond, words, edge))
@@ -87,7 +86,7 @@ def _gaps_of(side: Boxes, other: Boxes, name: str, sequence: str) -> list[Gap]:
 
 
 def gaps_in(gt: Boxes, tracks: Boxes, sequence: str) -> list[Gap]:
-    """Where one side of a sequence runs at a lower rate than the other, or stops before it."""
+    """The gaps in which one side of a sequence runs at a lower rate, or has stopped early."""
     return _gaps_of(tracks, gt, "results", sequence) + _gaps_of(gt, tracks, "labels", sequence)
 
 
@@ -156,10 +155,13 @@ def gap_notes(gaps: Sequence[Gap]) -> list[Note]:
     ]
 
 
-def _of_answered_classes(gt: Boxes, results: Boxes, geometry: str) -> Boxes:
-    """A model of one class leaves the images of the others empty. A box without size is a mark."""
+def _of_detected_classes(gt: Boxes, results: Boxes, geometry: str) -> Boxes:
+    """The labels of the classes that have results, without marks, which are boxes of no size.
+
+    A model of one class leaves the images of the others empty.
+    """
     classes = np.flatnonzero(np.bincount(results.label)).tolist()
-    is_object = gt.is_class(results.classes[at] for at in classes)
+    is_object = gt.is_class(results.classes[index] for index in classes)
     if geometry == "bbox":
         is_object &= overlaps.rectangle_area(gt["box2d"]) > 0
     return gt.take(is_object)
@@ -169,13 +171,13 @@ def empty_tail(gt: Boxes, results: Boxes, geometry: str, word: str) -> str | Non
     """Words on results that nearly every frame has, until they stop, as when a job was killed."""
     if not len(results) or len(gt.frames) - results.frame[-1] <= _LEAST_FRAMES:
         return None
-    gt = _of_answered_classes(gt, results, geometry)
-    answered = (np.diff(results.offsets) > 0)[np.diff(gt.offsets) > 0]
-    head = int(np.flatnonzero(answered).max(initial=-1)) + 1
-    tail = len(answered) - head
-    if min(head, tail) < _LEAST_FRAMES or tail < 0.1 * len(answered):
+    gt = _of_detected_classes(gt, results, geometry)
+    covered = (np.diff(results.offsets) > 0)[np.diff(gt.offsets) > 0]
+    head = int(np.flatnonzero(covered).max(initial=-1)) + 1
+    tail = len(covered) - head
+    if min(head, tail) < _LEAST_FRAMES or tail < 0.1 * len(covered):
         return None
-    if answered[:head].mean() < _DENSE:
+    if covered[:head].mean() < _DENSE:
         return None
     last = results.frames[results.frame[-1]]
     return f"The results stop at {word} {last}, though {tail:,} later {word}s have labels"
@@ -187,40 +189,35 @@ def count_coverage(gt: Boxes, results: Boxes, geometry: str) -> Counter[str]:
     A model with low recall also leaves frames empty, and in the others it finds at least one label.
     It is the further labels of those frames that tell it from a good model on a subset.
     """
-    paired = Paired(_of_answered_classes(gt, results, geometry), results)
-    labelled, answered = (np.diff(side.offsets) > 0 for side in (paired.gt, paired.results))
-    anomalies = Counter({"labelled frames": int(labelled.sum())})
-    anomalies["frames without results"] = int(np.count_nonzero(labelled & ~answered))
-    places = np.flatnonzero(answered[labelled])
-    anomalies["runs of frames with results"] = int(
-        np.count_nonzero(np.diff(places, prepend=-2) > 1)
-    )
-    sample = paired.on_frames(paired.frames[labelled & answered]).sample(_SAMPLED_FRAMES)
+    paired = Paired(_of_detected_classes(gt, results, geometry), results)
+    labelled, covered = (np.diff(side.offsets) > 0 for side in (paired.gt, paired.results))
+    counts = Counter({"labelled frames": int(labelled.sum())})
+    counts["frames without results"] = int(np.count_nonzero(labelled & ~covered))
+    places = np.flatnonzero(covered[labelled])
+    counts["runs of frames with results"] = int(np.count_nonzero(np.diff(places, prepend=-2) > 1))
+    sample = paired.on_frames(paired.frames[labelled & covered]).sample(_SAMPLED_FRAMES)
     pairs = overlaps.ious(sample.results, sample.gt, geometry)
     tp = distinct(pairs.second[pairs.value >= _LEAST_IOU[geometry]])
     frames = distinct(sample.gt.frame[tp])
-    anomalies["sampled frames"], anomalies["frames with a match"] = len(sample.frames), len(frames)
-    anomalies["further labels"] = int(np.diff(sample.gt.offsets)[frames].sum()) - len(frames)
-    anomalies["further matches"] = len(tp) - len(frames)
-    return anomalies
+    counts["sampled frames"], counts["frames with a match"] = len(sample.frames), len(frames)
+    counts["further labels"] = int(np.diff(sample.gt.offsets)[frames].sum()) - len(frames)
+    counts["further matches"] = len(tp) - len(frames)
+    return counts
 
 
-def subset_evidence(anomalies: Mapping[str, int], word: str) -> str | None:
+def subset_evidence(counts: Mapping[str, int], word: str) -> str | None:
     """Words on good results for a part of the frames and none for the rest, if that is so."""
-    empty, labelled = (
-        anomalies.get("frames without results", 0),
-        anomalies.get("labelled frames", 0),
-    )
-    answered = labelled - empty
-    if empty < max(_LEAST_FRAMES, 0.4 * labelled) or not answered:
+    empty, labelled = counts.get("frames without results", 0), counts.get("labelled frames", 0)
+    covered = labelled - empty
+    if empty < max(_LEAST_FRAMES, 0.4 * labelled) or not covered:
         return None
-    is_good = anomalies["frames with a match"] > anomalies["sampled frames"] / 2
-    further = anomalies["further labels"]
-    finds_most = further >= _LEAST_LABELS and anomalies["further matches"] >= _GOOD_RECALL * further
-    is_one_run = answered >= _LEAST_FRAMES * anomalies["runs of frames with results"]
+    is_good = counts["frames with a match"] > counts["sampled frames"] / 2
+    further = counts["further labels"]
+    finds_most = further >= _LEAST_LABELS and counts["further matches"] >= _GOOD_RECALL * further
+    is_one_run = covered >= _LEAST_FRAMES * counts["runs of frames with results"]
     if not (is_good and (finds_most or is_one_run)):
         return None
     return (
-        f"The results are good in {pluralise(answered, word)}, but there are none in {empty:,} "
+        f"The results are good in {pluralise(covered, word)}, but there are none in {empty:,} "
         "others"
     )

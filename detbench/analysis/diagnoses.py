@@ -38,7 +38,7 @@ def _confusion(paired: Paired, geometry: str) -> Counter[tuple[str, str]]:
 
 
 def _partners(confusion: Counter[tuple[str, str]]) -> dict[str, tuple[str, int]]:
-    """For a result class, the labels' class that it stands for, and on how many labels that rests.
+    """The labels' class that each result class stands for, and on how many labels that rests.
 
     Most results of the one lie on the other, and most labels of the other have such a result.
     """
@@ -60,11 +60,11 @@ def _in_use(classes: Sequence[str], label: Ints) -> dict[str, str]:
 def wrong_classes(
     paired: Paired, written: Sequence[str], requirements: InputRequirements, geometry: str
 ) -> list[Note]:
-    """`written` holds the results' class names before any renaming."""
+    """The finding that results have the wrong classes. `written` has the names before renaming."""
     gt, dt = paired.gt, paired.results
     if requirements.classes is None or not len(dt) or not len(gt):
         return []
-    labelled, answered = _in_use(gt.classes, gt.label), _in_use(dt.classes, dt.label)
+    labelled, detected = _in_use(gt.classes, gt.label), _in_use(dt.classes, dt.label)
     scored = {name.casefold() for name in requirements.classes} or set(labelled)
     known = scored | {name.casefold() for name in gt.classes}
     partners = _partners(_confusion(paired, geometry))
@@ -75,21 +75,19 @@ def wrong_classes(
         for old, new in renames.items()
         if new in scored and partners[old][1] >= (_LEAST_BOXES if old in known else 2)
     ]
-    has_none = scored.isdisjoint(answered) and known.isdisjoint(answered)
+    has_none = scored.isdisjoint(detected) and known.isdisjoint(detected)
     if not evident and not (has_none and (renames or len(dt) >= _LEAST_BOXES)):
         return []
-    strange = [name for key, name in answered.items() if key not in known]
+    strange = [name for key, name in detected.items() if key not in known]
     if strange and (has_none or not known.issuperset(evident)):
-        code, message = (
-            "unknown-class",
-            f"These result classes match no label's: {first_few(strange)}.",
-        )
+        code = "unknown-class"
+        message = f"These result classes match no label's: {first_few(strange)}."
     else:
-        names = first_few(answered[key] for key in evident)
+        names = first_few(detected[key] for key in evident)
         code, message = "swapped-classes", f"Results of {names} lie on labels of another class."
     # Where numbers are shifted, a class that the sample cannot place would end up on another.
-    targets = [renames.get(key, key) for key in answered if key in renames or key in known]
-    unplaced = known.intersection(answered) - partners.keys()
+    targets = [renames.get(key, key) for key in detected if key in renames or key in known]
+    unplaced = known.intersection(detected) - partners.keys()
     is_shifted = not known.isdisjoint(renames)
     is_whole = not (is_shifted and (unplaced or len(set(targets)) < len(targets)))
     if not renames or len(renames) > _MOST_RENAMES or not is_whole:
@@ -107,7 +105,7 @@ def wrong_classes(
 
 
 class DiagnosisContext(NamedTuple):
-    """How the results are read, and what the rules make of them."""
+    """The layout in which the results are read, and the rules' requirements of them."""
 
     layout: Layout
     native: BoxFormat
@@ -120,7 +118,7 @@ def _is_dummy(boxes: Boxes) -> bool:
 
 
 def _image_boxes(paired: Paired, requirements: InputRequirements) -> list[Note]:
-    """Image boxes that are dummies, or that the height filter removes one and all."""
+    """Findings on image boxes that are dummies, or that the height filter removes one and all."""
     lowest = requirements.min_height
     for side, boxes in (("labels", paired.gt), ("results", paired.results)):
         heights = np.abs(boxes["box2d"][:, 3] - boxes["box2d"][:, 1])
@@ -151,11 +149,8 @@ def _image_boxes(paired: Paired, requirements: InputRequirements) -> list[Note]:
 
 
 def _fractions(paired: Paired) -> list[Note]:
-    found, truth = paired.results["box2d"], paired.gt["box2d"]
-    if (
-        not np.abs(found).max(initial=0) <= 2 < 10 < truth.max(initial=0)
-        or len(np.unique(found)) < 4
-    ):
+    dt, gt = paired.results["box2d"], paired.gt["box2d"]
+    if not np.abs(dt).max(initial=0) <= 2 < 10 < gt.max(initial=0) or len(np.unique(dt)) < 4:
         return []
     message = (
         "No result's image box passes 2 pixels: they look like fractions of the image. "
@@ -165,7 +160,7 @@ def _fractions(paired: Paired) -> list[Note]:
 
 
 def _lidar_labels(gt: Boxes, layout: Layout) -> list[Note]:
-    """Things on a road spread out along the camera's z, and hardly at all along its y."""
+    """The finding that z is up. Things on a road spread along a camera's z, and hardly its y."""
     box = gt["box3d"][has_3d_box(gt)]
     if len(box) < 4 * _LEAST_BOXES or not box[:, 1].std() > max(3 * box[:, 2].std(), 2):
         return []
@@ -186,22 +181,16 @@ def _copied_labels(paired: Paired, column: str) -> list[Note]:
     def rows(boxes: Boxes) -> set[bytes]:
         return {row.tobytes() for row in np.column_stack([boxes.frame, boxes[column]])}
 
-    found = paired.results.take(np.arange(min(len(paired.results), 200)))
-    near = paired.gt.take(paired.gt.frame <= found.frame.max(initial=0))
-    if len(found) < _LEAST_BOXES or not rows(found) <= rows(near):
+    dt = paired.results.take(np.arange(min(len(paired.results), 200)))
+    near = paired.gt.take(paired.gt.frame <= dt.frame.max(initial=0))
+    if len(dt) < _LEAST_BOXES or not rows(dt) <= rows(near):
         return []
     message = "The results' boxes equal the labels' to the last digit. Is this the ground truth?"
     return [Note("ground-truth-as-results", message)]
 
 
-def _constant_scores(results: Boxes, reading: DiagnosisContext) -> list[Note]:
-    if (
-        not reading.requirements.ranks_by_score
-        or "score" not in results
-        or len(results) < _LEAST_BOXES
-    ):
-        return []
-    if np.ptp(results["score"]):
+def _constant_scores(results: Boxes) -> list[Note]:
+    if len(results) < _LEAST_BOXES or np.ptp(results["score"]):
         return []
     message = (
         f"Every score is {results['score'][0]:g}, so nothing ranks true above false detections. "
@@ -210,16 +199,11 @@ def _constant_scores(results: Boxes, reading: DiagnosisContext) -> list[Note]:
     return [Note("constant-scores", message)]
 
 
-def _scores_like_ids(paired: Paired, requirements: InputRequirements, geometry: str) -> list[Note]:
-    """Whole numbers may be confidences in per cent, which repeat in a frame and rank well."""
-    results = paired.results
-    if (
-        not requirements.ranks_by_score
-        or "score" not in results
-        or len(results) < _LEAST_WHOLE_SCORES
-    ):
+def _scores_like_ids(paired: Paired, geometry: str) -> list[Note]:
+    """The finding that scores are ids. Confidences in per cent repeat in a frame and rank well."""
+    results, score = paired.results, paired.results["score"]
+    if len(results) < _LEAST_WHOLE_SCORES:
         return []
-    score = results["score"]
     if (score % 1).any() or np.mean(score > 1) <= 0.5 or not np.ptp(score):
         return []
     in_frames, in_classes = (
@@ -242,29 +226,27 @@ def _scores_like_ids(paired: Paired, requirements: InputRequirements, geometry: 
     return [Note("scores-like-ids", message)]
 
 
-def diagnose(gt: Boxes, written: Boxes, reading: DiagnosisContext) -> list[Note]:
+def diagnose(gt: Boxes, written: Boxes, context: DiagnosisContext) -> list[Note]:
     """Look at a sample of frames: the labels, and the results as their files have them."""
-    gt = gt.take(~gt.is_class(reading.requirements.regions))
-    paired = Paired(gt, convert(written, reading.layout, reading.native))
+    layout, native, requirements, has_named_sizes = context
+    gt = gt.take(~gt.is_class(requirements.regions))
+    paired, sides = Paired(gt, convert(written, layout, native)), (gt, written)
     # Placeholders on either side leave the metric out, and then there is nothing to diagnose.
-    boxed = all(np.ptp(side["box2d"], axis=1).any() for side in (gt, written))
-    has_2d = "bbox" in reading.requirements.geometries and boxed
-    has_3d = "3d" in reading.requirements.geometries and bool(
-        has_3d_box(gt).any() and has_3d_box(written).any()
-    )
-    how = reading.layout, reading.native
+    boxed = all(np.ptp(side["box2d"], axis=1).any() for side in sides)
+    has_2d = "bbox" in requirements.geometries and boxed
+    has_3d = "3d" in requirements.geometries and all(has_3d_box(side).any() for side in sides)
     notes = _fractions(paired) if has_2d else []
-    notes = notes or _image_boxes(paired, reading.requirements)
+    notes = notes or _image_boxes(paired, requirements)
     if has_2d and not notes:
-        notes += search_layouts(gt, written, *how, "bbox")
+        notes += search_layouts(gt, written, layout, native, "bbox")
     if has_3d:
         # While the labels are read wrongly, a better fit of the results means nothing.
-        turned = _lidar_labels(gt, reading.layout) or mirrored_yaw(gt, paired.results)
-        notes += turned or search_layouts(gt, written, *how, "3d", reading.has_named_sizes)
+        turned = _lidar_labels(gt, layout) or mirrored_yaw(gt, paired.results)
+        notes += turned or search_layouts(gt, written, layout, native, "3d", has_named_sizes)
     geometry = "bev" if has_3d else "bbox"
-    notes += wrong_classes(paired, written.classes, reading.requirements, geometry)
-    notes += _scores_like_ids(paired, reading.requirements, geometry)
-    notes += _constant_scores(written, reading)
+    notes += wrong_classes(paired, written.classes, requirements, geometry)
+    if requirements.ranks_by_score and "score" in written:
+        notes += _scores_like_ids(paired, geometry) + _constant_scores(written)
     if has_3d or has_2d:
         notes += _copied_labels(paired, "box3d" if has_3d else "box2d")
     return notes

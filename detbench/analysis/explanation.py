@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, TypedDict, cast
 from urllib.parse import unquote
 
 import msgspec
 import numpy as np
 
-from detbench.analysis.breakdown import (
-    breakdown,
-    class_confusion,
-    has_causes,
-    labelled_classes,
-    match_errors,
-    with_causes,
-)
-from detbench.analysis.causes import CAUSES, Outcomes, cause_lines, choose_view
+from detbench.analysis import breakdown, causes
+from detbench.analysis.breakdown import Breakdown, ClassErrors
+from detbench.analysis.causes import CAUSES, Outcomes, cause_lines, choose_view, cutoff_words
 from detbench.base.arrays import Columns, group_offsets
 from detbench.base.errors import DetbenchError
 from detbench.core.detection.ledger import DetectionLedger
@@ -38,7 +32,25 @@ from detbench.core.statistics.correlation import KINDS, correlations
 from detbench.core.statistics.separation import separation
 
 _MOST_CLASSES_SHOWN, _ROWS_OF_CLASSES, _FEW_ERRORS = 12, 8, 5
-_GEOMETRIES_3D = ("3d", "bev")
+
+
+class Explanation(TypedDict, total=False):
+    """The JSON's section "explanation". A saved run gives it back as a plain dict.
+
+    Tracking has only `breakdown` and `identities`, and shards keep only the first three.
+    """
+
+    view: str
+    cutoff: float | None
+    breakdown: Breakdown
+    score_quality: dict[str, Metrics]
+    match_errors: dict[str, dict[str, float]]
+    identities: list[dict[str, Any]]
+
+
+def explanation_of(run: Run) -> Explanation:
+    """The run's explanation, which is empty until `explain` has been at it."""
+    return cast(Explanation, run.details.get("explanation", {}))
 
 
 def explain(result: Run, view: str | None = None, cutoff: float | None = None) -> Run:
@@ -51,49 +63,38 @@ def explain(result: Run, view: str | None = None, cutoff: float | None = None) -
             return explain_tracks(result, result.matches, outcomes)
         case TrackingMatches() | None:
             raise DetbenchError("this result keeps no boxes to explain; a JSON result never does")
-        case DetectionMatches(boxes=boxes) if boxes:
-            return _explain_boxes(result, view, cutoff)
-    return _explain_shards(result, view, cutoff)
-
-
-def _explain_boxes(result: Run, view: str | None, cutoff: float | None) -> Run:
-    outcomes = Outcomes.of(result, view)
-    result = with_counts(result, view, cutoff)
-    errors = breakdown(with_causes(outcomes.ledger, outcomes), outcomes.view)
-    quality, curves = _score_quality(outcomes)
-    classes, matrix = class_confusion(outcomes, cutoff)
-    where = outcomes.view.title
-    at = "each class's best-F1 cut-off" if cutoff is None else f"score {cutoff:g}"
-    sheets = [
-        _breakdown_sheet(errors, where),
-        confusion_sheet(classes, matrix, f"At {where} and {at}."),
-    ]
-    section: dict[str, object] = {"view": outcomes.view.name, "cutoff": cutoff}
-    section |= {"breakdown": errors, "score_quality": quality}
-    if outcomes.view.geometry in _GEOMETRIES_3D:
-        section["match_errors"] = offsets = match_errors(outcomes)
-        sheets.insert(1, _match_sheet(offsets, where))
-    details = {"explanation": section, "confusion": confusion_section(classes, matrix)}
-    return replace(
-        result,
-        analyses=tuple(sheet for sheet in (*sheets, *result.analyses) if sheet.rows),
-        details=result.details | details,
-        plain_curves=curves,
-    )
-
-
-def _explain_shards(result: Run, view: str | None, cutoff: float | None) -> Run:
     ledger = detection_ledger(result, "explaining errors", may_be_reduced=True)
-    if not has_causes(ledger, chosen := choose_view(ledger, view)):
+    chosen = choose_view(ledger, view)
+    if not result.boxes and not breakdown.has_causes(ledger, chosen):
         raise DetbenchError(
             "a run scored in shards keeps no boxes, and the causes of errors only in its usual "
             "view; give one side as text"
         )
-    matches, result = result.matches, with_counts(result, view, cutoff)
-    errors = matches.errors if isinstance(matches, ClusterTotals) else breakdown(ledger, chosen)
-    section = {"view": chosen.name, "cutoff": cutoff, "breakdown": errors}
+    result = with_counts(result, view, cutoff)
+    if result.boxes:
+        return _explain_boxes(result, Outcomes.in_view(ledger, result.boxes, chosen), cutoff)
+    totals = result.matches if isinstance(result.matches, ClusterTotals) else None
+    errors = totals.errors if totals else breakdown.by_cause(ledger, chosen)
+    section = Explanation(view=chosen.name, cutoff=cutoff, breakdown=errors)
     sheets = _breakdown_sheet(errors, chosen.title), *result.analyses
     return replace(result, analyses=sheets, details=result.details | {"explanation": section})
+
+
+def _explain_boxes(result: Run, outcomes: Outcomes, cutoff: float | None) -> Run:
+    errors = breakdown.by_cause(breakdown.with_causes(outcomes.ledger, outcomes), outcomes.view)
+    quality, curves = _score_quality(outcomes)
+    classes, matrix = breakdown.class_confusion(outcomes, cutoff)
+    where = outcomes.view.title
+    section = Explanation(view=outcomes.view.name, cutoff=cutoff, breakdown=errors)
+    section["score_quality"] = quality
+    sheets = [_breakdown_sheet(errors, where)]
+    if outcomes.view.geometry in causes.GEOMETRIES_3D:
+        section["match_errors"] = breakdown.match_errors(outcomes)
+        sheets.append(_match_sheet(section["match_errors"], where))
+    sheets.append(confusion_sheet(classes, matrix, f"At {where} and {cutoff_words(cutoff)}."))
+    details = {"explanation": section, "confusion": confusion_section(classes, matrix)}
+    analyses = tuple(sheet for sheet in (*sheets, *result.analyses) if sheet.rows)
+    return replace(result, analyses=analyses, details=result.details | details, plain_curves=curves)
 
 
 def with_counts(result: Run, view: str | None, cutoff: float | None) -> Run:
@@ -101,7 +102,7 @@ def with_counts(result: Run, view: str | None, cutoff: float | None) -> Run:
     ledger = detection_ledger(result, "counts at a cut-off", may_be_reduced=True)
     chosen = choose_view(ledger, view)
     cells = ledger.rules.cells(ledger)
-    variants = {chosen.variant} if view else {each.variant for each in ledger.rules.views(ledger)}
+    variants = {chosen.variant} if view else {v.variant for v in ledger.rules.views(ledger)}
     # Curves of one matching have the same counts, so the first of their names stands for all.
     first = {place: name for name, place in reversed(cells.items()) if place[1] in variants}
     counts = {name: ledger.counts(*place, cutoff) for place, name in first.items()}
@@ -127,44 +128,42 @@ def _score_quality(outcomes: Outcomes) -> tuple[dict[str, Metrics], dict[str, Co
     ends = group_offsets(outcomes.result_class[order], len(outcomes.ledger.rules.class_names))
     groups = {"all": np.flatnonzero(judged)} | {
         escape(name): order[ends[index] : ends[index + 1]]
-        for index, name in labelled_classes(outcomes).items()
+        for index, name in breakdown.labelled_classes(outcomes).items()
     }
     quality = {}
     curves: dict[str, Columns] = {}
     for name, rows in groups.items():
-        values, own = separation(outcomes.true[rows], outcomes.score[rows])
+        values, by_kind = separation(outcomes.true[rows], outcomes.score[rows])
         del values["average_precision"]
         quality[name] = values | correlations(outcomes.score[rows], outcomes.overlap[rows])
         if name == "all" or len(groups) <= _MOST_CLASSES_SHOWN:
-            curves |= {f"{name}/{kind}": curve for kind, curve in own.items() if kind != "pr"}
+            curves |= {f"{name}/{kind}": curve for kind, curve in by_kind.items() if kind != "pr"}
     return quality, curves
 
 
-def _is_silent(causes: dict[str, dict[str, float]]) -> bool:
-    """A class without detections has no curve, and so no gains."""
-    idle = not any(each["false_positives"] or each["ap_gain"] for each in causes.values())
-    return idle and any(each["misses"] for each in causes.values())
+def _is_silent(errors: ClassErrors) -> bool:
+    """Whether a class has no detections, and so no curve and no gains."""
+    idle = not any(row["false_positives"] or row["ap_gain"] for row in errors.values())
+    return idle and any(row["misses"] for row in errors.values())
 
 
-def overall_causes(errors: dict[str, dict[str, dict[str, float]]]) -> dict[str, list[Any]]:
-    """By cause, the largest first: the false positives, the misses, and the mean gain."""
-    found, answered = {}, sum(not _is_silent(causes) for causes in errors.values())
+def overall_causes(errors: Breakdown) -> dict[str, list[Any]]:
+    """Each cause's false positives, misses and mean gain, the largest gain first."""
+    overall, detected = {}, sum(not _is_silent(of_class) for of_class in errors.values())
     for cause in CAUSES if errors else ():
-        false, missed, gain = zip(*(each[cause].values() for each in errors.values()), strict=True)
-        found[cause] = [sum(false), sum(missed), sum(gain) / max(answered, 1)]
-    return dict(sorted(found.items(), key=lambda each: -each[1][2]))
+        fp, fn, gain = zip(*(of_class[cause].values() for of_class in errors.values()), strict=True)
+        overall[cause] = [sum(fp), sum(fn), sum(gain) / max(detected, 1)]
+    return dict(sorted(overall.items(), key=lambda item: -item[1][2]))
 
 
-def _breakdown_sheet(errors: dict[str, dict[str, dict[str, float]]], where: str) -> Sheet:
+def _breakdown_sheet(errors: Breakdown, where: str) -> Sheet:
     overall = overall_causes(errors) if len(errors) > 1 else {}
-    totals: list[list[Any]] = [["all classes", cause, *own] for cause, own in overall.items()]
-    own: list[list[Any]] = [
-        [n, c, *v.values()] for n, causes in errors.items() for c, v in causes.items()
-    ]
+    totals: list[list[Any]] = [["all classes", cause, *row] for cause, row in overall.items()]
+    rows: list[list[Any]] = [[n, c, *errors[n][c].values()] for n in errors for c in errors[n]]
     # A class with one label gains all or nothing, so a few errors do not lead.
-    own.sort(key=lambda row: (-row[4] * (row[2] + row[3] >= _FEW_ERRORS), -row[4]))
-    own = [[*row[:4], None] if _is_silent(errors[row[0]]) else row for row in own]
-    rows = [row for row in totals + own if row[2] or row[3]]
+    rows.sort(key=lambda row: (-row[4] if row[2] + row[3] >= _FEW_ERRORS else 0, -row[4]))
+    rows = [[*row[:4], None] if _is_silent(errors[row[0]]) else row for row in rows]
+    rows = [row for row in totals + rows if row[2] or row[3]]
     caption = [
         "AP gain is the rise in points of AP (area under the curve) if only that cause were fixed.",
         "The gain for all classes is the mean over the classes that have detections.",
@@ -179,8 +178,8 @@ def _breakdown_sheet(errors: dict[str, dict[str, dict[str, float]]], where: str)
 def _match_sheet(offsets: dict[str, dict[str, float]], where: str) -> Sheet:
     means = ("position", "size", "heading")
     rows: list[list[Cell]] = [
-        [name, each["matches"], *(Number(each[field]) for field in means), each["reversed"]]
-        for name, each in offsets.items()
+        [name, errors["matches"], *(Number(errors[field]) for field in means), errors["reversed"]]
+        for name, errors in offsets.items()
     ]
     header = ["class", "matches", "position (m)", "size (m)", "heading (deg)", "reversed (%)"]
     return Sheet(f"Mean errors of the matches, {where}", header, rows, shown=_MOST_CLASSES_SHOWN)
@@ -197,9 +196,8 @@ def quality_sheet(quality: dict[str, Metrics]) -> Sheet:
         "positives.\nThe correlations are between the confidence score and the overlap.\n"
         "n/a means that only one outcome occurs, or that the scores are not probabilities."
     )
-    return Sheet(
-        "Quality of the scores", ["class", *fields], rows, caption, shown=_MOST_CLASSES_SHOWN
-    )
+    header = ["class", *fields]
+    return Sheet("Quality of the scores", header, rows, caption, shown=_MOST_CLASSES_SHOWN)
 
 
 def explained(result: Run) -> Run:
@@ -209,18 +207,16 @@ def explained(result: Run) -> Run:
     whole = result.totals
     if not isinstance(whole, DetectionLedger) or not result.headline:
         return result
-    if not result.boxes and not has_causes(whole, choose_view(whole, None)):
+    if not result.boxes and not breakdown.has_causes(whole, choose_view(whole, None)):
         return result
     result = result if "explanation" in result.details else explain(result)
     matches = result.matches
     if not isinstance(matches, DetectionMatches) or not matches.boxes or len(matches.ledgers) > 1:
         return result
-    if choose_view(whole, None).geometry not in _GEOMETRIES_3D:
+    if choose_view(whole, None).geometry not in causes.GEOMETRIES_3D:
         return result
-    match, slices = (
-        whole.rules.matcher(matches.boxes),
-        parse_slices("distance", whole.rules.slice_edges),
-    )
+    match = whole.rules.matcher(matches.boxes)
+    slices = parse_slices("distance", whole.rules.slice_edges)
     ledgers = {"": whole} | {part.name: match(part.inside(matches.boxes)) for part in slices}
     metrics = compute_metrics(ledgers)
     sheets = slice_sheets(ledgers, metrics, list(result.headline), whole.rules.metric_specs)

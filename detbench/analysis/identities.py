@@ -1,4 +1,4 @@
-"""What became of each labelled identity: which tracks covered it, and where it changed hands."""
+"""The course of each labelled identity: which tracks covered it, and where it changed hands."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from detbench.base.arrays import Columns, dense_codes
+from detbench.base.arrays import Columns, Ints, dense_codes
 from detbench.core.tracking import identity, outcomes
 from detbench.core.tracking.outcomes import IDENTITY, NO_ID
 
@@ -24,10 +24,10 @@ class TrackSegment:
     """A time in which one track follows one object, with or without gaps.
 
     gap: whether the object had no match in the frame before it.
-    event: what it begins with, if it is not simply the object's first.
+    event: the split, merge or swap that it begins with, if any.
     """
 
-    item: int
+    gt_id: int
     track: int
     first: int
     last: int
@@ -49,26 +49,26 @@ class TrackSegment:
         return SWITCH_KINDS[2 if self.came_from is None and self.before.went_to is None else 1]
 
 
-def spells(objects: Columns) -> list[TrackSegment]:
-    """Of one sequence and class, by object and time."""
+def _segments(objects: Columns) -> list[TrackSegment]:
+    """The segments of one sequence and class, by object and time."""
     step = dense_codes(objects["frame"])[1]
     rows = np.flatnonzero((objects["gt_id"] != NO_ID) & (objects["track_id"] != NO_ID))
     rows = rows[np.lexsort((step[rows], objects["gt_id"][rows]))]
-    item, track, frame = (objects[name][rows] for name in ("gt_id", "track_id", "frame"))
-    starts = np.flatnonzero(np.append(True, (item[1:] != item[:-1]) | (track[1:] != track[:-1])))
+    gt_id, track, frame = (objects[name][rows] for name in ("gt_id", "track_id", "frame"))
+    starts = np.flatnonzero(np.append(True, (gt_id[1:] != gt_id[:-1]) | (track[1:] != track[:-1])))
     starts, gap = starts[: len(rows)], np.diff(step[rows], prepend=0) > 1
     ends = np.append(starts[1:], len(rows))[: len(rows)] - 1
-    columns = item[starts], track[starts], frame[starts], frame[ends], gap[starts]
-    found = list(map(TrackSegment, *(each.tolist() for each in columns)))
-    for earlier, later in pairwise(found):
-        later.before = earlier if earlier.item == later.item else None
-    for earlier, later in pairwise(sorted(found, key=lambda each: (each.track, each.first))):
-        if earlier.track == later.track and earlier.item != later.item:
-            earlier.went_to, later.came_from = later.item, earlier.item
-    return found
+    columns = gt_id[starts], track[starts], frame[starts], frame[ends], gap[starts]
+    segments = list(map(TrackSegment, *(column.tolist() for column in columns)))
+    for earlier, later in pairwise(segments):
+        later.before = earlier if earlier.gt_id == later.gt_id else None
+    for earlier, later in pairwise(sorted(segments, key=lambda s: (s.track, s.first))):
+        if earlier.track == later.track and earlier.gt_id != later.gt_id:
+            earlier.went_to, later.came_from = later.gt_id, earlier.gt_id
+    return segments
 
 
-def _own_tracks(objects: Columns) -> tuple[Any, Any]:
+def _assigned_tracks(objects: Columns) -> tuple[Ints, Ints]:
     """Each label's id, and the id of its object's own track where that covers it."""
     if IDENTITY in objects:
         labelled = objects["gt_id"] != NO_ID
@@ -78,34 +78,34 @@ def _own_tracks(objects: Columns) -> tuple[Any, Any]:
 
 
 def losses(objects: Columns) -> Columns:
-    """For one sequence and class: each labelled id's frames, and those that its track covers."""
-    ids, own = _own_tracks(objects)
-    (names, index), covered = dense_codes(ids), own != NO_ID
+    """Each labelled id's frames in one sequence and class, and those that its track covers."""
+    ids, assigned = _assigned_tracks(objects)
+    (names, index), covered = dense_codes(ids), assigned != NO_ID
     frames, kept = (np.bincount(rows, minlength=len(names)) for rows in (index, index[covered]))
     track = np.full(len(names), NO_ID)
-    track[index[covered]] = own[covered]
+    track[index[covered]] = assigned[covered]
     return {"id": names, "frames": frames, "idtp": kept, "idfn": frames - kept, "track_id": track}
 
 
 def _listed(words: list[str]) -> str:
     more = len(words) - _MOST_LISTED
-    return ", ".join(words[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
+    return ", ".join(words[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _rows(objects: Columns) -> Iterator[dict[str, Any]]:
-    for sequence, name, own in outcomes.by_class(objects):
-        by_item: dict[int, list[TrackSegment]] = {}
-        for spell in spells(own):
-            by_item.setdefault(spell.item, []).append(spell)
-        table = losses(own)
+    for sequence, name, of_class in outcomes.by_class(objects):
+        by_id: dict[int, list[TrackSegment]] = {}
+        for segment in _segments(of_class):
+            by_id.setdefault(segment.gt_id, []).append(segment)
+        table = losses(of_class)
         for values in zip(*(column.tolist() for column in table.values()), strict=True):
             row: dict[str, Any] = {"class": name, "sequence": sequence}
             row |= dict(zip(table, values, strict=True))
-            found = by_item.get(row["id"], [])
-            row["tracks"] = _listed([f"{each.track} ({each.first}-{each.last})" for each in found])
+            segments = by_id.get(row["id"], [])
+            row["tracks"] = _listed([f"{s.track} ({s.first}-{s.last})" for s in segments])
             for event in EVENTS:
-                row[f"{event}s"] = _listed([str(s.first) for s in found if s.event == event])
-            kinds = Counter(each.switch for each in found)
+                row[f"{event}s"] = _listed([str(s.first) for s in segments if s.event == event])
+            kinds = Counter(s.switch for s in segments)
             yield row | {f"switches_{kind}": kinds[kind] for kind in SWITCH_KINDS}
 
 
@@ -125,10 +125,10 @@ def as_records(table: Columns, most: int | None = None) -> list[dict[str, Any]]:
 
 
 def story(record: dict[str, Any]) -> str:
-    """What happened to the identity of one row, in a few words."""
-    told = [
-        f"{event} at {frames[0]}" + f" and {len(frames) - 1} more" * bool(frames[1:])
+    """The events of one row of the identity table, in a few words."""
+    events = [
+        f"{event} at {frames[0]}" + (f" and {len(frames) - 1} more" if frames[1:] else "")
         for event in EVENTS
         if (frames := record[f"{event}s"].split(", ")) != [""]
     ]
-    return "; ".join(told) or ("missed in part" if record["tracks"] else "never tracked")
+    return "; ".join(events) or ("missed in part" if record["tracks"] else "never tracked")

@@ -51,12 +51,12 @@ def best_ious(gt: Boxes, results: Boxes, geometry: str) -> Array:
 
 
 def fit(gt: Boxes, results: Boxes, geometry: str) -> float:
-    """How well the results lie on the labels, from 0 to 1."""
+    """The fit of the results to the labels, from 0 to 1."""
     return float(best_ious(gt, results, geometry).mean()) if len(results) else 0.0
 
 
 def is_beyond_chance(gains: Array) -> bool:
-    """The best of a hundred readings of a few poor boxes gains something by luck."""
+    """Whether a gain is more than the best of a hundred readings of poor boxes gets by luck."""
     return bool(gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5)
 
 
@@ -84,10 +84,10 @@ def _share_lengthwise(boxes: Boxes) -> float:
 
 
 def _faces_backwards(gt: Boxes, results: Boxes) -> bool:
-    """A half turn leaves every overlap as it is, so only the headings can tell."""
-    found = overlaps.ious(results, gt, "bev")
-    turn = results["box3d"][found.first, 6] - gt["box3d"][found.second, 6]
-    return bool((np.cos(turn) * found.value).sum() < 0)
+    """Whether the results are turned by half, which only headings show and no overlap does."""
+    pairs = overlaps.ious(results, gt, "bev")
+    turn = results["box3d"][pairs.first, 6] - gt["box3d"][pairs.second, 6]
+    return bool((np.cos(turn) * pairs.value).sum() < 0)
 
 
 def mirrored_yaw(gt: Boxes, results: Boxes) -> list[Note]:
@@ -113,13 +113,13 @@ def mirrored_yaw(gt: Boxes, results: Boxes) -> list[Note]:
 def _shifted_by_median(gt: Boxes, results: Boxes, geometry: str) -> tuple[float, Array]:
     """The fit once the median offset from the nearest label is taken off, and that offset."""
     name = "box2d" if geometry == "bbox" else "box3d"
-    labels, found = (
+    gt_centres, dt_centres = (
         (side[name][:, :2] + side[name][:, 2:]) / 2 if name == "box2d" else side[name][:, :3]
         for side in (gt, results)
     )
     offsets = []
-    for point, frame in zip(found, results.frame.tolist(), strict=True):
-        if len(apart := point - labels[gt.offsets[frame] : gt.offsets[frame + 1]]):
+    for point, frame in zip(dt_centres, results.frame.tolist(), strict=True):
+        if len(apart := point - gt_centres[gt.offsets[frame] : gt.offsets[frame + 1]]):
             offsets.append(apart[np.abs(apart).sum(axis=1).argmin()])
     if len(offsets) < _LEAST_BOXES:
         return 0.0, np.zeros(0)
@@ -136,8 +136,8 @@ def other_readings(
     # Large boxes still overlap their labels when misread, so even a fair fit is put to the test.
     if min(len(gt), len(results)) < _LEAST_BOXES or before > 1 - 2 * _LEAST_GAIN:
         return []
-    for code, assumption, options, read in alternatives:
-        after = fit(gt, _surest(gt, read()), "bbox")
+    for code, assumption, options, parse in alternatives:
+        after = fit(gt, _surest(gt, parse()), "bbox")
         if after >= max(before + _LEAST_GAIN / 2, _LEAST_FIT):
             message = f"{assumption}, {_evidence(before, after)}."
             return [Finding(code, message, (Cure(_READ_SO, options),))]
@@ -156,7 +156,7 @@ def search_layouts(
     geometry: str,
     has_named_sizes: bool = False,
 ) -> list[Note]:
-    """`written` holds a sample of the results as their files have them."""
+    """Findings on a layout that fits better. `written` is a sample as the files have it."""
     column = "box2d" if geometry == "bbox" else "box3d"
     # With an unknown yaw any other angle would fit better by chance, and without size none would.
     known = (written["box3d"][:, 6] != NO_ANGLE) & (written["box3d"][:, 3:6] > 0).all(axis=1)
@@ -176,14 +176,15 @@ def search_layouts(
         return after - _COST_OF_A_CHANGE * (len(change) + 3 * misshapen), after, change
 
     trials = map(trial, _alternatives(layout, geometry, native))
-    _, after, change = max(trials, key=lambda each: each[0])
+    _, after, change = max(trials, key=lambda tried: tried[0])
     moved, offset = _shifted_by_median(gt, convert(sample, layout, native), geometry)
     if moved >= max(max(before, after) + _LEAST_GAIN, _GOOD_FIT):
         unit, axes = ("pixels", "xy") if geometry == "bbox" else ("m", "xyz")
         parts = ", ".join(
             f"{size + 0:.3g} in {axis}" for size, axis in zip(offset.round(2), axes, strict=True)
         )
-        parts += "; x is right, y down and z ahead" * (unit == "m")
+        if unit == "m":
+            parts += "; x is right, y down and z ahead"
         message = (
             f"The results lie a constant {np.linalg.norm(offset):.3g} {unit} from their "
             f"labels ({parts}). Moved back, they would overlap them by {moved:.2f}, not "
@@ -191,7 +192,7 @@ def search_layouts(
         )
         return [Note("constant-offset", message)]
     better = msgspec.structs.replace(layout, **change)
-    ious = [best_ious(gt, convert(sample, each, native), geometry) for each in (layout, better)]
+    ious = [best_ious(gt, convert(sample, how, native), geometry) for how in (layout, better)]
     if after < max(before + _LEAST_GAIN, _LEAST_FIT) or not is_beyond_chance(ious[1] - ious[0]):
         message = (
             f"The surest results overlap their labels by only {before:.2f} ({geometry}), and no "
@@ -211,20 +212,14 @@ def search_layouts(
 
 def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> list[Note]:
     """Whether tracks fit the labels of the next or the previous frame better than their own."""
-    inner = (locate(gt.frames, results.frames - 1) >= 0) & (
-        locate(gt.frames, results.frames + 1) >= 0
-    )
-    results = results.take((inner & (locate(gt.frames, results.frames) >= 0))[results.frame])
+    labelled = [locate(gt.frames, results.frames + step) >= 0 for step in (0, -1, 1)]
+    results = results.take(np.all(labelled, axis=0)[results.frame])
     if len(results) < 4 * _LEAST_BOXES:
         return []
-    ious = {
-        step: best_ious(
-            gt, replace(results, frames=results.frames + step).on_frames(gt.frames), geometry
-        )
-        for step in (0, -1, 1)
-    }
+    moved = {step: replace(results, frames=results.frames + step) for step in (0, -1, 1)}
+    ious = {step: best_ious(gt, moved[step].on_frames(gt.frames), geometry) for step in moved}
     fits = {step: float(values.mean()) for step, values in ious.items()}
-    step = max(fits, key=lambda each: fits[each])
+    step = max(fits, key=fits.__getitem__)
     least = max(fits[0] + _LEAST_SHIFT_GAIN * (1 - fits[0]), _LEAST_FIT)
     if fits[step] <= least or not is_beyond_chance(ious[step] - ious[0]):
         return []

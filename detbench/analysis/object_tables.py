@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -34,49 +34,66 @@ def class_cutoffs(ledger: DetectionLedger, view: View, cutoff: Cutoff) -> Floats
         raise DetbenchError(
             f"cutoff must be a finite number, a dict of them by class, or 'best', not {cutoff!r}"
         )
-    place = {name.casefold(): at for at, name in enumerate(names)}
-    place |= {name: at for at, name in enumerate(names)}
+    place = {name.casefold(): index for index, name in enumerate(names)}
+    place |= {name: index for index, name in enumerate(names)}
     least = np.full(len(names), np.nan)
     for name, value in cutoff.items():
-        if (at := place.get(str(name), place.get(str(name).casefold()))) is None:
+        if (index := place.get(str(name), place.get(str(name).casefold()))) is None:
             raise DetbenchError(
                 f"cutoff names the class {name!r}; there are: {first_few(names, 9)}"
             )
         if value is not None and not is_finite_number(value):
             raise DetbenchError(f"cutoff[{name!r}] must be a finite number or None, not {value!r}")
-        least[at] = math.inf if value is None else value
+        least[index] = math.inf if value is None else value
     sizes = ledger.by_class()
-    lacking = [n for at, n in ledger.view_cells(view) if np.isnan(least[at]) and sizes[n].results]
+    lacking = [n for i, n in ledger.view_cells(view) if np.isnan(least[i]) and sizes[n].results]
     if lacking:
         raise DetbenchError(f"cutoff has no value for {first_few(lacking)}")
     return np.where(np.isnan(least), -math.inf, least)
 
 
-def _steps(ledger: DetectionLedger, view: View, least: Floats) -> Array:
-    """Each entry's step in the view; 0 if it lies below its cut-off, or its class has no metric."""
+def _of_reported(ledger: DetectionLedger, view: View, least: Floats) -> Floats:
+    """The cut-offs, with NaN, which keeps no box, for each class that has no metric in the view."""
+    reported = np.array([index for index, _ in ledger.view_cells(view)], np.int64)
+    return np.where(mask_of(len(least), reported), least, np.nan)
+
+
+def _outcome_bits(ledger: DetectionLedger, view: View, least: Floats) -> Array:
+    """Each entry's outcome in the view, or 0 if it does not reach its class's cut-off."""
     entries = ledger.entries
-    reported = mask_of(len(least), np.array([at for at, _ in ledger.view_cells(view)], np.int64))
-    active = reported[entries["class"]] & (entries["score"] >= least[entries["class"]])
+    active = entries["score"] >= least[entries["class"]]
     return np.asarray(entries["outcome_bits"][:, view.variant] * active)
 
 
 def frame_counts(ledger: DetectionLedger, view: View, least: Floats) -> Columns:
     """A row for each frame and class, by index, with a label that counts or a false positive."""
     entries, labels, classes = ledger.entries, ledger.labels, len(least)
-    outcome_bits, cell = _steps(ledger, view, least), entries["frame"] * classes + entries["class"]
+    bits, cell = _outcome_bits(ledger, view, least), entries["frame"] * classes + entries["class"]
     counted = (labels["frame"] * classes + labels["class"])[labels["counted"][:, view.variant]]
-    cells = distinct(counted, cell[outcome_bits != 0])
+    cells = distinct(counted, cell[bits != 0])
 
-    def tally(members: Ints) -> Ints:
+    def per_cell(members: Ints) -> Ints:
         return np.bincount(cells.searchsorted(members), minlength=len(cells))
 
-    true, false, found = (tally(cell[outcome_bits & bit > 0]) for bit in (TRUE, FALSE, FOUND))
-    table = {"frame": cells // classes, "class": cells % classes, "labels": tally(counted)}
-    return table | {"tp": true, "fp": false, "fn": table["labels"] - found}
+    tp, fp, matched = (per_cell(cell[bits & bit > 0]) for bit in (TRUE, FALSE, FOUND))
+    table = {"frame": cells // classes, "class": cells % classes, "labels": per_cell(counted)}
+    return table | {"tp": tp, "fp": fp, "fn": table["labels"] - matched}
+
+
+def frame_errors(
+    ledger: DetectionLedger, view: View, least: Floats, only_class: str | None = None
+) -> tuple[Ints, Ints]:
+    """The misses and the false positives in every frame, of one class or of all."""
+    table = frame_counts(ledger, view, least)
+    if only_class is not None:
+        table = taken(table, table["class"] == ledger.rules.class_names.index(only_class))
+    fn, fp = (np.bincount(table["frame"], table[name], len(ledger.units)) for name in ("fn", "fp"))
+    return fn.astype(np.int64), fp.astype(np.int64)
 
 
 def detection_frames(ledger: DetectionLedger, view: View, cutoff: Cutoff) -> Columns:
-    table = frame_counts(ledger, view, class_cutoffs(ledger, view, cutoff))
+    least = _of_reported(ledger, view, class_cutoffs(ledger, view, cutoff))
+    table = frame_counts(ledger, view, least)
     names = np.array(ledger.rules.class_names, object)
     named = {"frame": ledger.units[table["frame"]], "class": names[table["class"]]}
     return named | {name: table[name] for name in ("tp", "fp", "fn")}
@@ -90,7 +107,7 @@ def _known(boxes: Boxes, name: str, rows: Ints) -> Array:
 
 
 def _poses(gt: Boxes, *sides: Boxes) -> list[Array]:
-    """For each side, the ego vehicle's pose in each of its frames."""
+    """The ego vehicle's pose in each frame of each side."""
     return [ego.poses(gt.on_frames(side.frames)) for side in sides]
 
 
@@ -104,7 +121,7 @@ def placed(parts: Sequence[tuple[Boxes, Ints]], poses: Sequence[Array]) -> Colum
                 values[values[:, 0] == NO_BOX3D[0]] = np.nan
             table |= dict(zip(column(name).parts, values.T, strict=True))
     if "x" in table:
-        pose = np.vstack([own[b.frame[rows]] for own, (b, rows) in zip(poses, parts, strict=True)])
+        pose = np.vstack([p[b.frame[rows]] for p, (b, rows) in zip(poses, parts, strict=True)])
         table["distance"] = np.hypot(table["x"] - pose[:, 0], table["z"] - pose[:, 2])
     return table
 
@@ -117,10 +134,10 @@ def detection_objects(outcomes: Outcomes, cutoff: Cutoff) -> tuple[Columns, Colu
     # A class that is not scored has no cut-off of its own.
     others = least[0] if is_finite_number(cutoff) else -math.inf
     kept = np.flatnonzero(outcomes.score >= np.append(least, others)[outcomes.result_class])
-    finds = _steps(ledger, view, least) & HIT > 0
-    found = mask_of(len(gt), ledger.entries["matched_gt"][finds, view.variant])
-    missed = np.flatnonzero(outcomes.counted & ~found)
-    # What came nearest to finding each label.
+    finds = _outcome_bits(ledger, view, _of_reported(ledger, view, least)) & HIT > 0
+    matched = mask_of(len(gt), ledger.entries["matched_gt"][finds, view.variant])
+    missed = np.flatnonzero(outcomes.counted & ~matched)
+    # The result that came nearest to finding each label.
     attempt = outcomes.matched_dt.copy()
     for cause in (WRONG_CLASS, LOCALISATION):
         claims = outcomes.claims(cause, outcomes.missed)
@@ -134,16 +151,14 @@ def detection_objects(outcomes: Outcomes, cutoff: Cutoff) -> tuple[Columns, Colu
     frame = np.concatenate([results.frame[kept], gt.frame[missed]])
     kind = np.r_[(outcomes.true + 2 * outcomes.false)[kept], np.full(len(missed), 3)]
     causes = np.array([*CAUSES, "low_score", None], object)
-    measure, fit = (
-        ("centre_distance", outcomes.distance) if view.reach else ("iou", outcomes.overlap)
-    )
+    fit = outcomes.distance if view.reach else outcomes.overlap
     table = {
         "frame": outcomes.paired.frames[frame],
         "class": np.concatenate([result_name[kept], label_name[missed]]),
         "outcome": _OUTCOMES[kind],
         "cause": causes[np.r_[outcomes.cause[kept], miss_cause[missed]]],
         "score": np.concatenate([outcomes.score[kept], nothing]),
-        measure: np.concatenate([fit[kept], nothing]),
+        "centre_distance" if view.reach else "iou": np.concatenate([fit[kept], nothing]),
         "result_row": np.concatenate([results.row[kept], np.full(len(missed), NO_ID)]),
         "label_row": np.append(gt.row, NO_ID)[np.concatenate([target, missed])],
     }
@@ -158,7 +173,7 @@ def taken(table: Columns, rows: Array) -> Columns:
 
 
 def _positions(boxes: Boxes, frames: Array, rows: Array) -> Ints:
-    """Where the boxes of these frames and source rows stand; -1 for one that rules filled in."""
+    """The rows of the boxes with these frames and source rows; -1 for one that rules filled in."""
     width = int(boxes.row.max(initial=0)) + 1
     keys = boxes.frame * width + boxes.row
     order = np.argsort(keys, kind="stable")
@@ -171,10 +186,10 @@ def tracking_details(objects: Columns, sequences: Sequence[Batch]) -> Columns:
     parts, places, poses = [], [], []
     for batch in sequences:
         poses += _poses(batch.gt, batch.results, batch.gt)
-        own = objects["sequence"] == batch.name
+        here = objects["sequence"] == batch.name
         for boxes, name, wanted in (
-            (batch.results, "result_row", own & ~is_miss),
-            (batch.gt, "label_row", own & is_miss),
+            (batch.results, "result_row", here & ~is_miss),
+            (batch.gt, "label_row", here & is_miss),
         ):
             rows = _positions(boxes, objects["frame"][wanted], objects[name][wanted])
             parts.append((boxes, rows))
@@ -190,7 +205,7 @@ def tracking_details(objects: Columns, sequences: Sequence[Batch]) -> Columns:
 def tracking_frames(objects: Columns) -> Columns:
     """A row for each sequence, frame and class that has a box. A switch is also a match."""
     keys = ("sequence", "frame", "class")
-    codes: list[Any] = [_codes(objects[name]) for name in keys]
+    codes = [_codes(objects[name]) for name in keys]
     _, first, cell = np.unique(np.column_stack(codes), True, True, axis=0)
     match, switch, miss, false = (
         np.bincount(cell.ravel()[objects["outcome"] == kind], minlength=len(first))

@@ -17,7 +17,7 @@ from detbench.data.columns import COLUMNS, NO_ANGLE, NO_BOX3D, column
 from detbench.formats.source import LoadedBoxes
 
 NO_LEVELS = Cure("count every label, without levels", {"no_levels": True}, "no levels")
-_IGNORING = [name for name, each in COLUMNS.items() if each.marks_ignored]
+_IGNORING = [name for name, spec in COLUMNS.items() if spec.marks_ignored]
 _MOST_NAMED, _LEAST_ROWS = 10, 20
 
 
@@ -90,11 +90,9 @@ def _class_notes(
     counts: Mapping[str, int], requirements: InputRequirements, stated: Sequence[str] | None
 ) -> list[Note]:
     scored = {name.casefold() for name in requirements.classes or ()}
-    labelled, answered = class_sizes(counts, "label"), class_sizes(counts, "result")
+    labelled, detected = class_sizes(counts, "label"), class_sizes(counts, "result")
     if stated and requirements.official_classes:
-        present = {
-            name.casefold() for name in (*labelled, *answered, *requirements.official_classes)
-        }
+        present = set(map(str.casefold, (*labelled, *detected, *requirements.official_classes)))
         if unknown := [name for name in stated if name.casefold() not in present]:
             raise DetbenchError(
                 f"--classes names {unknown[0]!r}, but the labels have only "
@@ -106,19 +104,19 @@ def _class_notes(
     objects = {name.casefold(): name for name in labelled if name.casefold() not in ignored}
     is_official = scored == {name.casefold() for name in requirements.official_classes}
     effect = f"score the labels' own classes ({first_few(objects.values(), _MOST_NAMED)})"
-    own = Cure(effect, {"classes": sorted(objects.values())}, "the labels' own classes")
-    others = {name: size for name, size in answered.items() if name.casefold() not in scored}
+    labelled_only = Cure(effect, {"classes": sorted(objects.values())}, "the labels' own classes")
+    others = {name: size for name, size in detected.items() if name.casefold() not in scored}
     if is_official and scored and objects:
         # Results of the official classes show that those are meant, and the labels are misnamed.
-        if scored.isdisjoint(objects) and len(others) == len(answered):
+        if scored.isdisjoint(objects) and len(others) == len(detected):
             message = f"No label is of an official class ({first_few(requirements.classes or ())})."
-            return [Finding("own-classes-scored", message, (own,))]
+            return [Finding("own-classes-scored", message, (labelled_only,))]
         dropped = {name: size for name, size in others.items() if name.casefold() in objects}
         if sum(dropped.values()) > max(counts["results"] / 2, _LEAST_ROWS):
             message = (
                 f"Most results are of {first_few(dropped)}, which the official rules do not score."
             )
-            names = sorted(objects[n.casefold()] for n in answered if n.casefold() in objects)
+            names = sorted(objects[n.casefold()] for n in detected if n.casefold() in objects)
             cure = Cure("score the classes that both sides have", {"classes": names})
             return [Finding("own-classes", message, (cure,))]
     if objects and scored and scored.isdisjoint(objects) and counts["labels"] >= _LEAST_ROWS:
@@ -127,9 +125,8 @@ def _class_notes(
             f"{first_few(requirements.classes or ())}. Map them with --gt-rename."
         )
         return [Note("most-left-out", message)]
-    message = (
-        f"{pluralise(sum(others.values()), 'result')} of an unscored class: {first_few(others)}."
-    )
+    unscored = pluralise(sum(others.values()), "result")
+    message = f"{unscored} of an unscored class: {first_few(others)}."
     if is_official and not objects.keys().isdisjoint(map(str.casefold, others)):
         message += " --classes names the classes to score."
     return [Note("class-not-scored", message)] if others else []
@@ -138,7 +135,7 @@ def _class_notes(
 def anomaly_notes(
     counts: Mapping[str, int], requirements: InputRequirements, classes: Sequence[str] | None
 ) -> list[Note]:
-    """`classes` are those that the user asked for."""
+    """The notes on the counts of `count_anomalies`. `classes` are those that the user asked for."""
     notes = _class_notes(counts, requirements, classes)
     if counts.get("swapped", 0) > counts.get("in order", 0):
         message = "The first input looks like a model's results, and the second like labels."
@@ -193,7 +190,7 @@ def column_notes(counts: Mapping[str, int], requirements: InputRequirements) -> 
 
 
 def rename_notes(seen: Mapping[str, int], rename: Mapping[str, str], flag: str) -> list[Note]:
-    """`seen` holds the classes as written. One that was renamed in `convert` shows its new name."""
+    """The note on unused renamings. `seen` has the classes as written, or as converted."""
     known = {name.casefold() for name in seen}
     unused = [old for old, new in rename.items() if not {old.casefold(), new.casefold()} & known]
     message = (
@@ -204,8 +201,8 @@ def rename_notes(seen: Mapping[str, int], rename: Mapping[str, str], flag: str) 
 
 def silent_classes(presence: Mapping[str, Presence]) -> list[Note]:
     """The note on labelled classes without results, where a mean takes them in."""
-    silent = [name for name, each in presence.items() if each.labels and not each.results]
-    if not silent or not any(each.results for each in presence.values()):
+    silent = [name for name, sizes in presence.items() if sizes.labels and not sizes.results]
+    if not silent or not any(sizes.results for sizes in presence.values()):
         return []
     message = (
         f"No result is of {first_few(silent, _MOST_NAMED)}. Such a class scores 0 and enters the "

@@ -34,7 +34,7 @@ def _counts(**flags: ArrayLike) -> Counter[str]:
 
 
 def size_counts(results: Boxes) -> Counter[str]:
-    """For each order of the sizes as written, their squared log ratio to the usual ones."""
+    """The squared log ratio of the sizes to the usual ones, for each order of writing them."""
     sizes, counts = results["box3d"][:, 3:6], Counter[str]()
     for name, usual in _SIZES.items():
         logs = np.log(sizes[results.is_class([name]) & (sizes > 0).all(axis=1)])
@@ -46,7 +46,7 @@ def size_counts(results: Boxes) -> Counter[str]:
 
 
 def size_notes(counts: Counter[str], wanted: str) -> list[Note]:
-    """`wanted` is the format's order, such as "hwl"."""
+    """The note on sizes in another order than the format's `wanted` one, such as "hwl"."""
     best = min(_ORDERS, key=lambda order: counts[f"misfit/{order}"])
     gain = counts[f"misfit/{wanted}"] - counts[f"misfit/{best}"]
     if counts["sized"] < _LEAST_BOXES or gain < _CLEAR_GAIN * counts["sized"]:
@@ -56,26 +56,26 @@ def size_notes(counts: Counter[str], wanted: str) -> list[Note]:
 
 
 def box_counts(results: Boxes) -> Counter[str]:
-    """Of the image boxes as written, and of 3D boxes that should be in a camera's axes."""
+    """Counts of odd image boxes as written, and of 3D boxes that are not in a camera's axes."""
     box2d = results["box2d"] if "box2d" in results else np.zeros((0, 4))
     x, y, z, *_, yaw = results["box3d"][(results["box3d"][:, 3:6] > 0).all(axis=1)].T
     as_corners = (box2d[:, 2:] > box2d[:, :2]).all(axis=1)
     return size_counts(results) + _counts(
-        flat=np.ones(len(box2d), bool),
+        boxes_2d=np.ones(len(box2d), bool),
         as_corners=as_corners,
         reversed=(box2d[:, 2:] < box2d[:, :2]).any(axis=1),
         # By the image's top left corner, a sound width and height look like a corner too.
         off_origin=as_corners & (box2d[:, 0] > 100),
         fractions=(np.abs(box2d) <= LARGEST_FRACTION).all(axis=1) & (box2d % 1).any(axis=1),
         low=np.abs(box2d[:, 3] - box2d[:, 1]) < _LOWEST_KITTI_BOX,
-        solid=np.ones(len(x), bool),
+        boxes_3d=np.ones(len(x), bool),
         z_is_up=(np.abs(z) < 3) & (np.hypot(x, y) > 3),
         degrees=np.abs(yaw) > _LARGEST_YAW,
     )
 
 
 def _image_box_notes(counts: Counter[str], native: BoxFormat) -> list[Note]:
-    total = counts["flat"]
+    total = counts["boxes_2d"]
     if total < _LEAST_BOXES:
         return []
     if counts["fractions"] > total / 2:
@@ -99,17 +99,17 @@ def _image_box_notes(counts: Counter[str], native: BoxFormat) -> list[Note]:
 
 
 def box_notes(counts: Counter[str], native: BoxFormat) -> list[Note]:
-    """From `box_counts` of KITTI's formats, whose `native` is xyxy, or of MOTChallenge's."""
+    """The notes on `box_counts` of KITTI's formats, whose `native` is xyxy, or MOTChallenge's."""
     notes = _image_box_notes(counts, native) + size_notes(counts, "hwl")
-    if counts["solid"] < _LEAST_BOXES:
+    if counts["boxes_3d"] < _LEAST_BOXES:
         return notes
-    if counts["z_is_up"] > counts["solid"] / 2:
+    if counts["z_is_up"] > counts["boxes_3d"] / 2:
         message = (
             "Most 3D boxes have a z near 0, as in a LiDAR's axes. Move them to the camera's, with "
             "x right, y down and z ahead, by each frame's calibration."
         )
         notes.append(Note("lidar-frame", message))
     # Cars that stand across the view have a small yaw even in degrees.
-    if counts["degrees"] > counts["solid"] / 4:
+    if counts["degrees"] > counts["boxes_3d"] / 4:
         notes.append(Note("yaw-degrees", "The yaw looks like degrees. Write it in radians."))
     return notes

@@ -34,41 +34,37 @@ _MEANINGS = (
 
 
 def _sureness(outcomes: Outcomes) -> Floats:
-    """From 0 to 1, whatever the scores' scale: the share of hits that score lower, by precision."""
+    """Each score on a scale from 0 to 1: the share of hits that score lower, times precision."""
     score, sure = outcomes.score, np.zeros(len(outcomes.score))
     every_hit = np.sort(score[outcomes.true])
     pooled = every_hit.searchsorted(score, "right") / max(len(every_hit), 1)
     for index in np.unique(outcomes.result_class[outcomes.true | outcomes.false]):
         rows = np.flatnonzero(outcomes.result_class == index)
-        hits, alarms = (np.sort(score[rows[own[rows]]]) for own in (outcomes.true, outcomes.false))
-        below = hits.searchsorted(score[rows], "right") + _PRIOR_HITS * pooled[rows]
-        right, wrong = (len(own) - own.searchsorted(score[rows], "right") for own in (hits, alarms))
+        tp, fp = (np.sort(score[rows[flags[rows]]]) for flags in (outcomes.true, outcomes.false))
+        below = tp.searchsorted(score[rows], "right") + _PRIOR_HITS * pooled[rows]
+        right, wrong = (len(side) - side.searchsorted(score[rows], "right") for side in (tp, fp))
         precision = (right + _PRIOR_HITS) / (right + wrong + _PRIOR_HITS)
-        sure[rows] = np.sqrt(below / (len(hits) + _PRIOR_HITS)) * precision
+        sure[rows] = np.sqrt(below / (len(tp) + _PRIOR_HITS)) * precision
     return sure
 
 
 def _looseness(outcomes: Outcomes) -> Floats:
-    """From 0 at the usual overlap of the class's hits, to 1 at half of that."""
+    """Each box's looseness: 0 at the usual overlap of its class's hits, and 1 at half of that."""
     usual = np.median(outcomes.overlap[outcomes.true]) if outcomes.true.any() else 1.0
     of_class = np.full(len(outcomes.ledger.rules.class_names), usual)
     for index in np.unique(outcomes.result_class[outcomes.true]):
-        own = outcomes.overlap[outcomes.true & (outcomes.result_class == index)]
-        of_class[index] = np.median(own) if len(own) >= _PRIOR_HITS else usual
+        overlap = outcomes.overlap[outcomes.true & (outcomes.result_class == index)]
+        of_class[index] = np.median(overlap) if len(overlap) >= _PRIOR_HITS else usual
     return np.asarray((2 - 2 * outcomes.overlap / of_class[outcomes.result_class]).clip(0, 1))
-
-
-def _geometry(outcomes: Outcomes) -> str:
-    return "bev" if outcomes.view.geometry in ("3d", "bev") else "bbox"
 
 
 def _on_any_label(outcomes: Outcomes) -> Floats:
     """A false positive's best overlap with any label, even one that the rules have removed."""
     rows, gt = np.flatnonzero(outcomes.false), outcomes.paired.gt
     objects = gt.take(~gt.is_class(outcomes.ledger.rules.requirements.regions))
-    found = overlaps.ious(outcomes.paired.results.take(rows), objects, _geometry(outcomes))
+    pairs = overlaps.ious(outcomes.paired.results.take(rows), objects, outcomes.flat_geometry)
     best = np.zeros(len(outcomes.score))
-    np.maximum.at(best, rows[found.first], found.value)
+    np.maximum.at(best, rows[pairs.first], pairs.value)
     return best
 
 
@@ -78,7 +74,7 @@ def _evidence(outcomes: Outcomes) -> Columns:
     on_own = (target >= 0) & (outcomes.cause != WRONG_CLASS)
 
     def support(weight: Floats) -> Floats:
-        """For each detection, how strongly the detections of its label's class bear that out."""
+        """The support that each detection's label has from detections of the label's class."""
         best = np.zeros(len(outcomes.paired.gt) + 1)
         np.maximum.at(best, target[on_own], weight[on_own])
         return np.asarray(best[target])
@@ -93,26 +89,22 @@ def _evidence(outcomes: Outcomes) -> Columns:
     ]
     kind, result = np.nonzero(np.array(suspicion) >= _LEAST_SUSPICION)
     label = np.where(kind == MISSING, -1, target[result])
-    return {
-        "kind": kind,
-        "label": label,
-        "result": result,
-        "value": np.array(suspicion)[kind, result],
-    }
+    value = np.array(suspicion)[kind, result]
+    return {"kind": kind, "label": label, "result": result, "value": value}
 
 
-def _same_objects(runs: Sequence[Outcomes], found: Columns) -> Ints:
-    """For each row on a missing label, the first row whose box stands for the same object."""
-    rows = np.flatnonzero(found["kind"] == MISSING)
-    rows = rows[np.argsort(found["run"][rows], kind="stable")]
+def _same_objects(runs: Sequence[Outcomes], evidence: Columns) -> Ints:
+    """The first row whose box stands for the same object, for each row on a missing label."""
+    rows = np.flatnonzero(evidence["kind"] == MISSING)
+    rows = rows[np.argsort(evidence["run"][rows], kind="stable")]
     parts = [
-        run.paired.results.take(found["result"][rows[found["run"][rows] == at]])
-        for at, run in enumerate(runs)
+        run.paired.results.take(evidence["result"][rows[evidence["run"][rows] == index]])
+        for index, run in enumerate(runs)
     ]
     boxes = concatenate(parts)
     rows = rows[np.argsort(np.concatenate([part.frame for part in parts]), kind="stable")]
-    pairs = overlaps.ious(boxes, boxes, _geometry(runs[0]))
-    pairs, first = pairs.where(pairs.value > _SAME_OBJECT), np.arange(len(found["kind"]))
+    pairs = overlaps.ious(boxes, boxes, runs[0].flat_geometry)
+    pairs, first = pairs.where(pairs.value > _SAME_OBJECT), np.arange(len(evidence["kind"]))
     for a, b in sorted(zip(rows[pairs.first].tolist(), rows[pairs.second].tolist(), strict=True)):
         if a < b and first[a] == a and first[b] == b:
             first[b] = a
@@ -133,28 +125,27 @@ def suspect_table(result: Run, *, others: Sequence[Run] = (), view: str | None =
 
 def suspects_in(runs: Sequence[Outcomes]) -> Columns:
     parts = [_evidence(run) for run in runs]
-    found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    found["run"] = np.repeat(np.arange(len(runs)), [len(part["kind"]) for part in parts])
-    found = taken(found, np.argsort(-found["value"], kind="stable"))
-    about = np.where(found["kind"] == MISSING, _same_objects(runs, found), found["label"])
-    _, leads, suspect = np.unique(about * len(KINDS) + found["kind"], True, True)
+    evidence = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    evidence["run"] = np.repeat(np.arange(len(runs)), [len(part["kind"]) for part in parts])
+    evidence = taken(evidence, np.argsort(-evidence["value"], kind="stable"))
+    about = np.where(evidence["kind"] == MISSING, _same_objects(runs, evidence), evidence["label"])
+    _, leads, suspect = np.unique(about * len(KINDS) + evidence["kind"], True, True)
     by_run = np.zeros((len(leads), len(runs)))
-    np.maximum.at(by_run, (suspect, found["run"]), found["value"])
+    np.maximum.at(by_run, (suspect, evidence["run"]), evidence["value"])
     # By run at first, so that each run's boxes can be read together.
-    order = np.argsort(found["run"][leads], kind="stable")
-    found, by_run, gt = taken(found, leads[order]), by_run[order], runs[0].paired.gt
-    boxes = [
-        (run.paired.results, found["result"][found["run"] == at]) for at, run in enumerate(runs)
-    ]
+    order = np.argsort(evidence["run"][leads], kind="stable")
+    evidence, by_run, gt = taken(evidence, leads[order]), by_run[order], runs[0].paired.gt
+    rows_of = [evidence["result"][evidence["run"] == index] for index in range(len(runs))]
+    boxes = [(run.paired.results, rows) for run, rows in zip(runs, rows_of, strict=True)]
     names = [np.array(side.classes, object)[side.label[rows]] for side, rows in boxes]
     labelled = np.append(np.array(gt.classes, object)[gt.label], np.array([None]))
     table = {
-        "kind": KINDS[found["kind"]],
+        "kind": KINDS[evidence["kind"]],
         "suspicion": by_run.mean(axis=1),
         "runs": np.count_nonzero(by_run, axis=1),
         "frame": gt.frames[np.concatenate([side.frame[rows] for side, rows in boxes])],
-        "label_class": labelled[found["label"]],
-        "label_row": np.append(gt.row, NO_ID)[found["label"]],
+        "label_class": labelled[evidence["label"]],
+        "label_row": np.append(gt.row, NO_ID)[evidence["label"]],
         "class": np.concatenate(names),
         "score": np.concatenate([side["score"][rows] for side, rows in boxes]),
         **placed(boxes, [ego.poses(gt)] * len(runs)),
@@ -165,18 +156,16 @@ def suspects_in(runs: Sequence[Outcomes]) -> Columns:
 def suspect_sheet(table: Columns, most: int, shown: int | None = None) -> Sheet:
     rows: list[list[Cell]] = []
     corner = ("x1", "y1") if "x1" in table else ("x", "z")
-    several = bool(table["runs"].max(initial=0) > 1)
-    for each in as_records(table, most):
-        label = f"{each['label_class']}, row {each['label_row']}" if each["label_class"] else ""
-        place = ", ".join(f"{axis} {each[axis]:.0f}" for axis in corner if axis in each)
-        box = f"{each['class']}, score {each['score']:.3g}, at {place}"
-        agreeing = [each["runs"]] * several
-        rows.append(
-            [each["kind"], Number(each["suspicion"], 2), *agreeing, str(each["frame"]), label, box]
-        )
-    header = ["kind", "suspicion", *["runs"] * several, "frame", "label", "the model's box"]
+    agreeing = ["runs"] if table["runs"].max(initial=0) > 1 else []
+    for row in as_records(table, most):
+        label = f"{row['label_class']}, row {row['label_row']}" if row["label_class"] else ""
+        place = ", ".join(f"{axis} {row[axis]:.0f}" for axis in corner if axis in row)
+        box = f"{row['class']}, score {row['score']:.3g}, at {place}"
+        suspicion, runs = Number(row["suspicion"], 2), [row[name] for name in agreeing]
+        rows.append([row["kind"], suspicion, *runs, str(row["frame"]), label, box])
+    header = ["kind", "suspicion", *agreeing, "frame", "label", "the model's box"]
     title = f"Labels that may be wrong: the likeliest {len(rows):,} of {len(table['kind']):,}"
-    axes = "\nPositions are in KITTI's axes, where x points right and z points ahead." * (
-        "x1" not in table
-    )
-    return Sheet(title, header, rows, _MEANINGS + axes, shown=shown)
+    caption = _MEANINGS
+    if "x1" not in table:
+        caption += "\nPositions are in KITTI's axes, where x points right and z points ahead."
+    return Sheet(title, header, rows, caption, shown=shown)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def executor(options: Options) -> Executor | None:
-    """What scores the shards on the options' scheduler, if they name one."""
+    """The function that scores shards on the options' scheduler, if they name one."""
     if options.scheduler is None:
         return None
     from detbench.cluster.remote import score_on

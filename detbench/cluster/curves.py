@@ -6,8 +6,8 @@ rules ask for any other kind is gathered on the client.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,13 +19,125 @@ from detbench.benchmarks.nuscenes.config import ERRORS
 from detbench.benchmarks.nuscenes.detection import RECALLS, Sampling
 from detbench.benchmarks.waymo.breakdowns import CUTOFFS, last_cutoffs
 from detbench.benchmarks.waymo.curves import Areas, Grouped, weight_columns
-from detbench.cluster.accumulate import AccumulatorGroup, RecallSampler
-from detbench.core.detection.accumulators import Accumulator, Area, Chunk, Sum, running_sums
-from detbench.core.detection.ledger import CurveSpec
+from detbench.core.detection.accumulators import (
+    Accumulator,
+    Area,
+    Chunk,
+    Sum,
+    running_sums,
+)
+from detbench.core.detection.ledger import CurveSpec, best_point, counts_on
 from detbench.core.detection.ranked import ClassCurves, with_mean
+from detbench.core.ledger import Counts
 from detbench.kernels.curves import KITTI_SLOTS, raise_to_best_after, slot_ranks
 from detbench.kernels.matching import FALSE, FOUND, RECORDED, TRUE
 from detbench.kernels.waymo_curves import REWEIGHED
+
+
+class AccumulatorGroup(Accumulator):
+    """Accumulators that go side by side."""
+
+    def __init__(self, members: Sequence[Accumulator]) -> None:
+        self.members = members
+
+    def descend(self, chunk: Chunk) -> None:
+        for member in self.members:
+            member.descend(chunk)
+
+    def ascend(self, chunk: Chunk) -> None:
+        for member in self.members:
+            member.ascend(chunk)
+
+    def result(self) -> Any:
+        return [member.result() for member in self.members]
+
+
+class RecallSampler(Accumulator):
+    """The points at which one variant's recall passes some levels, with every entry a point.
+
+    On the "left" side a hit passes a level that it only reaches. For each level, `true` and `false`
+    count up to the hit that passes it, `score` is that hit's and `score_before` that of the entry
+    before, and `best` is the best precision from there on. `true` is 0 if no hit does.
+    """
+
+    def __init__(
+        self,
+        variant: int,
+        labels: int,
+        levels: Floats,
+        side: Literal["left", "right"],
+        epsilon: float,
+    ) -> None:
+        self.variant, self.labels, self.levels = variant, labels, levels
+        self.side, self.epsilon = side, epsilon
+        self.true, self.false = np.zeros((2, len(levels)), np.int64)
+        self.score, self.score_before, self.best = np.zeros((3, len(levels)))
+        self.all_true, self.all_false, self.last_score = 0, 0, np.nan
+        self.area, self._above = Area(), list[tuple[int, int]]()
+
+    def _hits(self, chunk: Chunk, true_above: int, false_above: int) -> tuple[Ints, ...]:
+        """The rows that count, which of those are hits, and the true and false up to each hit."""
+        bits = chunk.outcome_bits[self.variant]
+        rows = np.flatnonzero(bits)
+        hits = np.flatnonzero(bits[rows] & TRUE)
+        earlier = np.arange(len(hits))
+        return rows, hits, true_above + earlier + 1, false_above + hits - earlier
+
+    def descend(self, chunk: Chunk) -> None:
+        self._above.append((self.all_true, self.all_false))
+        rows, hits, true, false = self._hits(chunk, *self._above[-1])
+        score = np.append(self.last_score, chunk.entries["score"][rows])
+        self.all_true += len(hits)
+        self.all_false += len(rows) - len(hits)
+        self.last_score = score[-1]
+        if len(hits):
+            first = np.searchsorted(true / self.labels, self.levels, self.side)
+            new = (first < len(hits)) & (self.true == 0)
+            hit = first[new]
+            self.true[new], self.false[new] = true[hit], false[hit]
+            self.score[new], self.score_before[new] = score[hits[hit] + 1], score[hits[hit]]
+
+    def ascend(self, chunk: Chunk) -> None:
+        _, hits, true, false = self._hits(chunk, *self._above.pop())
+        if len(hits):
+            self.area.ascend(true / (true + false), true)
+            best = np.maximum.accumulate((true / (true + false + self.epsilon))[::-1])[::-1]
+            past = (self.true > 0) & (self.true <= true[-1])
+            self.best[past] = np.maximum(self.best[past], best[(self.true[past] - true[0]).clip(0)])
+
+
+class BestCounts(Accumulator):
+    """One variant's counts at the best F1, from the best point of each chunk."""
+
+    def __init__(self, variant: int, labels: int) -> None:
+        self._variant, self._labels = variant, labels
+        self._totals = dict.fromkeys((TRUE, FALSE, FOUND), np.int64(0))
+        self._curve = {name: np.zeros(0) for name in ("score", "tp", "fp", "fn")}
+        self._has_begun = False
+
+    def descend(self, chunk: Chunk) -> None:
+        ends, sums = chunk.tie_ends, {}
+        if not self._has_begun:
+            # The curve starts with the first entry that changes anything.
+            changes = chunk.outcome_bits[self._variant] != 0
+            similarity = chunk.entries.get("similarity")
+            if similarity is not None and self._variant < similarity.shape[1]:
+                changes |= similarity[:, self._variant] != 0
+            if not changes.any():
+                return
+            ends, self._has_begun = ends[ends >= changes.argmax()], True
+        for bit, total in self._totals.items():
+            running = running_sums(total, chunk.has(self._variant, bit))
+            self._totals[bit], sums[bit] = running[-1], running[1:][ends]
+        if len(ends):
+            curve = {"tp": sums[TRUE], "fp": sums[FALSE], "fn": self._labels - sums[FOUND]}
+            best = best_point(curve, self._labels)
+            point = {name: column[best] for name, column in curve.items()}
+            point["score"] = chunk.entries["score"][ends[best]]
+            self._curve = {name: np.append(self._curve[name], point[name]) for name in point}
+
+    def result(self) -> Counts:
+        return counts_on(self._curve, self._labels, None)
 
 
 class _RankedCurve(RecallSampler):
@@ -59,7 +171,7 @@ class _CocoRecall(Accumulator):
 class _Kitti(AccumulatorGroup):
     def __init__(self, spec: Samples, labels: Ints) -> None:
         sizes = enumerate(labels.tolist())
-        super().__init__([_KittiVariant(at, size, at < spec.oriented) for at, size in sizes])
+        super().__init__([_KittiVariant(v, size, v < spec.oriented) for v, size in sizes])
 
     def result(self) -> Array:
         curves = super().result()
@@ -76,12 +188,10 @@ class _KittiVariant(Accumulator):
         self._slots = np.zeros((1 + oriented, KITTI_SLOTS))
 
     def _columns(self, chunk: Chunk) -> list[Array]:
-        outcome_bits: list[Array] = [
-            chunk.has(self._variant, bit) for bit in (RECORDED, FALSE, TRUE)
-        ]
+        columns: list[Array] = [chunk.has(self._variant, bit) for bit in (RECORDED, FALSE, TRUE)]
         if self._oriented:
-            outcome_bits.append(chunk.entries["similarity"][:, self._variant])
-        return outcome_bits
+            columns.append(chunk.entries["similarity"][:, self._variant])
+        return columns
 
     def _ranks(self) -> Ints:
         return slot_ranks(int(self._sums[0].total), self._labels)
@@ -112,7 +222,7 @@ class _KittiVariant(Accumulator):
 
 
 def _between(x: Array, x0: Array, y0: Array, x1: Array, y1: Array) -> Array:
-    """In the very operations of `numpy.interp`."""
+    """Linear interpolation, in the very operations of `numpy.interp`."""
     return np.where(x == x0, y0, divide(y1 - y0, x1 - x0) * (x - x0) + y0)
 
 
@@ -121,14 +231,16 @@ def _nuscenes_curves(sampler: RecallSampler) -> tuple[Floats, Floats]:
     precision, confidence = np.zeros((2, len(RECALLS)))
     if not sampler.all_true:
         return precision, confidence
-    own = sampler.true > 0
-    true, false, before = sampler.true[own], sampler.false[own], sampler.score_before[own]
+    past = sampler.true > 0
+    true, false, before = sampler.true[past], sampler.false[past], sampler.score_before[past]
     low, high = (true - 1) / sampler.labels, true / sampler.labels
     for curve, start, end in (
         (precision, divide(true - 1, true - 1 + false), true / (true + false)),
-        (confidence, before, sampler.score[own]),
+        (confidence, before, sampler.score[past]),
     ):
-        curve[own] = np.where(np.isnan(before), end, _between(RECALLS[own], low, start, high, end))
+        curve[past] = np.where(
+            np.isnan(before), end, _between(RECALLS[past], low, start, high, end)
+        )
     last = sampler.all_true / sampler.labels == RECALLS
     precision[last] = sampler.all_true / (sampler.all_true + sampler.all_false)
     confidence[last] = sampler.last_score
@@ -136,12 +248,12 @@ def _nuscenes_curves(sampler: RecallSampler) -> tuple[Floats, Floats]:
 
 
 class _NuScenes(Accumulator):
-    """The descent finds the confidences, and the ascent the running mean errors at those."""
+    """nuScenes' curves. The descent finds the confidences, and the ascent the mean errors there."""
 
     def __init__(self, spec: Sampling, labels: Ints) -> None:
         self._variant, self._labels = spec.variant, int(labels[0])
         self._samplers = [
-            RecallSampler(at, self._labels, RECALLS, "right", 0.0) for at in range(len(labels))
+            RecallSampler(v, self._labels, RECALLS, "right", 0.0) for v in range(len(labels))
         ]
         self._sums, self._known = Sum(), Sum()
         # Of the last match above each chunk.
@@ -155,8 +267,8 @@ class _NuScenes(Accumulator):
         return chunk.entries["score"][rows], np.where(known, errors, 0.0), known
 
     def descend(self, chunk: Chunk) -> None:
-        for each in self._samplers:
-            each.descend(chunk)
+        for sampler in self._samplers:
+            sampler.descend(chunk)
         score, errors, known = self._matches(chunk)
         self._sums.descend(errors)
         self._known.descend(known)
@@ -169,19 +281,18 @@ class _NuScenes(Accumulator):
         confidence = _nuscenes_curves(self._samplers[self._variant])[1]
         place = np.searchsorted(-score, -confidence)
         # The highest match at or below a confidence decides, so a later chunk is overwritten.
-        own = place < len(score)
-        at, scores = place[own], np.append(self._last_scores[-1], score)[:, None]
-        found = _between(
-            confidence[own, None], scores[at + 1], means[at + 1], scores[at], means[at]
-        )
-        self._errors[own] = np.where(np.isnan(scores[at]), means[at + 1], found)
+        reached = place < len(score)
+        row, scores = place[reached], np.append(self._last_scores[-1], score)[:, None]
+        lower, upper = (scores[row + 1], means[row + 1]), (scores[row], means[row])
+        errors_at = _between(confidence[reached, None], *lower, *upper)
+        self._errors[reached] = np.where(np.isnan(scores[row]), means[row + 1], errors_at)
 
     def result(self) -> tuple[Array, ...]:
         precision, confidence = zip(*map(_nuscenes_curves, self._samplers), strict=True)
         known, below_all = self._known.total, np.isnan(self._errors)
         errors = np.where(below_all, divide(self._sums.total, known), self._errors)
         curves = self._labels, precision, confidence, np.where(known > 0, errors, 1.0).T
-        return tuple(np.array([each]) for each in curves)
+        return tuple(np.array([part]) for part in curves)
 
 
 class _Waymo(Accumulator):
@@ -209,41 +320,39 @@ class _Waymo(Accumulator):
 
 class _ArgoversePrecision(RecallSampler):
     def result(self) -> float:
-        """As `enveloped_means`."""
+        """The average precision, as `enveloped_means` computes it."""
         if not self.all_true:
             return 0.0
         is_passed = self.true > 0
         done = np.where(is_passed, self.true - 1, self.all_true)
         wrong = np.where(is_passed, self.false, self.all_false)
-        here, low = (
-            np.maximum(self.best, done / (done + wrong + argoverse.EPSILON)),
-            done / self.labels,
-        )
+        here = np.maximum(self.best, done / (done + wrong + argoverse.EPSILON))
+        low = done / self.labels
         slope = (self.best - here) / ((done + 1) / self.labels - low)
         shares = (slope * (argoverse.RECALLS - low) + here) / len(argoverse.RECALLS)
         return float(running_sums(0.0, shares[is_passed | (low == argoverse.RECALLS)][::-1])[-1])
 
 
 class _Argoverse(AccumulatorGroup):
-    def __init__(self, figures: argoverse.Figures, sizes: Ints) -> None:
+    def __init__(self, spec: argoverse.Figures, sizes: Ints) -> None:
         variants, labels = len(sizes), int(sizes[0])
-        own = [
-            _ArgoversePrecision(at, labels, argoverse.RECALLS, "right", argoverse.EPSILON)
-            for at in range(variants)
+        samplers = [
+            _ArgoversePrecision(variant, labels, argoverse.RECALLS, "right", argoverse.EPSILON)
+            for variant in range(variants)
         ]
-        super().__init__(own)
-        self._figures, self._labels = figures, labels
-        self._hits, self._errors = 0, np.zeros(figures.kinds)
+        super().__init__(samplers)
+        self._spec, self._labels = spec, labels
+        self._hits, self._errors = 0, np.zeros(spec.kinds)
 
     def descend(self, chunk: Chunk) -> None:
         super().descend(chunk)
-        true = self._figures.matches(chunk.entries)
+        true = self._spec.matches(chunk.entries)
         self._hits += len(true)
         self._errors = running_sums(self._errors, chunk.entries["errors"][true])[-1].copy()
 
     def result(self) -> argoverse.Sums:
         sums = self._labels, super().result(), self._hits, self._errors
-        return argoverse.Sums(*(np.array(each)[..., None] for each in sums))
+        return argoverse.Sums(*(np.array(part)[..., None] for part in sums))
 
 
 # Each is made from a spec and the labels of one class by variant, and gives that class's figures.

@@ -1,6 +1,6 @@
 """Ranking the entries of all shards on the workers, in pieces of a bounded size.
 
-A piece holds several whole classes, or one stretch of a large class. The stretches are cut at the
+A piece holds several whole classes, or one chunk of a large class. The chunks are cut at the
 places of sampled rows, and a place includes the order of ties, so equal scores are cut too.
 """
 
@@ -44,8 +44,8 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, rules: DetectionRules, table: Columns, rate: float, seed: int) -> Sample:
         rows = np.flatnonzero(np.random.default_rng(seed).random(len(table["score"])) < rate)
-        own = {name: column[rows] for name, column in table.items()}
-        return cls(own["class"], _places(rules, own))
+        sampled = {name: column[rows] for name, column in table.items()}
+        return cls(sampled["class"], _places(rules, sampled))
 
 
 class Partition(NamedTuple):
@@ -61,7 +61,7 @@ class Partition(NamedTuple):
 
 
 def partitions_for(sizes: Ints, samples: Sequence[Sample]) -> list[Partition]:
-    """`sizes` are the rows of each class."""
+    """The partitions of all the classes, given each class's count of rows."""
     classes, places = map(np.concatenate, zip(*samples, strict=True))
     step, partitions, room = round(PIECE_ROWS * sampling_rate()), list[Partition](), -1
     for index, size in enumerate(sizes.tolist()):
@@ -69,17 +69,16 @@ def partitions_for(sizes: Ints, samples: Sequence[Sample]) -> list[Partition]:
             first = partitions[-1].classes.start
             partitions[-1], room = Partition(range(first, index + 1), places[:0]), room - size
         else:
-            own = np.sort(places[classes == index]) if size > PIECE_ROWS else places[:0]
-            partitions.append(Partition(range(index, index + 1), distinct(own[step::step])))
+            ranked = np.sort(places[classes == index]) if size > PIECE_ROWS else places[:0]
+            partitions.append(Partition(range(index, index + 1), distinct(ranked[step::step])))
             room = PIECE_ROWS - size
     return partitions
 
 
 def _pieces_of(partitions: Sequence[Partition], classes: Array, places: Array) -> Array:
     lengths = np.array([len(partition.cuts) + 1 for partition in partitions])
-    firsts = np.repeat(
-        np.cumsum(lengths) - lengths, [len(partition.classes) for partition in partitions]
-    )
+    widths = [len(partition.classes) for partition in partitions]
+    firsts = np.repeat(np.cumsum(lengths) - lengths, widths)
     piece: Array = firsts[classes].astype(np.int32)
     for partition in partitions:
         if len(partition.cuts):
@@ -92,7 +91,7 @@ def _addressed(rules: DetectionRules, partitions: Sequence[Partition], table: Co
     return table | {"piece": _pieces_of(partitions, table["class"], _places(rules, table))}
 
 
-def _joined(*tables: Columns) -> Columns:
+def joined(*tables: Columns) -> Columns:
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
@@ -112,21 +111,23 @@ def ranked_pieces(
     samples: Sequence[Sample],
     partitions: Sequence[Partition],
 ) -> list[Future]:
-    """The pieces of all the strands, in order, from each shard's table and its sample."""
+    """The pieces of all the partitions, in order, from each shard's table and its sample."""
 
-    def dealt(tables: list[Future], holder: Ints, bound_for: Array, own: range) -> Iterator[Future]:
-        """The sampled rows lie in the tables `holder`. Ties need the tables to stay in order."""
-        if len(own) == 1:
+    def dealt(
+        tables: list[Future], holder: Ints, bound_for: Array, pieces: range
+    ) -> Iterator[Future]:
+        """Deal out tables, in order for the sake of ties. `holder` has each sampled row's."""
+        if len(pieces) == 1:
             yield cluster.submit(_ranked, rules, *tables)
             return
         rows = np.bincount(holder, minlength=len(tables)) / sampling_rate()
         bundle = np.unique((np.cumsum(rows) - rows) // PIECE_ROWS, return_inverse=True)[1]
-        width = -(-len(own) // FAN_OUT)
-        groups = [own[start : start + width] for start in range(0, len(own), width)]
+        width = -(-len(pieces) // FAN_OUT)
+        groups = [pieces[start : start + width] for start in range(0, len(pieces), width)]
         parts = []
-        for at in range(bundle[-1] + 1):
-            joined = cluster.submit(_joined, *(tables[i] for i in np.flatnonzero(bundle == at)))
-            parts.append([cluster.submit(partial(_within, group), joined) for group in groups])
+        for index in range(bundle[-1] + 1):
+            bundled = cluster.submit(joined, *(tables[i] for i in np.flatnonzero(bundle == index)))
+            parts.append([cluster.submit(partial(_within, group), bundled) for group in groups])
         for group, its_parts in zip(groups, zip(*parts, strict=True), strict=True):
             kept = (bound_for >= group.start) & (bound_for < group.stop)
             yield from dealt(list(its_parts), bundle[holder[kept]], bound_for[kept], group)

@@ -1,41 +1,138 @@
-"""From the shards' detection ledgers, which stay on the workers, to reduced ones on the client."""
+"""The reduction of detection ledgers on a cluster's workers, and the ledger that it leaves."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
 from detbench.analysis import breakdown
-from detbench.base.arrays import Array, Columns, Ints
+from detbench.base.arrays import Array, Columns, Ints, IntTable, add_counts, distinct
 from detbench.base.errors import DetbenchError
 from detbench.base.parallel import collect
-from detbench.cluster.accumulate import AccumulatorGroup, BestCounts, Scanning, scanning
-from detbench.cluster.curves import ACCUMULATORS
-from detbench.cluster.exchange import Sample, partitions_for, ranked_pieces, sampling_rate
-from detbench.cluster.reduced import ReducedLedger, Totals
+from detbench.cluster.curves import ACCUMULATORS, AccumulatorGroup, BestCounts
+from detbench.cluster.exchange import (
+    Partition,
+    Sample,
+    joined,
+    partitions_for,
+    ranked_pieces,
+    sampling_rate,
+)
 from detbench.cluster.workers import Cluster, Future
-from detbench.core.detection.accumulators import Accumulator
-from detbench.core.detection.ledger import CurveSpec, DetectionLedger
+from detbench.core.detection.accumulators import Accumulator, Chunk, accumulated
+from detbench.core.detection.ledger import CurveSpec, DetectionLedger, last_of_each_class
 from detbench.core.detection.rules import DetectionRules
+from detbench.core.ledger import Counts, needs_whole_ledger
 from detbench.core.run import ClusterTotals
 from detbench.pipeline.job import Reduced, Scored
 
-# What is ranked goes by the name of its slice, and the causes of errors by this.
+# A ranking goes by the name of its slice, and that of the causes of errors by this.
 _CAUSES = None
+_Starts = Sequence[Callable[[], Accumulator]]  # each makes the accumulator of one class
+_Rankings = dict[str | None, tuple[Ints, _Starts]]  # with each class's count of rows
+
+
+class Totals(NamedTuple):
+    """The parts of a ledger that add up across shards without a ranking."""
+
+    sizes: IntTable  # [entries and labels, class]
+    counted: IntTable  # [class, variant]
+    last_labels: Columns
+    scenes: Ints
+    counters: dict[str, int]
+
+    @classmethod
+    def of(cls, ledger: DetectionLedger) -> Totals:
+        labels, sizes = ledger.labels, ledger.class_sizes()
+        counted = [
+            np.bincount(labels["class"][rows], minlength=sizes.shape[1])
+            for rows in labels["counted"].T
+        ]
+        scenes = np.array([-1]) if ledger.unit_scenes is None else ledger.distinct_scenes()
+        rest = ledger.last_labels(), scenes, ledger.counters
+        return cls(sizes, np.column_stack(counted), *rest)
+
+    def plus(self, later: Totals) -> Totals:
+        return Totals(
+            self.sizes + later.sizes,
+            self.counted + later.counted,
+            last_of_each_class(joined(self.last_labels, later.last_labels)),
+            distinct(self.scenes, later.scenes),
+            dict(add_counts([self.counters, later.counters])),
+        )
+
+
+class _Withheld(dict[str, Array]):
+    """A stand-in for a table, which nothing can take for an empty one."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise needs_whole_ledger("single detections and labels")
+
+    __getitem__ = __contains__ = __iter__ = __len__ = get = items = keys = values = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Withheld, ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReducedLedger(DetectionLedger):
+    """A ledger that gives the metrics, tables and notes of the whole one, and refuses all else.
+
+    figures: those of each of the rules' curve specs, by class.
+    best_counts: at the best F1, by class and the variant of a view.
+    """
+
+    totals: Totals
+    figures: Mapping[CurveSpec, Sequence[Any]] = field(default_factory=dict)
+    best_counts: Mapping[tuple[int, int], Counts] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, rules: DetectionRules, units: Array, totals: Totals, is_slice: bool
+    ) -> ReducedLedger:
+        return cls(rules, units, _Withheld(), _Withheld(), totals.counters, is_slice, totals=totals)
+
+    def class_sizes(self) -> IntTable:
+        return self.totals.sizes
+
+    def label_count(self, index: int, variant: int) -> int:
+        return int(self.totals.counted[index, variant])
+
+    def last_labels(self) -> Columns:
+        return self.totals.last_labels
+
+    def distinct_scenes(self) -> Ints:
+        scenes = self.totals.scenes
+        return scenes if (scenes >= 0).any() else scenes[:0]
+
+    def weighted_labels(self, index: int, variant: int, weights: IntTable) -> Ints:
+        return np.array([self.label_count(index, variant)])
+
+    def curves_for(self, spec: CurveSpec, weights: IntTable) -> Any:
+        return self.figures[spec]
+
+    def resample(self, weights: IntTable) -> NoReturn:
+        raise needs_whole_ledger("intervals")
+
+    def counts(self, index: int, variant: int, cutoff: float | None) -> Counts:
+        if cutoff is not None or (index, variant) not in self.best_counts:
+            raise needs_whole_ledger("counts at a cut-off")
+        return self.best_counts[index, variant]
 
 
 class _Summary(NamedTuple):
-    """What the client learns of a shard. The last two are empty unless the causes are kept."""
+    """The client's view of a shard. The last two fields are empty unless the causes are kept."""
 
     scored: Scored  # without its ledgers
     totals: dict[str, Totals]
     samples: dict[str | None, Sample]
     cause_rows: Ints  # by class
-    fates: Array  # as `breakdown.label_fates` gives them
+    label_outcomes: Array  # as `breakdown.label_outcomes` gives them
 
 
 def _table(name: str | None, first_frame: int, scored: Scored) -> Columns:
@@ -48,28 +145,64 @@ def _table(name: str | None, first_frame: int, scored: Scored) -> Columns:
 def _summary(explains: bool, rate: float, first_frame: int, scored: Scored) -> _Summary:
     ledgers = cast(dict[str, DetectionLedger], scored.ledgers)
     rules, samples = ledgers[""].rules, dict[str | None, Sample]()
-    cause_rows = fates = np.zeros(0, np.int64)
+    cause_rows = label_outcomes = np.zeros(0, np.int64)
     for name in ledgers:
         samples[name] = Sample.of(rules, _table(name, first_frame, scored), rate, first_frame)
     if explains:
         table = _table(_CAUSES, first_frame, scored)
         samples[_CAUSES] = Sample.of(rules, table, rate, first_frame)
         cause_rows = np.bincount(table["class"], minlength=len(rules.class_names))
-        fates = breakdown.label_fates(ledgers[""], range(len(rules.variants)))
+        label_outcomes = breakdown.label_outcomes(ledgers[""], range(len(rules.variants)))
     totals = {name: Totals.of(ledger) for name, ledger in ledgers.items()}
-    return _Summary(scored._replace(ledgers={}), totals, samples, cause_rows, fates)
+    return _Summary(scored._replace(ledgers={}), totals, samples, cause_rows, label_outcomes)
 
 
 def _row_count(piece: Columns) -> int:
     return len(piece["score"])
 
 
-def _entry_scan(
+def _entry_accumulator(
     curve_specs: Sequence[CurveSpec], variants: Sequence[int], labels: Ints
 ) -> Accumulator:
     counts = [BestCounts(variant, int(labels[variant])) for variant in variants]
     curves = [ACCUMULATORS[type(spec)](spec, labels) for spec in curve_specs]
     return AccumulatorGroup([AccumulatorGroup(curves), AccumulatorGroup(counts)])
+
+
+def _whole_classes(classes: range, starts: _Starts, piece: Columns) -> list[Any]:
+    results = []
+    for index, start in zip(classes, starts, strict=True):
+        rows = slice(*np.searchsorted(piece["class"], [index, index + 1]))
+        results.append(accumulated(start(), {name: column[rows] for name, column in piece.items()}))
+    return results
+
+
+def _stepped(down: bool, next_score: float, state: Accumulator, piece: Columns) -> Accumulator:
+    if len(piece["score"]):
+        state = copy.deepcopy(state)
+        (state.descend if down else state.ascend)(Chunk(piece, next_score))
+    return state
+
+
+def _result(accumulator: Accumulator) -> list[Any]:
+    return [accumulator.result()]
+
+
+def _accumulation(
+    cluster: Cluster, partition: Partition, pieces: Iterator[Future], starts: _Starts
+) -> list[Future]:
+    """The tasks that accumulate a partition's pieces. The last gives each class's result."""
+    chunks = [(score, next(pieces)) for score in partition.next_scores]
+    starts = [starts[index] for index in partition.classes]
+    if len(chunks) == 1:
+        return [cluster.submit(partial(_whole_classes, partition.classes, starts), chunks[0][1])]
+    state, steps = cluster.submit(starts[0]), []
+    for is_descent, order in ((True, chunks), (False, chunks[::-1])):
+        for score, piece in order:
+            # A chain is the longest path through the work, so it must not wait.
+            state = cluster.submit(partial(_stepped, is_descent, score), state, piece, urgent=True)
+            steps.append(state)
+    return [*steps, cluster.submit(_result, state)]
 
 
 class Reduction:
@@ -83,10 +216,10 @@ class Reduction:
         self._totals: dict[str, Totals] = {}
         self._samples: list[dict[str | None, Sample]] = []
         self._cause_rows: Any = 0
-        self._fates: Any = 0
+        self._label_outcomes: Any = 0
 
     def parts(self, shards: Sequence[Future]) -> list[Scored]:
-        """What each shard has scored, without its ledgers."""
+        """The shards' scores, without their ledgers."""
         summarise = partial(_summary, self._explains, sampling_rate())
         summaries = [
             self._cluster.submit(partial(summarise, first), shard, urgent=True)
@@ -95,13 +228,13 @@ class Reduction:
         return collect(self._added_up(self._cluster.outcomes(summaries)), len(shards), "shards")
 
     def _added_up(self, summaries: Iterable[_Summary]) -> Iterator[Scored]:
-        for each in summaries:
-            for name, own in each.totals.items():
-                self._totals[name] = self._totals[name].plus(own) if self._samples else own
-            self._samples.append(each.samples)
-            self._cause_rows += each.cause_rows
-            self._fates += each.fates
-            yield each.scored
+        for summary in summaries:
+            for name, totals in summary.totals.items():
+                self._totals[name] = self._totals[name].plus(totals) if self._samples else totals
+            self._samples.append(summary.samples)
+            self._cause_rows += summary.cause_rows
+            self._label_outcomes += summary.label_outcomes
+            yield summary.scored
 
     def reduced(self, shards: list[Future], units: Array) -> Reduced:
         """The reduced ledgers, once `parts` has seen the shards. Their list is emptied."""
@@ -109,42 +242,35 @@ class Reduction:
         ledgers = {n: ReducedLedger.of(rules, units, t, bool(n)) for n, t in self._totals.items()}
         views = rules.views(ledgers[""]) if self._explains else []
         variants = {name: [] if name else [view.variant for view in views] for name in ledgers}
-        rankings: dict[str | None, tuple[Ints, list[Callable[[], Accumulator]]]] = {}
+        rankings: _Rankings = {}
         for name, ledger in ledgers.items():
-            start = partial(_entry_scan, rules.curve_specs(ledger), variants[name])
-            starts: list[Callable[[], Accumulator]] = [
-                partial(start, n) for n in ledger.totals.counted
-            ]
+            start = partial(_entry_accumulator, rules.curve_specs(ledger), variants[name])
+            starts = [partial(start, labels) for labels in ledger.totals.counted]
             rankings[name] = ledger.class_sizes()[0], starts
         if views and breakdown.has_causes(ledgers[""], views[0]):
-            fates = self._fates[:, views[0].variant]
-            rankings[_CAUSES] = self._cause_rows, [partial(breakdown.Gains, own) for own in fates]
-        found = self._scanned(shards, rankings)
+            by_class = self._label_outcomes[:, views[0].variant]
+            rankings[_CAUSES] = self._cause_rows, [partial(breakdown.Gains, n) for n in by_class]
+        results = self._results(shards, rankings)
         for name, ledger in ledgers.items():
-            figures, counts = zip(*found[name], strict=True)
-            by_measure = zip(rules.curve_specs(ledger), zip(*figures, strict=True), strict=True)
+            figures, counts = zip(*results[name], strict=True)
+            by_spec = zip(rules.curve_specs(ledger), zip(*figures, strict=True), strict=True)
             by_cell = {
-                (index, variant): each
-                for index, own in enumerate(counts)
-                for variant, each in zip(variants[name], own, strict=True)
+                (index, variant): best
+                for index, of_class in enumerate(counts)
+                for variant, best in zip(variants[name], of_class, strict=True)
             }
-            ledgers[name] = replace(ledger, figures=dict(by_measure), best_counts=by_cell)
-        errors = breakdown.by_name(rules, found[_CAUSES]) if _CAUSES in found else {}
+            ledgers[name] = replace(ledger, figures=dict(by_spec), best_counts=by_cell)
+        errors = breakdown.by_name(rules, results[_CAUSES]) if _CAUSES in results else {}
         return Reduced(ledgers, ClusterTotals(ledgers[""], errors))
 
-    def _scanned(
-        self,
-        shards: list[Future],
-        rankings: dict[str | None, tuple[Ints, list[Callable[[], Accumulator]]]],
-    ) -> dict[str | None, list[Any]]:
-        """Each class's result in each ranking, given the classes' rows and their scans."""
-        cluster, row_counts, under_way = self._cluster, list[Future](), {}
+    def _results(self, shards: list[Future], rankings: _Rankings) -> dict[str | None, list[Any]]:
+        """Each class's result in each ranking."""
+        cluster, row_counts = self._cluster, list[Future]()
         rules = cluster.shared(self._rules)
 
-        def begun(
-            name: str | None, sizes: Ints, starts: list[Callable[[], Accumulator]]
-        ) -> Scanning:
-            samples = [each[name] for each in self._samples]
+        # Tables and pieces are local to this, so that the workers can let them go once used.
+        def begun(name: str | None, sizes: Ints, starts: _Starts) -> list[list[Future]]:
+            samples = [of_shard[name] for of_shard in self._samples]
             tables = [
                 cluster.submit(partial(_table, name, first), shard)
                 for first, shard in zip(self._first_frames, shards, strict=True)
@@ -152,19 +278,17 @@ class Reduction:
             partitions = partitions_for(sizes, samples)
             pieces = ranked_pieces(cluster, rules, tables, samples, partitions)
             row_counts.extend(cluster.submit(_row_count, piece, urgent=True) for piece in pieces)
-            return scanning(cluster, partitions, pieces, starts)
+            remaining = iter(pieces)
+            return [_accumulation(cluster, part, remaining, starts) for part in partitions]
 
-        for name, ranking in rankings.items():
-            under_way[name] = begun(name, *ranking)
+        chains = {name: begun(name, *ranking) for name, ranking in rankings.items()}
         shards.clear()
         ranked = sum(collect(cluster.outcomes(row_counts), len(row_counts), "ranking"))
         if ranked != sum(sizes.sum() for sizes, _ in rankings.values()):
             raise DetbenchError(
                 "a shard gave other rows when it was rerun; have the files changed?"
             )
-        steps = [step for each in under_way.values() for step in each.steps]
+        steps = [step for name in chains for chain in chains[name] for step in chain]
         collect(cluster.finished(steps), len(steps), "summing")
-        return {
-            name: [result for own in cluster.outcomes(each.results) for result in own]
-            for name, each in under_way.items()
-        }
+        ends = {name: cluster.outcomes([chain[-1] for chain in chains[name]]) for name in chains}
+        return {name: [result for part in ends[name] for result in part] for name in ends}

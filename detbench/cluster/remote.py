@@ -36,11 +36,11 @@ def _weight(scored: Scored) -> _Weight:
 
 
 def _reduces(cluster: Cluster, weighed: list[Future], shards: int, keep: bool | None) -> bool:
-    """Decided from a few shards, so that a refusal comes before the bulk of the work."""
+    """Whether to reduce. A few shards decide, so that a refusal comes before most of the work."""
     weights = list(cluster.outcomes([cluster.submit(_weight, w, urgent=True) for w in weighed]))
     if not weights[0].is_reducible:
         return False
-    needed = shards * sum(each.bytes_to_gather for each in weights) / len(weights)
+    needed = shards * sum(weight.bytes_to_gather for weight in weights) / len(weights)
     if keep and needed > client_memory():
         raise DetbenchError(
             f"the whole ledger would take about {needed / 1e9:.1f} GB here, of the "
@@ -51,7 +51,7 @@ def _reduces(cluster: Cluster, weighed: list[Future], shards: int, keep: bool | 
 
 
 def _on_one_thread(task: Callable[[Job], Scored], job: Job) -> Scored:
-    """Dask decides how many tasks a worker runs at once."""
+    """Run a task on one thread, since Dask decides how many tasks a worker runs at once."""
     with using_jobs(1):
         return task(job)
 
@@ -64,12 +64,12 @@ def score_on(
     batches: Sequence[Array],
     units: Array,
 ) -> tuple[list[Scored], Reduced | None]:
-    """What each batch has scored, and the reduced ledgers if the batches come without theirs."""
+    """Score the batches on a cluster. If their ledgers are reduced there, they come apart."""
     with workers.connected(scheduler) as cluster:
         shared, stride = cluster.shared(job), -(-len(tasks) // _SHARDS_WEIGHED)
         shards = [
-            cluster.submit(partial(_on_one_thread, task), shared, urgent=at % stride == 0)
-            for at, task in enumerate(tasks)
+            cluster.submit(partial(_on_one_thread, task), shared, urgent=index % stride == 0)
+            for index, task in enumerate(tasks)
         ]
         if isinstance(job.rules, DetectionRules) and _reduces(
             cluster, shards[::stride], len(shards), keep_ledger

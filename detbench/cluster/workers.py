@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,13 +21,13 @@ def _itself(value: Any) -> Any:
 
 
 class Cluster:
-    """Tasks must pickle and leave their inputs as they are: Dask reruns those that it loses."""
+    """A client's tasks. They must pickle and leave their inputs as they are, for Dask's reruns."""
 
     def __init__(self, dask: Any, client: Any) -> None:
         self._dask, self._client = dask, client
 
     def submit(self, task: Callable[..., Any], *inputs: Future, urgent: bool = False) -> Future:
-        """Other arguments go in a `partial`, where Dask does not search them for its keys."""
+        """Start a task. Other arguments go in a `partial`, which Dask does not search for keys."""
         # Tasks that start in the order given also end about so, which keeps the progress moving.
         return self._client.submit(task, *inputs, pure=False, priority=int(urgent), fifo_timeout=0)
 
@@ -35,9 +36,7 @@ class Cluster:
         return self.submit(partial(_itself, value), urgent=True)
 
     def finished(self, futures: list[Future]) -> Iterator[Future]:
-        """Each in turn, once it has ended. The list is emptied, so that the workers can let go."""
-        import asyncio
-
+        """Yield each future once it has ended. The list is emptied, so that workers can let go."""
         futures.reverse()
         while futures:
             future = futures.pop()
@@ -50,8 +49,6 @@ class Cluster:
             yield future
 
     def _wait_for_a_worker(self) -> None:
-        import asyncio
-
         try:
             self._client.wait_for_workers(1, timeout=WORKER_SECONDS)
         except (TimeoutError, asyncio.TimeoutError) as error:
