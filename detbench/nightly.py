@@ -50,7 +50,7 @@ def _score(entry: Entry, suite: Suite, night: Night) -> list[Run]:
 def _gate(
     entry: Entry, suite: Suite, history: History, seeds: list[Run]
 ) -> tuple[RunComparison, Record | None]:
-    """Tonight against the history, and the stored run that it was paired with."""
+    """Tonight's comparison with the history, and the stored run that it was paired with."""
     rules = [] if entry.gate is None else read_gate(entry.path(entry.gate))
     groups = None if entry.dataset.groups is None else entry.path(entry.dataset.groups)
     settings = Settings(rules, groups, suite.resamples, rescore=True)
@@ -62,22 +62,24 @@ def _gate(
     if reference is None:
         comparison = judge([], seeds, settings)
         cause = "no run has passed yet. Restore the history if it was lost, or pass --first-run"
-        lacking = [Check("require_baseline", "baseline", "error", cause)] * suite.require_baseline
-        return replace(comparison, checks=(*comparison.checks, *lacking)), None
+        if suite.require_baseline:
+            lacking = Check("require_baseline", "baseline", "error", cause)
+            comparison = replace(comparison, checks=(*comparison.checks, lacking))
+        return comparison, None
     # A few frames lost each night must add up.
     if signature.get("frames", 0) < (1 - MOST_FRAMES_GONE) * reference.frames:
         raise NotComparable(
             f"the labels have lost {reference.frames - signature['frames']:,} of the baseline's "
             f"{reference.frames:,} frames, more than {MOST_FRAMES_GONE:.0%}"
         )
-    relabelled = reference.run.truth != signature["ground_truth"]
+    relabelled = reference.run.gt_hash != signature["ground_truth"]
     baselines = history.load(reference.run.id, with_tracks=relabelled)
     comparison = judge(baselines, seeds, settings, reference.metrics, reference.noise)
     notes = (Note("baseline", f"Measured against {reference.description}."), *comparison.notes)
     return replace(comparison, against=reference.description, notes=notes), reference.run
 
 
-def _basis(comparison: RunComparison, paired_with: Record | None) -> GateState:
+def _gate_state(comparison: RunComparison, paired_with: Record | None) -> GateState:
     offsets = dict(paired_with.basis.offsets) if paired_with else {}
     for key, shift in comparison.due_to_labels.items():
         offsets[key] = offsets.get(key, 0) + shift
@@ -86,8 +88,9 @@ def _basis(comparison: RunComparison, paired_with: Record | None) -> GateState:
         if check.limit is not None:
             limits.setdefault(check.metric, []).append(check.limit)
     bands = {}
-    for key, own in limits.items():
-        change, limit = comparison.changes[key], tightest(own, comparison.metric_specs[key]) or 0.0
+    for key, key_limits in limits.items():
+        change = comparison.changes[key]
+        limit = tightest(key_limits, comparison.metric_specs[key]) or 0.0
         # The gate saw only the shared frames, and a trend shows all of them.
         shift = (comparison.values[key] or 0) - (change.candidate or 0)
         bands[key] = None if change.baseline is None else change.baseline + shift, limit + shift
@@ -113,7 +116,7 @@ def _run_entry(entry: Entry, suite: Suite, history: History, night: Night) -> Ve
             own_lineage(seeds[0].signature), faults=[f for s in seeds for f in faults(s)]
         )
         judged, paired_with = _gate(entry, suite, history, seeds)
-        basis, message = _basis(judged, paired_with), one_line(judged)
+        basis, message = _gate_state(judged, paired_with), one_line(judged)
         comparison, status = judged, judged.status
     except NotComparable as error:
         message = f"{error}. To accept this run as the baseline, pin it"

@@ -1,1 +1,1 @@
-"""Ways to use any benchmark: streaming, ranking, checking and converting."""
+"""The public functions, and the classes that they return: `Result`, `Comparison` and others."""

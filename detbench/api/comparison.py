@@ -72,20 +72,16 @@ def compare(
         expect(name, run, (Run, str, os.PathLike), "a detbench.Result or a path")
     expect("gate", gate, (str, os.PathLike, type(None)), "a path")
     rules = None if gate is None else read_gate(gate)
-    with using_jobs(jobs):
-        before, after = [
-            run if isinstance(run, Run) else read_run(run) for run in (baseline, candidate)
-        ]
     settings = Settings(rules, groups, resamples, seed, cutoff, rescore)
     try:
         with using_jobs(jobs):
-            comparison = judge([before], [after], settings)
+            runs = [run if isinstance(run, Run) else read_run(run) for run in (baseline, candidate)]
+            comparison = judge(runs[:1], runs[1:], settings)
     except OtherLabels as error:
         advice = "--rescore scores the baseline on the candidate's labels"
         raise DetbenchError(f"{error}; {advice}") from error
-    named = [
-        f"{name} {before.labels[name]}" for name in ("name", "commit") if name in before.labels
-    ]
+    labels = runs[0].labels
+    named = [f"{name} {labels[name]}" for name in ("name", "commit") if name in labels]
     source = [] if isinstance(baseline, Run) else [str(baseline)]
     against = ", ".join(source + named) or "the baseline"
     return Comparison(**vars(replace(comparison, against=against)))

@@ -1,4 +1,4 @@
-"""From a benchmark's own files to Parquet, a batch at a time."""
+"""`convert`, which turns a benchmark's own files into Parquet, a batch at a time."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _FRAMES_PER_BATCH = 5000
 
 
 class Conversion(NamedTuple):
-    """Where the rows went, and what the reader said of them."""
+    """The account of a conversion: the rows written and left out, and the reader's notes."""
 
     written: int
     left_out: Mapping[str, int]
@@ -37,12 +37,12 @@ class Conversion(NamedTuple):
     def account(self) -> str:
         """The rows read and left out, for one that has left some out."""
         reasons = ", ".join(f"{size:,} ({reason})" for reason, size in self.left_out.items())
-        read = self.written + sum(self.left_out.values())
-        return f"Of the {pluralise(read, 'row')} read, left out {reasons}."
+        total = self.written + sum(self.left_out.values())
+        return f"Of the {pluralise(total, 'row')} read, left out {reasons}."
 
 
 def formats() -> dict[str, tuple[AnyBenchmark, Mapping[str, Any]]]:
-    """What can be converted, with the benchmark that reads it and the options that it takes."""
+    """The formats that can be converted, each with its benchmark and the options that it sets."""
     return {
         text_format: (benchmark, options)
         for benchmark in map(find, MODULES)
@@ -89,7 +89,7 @@ def conversion(
     gt: PathLike | None,
     reading: Mapping[str, Any],
 ) -> Conversion:
-    """As `convert`, with the whole account."""
+    """Do the work of `convert`, and return the whole account."""
     if text_format not in formats():
         raise DetbenchError(f"the format must be one of {', '.join(formats())}")
     if not str(target).endswith(".parquet"):
@@ -114,12 +114,12 @@ def conversion(
         path = open_files.enter_context(replacing(target))
         append = open_files.enter_context(parquet.writing(path, msgspec.json.encode(origin)))
         waiting: list[Any] = []
-        for batch, (read, table) in enumerate(_tables(benchmark, side, layout, is_results)):
-            boxes = len(read.boxes)
-            notes += read.notes
+        for batch, (loaded, table) in enumerate(_tables(benchmark, side, layout, is_results)):
+            boxes = len(loaded.boxes)
+            notes += loaded.notes
             # Frames that were read at once repeat the account of all with every batch.
             if not batch or not isinstance(side.storage, InMemory) or benchmark.unit.is_sequence:
-                left_out.update(read.left_out)
+                left_out.update(loaded.left_out)
             # Files without boxes wait for one that shows which columns there are.
             waiting.insert(0 if boxes else len(waiting), table)
             total += boxes
@@ -136,9 +136,9 @@ def _named(results: Source, labels: Source | None) -> Source:
     """The results with names for their numbered classes, if the labels tell them."""
     if not results.origin.by_number or not labels or "" not in labels.origin.numbering:
         return results
-    names, read = labels.origin.numbering[""], results.reader(results.units)()
-    boxes = replace(read.boxes, classes=tuple(names.get(n, n) for n in read.boxes.classes))
-    return of_frames(read._replace(boxes=boxes), box_format=results.box_format)
+    names, loaded = labels.origin.numbering[""], results.reader(results.units)()
+    boxes = replace(loaded.boxes, classes=tuple(names.get(n, n) for n in loaded.boxes.classes))
+    return of_frames(loaded._replace(boxes=boxes), box_format=results.box_format)
 
 
 def _plan(side: Source, layout: Layout, is_results: bool) -> tuple[Layout, Origin]:
@@ -174,13 +174,13 @@ def _tables(
     unit, size = benchmark.unit, 1 if benchmark.unit.is_sequence else _FRAMES_PER_BATCH
     for start in range(0, len(side.units) or not unit.is_sequence, size):
         names = side.units[start : start + size]
-        read = side.reader(names)()
-        boxes = benchmark.to_internal(read.boxes, layout, side.box_format)
+        loaded = side.reader(names)()
+        boxes = benchmark.to_internal(loaded.boxes, layout, side.box_format)
         constants: dict[str, object] = {}
         if isinstance(unit, Sequences):
             constants = {"sequence": str(names[0])}
-            constants |= {} if is_results else {"sequence_length": read.length or 0}
+            constants |= {} if is_results else {"sequence_length": loaded.length or 0}
             # An empty first frame keeps a sequence without boxes in the data set.
             first = np.array([unit.first_frame or 0])
             boxes = boxes if len(boxes) else replace(boxes, frames=first)
-        yield read, parquet.from_boxes(boxes, constants)
+        yield loaded, parquet.from_boxes(boxes, constants)

@@ -24,6 +24,7 @@ from detbench.formats.settings import read_settings
 from detbench.pipeline.evaluation import Evaluation
 from detbench.pipeline.options import Options, checked
 from detbench.regression import bootstrap
+from detbench.regression.groups import Groups
 from detbench.regression.leaderboard import Ranking, rank
 from detbench.regression.published import Expectations
 from detbench.report.rankings import ranking_sheets
@@ -61,25 +62,17 @@ def _scorer(evaluate: Any, gt: Any, options: dict[str, Any]) -> Iterator[Callabl
             raise DetbenchError(
                 f"{results} is no saved run, so it needs a benchmark and its labels"
             )
-        own = {"layout": layout} if isinstance(layout, Layout) else layout
-        result: Run = evaluate(gt, results, **{**options, **own})
-        return result
+        written = {"layout": layout} if isinstance(layout, Layout) else layout
+        return cast(Run, evaluate(gt, results, **{**options, **written}))
 
-    if evaluate is not None and (name := benchmark_name(evaluate)):
-        settings = find(name).options.of(name, options)
-        with Evaluation(
-            find(name),
-            gt,
-            settings,
-            keep_labels=True,
-            keep_details=False,
-            cluster=executor(settings),
-        ) as evaluation:
-            yield lambda results, entry, layout: evaluation.score(
-                results, entry, _written(settings, layout)
-            )
-    else:
+    if evaluate is None or not (name := benchmark_name(evaluate)):
         yield by_function
+        return
+    settings = find(name).options.of(name, options)
+    with Evaluation(
+        find(name), gt, settings, keep_labels=True, keep_details=False, cluster=executor(settings)
+    ) as evaluation:
+        yield lambda path, entry, layout: evaluation.score(path, entry, _written(settings, layout))
 
 
 def _figures_of(result: Run) -> Run:
@@ -94,9 +87,9 @@ def _figures_of(result: Run) -> Run:
 
 
 def _seeds_of(given: Any) -> list[Any]:
-    """A list of rows or of COCO detections is one result; a list of paths or results is several."""
+    """An entry's seeds. A list of paths or results is several; one of rows or boxes is one."""
     is_list = isinstance(given, (list, tuple)) and len(given) > 0
-    several = is_list and all(isinstance(each, (str, os.PathLike, Run)) for each in given)
+    several = is_list and all(isinstance(seed, (str, os.PathLike, Run)) for seed in given)
     return list(given) if several else [given]
 
 
@@ -108,12 +101,12 @@ def leaderboard(
     metrics: Sequence[str] = (),
     expect: PathLike | None = None,
     layouts: Mapping[str, EntryLayout] | None = None,
-    groups: bootstrap.Groups = None,
+    groups: Groups = None,
     resamples: int = 1000,
     seed: int = 0,
     **options: Any,
 ) -> Leaderboard:
-    """Rank `results`, by name, with `evaluate(gt, each, **options)`.
+    """Rank `results`, by name, with `evaluate(gt, result, **options)`.
 
     evaluate: a benchmark's name or its function, for which the labels are read only once, or any
         other function that gives a `Result`. With results that are scored already, None will do.
@@ -132,9 +125,9 @@ def leaderboard(
     errors.expect("groups", groups or {}, (Mapping, str, os.PathLike), "a dict or a path")
     if expect is not None:
         errors.expect_path("expect", expect)
-    given, layouts = {name: _seeds_of(each) for name, each in results.items()}, layouts or {}
+    given, layouts = {name: _seeds_of(entry) for name, entry in results.items()}, layouts or {}
     for name in layouts:
-        if all(isinstance(each, Run) for each in given.get(name, ())):
+        if all(isinstance(run, Run) for run in given.get(name, ())):
             raise DetbenchError(f"there is a layout for {name!r}, but no such result to read")
     bootstrap.check_settings(resamples, seed)
     published = read_settings(expect, Expectations).row if expect is not None else None
@@ -142,19 +135,19 @@ def leaderboard(
         seeds = {
             name: [
                 _figures_of(r if isinstance(r, Run) else score(r, name, layouts.get(name, {})))
-                for r in own
+                for r in entry
             ]
-            for name, own in given.items()
+            for name, entry in given.items()
         }
     first = next(iter(seeds))
-    # What the results settle may differ, such as the split of one set of labels.
+    # Settings that the results decide may differ, such as the split of one set of labels.
     is_ours = evaluate is not None and benchmark_name(evaluate)
-    if is_ours or any(isinstance(each, Run) for own in given.values() for each in own):
+    if is_ours or any(isinstance(run, Run) for entry in given.values() for run in entry):
         for name, run in ((name, run) for name, runs in seeds.items() for run in runs):
             try:
                 check_comparable(seeds[first][0].signature, run.signature, (first, name))
             except OtherLabels as error:
-                if is_ours and not any(isinstance(own[0], Run) for own in given.values()):
+                if is_ours and not any(isinstance(entry[0], Run) for entry in given.values()):
                     raise OtherLabels(
                         f"{first} and {name} cover different frames, so they cannot be ranked "
                         "together. Give each results for the same frames, or state the split"

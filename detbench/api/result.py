@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from detbench.base.errors import DetbenchError, expect, first_few
 from detbench.core import text
+from detbench.core.metrics import scalars
 from detbench.core.run import FORMAT, Run, as_json, detection_ledger, expect_result, refuse_reduced
 
 if TYPE_CHECKING:
@@ -79,8 +80,6 @@ class Result(Run):
 
     def scalars(self) -> dict[str, float]:
         """The defined metrics, under keys that MLflow, TensorBoard and W&B accept."""
-        from detbench.core.metrics import scalars
-
         return scalars(self.metrics)
 
     def __repr__(self) -> str:

@@ -36,7 +36,7 @@ def evaluate_classifier(
 
 
 def correlate(x: ArrayLike, y: ArrayLike) -> Result:
-    """How closely two equally long columns of numbers move together."""
+    """Measure how closely two equally long columns of numbers move together."""
     return Result.of(score_correlation(x, y))
 
 
@@ -54,12 +54,12 @@ def classify_table(
     predicted: str | None = None,
     **options: Any,
 ) -> Result:
-    """Each of `score` is a column, or `CLASS=COLUMN`."""
-    requests = [each.rpartition("=")[::2] for each in score]
+    """Score a classifier from a table's columns. Each of `score` is a column, or `CLASS=COLUMN`."""
+    requests = [request.rpartition("=")[::2] for request in score]
     names = [label, *(column for _, column in requests), *([predicted] if predicted else [])]
-    truth, *columns = read_columns(table, names)
+    gt, *columns = read_columns(table, names)
     guesses = columns.pop().texts() if predicted else None
-    classes = {class_name(text) for text in {*truth.texts(), *(guesses or ())}}
+    classes = {class_name(text) for text in {*gt.texts(), *(guesses or ())}}
     owners = [named or _class_of(column, classes) for named, column in requests]
     scores: Any = None
     if len(columns) == 1:
@@ -68,5 +68,5 @@ def classify_table(
     elif columns:
         pairs = zip(owners, columns, strict=True)
         scores = {owner or column.name: column.numbers() for owner, column in pairs}
-    result = evaluate_classifier(truth.texts(), scores=scores, predicted=guesses, **options)
+    result = evaluate_classifier(gt.texts(), scores=scores, predicted=guesses, **options)
     return replace(result, inputs={"table": short_name(table)})

@@ -1,1 +1,1 @@
-"""Saved runs, paired comparison, gates and the nightly history."""
+"""Saved runs, bootstrap intervals, comparisons, gates, leaderboards and the nightly history."""

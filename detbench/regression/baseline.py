@@ -1,4 +1,4 @@
-"""What a night is measured against: the pinned run, or the best stretch of passing runs."""
+"""The reference that a night is measured against: the pinned run, or the best passing runs."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from detbench.core.ledger import Metrics
 from detbench.regression.noise import Noise
 from detbench.regression.records import Record
 
-_SHORTEST_STRETCH = 3
+_SHORTEST_WINDOW = 3
 _SAME_LEVEL_IN_DEVIATIONS = 3
 
 
 class Reference(NamedTuple):
-    """`run` is the stored run that stands for `metrics`, which are as on that run's labels."""
+    """A night's baseline. The stored `run` stands for `metrics`, which are as on its labels."""
 
     metrics: Metrics
     noise: dict[str, Noise]
@@ -32,7 +32,9 @@ def _series(records: list[Record], key: str) -> list[float]:
     return [value for record in records if (value := record.levelled(key)) is not None]
 
 
-def _best_stretch(values: list[float], window: int, sign: int, noise: Noise | None) -> float | None:
+def _best_running_mean(
+    values: list[float], window: int, sign: int, noise: Noise | None
+) -> float | None:
     """The best that the running mean has been. It cannot sink, so a slow slide adds up."""
     if len(set(values)) < 2:
         return values[0] if values else None
@@ -40,7 +42,7 @@ def _best_stretch(values: list[float], window: int, sign: int, noise: Noise | No
     starts = np.maximum(ends - window, 0)
     means = (sums[ends] - sums[starts]) / (ends - starts)
     # The very first runs count alone only as far as the noise proves that they were no luck.
-    short = ends < min(_SHORTEST_STRETCH, window, len(values))
+    short = ends < min(_SHORTEST_WINDOW, window, len(values))
     luck = _SAME_LEVEL_IN_DEVIATIONS * noise.deviation if noise and noise.nights > 2 else math.inf
     merit = means * sign - np.where(short, luck, 0)
     return float(merit.max() * sign if sign else means[-1])
@@ -63,7 +65,7 @@ def _at_its_level(pinned: Record, earlier: list[Record], key: str, noise: Noise)
 def choose_reference(
     records: list[Record], mode: str, window: int, noisy: Collection[str]
 ) -> Reference | None:
-    """None for a first run. Only a pin makes a run that did not pass count.
+    """The reference, or None for a first run. Only a pin makes a run that did not pass count.
 
     noisy: the keys under a `spreads` rule.
     """
@@ -84,26 +86,26 @@ def choose_reference(
         for key in noisy
     }
     fixed = pinned if mode != "recent" else None
-    metric_specs = metric_specs_of(accepted[-1].signature)
+    specs = metric_specs_of(accepted[-1].signature)
 
     def level(key: str) -> float | None:
         values = _series(accepted[:1] if fixed and key not in noise else accepted, key)
         if pinned and key in noise:
-            own = _at_its_level(pinned, [r for r in judged if r.id < since], key, noise[key])
-            values = own[-window:] + _series(accepted[1:], key)
-            if fixed and len(own) >= window:
-                return float(np.mean(own[-window:]))
+            at_level = _at_its_level(pinned, [r for r in judged if r.id < since], key, noise[key])
+            values = at_level[-window:] + _series(accepted[1:], key)
+            if fixed and len(at_level) >= window:
+                return float(np.mean(at_level[-window:]))
         values = values[:window] if fixed else values
-        return _best_stretch(values, window, metric_specs[key].direction, noise.get(key))
+        return _best_running_mean(values, window, specs[key].direction, noise.get(key))
 
     # Once a run has passed on newer labels it stands for the pin, which is not rescored again.
-    is_current = fixed and fixed.truth == accepted[-1].truth
+    is_current = fixed and fixed.gt_hash == accepted[-1].gt_hash
     levels = {key: level(key) for key in (fixed if fixed and is_current else accepted[-1]).metrics}
     run = fixed if fixed and is_current else _nearest(accepted, levels)
     offsets = run.basis.offsets
     metrics = {k: v if v is None or k not in offsets else v + offsets[k] for k, v in levels.items()}
     if fixed:
-        description = f"{'the nights at the level of ' * bool(noisy)}pinned run {fixed}"
+        description = f"{'the nights at the level of ' if noisy else ''}pinned run {fixed}"
     elif accepted[1:]:
         description = f"the running mean of {len(accepted)} passing runs, such as run {run}"
     else:
@@ -117,6 +119,6 @@ def _nearest(accepted: list[Record], levels: Metrics) -> Record:
     whole = [record for record in reversed(accepted) if not record.pruned] or accepted[-1:]
     lead = (accepted[-1].headline or [""])[0]
     return min(
-        (record for record in whole if record.truth == whole[0].truth),
+        (record for record in whole if record.gt_hash == whole[0].gt_hash),
         key=lambda record: abs((record.levelled(lead) or 0) - (levels.get(lead) or 0)),
     )

@@ -1,4 +1,4 @@
-"""Paired bootstrap intervals: the same weights on both ledgers, with no re-matching."""
+"""Bootstrap intervals of one run or of a paired change. Ledgers are weighted, not matched again."""
 
 from __future__ import annotations
 
@@ -20,8 +20,7 @@ from detbench.core.run import Run, TableRows, caveats_of
 from detbench.core.sheets import Cell, Sheet
 from detbench.data.boxes import locate
 from detbench.data.clues import Clues
-from detbench.regression.groups import LEAST_GROUPS, can_resample, find_drives, given_groups
-from detbench.regression.groups import Groups as Groups
+from detbench.regression.groups import LEAST_GROUPS, Groups, can_resample, find_drives, given_groups
 
 ENOUGH_GROUPS = 30
 
@@ -31,7 +30,7 @@ _RESAMPLES_PER_BATCH = 50
 
 
 class Intervals(NamedTuple):
-    """`bounds` holds each change's own 95% interval, and `margins` those of a family."""
+    """Each figure's own 95% interval in `bounds`, and those of a family in `margins`."""
 
     bounds: Mapping[str, Sequence[float]] = {}
     margins: Mapping[str, float] = {}
@@ -43,13 +42,13 @@ def _scene_index(ledgers: Sequence[Ledger], units: Array) -> Ints | None:
     """Each unit's scene, if the labels tell it. A frame without labels stands alone."""
     scenes = -1 - np.arange(len(units))
     for ledger in ledgers:
-        if (own := ledger.scenes()) is not None:
-            scenes[locate(units, ledger.units)[own >= 0]] = own[own >= 0]
+        if (known := ledger.scenes()) is not None:
+            scenes[locate(units, ledger.units)[known >= 0]] = known[known >= 0]
     return np.unique(scenes, return_inverse=True)[1] if (scenes >= 0).any() else None
 
 
 def _clues(ledgers: Sequence[Ledger], units: Array) -> Clues | None:
-    """The runs share their labels, so the clues of any one will do."""
+    """The clues of the first ledger that has any. The runs share their labels, so one will do."""
     for ledger in ledgers:
         if clues := ledger.clues():
             return Clues.merge([clues], [locate(units, ledger.units)], len(units))
@@ -64,7 +63,7 @@ def check_settings(resamples: int, seed: int) -> None:
 
 
 def draw(seed: int, resample: int, groups: int) -> Ints:
-    """How often each group is drawn. Its own generator frees it from batches and threads."""
+    """The times that each group is drawn. Its own generator frees it from batches and threads."""
     drawn = np.random.default_rng([seed, resample]).integers(groups, size=groups)
     return np.bincount(drawn, None, groups)
 
@@ -73,7 +72,7 @@ class Grouping(NamedTuple):
     """The units of some runs, and the group of each. A group is drawn whole.
 
     what: the groups in words, such as "12 scenes".
-    remarks: what a note on their intervals should add.
+    remarks: sentences to add to the note on their intervals.
     """
 
     units: Array
@@ -98,19 +97,19 @@ class Grouping(NamedTuple):
 
     @property
     def quantiles(self) -> list[float]:
-        """Those that end a 95% interval: Hesterberg's expanded percentiles, if it is widened."""
+        """The ends of a 95% interval: Hesterberg's expanded percentiles, if it is widened."""
         tail = 0.025 if self.widening == 1 else NormalDist().cdf(-Z_95 * self.widening)
         return [tail, 1 - tail]
 
-    def refusal(self) -> list[Note]:
+    def refusal(self) -> Note | None:
         """The reason, if there is one, why these groups give no intervals."""
         if self.size < LEAST_GROUPS:
             message = f"No intervals from {self.what}; it takes {LEAST_GROUPS}."
         elif not can_resample(self.group):
             message = f"No intervals: one of the {self.what} holds most of the data."
         else:
-            return []
-        return [Note("too-few-units", message)]
+            return None
+        return Note("too-few-units", message)
 
     def notes(self, resamples: int, kind: str = "resamples") -> list[Note]:
         message = (
@@ -123,7 +122,7 @@ class Grouping(NamedTuple):
 
 
 def grouping(runs: Sequence[Run], groups: Groups) -> Grouping | None:
-    """None unless every run has a ledger."""
+    """The groups in which to draw the runs' units, or None unless every run has a ledger."""
     benchmark = benchmark_for(runs[0].signature)
     if not benchmark or not all(run.ledgers for run in runs):
         return None
@@ -155,31 +154,69 @@ def grouping(runs: Sequence[Run], groups: Groups) -> Grouping | None:
     return Grouping(units, index, unit, what, remarks.strip())
 
 
-def resampled_means(
+def _resampled_means(
     sides: Sequence[Sequence[Run]], groups: Grouping, resamples: int, seed: int
 ) -> list[dict[str, Floats]]:
-    """For each side and metric, the mean over the side's runs in every resample of the groups."""
+    """Each side's metrics, as means over its runs, in every resample of the groups."""
     size = max(1, min(_RESAMPLES_PER_BATCH, _WEIGHTS_PER_BATCH // len(groups.units)))
 
     def of_side(runs: Sequence[Run], draws: Array) -> dict[str, Floats]:
         columns = (groups.group[locate(groups.units, run.ledgers[""].units)] for run in runs)
         weights, means = [draws.take(column, axis=1) for column in columns], {}
         for name in (name for name in runs[0].ledgers if all(name in r.ledgers for r in runs)):
-            found = [run.ledgers[name].resample(w) for run, w in zip(runs, weights, strict=True)]
-            for key in (key for key in found[0] if all(key in each for each in found)):
-                means[in_slice(key, name)] = np.asarray(sum(e[key] for e in found) / len(found))
+            by_run = [run.ledgers[name].resample(w) for run, w in zip(runs, weights, strict=True)]
+            for key in (key for key in by_run[0] if all(key in figures for figures in by_run)):
+                total = sum(figures[key] for figures in by_run)
+                means[in_slice(key, name)] = np.asarray(total / len(runs))
         return means
 
     def batch(start: int) -> list[dict[str, Floats]]:
         places = range(start, min(start + size, resamples))
-        draws = np.array([draw(seed, at, groups.size) for at in places])
+        draws = np.array([draw(seed, resample, groups.size) for resample in places])
         return [of_side(runs, draws) for runs in sides]
 
     batches = in_threads(batch, range(0, resamples, size), "resampling")
     return [
-        {key: np.concatenate([each[key] for each in parts]) for key in parts[0]}
+        {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
         for parts in zip(*batches, strict=True)
     ]
+
+
+def _no_ledger(run: Run) -> Note:
+    benchmark = benchmark_for(run.signature)
+    unsupported = benchmark.protocols[run.signature["protocol"]].unsupported if benchmark else {}
+    cause = unsupported.get("intervals") or (
+        "they need a ledger, which JSON results, runs reduced on a cluster, and classifier runs "
+        "that are saved or compared do not have"
+    )
+    return Note("no-interval", f"No intervals: {cause}.")
+
+
+def resample(
+    sides: Sequence[Sequence[Run]], groups: Groups, resamples: int, seed: int
+) -> tuple[Grouping, list[dict[str, Floats]]] | Note:
+    """The groups and each side's metrics in every resample, or the note on why there are none.
+
+    A side holds a run for each of its seeds. All sides get the same draws, which pairs them.
+    """
+    runs = [run for side in sides for run in side]
+    table = runs[0].matches
+    if len(runs) > 1 or not isinstance(table, TableRows):
+        if not (drawn := grouping(runs, groups)):
+            return _no_ledger(runs[0])
+        return drawn.refusal() or (drawn, _resampled_means(sides, drawn, resamples, seed))
+    if groups is not None:
+        raise DetbenchError("groups apply to frames and sequences, and not to the rows of a table")
+    rows = np.arange(runs[0].signature["rows"])
+    drawn = Grouping(rows, rows, "row", f"{len(rows):,} rows")
+    if refusal := drawn.refusal():
+        return refusal
+
+    def metrics_in(resample: int) -> Metrics:
+        return table.metrics_of(np.repeat(rows, draw(seed, resample, len(rows))))
+
+    draws = in_threads(metrics_in, range(resamples), "resampling")
+    return drawn, [{key: np.array([metrics[key] for metrics in draws], float) for key in draws[0]}]
 
 
 def percentiles(
@@ -207,111 +244,55 @@ def simultaneous_margins(resampled: Mapping[str, Floats], widening: float = 1) -
     return dict(zip(resampled, (critical * deviations[:, 0]).tolist(), strict=True))
 
 
-def intervals(
-    baselines: Sequence[Run],
-    candidates: Sequence[Run],
-    family: Sequence[str],
-    groups: Groups,
-    resamples: int,
-    seed: int,
+def paired_intervals(
+    sides: Sequence[Sequence[Run]], family: Sequence[str], groups: Groups, resamples: int, seed: int
 ) -> Intervals:
-    """Each side holds a run for each of its seeds. `family` names the keys to hold together."""
-    found = grouping([*baselines, *candidates], groups)
-    if not found:
-        message = (
-            "No intervals: they need both runs' ledgers, which plain JSON results, classifiers, "
-            "runs reduced on a cluster and the ab3dmot protocol do not have."
-        )
-        return Intervals(notes=[Note("no-interval", message)])
-    if reasons := found.refusal():
-        return Intervals(notes=reasons)
-    before, after = resampled_means([baselines, candidates], found, resamples, seed)
+    """The intervals of the changes from the first side to the second. `family` holds together."""
+    if isinstance(outcome := resample(sides, groups, resamples, seed), Note):
+        return Intervals(notes=[outcome])
+    drawn, (before, after) = outcome
     changes = {key: after.pop(key) - before.pop(key) for key in [*before] if key in after}
-    bounds = percentiles(changes, found.quantiles)
-    margins = simultaneous_margins(
-        {key: changes[key] for key in family if key in bounds}, found.widening
-    )
-    settings = {"resamples": resamples, "seed": seed, "unit": found.unit, "groups": found.size}
-    return Intervals(bounds, margins, found.notes(resamples, "paired resamples"), settings)
+    bounds = percentiles(changes, drawn.quantiles)
+    together = {key: changes[key] for key in family if key in bounds}
+    margins = simultaneous_margins(together, drawn.widening)
+    settings = {"resamples": resamples, "seed": seed, "unit": drawn.unit, "groups": drawn.size}
+    return Intervals(bounds, margins, drawn.notes(resamples, "paired resamples"), settings)
 
 
-def _of_a_table(result: Run, groups: Groups) -> Grouping | None:
-    if not isinstance(result.matches, TableRows):
-        return None
-    if groups is not None:
-        raise DetbenchError("groups apply to frames and sequences, and not to the rows of a table")
-    rows = np.arange(result.signature["rows"])
-    return Grouping(rows, rows, "row", f"{len(rows):,} rows")
-
-
-def intervals_of(result: Run, groups: Groups, resamples: int, seed: int) -> Intervals:
+def intervals_of(run: Run, groups: Groups, resamples: int, seed: int) -> Intervals:
+    """The intervals of one run's metrics."""
     check_settings(resamples, seed)
     if not resamples:
         raise DetbenchError("intervals need resamples, from 100 to 100,000")
-    found = _of_a_table(result, groups) or grouping([result], groups)
-    if not found:
-        message = (
-            "No intervals: they need a ledger, which JSON results, saved classifier runs, runs "
-            "reduced on a cluster and the ab3dmot protocol do not have."
-        )
-        return Intervals(notes=[Note("no-interval", message)])
-    if reasons := found.refusal():
-        return Intervals(notes=reasons)
-    if isinstance(rows := result.matches, TableRows):
-
-        def drawn(at: int) -> Metrics:
-            return rows.metrics_of(np.repeat(found.units, draw(seed, at, found.size)))
-
-        draws = in_threads(drawn, range(resamples), "resampling")
-        resampled = {key: np.array([each[key] for each in draws], float) for key in draws[0]}
-    else:
-        (resampled,) = resampled_means([[result]], found, resamples, seed)
-    bounds = percentiles(resampled, found.quantiles)
-    known = {
-        key: bounds[key] for key, v in result.metrics.items() if key in bounds and v is not None
-    }
-    return Intervals(known, notes=found.notes(resamples))
+    if isinstance(outcome := resample([[run]], groups, resamples, seed), Note):
+        return Intervals(notes=[outcome])
+    drawn, (resampled,) = outcome
+    bounds = percentiles(resampled, drawn.quantiles)
+    known = {key: bounds[key] for key, v in run.metrics.items() if key in bounds and v is not None}
+    return Intervals(known, notes=drawn.notes(resamples))
 
 
-def with_intervals(result: Run, groups: Groups, resamples: int, seed: int) -> Run:
-    """The result with all its intervals in the JSON, and the headline's in a table."""
-    found, metric_specs = (
-        intervals_of(result, groups, resamples, seed),
-        metric_specs_of(result.signature),
-    )
-    if not found.bounds and result.details.get("intervals"):
-        return result  # with those that it was saved with
-    keys = [key for key in found.bounds if key.partition("@")[0] in result.headline]
+def with_intervals(run: Run, groups: Groups, resamples: int, seed: int) -> Run:
+    """The run with all its intervals in the JSON, and the headline's in a table."""
+    bounds, _, notes, _ = intervals_of(run, groups, resamples, seed)
+    if not bounds and run.details.get("intervals"):
+        return run  # with those that it was saved with
     # Each headline figure, and then the slices of the first.
-    keys = [k for k in result.headline if k in keys] + [
-        key for key in keys if key.startswith(f"{result.headline[0]}@")
-    ]
-
-    def ends(key: str) -> list[float]:
-        return [round(v) if metric_specs[key].unit == "count" else v for v in found.bounds[key]]
-
-    title = "95% intervals" + ", ratios in per cent" * any(
-        metric_specs[key].is_ratio for key in keys
-    )
-    caveats = caveats_of(result)
-    rows: list[list[Cell]] = [
-        [
-            key,
-            *(
-                metric_specs.cell(key, value, caveats)
-                for value in (result.metrics[key], *ends(key))
-            ),
-        ]
-        for key in keys
-    ]
-    sheet = Sheet(title, ["metric", "value", "low", "high"], rows)
-    sheets = sorted(
-        [*(each for each in result.sheets if each.title != title), *[sheet] * bool(rows)],
-        key=lambda each: each.by_slice,
-    )
+    keys = [key for key in run.headline if key in bounds]
+    keys += [key for key in bounds if run.headline and key.startswith(f"{run.headline[0]}@")]
+    specs, caveats = metric_specs_of(run.signature), caveats_of(run)
+    rows: list[list[Cell]] = []
+    for key in keys:
+        ends = [round(end) if specs[key].unit == "count" else end for end in bounds[key]]
+        rows.append([key, *(specs.cell(key, v, caveats) for v in (run.metrics[key], *ends))])
+    has_ratios = any(specs[key].is_ratio for key in keys)
+    title = "95% intervals, ratios in per cent" if has_ratios else "95% intervals"
+    sheets = [sheet for sheet in run.sheets if sheet.title != title]
+    if rows:
+        sheets.append(Sheet(title, ["metric", "value", "low", "high"], rows))
     return replace(
-        result,
-        notes=(*(n for n in result.notes if kind_of(n).topic != "intervals"), *found.notes),
-        sheets=tuple(sheets),
-        details=result.details | {"intervals": found.bounds},
+        run,
+        notes=(*(note for note in run.notes if kind_of(note).topic != "intervals"), *notes),
+        sheets=tuple(sorted(sheets, key=lambda sheet: sheet.by_slice)),
+        details=run.details | {"intervals": bounds},
     )

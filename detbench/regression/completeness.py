@@ -1,4 +1,4 @@
-"""Whether a run is whole enough to be judged. Results that are not must never pass."""
+"""Checks that a run is whole enough to be judged. Results that are not must never pass."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ _LEAST_BOXES, _LEAST_SHARE = 20, 0.01
 
 
 def common_classes(sizes: dict[str, int]) -> list[str]:
+    """The classes that are too common to come and go by chance."""
     least = max(1, min(_LEAST_BOXES, _LEAST_SHARE * sum(sizes.values())))
     return [name for name, size in sizes.items() if size >= least]
 
@@ -27,28 +28,28 @@ def _noted(run: Run | None, code: str) -> list[str]:
 def _is_empty(run: Run) -> bool:
     if not (ledger := run.totals):
         return bool(_noted(run, "empty-results")) or not run.metrics
-    return not any(each.results for each in ledger.by_class().values())
+    return not any(sizes.results for sizes in ledger.by_class().values())
 
 
-def _unanswered(presence: dict[str, Presence]) -> list[str]:
-    return [name for name, each in presence.items() if each.labels and not each.results]
+def _silent(presence: dict[str, Presence]) -> list[str]:
+    return [name for name, sizes in presence.items() if sizes.labels and not sizes.results]
 
 
 def _silent_sequences(candidate: Run, baseline: Run | None) -> list[str]:
-    """Even without a baseline, since a tracker that writes nothing has most likely crashed."""
+    """Faults of sequences without results, baseline or not: the tracker has likely crashed."""
     if not candidate.ledgers or (baseline and not baseline.ledgers):
         now, before = (_noted(run, "empty-sequence") for run in (candidate, baseline))
         return now if len(now) > len(before) else []
-    known = _unanswered(baseline.ledgers[""].by_sequence()) if baseline else []
-    names = [name for name in _unanswered(candidate.ledgers[""].by_sequence()) if name not in known]
+    known = _silent(baseline.ledgers[""].by_sequence()) if baseline else []
+    names = [name for name in _silent(candidate.ledgers[""].by_sequence()) if name not in known]
     return [f"no results in {first_few(names)}, where there are labels"] if names else []
 
 
 def _silent_classes(candidate: Run, baseline: Run) -> list[str]:
     now, before = candidate.totals, baseline.totals
     if now and before:
-        common = common_classes({name: each.results for name, each in before.by_class().items()})
-        names = [name for name in _unanswered(now.by_class()) if name in common]
+        common = common_classes({name: sizes.results for name, sizes in before.by_class().items()})
+        names = [name for name in _silent(now.by_class()) if name in common]
     else:
         known = baseline.details.get("left_out", ())
         names = [unquote(n) for n in candidate.details.get("left_out", ()) if n not in known]
@@ -56,7 +57,7 @@ def _silent_classes(candidate: Run, baseline: Run) -> list[str]:
 
 
 def faults(run: Run, baseline: Run | None = None) -> list[str]:
-    """Why this run cannot pass, or stand as a baseline."""
+    """The reasons why this run cannot pass, or stand as a baseline."""
     if incomplete := [note.message for note in run.notes if kind_of(note).incomplete]:
         return incomplete
     if _is_empty(run):
@@ -72,15 +73,15 @@ def absent_keys(run: Run) -> list[str]:
     return [f"{name}/{end}" for name in run.details.get("left_out", ()) for end in endings]
 
 
-def unless_void(check: Check, metric_specs: MetricSpecs, before: Metrics, after: Metrics) -> Check:
-    """A placeholder cannot be judged against a real figure, whichever run holds it."""
-    if check.metric not in after or not (other := metric_specs[check.metric].void_with):
+def unless_void(check: Check, specs: MetricSpecs, before: Metrics, after: Metrics) -> Check:
+    """The check, or an error if it judged a placeholder of either run against a real figure."""
+    if check.metric not in after or not (other := specs[check.metric].void_with):
         return check
-    whole, at, within = check.metric.partition("@")
+    whole, separator, within = check.metric.partition("@")
     first, _, middle = whole.rpartition("/")[0].partition("/")
     # A mean over the classes takes in the placeholder of any of them.
-    own = f"{'*' if first == 'all' and before else first}/{middle}/{other}{at}{within}"
-    zeros = [{k for k in metric_specs.matching(own, run) if run[k] == 0} for run in (before, after)]
+    pattern = f"{'*' if first == 'all' and before else first}/{middle}/{other}{separator}{within}"
+    zeros = [{k for k in specs.matching(pattern, run) if run[k] == 0} for run in (before, after)]
     if not (differing := sorted(zeros[0] ^ zeros[1])):
         return check
     message = f"is partly or wholly a placeholder, because {first_few(differing)} is 0 in one run"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,20 +15,23 @@ from detbench.core.detection.ledger import View, is_finite_number
 from detbench.core.run import Run, detection_ledger
 from detbench.regression import bootstrap
 from detbench.regression.bootstrap import Z_95, Grouping
+from detbench.regression.groups import Groups
 
 RATIOS = ("precision", "recall", "f1")
 
 
 class OperatingPoints(NamedTuple):
+    """The table of cut-offs, with the view that it was matched in."""
+
     view: View
     table: Columns
     notes: list[Note]
 
 
-def _ratios(true: Array, false: Array, labels: Any) -> Array:
+def _ratios(tp: Array, fp: Array, labels: Array | int) -> Array:
     """Precision, recall and F1, along a new first axis."""
-    bottoms = np.broadcast_arrays(true + false, labels, (true + false + labels) / 2)
-    return divide(true, np.array(bottoms))
+    bottoms = np.broadcast_arrays(tp + fp, labels, (tp + fp + labels) / 2)
+    return divide(tp, np.array(bottoms))
 
 
 def _cutoff(curve: Columns, labels: int, precision: float | None, recall: float | None) -> float:
@@ -39,11 +42,11 @@ def _cutoff(curve: Columns, labels: int, precision: float | None, recall: float 
     return float(curve["score"][np.where(meets, merit, -1).argmax()]) if meets.any() else np.nan
 
 
-def _wilson(true: Array, false: Array, labels: Array) -> Array:
-    """[end, ratio, class], as if the boxes were independent."""
-    trials = np.array([true + false, labels, false + labels])
-    reach = Z_95 * np.sqrt(divide(true * (trials - true), trials) + Z_95**2 / 4)
-    ends = np.array([true + Z_95**2 / 2 + sign * reach for sign in (-1, 1)]) / (trials + Z_95**2)
+def _wilson(tp: Array, fp: Array, labels: Array) -> Array:
+    """Wilson's intervals as [end, ratio, class], as if the boxes were independent."""
+    trials = np.array([tp + fp, labels, fp + labels])
+    reach = Z_95 * np.sqrt(divide(tp * (trials - tp), trials) + Z_95**2 / 4)
+    ends = np.array([tp + Z_95**2 / 2 + sign * reach for sign in (-1, 1)]) / (trials + Z_95**2)
     # F1 rises with the share of hits among hits, misses and false positives.
     ends[:, 2] = 2 * ends[:, 2] / (1 + ends[:, 2])
     return np.asarray(ends.clip(0, 1))
@@ -52,12 +55,12 @@ def _wilson(true: Array, false: Array, labels: Array) -> Array:
 def _resampled(
     cells: Columns, grouping: Grouping, classes: int, resamples: int, seed: int
 ) -> Array:
-    """[end, ratio, class] from resamples of the groups of frames."""
+    """Intervals as [end, ratio, class], from resamples of the groups of frames."""
     from scipy.sparse import csr_array
 
     groups, place = grouping.size, (cells["class"], grouping.group[cells["frame"]])
     tables = [csr_array((cells[n], place), (classes, groups)) for n in ("tp", "fp", "labels")]
-    draws = (bootstrap.draw(seed, at, groups) for at in range(resamples))
+    draws = (bootstrap.draw(seed, resample, groups) for resample in range(resamples))
     ratios = np.array([_ratios(*(table @ weights for table in tables)) for weights in draws])
     ratios[:, np.isnan(ratios).all(axis=0)] = 0
     return np.asarray(np.nanquantile(ratios, grouping.quantiles, axis=0))
@@ -69,21 +72,21 @@ def operating_points(
     precision: float | None = None,
     recall: float | None = None,
     view: str | None = None,
-    groups: bootstrap.Groups = None,
+    groups: Groups = None,
     resamples: int = 1000,
     seed: int = 0,
 ) -> OperatingPoints:
     """A row for each class that has labels or results. docs/tables.md states the rules."""
-    for name, wanted in (("precision", precision), ("recall", recall)):
-        if wanted is not None and not (is_finite_number(wanted) and 0 < wanted <= 1):
-            raise DetbenchError(f"{name} must be above 0 and at most 1, not {wanted!r}")
+    for name, target in (("precision", precision), ("recall", recall)):
+        if target is not None and not (is_finite_number(target) and 0 < target <= 1):
+            raise DetbenchError(f"{name} must be above 0 and at most 1, not {target!r}")
     bootstrap.check_settings(resamples, seed)
     ledger = detection_ledger(result, "cut-offs")
     chosen, names = choose_view(ledger, view), np.array(ledger.rules.class_names, object)
     least = np.full(len(names), np.nan)
-    for at, _ in ledger.view_cells(chosen):
-        curve, size = ledger.points(at, chosen.variant), ledger.label_count(at, chosen.variant)
-        least[at] = _cutoff(curve, size, precision, recall)
+    for index, _ in ledger.view_cells(chosen):
+        curve = ledger.points(index, chosen.variant)
+        least[index] = _cutoff(curve, ledger.label_count(index, chosen.variant), precision, recall)
     cells = frame_counts(ledger, chosen, least)
     totals = {
         name: np.bincount(cells["class"], cells[name], len(names)).astype(np.int64)
@@ -91,14 +94,16 @@ def operating_points(
     }
     counts = totals["tp"], totals["fp"], totals["labels"]
     ratios, ends = _ratios(*counts), np.full((2, len(RATIOS), len(names)), np.nan)
-    found = bootstrap.grouping([result], groups)
-    notes = found.refusal() if found and resamples else []
-    if found and resamples and not notes:
+    grouping = bootstrap.grouping([result], groups)
+    notes = []
+    if grouping and resamples and (refusal := grouping.refusal()):
+        notes.append(refusal)
+    elif grouping and resamples:
         # Resamples of a class with no error all agree, however few its boxes; Wilson's ends do not.
-        both = np.array([_resampled(cells, found, len(names), resamples, seed), _wilson(*counts)])
-        ends = np.array([both[:, 0].min(axis=0), both[:, 1].max(axis=0)])
+        drawn, wilson = _resampled(cells, grouping, len(names), resamples, seed), _wilson(*counts)
+        ends = np.array([np.minimum(drawn[0], wilson[0]), np.maximum(drawn[1], wilson[1])])
         message = (
-            f"95% intervals from {resamples:,} resamples of {found.what}, "
+            f"95% intervals from {resamples:,} resamples of {grouping.what}, "
             "with each cut-off held fixed. It was chosen on the same frames, so new data will tend "
             "to score a little lower."
         )
@@ -107,10 +112,9 @@ def operating_points(
     for place, name in enumerate(RATIOS):
         low, high = np.where(np.isnan(least + ratios[place]), np.nan, ends[:, place])
         table |= {name: ratios[place], f"{name}_low": low, f"{name}_high": high}
-    shown = (totals["labels"] > 0) | [each.results > 0 for each in ledger.by_class().values()]
+    shown = (totals["labels"] > 0) | [sizes.results > 0 for sizes in ledger.by_class().values()]
     if len(lacking := names[(totals["labels"] > 0) & np.isnan(least)]):
-        message = (
-            f"No cut-off serves for {first_few(lacking, 9)}, so the counts are of keeping no box."
-        )
+        unserved = first_few(lacking, 9)
+        message = f"No cut-off serves for {unserved}, so the counts are of keeping no box."
         notes.append(Note("no-cutoff", message))
     return OperatingPoints(chosen, {name: v[shown] for name, v in table.items()}, notes)

@@ -59,8 +59,10 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __str__(self) -> str:
         given = msgspec.structs.asdict(self).items()
         limits = [f"{name} {value:g}" for name, value in given if isinstance(value, float)]
-        limits += ["significant" + " as a family" * (self.significant == "family")]
-        return f"{self.metric}: {', '.join(limits if self.significant else limits[:-1])}"
+        if self.significant:
+            family = " as a family" if self.significant == "family" else ""
+            limits.append(f"significant{family}")
+        return f"{self.metric}: {', '.join(limits)}"
 
 
 class Gate(msgspec.Struct, forbid_unknown_fields=True):
@@ -85,7 +87,7 @@ class Check(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Evidence(NamedTuple):
-    """What a gate goes by.
+    """The figures that a gate judges.
 
     values: the candidate's metrics on all its frames, which `min` and `max` apply to.
     absent: the keys that are left out because a class has no usable result.
@@ -106,17 +108,15 @@ def read_gate(path: PathLike) -> list[Rule]:
     return read_settings(path, Gate).rule
 
 
-def keys_under(rules: Iterable[Rule], metric_specs: MetricSpecs, keys: Iterable[str]) -> list[str]:
-    """Those of the keys that a rule matches and that can get worse."""
+def keys_under(rules: Iterable[Rule], specs: MetricSpecs, keys: Iterable[str]) -> list[str]:
+    """The keys that a rule matches and that can get worse."""
     known = list(keys)
-    matched = dict.fromkeys(
-        key for rule in rules for key in metric_specs.matching(rule.metric, known)
-    )
-    return [key for key in matched if metric_specs[key].direction]
+    matched = dict.fromkeys(key for rule in rules for key in specs.matching(rule.metric, known))
+    return [key for key in matched if specs[key].direction]
 
 
 def overall(statuses: Iterable[Status]) -> Status:
-    """Not being able to evaluate outranks a regression."""
+    """The worst status. Not being able to evaluate outranks a regression."""
     return max(statuses, key=EXIT_STATUS.__getitem__, default="pass")
 
 
@@ -141,7 +141,7 @@ def _judge_drop(rule: Rule, key: str, baseline: float, evidence: Evidence) -> Ch
         known = noise.nights >= WARM_UP_NIGHTS
         reason = " for night-to-night noise" if known else " while the noise is being learnt"
     moved = metric.movement(baseline, baseline + delta)
-    allows = f"{metric.amount(allowed)} allowed{reason * (allowed > stated)}"
+    allows = f"{metric.amount(allowed)} allowed{reason if allowed > stated else ''}"
     interval = _interval(rule, key, evidence) if rule.significant else None
     # How far the metric could drop before its interval would leave zero.
     needed = max(sign * (end - delta) for end in interval) if interval else 0.0
@@ -182,12 +182,9 @@ def _judge_bounds(rule: Rule, key: str, value: float, metric: Metric) -> list[Ch
 
 
 def _judge(rule: Rule, key: str, evidence: Evidence) -> Check | None:
-    """None if the rule has nothing to say about this metric."""
-    metric, change, value = (
-        evidence.metric_specs[key],
-        evidence.changes[key],
-        evidence.values.get(key),
-    )
+    """One rule's check of one metric, or None if the rule has nothing to say about it."""
+    metric, change = evidence.metric_specs[key], evidence.changes[key]
+    value = evidence.values.get(key)
     if value is None or (change.candidate is None and change.baseline is not None):
         vanished = Check(str(rule), key, "error", "vanished or became undefined")
         return None if change.baseline is None else vanished

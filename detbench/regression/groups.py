@@ -37,7 +37,7 @@ class Drives(NamedTuple):
 
 
 def numbered(names: Iterable[object]) -> Ints:
-    """Groups are numbered as they first appear, so that their names do not affect the draws."""
+    """Numbers for the names as they first appear, so that spelling does not affect the draws."""
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
 
@@ -49,7 +49,7 @@ def can_resample(group: Ints) -> bool:
 
 
 def _devkit_mapping(folder: Folder) -> list[tuple[str, str]]:
-    """KITTI's frame i is the line of train_mapping.txt that entry i of train_rand.txt names."""
+    """Each frame's drive. Frame i is the line of train_mapping.txt that train_rand.txt names."""
     files = {member.stem: member for member in folder.ending(".txt")}
     if not files.keys() >= {"train_mapping", "train_rand"}:
         raise DetbenchError(
@@ -79,13 +79,13 @@ def given_groups(units: Array, groups: PathLike | Mapping[str, str]) -> Ints:
             rows = read_unit_table(groups)[1] if folder.is_one_file else _devkit_mapping(folder)
     place = locate_typed(units, np.array([str(row[0]) for row in rows], str))
     named: dict[int, str] = {}
-    for at, row in zip(place.tolist(), rows, strict=True):
-        if at >= 0 and named.setdefault(at, str(row[1])) != str(row[1]):
-            raise DetbenchError(f"{row[0]} is in two groups, {named[at]} and {row[1]}")
+    for unit, row in zip(place.tolist(), rows, strict=True):
+        if unit >= 0 and named.setdefault(unit, str(row[1])) != str(row[1]):
+            raise DetbenchError(f"{row[0]} is in two groups, {named[unit]} and {row[1]}")
     if len(named) < len(units):
-        lacking = first_few(name for at, name in enumerate(units) if at not in named)
+        lacking = first_few(name for unit, name in enumerate(units) if unit not in named)
         raise DetbenchError(f"the grouping leaves out {len(units) - len(named):,} names: {lacking}")
-    return numbered(named[at] for at in range(len(units)))
+    return numbered(named[unit] for unit in range(len(units)))
 
 
 def _in_time_order(frames: Array) -> Ints:
@@ -97,7 +97,7 @@ def _in_time_order(frames: Array) -> Ints:
 
 
 def _jumps(profile: Array) -> Floats:
-    """How far each frame's labels lie from the last labelled frame's; NaN if either is lacking.
+    """The distance of each frame's labels from the last labelled frame's; NaN without either.
 
     These are squared differences of ranks, scaled to a mean of 1 for frames in random order. So 1
     less their mean is the rank correlation of neighbours (the rank von Neumann ratio).
@@ -189,18 +189,15 @@ def find_drives(frames: Array, clues: Clues | None) -> Drives | None:
     jumps = _jumps(clues.profile[order]) if clues else np.full(len(frames), np.nan)
     is_video = _are_alike(jumps)
     if (group := _by_name(frames[order], jumps)) is not None:
-        return Drives(
-            group[place], f"{pluralise(int(group.max()) + 1, 'drive')} (by the frames' names)"
-        )
+        drives = pluralise(int(group.max()) + 1, "drive")
+        return Drives(group[place], f"{drives} (by the frames' names)")
     group = _by_size(len(frames), place[clues.frame], clues.size) if clues else None
     # In video, blocks do better than sizes that join all the frames, or only some of them.
     if group is not None and (
         not is_video or (can_resample(group) and np.mean(np.bincount(group)[group] == 1) < 0.1)
     ):
-        what = (
-            f"{pluralise(int(group.max()) + 1, 'group')} of frames (joined by labels of equal size)"
-        )
-        return Drives(group[place], what)
+        groups = pluralise(int(group.max()) + 1, "group")
+        return Drives(group[place], f"{groups} of frames (joined by labels of equal size)")
     if is_video:
         what = f"{BLOCKS} blocks of neighbouring frames (the labels look like video)"
         return Drives(_blocks(jumps)[place], what)

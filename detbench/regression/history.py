@@ -91,19 +91,19 @@ class History:
                     *row[:5],
                     *map(msgspec.json.decode, row[5:9]),
                     *map(bool, row[9:11]),
-                    _basis(row[11]),
+                    _gate_state(row[11]),
                 ]
                 for row in rows
             ]
         return [Record(*fields) for fields in decoded]
 
     def of_entry(self, entry: str | None) -> list[Record]:
-        """As `records`, but an entry that has none is an error."""
-        found = self.records(entry)
-        if entry and not found:
+        """The `records` of an entry, which is refused if it has none."""
+        records = self.records(entry)
+        if entry and not records:
             known = first_few(dict.fromkeys(record.entry for record in self.records()), 10)
             raise DetbenchError(f"no entry named {entry!r}; there are: {known}")
-        return found
+        return records
 
     def saved(self, run: int) -> list[bytes]:
         """The saved run of each seed."""
@@ -115,10 +115,10 @@ class History:
                 "SELECT name, data FROM links JOIN tables USING (digest)"
                 " WHERE run = ? AND seed = ? ORDER BY links.rowid"
             )
-            found = [(data, dict(database.execute(query, (run, seed)))) for seed, data in seeds]
-            if not found:
+            parts = [(data, dict(database.execute(query, (run, seed)))) for seed, data in seeds]
+            if not parts:
                 raise DetbenchError(_why_absent(database, run))
-        return [runs.zipped(tables, onto=data) if tables else data for data, tables in found]
+        return [runs.zipped(tables, onto=data) if tables else data for data, tables in parts]
 
     def load(self, run: int, with_tracks: bool = True) -> list[Run]:
         where = f"run {run} of {self.path}"
@@ -130,7 +130,7 @@ class History:
             query = "SELECT entry, basis FROM runs JOIN saved ON run = id WHERE id = ?"
             if not (row := database.execute(query, (run,)).fetchone()):
                 raise DetbenchError(_why_absent(database, run))
-            if (faults := _basis(row[1]).faults) and not force:
+            if (faults := _gate_state(row[1]).faults) and not force:
                 raise DetbenchError(
                     f"run {run} is not whole: {faults[0].rstrip('.')}; --force pins it anyway"
                 )
@@ -170,7 +170,7 @@ class History:
         return len(pruned)
 
     def _shrink(self) -> None:
-        """SQLite reuses free pages, so the file is rewritten only once they are most of it."""
+        """Rewrite the file, but only once free pages are most of it, since SQLite reuses them."""
         with self._connection() as database:
             free, pages = (
                 database.execute(f"PRAGMA {name}").fetchone()[0]
@@ -180,7 +180,7 @@ class History:
                 database.execute("VACUUM")
 
 
-def _basis(text: str) -> GateState:
+def _gate_state(text: str) -> GateState:
     return msgspec.json.decode(text, type=GateState)
 
 

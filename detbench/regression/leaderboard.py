@@ -20,6 +20,7 @@ from detbench.core.run import FORMAT, Run, as_json
 from detbench.core.statistics.correlation import correlations
 from detbench.regression import bootstrap
 from detbench.regression.comparison import mean_of, over_seeds
+from detbench.regression.groups import Groups
 from detbench.regression.published import Published, Reproduction, keys_for, reproduce
 
 RANK_KINDS = ("kendall", "spearman")
@@ -42,12 +43,12 @@ class Ranking:
     deviations: dict[str, Metrics] = field(default_factory=dict)
     tied: dict[str, list[str]] = field(default_factory=dict)
     seeds: dict[str, list[Run]] = field(default_factory=dict)
-    resampled: str = ""  # what the ties were judged by, in words
+    resampled: str = ""  # the basis of the ties, in words
     judged: list[str] = field(default_factory=list)  # the columns with one best and all margins
 
     @property
     def reproduced(self) -> bool:
-        return all(each.reproduced for each in self.reproductions)
+        return all(row.reproduced for row in self.reproductions)
 
     @property
     def metric_specs(self) -> MetricSpecs:
@@ -71,71 +72,59 @@ class Ranking:
         return as_json({"format": FORMAT, "ranking": ranking, **sections, "notes": self.notes})
 
 
-def _agreement(
-    results: list[Run], columns: list[str], metric_specs: MetricSpecs
-) -> list[dict[str, Any]]:
-    merit = {
-        key: np.array([result.metrics.get(key) for result in results], float)
-        * metric_specs[key].direction
-        for key in columns[:12]
-    }
-    usable = [
-        key
-        for key, values in merit.items()
-        if metric_specs[key].direction and np.isfinite(values).all()
-    ]
+def _agreement(runs: list[Run], columns: list[str], specs: MetricSpecs) -> list[dict[str, Any]]:
+    merit = {}
+    for key in columns[:12] if len(runs) > 2 else []:
+        values = np.array([run.metrics.get(key) for run in runs], float)
+        if specs[key].direction and np.isfinite(values).all():
+            merit[key] = values * specs[key].direction
     return [
-        {"metrics": [first, second], **{kind: found[kind] for kind in RANK_KINDS}}
-        for first, second in combinations(usable if len(results) > 2 else [], 2)
-        for found in [correlations(merit[first], merit[second])]
+        {"metrics": [first, second], **{kind: coefficients[kind] for kind in RANK_KINDS}}
+        for first, second in combinations(merit, 2)
+        for coefficients in [correlations(merit[first], merit[second])]
     ]
 
 
 def _seed_margin(board: Ranking, names: Sequence[str], key: str) -> float:
-    """How far the means of two entries may lie apart through their seeds alone (Welch)."""
+    """The distance that the seeds alone may put between two entries' means (Welch)."""
     from scipy.special import stdtrit
 
-    parts = [
-        (
-            (board.deviations[name].get(key) or 0) ** 2 / len(board.seeds[name]),
-            len(board.seeds[name]),
-        )
-        for name in names
-        if name in board.deviations
-    ]
+    sizes = {name: len(board.seeds[name]) for name in names if name in board.deviations}
+    parts = [((board.deviations[name].get(key) or 0) ** 2 / n, n) for name, n in sizes.items()]
     if not (variance := sum(part for part, _ in parts)):
         return 0.0
     freedom = variance**2 / sum(part**2 / (seeds - 1) for part, seeds in parts)
     return float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
 
 
-def _with_ties(board: Ranking, groups: bootstrap.Groups, resamples: int, seed: int) -> Ranking:
-    """The best is chosen after the fact, so a column's margins hold for all entries at once."""
-    found = bootstrap.grouping([run for runs in board.seeds.values() for run in runs], groups)
-    if not found:
+def _with_ties(board: Ranking, groups: Groups, resamples: int, seed: int) -> Ranking:
+    """The ranking with its ties. The best is chosen after the fact, so margins are simultaneous."""
+    outcome = bootstrap.resample(list(board.seeds.values()), groups, resamples, seed)
+    if isinstance(outcome, Note) and outcome.code == "no-interval":
         return replace(board, resampled="Ties are not marked: these results cannot be resampled.")
-    if reasons := found.refusal():
-        return replace(board, notes=board.notes + reasons)
-    means = bootstrap.resampled_means(list(board.seeds.values()), found, resamples, seed)
-    resampled = dict(zip(board.seeds, means, strict=True))
-    told = f"{resamples:,} paired resamples of {found.what}"
+    if isinstance(outcome, Note):
+        return replace(board, notes=[*board.notes, outcome])
+    grouping, resampled = outcome[0], dict(zip(board.seeds, outcome[1], strict=True))
     tied: dict[str, list[str]] = {name: [] for name in board.results}
     judged = []
     for key in board.columns:
         leaders = [name for name in board.best(key) if key in resampled[name]]
         deficits = {
-            name: own[key] - resampled[leaders[0]][key]
-            for name, own in resampled.items()
-            if leaders and name not in leaders and key in own
+            name: means[key] - resampled[leaders[0]][key]
+            for name, means in resampled.items()
+            if leaders and name not in leaders and key in means
         }
         known = {name: deficits[name] for name in bootstrap.percentiles(deficits)}
-        judged += [key] * (len(known) == len(board.results) - 1)
-        for name, margin in bootstrap.simultaneous_margins(known, found.widening).items():
-            values: Any = [board.results[each].metrics[key] for each in (leaders[0], name)]
+        if len(known) == len(board.results) - 1:
+            judged.append(key)
+        for name, margin in bootstrap.simultaneous_margins(known, grouping.widening).items():
+            best, value = (board.results[entry].metrics[key] for entry in (leaders[0], name))
             noise = math.hypot(margin, _seed_margin(board, (leaders[0], name), key))
-            tied[name] += [key] * (None not in values and abs(values[0] - values[1]) <= noise)
-    told += " and the spread of the seeds" * bool(board.deviations)
-    return replace(board, tied=tied, resampled=told, judged=judged)
+            if best is not None and value is not None and abs(best - value) <= noise:
+                tied[name].append(key)
+    seeds = " and the spread of the seeds" if board.deviations else ""
+    basis = f"{resamples:,} paired resamples of {grouping.what}{seeds}"
+    return replace(board, tied=tied, resampled=basis, judged=judged)
 
 
 def _columns(results: Sequence[Run], patterns: Sequence[str]) -> list[str]:
@@ -155,37 +144,34 @@ def rank(
     seeds: Mapping[str, list[Run]],
     metrics: Sequence[str],
     published: list[Published] | None,
-    groups: bootstrap.Groups,
+    groups: Groups,
     resamples: int,
     seed: int,
 ) -> Ranking:
     """The entries in rank order, given the runs of each one's seeds."""
     scored = {name: replace(runs[0], metrics=mean_of(runs)) for name, runs in seeds.items()}
-    columns, metric_specs = (
-        _columns(list(scored.values()), metrics),
-        metric_specs_of(next(iter(scored.values())).signature),
-    )
+    columns = _columns(list(scored.values()), metrics)
+    specs = metric_specs_of(next(iter(scored.values())).signature)
 
     def shortfall(name: str) -> float:
         value = scored[name].metrics.get(columns[0])
-        return np.inf if value is None else -value * (metric_specs[columns[0]].direction or 1)
+        return np.inf if value is None else -value * (specs[columns[0]].direction or 1)
 
     ranked = {name: scored[name] for name in sorted(scored, key=shortfall)}
-    told = (
-        (name, note)
+    notes = dict.fromkeys(
+        Note(note.code, f"{name}: {note.message}")
         for name in ranked
         for run in seeds[name]
         for note in run.notes
         if kind_of(note).topic != "intervals"
     )
-    notes = list(dict.fromkeys(Note(note.code, f"{name}: {note.message}") for name, note in told))
     reproduced, check_notes = ([], []) if published is None else reproduce(published, ranked)
     board = Ranking(
         ranked,
         columns,
-        _agreement(list(ranked.values()), columns, metric_specs),
+        _agreement(list(ranked.values()), columns, specs),
         reproduced,
-        notes + check_notes,
+        [*notes, *check_notes],
         {name: over_seeds(runs, statistics.stdev) for name, runs in seeds.items() if runs[1:]},
         seeds={name: seeds[name] for name in ranked},
     )

@@ -1,4 +1,4 @@
-"""What a run of a suite found."""
+"""The outcome of a suite: each entry's verdict, and their JSON."""
 
 from __future__ import annotations
 
@@ -23,21 +23,15 @@ class Verdict(NamedTuple):
 
     @property
     def checks(self) -> tuple[Check, ...]:
-        found = self.comparison.checks if self.comparison else ()
+        if self.comparison and self.comparison.checks:
+            return self.comparison.checks
         skipped = self.status == "pass"
-        return found or (
-            Check("evaluation", self.entry, self.status, self.message, skipped=skipped),
-        )
+        return (Check("evaluation", self.entry, self.status, self.message, skipped=skipped),)
 
     def as_document(self) -> dict[str, object]:
         comparison = self.comparison
         sections = comparison.sections() if comparison else {"changes": {}, "notes": []}
-        head = {
-            "entry": self.entry,
-            "run": self.run,
-            "status": self.status,
-            "message": self.message,
-        }
+        head = {name: getattr(self, name) for name in ("entry", "run", "status", "message")}
         baseline = comparison.against if comparison and comparison.runs[1:] else None
         return head | {"baseline": baseline} | sections | head | {"checks": self.checks}
 

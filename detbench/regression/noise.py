@@ -1,4 +1,4 @@
-"""How much a metric varies from night to night when nothing has really changed."""
+"""The night-to-night noise of a metric, when nothing has really changed."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ def _levels(nights: Sequence[tuple[float, bool]]) -> list[list[float]]:
 
     A single failed night from which the next recovered is noise, and cuts nothing.
     """
-    streaks = [(failed, [v for v, _ in own]) for failed, own in groupby(nights, itemgetter(1))]
+    streaks = [
+        (failed, [v for v, _ in streak]) for failed, streak in groupby(nights, itemgetter(1))
+    ]
     levels: list[list[float]] = [[]]
     for place, (failed, values) in enumerate(streaks, 1):
         if failed and (len(values) > 1 or place == len(streaks)):
@@ -50,10 +52,11 @@ class Noise(NamedTuple):
 
     @classmethod
     def of(cls, nights: Sequence[tuple[float, bool]]) -> Noise:
-        """From each night's value and whether it failed. Failures count, or it would be too low."""
+        """The noise of (value, failed) by night. Failures count, or it would be too low."""
         values = [value for value, _ in nights]
         nights = [
-            (v, failed and not _is_excused(values, at)) for at, (v, failed) in enumerate(nights)
+            (v, failed and not _is_excused(values, night))
+            for night, (v, failed) in enumerate(nights)
         ]
         levels = _levels(nights[-_MEMORY:])
         if len(nights) > WARM_UP_NIGHTS + 1:

@@ -1,4 +1,4 @@
-"""Whether results reproduce the figures that were published for them."""
+"""The check that results reproduce the figures that were published for them."""
 
 from __future__ import annotations
 
@@ -10,9 +10,7 @@ import msgspec
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
 from detbench.benchmarks.registry import metric_specs_of
-from detbench.core.metrics import MetricSpecs
 from detbench.core.run import Run, caveats_of
-from detbench.core.sheets import Cell, Number, Sheet
 
 
 class Published(msgspec.Struct, forbid_unknown_fields=True):
@@ -28,6 +26,8 @@ class Expectations(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Reproduction(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One published figure beside the measured one."""
+
     name: str
     metric: str
     published: str
@@ -66,7 +66,7 @@ def _reproduce(row: Published, key: str, figure: str | int, result: Run) -> Repr
 def reproduce(
     rows: list[Published], results: Mapping[str, Run]
 ) -> tuple[list[Reproduction], list[Note]]:
-    """A row belongs to the result of its name, or to one whose name ends in a dot and it."""
+    """Check each row against the result of its name, or one whose name ends in a dot and it."""
     checked, unused = [], []
     for row in rows:
         names = [n for n in results if f".{n}".casefold().endswith(f".{row.name}".casefold())]
@@ -80,26 +80,3 @@ def reproduce(
         )
     message = f"Published rows with no result here: {first_few(dict.fromkeys(unused), 10)}."
     return checked, [Note("row-not-checked", message)] if unused else []
-
-
-def reproduction_sheet(found: list[Reproduction], metric_specs: MetricSpecs) -> Sheet:
-    def measured(row: Reproduction) -> Cell:
-        if row.measured is None:
-            return None
-        caveats = {code: [row.metric] for code in row.caveats}
-        return metric_specs.footnoted(Number(row.measured, 7), row.metric, caveats)
-
-    rows: list[list[Cell]] = [
-        [
-            each.name,
-            each.metric,
-            each.published,
-            measured(each),
-            "reproduced" if each.reproduced else "DIFFERS",
-        ]
-        for each in found
-    ]
-    sources = dict.fromkeys(f"{each.name}: {each.source}" for each in found if each.source)
-    title = f"Published figures: {sum(each.reproduced for each in found)} of {len(rows)} reproduced"
-    header = ["name", "metric", "published", "measured", "verdict"]
-    return Sheet(title, header, rows, "\n".join(sources))

@@ -1,4 +1,4 @@
-"""What a history knows of a run without opening its boxes."""
+"""A history's record of a run, which can be read without opening its boxes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from detbench.regression.gates import Status
 
 
 class GateState(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How a run was judged.
+    """The outcome of a run's gate, as the history keeps it.
 
     lineage: shared by runs that have been compared with one another, across changes of labels.
     offsets: how much of each metric is due to the changes of labels within the lineage.
@@ -35,6 +35,7 @@ class GateState(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def own_lineage(signature: dict[str, Any]) -> str:
+    """The lineage that a run starts: a checksum of its settings."""
     settings = {k: v for k, v in signature.items() if k not in (*HOW_WRITTEN, "slices")}
     return f"{zlib.crc32(msgspec.json.encode(settings, order='sorted')):08x}"
 
@@ -56,7 +57,7 @@ class Record(msgspec.Struct, frozen=True):
     basis: GateState = msgspec.field(default_factory=GateState)
 
     @property
-    def truth(self) -> object:
+    def gt_hash(self) -> object:
         return self.signature.get("ground_truth")
 
     @property
@@ -66,8 +67,8 @@ class Record(msgspec.Struct, frozen=True):
     @property
     def may_be_baseline(self) -> bool:
         # Schema 1 has no lineage, and let empty results pass.
-        found = self.basis.lineage or any(self.metrics.get(key) for key in self.headline)
-        return self.status == "pass" and bool(found)
+        has_results = self.basis.lineage or any(self.metrics.get(key) for key in self.headline)
+        return self.status == "pass" and bool(has_results)
 
     def stopped_on(self, key: str) -> bool:
         """Whether it did not pass because of this metric, or for no known metric's sake."""

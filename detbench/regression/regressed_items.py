@@ -1,4 +1,4 @@
-"""Where a candidate lost ground: frames or sequences, lost objects and new false alarms."""
+"""The items on which a candidate lost ground: frames, sequences, objects and false alarms."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from detbench.analysis import identities
 from detbench.analysis.causes import CAUSES, Outcomes, cutoffs
-from detbench.base.arrays import Columns, Flags, Floats, Ints
+from detbench.analysis.object_tables import frame_errors
+from detbench.base.arrays import Columns, Flags, Ints
 from detbench.benchmarks.registry import benchmark_for, metric_specs_of
 from detbench.core.detection.ledger import DetectionLedger, View
 from detbench.core.metrics import escape, field, in_slice
@@ -20,13 +21,13 @@ from detbench.core.slices import Slice, parse_slices
 from detbench.core.tracking import outcomes
 from detbench.data import overlaps
 from detbench.data.boxes import locate
-from detbench.kernels.matching import FALSE, FOUND
 from detbench.pipeline.assemble import batches_of, replayed
 
 LISTED = 100
 # A false positive that overlaps one of the baseline's by more than this is not new.
 _SAME_ALARM = 0.3
 Records = list[dict[str, Any]]
+_BoxKey = tuple[str, str, int, int]  # the sequence, class, id and frame
 
 
 def _usual_slices(run: Run) -> list[Slice]:
@@ -39,35 +40,32 @@ def _usual_slices(run: Run) -> list[Slice]:
     return parse_slices("size") if all("box2d" in side for side in sides) else []
 
 
-def worst_slice(baseline: Run, candidate: Run, key: str) -> tuple[str | None, float | None]:
-    """A slice's part in a drop is its own drop, weighted by its labels unless it is a count."""
-    runs, metric_specs = [baseline, candidate], metric_specs_of(candidate.signature)
+def _worst_slice(baseline: Run, candidate: Run, key: str) -> tuple[str | None, float | None]:
+    """The slice with most of a drop, and its share. Labels weight a drop, unless it is a count."""
+    runs, specs = [baseline, candidate], metric_specs_of(candidate.signature)
     if "@" in key or not all(run.ledgers for run in runs):
         return None, None
     matches, is_sliced = candidate.matches, len(candidate.ledgers) > 1
     if isinstance(matches, DetectionMatches) and not is_sliced and all(map(_usual_slices, runs)):
-        slices = min(map(_usual_slices, runs), key=lambda own: own[0].kind == "distance")
+        slices = min(map(_usual_slices, runs), key=lambda usual: usual[0].kind == "distance")
         runs = [replayed(r, matches.rules, slices, batches_of(r)) for r in runs]
-    steady, parts = metric_specs.small_sample_key(key), dict[str, float]()
+    sample_key, parts = specs.small_sample_key(key), dict[str, float]()
     for name, ledger in runs[1].ledgers.items():
-        before, after = (run.metrics.get(in_slice(steady, name)) for run in runs)
+        before, after = (run.metrics.get(in_slice(sample_key, name)) for run in runs)
         if name and before is not None and after is not None:
-            weight = 1 if metric_specs[key].unit == "count" else ledger.support(key)
-            parts[name] = max((before - after) * metric_specs[key].direction, 0) * weight
-    # Slices of one kind share the data out, so each is measured against its own kind.
-    kinds = {
-        name: [n for n in parts if n.partition("=")[0] == name.partition("=")[0]] for name in parts
-    }
-    shares = {
-        name: part / sum(map(parts.__getitem__, kinds[name]))
-        for name, part in parts.items()
-        if part and len(kinds[name]) > 1
-    }
+            weight = 1 if specs[key].unit == "count" else ledger.support(key)
+            parts[name] = max((before - after) * specs[key].direction, 0) * weight
+    # Slices of one kind share the data out, so each is compared with its own kind.
+    shares = {}
+    for name, part in parts.items():
+        peers = [parts[n] for n in parts if n.partition("=")[0] == name.partition("=")[0]]
+        if part and len(peers) > 1:
+            shares[name] = part / sum(peers)
     return max(shares.items(), key=itemgetter(1), default=(None, None))
 
 
 class Losses(NamedTuple):
-    """Each list is worst first and cut at `LISTED`; `totals` has the uncut sizes.
+    """The lists of lost items, worst first and cut at `LISTED`; `totals` has the uncut sizes.
 
     focus: the class of the metric that failed, if the lists are of that class alone.
     slice, slice_share: the slice that carries most of that metric's drop, and about how much.
@@ -85,8 +83,12 @@ class Losses(NamedTuple):
     identities: Sequence[dict[str, Any]] = ()
 
     def listed(self) -> dict[str, Any]:
-        """As the JSON holds it."""
+        """The section of the JSON."""
         return self._asdict() | {"identities": self.identities[:LISTED]}
+
+
+def _totals(lost: int, gained: int, alarms: int) -> dict[str, int]:
+    return {"lost_objects": lost, "gained_objects": gained, "new_false_positives": alarms}
 
 
 def _shared_view(before: DetectionLedger, after: DetectionLedger, key: str) -> View | None:
@@ -97,24 +99,6 @@ def _shared_view(before: DetectionLedger, after: DetectionLedger, key: str) -> V
     return next(iter([view for view in shared if cell and view.variant == cell[1]] + shared), None)
 
 
-def frame_errors(
-    ledger: DetectionLedger, view: View, least: Floats, focus: str | None = None
-) -> tuple[Ints, Ints]:
-    """The misses and false positives in each frame at the classes' cut-offs, of one or all."""
-    entries, labels, frames = ledger.entries, ledger.labels, len(ledger.units)
-    if focus is not None:
-        entries, labels = ledger.of_class(ledger.rules.class_names.index(focus))
-    active = entries["score"] >= least[entries["class"]]
-    outcome_bits = entries["outcome_bits"][:, view.variant] * active
-    found, false = (
-        np.bincount(entries["frame"][outcome_bits & bit > 0], None, frames)
-        for bit in (FOUND, FALSE)
-    )
-    return np.bincount(
-        labels["frame"][labels["counted"][:, view.variant]], None, frames
-    ) - found, false
-
-
 def _worst_frames(
     before: DetectionLedger,
     after: DetectionLedger,
@@ -123,18 +107,14 @@ def _worst_frames(
     focus: str | None,
 ) -> Records:
     place = locate(before.units, after.units)
-    earlier, new = (
-        frame_errors(each, view, cutoffs(each, view, cutoff), focus) for each in (before, after)
-    )
-    old = [np.append(errors, 0)[place] for errors in earlier]
-    growth = new[0] + new[1] - old[0] - old[1]
-    return [
-        {"frame": after.units[at].item(), "more_errors": int(growth[at])}
-        | {"misses_before": int(old[0][at]), "misses_after": int(new[0][at])}
-        | {"false_before": int(old[1][at]), "false_after": int(new[1][at])}
-        for at in np.argsort(-growth, kind="stable")[:LISTED]
-        if growth[at] > 0
-    ]
+    earlier = frame_errors(before, view, cutoffs(before, view, cutoff), focus)
+    old_fn, old_fp = (np.append(errors, 0)[place] for errors in earlier)
+    fn, fp = frame_errors(after, view, cutoffs(after, view, cutoff), focus)
+    growth = fn + fp - old_fn - old_fp
+    table = {"frame": after.units, "more_errors": growth, "misses_before": old_fn}
+    table |= {"misses_after": fn, "false_before": old_fp, "false_after": fp}
+    worst = np.argsort(-growth, kind="stable")[: min(LISTED, np.count_nonzero(growth > 0))]
+    return [{name: column[row].item() for name, column in table.items()} for row in worst]
 
 
 def _new_alarms(old: Outcomes, was_false: Flags, new: Outcomes, is_false: Flags) -> Ints:
@@ -142,30 +122,30 @@ def _new_alarms(old: Outcomes, was_false: Flags, new: Outcomes, is_false: Flags)
     earlier = old.paired.results.take(was_false).on_frames(new.paired.frames)
     now = new.paired.results.take(rows)
     if new.view.reach:
-        found = overlaps.nearness(now, earlier, new.view.reach * (1 - min(new.view.thresholds)))
+        pairs = overlaps.nearness(now, earlier, new.view.reach * (1 - min(new.view.thresholds)))
     else:
-        found = overlaps.ious(now, earlier, "bev" if new.view.geometry in ("3d", "bev") else "bbox")
+        pairs = overlaps.ious(now, earlier, new.flat_geometry)
     names = new.ledger.rules.class_names
-    same = now.class_index(names)[found.first] == earlier.class_index(names)[found.second]
-    rows = np.delete(rows, found.first[same & (found.value > _SAME_ALARM)])
+    same = now.class_index(names)[pairs.first] == earlier.class_index(names)[pairs.second]
+    rows = np.delete(rows, pairs.first[same & (pairs.value > _SAME_ALARM)])
     return rows[np.argsort(-new.score[rows], kind="stable")]
 
 
 def _detection_losses(
-    baseline: Run, candidate: Run, view: View, cutoff: float | None, focus: str | None
+    baseline: Run, candidate: Run, key: str, cutoff: float | None, focus: str | None
 ) -> Losses:
-    ledgers: list[Any] = [run.ledgers[""] for run in (baseline, candidate)]
-    frames = _worst_frames(ledgers[0], ledgers[1], view, cutoff, focus)
+    before, after = (detection_ledger(run, "lost objects") for run in (baseline, candidate))
+    if not (view := _shared_view(before, after, key)):
+        return Losses("", [], [], [], {})
+    frames = _worst_frames(before, after, view, cutoff, focus)
     if not baseline.boxes or not candidate.boxes:
         return Losses(view.name, frames, [], [], {})
     old, new = Outcomes.of(baseline, view.name), Outcomes.of(candidate, view.name)
     (was_active, was_missed), (is_active, is_missed) = old.at(cutoff), new.at(cutoff)
-    gt, results = new.paired.gt, new.paired.results
+    gt, dt = new.paired.gt, new.paired.results
     if focus is not None:
-        was_missed, is_missed = (
-            missed & gt.is_class([focus]) for missed in (was_missed, is_missed)
-        )
-        is_active = is_active & results.is_class([focus])
+        was_missed, is_missed = was_missed & gt.is_class([focus]), is_missed & gt.is_class([focus])
+        is_active = is_active & dt.is_class([focus])
     lost = np.flatnonzero(old.counted & ~was_missed & is_missed)
     lost = lost[np.argsort(-old.score[old.matched_dt[lost]], kind="stable")]
     alarms = _new_alarms(old, old.false & was_active, new, new.false & is_active)
@@ -176,33 +156,23 @@ def _detection_losses(
         for row in lost[:LISTED]
     ]
     false = [
-        {
-            "frame": gt.frames[results.frame[row]].item(),
-            "class": results.classes[results.label[row]],
-        }
-        | {"result_row": int(results.row[row]), "score": float(new.score[row])}
+        {"frame": gt.frames[dt.frame[row]].item(), "class": dt.classes[dt.label[row]]}
+        | {"result_row": int(dt.row[row]), "score": float(new.score[row])}
         | {"cause": CAUSES[new.cause[row]]}
         for row in alarms[:LISTED]
     ]
     gained = int(np.count_nonzero(was_missed & new.counted & ~is_missed))
-    totals = {
-        "lost_objects": len(lost),
-        "gained_objects": gained,
-        "new_false_positives": len(alarms),
-    }
-    return Losses(view.name, frames, objects, false, totals)
+    return Losses(view.name, frames, objects, false, _totals(len(lost), gained, len(alarms)))
 
 
-def _rows(
-    objects: Columns, outcome: str, id_column: str, focus: str | None
-) -> list[tuple[Any, ...]]:
+def _rows(objects: Columns, outcome: str, id_column: str, focus: str | None) -> list[_BoxKey]:
     chosen = np.flatnonzero(objects["outcome"] == outcome)
     chosen = chosen if focus is None else chosen[objects["class"][chosen] == focus]
     columns = (objects[name][chosen].tolist() for name in ("sequence", "class", id_column, "frame"))
     return list(zip(*columns, strict=True))
 
 
-def _by_id(rows: list[tuple[Any, ...]], id_column: str) -> Records:
+def _by_id(rows: list[_BoxKey], id_column: str) -> Records:
     """One record for each id, with how many frames it is in and the first of them."""
     sizes = Counter(row[:3] for row in rows)
     first = {row[:3]: row[3] for row in sorted(rows, reverse=True)}
@@ -214,84 +184,67 @@ def _by_id(rows: list[tuple[Any, ...]], id_column: str) -> Records:
 
 
 def _worst_sequences(baseline: Run, candidate: Run, key: str, focus: str | None) -> Records:
-    """Those that got worse, ordered by the metric of `key` or else by the ranking one."""
-    if "" not in candidate.ledgers:
+    """The sequences that got worse, ordered by the metric of `key` or else by the ranking one."""
+    if not candidate.ledger:
         return []
-    metric_specs, found = metric_specs_of(candidate.signature), []
-    earlier = baseline.ledgers[""].sequence_figures() if baseline.ledgers else {}
-    for (sequence, name), figures in candidate.ledgers[""].sequence_figures().items():
+    specs, worse = metric_specs_of(candidate.signature), []
+    earlier = baseline.ledger.sequence_figures() if baseline.ledger else {}
+    for (sequence, name), figures in candidate.ledger.sequence_figures().items():
         # A ledger holds the main figures; any other, and a JSON baseline's, are among the metrics.
         prefix, before = f"{escape(name)}/{escape(sequence)}/", earlier.get((sequence, name), {})
-        own = [field(key)] * (field(key) in figures or prefix + field(key) in candidate.metrics)
+        has_key = field(key) in figures or prefix + field(key) in candidate.metrics
         changes = {
-            each: (candidate.metrics.get(prefix + each, figures.get(each)) or 0)
-            - (baseline.metrics.get(prefix + each, before.get(each)) or 0)
-            for each in [*own, *figures]
+            metric: (candidate.metrics.get(prefix + metric, figures.get(metric)) or 0)
+            - (baseline.metrics.get(prefix + metric, before.get(metric)) or 0)
+            for metric in ([field(key), *figures] if has_key else figures)
         }
-        gains = [change * metric_specs[each].direction for each, change in changes.items()]
+        gains = [change * specs[metric].direction for metric, change in changes.items()]
         if gains and (gains[0] if key else min(gains)) < 0 and focus in (None, name):
-            named = {f"{each}_change": change for each, change in changes.items()}
-            found.append((gains[0], {"sequence": sequence, "class": name, **named}))
-    return [record for _, record in sorted(found, key=itemgetter(0))[:LISTED]]
+            named = {f"{metric}_change": change for metric, change in changes.items()}
+            worse.append((gains[0], {"sequence": sequence, "class": name, **named}))
+    return [record for _, record in sorted(worse, key=itemgetter(0))[:LISTED]]
 
 
 def _worst_identities(before: Columns, after: Columns, focus: str | None) -> Records:
-    def by_id(objects: Columns) -> dict[tuple[str, str, int], int]:
-        found: dict[tuple[str, str, int], int] = {}
-        for sequence, name, own in outcomes.by_class(objects):
-            table = identities.losses(own)
+    old_idfn, worse = dict[tuple[str, str, int], int](), []
+    for sequence, name, objects in outcomes.by_class(before):
+        if focus in (None, name):
+            table = identities.losses(objects)
             lost = zip(table["id"].tolist(), table["idfn"].tolist(), strict=True)
-            found |= {(sequence, name, item): size for item, size in lost if focus in (None, name)}
-        return found
-
-    old, worse = by_id(before), []
+            old_idfn |= {(sequence, name, gt_id): idfn for gt_id, idfn in lost}
     for row in identities.as_records(identities.identity_table(after)):
-        key = row["sequence"], row["class"], row["id"]
-        if row["idfn"] > old.get(key, row["idfn"]):
-            record = dict(zip(("sequence", "class", "gt_id"), key, strict=True))
-            record |= {"more_lost": row["idfn"] - old[key], "lost_before": old[key]}
-            worse.append(
-                record | {"lost_after": row["idfn"], "what_happened": identities.story(row)}
-            )
+        key, idfn = (row["sequence"], row["class"], row["id"]), row["idfn"]
+        if idfn > (old := old_idfn.get(key, idfn)):
+            record: dict[str, Any] = dict(zip(("sequence", "class", "gt_id"), key, strict=True))
+            record |= {"more_lost": idfn - old, "lost_before": old, "lost_after": idfn}
+            worse.append(record | {"what_happened": identities.story(row)})
     return sorted(worse, key=lambda record: -record["more_lost"])
 
 
 def _tracking_losses(baseline: Run, candidate: Run, key: str, focus: str | None) -> Losses:
     units = _worst_sequences(baseline, candidate, key, focus)
-    if baseline.outcomes is None or candidate.outcomes is None:
+    before, after = baseline.outcomes, candidate.outcomes
+    if before is None or after is None:
         return Losses("", units, [], [], {})
-    was_missed, is_missed = (
-        _rows(run, "miss", "gt_id", focus) for run in (baseline.outcomes, candidate.outcomes)
-    )
-    known = set(was_missed)
-    lost = [row for row in is_missed if row not in known]
+    old_fn, fn = set(_rows(before, "miss", "gt_id", focus)), _rows(after, "miss", "gt_id", focus)
+    lost = [row for row in fn if row not in old_fn]
     # Track ids differ between runs, so a false positive is new where its frame has more of them.
-    old, new = (
-        _rows(run, "false_positive", "track_id", focus)
-        for run in (baseline.outcomes, candidate.outcomes)
-    )
+    old, new = (_rows(objects, "false_positive", "track_id", focus) for objects in (before, after))
     excess = Counter((*row[:2], row[3]) for row in new) - Counter((*row[:2], row[3]) for row in old)
-    alarms = [row for row in new if (*row[:2], row[3]) in excess]
-    totals = {"lost_objects": len(lost), "gained_objects": len(known - set(is_missed))}
-    totals["new_false_positives"] = excess.total()
-    ids = _worst_identities(baseline.outcomes, candidate.outcomes, focus)
-    return Losses(
-        "", units, _by_id(lost, "gt_id"), _by_id(alarms, "track_id"), totals, identities=ids
-    )
+    alarms = _by_id([row for row in new if (*row[:2], row[3]) in excess], "track_id")
+    totals = _totals(len(lost), len(old_fn - set(fn)), excess.total())
+    ids = _worst_identities(before, after, focus)
+    return Losses("", units, _by_id(lost, "gt_id"), alarms, totals, identities=ids)
 
 
 def losses(baseline: Run, candidate: Run, cutoff: float | None, key: str) -> Losses:
-    """`key` is the metric that failed, whose class and matching the lists then follow, or ""."""
-    benchmark, found = benchmark_for(candidate.signature), Losses("", [], [], [], {})
-    classes = [
-        set(run.ledgers[""].by_class()) if run.ledgers else set() for run in (baseline, candidate)
-    ]
-    focus = next((n for n in classes[0] & classes[1] if escape(n) == key.partition("/")[0]), None)
+    """The candidate's losses, in the class and matching of the metric `key` that failed, if any."""
+    benchmark, lost = benchmark_for(candidate.signature), Losses("", [], [], [], {})
+    old, new = (set(run.ledger.by_class() if run.ledger else ()) for run in (baseline, candidate))
+    focus = next((name for name in old & new if escape(name) == key.partition("/")[0]), None)
     if benchmark and benchmark.unit.is_sequence:
-        found = _tracking_losses(baseline, candidate, key, focus)
-    elif baseline.ledgers and candidate.ledgers:
-        before, after = (detection_ledger(run, "lost objects") for run in (baseline, candidate))
-        if view := _shared_view(before, after, key):
-            found = _detection_losses(baseline, candidate, view, cutoff, focus)
-    name, share = worst_slice(baseline, candidate, key) if key else (None, None)
-    return found._replace(focus=focus, slice=name, slice_share=share)
+        lost = _tracking_losses(baseline, candidate, key, focus)
+    elif baseline.ledger and candidate.ledger:
+        lost = _detection_losses(baseline, candidate, key, cutoff, focus)
+    name, share = _worst_slice(baseline, candidate, key) if key else (None, None)
+    return lost._replace(focus=focus, slice=name, slice_share=share)

@@ -1,4 +1,4 @@
-"""When labels have changed: both runs are scored on the newer ones, on the frames they share."""
+"""Rescoring after a change of labels: both runs on the newer ones, on the frames they share."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _LEAST_LOSS, _LEAST_EMPTY = 0.05, 3
 
 
 class LabelChanges(msgspec.Struct, frozen=True):
-    """What differs between two ground truths. Labels are counted on the shared frames."""
+    """The differences between two ground truths. Labels are counted on the shared frames."""
 
     frames_shared: int
     frames_added: int
@@ -48,12 +48,6 @@ class LabelChanges(msgspec.Struct, frozen=True):
         return ", ".join(self.listed) or "only in their order or last digits"
 
 
-class Relabelled(NamedTuple):
-    baselines: list[Run]
-    candidates: list[Run]
-    changes: LabelChanges
-
-
 class _Shared(NamedTuple):
     """One batch of each run, cut to the frames that both have."""
 
@@ -63,7 +57,7 @@ class _Shared(NamedTuple):
 
 
 def _frames(batch: Batch, first: int | None) -> int:
-    """`first` is the number of a sequence's first frame, or None if frames have names or times."""
+    """A batch's count of frames. `first` is its first number, or None for names or times."""
     if first is None:
         return len(batch.gt.frames)
     return batch.length or int(batch.gt.frames.max(initial=first - 1)) + 1 - first
@@ -81,7 +75,7 @@ def _share(before: Batch, after: Batch, first: int | None) -> _Shared:
     if _frames(before, first) == _frames(after, first):
         return _Shared(before, after, size)
     frames = np.arange(first, first + size)
-    old, new = (replace(each.on_frames(frames), length=size) for each in (before, after))
+    old, new = (replace(batch.on_frames(frames), length=size) for batch in (before, after))
     return _Shared(old, new, size)
 
 
@@ -101,13 +95,15 @@ def _edits(before: Boxes, after: Boxes, hashed: Sequence[str]) -> tuple[int, int
     gone = before.frames[before.frame[~np.isin(old, new)]]
     come = after.frames[after.frame[~np.isin(new, old)]]
     frames, place = np.unique(np.concatenate([gone, come]), return_inverse=True)
-    by_frame = [np.bincount(own, None, len(frames)) for own in np.split(place, [len(gone)])]
+    by_frame = [np.bincount(part, None, len(frames)) for part in np.split(place, [len(gone)])]
     edited = int(np.minimum(*by_frame).sum())
     return len(come) - edited, len(gone) - edited, edited
 
 
-def relabel(baselines: Sequence[Run], candidates: Sequence[Run]) -> Relabelled:
-    """Each list holds the runs of a model's seeds, which have one ground truth."""
+def relabel(
+    baselines: Sequence[Run], candidates: Sequence[Run]
+) -> tuple[list[Run], list[Run], LabelChanges]:
+    """Each side's seeds on the candidate's labels and the shared frames, and what changed."""
     baseline, candidate = baselines[0], candidates[0]
     benchmark, matches = benchmark_for(candidate.signature), candidate.matches
     rules: AnyRules | None = None
@@ -121,7 +117,7 @@ def relabel(baselines: Sequence[Run], candidates: Sequence[Run]) -> Relabelled:
         )
     first = getattr(benchmark.unit, "first_frame", None)
     shared = _shared(baseline, candidate, first)
-    size = sum(each.frames for each in shared)
+    size = sum(pair.frames for pair in shared)
     old, new = (sum(_frames(b, first) for b in batches_of(run)) for run in (baseline, candidate))
     if old - size > MOST_FRAMES_GONE * old or not size:
         raise NotComparable(
@@ -130,8 +126,8 @@ def relabel(baselines: Sequence[Run], candidates: Sequence[Run]) -> Relabelled:
         )
     edits = np.sum([_edits(s.before.gt, s.after.gt, benchmark.hashed) for s in shared], axis=0)
     changes = LabelChanges(size, new - size, old - size, *edits.tolist())
-    measured = shared[0].before.overlaps
-    if measured and edits.any():
+    has_stored_overlaps = shared[0].before.overlaps
+    if has_stored_overlaps and edits.any():
         raise NotComparable(
             f"the labels have changed ({changes}), and saved runs hold no masks or keypoints to "
             "score the baseline again"
@@ -139,22 +135,22 @@ def relabel(baselines: Sequence[Run], candidates: Sequence[Run]) -> Relabelled:
 
     def on_new_labels(run: Run) -> Run:
         batches = [
-            each.before if measured else replace(each.after, results=each.before.results)
-            for each in _shared(run, candidate, first)
+            pair.before if has_stored_overlaps else replace(pair.after, results=pair.before.results)
+            for pair in _shared(run, candidate, first)
         ]
         return replayed(run, rules, slices, batches)
 
     def on_shared_frames(run: Run) -> Run:
         if size == new and len(run.ledgers) <= 1 + len(slices):
             return run
-        batches = [each.after for each in _shared(baseline, run, first)]
+        batches = [pair.after for pair in _shared(baseline, run, first)]
         return replayed(run, rules, slices, batches)
 
     for run in candidates if size < new else ():
         _check_added(run, _shared(baseline, run, first), changes)
     rescored = [on_new_labels(run) for run in baselines]
     _check_fit(baseline, rescored[0], changes)
-    return Relabelled(rescored, [on_shared_frames(run) for run in candidates], changes)
+    return rescored, [on_shared_frames(run) for run in candidates], changes
 
 
 def _examples(baseline: Run, candidate: Run) -> str:
@@ -166,19 +162,16 @@ def _examples(baseline: Run, candidate: Run) -> str:
 
 
 def _check_fit(baseline: Run, rescored: Run, changes: LabelChanges) -> None:
-    """On broken labels both runs score nothing, and that would pass for no change."""
-    changed, metric_specs = (
-        f"the labels have changed ({changes})",
-        metric_specs_of(baseline.signature),
-    )
+    """Refuse broken labels. Both runs score nothing on them, which would pass for no change."""
+    changed, specs = f"the labels have changed ({changes})", metric_specs_of(baseline.signature)
     if baseline.ledgers and rescored.ledgers:
         before, after = (run.ledgers[""].by_class() for run in (baseline, rescored))
-        for name in common_classes({name: each.labels for name, each in before.items()}):
+        for name in common_classes({name: sizes.labels for name, sizes in before.items()}):
             if name not in after or after[name].labels < before[name].labels / 2:
                 raise NotComparable(f"{changed}, and most of those of {name} have gone")
-    keys = [key for key in baseline.headline if metric_specs[key][:2] == ("higher", "ratio")]
-    for name, own in groupby(sorted(keys), lambda key: key.partition("/")[0]):
-        scores = [[run.metrics.get(key) or 0 for run in (baseline, rescored)] for key in own]
+    keys = [key for key in baseline.headline if specs[key][:2] == ("higher", "ratio")]
+    for name, class_keys in groupby(sorted(keys), lambda key: key.partition("/")[0]):
+        scores = [[run.metrics.get(key) or 0 for run in (baseline, rescored)] for key in class_keys]
         old, new = np.maximum(scores, 0).mean(axis=0)
         if new < old / 2 and old - new > _LEAST_LOSS:
             raise NotComparable(
@@ -187,19 +180,19 @@ def _check_fit(baseline: Run, rescored: Run, changes: LabelChanges) -> None:
             )
 
 
-def _answered(batches: Sequence[Batch]) -> Ints:
-    """How many frames have labels, and how many of those have no result."""
+def _coverage(batches: Sequence[Batch]) -> Ints:
+    """The count of frames with labels, and of those among them that have no result."""
     sizes = np.zeros(2, np.int64)
     for batch in batches:
-        labelled, answered = (b.frames[np.diff(b.offsets) > 0] for b in (batch.gt, batch.results))
-        sizes += [len(labelled), int(np.count_nonzero(locate(answered, labelled) < 0))]
+        labelled, detected = (b.frames[np.diff(b.offsets) > 0] for b in (batch.gt, batch.results))
+        sizes += [len(labelled), int(np.count_nonzero(locate(detected, labelled) < 0))]
     return sizes
 
 
 def _check_added(candidate: Run, shared: list[_Shared], changes: LabelChanges) -> None:
-    """No baseline covers the added frames, so a model that was not run on them would pass."""
-    known = _answered([each.after for each in shared])
-    added, empty = _answered(batches_of(candidate)) - known
+    """Refuse a model that was not run on the added frames. No baseline would show it."""
+    known = _coverage([pair.after for pair in shared])
+    added, empty = _coverage(batches_of(candidate)) - known
     if empty >= _LEAST_EMPTY and empty / added > 0.5 + known[1] / max(known[0], 1):
         raise NotComparable(
             f"the labels have changed ({changes}), and {empty:,} of the added frames with labels "

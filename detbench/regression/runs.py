@@ -1,26 +1,31 @@
-"""Saved runs: one zip of `run.json` and Parquet tables. docs/regression.md gives the format."""
+"""Saved runs: one zip of `run.json` and Parquet tables, all of which are checked on reading.
+
+docs/regression.md gives the format.
+"""
 
 from __future__ import annotations
 
 import io
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from detbench.base import limits
-from detbench.base.arrays import Columns
+from detbench.base.arrays import Array, Columns, check_index, check_table, dense_codes
 from detbench.base.errors import DetbenchError, expect, expect_path
 from detbench.base.files import PathLike, write_file
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import benchmark_for
-from detbench.core.ledger import Ledger, Metrics, Tables
+from detbench.core.ledger import Ledger, Tables
 from detbench.core.rules import AnyRules
 from detbench.core.run import (
     FORMAT,
@@ -35,12 +40,139 @@ from detbench.core.run import (
 from detbench.core.sheets import Sheet
 from detbench.core.slices import Slice
 from detbench.core.tracking import outcomes
-from detbench.data.batch import Batch
+from detbench.data.batch import Batch, Paired
+from detbench.data.boxes import Boxes, text_array
+from detbench.data.columns import column
+from detbench.data.overlaps import Pairs
 from detbench.formats.folders import one_file
-from detbench.regression import stored
 
+_BOX_FIELDS = ("frame", "label", "row")
 RUN_FORMAT = 1
 MANIFEST = "run.json"
+_Kind = TypeVar("_Kind")
+# The errors that reading a damaged file can raise.
+_PLAIN_ERRORS = (ValueError, KeyError, IndexError, TypeError, RuntimeError, OSError, EOFError)
+_DAMAGE = (*_PLAIN_ERRORS, zipfile.BadZipFile, zlib.error, msgspec.MsgspecError, pa.ArrowException)
+
+
+class Scene(msgspec.Struct):
+    """The facts of the tables `gt`, `results` and `overlaps/<name>`."""
+
+    gt_classes: tuple[str, ...]
+    result_classes: tuple[str, ...]
+    overlaps: list[str]
+
+
+class StoredSequence(msgspec.Struct):
+    """The facts of the tables `sequences/<n>/gt` and `sequences/<n>/results`."""
+
+    name: str
+    length: int | None
+    results_file: str
+    gt_classes: tuple[str, ...]
+    result_classes: tuple[str, ...]
+
+
+class StoredReplay(msgspec.Struct):
+    """The rules, slices and sequences that it takes to score a saved run again."""
+
+    rules: Any
+    slices: list[tuple[str, str, Any]]
+    sequences: list[StoredSequence]
+
+
+def _to_parquet(columns: Mapping[str, Array]) -> bytes:
+    """A table as Parquet. Axes after the first are stored as fixed-size lists."""
+
+    def nested(values: Array) -> Any:
+        array = pa.array(np.ascontiguousarray(values).ravel())
+        for size in reversed(values.shape[1:]):
+            array = pa.FixedSizeListArray.from_arrays(array, size)
+        return array
+
+    buffer = io.BytesIO()
+    table = pa.table({name: nested(values) for name, values in columns.items()})
+    # Dictionaries and statistics of numbers take a third of the time, and save nothing.
+    texts = [name for name, values in columns.items() if values.dtype.kind in "OU"]
+    options = {"use_dictionary": texts, "write_statistics": False, "write_page_checksum": True}
+    pq.write_table(table, buffer, compression="zstd", **options)
+    return buffer.getvalue()
+
+
+def _from_parquet(data: bytes) -> Columns:
+    def flat(column: Any) -> Array:
+        array, shape = column.combine_chunks(), [len(column)]
+        while pa.types.is_fixed_size_list(array.type):
+            shape, array = [*shape, array.type.list_size], array.flatten()
+        values: Array = array.to_numpy(zero_copy_only=False)
+        return values.reshape(shape)
+
+    table = pq.ParquetFile(pa.BufferReader(data)).read()
+    return {name: flat(table[name]) for name in table.column_names}
+
+
+def _box_table(boxes: Boxes) -> Columns:
+    return {field: getattr(boxes, field) for field in _BOX_FIELDS} | dict(boxes.columns)
+
+
+def _boxes(columns: Columns, classes: tuple[str, ...], frames: Array | None = None) -> Boxes:
+    """Boxes from a stored table. Without `frames`, it holds frame numbers and not indices."""
+    frame, label, row = (columns.pop(field) for field in _BOX_FIELDS)
+    check_table({"frame": frame, "row": row}, dict.fromkeys(("frame", "row"), (np.integer, ())))
+    if frames is None:
+        frames, frame = dense_codes(frame)
+    check_index(frame, len(frames), "frame", rising=True)
+    check_index(label, len(classes), "label")
+    columns |= {name: text_array(v, name) for name, v in columns.items() if column(name).text}
+    kinds = {name: object if column(name).text else np.number for name in columns}
+    # A column that a reader works out for itself may hold flags.
+    kinds |= {n: np.bool_ for n, v in columns.items() if v.dtype == bool and not column(n).given}
+    check_table(columns, {name: (kind, column(name).shape) for name, kind in kinds.items()})
+    return Boxes.build(frames, frame, classes, label, row, columns)
+
+
+def _pack_scene(paired: Paired) -> tuple[Scene, dict[str, Columns]]:
+    tables = {"gt": _box_table(paired.gt), "results": _box_table(paired.results)}
+    tables |= {f"overlaps/{name}": pairs._asdict() for name, pairs in paired.overlaps.items()}
+    return Scene(paired.gt.classes, paired.results.classes, [*paired.overlaps]), tables
+
+
+def _unpack_scene(saved: Scene, table: Tables, frames: Array) -> Paired:
+    gt = _boxes(table("gt"), saved.gt_classes, frames)
+    results = _boxes(table("results"), saved.result_classes, frames)
+    overlaps = {name: Pairs(**table(f"overlaps/{name}")) for name in saved.overlaps}
+    for pairs in overlaps.values():
+        check_index(pairs.first, len(results), "first", rising=True)
+        check_index(pairs.second, len(gt), "second")
+        check_table(pairs._asdict(), {"value": (np.float64, ())})
+    return Paired(gt, results, overlaps)
+
+
+def _pack_sequences(batches: Sequence[Batch]) -> tuple[list[StoredSequence], dict[str, Columns]]:
+    tables, sequences = {}, []
+    for place, batch in enumerate(batches):
+        for side, boxes in (("gt", batch.gt), ("results", batch.results)):
+            numbered = {"frame": boxes.frames[boxes.frame]}
+            tables[f"sequences/{place}/{side}"] = _box_table(boxes) | numbered
+        # Rules may go by the file's name, but the folder is nobody's business.
+        file = batch.results_where.rpartition("/")[2]
+        sequences.append(
+            StoredSequence(batch.name, batch.length, file, batch.gt.classes, batch.results.classes)
+        )
+    return sequences, tables
+
+
+def _unpack_sequences(saved: Sequence[StoredSequence], table: Tables) -> list[Batch]:
+    return [
+        Batch(
+            _boxes(table(f"sequences/{place}/gt"), sequence.gt_classes),
+            _boxes(table(f"sequences/{place}/results"), sequence.result_classes),
+            sequence.name,
+            sequence.length,
+            results_where=sequence.results_file,
+        )
+        for place, sequence in enumerate(saved)
+    ]
 
 
 class _Versioned(msgspec.Struct):
@@ -48,7 +180,7 @@ class _Versioned(msgspec.Struct):
 
 
 class _Plain(_Versioned):
-    """What a saved run and the document of `--json` have in common."""
+    """The fields that a saved run and the document of `--json` have in common."""
 
     signature: dict[str, Any]
     metrics: dict[str, int | float | None]
@@ -67,15 +199,15 @@ class _Manifest(_Plain, kw_only=True):
     headline: tuple[str, ...]
     details: dict[str, Any]
     ledgers: dict[str, dict[str, Any]]
-    paired: stored.Scene | None = msgspec.field(name="scene")
+    paired: Scene | None = msgspec.field(name="scene")
     curves: list[str]
     has_objects: bool
-    replay: stored.StoredReplay | None = None
+    replay: StoredReplay | None = None
     inputs: dict[str, str] = {}
 
 
 def _unpack_ledgers(saved: _Manifest, table: Tables, rules: type[AnyRules]) -> dict[str, Ledger]:
-    def own(place: int, name: str) -> Columns:
+    def ledger_table(place: int, name: str) -> Columns:
         columns = table(f"ledgers/{place}/{name}")
         if name == "units":
             names = columns["name"]
@@ -85,7 +217,7 @@ def _unpack_ledgers(saved: _Manifest, table: Tables, rules: type[AnyRules]) -> d
         return columns
 
     return {
-        name: rules.restore(facts, partial(own, place), bool(name))
+        name: rules.restore(facts, partial(ledger_table, place), bool(name))
         for place, (name, facts) in enumerate(saved.ledgers.items())
     }
 
@@ -104,13 +236,13 @@ def _unpack_matches(saved: _Manifest, table: Tables) -> Matches | None:
     if saved.replay:
         rules = msgspec.convert(saved.replay.rules, protocol)
         slices = [Slice.restored(*definition) for definition in saved.replay.slices]
-        sequences = stored.unpack_sequences(saved.replay.sequences, table)
+        sequences = _unpack_sequences(saved.replay.sequences, table)
     if benchmark.unit.is_sequence:
         table_of_outcomes = table("objects") if saved.has_objects else None
         if table_of_outcomes is not None:
             outcomes.check(table_of_outcomes)
         return TrackingMatches(rules, slices, ledgers, table_of_outcomes, sequences)
-    boxes = stored.unpack_scene(saved.paired, table, ledgers[""].units) if saved.paired else None
+    boxes = _unpack_scene(saved.paired, table, ledgers[""].units) if saved.paired else None
     if boxes:
         ledgers = {name: ledger.attached(boxes) for name, ledger in ledgers.items()}
     return matches_of(rules, slices, ledgers, boxes, []) if ledgers else None
@@ -121,17 +253,17 @@ def members(result: Run) -> dict[str, bytes]:
     tables: dict[str, Columns] = {}
     ledgers, paired, replay = {}, None, None
     for place, (name, ledger) in enumerate(result.ledgers.items()):
-        ledgers[name], own = ledger.stored()
-        tables |= {f"ledgers/{place}/{part}": columns for part, columns in own.items()}
+        ledgers[name], parts = ledger.stored()
+        tables |= {f"ledgers/{place}/{part}": columns for part, columns in parts.items()}
     if result.boxes:
-        paired, own = stored.pack_scene(result.boxes)
-        tables |= own
+        paired, parts = _pack_scene(result.boxes)
+        tables |= parts
     if isinstance(matches := result.matches, DetectionMatches | TrackingMatches) and matches.rules:
         batches = matches.sequences if isinstance(matches, TrackingMatches) else ()
-        sequences, own = stored.pack_sequences(batches)
+        sequences, parts = _pack_sequences(batches)
         slices = [(part.name, part.kind, part.bounds) for part in matches.slices]
-        replay = stored.StoredReplay(matches.rules, slices, sequences)
-        tables |= own
+        replay = StoredReplay(matches.rules, slices, sequences)
+        tables |= parts
     if result.outcomes is not None:
         tables["objects"] = result.outcomes
     tables |= {f"curves/{place}": curve for place, curve in enumerate(result.plain_curves.values())}
@@ -152,7 +284,7 @@ def members(result: Run) -> dict[str, bytes]:
         replay=replay,
         inputs=dict(result.inputs),
     )
-    encoded = in_threads(stored.to_parquet, list(tables.values()))
+    encoded = in_threads(_to_parquet, list(tables.values()))
     files = {f"{name}.parquet": data for name, data in zip(tables, encoded, strict=True)}
     return {MANIFEST: as_json(manifest).encode()} | files
 
@@ -167,7 +299,7 @@ def zipped(files: Mapping[str, bytes], onto: bytes = b"") -> bytes:
     return buffer.getvalue()
 
 
-def _decode(text: bytes, kind: Any, newest: int, where: str) -> Any:
+def _decode(text: bytes, kind: type[_Kind], newest: int, where: str) -> _Kind:
     text = text.decode("utf-8-sig").encode()
     version = msgspec.json.decode(text, type=_Versioned).format
     if version > newest:
@@ -182,13 +314,13 @@ def _unpack(archive: zipfile.ZipFile, where: str, with_tracks: bool) -> Run:
         raise DetbenchError(
             f"{where} holds more than the limit of {limits.ARCHIVE_BYTES >> 30} GiB"
         )
-    saved: _Manifest = _decode(archive.read(MANIFEST), _Manifest, RUN_FORMAT, where)
+    saved = _decode(archive.read(MANIFEST), _Manifest, RUN_FORMAT, where)
 
     names = [name for name in archive.namelist() if name.endswith(".parquet")]
     if saved.replay and not with_tracks:
         saved.replay.sequences = []
         names = [name for name in names if not name.startswith("sequences/")]
-    decoded = in_threads(stored.from_parquet, [archive.read(name) for name in names])
+    decoded = in_threads(_from_parquet, [archive.read(name) for name in names])
     tables = dict(zip(names, decoded, strict=True))
 
     def table(name: str) -> Columns:
@@ -223,30 +355,13 @@ def unpack(data: bytes, where: str, with_tracks: bool = True) -> Run:
         if data.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 return _unpack(archive, where, with_tracks)
-        plain: _Document = _decode(data, _Document, FORMAT, where)
+        plain = _decode(data, _Document, FORMAT, where)
     except DetbenchError:
         raise
-    except (
-        ValueError,
-        KeyError,
-        IndexError,
-        TypeError,
-        RuntimeError,
-        OSError,
-        EOFError,
-        zipfile.BadZipFile,
-        zlib.error,
-        msgspec.MsgspecError,
-        pa.ArrowException,
-    ) as error:
+    except _DAMAGE as error:
         raise DetbenchError(f"{where} is not a saved run or a JSON result: {error}") from error
-    metrics: Metrics = plain.metrics
-    return Run(
-        plain.signature,
-        metrics,
-        tuple(plain.notes),
-        details={"left_out": plain.left_out, "caveats": plain.caveats},
-    )
+    details = {"left_out": plain.left_out, "caveats": plain.caveats}
+    return Run(plain.signature, plain.metrics, tuple(plain.notes), details=details)
 
 
 def save_run(result: Run, path: PathLike, *, labels: Mapping[str, str] | None = None) -> None:

@@ -67,7 +67,7 @@ def version_of(database: sqlite3.Connection, where: object) -> int:
 
 
 def upgrade(database: sqlite3.Connection, version: int) -> None:
-    """Within the caller's transaction, so that a kill leaves the old schema whole."""
+    """Upgrade within the caller's transaction, so that a kill leaves the old schema whole."""
     for step in _STEPS[version:]:
         for statement in step:
             database.execute(statement)

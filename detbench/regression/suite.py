@@ -74,8 +74,8 @@ class Entry(NamedTuple):
 
     def options(self) -> dict[str, Any]:
         """The data set's options and then the model's, as the arguments of `evaluate`."""
-        own: type[Options] = find(self.dataset.benchmark).options
-        flags = {name: flag for name, flag in own.flags().items() if flag.only != "command"}
+        declared: type[Options] = find(self.dataset.benchmark).options
+        flags = {name: flag for name, flag in declared.flags().items() if flag.only != "command"}
         options: dict[str, Any] = {}
         for written, value in (self.dataset.options | self.model.options).items():
             name = written.replace("-", "_")
@@ -91,8 +91,8 @@ class Entry(NamedTuple):
             except msgspec.ValidationError as error:
                 raise DetbenchError(f"option {written!r}: {error}") from error
             options[name] = self.path(value) if kind is Path else value
-        slices = [self._slice(each) for each in options.get("slices", ())]
-        return own.gathered(options | {"slices": slices})
+        slices = [self._slice(request) for request in options.get("slices", ())]
+        return declared.gathered(options | {"slices": slices})
 
     def _is_known(self, option: str) -> bool:
         """Whether any of the model's data sets takes this option."""
@@ -100,11 +100,8 @@ class Entry(NamedTuple):
 
     def _slice(self, request: str) -> str:
         kind, _, value = request.partition("=")
-        return (
-            f"{kind}={self.path(value)}"
-            if kind in ("tags", "region") and "(" not in value
-            else request
-        )
+        is_file = kind in ("tags", "region") and "(" not in value
+        return f"{kind}={self.path(value)}" if is_file else request
 
 
 def read_suite(path: PathLike) -> tuple[Suite, list[Entry]]:
@@ -136,12 +133,12 @@ def _strings(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, (dict, list)):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
 
 
 def named_paths(path: PathLike) -> set[Path]:
-    """All that a suite may read. It can be broken, so any text in it is taken for a path."""
+    """The paths that a suite may read. It can be broken, so any text in it is taken for one."""
     if not os.path.isfile(path):
         return set()
     try:
@@ -155,7 +152,7 @@ def named_paths(path: PathLike) -> set[Path]:
 
 
 def reports_folder(path: PathLike) -> Path:
-    """Where a suite's reports go, as far as that can be told even if the suite is broken."""
+    """The folder of a suite's reports, as far as that can be told even if the suite is broken."""
     folder = Path(path).parent
     try:
         return folder / Path(read_settings(path, Suite).reports).expanduser()

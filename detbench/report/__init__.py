@@ -1,1 +1,1 @@
-"""The only code that rounds or draws: text tables, Markdown, JUnit, figures and HTML."""
+"""Reports of runs, comparisons, nights and leaderboards: text, tables, JUnit, figures and HTML."""

@@ -72,7 +72,7 @@ def _around(spans: Array, height: int) -> list[Array]:
     return [shapely.get_coordinates(ring) for ring in longest]
 
 
-def canvas(
+def _canvas(
     sides: Sequence[Boxes], frame: int, extent: Sequence[float], picture: Sequence[int] | None
 ) -> tuple[list[float], Array]:
     """The width and height at which to draw a frame, and the factors from outlines to pixels.
@@ -80,19 +80,21 @@ def canvas(
     `extent` is as far as the boxes of all frames reach, and `picture` the true size if it is known.
     """
     size, scale = list(extent), np.ones(2)
-    rows = [(boxes, np.flatnonzero(boxes.frame == frame)) for boxes in sides]
+    parts = [(boxes, np.flatnonzero(boxes.frame == frame)) for boxes in sides]
     if "quad" in sides[0] and max(extent) <= LARGEST_FRACTION:
         size = list(picture or _SIZE_FOR_FRACTIONS)
         scale = np.array(size)
     elif "quad" in sides[0]:
         # Aerial images differ widely in size.
-        size = np.vstack([b["box2d"][own, 2:] for b, own in rows]).max(axis=0, initial=0).tolist()
-    stated = np.vstack([b["mask_size"][own] for b, own in rows]).max(axis=0, initial=0)
+        size = (
+            np.vstack([b["box2d"][here, 2:] for b, here in parts]).max(axis=0, initial=0).tolist()
+        )
+    stated = np.vstack([b["mask_size"][here] for b, here in parts]).max(axis=0, initial=0)
     return list(picture or (stated[::-1].tolist() if stated.all() else size)), scale
 
 
 class Shape(NamedTuple):
-    """`kind` is hit, miss, false, label (one that was found), ignored or ego."""
+    """A closed line. `kind` is hit, miss, false, label (one that was found), ignored or ego."""
 
     kind: str
     corners: Array
@@ -107,7 +109,7 @@ class Picture(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """`bounds` is left, top, width and height, in pixels or in metres with z pointing up."""
+    """One view. `bounds` is left, top, width and height, in pixels or in metres with z up."""
 
     shapes: list[Shape]
     bounds: list[float]
@@ -129,7 +131,7 @@ def read_pictures(folder: PathLike | None, frames: Iterable[Any]) -> dict[Any, P
 
     wanted, pictures = {str(frame).lstrip("0"): frame for frame in frames}, {}
     with open_folder(folder) as source:
-        for member in (each for suffix in PICTURES for each in source.ending(suffix)):
+        for member in (file for suffix in PICTURES for file in source.ending(suffix)):
             if (frame := wanted.get(member.stem.lstrip("0"))) is None or frame in pictures:
                 continue
             try:
@@ -168,21 +170,18 @@ class Painter:
         self.extent = [float(box[:, axis].max(initial=0)) for axis in (2, 3)]
 
     def _boxes(self, frame: int) -> list[tuple[str, list[Array], Array, str]]:
-        outcomes, gt, results = (
-            self.outcomes,
-            self.outcomes.paired.seen.gt,
-            self.outcomes.paired.seen.results,
-        )
-        found: list[tuple[str, list[Array], Array, str]] = []
+        outcomes, seen = self.outcomes, self.outcomes.paired.seen
+        gt, results = seen.gt, seen.results
+        boxes: list[tuple[str, list[Array], Array, str]] = []
         for row in range(*gt.offsets[frame : frame + 2]):
             if gt.classes[gt.label[row]] == EGO:
                 box = np.r_[gt["box3d"][row, :3], _EGO_OUTLINE, gt["box3d"][row, 6]]
-                found.append(("ego", [], box, "the ego vehicle"))
+                boxes.append(("ego", [], box, "the ego vehicle"))
                 continue
             kind = "miss" if self.missed[row] else "label" if outcomes.counted[row] else "ignored"
             state = {"label": "found", "ignored": "not counted"}.get(kind) or self._why_missed(row)
             title = f"{gt.classes[gt.label[row]]} label, row {gt.row[row]}: {state}"
-            found.append((kind, outlines(gt, row), gt["box3d"][row], title))
+            boxes.append((kind, outlines(gt, row), gt["box3d"][row], title))
         for row in range(*results.offsets[frame : frame + 2]):
             if self.active[row] and (outcomes.true[row] or outcomes.false[row]):
                 kind = "hit" if outcomes.true[row] else "false"
@@ -190,8 +189,8 @@ class Painter:
                 name = f"{results.classes[results.label[row]]}, row {results.row[row]}"
                 name += f", score {outcomes.score[row]:.3g}"
                 title = f"{name}, {self._fit(row)}: {state}"
-                found.append((kind, outlines(results, row), results["box3d"][row], title))
-        return sorted(found, key=lambda box: box[0] not in ("miss", "false", "ego"))
+                boxes.append((kind, outlines(results, row), results["box3d"][row], title))
+        return sorted(boxes, key=lambda box: box[0] not in ("miss", "false", "ego"))
 
     def _why_missed(self, row: int) -> str:
         outcomes, results = self.outcomes, self.outcomes.paired.results
@@ -221,7 +220,7 @@ class Painter:
         kinds = Counter(box[0] for box in boxes)
         boxes, undrawn = boxes[:_MOST_SHAPES], len(boxes[_MOST_SHAPES:])
         sides = self.outcomes.paired.gt, self.outcomes.paired.results
-        size, scale = canvas(sides, frame, self.extent, picture[1:] if picture else None)
+        size, scale = _canvas(sides, frame, self.extent, picture[1:] if picture else None)
         flat = [
             Shape(kind, corners * scale, title, key)
             for key, (kind, lines, _, title) in enumerate(boxes)
@@ -240,12 +239,15 @@ class Painter:
             panels.append(Panel(flat, [0, 0, *size], False, picture))
         if above:
             panels.append(Panel(above, _square_around(above), True))
-        tally = f"matches {kinds['hit']}, misses {kinds['miss']}, false positives {kinds['false']}"
-        tally += f"; {undrawn:,} boxes are not drawn" * bool(undrawn)
+        summary = (
+            f"matches {kinds['hit']}, misses {kinds['miss']}, false positives {kinds['false']}"
+        )
+        if undrawn:
+            summary += f"; {undrawn:,} boxes are not drawn"
         errors = [
             (key, box[0], box[3]) for key, box in enumerate(boxes) if box[0] in ("miss", "false")
         ]
-        return Drawing(f"{caption}: {tally}", panels, errors)
+        return Drawing(f"{caption}: {summary}", panels, errors)
 
 
 def _square_around(shapes: list[Shape]) -> list[float]:
@@ -259,55 +261,46 @@ def _square_around(shapes: list[Shape]) -> list[float]:
     return [*((low + high - side) / 2).tolist(), side, side]
 
 
-def same_bounds(first: Drawing, second: Drawing) -> list[Drawing]:
-    """Both drawings with one view from above, so that boxes can be compared by eye."""
-    shapes = [s for d in (first, second) for p in d.panels if p.from_above for s in p.shapes]
-    return [
-        drawing._replace(
-            panels=[
-                p._replace(bounds=_square_around(shapes)) if p.from_above else p
-                for p in drawing.panels
-            ]
-        )
-        for drawing in (first, second)
-    ]
+def share_bounds(drawings: list[Drawing]) -> None:
+    """Give the drawings one view from above, so that boxes can be compared by eye."""
+    above = [panel for drawing in drawings for panel in drawing.panels if panel.from_above]
+    for panel in above:
+        panel.bounds[:] = _square_around([shape for other in above for shape in other.shapes])
 
 
 def _drawing(paired: Paired, frame: int, outcomes: Columns, caption: str) -> Drawing:
-    sides, found = (paired.gt, paired.results), []
+    sides, drawn = (paired.gt, paired.results), []
     for boxes, (column, word, kinds) in zip(sides, _SIDES, strict=True):
-        fates = dict(zip(outcomes[column].tolist(), outcomes["outcome"], strict=True))
+        by_row = dict(zip(outcomes[column].tolist(), outcomes["outcome"], strict=True))
         for row in range(*boxes.offsets[frame : frame + 2]):
-            fate = fates.get(boxes.row[row], "not counted")
+            outcome = by_row.get(boxes.row[row], "not counted")
             name = f"{boxes.classes[boxes.label[row]]}, {word} {boxes['id'][row]}"
-            title = f"{name}: {fate.replace('_', ' ')}"
-            found.append((kinds.get(fate, "ignored"), fate, title, outlines(boxes, row)))
+            title = f"{name}: {outcome.replace('_', ' ')}"
+            drawn.append((kinds.get(outcome, "ignored"), outcome, title, outlines(boxes, row)))
     shapes = [
         Shape(kind, corners, title, key)
-        for key, (kind, _, title, lines) in enumerate(found)
+        for key, (kind, _, title, lines) in enumerate(drawn)
         for corners in lines
     ]
     errors = [
         (key, kind, title)
-        for key, (kind, fate, title, _) in enumerate(found)
-        if kind in ("miss", "false") or (kind, fate) == ("hit", "switch")
+        for key, (kind, outcome, title, _) in enumerate(drawn)
+        if kind in ("miss", "false") or (kind, outcome) == ("hit", "switch")
     ]
     extent = paired.gt["box2d"][:, 2:].max(axis=0, initial=0).tolist()
-    size, seen = canvas(sides, frame, extent, None)[0], Counter(outcomes["outcome"])
-    tally = (
-        f"misses {seen['miss']}, false positives {seen['false_positive']}, "
-        f"switches {seen['switch']}"
-    )
+    size, seen = _canvas(sides, frame, extent, None)[0], Counter(outcomes["outcome"])
+    fn, fp, switches = seen["miss"], seen["false_positive"], seen["switch"]
+    summary = f"misses {fn}, false positives {fp}, switches {switches}"
     panels = [Panel(shapes, [0, 0, *size], False)] if shapes and min(size) > 0 else []
-    return Drawing(f"{caption}: {tally}", panels, errors)
+    return Drawing(f"{caption}: {summary}", panels, errors)
 
 
 def worst_tracked_frames(result: Run, most: int) -> list[Drawing]:
-    """There are none unless the result has kept its sequences, with image boxes or masks."""
-    table, kept = result.outcomes, batches_of(result)
-    if table is None or "label_row" not in table or not kept:
+    """The frames with most errors, if the run has kept sequences with image boxes or masks."""
+    table, batches = result.outcomes, batches_of(result)
+    if table is None or "label_row" not in table or not batches:
         return []
-    wrong, sequences = table["outcome"] != "match", {each.name: each for each in kept}
+    wrong, sequences = table["outcome"] != "match", {batch.name: batch for batch in batches}
     errors = Counter(zip(table["sequence"][wrong], table["frame"][wrong].tolist(), strict=True))
     drawings = []
     for (name, number), _ in errors.most_common(most):
@@ -315,4 +308,4 @@ def worst_tracked_frames(result: Run, most: int) -> list[Drawing]:
         paired, outcomes = sequences[name].paired(), {k: v[here] for k, v in table.items()}
         for frame in np.flatnonzero(paired.frames == number).tolist():
             drawings.append(_drawing(paired, frame, outcomes, f"{name}, frame {number}"))
-    return [each for each in drawings if each.panels]
+    return [drawing for drawing in drawings if drawing.panels]

@@ -42,7 +42,7 @@ def _mark_trend(axes: Any, chart: Chart) -> None:
     if chart.marks:
         axes.plot(chart.marks.x, chart.marks.y, "kx")
     if chart.band:
-        baseline, limit = (np.array(each.y, float) for each in chart.band)
+        baseline, limit = (np.array(edge.y, float) for edge in chart.band)
         axes.fill_between(
             chart.band[0].x, baseline, limit, color=COLOURS[2], alpha=0.2, linewidth=0
         )
@@ -52,7 +52,7 @@ def _mark_trend(axes: Any, chart: Chart) -> None:
 
 
 def _draw_lines(axes: Any, chart: Chart, looks: Sequence[int] = ()) -> list[Any]:
-    """`looks` numbers the style of each line, if that is not its place."""
+    """Draw a chart's lines. `looks` numbers the style of each, if that is not its place."""
     handles = []
     for place, series in zip(looks or range(len(chart.series)), chart.series, strict=True):
         turn, colour = divmod(place, len(COLOURS))
@@ -140,7 +140,7 @@ def save_chart(chart: Chart, path: Path) -> None:
 
 
 def save_panels(charts: Sequence[Chart], path: PathLike) -> None:
-    """One figure, a column wide for one chart and else a page. Lines of one name look alike."""
+    """Write one figure, a column wide for one chart and else a page. Like names look alike."""
     names = list(dict.fromkeys(series.name for chart in charts for series in chart.series))
     columns = 2 if len(charts) == 4 else min(len(charts), 3)
     rows, width = -(-len(charts) // columns), 3.4 if columns == 1 else 7.0

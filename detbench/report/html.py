@@ -27,12 +27,8 @@ def _chart_data(chart: Chart) -> str:
         ]
 
     def listed(series: Series) -> dict[str, object]:
-        return {
-            "name": series.name,
-            "x": short(series.x),
-            "y": short(series.y),
-            "score": short(series.score),
-        }
+        x, y, score = map(short, (series.x, series.y, series.score))
+        return {"name": series.name, "x": x, "y": y, "score": score}
 
     lines = {"series": [*map(listed, chart.series)], "band": [*map(listed, chart.band)]}
     marks = chart.marks and listed(chart.marks)

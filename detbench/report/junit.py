@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Suite(NamedTuple):
-    """`story` is added to the text of each check that did not pass."""
+    """A named list of checks. `story` is added to the text of each that did not pass."""
 
     name: str
     checks: Iterable[Check]
@@ -39,13 +39,13 @@ def junit(suites: Iterable[Suite], time: str, labels: Mapping[str, str]) -> byte
         for check in checks:
             label = printable(f"{check.metric} [{check.rule}]")
             case = SubElement(suite, "testcase", classname=printable(name), name=label)
-            tag = {"fail": "failure", "error": "error"}.get(check.status, "skipped" * check.skipped)
-            if tag:
+            if check.status != "pass" or check.skipped:
+                tag = {"fail": "failure", "error": "error", "pass": "skipped"}[check.status]
                 # GitHub's reporters show the attribute, and GitLab the text.
                 lines = [f"{check.metric}: {check.message}"]
                 lines += [line for line in story if tag != "skipped" and check.message not in line]
-                found = SubElement(case, tag, message=printable(check.message))
-                found.text = "\n".join(map(printable, lines))
+                element = SubElement(case, tag, message=printable(check.message))
+                element.text = "\n".join(map(printable, lines))
     indent(root)
     document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
     return document + b"\n"

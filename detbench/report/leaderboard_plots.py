@@ -35,24 +35,21 @@ def _panels(result: Run, keys: list[str]) -> Iterator[Chart]:
     """A chart of one line for each of the keys' curves, or else for the main curves."""
     ledger = result.ledger
     if isinstance(ledger, DetectionLedger):
-        cells, metric_specs, caveats = (
-            ledger.rules.cells(ledger),
-            ledger.rules.metric_specs,
-            caveats_of(result),
-        )
+        cells, specs = ledger.rules.cells(ledger), ledger.rules.metric_specs
+        caveats = caveats_of(result)
         curves = {name: key for key in keys if (name := key.rpartition("/")[0]) in cells}
         for name, key in curves.items():
             y = ledger.rules.plotted_column(name)
             line = line_of("", ledger.curve(name), "recall", y)
-            # What only limits the sampling of a curve is no caveat of the curve.
-            footnotes = metric_specs.footnotes(metric_specs.small_sample_key(key), caveats)
+            # A limit on the sampling of a curve is no caveat of the curve itself.
+            footnotes = specs.footnotes(specs.small_sample_key(key), caveats)
             caption = " ".join(note.text for note in footnotes)
             yield Chart(name, unquote(name.replace("/", " ")), "recall", y, [line], caption=caption)
         if not curves and ledger.rules.views(ledger):
             yield _mean_curve(ledger)
         return
     for chart in (chart for chart in whole_charts(result) if chart.kind == "unit"):
-        for series in [each for each in chart.series if each.name == chart.main] or chart.series:
+        for series in chart.main_lines:
             if chart.main:
                 yield chart._replace(series=[series], y_label=chart.main)
             else:
@@ -76,7 +73,7 @@ def _panels_by_slice(result: Run, columns: list[str]) -> Iterator[Chart]:
 
 
 def rival_charts(board: Ranking) -> list[Chart]:
-    """Each chart has a line for every seed of every entry, under the entry's name."""
+    """The panels, each with a line for every seed of every entry, under the entry's name."""
     charts: dict[tuple[str, str], Chart] = {}
     captioned: dict[tuple[str, str], dict[str, str]] = {}
     for name, runs in board.seeds.items():

@@ -4,22 +4,32 @@ from __future__ import annotations
 
 from detbench.base.files import replace_stale, write_file
 from detbench.core import text
-from detbench.core.run import caveats_of
 from detbench.core.sheets import Cell, Sheet
 from detbench.regression.gates import EXIT_STATUS, Check
 from detbench.regression.night import Night, Verdict
 from detbench.report import changes
 from detbench.report.junit import Suite, junit
-from detbench.report.summary import NO_BASELINE, NOT_GATED, VERDICTS, findings, verdict_word
+from detbench.report.summary import VERDICTS, findings
 
 UNFINISHED = "this run has not finished: it is still going, or it was killed"
 # These keep a passing night's Markdown within 25 lines.
 _PASSING_ROWS, _PASSING_REMARKS = 12, 4
 _MOST_ROWS = 100
+NO_BASELINE, NOT_GATED = "NO BASELINE", "NOT GATED"
+
+
+def verdict_word(verdict: Verdict) -> str:
+    """An entry's verdict, which is PASS only if there were rules and a baseline to judge by."""
+    if verdict.status == "pass" and verdict.comparison:
+        if not verdict.comparison.runs[1:]:
+            return NO_BASELINE
+        if not verdict.comparison.checks:
+            return NOT_GATED
+    return VERDICTS[verdict.status]
 
 
 def night_word(night: Night) -> str:
-    words = {verdict_word(each.status, each.comparison) for each in night.verdicts}
+    words = {verdict_word(verdict) for verdict in night.verdicts}
     if night.status == "pass" and NO_BASELINE in words:
         return NO_BASELINE
     return NOT_GATED if words == {NOT_GATED} else VERDICTS[night.status]
@@ -27,43 +37,36 @@ def night_word(night: Night) -> str:
 
 def worst_first(night: Night) -> list[Verdict]:
     def urgency(verdict: Verdict) -> tuple[int, bool]:
-        is_plain = verdict_word(verdict.status, verdict.comparison) == VERDICTS["pass"]
-        return -EXIT_STATUS[verdict.status], is_plain
+        return -EXIT_STATUS[verdict.status], verdict_word(verdict) == VERDICTS["pass"]
 
     return sorted(night.verdicts, key=urgency)
 
 
 def story(verdict: Verdict) -> list[str]:
-    return (
-        findings(verdict.comparison) if verdict.comparison else [f"{verdict.message.rstrip('.')}."]
-    )
+    """The sentences on one entry's night."""
+    comparison = verdict.comparison
+    return findings(comparison) if comparison else [f"{verdict.message.rstrip('.')}."]
 
 
 def night_sheet(night: Night, most: int = _MOST_ROWS) -> Sheet:
     rows: list[list[Cell]] = []
-    for each in worst_first(night)[:most]:
+    for verdict in worst_first(night)[:most]:
         figures: list[Cell] = ["", None, None, ""]
-        if (comparison := each.comparison) and (key := comparison.lead):
-            change, metric_specs = comparison.changes[key], comparison.metric_specs
-            values = [
-                metric_specs.cell(key, change.baseline, caveats_of(comparison.runs[0])),
-                metric_specs.cell(key, change.candidate, caveats_of(comparison.runs[-1])),
-            ]
-            figures = [key, *values, changes.signed(metric_specs[key], change.delta)]
-        word = verdict_word(each.status, each.comparison)
-        rows.append([text.clipped(each.entry, 60), each.run, word, *figures])
+        if (comparison := verdict.comparison) and (key := comparison.lead):
+            (figures,) = changes.change_cells(comparison, [key])
+        rows.append([text.clipped(verdict.entry, 60), verdict.run, verdict_word(verdict), *figures])
     header = ["entry", "run", "verdict", "metric", "baseline", "tonight", "change"]
     others = len(night.verdicts) - len(rows)
-    caption = f"{others:,} more are in nightly.json." * bool(others)
+    caption = f"{others:,} more are in nightly.json." if others else ""
     return Sheet("Entries, ratios in per cent", header, rows, caption)
 
 
 def night_text(night: Night) -> str:
     parts = [f"{night_word(night)}: {changes.stamp(night.time, night.labels)}"]
-    for each in worst_first(night):
-        if lines := story(each):
-            word = verdict_word(each.status, each.comparison)
-            parts.append(f"{text.printable(each.entry)}: {word}\n{text.paragraphs(lines, '  ')}")
+    for verdict in worst_first(night):
+        if lines := story(verdict):
+            head = f"{text.printable(verdict.entry)}: {verdict_word(verdict)}"
+            parts.append(f"{head}\n{text.paragraphs(lines, '  ')}")
     parts.append(text.plain([night_sheet(night, len(night.verdicts))]))
     return "\n\n".join([*parts, f"The reports are in {text.printable(str(night.reports))}"])
 
@@ -74,29 +77,27 @@ def night_markdown(night: Night) -> str:
     if night.error:
         return changes.within_comment([head, text.markdown_text(night.error)])
     if night.status == "pass":
-        remarks = [
-            f"{each.entry}: {' '.join(story(each))}" for each in night.verdicts if story(each)
-        ]
+        remarks = [f"{v.entry}: {' '.join(story(v))}" for v in night.verdicts if story(v)]
         table = text.markdown([night_sheet(night, _PASSING_ROWS)])
         return changes.within_comment([head, table, text.bullets(remarks[:_PASSING_REMARKS])])
-    stopped = [each for each in worst_first(night) if each.status != "pass"]
+    stopped = [verdict for verdict in worst_first(night) if verdict.status != "pass"]
     stories = [
-        f"**{text.markdown_text(each.entry)}: {VERDICTS[each.status]}**\n\n"
-        + text.bullets(story(each))
-        for each in stopped
+        f"**{text.markdown_text(verdict.entry)}: {VERDICTS[verdict.status]}**\n\n"
+        + text.bullets(story(verdict))
+        for verdict in stopped
     ]
     details = [
-        changes.folded(each.entry, changes.detail_sheets(each.comparison))
-        for each in stopped
-        if each.comparison and each.comparison.runs[1:]
+        changes.folded(verdict.entry, changes.detail_sheets(verdict.comparison))
+        for verdict in stopped
+        if verdict.comparison and verdict.comparison.runs[1:]
     ]
     table = text.markdown([night_sheet(night)])
     return changes.within_comment([head, *stories[:3], table, *stories[3:], *details])
 
 
 def write_reports(night: Night, only_stale: bool = False) -> None:
-    """With `only_stale`, just the files of an earlier night are replaced."""
-    suites = [Suite(each.entry, each.checks, story(each)) for each in night.verdicts]
+    """Write JSON, JUnit and Markdown. With `only_stale`, only replace an earlier night's files."""
+    suites = [Suite(verdict.entry, verdict.checks, story(verdict)) for verdict in night.verdicts]
     if night.error:
         suites = [Suite("nightly", [Check("evaluation", "suite", "error", night.error)])]
     write = replace_stale if only_stale else write_file

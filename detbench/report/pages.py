@@ -1,4 +1,4 @@
-"""What the HTML reports hold, section by section."""
+"""The contents of the HTML reports, section by section."""
 
 from __future__ import annotations
 
@@ -10,28 +10,28 @@ from typing import Any
 import numpy as np
 
 from detbench.analysis import identities
-from detbench.analysis.causes import Outcomes
-from detbench.analysis.explanation import explained, quality_sheet
+from detbench.analysis.causes import Outcomes, cutoff_words
+from detbench.analysis.explanation import explained, explanation_of, quality_sheet
+from detbench.analysis.object_tables import frame_errors
 from detbench.analysis.row_counts import row_count_sheet
 from detbench.analysis.suspects import suspect_sheet, suspects_in
-from detbench.analysis.track_explanation import CAUSE_MEANINGS, identity_sheet
+from detbench.analysis.track_explanation import CAUSE_LINES, identity_sheet
 from detbench.base.arrays import Columns
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core import text
-from detbench.core.run import Run, caveats_of
-from detbench.core.sheets import Sheet
+from detbench.core.run import DetectionMatches, Run, TrackingMatches, caveats_of
+from detbench.core.sheets import Cell, Sheet
 from detbench.core.text import in_words, now
 from detbench.regression.comparison import RunComparison
 from detbench.regression.history import History
 from detbench.regression.night import Night, Verdict
-from detbench.regression.regressed_items import frame_errors
 from detbench.report import changes, charts, conclusions, drawings, nights
 from detbench.report.charts import Chart
 from detbench.report.drawings import Drawing, Painter, worst_tracked_frames
-from detbench.report.summary import VERDICTS, findings, verdict_word
+from detbench.report.summary import VERDICTS, findings
 from detbench.report.timelines import Timeline, timelines
 from detbench.report.trends import MOST_TRENDS, trend_charts
 
@@ -42,6 +42,8 @@ _NIGHTS_DRAWN, _TRACKED_FRAMES_DRAWN = 60, 4
 
 @dataclass
 class Section:
+    """A titled part of a page. It is false if it has nothing to show."""
+
     title: str
     notes: list[Note] = field(default_factory=list)
     sheets: list[Sheet] = field(default_factory=list)
@@ -60,7 +62,7 @@ class Section:
 
 @dataclass
 class Page:
-    """`answer` holds the sentences that it opens with, and `footnotes` explains their figures."""
+    """One report. `answer` holds its opening sentences, and `footnotes` explains their figures."""
 
     title: str
     facts: dict[str, str]
@@ -81,26 +83,26 @@ def _facts(result: Run, inputs: Mapping[str, str]) -> dict[str, str]:
 
 
 def _of_detections(result: Run, pictures: PathLike | None) -> list[Section]:
-    view, cutoff = (result.details["explanation"][name] for name in ("view", "cutoff"))
+    view, cutoff = explanation_of(result)["view"], explanation_of(result)["cutoff"]
     outcomes = Outcomes.of(result, view)
     painter = Painter(outcomes, cutoff)
-    missed, false = frame_errors(outcomes.ledger, outcomes.view, painter.least)
-    worst = np.argsort(-missed - false, kind="stable")[: np.count_nonzero(missed + false)]
-    listed = (
-        each[worst[:_FRAMES_LISTED]].tolist() for each in (outcomes.paired.frames, missed, false)
-    )
+    fn, fp = frame_errors(outcomes.ledger, outcomes.view, painter.least)
+    worst = np.argsort(-fn - fp, kind="stable")[: np.count_nonzero(fn + fp)]
+    listed = (part[worst[:_FRAMES_LISTED]].tolist() for part in (outcomes.paired.frames, fn, fp))
     rows: list[list[Any]] = [list(row) for row in zip(*listed, strict=True)]
-    names = [row[0] for row in rows[:_FRAMES_DRAWN]]
-    found = drawings.read_pictures(pictures, names)
-    at = "each class's best-F1 cut-off" if cutoff is None else f"score {cutoff:g}"
-    title = f"All {pluralise(len(worst), 'frame')} with errors"
+    names, faulty = [row[0] for row in rows[:_FRAMES_DRAWN]], pluralise(len(worst), "frame")
+    images = drawings.read_pictures(pictures, names)
+    title = f"All {faulty} with errors"
     title = title if len(rows) == len(worst) else f"The {len(rows):,} frames with most errors"
+    lead = (
+        f"The {len(names)} worst of {faulty} with errors, matched as {outcomes.view.title}, at "
+        f"{cutoff_words(cutoff)}. Point at an error to see its box."
+    )
     frames = Section(
         "Worst frames",
-        drawings=[painter.draw(name, f"Frame {name}", found.get(name)) for name in names],
+        drawings=[painter.draw(name, f"Frame {name}", images.get(name)) for name in names],
         folded=[Sheet(title, ["frame", "misses", "false positives"], rows, shown=_ROWS_SHOWN)],
-        lead=f"The {len(names)} worst of {pluralise(len(worst), 'frame')} with errors, matched as "
-        f"{outcomes.view.title}, at {at}. Point at an error to see its box." * bool(names),
+        lead=lead if names else "",
     )
     suspects = suspect_sheet(suspects_in([outcomes]), _SUSPECTS_LISTED, _ROWS_SHOWN)
     return [frames, Section("Suspect labels", sheets=[suspects] if suspects.rows else [])]
@@ -117,15 +119,21 @@ def _of_tracks(result: Run, objects: Columns) -> list[Section]:
 
 
 def result_page(result: Run, pictures: PathLike | None) -> Page:
-    if not result.sheets:
+    # A saved run of a table, or one reduced on a cluster, has no matches either, but has sheets.
+    if result.matches is None and not result.sheets:
         raise DetbenchError("a report needs a run saved with --save, not a JSON result")
     result, cell = explained(result), metric_specs_of(result.signature).cell
+    analyses, of_boxes = list(result.analyses), []
+    match result.matches:
+        case DetectionMatches(boxes=boxes) if boxes and "score_quality" in explanation_of(result):
+            of_boxes = _of_detections(result, pictures)
+        case TrackingMatches(outcomes=outcomes) if outcomes is not None:
+            # The identities get a section of their own.
+            analyses, of_boxes = analyses[:1], _of_tracks(result, outcomes)
     sliced = [sheet for sheet in result.sheets if sheet.by_slice]
-    quality = result.details.get("explanation", {}).get("score_quality")
+    quality, rows = explanation_of(result).get("score_quality"), result.details.get("rows")
     # For a detector, how well the scores separate is a side question.
-    aside = replace(
-        result, matches=None, details={}, plain_curves=result.plain_curves if quality else {}
-    )
+    aside = Run(result.signature, {}, plain_curves=result.plain_curves if quality else {})
     drawn = charts.result_charts(replace(result, plain_curves={}) if quality else result)
     caveats = caveats_of(result)
     cells = {key: cell(key, value, caveats) for key, value in result.metrics.items()}
@@ -138,37 +146,24 @@ def result_page(result: Run, pictures: PathLike | None) -> Page:
             sheets=[sheet for sheet in result.sheets if sheet not in sliced],
             folded=[Sheet(title, ["metric", "value"], every, shown=_ROWS_SHOWN)],
         ),
-        Section(
-            "Breakdown",
-            sheets=list(result.analyses[: None if result.outcomes is None else 1]),
-            charts=[chart for chart in drawn if chart.kind == "matrix"],
-        ),
+        Section("Breakdown", sheets=analyses, charts=[c for c in drawn if c.kind == "matrix"]),
         Section("Curves", charts=[chart for chart in drawn if chart.kind in ("unit", "line")]),
         Section("Slices", sheets=sliced, charts=[chart for chart in drawn if chart.kind == "bars"]),
-        *(_of_detections(result, pictures) if quality and result.boxes else []),
-        *([] if result.outcomes is None else _of_tracks(result, result.outcomes)),
+        *of_boxes,
         Section(
             "Quality of the scores",
             sheets=[quality_sheet(quality)] if quality else [],
             charts=charts.result_charts(aside),
             is_folded=True,
         ),
-        Section(
-            "Rows", sheets=[row_count_sheet(rows)] if (rows := result.details.get("rows")) else []
-        ),
+        Section("Rows", sheets=[row_count_sheet(rows)] if rows else []),
     ]
     quoted = {key.replace("/", " / "): cells[key] for key in result.headline[:6]}
     figures = {name: text.show(figure) for name, figure in quoted.items()}
     title = result.labels.get("name", f"Results: {result.signature['protocol']}")
-    facts = _facts(result, result.inputs)
-    return Page(
-        title,
-        facts,
-        sections,
-        figures=figures,
-        answer=conclusions.of_result(result),
-        footnotes=text.footnotes([quoted.values()]),
-    )
+    facts, answer = _facts(result, result.inputs), conclusions.of_result(result)
+    footnotes = text.footnotes([quoted.values()])
+    return Page(title, facts, sections, figures=figures, answer=answer, footnotes=footnotes)
 
 
 def _before_and_after(comparison: RunComparison, pictures: PathLike | None, most: int) -> Section:
@@ -178,16 +173,13 @@ def _before_and_after(comparison: RunComparison, pictures: PathLike | None, most
     before, after = comparison.runs
     if before.boxes and after.boxes and where.units:
         names = [record["frame"] for record in where.units[:most]]
-        found = drawings.read_pictures(pictures, names)
-        old, new = (
-            Painter(Outcomes.of(run, where.view), comparison.cutoff) for run in comparison.runs
-        )
+        images = drawings.read_pictures(pictures, names)
+        old, new = (Painter(Outcomes.of(r, where.view), comparison.cutoff) for r in (before, after))
         section.lead = f"The {pluralise(len(names), 'frame')} with the most added errors."
         for name in names:
-            section.drawings += drawings.same_bounds(
-                old.draw(name, f"Frame {name}, baseline", found.get(name)),
-                new.draw(name, f"Frame {name}, candidate", found.get(name)),
-            )
+            section.drawings.append(old.draw(name, f"Frame {name}, baseline", images.get(name)))
+            section.drawings.append(new.draw(name, f"Frame {name}, candidate", images.get(name)))
+            drawings.share_bounds(section.drawings[-2:])
     if before.outcomes is not None and after.outcomes is not None and where.identities:
         worst: dict[tuple[str, str], list[int]] = {}
         for record in where.identities:
@@ -195,31 +187,28 @@ def _before_and_after(comparison: RunComparison, pictures: PathLike | None, most
         sides = timelines(before.outcomes, worst), timelines(after.outcomes, worst)
         section.lead = "The objects whose lost frames grew most, by sequence."
         section.timelines = [
-            own[place]._replace(title=f"{side}. {own[place].title}")
+            lines[place]._replace(title=f"{side}. {lines[place].title}")
             for place in worst
-            for side, own in zip(("Baseline", "Candidate"), sides, strict=True)
+            for side, lines in zip(("Baseline", "Candidate"), sides, strict=True)
         ]
     return section
 
 
 def _causes_before_and_after(before: Run, after: Run) -> list[Sheet]:
-    """For trackers: which kind of loss grew."""
+    """The table of which kind of loss grew, for trackers."""
     if before.outcomes is None or after.outcomes is None:
         return []
-    old, new = (explained(run).details["explanation"]["breakdown"] for run in (before, after))
+    old, new = (explanation_of(explained(run))["breakdown"] for run in (before, after))
     gains = [
-        (name, cause, old[name][cause]["hota_gain"], found["hota_gain"])
+        (name, cause, old[name][cause]["hota_gain"], errors["hota_gain"])
         for name in new.keys() & old.keys()
-        for cause, found in new[name].items()
+        for cause, errors in new[name].items()
     ]
     gains.sort(key=lambda row: (row[2] - row[3], row))
-    rows: list[list[Any]] = [[*row, row[3] - row[2]] for row in gains]
-    lines = [
-        "The points of HOTA to gain by fixing only that cause. A rise means that it got worse."
-    ]
-    lines += [f"{cause}: {meaning}." for cause, meaning in CAUSE_MEANINGS.items()]
+    rows: list[list[Cell]] = [[*row, row[3] - row[2]] for row in gains]
+    lead = "The points of HOTA to gain by fixing only that cause. A rise means that it got worse."
     header = ["class", "cause", "baseline", "candidate", "change"]
-    return [Sheet("Errors by cause", header, rows, "\n".join(lines))]
+    return [Sheet("Errors by cause", header, rows, "\n".join([lead, *CAUSE_LINES]))]
 
 
 def _lead_footnotes(comparison: RunComparison) -> list[str]:
@@ -231,12 +220,9 @@ def _lead_footnotes(comparison: RunComparison) -> list[str]:
 
 def comparison_page(comparison: RunComparison, pictures: PathLike | None) -> Page:
     before, after = comparison.runs[0], comparison.runs[-1]
+    story, gate = findings(comparison), changes.gate_sheets(comparison, comparison.checks)
     sections = [
-        Section(
-            "Gate",
-            stories={"": told} if (told := findings(comparison)) else {},
-            sheets=[changes.gate_sheet(comparison, comparison.checks)] if comparison.checks else [],
-        ),
+        Section("Gate", stories={"": story} if story else {}, sheets=gate),
         Section("Notes", notes=list(comparison.notes)),
         Section("Changes", sheets=[changes.changes_sheet(comparison, then_rest=True)]),
         Section("Causes", sheets=_causes_before_and_after(before, after)),
@@ -244,25 +230,15 @@ def comparison_page(comparison: RunComparison, pictures: PathLike | None) -> Pag
         _before_and_after(comparison, pictures, _PAIRS_DRAWN),
         Section("Curves", charts=charts.paired_charts(before, after)),
     ]
-    title = (
-        f"{after.labels.get('name', 'Candidate')} against {before.labels.get('name', 'baseline')}"
-    )
+    names = after.labels.get("name", "Candidate"), before.labels.get("name", "baseline")
     inputs = {"labels": after.inputs.get("labels", "")}
     for side, run in (("baseline", before), ("candidate", after)):
         inputs[side] = run.inputs.get("results") or run.inputs.get("table", "")
-    status, answer = (
-        comparison.status if comparison.checks else None,
-        conclusions.of_comparison(comparison),
-    )
-    return Page(
-        title,
-        _facts(after, inputs),
-        sections,
-        status,
-        VERDICTS[comparison.status],
-        answer=answer,
-        footnotes=_lead_footnotes(comparison),
-    )
+    page = Page(" against ".join(names), _facts(after, inputs), sections)
+    page.answer, page.footnotes = conclusions.of_comparison(comparison), _lead_footnotes(comparison)
+    if comparison.checks:
+        page.status, page.verdict = comparison.status, VERDICTS[comparison.status]
+    return page
 
 
 def refusal_page(title: str, cause: str, time: str, labels: Mapping[str, str]) -> Page:
@@ -271,7 +247,7 @@ def refusal_page(title: str, cause: str, time: str, labels: Mapping[str, str]) -
 
 
 def _trends(night: Night, verdict: Verdict) -> list[Chart]:
-    """Of the gated metrics, those that stopped tonight first; without a gate, of the headline."""
+    """Trends of the gated metrics, those that stopped tonight first, or else of the headline."""
     records = History(night.history).records(verdict.entry)[-_NIGHTS_DRAWN:]
     gated = [*records[-1].basis.stopped] if records else []
     gated += [key for record in reversed(records) for key in record.basis.bands]
@@ -285,49 +261,33 @@ def night_page(night: Night) -> Page:
     if night.error:
         return refusal_page(title, night.error, night.time, night.labels)
     verdicts = nights.worst_first(night)
-    stories = {
-        f"{each.entry}: {verdict_word(each.status, each.comparison)}": lines
-        for each in verdicts
-        if (lines := nights.story(each))
-    }
+    stories = {f"{v.entry}: {nights.verdict_word(v)}": nights.story(v) for v in verdicts}
+    stories = {heading: lines for heading, lines in stories.items() if lines}
     sections = [
         Section("Verdicts", stories=stories, sheets=[nights.night_sheet(night, len(verdicts))]),
-        Section("Trends", charts=[chart for each in verdicts for chart in _trends(night, each)]),
+        Section("Trends", charts=[chart for v in verdicts for chart in _trends(night, v)]),
     ]
     for verdict in verdicts:
         if comparison := verdict.comparison:
-            section = (
-                _before_and_after(comparison, None, 2) if verdict.status == "fail" else Section("")
-            )
+            has_failed = verdict.status == "fail"
+            section = _before_and_after(comparison, None, 2) if has_failed else Section("")
             section.title, section.notes = verdict.entry, list(comparison.notes)
             section.lead = "; ".join(f"{k}: {v}" for k, v in comparison.runs[-1].inputs.items())
-            section.sheets = [
-                changes.gate_sheet(comparison, verdict.checks),
-                changes.changes_sheet(comparison, then_rest=True),
-            ]
+            section.sheets = changes.gate_sheets(comparison, verdict.checks)
+            section.sheets.append(changes.changes_sheet(comparison, then_rest=True))
             section.folded = changes.where_sheets(comparison, _ROWS_OF_LOSSES)
             sections.append(section)
+    words = Counter(nights.verdict_word(verdict).lower() for verdict in verdicts)
+    counts = ", ".join(f"{size} {word}" for word, size in words.items())
+    answer, footnotes = [f"{pluralise(len(verdicts), 'run')}: {counts}."], []
+    for entry, comparison in ((v.entry, v.comparison) for v in verdicts[:3] if v.comparison):
+        if comparison.runs[1:]:
+            answer.append(f"{entry}: {' '.join(conclusions.of_comparison(comparison)[:2])}")
+        else:
+            answer.append(f"{entry}: {conclusions.of_result(comparison.runs[0])[0]}")
+        footnotes += [f"{entry}: {line}" for line in _lead_footnotes(comparison)]
+    entries = first_few((verdict.entry for verdict in verdicts), 6)
+    facts = {"date": in_words(night.time), "entries": entries, **night.labels}
     word = nights.night_word(night)
     style = night.status if word in VERDICTS.values() else "unjudged"
-    words = Counter(verdict_word(each.status, each.comparison).lower() for each in verdicts)
-    answer = [
-        f"{pluralise(len(verdicts), 'run')}: {', '.join(f'{n} {w}' for w, n in words.items())}."
-    ]
-    for each in verdicts[:3]:
-        if (found := each.comparison) and found.runs[1:]:
-            answer.append(f"{each.entry}: {' '.join(conclusions.of_comparison(found)[:2])}")
-        elif found:
-            answer.append(f"{each.entry}: {conclusions.of_result(found.runs[0])[0]}")
-    footnotes = [
-        f"{verdict.entry}: {line}"
-        for verdict in verdicts[:3]
-        if verdict.comparison
-        for line in _lead_footnotes(verdict.comparison)
-    ]
-    facts = {
-        "date": in_words(night.time),
-        "entries": first_few((each.entry for each in verdicts), 6),
-    }
-    return Page(
-        title, facts | dict(night.labels), sections, style, word, answer=answer, footnotes=footnotes
-    )
+    return Page(title, facts, sections, style, word, answer=answer, footnotes=footnotes)

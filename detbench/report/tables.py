@@ -43,9 +43,8 @@ _NO_BOXES = "this result keeps no boxes; those of shards, classifiers and JSON f
 
 def _arrow_column(values: Array, for_spreadsheet: bool) -> Any:
     if values.dtype.kind not in "OU":
-        return pa.array(
-            values, mask=values == NO_ID if values.dtype.kind == "i" else np.isnan(values)
-        )
+        is_null = values == NO_ID if values.dtype.kind == "i" else np.isnan(values)
+        return pa.array(values, mask=is_null)
     texts = pa.array(values, pa.string()).dictionary_encode()
     names = texts.dictionary.to_pylist()
     names = [spreadsheet_text(name) for name in names] if for_spreadsheet else names
@@ -53,17 +52,15 @@ def _arrow_column(values: Array, for_spreadsheet: bool) -> Any:
 
 
 def as_arrow(table: Columns, for_spreadsheet: bool = False) -> pa.Table:
-    """NaN, `NO_ID` and None become null."""
-    return pa.table({name: _arrow_column(each, for_spreadsheet) for name, each in table.items()})
+    """A table in Arrow, where NaN, `NO_ID` and None become null."""
+    return pa.table({name: _arrow_column(table[name], for_spreadsheet) for name in table})
 
 
-def _by_key(
-    keys: Sequence[str], metric_specs: MetricSpecs, **figures: Sequence[float | None]
-) -> Columns:
-    parts = [metric_specs.parts_of(key) for key in keys]
-    names = dict.fromkeys(["class", *(name for each in parts for name in each), "metric", "slice"])
+def _by_key(keys: Sequence[str], specs: MetricSpecs, **figures: Sequence[float | None]) -> Columns:
+    parts = [specs.parts_of(key) for key in keys]
+    names = dict.fromkeys(["class", *(key for named in parts for key in named), "metric", "slice"])
     table = {"key": np.array(keys, object)} | {n: np.array(v, float) for n, v in figures.items()}
-    return table | {name: np.array([each.get(name) for each in parts], object) for name in names}
+    return table | {name: np.array([named.get(name) for named in parts], object) for name in names}
 
 
 def _metrics(result: Run) -> Columns:
@@ -109,7 +106,7 @@ def _cutoffs(result: Run, **options: Any) -> Columns:
 
 def _changes(comparison: RunComparison) -> Columns:
     changes, fields = comparison.changes, ("baseline", "candidate", "delta", "low", "high")
-    figures = {name: [getattr(each, name) for each in changes.values()] for name in fields}
+    figures = {name: [getattr(change, name) for change in changes.values()] for name in fields}
     return _by_key(list(changes), comparison.metric_specs, **figures)
 
 
@@ -159,27 +156,24 @@ def history_table(history: PathLike, *, entry: str | None = None) -> pa.Table:
         recorded = datetime.fromisoformat(record.recorded.replace("Z", "+00:00"))
         run = {"run": record.id, "recorded": recorded, "entry": record.entry}
         run |= {"status": record.status, "commit": record.labels.get("commit")}
-        own = as_arrow(_metrics(Run(record.signature, record.metrics)))
+        metrics = as_arrow(_metrics(Run(record.signature, record.metrics)))
         # A run that could not be scored has one row, with no key.
-        figures.append(own if len(own) else pa.Table.from_pylist([{}], own.schema))
+        figures.append(metrics if len(metrics) else pa.Table.from_pylist([{}], metrics.schema))
         runs.append(pa.Table.from_pylist([run], schema).take([0] * len(figures[-1])))
     left = pa.concat_tables([schema.empty_table(), *runs])
     right = pa.concat_tables(figures, promote_options="default")
     return pa.table([*left.columns, *right.columns], [*left.column_names, *right.column_names])
 
 
-def _write(tables: list[Columns], path: PathLike) -> None:
+def write_table(table: Columns | list[Columns], path: PathLike) -> None:
+    """Write a table, or several as one: Parquet if the name says so, and otherwise CSV."""
     from pyarrow import csv, parquet
 
     as_csv = not str(path).lower().endswith(".parquet")
-    parts = [as_arrow(table, as_csv) for table in tables]
-    table = pa.concat_tables(parts, promote_options="permissive")
+    parts = [as_arrow(part, as_csv) for part in (table if isinstance(table, list) else [table])]
+    whole = pa.concat_tables(parts, promote_options="permissive")
     with replacing(path) as scratch, scratch.open("wb") as file:
-        (csv.write_csv if as_csv else parquet.write_table)(table, file)
-
-
-def write_table(table: Columns, path: PathLike) -> None:
-    _write([table], path)
+        (csv.write_csv if as_csv else parquet.write_table)(whole, file)
 
 
 def write_objects(
@@ -193,22 +187,20 @@ def write_objects(
     expect_result(result)
     if result.outcomes is not None:
         table = in_time_order(result.outcomes, errors_only)
-        table = {
-            name: values for name, values in table.items() if name not in (*SOURCE_ROWS, IDENTITY)
-        }
+        table = {name: table[name] for name in table if name not in (*SOURCE_ROWS, IDENTITY)}
     elif result.boxes:
         table = object_tables.detection_objects(Outcomes.of(result, view), None)[0]
         table = taken(table, np.isin(table["outcome"], _ERRORS)) if errors_only else table
     else:
         raise DetbenchError(_NO_BOXES)
-    _write([table], path)
+    write_table(table, path)
 
 
 def write_curves(result: Run, path: PathLike) -> None:
     refuse_reduced(result, "curves")
-    curves = (result.ledgers[""].curves() if result.ledgers else {}) | dict(result.plain_curves)
+    curves = (result.ledger.curves() if result.ledger else {}) | dict(result.plain_curves)
     tables = [
         {"curve": np.full(len(next(iter(curve.values()))), name, object), **curve}
         for name, curve in curves.items()
     ]
-    _write(tables or [{"curve": np.zeros(0, object)}], path)
+    write_table(tables or [{"curve": np.zeros(0, object)}], path)

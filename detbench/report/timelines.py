@@ -43,37 +43,35 @@ class Timeline(NamedTuple):
     rows: list[Row]
 
 
-def _row(objects: Columns, item: int, lost: int) -> Row:
-    rows = np.flatnonzero(objects["gt_id"] == item)
+def _row(objects: Columns, gt_id: int, lost: int) -> Row:
+    rows = np.flatnonzero(objects["gt_id"] == gt_id)
     rows = rows[np.argsort(objects["frame"][rows], kind="stable")]
     frame, track, previous = (objects[n][rows] for n in ("frame", "track_id", "previous_track_id"))
     starts = np.flatnonzero(np.r_[True, (np.diff(frame) > 1) | (track[1:] != track[:-1])])
     ends = np.r_[starts[1:], len(frame)] - 1
     columns = frame[starts], frame[ends], track[starts], previous[starts]
     segments = [
-        Segment(first, last, *(None if each == NO_ID else each for each in ids))
+        Segment(first, last, *(None if track_id == NO_ID else track_id for track_id in ids))
         for first, last, *ids in zip(*(column.tolist() for column in columns), strict=True)
     ]
-    return Row(item, lost, segments[:_MOST_SEGMENTS], len(segments[_MOST_SEGMENTS:]))
+    return Row(gt_id, lost, segments[:_MOST_SEGMENTS], len(segments[_MOST_SEGMENTS:]))
 
 
 def timelines(
     objects: Columns, wanted: Mapping[Place, Sequence[int]] | None = None
 ) -> dict[Place, Timeline]:
-    """Of the `wanted` ids, or else of those that lost most, from the worst sequence to the best."""
-    found, share_lost = {}, {}
-    for sequence, name, own in outcomes.by_class(objects):
+    """Timelines of the `wanted` ids, or of those that lost most, the worst sequence first."""
+    lines, share_lost = {}, {}
+    for sequence, name, of_class in outcomes.by_class(objects):
         if wanted is not None and (sequence, name) not in wanted:
             continue
-        table = identities.losses(own)
+        table = identities.losses(of_class)
         lost = dict(zip(table["id"].tolist(), table["idfn"].tolist(), strict=True))
-        items = wanted[sequence, name] if wanted else sorted(lost, key=lambda item: -lost[item])
-        if rows := [_row(own, item, lost[item]) for item in items[:MOST_ROWS] if item in lost]:
+        ids = wanted[sequence, name] if wanted else sorted(lost, key=lambda gt_id: -lost[gt_id])
+        if rows := [_row(of_class, i, lost[i]) for i in ids[:MOST_ROWS] if i in lost]:
             share = share_lost[sequence, name] = table["idfn"].sum() / table["frames"].sum()
-            title = (
-                f"{sequence}, {name}: {share:.0%} of the labels are lost; "
-                f"{len(rows)} of {len(lost)} ids"
-            )
-            frames = own["frame"][own["gt_id"] != NO_ID]
-            found[sequence, name] = Timeline(title, int(frames.min()), int(frames.max()), rows)
-    return {place: found[place] for place in sorted(found, key=lambda each: -share_lost[each])}
+            drawn = f"{len(rows)} of {len(lost)} ids"
+            title = f"{sequence}, {name}: {share:.0%} of the labels are lost; {drawn}"
+            frames = of_class["frame"][of_class["gt_id"] != NO_ID]
+            lines[sequence, name] = Timeline(title, int(frames.min()), int(frames.max()), rows)
+    return {place: lines[place] for place in sorted(lines, key=lambda place: -share_lost[place])}

@@ -90,7 +90,7 @@ def test_every_scoring_command_takes_interval(command):
 
 def test_where_there_is_no_interval_the_reason_is_given():
     assert "too-few-units" in codes(scored("kitti-tracking", *KITTI_TRACKING, "--interval"))
-    with pytest.raises(detbench.DetbenchError, match="ab3dmot"):
+    with pytest.raises(detbench.DetbenchError, match="passes share state across sequences"):
         detbench.evaluate_kitti_tracking(*KITTI_TRACKING, protocol="ab3dmot").intervals()
     assert "--interval" in refusal("kitti", *KITTI, "--groups", SAMPLES / "kitti/drives.csv")
 
