@@ -1,4 +1,4 @@
-"""Findings that the driving benchmarks share: results for only some drives, times or sectors."""
+"""The driving benchmarks' checks of input: for 3D boxes, and for the frames and sector covered."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.base.arrays import Array, Ints
-from detbench.base.errors import first_few, pluralise
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import COMMON_FRAMES, Finding, Note
 from detbench.data import ego
 from detbench.data.batch import Paired
@@ -18,17 +18,25 @@ from detbench.data.drives import SEPARATOR
 from detbench.pipeline.join import missing_results
 from detbench.pipeline.splits import USUAL_GAPS
 
-_LABELLED, _ANSWERED, _STRAY = "labelled frames of ", "answered frames of ", "stray frames of "
+_SIDES = ("labels", "results")
+# The starts of the names of counters, which saved runs hold. A drive's name follows.
+_LABELLED, _COVERED, _STRAY = "labelled frames of ", "answered frames of ", "stray frames of "
 _FEW_FRAMES = 2  # that may have nothing to label, however short the drive
 _STEP = 5  # degrees; a bin is centred on each multiple, clockwise from straight ahead
 _BINS = 360 // _STEP
-_SIDES = ("labels", "results")
 _LEAST_BOXES, _STRAYS, _LEAST_OUTSIDE, _WIDEST = 20, 0.01, 0.2, 270
 _RADIUS = 1000  # metres; with corners a right angle apart, the polygon still reaches 700
 
 
+def require_3d_boxes(paired: Paired, data_set: str) -> None:
+    """Refuse a side without 3D boxes. `data_set` is a possessive, such as "Waymo's"."""
+    for side, boxes in zip(_SIDES, (paired.gt, paired.results), strict=True):
+        if len(boxes) and "box3d" not in boxes:
+            raise DetbenchError(f"the {side} have no 3D boxes, which {data_set} rules need")
+
+
 class KeyWords(NamedTuple):
-    """What a data set calls a drive, and the field that names it; and what spoils its times."""
+    """A data set's word for a drive, the field that names one, and advice on its timestamps."""
 
     drive: str
     field: str
@@ -36,19 +44,18 @@ class KeyWords(NamedTuple):
 
 
 def key_counters(paired: Paired, sequence: str = "") -> dict[str, int]:
-    """For each drive, its frames with labels, with results, and with results alone."""
+    """Counts for each drive of its frames with labels, with results, and with results alone."""
     # Frames of one's own data, whose names have no time, are all of one nameless drive.
     drives = [sequence or str(name).rpartition(SEPARATOR)[0] for name in paired.frames.tolist()]
-    labelled, answered = (np.diff(side.offsets) > 0 for side in (paired.gt, paired.results))
-    kinds = {_LABELLED: labelled, _ANSWERED: answered, _STRAY: answered & ~labelled}
-    return dict(
-        Counter(kind + drives[at] for kind, own in kinds.items() for at in np.flatnonzero(own))
-    )
+    labelled, covered = (np.diff(side.offsets) > 0 for side in (paired.gt, paired.results))
+    kinds = {_LABELLED: labelled, _COVERED: covered, _STRAY: covered & ~labelled}
+    keys = (kind + drives[frame] for kind in kinds for frame in np.flatnonzero(kinds[kind]))
+    return dict(Counter(keys))
 
 
 def _by_drive(counters: Mapping[str, int], kind: str) -> dict[str, int]:
-    own = sorted(key for key in counters if key.startswith(kind))
-    return {key.removeprefix(kind): counters[key] for key in own}
+    keys = sorted(key for key in counters if key.startswith(kind))
+    return {key.removeprefix(kind): counters[key] for key in keys}
 
 
 def labelled_frames(counters: Mapping[str, int]) -> int:
@@ -56,22 +63,22 @@ def labelled_frames(counters: Mapping[str, int]) -> int:
 
 
 def stray_notes(counters: Mapping[str, int], words: KeyWords) -> list[Note]:
-    """On results in drives or at times that have no labels, and on frames that they skip."""
-    labelled, answered, stray = (_by_drive(counters, k) for k in (_LABELLED, _ANSWERED, _STRAY))
+    """Notes on results in drives or at times without labels, and on frames that they skip."""
+    labelled, covered, stray = (_by_drive(counters, k) for k in (_LABELLED, _COVERED, _STRAY))
     messages = []
-    if labelled and (unknown := [drive for drive in answered if drive not in labelled]):
+    if labelled and (unknown := [drive for drive in covered if drive not in labelled]):
         messages.append(
             f"The results name {pluralise(len(unknown), words.drive)} with no labels "
             f"({first_few(map(repr, unknown), 2)}), so those boxes would count as false. The "
             f"{words.field} must equal the labels', as in {min(labelled)!r}."
         )
-    size, total = (sum(own.get(drive, 0) for drive in labelled) for own in (stray, answered))
+    size, total = (sum(sizes.get(drive, 0) for drive in labelled) for sizes in (stray, covered))
     if size > max(USUAL_GAPS * total, min(_FEW_FRAMES, total - 1), 0):
         messages.append(
             f"{size:,} of the results' {pluralise(total, 'frame')} have no label, though their "
             f"{words.drive}s do, so those boxes would count as false. {words.time_advice}"
         )
-    due = sum(labelled.get(drive, 0) for drive in answered)
+    due = sum(labelled.get(drive, 0) for drive in covered)
     if not messages and due - (total - size) > USUAL_GAPS * due:
         message = (
             f"No result in {due - total + size:,} of the {pluralise(due, 'labelled frame')} of the "
@@ -84,21 +91,21 @@ def stray_notes(counters: Mapping[str, int], words: KeyWords) -> list[Note]:
 
 def key_notes(counters: Mapping[str, int], words: KeyWords) -> list[Note]:
     """The `stray_notes`, and one on whole drives without results."""
-    labelled, answered = _by_drive(counters, _LABELLED), _by_drive(counters, _ANSWERED)
+    labelled, covered = _by_drive(counters, _LABELLED), _by_drive(counters, _COVERED)
     notes = stray_notes(counters, words)
-    if silent := [drive for drive in labelled if drive and drive not in answered]:
+    if silent := [drive for drive in labelled if drive and drive not in covered]:
         evidence = (
             f"No results for {len(silent):,} of {pluralise(len(labelled), words.drive)} "
             f"({first_few(silent, 2)})"
         )
         # A model that finds next to nothing misses whole drives too.
-        is_dense = sum(answered.values()) > sum(labelled.get(name, 0) for name in answered) / 2
+        is_dense = sum(covered.values()) > sum(labelled.get(name, 0) for name in covered) / 2
         notes.append(missing_results(evidence, is_dense and len(silent) < len(labelled)))
     return notes
 
 
 def sector_counters(paired: Paired, label_rows: Array, result_rows: Array) -> dict[str, int]:
-    """How many of these labels and results lie at each bearing. They add up across shards."""
+    """Counts of these labels and results at each bearing. They add up across shards."""
     pose = ego.poses(paired.gt) if paired.gt.is_class([ego.EGO]).any() else None
     counters: dict[str, int] = {}
     for side, boxes, rows in zip(
@@ -113,7 +120,7 @@ def sector_counters(paired: Paired, label_rows: Array, result_rows: Array) -> di
             bearing -= (pose[:, 6] + math.pi / 2)[boxes.frame] % math.tau
         bins = np.rint(bearing * (_BINS / math.tau)).astype(np.int16) % _BINS
         sizes = np.bincount(bins[rows], minlength=_BINS).tolist()
-        counters |= {f"bearing/{side}/{at}": size for at, size in enumerate(sizes)}
+        counters |= {f"bearing/{side}/{index}": size for index, size in enumerate(sizes)}
     return counters
 
 
@@ -138,8 +145,9 @@ def _direction(bearing: float) -> str:
 
 
 def sector_notes(counters: Mapping[str, int]) -> list[Note]:
+    """A note if the results cover only one sector around the vehicle, as a camera's do."""
     gt, dt = (
-        np.array([counters.get(f"bearing/{side}/{at}", 0) for at in range(_BINS)])
+        np.array([counters.get(f"bearing/{side}/{index}", 0) for index in range(_BINS)])
         for side in _SIDES
     )
     if dt.sum() < _LEAST_BOXES:
