@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from detbench.base.errors import DetbenchError
-from detbench.benchmarks.coco.rules import IOU_TYPES, THRESHOLDS, Coco, default_caps
-from detbench.benchmarks.images.coco_metrics import with_areas
+from detbench.benchmarks.coco.rules import IOU_TYPES, Coco, default_caps
+from detbench.benchmarks.images.coco_style import THRESHOLDS, with_areas
 from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
 from detbench.benchmarks.images.results import open_sides
 from detbench.formats.source import Source

@@ -3,49 +3,43 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Columns, Floats, Ints, IntTable, divide, mask_of
+from detbench.base.arrays import Array, Columns, Ints, IntTable, divide, mask_of
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import run_pair
 from detbench.benchmarks.coco import shapes
-from detbench.benchmarks.images import coco_metrics
-from detbench.benchmarks.images.coco_metrics import THRESHOLDS as THRESHOLDS
-from detbench.core.detection.ledger import (
-    CurveSpec,
-    DetectionLedger,
-    View,
-    entry_table,
-    label_table,
-)
+from detbench.benchmarks.images.coco_style import CURVES, THRESHOLDS, Candidates, CocoStyleRules
+from detbench.benchmarks.summaries import class_metrics, class_rows
+from detbench.core.detection.ledger import CurveSpec, DetectionLedger, entry_table, label_table
 from detbench.core.detection.ranked import mean_over_classes
-from detbench.core.detection.rules import DetectionRules
 from detbench.core.ledger import Metrics
-from detbench.core.metrics import SCORE, MetricSpecs, escape
-from detbench.core.rules import (
-    ExclusionWarning,
-    ExclusionWarnings,
-    InputRequirements,
-    Reasons,
-    Report,
-)
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.metrics import SCORE, MetricSpecs
+from detbench.core.rules import ExclusionWarning, ExclusionWarnings, Reasons, Report
+from detbench.core.sheets import Sheet
 from detbench.data import overlaps
 from detbench.data.batch import Batch, Inside, Paired
 from detbench.data.overlaps import Pairs, crowd_ious
-from detbench.kernels.matching import TRUE, match_coco, rank_in_frame
+from detbench.kernels.matching import TRUE, rank_in_frame
 from detbench.kernels.ranks import ranking
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
+_CLASS_FIELDS = ("AP", "AP50", "AP75")
+
+
+def default_caps(iou_type: str) -> list[int]:
+    """The official caps on the results for an image and class."""
+    return [20] if iou_type == "keypoints" else [1, 10, 100]
 
 
 def hit_counts(entries: Columns, thresholds: int) -> Array:
-    """At how many of the thresholds each entry is a hit."""
+    """The number of thresholds at which each entry is a true positive."""
     hits = np.zeros(len(entries["rank"]), np.uint8)
     for level in range(thresholds):
         hits += entries["outcome_bits"][:, level] & TRUE
@@ -54,7 +48,7 @@ def hit_counts(entries: Columns, thresholds: int) -> Array:
 
 @dataclass(frozen=True)
 class CappedRecall(CurveSpec):
-    """[class, cap, resample], averaged over the thresholds."""
+    """Recall under each cap, as [class, cap, resample], averaged over the thresholds."""
 
     caps: tuple[int, ...]
     thresholds: int
@@ -70,21 +64,15 @@ class CappedRecall(CurveSpec):
         totals = by_class(labels, rows, np.full(len(rows), self.thresholds))
         hits = hit_counts(entries, self.thresholds)
         rows, recall = np.flatnonzero(hits), np.empty((size, len(self.caps), len(weights)))
-        for at, cap in enumerate(self.caps):
+        for place, cap in enumerate(self.caps):
             within = hits[rows] * (entries["rank"][rows] < cap)
-            recall[:, at] = divide(by_class(entries, rows, within), totals)
+            recall[:, place] = divide(by_class(entries, rows, within), totals)
         return recall
 
 
-def default_caps(iou_type: str) -> list[int]:
-    return [20] if iou_type == "keypoints" else [1, 10, 100]
+class Coco(CocoStyleRules, frozen=True, tag="coco", tag_field="protocol"):
+    """The rules of pycocotools. `caps` are the most results for an image and class, rising."""
 
-
-class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
-    """Its variants are each size range at each threshold. Caps and thresholds ascend."""
-
-    class_names: list[str]
-    iou_type: str
     thresholds: list[float]
     caps: list[int]
     sigmas: list[float] = msgspec.field(default_factory=list)  # of the keypoints, unless COCO's
@@ -92,6 +80,7 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
     metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         SCORE.of("AP AR A[PR][0-9]* A[PR]_*"), default_keys=["all/*"]
     )
+    column_effects: ClassVar[Mapping[str, str]] = {"crowd": "Any value but 0 marks a crowd."}
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
         ("gt", "crowd"): ExclusionWarning(
             0.25, "If they are single objects, set their iscrowd to 0."
@@ -106,31 +95,7 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
             raise DetbenchError("detection caps must be at least 1")
         if not all(0 < sigma < math.inf for sigma in self.sigmas):
             raise DetbenchError("sigmas must be above 0")
-        if not self.class_names:
-            raise DetbenchError("the ground truth has no categories")
-
-    @property
-    def requirements(self) -> InputRequirements:
-        columns = {"crowd": "Any value but 0 marks a crowd."}
-        return InputRequirements(
-            ("bbox",) * (self.iou_type == "bbox"),
-            self.class_names,
-            columns=columns,
-            takes_class_list=True,
-        )
-
-    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
-        gt, capped = paired.gt, ~mask_of(len(paired.results), ledger.entries["box"])
-        labels: Reasons = {"crowd": gt["crowd"] != 0, "no keypoints": gt["unlabelled"] != 0}
-        return labels | {"area out of range": True}, {
-            "cap": capped,
-            "on a crowd or ignored label": True,
-        }
-
-    def signature(self, ledger: DetectionLedger) -> dict[str, object]:
-        settings: dict[str, object] = {"thresholds": list(self.thresholds), "caps": list(self.caps)}
-        settings |= {"sigmas": list(self.sigmas)} if self.sigmas else {}
-        return {"protocol": "coco", "iou_type": self.iou_type, **settings}
+        super().__post_init__()
 
     def pair(self, batch: Batch) -> Paired:
         paired = batch.paired()
@@ -139,145 +104,101 @@ class Coco(DetectionRules, frozen=True, tag="coco", tag_field="protocol"):
         if batch.gt_extra is None or batch.results_extra is None:
             raise DetbenchError(f"{self.iou_type} needs COCO JSON on both sides")
         if self.iou_type == "segm":
-            found = shapes.mask_overlaps(paired, batch, self.class_names)
+            pairs = shapes.mask_overlaps(paired, batch, self.class_names)
         else:
-            found = shapes.keypoint_overlaps(
+            pairs = shapes.keypoint_overlaps(
                 paired, batch.gt_extra, batch.results_extra, self.sigmas
             )
-        return replace(paired, overlaps={self.iou_type: found})
-
-    @property
-    def measure(self) -> str:
-        return "OKS" if self.iou_type == "keypoints" else "IoU"
-
-    @property
-    def sizes(self) -> list[str]:
-        return [
-            name for name in coco_metrics.SIZES if (name, self.iou_type) != ("small", "keypoints")
-        ]
-
-    @property
-    def variants(self) -> list[str]:
-        return coco_metrics.variant_names(self.sizes, self.thresholds)
+        return replace(paired, overlaps={self.iou_type: pairs})
 
     def overlaps(
         self, paired: Paired, geometry: str, groups: tuple[Ints, Ints] | None = None
     ) -> Pairs:
         if geometry != "bbox":
-            found = paired.overlaps[geometry]
-            return (
-                found.where(groups[0][found.first] == groups[1][found.second]) if groups else found
-            )
+            pairs = paired.overlaps[geometry]
+            if groups:
+                return pairs.where(groups[0][pairs.first] == groups[1][pairs.second])
+            return pairs
         shared = overlaps.shared_rectangles(paired.results, paired.gt, groups=groups)
         areas = paired.results["box_area"], paired.gt["box_area"]
         return crowd_ious(shared, *areas, paired.gt["crowd"] != 0)
 
     def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
-        gt, results = paired.gt, paired.results
-        label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
+        gt, dt = paired.gt, paired.results
+        gt_class, dt_class = (side.class_index(self.class_names) for side in (gt, dt))
         crowd = gt["crowd"] != 0
-        counted = coco_metrics.in_sizes(
-            self.sizes, gt["area"], inside.labels & ~crowd & (gt["unlabelled"] == 0)
-        )
+        counted = self.in_sizes(gt["area"], inside.labels & ~crowd & (gt["unlabelled"] == 0))
 
         def ranked() -> tuple[Ints, Array, Array]:
-            order = ranking(result_class, results["score"], len(self.class_names))
-            rank = rank_in_frame(
-                result_class.take(order), results.frame.take(order), len(gt.frames)
-            )
-            return (
-                order,
-                rank.astype(np.int32),
-                coco_metrics.in_sizes(self.sizes, results["area"], inside.results),
-            )
+            order = ranking(dt_class, dt["score"], len(self.class_names))
+            rank = rank_in_frame(dt_class.take(order), dt.frame.take(order), len(gt.frames))
+            return order, rank.astype(np.int32), self.in_sizes(dt["area"], inside.results)
 
-        def close_pairs() -> tuple[Ints, Ints, Floats]:
-            found = self.overlaps(paired, self.iou_type, (result_class, label_class))
+        def close_pairs() -> Candidates:
+            pairs = self.overlaps(paired, self.iou_type, (dt_class, gt_class))
             least = min(self.thresholds[0], 1 - 1e-10)
-            return found.where(found.value >= least).by_first(len(results))
+            return pairs.where(pairs.value >= least).by_first(len(dt))
 
         ordered, candidates = run_pair(ranked, close_pairs)
         order, rank, in_size = ordered
         if not (within := rank < self.caps[-1]).all():
             order, rank = order[within], rank[within]
-        thresholds = np.array(self.thresholds)
-        matched, entries = run_pair(
-            lambda: match_coco(order, *candidates, thresholds, crowd, counted, in_size, 1),
-            lambda: entry_table(paired, result_class, order, rank=rank),
+        outcomes, entries = run_pair(
+            lambda: self.match_ranked(order, candidates, (crowd, counted, in_size)),
+            lambda: entry_table(paired, dt_class, order, rank=rank),
         )
-        outcome_bits, matched_gt = matched
-        # A label that does not count is taken, but not found.
-        matched_gt[outcome_bits[:, 0] == 0] = -1
-        entries |= {"outcome_bits": outcome_bits, "matched_gt": matched_gt}
-        labels = label_table(paired, label_class, np.repeat(counted, len(self.thresholds), axis=1))
-        counters = {
-            "over_cap": len(within) - len(order),
-            "labels": len(gt),
-            "results": len(results),
-        }
-        return DetectionLedger(self, paired.frames, entries, labels, counters)
+        labels = label_table(paired, gt_class, np.repeat(counted, len(self.thresholds), axis=1))
+        counters = {"over_cap": len(within) - len(order), "labels": len(gt), "results": len(dt)}
+        return DetectionLedger(self, paired.frames, entries | outcomes, labels, counters)
+
+    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
+        gt, capped = paired.gt, ~mask_of(len(paired.results), ledger.entries["box"])
+        labels: Reasons = {"crowd": gt["crowd"] != 0, "no keypoints": gt["unlabelled"] != 0}
+        dt: Reasons = {"cap": capped, "on a crowd or ignored label": True}
+        return labels | {"area out of range": True}, dt
 
     @property
     def _capped_recall(self) -> CappedRecall:
         return CappedRecall(tuple(self.caps[:-1]), len(self.thresholds))
 
     def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
-        return [coco_metrics.CURVES, self._capped_recall]
+        return [CURVES, self._capped_recall]
 
     def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
         figures, under_caps = run_pair(
-            lambda: coco_metrics.precision_and_recall(ledger, weights, self.sizes, self.thresholds),
+            lambda: self.precision_and_recall(ledger, weights),
             lambda: ledger.curves_for(self._capped_recall, weights),
         )
-        by_class, recall = figures
+        precision, recall = figures
         if self.iou_type != "keypoints":
             lower = np.asarray(under_caps).swapaxes(0, 1)
             capped = dict(zip(self.caps, [*lower, recall["AR"]], strict=True))
             by_size = {name: values for name, values in recall.items() if "_" in name}
             recall = {f"AR{cap}": values for cap, values in capped.items()} | by_size
-        metrics = {f"all/{name}": mean_over_classes(v) for name, v in (by_class | recall).items()}
-        for index, name in enumerate(self.class_names):
-            for field in ("AP", "AP50", "AP75"):
-                metrics[f"{escape(name)}/{field}"] = by_class[field][index]
-        return metrics
+        means = {name: mean_over_classes(values) for name, values in (precision | recall).items()}
+        return class_metrics(means, self.class_names, {f: precision[f] for f in _CLASS_FIELDS})
 
-    def views(self, ledger: DetectionLedger) -> list[View]:
-        thresholds = [self.thresholds[0]] * len(self.class_names)
-        return [
-            View(
-                0, self.variants[0], self.iou_type, thresholds, f"{self.measure} {thresholds[0]:g}"
-            )
-        ]
+    def signature(self, ledger: DetectionLedger) -> dict[str, object]:
+        settings: dict[str, object] = {"thresholds": list(self.thresholds), "caps": list(self.caps)}
+        settings |= {"sigmas": list(self.sigmas)} if self.sigmas else {}
+        return {"protocol": "coco", "iou_type": self.iou_type, **settings}
 
     def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
-        headline = ["all/AP", "all/AP50", "all/AP75"]
+        headline = [f"all/{field}" for field in _CLASS_FIELDS]
         return Report(headline, self._sheets(ledger, metrics), self._notes(ledger))
 
     def _sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
-        fields = ["AP", "AP50", "AP75"]
-        rows: list[list[Cell]] = [
-            [name, labels, *(metrics[f"{escape(name)}/{field}"] for field in fields)]
-            for index, name in enumerate(self.class_names)
-            if (labels := ledger.label_count(index, 0))
-        ]
+        rows = [row for row in class_rows(ledger, metrics, _CLASS_FIELDS) if row[1]]
         rows.sort(key=lambda row: row[2] if isinstance(row[2], float) else 0)
-        summary = {key[4:]: value for key, value in metrics.items() if key.startswith("all/")}
-        span = f"{self.thresholds[0]:g} to {self.thresholds[-1]:g}"
+        span = f"{self.similarity_name} {self.thresholds[0]:g} to {self.thresholds[-1]:g}"
         usual = (self.thresholds, self.caps) == (THRESHOLDS, default_caps(self.iou_type))
         caption = (
-            f"AP is the mean over 101 recall points and {self.measure} {span}, with at most "
+            f"AP is the mean over 101 recall points and {span}, with at most "
             f"{pluralise(self.caps[-1], 'detection')} per image and class.\nAR is mean recall. "
         ) + ("The leaderboard ranks by AP." if usual else "These are not the official settings.")
-        title = f"COCO {self.iou_type} in per cent, images: {len(ledger.units):,}"
-        return [
-            Sheet(
-                "Classes with labels, the worst first, in per cent",
-                ["class", "labels", *fields],
-                rows,
-                shown=20,
-            ),
-            Sheet(title, list(summary), [list(summary.values())], caption),
-        ]
+        title = "Classes with labels, the worst first, in per cent"
+        by_class = Sheet(title, ["class", "labels", *_CLASS_FIELDS], rows, shown=20)
+        return [by_class, self.summary("COCO", ledger, metrics, caption)]
 
     def _notes(self, ledger: DetectionLedger) -> list[Note]:
         notes = []

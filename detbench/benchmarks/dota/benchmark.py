@@ -29,7 +29,7 @@ from detbench.pipeline.join import Selection, Split, split_names
 from detbench.pipeline.options import Options, option
 from detbench.pipeline.units import Frames
 
-FORMATS = ("dota", "yolo-obb")
+_FORMATS = ("dota", "yolo-obb")
 HELP = """Score oriented boxes by the rules of DOTA's task 1.
 
 GT holds a file for each image, of `x1 y1 ... x4 y4 class difficult`, and RESULTS a file
@@ -53,7 +53,7 @@ class DotaOptions(Options):
         None, VERSIONS, "1.5 counts difficult objects too. [default: the one of the labels]"
     )
     format: str | None = option(
-        None, FORMATS, "The text format of both sides. [default: the one that they fit]"
+        None, _FORMATS, "The text format of both sides. [default: the one that they fit]"
     )
     names: PathLike | None = option(None, Path, "Class list (.names or YAML) for numbered classes.")
     split: Split | None = option(
@@ -72,33 +72,34 @@ class DotaOptions(Options):
         return yolo.read_class_list(self.names) if self.names else None
 
     def layouts(self) -> tuple[Layout, Layout]:
-        """YOLO-OBB files hold fractions on both sides, so one image size serves both."""
+        """The layouts. YOLO-OBB holds fractions on both sides, so one image size serves both."""
         labels, results = super().layouts()
         if self.format != "yolo-obb":
             return labels, results
-        resized = partial(
-            msgspec.structs.replace, image_size=labels.image_size or results.image_size
-        )
+        size = labels.image_size or results.image_size
+        resized = partial(msgspec.structs.replace, image_size=size)
         return resized(labels), resized(results)
 
 
-def _completed(names: Mapping[int, str] | None, read: LoadedBoxes) -> LoadedBoxes:
-    """With named classes, the upright boxes that the diagnoses use, and a note on crossings."""
-    boxes = yolo.name_classes(read.boxes, names)
+def _completed(names: Mapping[int, str] | None, loaded: LoadedBoxes) -> LoadedBoxes:
+    """The rows with named classes, the upright boxes of the diagnoses, and a note on crossings."""
+    boxes = yolo.name_classes(loaded.boxes, names)
     if len(boxes) and "quad" not in boxes:
-        raise DetbenchError(f"{read.where}: oriented boxes need the column quad")
-    notes = list(read.notes)
+        raise DetbenchError(f"{loaded.where}: oriented boxes need the column quad")
+    notes = list(loaded.notes)
     if len(crossed := np.flatnonzero(overlaps.crossed(boxes["quad"]))):
         row = crossed[0]
         message = (
-            f"{read.where} has {pluralise(len(crossed), 'outline')} whose sides cross (first a "
+            f"{loaded.where} has {pluralise(len(crossed), 'outline')} whose sides cross (first a "
             f"{boxes.classes[boxes.label[row]]} on {boxes.frames[boxes.frame[row]]}, "
             f"{boxes.row_word} {boxes.row[row]}). Their overlap "
             "means nothing, here as in the kit. Write the corners in their order around the object."
         )
         is_most = len(crossed) > len(boxes) / 2
         notes.append(Note("corner-order" if is_most else "crossed-outlines", message))
-    return read._replace(boxes=boxes.with_columns(box2d=overlaps.hulls(boxes["quad"])), notes=notes)
+    return loaded._replace(
+        boxes=boxes.with_columns(box2d=overlaps.hulls(boxes["quad"])), notes=notes
+    )
 
 
 def _read_labels(files: Mapping[str, Member], where: str, is_yolo: bool) -> LoadedBoxes:
@@ -132,7 +133,7 @@ def _wholes(names: list[str]) -> dict[str, str]:
 
 
 def _check_tiles(labels: Source, results: Source) -> list[Note]:
-    labelled, answered = (side.units.astype(str).tolist() for side in (labels, results))
+    labelled, detected = (side.units.astype(str).tolist() for side in (labels, results))
     strays = results.units[locate(labels.units, results.units) < 0].astype(str).tolist()
     known, label_tiles = set(labelled), _wholes(labelled)
     if tiles := [name for name, whole in _wholes(strays).items() if whole in known]:
@@ -151,20 +152,18 @@ def _check_tiles(labels: Source, results: Source) -> list[Note]:
         f"Both sides are on tiles ({first_few(label_tiles, 2)}). Published figures are for whole "
         "images, with the tiles' results merged, and are not comparable with these."
     )
-    return [Note("tiles", message)] if label_tiles and _wholes(answered) else []
+    return [Note("tiles", message)] if label_tiles and _wholes(detected) else []
 
 
-def _with_notes(notes: list[Note], read: LoadedBoxes) -> LoadedBoxes:
-    return read._replace(notes=[*read.notes, *notes])
+def _with_notes(notes: list[Note], loaded: LoadedBoxes) -> LoadedBoxes:
+    return loaded._replace(notes=[*loaded.notes, *notes])
 
 
 def _open_results(side: Input, options: DotaOptions, labels: Source | None) -> Source:
     source = side.parquet_or_arrays()
     if source is None:
-        folder, images = (
-            side.folder(),
-            labels.units.astype(str).tolist() if labels else [],
-        )
+        folder = side.folder()
+        images = labels.units.astype(str).tolist() if labels else []
         if options.format != "yolo-obb":
             source = of_frames(oriented.read_results(text_files(folder), images, folder.where))
         else:
@@ -176,7 +175,7 @@ def _open_results(side: Input, options: DotaOptions, labels: Source | None) -> S
 
 
 def _in_pixels(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
-    """Of a layout, only the image size and the names of classes bear on corners."""
+    """Apply a layout, of which only the image size and the names of classes bear on corners."""
     if layout.image_size:
         quad = boxes["quad"] * np.tile(layout.image_size, 4)
         boxes = boxes.with_columns(quad=quad, box2d=overlaps.hulls(quad))

@@ -1,1 +1,1 @@
-"""Image boxes in any format, for any rules that score them."""
+"""The readers, options and base rules that the benchmarks of image boxes share."""

@@ -42,14 +42,12 @@ _CLASS_LISTS = (
 )
 
 
-def _opened(truth: ImageLabels, where: str, **facts: Any) -> OpenLabels:
-    loaded = LoadedBoxes(
-        truth.boxes, where, truth.notes, extra=truth.shapes, left_out=truth.left_out
-    )
-    return of_frames(loaded, **facts), truth
+def _opened(labels: ImageLabels, where: str, **facts: Any) -> OpenLabels:
+    loaded = LoadedBoxes(labels.boxes, where, labels.notes, left_out=labels.left_out)
+    return of_frames(loaded._replace(extra=labels.shapes), **facts), labels
 
 
-def _general(gt: Input) -> OpenLabels | None:
+def _from_parquet_or_arrays(gt: Input) -> OpenLabels | None:
     """Labels from arrays or Parquet, which know no file names or sizes of pictures."""
     given, source = gt.given, gt.parquet_or_arrays()
     if source is None:
@@ -61,9 +59,9 @@ def _general(gt: Input) -> OpenLabels | None:
     frames = Boxes(source.units, none, classes, none, none, {})
     frames = replace(frames, lists_empty_frames=source.origin.lists_empty)
     unknown = np.full((len(source.units), 2), np.nan)
-    truth = ImageLabels(frames, unknown, source.units.astype(str).tolist())
+    labels = ImageLabels(frames, unknown, source.units.astype(str).tolist())
     numbering = source.origin.numbering.get("")
-    return source.with_origin(classes=classes), truth._replace(numbering=numbering)
+    return source.with_origin(classes=classes), labels._replace(numbering=numbering)
 
 
 def _images_named(member: Member) -> set[str]:
@@ -97,18 +95,18 @@ def _one_of(files: list[Member], folder: Folder, results: Input | None, iou_type
         offered = _offered(results)
         files = [file for file in files if not _images_named(file).isdisjoint(offered)] or files
     if len(files) > 1:
-        found = first_few(file.name for file in files)
-        raise DetbenchError(f"{folder.where} holds several label files ({found}); give one of them")
+        names = first_few(file.name for file in files)
+        raise DetbenchError(f"{folder.where} holds several label files ({names}); give one of them")
     return files[0]
 
 
 def _json_source(read_json: JsonReader, options: ImageOptions, given: Any) -> OpenLabels:
-    truth = read_json(given, options.shape)
-    numbers = map(unnamed_category, truth.category_ids.tolist())
-    numbering = dict(zip(numbers, truth.boxes.classes, strict=True))
-    truth = truth._replace(numbering=numbering)
+    labels = read_json(given, options.shape)
+    numbers = map(unnamed_category, labels.category_ids.tolist())
+    numbering = dict(zip(numbers, labels.boxes.classes, strict=True))
+    labels = labels._replace(numbering=numbering)
     where = coco.where_of(given, "the ground truth")
-    return _opened(truth, where, box_format="xywh", numbering={"": numbering})
+    return _opened(labels, where, box_format="xywh", numbering={"": numbering})
 
 
 def _from_xml(folder: Folder, results: Input | None) -> OpenLabels:
@@ -120,15 +118,15 @@ def _from_xml(folder: Folder, results: Input | None) -> OpenLabels:
     return _opened(voc.read_truth(files), folder.where)
 
 
-def _pictures_beside(folder: Folder, labels: Member, open_files: OpenFiles) -> list[Member]:
-    """Exports keep them in the labels' folder, or in one with `images` for `labels` in its path."""
-    own = posixpath.dirname(labels.name)
-    places = (own, re.sub(r"(^|/)labels(?=/|$)", r"\1images", own))
-    found = [m for m in yolo.pictures_in(folder) if posixpath.dirname(m.name) in places]
+def _pictures_beside(folder: Folder, label_file: Member, open_files: OpenFiles) -> list[Member]:
+    """An export's pictures: in the labels' folder, or in one with `images` for `labels`."""
+    home = posixpath.dirname(label_file.name)
+    places = (home, re.sub(r"(^|/)labels(?=/|$)", r"\1images", home))
+    pictures = [m for m in yolo.pictures_in(folder) if posixpath.dirname(m.name) in places]
     beside = re.sub(r"labels(?=([/\\][^/\\]+)?$)", "images", os.path.abspath(folder.where))
-    if not found and beside != os.path.abspath(folder.where) and os.path.isdir(beside):
+    if not pictures and beside != os.path.abspath(folder.where) and os.path.isdir(beside):
         return yolo.pictures_in(open_files.folder(beside))
-    return found
+    return pictures
 
 
 def _from_text(gt: Input, results: Input | None, options: ImageOptions) -> OpenLabels:
@@ -138,41 +136,38 @@ def _from_text(gt: Input, results: Input | None, options: ImageOptions) -> OpenL
     wanted = _offered(results) if several else ()
     files = text_files(folder._replace(members=listed), ["labels"], wanted)
     given, size = options.of_yolo, options.image_size
-    class_list = given.gt_names or given.names
+    class_list, applied = given.gt_names or given.names, Layout(image_size=size)
     names = yolo.read_class_list(class_list) if class_list else None
     if not pixel_text.holds_fractions(files):
-        read = pixel_text.read_labels(files, folder.where)
-        boxes = _sorted_classes(yolo.name_classes(read.boxes, names))
+        loaded = pixel_text.read_labels(files, folder.where)
+        boxes = _sorted_classes(yolo.name_classes(loaded.boxes, names))
         sizes = np.tile(size or (np.nan, np.nan), (len(files), 1))
-        truth = ImageLabels(boxes, sizes, list(files), read.notes, left_out=read.left_out)
-        return _opened(
-            truth._replace(class_list=names), folder.where, applied=Layout(image_size=size)
-        )
+        labels = ImageLabels(boxes, sizes, list(files), loaded.notes, left_out=loaded.left_out)
+        return _opened(labels._replace(class_list=names), folder.where, applied=applied)
     notes, pictures = [], yolo.pictures_in(open_files.folder(given.images)) if given.images else []
     if not given.images and not size:
         pictures = _pictures_beside(folder, next(iter(files.values())), open_files)
-        found = [
+        lists = [
             m for name in _CLASS_LISTS for m in folder.members if m.name.split("/")[-1] == name
         ]
-        if pictures and found and not names:
-            names = yolo.read_class_list(found[0])
-            notes.append(Note("export", f"The class names are those of {found[0].where}."))
+        if pictures and lists and not names:
+            names = yolo.read_class_list(lists[0])
+            notes.append(Note("export", f"The class names are those of {lists[0].where}."))
         if not pictures:
             raise DetbenchError(
                 f"{folder.where} holds YOLO labels, which need the image sizes: pass --images "
                 "FOLDER or --image-size WIDTH HEIGHT"
             )
-    read = yolo.read_fractions(files, None, folder.where)
-    frames, sizes = read.boxes.frames, np.tile(size or (0, 0), (len(read.boxes.frames), 1))
+    loaded = yolo.read_fractions(files, None, folder.where)
+    frames, sizes = loaded.boxes.frames, np.tile(size or (0, 0), (len(loaded.boxes.frames), 1))
     if pictures or given.images:
         frames, sizes = yolo.picture_sizes(pictures)
-    boxes = yolo.in_pixels(yolo.name_classes(read.boxes, names), frames, sizes).on_frames(frames)
+    boxes = yolo.in_pixels(yolo.name_classes(loaded.boxes, names), frames, sizes).on_frames(frames)
     boxes = replace(_sorted_classes(boxes), lists_empty_frames=bool(pictures))
-    truth = ImageLabels(
-        boxes, sizes, frames.tolist(), [*notes, *read.notes], left_out=read.left_out
-    )
-    truth = truth._replace(class_list=names, takes_image_size=True)
-    return _opened(truth, folder.where, applied=Layout(image_size=size), names_files=True)
+    notes += loaded.notes
+    labels = ImageLabels(boxes, sizes, frames.tolist(), notes, left_out=loaded.left_out)
+    labels = labels._replace(class_list=names, takes_image_size=True)
+    return _opened(labels, folder.where, applied=applied, names_files=True)
 
 
 def _sorted_classes(boxes: Boxes) -> Boxes:
@@ -183,13 +178,13 @@ def _sorted_classes(boxes: Boxes) -> Boxes:
 def open_labels(
     gt: Input, results: Input | None, options: ImageOptions, read_json: JsonReader = coco.read_truth
 ) -> OpenLabels:
-    """The results tell which split of an export is meant."""
-    iou_type, _from_json = options.shape, partial(_json_source, read_json, options)
-    if general := _general(gt):
-        return general
+    """Open labels in any format. The results tell which split of an export is meant."""
+    iou_type, from_json = options.shape, partial(_json_source, read_json, options)
+    if opened := _from_parquet_or_arrays(gt):
+        return opened
     if not gt.is_path:
         # pycocotools' COCO objects hold their document as `dataset`.
-        return _from_json(getattr(gt.given, "dataset", gt.given))
+        return from_json(getattr(gt.given, "dataset", gt.given))
     folder = gt.folder()
     has_xml, listings = folder.ending(".xml"), folder.ending(".json")
     if has_xml or folder.ending(".txt"):
@@ -198,5 +193,5 @@ def open_labels(
     if has_xml and not (listings and options.prefers_json):
         return _from_xml(folder, results)
     if listings or (folder.is_one_file and not folder.ending(".txt")):
-        return _from_json(_one_of(listings or folder.members, folder, results, iou_type))
+        return from_json(_one_of(listings or folder.members, folder, results, iou_type))
     return _from_text(gt, results, options)

@@ -1,4 +1,4 @@
-"""What the benchmarks of image boxes have in common: their unit, columns and options."""
+"""The unit, columns and options that the benchmarks of image boxes share."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class ImageOptions(Options):
 
     @property
     def shape(self) -> str:
-        """What is matched: "bbox", "segm" or "keypoints"."""
+        """The shape that is matched: "bbox", "segm" or "keypoints"."""
         return "bbox"
 
     @property

@@ -1,10 +1,11 @@
-"""What results in any format need of the labels: names of pictures and classes, and sizes."""
+"""The steps that join results in any format to the labels: by picture, by class, and in size."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import NoReturn
 
 import numpy as np
 
@@ -20,9 +21,9 @@ from detbench.formats.image_labels import ImageLabels
 from detbench.formats.source import LoadedBoxes, Source
 
 
-def by_file_name(truth: ImageLabels, stems: Array) -> Array:
+def by_file_name(gt: ImageLabels, stems: Array) -> Array:
     """Each name's index among the labels' images, or -1."""
-    known = np.array(truth.file_stems, str)
+    known = np.array(gt.file_stems, str)
     order = np.argsort(known, kind="stable")
     twice = known[order][1:][known[order][1:] == known[order][:-1]]
     if len(twice := np.intersect1d(twice, stems.astype(str))):
@@ -33,28 +34,35 @@ def by_file_name(truth: ImageLabels, stems: Array) -> Array:
     return np.append(order, -1)[locate_typed(known[order], stems)]
 
 
-def class_list(options: ImageOptions, truth: ImageLabels | None) -> Mapping[int, str] | None:
+def refuse_unlabelled(stems: Array, where: str = "") -> NoReturn:
+    """Refuse pictures that have no id. The pipeline would pair their names with other ids."""
+    message = f"results on images that the labels lack: {first_few(stems)}"
+    raise DetbenchError(f"{where}: {message}" if where else message)
+
+
+def class_list(options: ImageOptions, gt: ImageLabels | None) -> Mapping[int, str] | None:
+    """The names of numbered classes, from the options or else from the labels' export."""
     path = options.of_yolo.names or options.of_yolo.gt_names
-    return yolo.read_class_list(path) if path else truth and truth.class_list
+    return yolo.read_class_list(path) if path else gt and gt.class_list
 
 
-def applied_layout(boxes: Boxes, options: ImageOptions, truth: ImageLabels | None) -> Layout:
+def applied_layout(boxes: Boxes, options: ImageOptions, gt: ImageLabels | None) -> Layout:
     """The image size, if it is meant for the labels alone: they are fractions and these are not."""
-    spent = truth and truth.takes_image_size and boxes["box2d"].max(initial=0) > LARGEST_FRACTION
+    spent = gt and gt.takes_image_size and boxes["box2d"].max(initial=0) > LARGEST_FRACTION
     return Layout(image_size=options.image_size if spent else None)
 
 
-def by_category_id(results: Source, options: ImageOptions, truth: ImageLabels | None) -> Source:
-    """The classes are taken for ids if more of them fit as ids than as names."""
-    if not truth or not truth.numbering or results.origin.by_number:
+def by_category_id(results: Source, options: ImageOptions, gt: ImageLabels | None) -> Source:
+    """The results, with their classes taken for ids if more of them fit as ids than as names."""
+    if not gt or not gt.numbering or results.origin.by_number:
         return results
-    numbering, own = truth.numbering, results.all_classes()
+    numbering, classes = gt.numbering, results.all_classes()
     label_layout, layout = options.layouts()
-    known = {name.casefold() for name in renamed(truth.boxes.classes, label_layout.rename)}
-    names = [name for name in renamed(own, layout.rename) if name.casefold() in known]
+    known = {name.casefold() for name in renamed(gt.boxes.classes, label_layout.rename)}
+    names = [name for name in renamed(classes, layout.rename) if name.casefold() in known]
     # A class that the user renames goes by that name.
-    unchanged = {a for a, b in zip(own, renamed(own, layout.rename), strict=True) if a == b}
-    ids = [name for name in own if name in unchanged and unnamed_category(name) in numbering]
+    unchanged = {a for a, b in zip(classes, renamed(classes, layout.rename), strict=True) if a == b}
+    ids = [name for name in classes if name in unchanged and unnamed_category(name) in numbering]
     if len(ids) <= len(names):
         return results
     example = f"so {ids[0]} is {numbering[unnamed_category(ids[0])]}"
@@ -62,6 +70,10 @@ def by_category_id(results: Source, options: ImageOptions, truth: ImageLabels | 
     return results.amended(partial(_numbered, set(ids), note)).with_origin(by_number=True)
 
 
-def _numbered(ids: set[str], note: Note, read: LoadedBoxes) -> LoadedBoxes:
-    classes = tuple(unnamed_category(name) if name in ids else name for name in read.boxes.classes)
-    return read._replace(boxes=replace(read.boxes, classes=classes), notes=[*read.notes, note])
+def _numbered(ids: set[str], note: Note, loaded: LoadedBoxes) -> LoadedBoxes:
+    classes = tuple(
+        unnamed_category(name) if name in ids else name for name in loaded.boxes.classes
+    )
+    return loaded._replace(
+        boxes=replace(loaded.boxes, classes=classes), notes=[*loaded.notes, note]
+    )

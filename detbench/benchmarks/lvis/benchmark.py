@@ -12,7 +12,7 @@ from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.benchmarks.images import labels as image_labels
 from detbench.benchmarks.images import results as image_results
-from detbench.benchmarks.images.coco_metrics import with_areas
+from detbench.benchmarks.images.coco_style import with_areas
 from detbench.benchmarks.images.options import COLUMNS, ImageOptions
 from detbench.benchmarks.lvis.rules import IOU_TYPES, PER_CATEGORY, Fixed, Lvis, Standard
 from detbench.data.boxes import locate
@@ -62,16 +62,16 @@ class LvisOptions(ImageOptions):
         return self.iou_type
 
 
-def _completed(read: LoadedBoxes) -> LoadedBoxes:
-    """With masks as columns, however they came, and with their boxes if there are no others."""
-    boxes = read.boxes
-    if read.extra is not None:
-        boxes = boxes.with_columns(**coco_masks.of_rows(boxes, read.extra).columns())
+def _completed(loaded: LoadedBoxes) -> LoadedBoxes:
+    """The rows with masks as columns, however they came, and with the masks' boxes if no others."""
+    boxes = loaded.boxes
+    if loaded.extra is not None:
+        boxes = boxes.with_columns(**coco_masks.of_rows(boxes, loaded.extra).columns())
     if "box2d" not in boxes and "mask" in boxes:
-        found = masks_of(boxes, read.where)
-        area = boxes.columns.get("area", found.area.astype(float))
-        boxes = boxes.with_columns(box2d=found.box, area=area)
-    return read._replace(boxes=boxes, extra=None)
+        masks = masks_of(boxes, loaded.where)
+        area = boxes.columns.get("area", masks.area.astype(float))
+        boxes = boxes.with_columns(box2d=masks.box, area=area)
+    return loaded._replace(boxes=boxes, extra=None)
 
 
 def _listing(side: Input, options: LvisOptions) -> Member | list[Any] | None:
@@ -88,56 +88,55 @@ def _listing(side: Input, options: LvisOptions) -> Member | list[Any] | None:
     return member if next(filter(None, texts), b"").startswith(b"[") else None
 
 
-def _verifier(truth: ImageLabels) -> lvis.Wanted:
-    """Tells by their ids which results may be scored. The others' masks are never needed."""
-    boxes, classes = truth.boxes, len(truth.category_ids)
+def _verifier(gt: ImageLabels) -> lvis.Wanted:
+    """A test by ids of which results may be scored. The others' masks are never needed."""
+    boxes, classes = gt.boxes, len(gt.category_ids)
     known = distinct(boxes.frame * classes + boxes.label)
 
     def wanted(images: Array, categories: Array) -> Flags:
-        frame, label = locate(boxes.frames, images), locate(truth.category_ids, categories)
+        frame, label = locate(boxes.frames, images), locate(gt.category_ids, categories)
         flags: Flags = (label >= 0) & (locate(known, frame * classes + label) >= 0)
         return flags
 
     return wanted
 
 
-def _on_labelled_images(read: LoadedBoxes, truth: ImageLabels) -> LoadedBoxes:
-    """Results for the whole validation set are often scored on a part of it, such as minival."""
-    frames = read.boxes.frames
-    place = locate(truth.boxes.frames, frames)
+def _on_labelled_images(dt: LoadedBoxes, gt: ImageLabels) -> LoadedBoxes:
+    """The results on labelled images, since those of val are often scored on its part minival."""
+    frames = dt.boxes.frames
+    place = locate(gt.boxes.frames, frames)
     if (place >= 0).all() or (place < 0).all():
-        return read
-    boxes = read.boxes.on_frames(frames[place >= 0])
+        return dt
+    boxes = dt.boxes.on_frames(frames[place >= 0])
     message = (
         "The results are for a larger set than the labels, as with minival: left out those on "
         f"{pluralise(int((place < 0).sum()), 'image')} that the labels lack, before any cap. The "
         "lvis package refuses such a file. If the labels are the wrong ones, the figures mean "
         "nothing."
     )
-    left_out = {"image not in the labels": len(read.boxes) - len(boxes)}
-    return read._replace(boxes=boxes, notes=[Note("larger-set", message)], left_out=left_out)
+    left_out = {"image not in the labels": len(dt.boxes) - len(boxes)}
+    return dt._replace(boxes=boxes, notes=[Note("larger-set", message)], left_out=left_out)
 
 
-def _open_results(results: Input, options: LvisOptions, truth: ImageLabels | None) -> Source:
+def _open_results(results: Input, options: LvisOptions, gt: ImageLabels | None) -> Source:
     listing = _listing(results, options)
-    if listing is None or (truth and truth.numbering is None):
-        return image_results.open_results(results, options, truth).amended(_completed)
-    by_ids = truth and len(truth.category_ids) and not any(s.rename for s in options.layouts())
+    if listing is None or (gt and gt.numbering is None):
+        return image_results.open_results(results, options, gt).amended(_completed)
+    by_ids = gt and len(gt.category_ids) and not any(s.rename for s in options.layouts())
     with_masks = options.iou_type == "segm"
-    wanted = _verifier(truth) if truth and by_ids and with_masks else None
-    read = lvis.read_results(listing, truth, with_masks, wanted)
-    read = _on_labelled_images(read, truth) if truth else read
-    return of_frames(read, box_format="xywh", by_number=True)
+    wanted = _verifier(gt) if gt and by_ids and with_masks else None
+    dt = lvis.read_results(listing, gt, with_masks, wanted)
+    dt = _on_labelled_images(dt, gt) if gt else dt
+    return of_frames(dt, box_format="xywh", by_number=True)
 
 
 def _open(gt: Input | None, results: Input | None, options: LvisOptions) -> Sides:
-    labels, truth = None, None
+    labels, images = None, None
     if gt:
         open_labels = partial(image_labels.open_labels, gt, results, options, lvis.read_truth)
-        labels, truth = gt.once(open_labels)
-    return labels and labels.amended(_completed), _open_results(
-        results, options, truth
-    ) if results else None
+        labels, images = gt.once(open_labels)
+        labels = labels.amended(_completed)
+    return labels, _open_results(results, options, images) if results else None
 
 
 def _rules(options: LvisOptions, labels: Source) -> Lvis:

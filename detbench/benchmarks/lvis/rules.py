@@ -20,20 +20,13 @@ from detbench.base.arrays import (
 )
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
-from detbench.benchmarks.images import coco_metrics
-from detbench.benchmarks.images.coco_metrics import THRESHOLDS
-from detbench.core.detection.ledger import (
-    CurveSpec,
-    DetectionLedger,
-    View,
-    entry_table,
-    label_table,
-)
+from detbench.benchmarks.images.coco_style import CURVES, THRESHOLDS, CocoStyleRules
+from detbench.benchmarks.summaries import class_metrics
+from detbench.core.detection.ledger import CurveSpec, DetectionLedger, entry_table, label_table
 from detbench.core.detection.ranked import mean_over_classes
-from detbench.core.detection.rules import DetectionRules
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import SCORE, MetricSpecs, escape
-from detbench.core.rules import InputRequirements, Reasons, Report
+from detbench.core.rules import Reasons, Report
 from detbench.core.sheets import Cell, Sheet
 from detbench.data import overlaps
 from detbench.data.batch import Batch, Inside, Paired
@@ -41,18 +34,17 @@ from detbench.data.boxes import Boxes, locate
 from detbench.data.masks import mask_ious
 from detbench.data.overlaps import Pairs, shared_rectangles, union_ratio
 from detbench.formats.lvis import ABSENT, FREQUENCIES, NOT_EXHAUSTIVE, OBJECT
-from detbench.kernels.matching import match_coco
 from detbench.kernels.ranks import ranking
 
-_SAMPLED_IMAGES, _CLOSE_IOU = 200, 0.7
 IOU_TYPES = ("bbox", "segm")
 PER_IMAGE, PER_CATEGORY = 300, 10_000
-_SIZES = list(coco_metrics.SIZES)
 _GROUPS = {"r": "rare", "c": "common", "f": "frequent"}
-_CLASSES_SHOWN, _LEAST_COVERED, _LEAST_AGREEMENT, _COCO_IDS = 10, 10, 0.2, 90
+_CLASSES_SHOWN = 10
+# For the note on wrong category ids.
+_SAMPLED_IMAGES, _CLOSE_IOU, _LEAST_COVERED, _LEAST_AGREEMENT, _COCO_IDS = 200, 0.7, 10, 0.2, 90
 
 
-def past_cap(group: Ints, score: Floats, cap: int) -> Flags:
+def _past_cap(group: Ints, score: Floats, cap: int) -> Flags:
     """The rows that are not among the best of their group. Ties keep their order."""
     sizes = np.bincount(group)
     rows = np.flatnonzero((sizes > cap)[group])
@@ -61,12 +53,12 @@ def past_cap(group: Ints, score: Floats, cap: int) -> Flags:
     return mask_of(len(group), rows[rank >= cap])
 
 
-def objects(gt: Boxes) -> Flags:
+def _objects(gt: Boxes) -> Flags:
     flags: Flags = (gt["listing"] == OBJECT) & (gt["area"] > 0)
     return flags
 
 
-def has_label(paired: Paired, classes: tuple[Ints, Ints], labels: Flags) -> Flags:
+def _has_label(paired: Paired, classes: tuple[Ints, Ints], labels: Flags) -> Flags:
     """The results whose image and class are those of one of these labels."""
     result_class, label_class = classes
     width = max(result_class.max(initial=0), label_class.max(initial=0)) + 2
@@ -74,13 +66,18 @@ def has_label(paired: Paired, classes: tuple[Ints, Ints], labels: Flags) -> Flag
     return locate(known, paired.results.frame * width + result_class) >= 0
 
 
-def verified(paired: Paired, classes: tuple[Ints, Ints]) -> Flags:
+def _verified(paired: Paired, classes: tuple[Ints, Ints]) -> Flags:
     """The results of a class that is known to be in their image, or known not to be."""
-    return has_label(paired, classes, objects(paired.gt) | (paired.gt["listing"] == ABSENT))
+    return _has_label(paired, classes, _objects(paired.gt) | (paired.gt["listing"] == ABSENT))
 
 
-def agreement(paired: Paired, names: list[str]) -> dict[str, int]:
-    """In the first images, the labels with a result close on them, and with one of their class."""
+def _box_ious(paired: Paired, groups: tuple[Ints, Ints] | None) -> Pairs:
+    shared = shared_rectangles(paired.results, paired.gt, groups=groups)
+    return union_ratio(shared, paired.results["box_area"], paired.gt["box_area"])
+
+
+def _agreement(paired: Paired, names: list[str]) -> dict[str, int]:
+    """Counts in the first images of labels with a result close on them, and one of their class."""
     gt, results = (
         side.take(np.arange(side.offsets[: _SAMPLED_IMAGES + 1][-1]))
         for side in (paired.gt, paired.results)
@@ -91,19 +88,18 @@ def agreement(paired: Paired, names: list[str]) -> dict[str, int]:
     return {"covered": len(distinct(close.second)), "agreed": len(distinct(close.second[same]))}
 
 
-class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
-    """Its variants are each size range at each threshold. A subclass says where the cap falls."""
+class Lvis(CocoStyleRules, frozen=True, tag_field="protocol"):
+    """The federated rules of the lvis package. A subclass says where the cap on results falls."""
 
-    class_names: list[str]
-    iou_type: str
-
+    thresholds: ClassVar[list[float]] = THRESHOLDS
+    column_effects: ClassVar[Mapping[str, str]] = {
+        "ignore": "Any value but 0 marks an ignored object.",
+        "listing": "It is 0 for an object, 1 for an absent and 2 for a not exhaustive class.",
+        "frequency": "It is 1 for rare, 2 for common and 3 for frequent.",
+    }
     metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         SCORE.of("AP AP50 AP75 APr APc APf AR A[PR]_*"), default_keys=["all/*"]
     )
-
-    def __post_init__(self) -> None:
-        if not self.class_names:
-            raise DetbenchError("the ground truth has no categories")
 
     def past_cap(self, results: Boxes) -> Flags:
         raise NotImplementedError
@@ -115,24 +111,6 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
     def mask_results(self, results: Boxes, rows: Ints, pixels: Floats) -> Boxes:
         """The results when masks are scored, given the pixels in those of some rows."""
         return results
-
-    @property
-    def requirements(self) -> InputRequirements:
-        columns = {
-            "ignore": "Any value but 0 marks an ignored object.",
-            "listing": "It is 0 for an object, 1 for an absent and 2 for a not exhaustive class.",
-            "frequency": "It is 1 for rare, 2 for common and 3 for frequent.",
-        }
-        return InputRequirements(
-            ("bbox",) * (self.iou_type == "bbox"),
-            self.class_names,
-            columns=columns,
-            takes_class_list=True,
-        )
-
-    @property
-    def variants(self) -> list[str]:
-        return coco_metrics.variant_names(_SIZES, THRESHOLDS)
 
     def _classes(self, paired: Paired) -> tuple[Ints, Ints]:
         return paired.results.class_index(self.class_names), paired.gt.class_index(self.class_names)
@@ -146,8 +124,8 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
             )
         if self.iou_type in ("bbox", *paired.overlaps):
             return paired
-        rows = np.flatnonzero(verified(paired, self._classes(paired)))
-        labels = np.flatnonzero(objects(paired.gt))
+        rows = np.flatnonzero(_verified(paired, self._classes(paired)))
+        labels = np.flatnonzero(_objects(paired.gt))
         results, gt = paired.results.take(rows), paired.gt.take(labels)
         for boxes, where in ((gt, batch.gt_where), (results, batch.results_where)):
             if (boxes["mask"] == "").any():
@@ -155,46 +133,37 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
                     f"{where}: segm needs masks. Give JSON, or Parquet that was converted with "
                     "--iou-type segm for these labels"
                 )
-        found, pixels = mask_ious(results, gt, batch.results_where, batch.gt_where)
-        found = Pairs(rows[found.first], labels[found.second], found.value)
+        pairs, pixels = mask_ious(results, gt, batch.results_where, batch.gt_where)
+        pairs = Pairs(rows[pairs.first], labels[pairs.second], pairs.value)
         results = self.mask_results(paired.results, rows, pixels)
-        return replace(paired, results=results, overlaps={"segm": found})
+        return replace(paired, results=results, overlaps={"segm": pairs})
 
     def overlaps(self, paired: Paired, geometry: str) -> Pairs:
         return paired.overlaps[geometry] if geometry != "bbox" else _box_ious(paired, None)
 
     def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
         gt, classes = paired.gt, self._classes(paired)
-        capped, is_object = self.past_cap(paired.results), objects(gt)
-        kept = ~capped & (paired.results["area"] > 0) & verified(paired, classes)
+        capped, is_object = self.past_cap(paired.results), _objects(gt)
+        kept = ~capped & (paired.results["area"] > 0) & _verified(paired, classes)
         # Most results are of classes that nobody has checked, so the rest is done without them.
         rows = np.flatnonzero(kept)
-        own, groups = Paired(gt, paired.results.take(rows)), (classes[0][rows], classes[1])
+        checked, groups = Paired(gt, paired.results.take(rows)), (classes[0][rows], classes[1])
         if self.iou_type == "bbox":
-            found = _box_ious(own, groups)
+            pairs = _box_ious(checked, groups)
         else:
-            found = paired.overlaps["segm"].among(kept, np.ones(len(gt), bool))
-        same = groups[0][found.first] == groups[1][found.second]
-        found = found.where(same & is_object[found.second] & (found.value >= THRESHOLDS[0]))
-        counted = coco_metrics.in_sizes(
-            _SIZES, gt["area"], inside.labels & is_object & (gt["ignore"] == 0)
-        )
-        excused = has_label(own, groups, gt["listing"] == NOT_EXHAUSTIVE)
-        in_size = coco_metrics.in_sizes(
-            _SIZES, own.results["area"], inside.results[rows] & ~excused
-        )
-        order = ranking(groups[0], own.results["score"], len(self.class_names))
+            pairs = paired.overlaps["segm"].among(kept, np.ones(len(gt), bool))
+        same = groups[0][pairs.first] == groups[1][pairs.second]
+        pairs = pairs.where(same & is_object[pairs.second] & (pairs.value >= THRESHOLDS[0]))
+        counted = self.in_sizes(gt["area"], inside.labels & is_object & (gt["ignore"] == 0))
+        excused = _has_label(checked, groups, gt["listing"] == NOT_EXHAUSTIVE)
+        in_size = self.in_sizes(checked.results["area"], inside.results[rows] & ~excused)
+        order = ranking(groups[0], checked.results["score"], len(self.class_names))
         roles = np.zeros(len(gt), bool), counted, in_size
-        outcome_bits, matched_gt = match_coco(
-            order, *found.by_first(len(rows)), np.array(THRESHOLDS), *roles, 1
-        )
-        matched_gt[outcome_bits[:, 0] == 0] = -1
-        entries = entry_table(
-            paired, classes[0], rows[order], outcome_bits=outcome_bits, matched_gt=matched_gt
-        )
+        outcomes = self.match_ranked(order, pairs.by_first(len(rows)), roles)
+        entries = entry_table(paired, classes[0], rows[order], **outcomes)
         labels = label_table(paired, classes[1], np.repeat(counted, len(THRESHOLDS), axis=1))
         labels["frequency"] = gt["frequency"][labels["box"]].astype(np.int64)
-        counters = agreement(paired, list(gt.classes)) | {
+        counters = _agreement(paired, list(gt.classes)) | {
             "over_cap": int(np.count_nonzero(capped)),
             "past_coco": int(np.count_nonzero((classes[0] >= _COCO_IDS) | (classes[0] < 0))),
             "fullest": int(np.diff(paired.results.offsets).max(initial=0)),
@@ -214,27 +183,21 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
         }
 
     def _frequencies(self, ledger: DetectionLedger) -> Ints:
-        """Of each class, or 0 if it has no label."""
+        """The frequency code of each class, or 0 if it has no label."""
         frequency, labels = np.zeros(len(self.class_names), np.int64), ledger.last_labels()
         frequency[labels["class"]] = labels["frequency"]
         return frequency
 
     def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
-        return [coco_metrics.CURVES]
+        return [CURVES]
 
     def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
-        precision, recall = coco_metrics.precision_and_recall(ledger, weights, _SIZES, THRESHOLDS)
-        frequency = self._frequencies(ledger)
-        figures = precision | {
-            f"AP{k}": precision["AP"][frequency == v] for k, v in FREQUENCIES.items()
-        }
+        precision, recall = self.precision_and_recall(ledger, weights)
+        ap, frequency = precision["AP"], self._frequencies(ledger)
+        figures = precision | {f"AP{k}": ap[frequency == code] for k, code in FREQUENCIES.items()}
         figures |= {name: values for name, values in recall.items() if not name[-1].isdigit()}
-        metrics = {f"all/{name}": mean_over_classes(values) for name, values in figures.items()}
-        keys = (f"{escape(name)}/AP" for name in self.class_names)
-        return metrics | dict(zip(keys, precision["AP"], strict=True))
-
-    def views(self, ledger: DetectionLedger) -> list[View]:
-        return [View(0, "0.5", self.iou_type, [0.5] * len(self.class_names), "IoU 0.5")]
+        means = {name: mean_over_classes(values) for name, values in figures.items()}
+        return class_metrics(means, self.class_names, {"AP": ap})
 
     def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
         headline = ["all/AP", "all/APr", "all/APc", "all/APf"]
@@ -242,18 +205,16 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
 
     def _sheets(self, ledger: DetectionLedger, metrics: Metrics) -> list[Sheet]:
         frequency = self._frequencies(ledger)
-        sizes = ledger.class_sizes()[1]
+        names, sizes = self.class_names, ledger.class_sizes()[1]
         rows: list[list[Cell]] = [
-            [self.class_names[at], int(sizes[at]), metrics[f"{escape(self.class_names[at])}/AP"]]
-            for at in np.argsort(-sizes, kind="stable")[:_CLASSES_SHOWN]
-            if sizes[at]
+            [names[index], int(sizes[index]), metrics[f"{escape(names[index])}/AP"]]
+            for index in np.argsort(-sizes, kind="stable")[:_CLASSES_SHOWN]
+            if sizes[index]
         ]
         for letter, name in _GROUPS.items():
-            own = frequency == FREQUENCIES[letter]
-            title = f"all {own.sum():,} {name}"
-            rows.append([title, int(sizes[own].sum()), metrics[f"all/AP{letter}"]])
-        summary = {key[4:]: value for key, value in metrics.items() if key.startswith("all/")}
-        title = f"LVIS {self.iou_type} in per cent, images: {len(ledger.units):,}"
+            in_group = frequency == FREQUENCIES[letter]
+            title = f"all {in_group.sum():,} {name}"
+            rows.append([title, int(sizes[in_group].sum()), metrics[f"all/AP{letter}"]])
         caption = (
             f"AP is the mean over 101 recall points and IoU 0.5 to 0.95, with "
             f"{self.cap_in_words}.\nAPr, APc and APf are for rare, common and frequent classes. "
@@ -261,7 +222,7 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
         )
         return [
             Sheet("Classes with the most labels, in per cent", ["class", "labels", "AP"], rows),
-            Sheet(title, list(summary), [list(summary.values())], caption),
+            self.summary("LVIS", ledger, metrics, caption),
         ]
 
     def _notes(self, ledger: DetectionLedger) -> list[Note]:
@@ -288,14 +249,11 @@ class Lvis(DetectionRules, frozen=True, tag_field="protocol"):
         return notes
 
 
-def _box_ious(paired: Paired, groups: tuple[Ints, Ints] | None) -> Pairs:
-    shared = shared_rectangles(paired.results, paired.gt, groups=groups)
-    return union_ratio(shared, paired.results["box_area"], paired.gt["box_area"])
-
-
 class Standard(Lvis, frozen=True, tag="lvis/standard"):
+    """The leaderboard's protocol, which caps the results of each image."""
+
     def past_cap(self, results: Boxes) -> Flags:
-        return past_cap(results.frame, results["score"], PER_IMAGE)
+        return _past_cap(results.frame, results["score"], PER_IMAGE)
 
     @property
     def cap_in_words(self) -> str:
@@ -306,7 +264,7 @@ class Standard(Lvis, frozen=True, tag="lvis/standard"):
 
 
 class Fixed(Lvis, frozen=True, tag="lvis/fixed"):
-    """Dave, Dollar, Ramanan, Kirillov and Girshick (2021): classes do not compete for places."""
+    """Fixed AP (Dave, Dollar, Ramanan, Kirillov and Girshick, 2021), which caps each class."""
 
     cap: int
 
@@ -323,7 +281,7 @@ class Fixed(Lvis, frozen=True, tag="lvis/fixed"):
         # Classes that were renamed to one name have one cap.
         names = list(dict.fromkeys([*self.class_names, *results.classes]))
         group = results.class_index(names)[as_read]
-        over = past_cap(group, results["score"][as_read], self.cap)
+        over = _past_cap(group, results["score"][as_read], self.cap)
         return mask_of(len(results), as_read[over])
 
     @property

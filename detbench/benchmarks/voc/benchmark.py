@@ -9,34 +9,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from detbench.base.arrays import Array, IntTable
+from detbench.base.arrays import Array, Ints, IntTable
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
 from detbench.benchmarks.images.results import open_sides
-from detbench.core.detection.ledger import (
-    CurveSpec,
-    DetectionLedger,
-    View,
-    entry_table,
-    label_table,
-)
-from detbench.core.detection.ranked import (
-    ELEVEN_LEVELS,
-    ClassCurves,
-    mean_over_classes,
-    ranking_as_read,
-)
-from detbench.core.detection.rules import DetectionRules
+from detbench.benchmarks.images.voc_style import VocStyleRules
+from detbench.benchmarks.summaries import class_metrics, class_rows
+from detbench.core.detection.ledger import CurveSpec, DetectionLedger, View
+from detbench.core.detection.ranked import ELEVEN_LEVELS, ClassCurves, mean_over_classes
 from detbench.core.ledger import Metrics
-from detbench.core.metrics import SCORE, MetricSpecs, escape
-from detbench.core.rules import (
-    ExclusionWarning,
-    ExclusionWarnings,
-    InputRequirements,
-    Reasons,
-    Report,
-)
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.metrics import SCORE, MetricSpecs
+from detbench.core.rules import ExclusionWarning, ExclusionWarnings, InputRequirements, Report
+from detbench.core.sheets import Sheet
 from detbench.data import overlaps
 from detbench.data.batch import Inside, Paired
 from detbench.data.overlaps import Pairs
@@ -46,8 +30,6 @@ from detbench.pipeline.benchmark import Benchmark
 from detbench.pipeline.join import Selection, Split, split_names
 from detbench.pipeline.options import option
 
-_FIELDS = ("AP_11point", "AP_all")
-_CURVES = ClassCurves(ELEVEN_LEVELS, 0.0, slice(None))
 HELP = """Score boxes by the Pascal VOC rules: 11-point and all-point mAP.
 
 GT and RESULTS may be in any format that `detbench coco` reads. VOC's own results are a text file
@@ -59,10 +41,13 @@ Examples:
   detbench voc VOC2007/ results/
   detbench voc Annotations/ predictions/ --names voc.names
 """
+_FIELDS = ("AP_11point", "AP_all")
+_CURVES = ClassCurves(ELEVEN_LEVELS, 0.0, slice(None))
 
 
-class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
-    class_names: list[str]
+class Voc(VocStyleRules, frozen=True, tag="voc", tag_field="protocol"):
+    """The rules of the VOC devkit, at one IoU threshold."""
+
     iou: float
 
     metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
@@ -75,8 +60,7 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
     def __post_init__(self) -> None:
         if not 0 < self.iou <= 1:
             raise DetbenchError(f"the IoU threshold must be above 0 and at most 1, not {self.iou}")
-        if not self.class_names:
-            raise DetbenchError("the ground truth has no objects")
+        super().__post_init__()
 
     @property
     def requirements(self) -> InputRequirements:
@@ -84,12 +68,6 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
         return InputRequirements(
             ("bbox",), self.class_names, columns=columns, takes_class_list=True
         )
-
-    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
-        return {"difficult": True}, {"on a difficult label": True}
-
-    def signature(self, ledger: DetectionLedger) -> dict[str, object]:
-        return {"protocol": "voc", "iou": self.iou}
 
     @property
     def variants(self) -> list[str]:
@@ -99,46 +77,30 @@ class Voc(DetectionRules, frozen=True, tag="voc", tag_field="protocol"):
         # Both corners are inside the box, so every length is one pixel more.
         return overlaps.ious(paired.results, paired.gt, "bbox", pad=1.0)
 
-    def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
-        gt, results = paired.gt, paired.results
-        label_class, result_class = (side.class_index(self.class_names) for side in (gt, results))
-        found = self.overlaps(paired, "bbox")
-        found = found.where(result_class[found.first] == label_class[found.second])
-        order = ranking_as_read(results, result_class, len(self.class_names))
-        counted = inside.labels & (gt["difficult"] == 0)
-        outcome_bits, matched_gt = match_voc(
-            order, *found.by_first(len(results)), self.iou, counted, inside.results
-        )
-        entries = entry_table(
-            paired, result_class, order, outcome_bits=outcome_bits, matched_gt=matched_gt
-        )
-        if "position" in results:
-            entries["position"] = results["position"][order]
-        labels = label_table(paired, label_class, counted[:, None])
-        return DetectionLedger(self, paired.frames, entries, labels, {})
+    def candidates(self, paired: Paired, dt_class: Ints, gt_class: Ints) -> Pairs:
+        pairs = self.overlaps(paired, "bbox")
+        return pairs.where(dt_class[pairs.first] == gt_class[pairs.second])
+
+    def outcomes(self, order: Ints, pairs: Pairs, inside: Inside) -> tuple[Array, Array]:
+        return match_voc(order, *pairs.by_first(len(inside.results)), self.iou, *inside)
 
     def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
         return [_CURVES]
 
     def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
         curves = np.asarray(ledger.curves_for(_CURVES, weights))[:, :, 0]
-        rows = {"all": mean_over_classes(curves)}
-        rows |= dict(zip(map(escape, self.class_names), curves, strict=True))
-        return {
-            f"{name}/{field}": values[:, place]
-            for name, values in rows.items()
-            for place, field in enumerate(_FIELDS)
-        }
+        means = dict(zip(_FIELDS, mean_over_classes(curves).T, strict=False))
+        by_class = {field: curves[..., place] for place, field in enumerate(_FIELDS)}
+        return class_metrics(means, self.class_names, by_class)
 
     def views(self, ledger: DetectionLedger) -> list[View]:
         return [View(0, "", "bbox", [self.iou] * len(self.class_names), f"IoU {self.iou:g}")]
 
+    def signature(self, ledger: DetectionLedger) -> dict[str, object]:
+        return {"protocol": "voc", "iou": self.iou}
+
     def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
-        rows: list[list[Cell]] = [
-            [name, ledger.label_count(index, 0), *(metrics[f"{escape(name)}/{f}"] for f in _FIELDS)]
-            for index, name in enumerate(self.class_names)
-        ]
-        rows.append(["mean", ledger.all_labels, *(metrics[f"all/{f}"] for f in _FIELDS)])
+        rows = class_rows(ledger, metrics, _FIELDS, with_mean=True)
         title = f"Pascal VOC AP in per cent at IoU {self.iou:g}, images: {len(ledger.units):,}"
         caption = "VOC2007 figures are 11-point; from VOC2010 on they are all-point."
         sheet = Sheet(title, ["class", "labels", "11-point", "all-point"], rows, caption)
