@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from itertools import groupby, product
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,7 +13,7 @@ from detbench.base import limits
 from detbench.base.arrays import Array, Flags, Ints
 from detbench.base.errors import DetbenchError, needs_extra
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.argoverse2.options import WITHOUT_REGION
+from detbench.benchmarks.argoverse2.rules import WITHOUT_REGION
 from detbench.benchmarks.argoverse2.tables import POSITION, quaternions, time_of
 from detbench.data import drives
 from detbench.data.boxes import Boxes
@@ -27,7 +27,7 @@ _CORNERS = np.array(list(product((0.5, -0.5), repeat=3))).T
 
 
 class Log(NamedTuple):
-    """An outline has rows of x and y, and a pose is qw, qx, qy, qz, x, y in the city."""
+    """One log's map and poses. An outline has rows of x, y, and a pose is qw, qx, qy, qz, x, y."""
 
     outlines: list[Array]
     times: Ints
@@ -35,7 +35,7 @@ class Log(NamedTuple):
 
 
 class Maps(dict[str, Log]):
-    """What the labels tell the reader of the results."""
+    """Each log's map by name, which the labels pass on to the reader of the results."""
 
 
 class _Point(msgspec.Struct):
@@ -72,38 +72,29 @@ def read_log(poses: Member, vector_map: Member) -> Log:
 
 
 def to_keep(maps: Maps, frames: Array) -> Mapping[str, object]:
-    """With only the poses of these frames, which are about one in twenty."""
+    """The maps for `convert` to store, with only the poses of these frames: about one in twenty."""
     wanted: dict[str, set[int]] = {}
     for frame in frames.tolist():
         wanted.setdefault(drive_of(frame), set()).add(time_of(frame))
-    return {
-        name: _Kept(
-            {
-                str(at): _Area([_Point(*point) for point in outline.tolist()])
-                for at, outline in enumerate(log.outlines)
-            },
-            {
-                time: tuple(log.poses[at].tolist())
-                for at, time in enumerate(log.times.tolist())
-                if time in wanted.get(name, ())
-            },
-        )
-        for name, log in maps.items()
-    }
+    kept = {}
+    for name, log in maps.items():
+        areas = [_Area([_Point(*point) for point in outline.tolist()]) for outline in log.outlines]
+        rows = zip(log.times.tolist(), log.poses.tolist(), strict=True)
+        poses = {time: tuple(pose) for time, pose in rows if time in wanted.get(name, ())}
+        kept[name] = _Kept({str(index): area for index, area in enumerate(areas)}, poses)
+    return kept
 
 
-def from_kept(kept: Any, where: str) -> Maps:
+def from_kept(kept: object, where: str) -> Maps:
+    """The maps that `to_keep` gave."""
+    maps = Maps()
     try:
-        logs = msgspec.convert(kept, dict[str, _Kept], str_keys=True)
-        return Maps(
-            (
-                name,
-                Log(_outlines(own), np.array([*own.poses], int), np.array([*own.poses.values()])),
-            )
-            for name, own in logs.items()
-        )
+        for name, log in msgspec.convert(kept, dict[str, _Kept], str_keys=True).items():
+            times, poses = np.array([*log.poses], int), np.array([*log.poses.values()])
+            maps[name] = Log(_outlines(log), times, poses)
     except (msgspec.ValidationError, OverflowError) as error:
         raise DetbenchError(f"{where}: its maps are damaged: {error}") from error
+    return maps
 
 
 def _raster(name: str, outlines: list[Array]) -> tuple[Array, Array]:
@@ -124,8 +115,8 @@ def _raster(name: str, outlines: list[Array]) -> tuple[Array, Array]:
 
 
 def _poses(log: Log, frames: list[str]) -> tuple[Array, Array]:
-    """For each frame, the rows of the rotation that give the city's x and y, and the shift."""
-    rows = {time: at for at, time in enumerate(log.times.tolist())}
+    """Each frame's rows of the rotation that give the city's x and y, and its shift."""
+    rows = {time: index for index, time in enumerate(log.times.tolist())}
     if lacking := [frame for frame in frames if time_of(frame) not in rows]:
         raise DetbenchError(
             f"the labels have no pose for the frame {lacking[0]}. timestamp_ns must equal the "
@@ -141,7 +132,7 @@ def _poses(log: Log, frames: list[str]) -> tuple[Array, Array]:
 
 
 def _sides(box3d: Array, tilt: Array) -> Array:
-    """[the vehicle's axis, side, box], for a box that is rolled, pitched and turned."""
+    """The sides of boxes that are rolled, pitched and turned, as [vehicle's axis, side, box]."""
     angles = np.array([-box3d[:, 6] - np.pi / 2, *tilt.T])
     (cy, cp, cr), (sy, sp, sr) = np.cos(angles), np.sin(angles)
     matrix = [
@@ -154,7 +145,7 @@ def _sides(box3d: Array, tilt: Array) -> Array:
 
 def in_region(boxes: Boxes, logs: Mapping[str, Log]) -> Flags:
     """Whether any corner of each box, in the internal convention, lies in its log's region."""
-    names, found = list(map(str, boxes.frames.tolist())), np.zeros(len(boxes), bool)
+    names, near = list(map(str, boxes.frames.tolist())), np.zeros(len(boxes), bool)
     used = np.flatnonzero(np.diff(boxes.offsets)).tolist()
 
     def mark(frames: list[int]) -> None:
@@ -165,7 +156,7 @@ def in_region(boxes: Boxes, logs: Mapping[str, Log]) -> Flags:
                 f"folders. --subset scores only the logs that it lists. {WITHOUT_REGION}"
             )
         rows = slice(*boxes.offsets[[frames[0], frames[-1] + 1]])
-        turn, shift = _poses(logs[name], [names[at] for at in frames])
+        turn, shift = _poses(logs[name], [names[index] for index in frames])
         filled, low = _raster(name, logs[name].outlines)
         box, frame = boxes["box3d"][rows], np.searchsorted(frames, boxes.frame[rows])
         with np.errstate(all="ignore"):
@@ -173,8 +164,8 @@ def in_region(boxes: Boxes, logs: Mapping[str, Log]) -> Flags:
             centre = np.einsum("bcv,bv->cb", turn, drives.centres(box)) + shift[frame].T
             corners = np.einsum("bcv,vsb->cbs", turn, sides) @ _CORNERS + centre[..., None]
             x, y = (corners - low[:, None, None]) * _CELLS_PER_METRE
-        found[rows] = near_filled(filled, x, y, _REACH_CELLS)
+        near[rows] = near_filled(filled, x, y, _REACH_CELLS)
 
-    by_log = groupby(used, lambda at: drives.drive_of(names[at]))
+    by_log = groupby(used, lambda index: drives.drive_of(names[index]))
     in_threads(mark, [list(frames) for _, frames in by_log])
-    return found
+    return near

@@ -16,29 +16,30 @@ from detbench.data.drives import SEPARATOR, first_rows
 from detbench.formats.arrow_columns import Table
 from detbench.formats.folders import folder_name
 
-POSITION, QUATERNION = ("tx_m", "ty_m", "tz_m"), ("qw", "qx", "qy", "qz")
+POSITION, _QUATERNION = ("tx_m", "ty_m", "tz_m"), ("qw", "qx", "qy", "qz")
 _SIZES = ("length_m", "width_m", "height_m")
 _POINTS, _SCORE = "num_interior_pts", "score"
 
 
-def frame_name(log: str, time: int) -> str:
-    """Real timestamps have 18 digits. Shorter ones are padded, since ties are ranked by time."""
+def _frame_name(log: str, time: int) -> str:
+    """A frame's name. Times are padded to the real ones' 18 digits, as ties are ranked by time."""
     return f"{log}{SEPARATOR}{time:018}"
 
 
 def time_of(frame: str) -> int:
-    """-1 for a name that has none."""
+    """The timestamp in a frame's name, or -1 if it has none."""
     time = frame.rpartition(SEPARATOR)[2]
     return int(time) if time.isdecimal() else -1
 
 
 def log_of(path: str) -> str:
-    """The data set's files have no column for their log, whose name is their folder's."""
+    """The log of a file. Its table has no column for it, so it is their folder's name."""
     return folder_name(os.path.dirname(path))
 
 
 def quaternions(table: Table) -> Array:
-    values = table.numbers(QUATERNION)
+    """The table's rotations as w, x, y, z. One that cannot be normalised is refused."""
+    values = table.numbers(_QUATERNION)
     largest = np.maximum.reduce(np.abs(values.T.copy()))
     if not ((largest > 1e-100) & (largest < 1e100)).all():
         row = np.flatnonzero((largest <= 1e-100) | (largest >= 1e100))[0]
@@ -47,11 +48,11 @@ def quaternions(table: Table) -> Array:
 
 
 def _columns(table: Table, is_results: bool) -> Columns:
-    own, other = (_SCORE, _POINTS) if is_results else (_POINTS, _SCORE)
-    if not table.has(own) and table.has(other):
+    due, other = (_SCORE, _POINTS) if is_results else (_POINTS, _SCORE)
+    if not table.has(due) and table.has(other):
         side = "labels" if is_results else "results"
         raise DetbenchError(
-            f"{table.where} has {other} and no {own}, as {side} do. Give the labels first and the "
+            f"{table.where} has {other} and no {due}, as {side} do. Give the labels first and the "
             "results second"
         )
     turn = quaternions(table)
@@ -64,7 +65,7 @@ def _columns(table: Table, is_results: bool) -> Columns:
 
 
 def to_boxes(tables: Mapping[str, Table], is_results: bool) -> Boxes:
-    """Each table comes under the log that it holds unless it has the column `log_id`."""
+    """The boxes of some tables. Each is under the name of its log, unless it has `log_id`."""
     frames: dict[str, int] = {}
     classes: dict[str, int] = {}
     parts = []
@@ -74,12 +75,14 @@ def to_boxes(tables: Mapping[str, Table], is_results: bool) -> Boxes:
         logs, log = table.names("log_id") if has_logs else ([name], np.zeros(table.size, np.int64))
         time, (categories, category) = table.whole("timestamp_ns"), table.names("category")
         rows, index = first_rows([log, time])
-        keys = map(frame_name, [logs[at] for at in log[rows]], time[rows].tolist())
+        keys = map(_frame_name, [logs[row_of] for row_of in log[rows]], time[rows].tolist())
         places = {
             "frame": ([frames.setdefault(key, len(frames)) for key in keys], index),
-            "label": ([classes.setdefault(each, len(classes)) for each in categories], category),
+            "label": ([classes.setdefault(kind, len(classes)) for kind in categories], category),
         }
-        columns |= {key: np.array(own, np.int64)[at] for key, (own, at) in places.items()}
+        columns |= {
+            key: np.array(codes, np.int64)[row_of] for key, (codes, row_of) in places.items()
+        }
         parts.append(columns | {"row": np.arange(table.size)})
     whole = {name: np.concatenate([part.pop(name) for part in parts]) for name in [*parts[0]]}
     frame, label, row = (whole.pop(name) for name in ("frame", "label", "row"))

@@ -1,4 +1,4 @@
-"""What detection and tracking share: score cut-offs, cells, and the pairs that can match."""
+"""The score cut-offs, cells and candidate pairs that Waymo's detection and tracking share."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Flags, Floats, Ints
-from detbench.base.errors import DetbenchError
 from detbench.benchmarks.waymo.options import TYPES
 from detbench.core.detection.ranked import mean_over_classes
 from detbench.data import drives, overlaps
@@ -22,13 +21,13 @@ from detbench.kernels.overlap import footprint_pairs
 from detbench.kernels.waymo_matching import sight_pairs
 
 CUTOFFS: Array = (np.arange(101) * 0.01).astype(np.float32)
-BANDS = ("0-30", "30-50", "50-inf")
+_BANDS = ("0-30", "30-50", "50-inf")
 # Cell 0 is the whole, and the cameras' cells are for camera-only scoring.
-CELLS = ("", *BANDS, *CAMERAS[1:])
-FIRST_CAMERA = 1 + len(BANDS)
+CELLS = ("", *_BANDS, *CAMERAS[1:])
+FIRST_CAMERA = 1 + len(_BANDS)
 # Each is matched in one go, since its cells share no box.
 PARTITIONS = ((0,), (1, 2, 3), (4, 7, 8), (5, 6))
-PARTITION_OF = {cell: at for at, own in enumerate(PARTITIONS) for cell in own}
+PARTITION_OF = {cell: index for index, cells in enumerate(PARTITIONS) for cell in cells}
 _CAMERA_DEGREES, _HALF_VIEW = (0.0, 45.0, -45.0, 90.0, -90.0), 25.2
 _SENSOR = np.array([1.43, 0, 2.18])
 _LEAST_SIDE, _MOST_SIDE = 0.01, 1e6
@@ -71,21 +70,15 @@ def cells_in(partition: int, box3d: Array) -> Ints:
     if partition == 1:
         reach = drives.lengths(centre)
         return np.asarray(1 + (reach >= 30) + (reach >= 50), np.int64)
-    bearing, found = np.arctan2(centre[:, 1], centre[:, 0]) * (180 / np.pi), np.full(len(box3d), -1)
+    bearing, cells = np.arctan2(centre[:, 1], centre[:, 0]) * (180 / np.pi), np.full(len(box3d), -1)
     for cell in PARTITIONS[partition]:
         axis = _CAMERA_DEGREES[cell - FIRST_CAMERA]
-        found[(bearing > axis - _HALF_VIEW) & (bearing < axis + _HALF_VIEW)] = cell
-    return found
-
-
-def require_solids(paired: Paired) -> None:
-    for side, boxes in (("labels", paired.gt), ("results", paired.results)):
-        if len(boxes) and "box3d" not in boxes:
-            raise DetbenchError(f"the {side} have no 3D boxes, which Waymo's rules need")
+        cells[(bearing > axis - _HALF_VIEW) & (bearing < axis + _HALF_VIEW)] = cell
+    return cells
 
 
 def has_size(box3d: Array) -> Flags:
-    """Any other box overlaps nothing."""
+    """The boxes with usable sides. Any other overlaps nothing."""
     within = (box3d > _LEAST_SIDE) & (box3d < _MOST_SIDE)
     fits: Flags = within[:, 3] & within[:, 4] & within[:, 5]
     return fits
@@ -115,13 +108,17 @@ def _along_sight(results: Boxes, gt: Boxes) -> tuple[Pairs, Floats]:
     """LET-IoU, for which a result slides along its line of sight, and the affinity."""
     a, b = results["box3d"], gt["box3d"]
     p, g = (drives.centres(box) - _SENSOR for box in (a, b))
-    circles = [np.c_[at, np.hypot(box[:, 4], box[:, 5]) / 2] for at, box in ((p, a), (g, b))]
-    found = sight_pairs(results.offsets, circles[0], gt.offsets, circles[1], limits.PAIRS_PER_FRAME)
-    first, second, slide = overlaps.checked(found, results)
-    moved, labels, each = a[first], b[second], np.arange(len(first) + 1)
+    circles = [np.c_[xyz, np.hypot(box[:, 4], box[:, 5]) / 2] for xyz, box in ((p, a), (g, b))]
+    sighted = sight_pairs(
+        results.offsets, circles[0], gt.offsets, circles[1], limits.PAIRS_PER_FRAME
+    )
+    first, second, slide = overlaps.checked(sighted, results)
+    moved, labels, offsets = a[first], b[second], np.arange(len(first) + 1)
     x, y, z = (p[first] * slide[:, None] + _SENSOR).T
     moved[:, 0], moved[:, 1], moved[:, 2] = -y, moved[:, 3] / 2 - z, x
-    areas = footprint_pairs(each, overlaps.footprints(moved), each, overlaps.footprints(labels), 1)
+    areas = footprint_pairs(
+        offsets, overlaps.footprints(moved), offsets, overlaps.footprints(labels), 1
+    )
     shared = overlaps.shared_volumes(Pairs(*areas[:3]), moved, labels)
     kept, _, iou = overlaps.union_ratio(shared, overlaps.volume(moved), overlaps.volume(labels))
     p, g = p[first[kept]], g[second[kept]]

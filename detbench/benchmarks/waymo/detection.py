@@ -9,24 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from detbench.base.arrays import (
-    Array,
-    Columns,
-    IntTable,
-    check_table,
-    distinct,
-    mask_of,
-)
+from detbench.base.arrays import Array, Columns, IntTable, check_table, distinct, mask_of
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.driving import (
-    key_counters,
-    key_notes,
-    labelled_frames,
-    sector_counters,
-    sector_notes,
-)
+from detbench.benchmarks import driving
 from detbench.benchmarks.waymo import breakdowns, curves, matching, notes
 from detbench.benchmarks.waymo.breakdowns import CELLS, FIRST_CAMERA, PARTITIONS
 from detbench.benchmarks.waymo.options import TYPES, changed_thresholds
@@ -61,11 +48,13 @@ def _part(boxes: Boxes, first: int, end: int) -> tuple[Boxes, slice]:
     rows = slice(*boxes.offsets[[first, end]])
     columns = {name: values[rows] for name, values in boxes.columns.items()}
     places = {"frames": boxes.frames[first:end], "frame": boxes.frame[rows] - first}
-    own = replace(boxes, label=boxes.label[rows], row=boxes.row[rows], columns=columns, **places)  # type: ignore[arg-type]
-    return own, rows
+    part = replace(boxes, label=boxes.label[rows], row=boxes.row[rows], columns=columns, **places)  # type: ignore[arg-type]
+    return part, rows
 
 
 class Detection(DetectionRules, frozen=True):
+    """The rules of Waymo's compute_detection_metrics. A variant is a cell at a level."""
+
     thresholds: dict[str, float]
     types: tuple[str, ...] = TYPES  # those that are scored
 
@@ -74,7 +63,7 @@ class Detection(DetectionRules, frozen=True):
     camera_only: ClassVar[bool] = False
     levels: ClassVar[tuple[str, ...]] = ("L2", "L1")
     partitions: ClassVar[tuple[tuple[int, ...], ...]] = PARTITIONS[:2]
-    # Precision by hits, and then by each kind of worth. Entries are ranked by the last.
+    # Precision by hits, and then by each kind of tp_weight. Entries are ranked by the last.
     fields: ClassVar[tuple[str, ...]] = ("AP", "APH")
     metric_specs: ClassVar[MetricSpecs] = MetricSpecs(SCORE.of("AP APH"), default_keys=["all/*"])
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
@@ -109,7 +98,7 @@ class Detection(DetectionRules, frozen=True):
 
     def pair(self, batch: Batch) -> Paired:
         paired = batch.paired()
-        breakdowns.require_solids(paired)
+        driving.require_3d_boxes(paired, "Waymo's")
         if len(paired.gt) and ("camera" in paired.gt) != self.camera_only:
             have, verb = ("lack", "convert") if self.camera_only else ("have", "score")
             raise DetbenchError(
@@ -130,25 +119,25 @@ class Detection(DetectionRules, frozen=True):
         counted = np.empty((len(gt), variants), bool)
 
         def match_part(frames: tuple[int, int]) -> list[matching.TieCorrection]:
-            (labels, label_rows), (found, rows) = _part(gt, *frames), _part(results, *frames)
+            (labels, label_rows), (dt, rows) = _part(gt, *frames), _part(results, *frames)
             within = Inside(inside.labels[label_rows], inside.results[rows])
-            own = matching.match(Paired(labels, found), within, self.thresholds, self.camera_only)
-            own.results["matched_gt"][own.results["matched_gt"] >= 0] += label_rows.start
-            for name, values in own.results.items():
+            part = matching.match(Paired(labels, dt), within, self.thresholds, self.camera_only)
+            part.results["matched_gt"][part.results["matched_gt"] >= 0] += label_rows.start
+            for name, values in part.results.items():
                 table[name][rows] = values
-            counted[label_rows] = own.counted
-            return [each._replace(result=each.result + rows.start) for each in own.tie_corrections]
+            counted[label_rows] = part.counted
+            return [tie._replace(result=tie.result + rows.start) for tie in part.tie_corrections]
 
         edges = distinct(results.frame[::_PART_ROWS], np.array([0, len(paired.frames)]))
         parts = in_threads(match_part, list(pairwise(edges.tolist())))
-        return matching.Matched(table, counted, [each for part in parts for each in part])
+        return matching.Matched(table, counted, [tie for part in parts for tie in part])
 
-    def _tallies(self, paired: Paired) -> dict[str, int]:
+    def _counters(self, paired: Paired) -> dict[str, int]:
         gt, results = paired.gt, paired.results
         kept = matching.kept_labels(gt, self.camera_only)
-        return notes.box_tallies(gt, kept, results) | {
+        return notes.box_counters(gt, kept, results) | {
             "examples": int(mask_of(len(paired.frames), gt.frame[kept], results.frame).sum()),
-            **key_counters(paired),
+            **driving.key_counters(paired),
             "uncounted": len(gt) * ("points" not in gt),
         }
 
@@ -163,15 +152,15 @@ class Detection(DetectionRules, frozen=True):
         by_row["matched_gt"] = by_row["matched_gt"][:, None]
         entries = entry_table(paired, by_row.pop("class"), order)
         entries |= {name: by_row.pop(name).take(order, axis=0) for name in [*by_row]}
-        entries["ties"] = np.zeros((len(order), len(self.partitions), 1 + matching.TALLIES), "i2")
+        entries["ties"] = np.zeros((len(order), len(self.partitions), 1 + matching.COUNTERS), "i2")
         if tie_corrections:
             entry_of = np.empty(len(paired.results), np.int64)
             entry_of[order] = np.arange(len(order))
             for result, cell, counters in tie_corrections:
                 entries["ties"][entry_of[result], breakdowns.PARTITION_OF[cell]] = cell, *counters
         labels = label_table(paired, paired.gt.class_index(TYPES), counted)
-        counts = self._tallies(paired) | {"ties": len(tie_corrections)}
-        counts |= sector_counters(paired, labels["box"], rows)
+        counts = self._counters(paired) | {"ties": len(tie_corrections)}
+        counts |= driving.sector_counters(paired, labels["box"], rows)
         return DetectionLedger(self, paired.frames, entries, labels, counts)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
@@ -189,29 +178,27 @@ class Detection(DetectionRules, frozen=True):
         return {name: cell for name, cell in every if TYPES[cell[0]] in self.types}
 
     def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
-        return [
-            curves.Areas(
-                len(self.levels), len(self.fields) - 1, ledger.counters["ties"] > 0, ledger.is_slice
-            )
-        ]
+        kinds, has_ties = len(self.fields) - 1, ledger.counters["ties"] > 0
+        return [curves.Areas(len(self.levels), kinds, has_ties, ledger.is_slice)]
 
     def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
         areas = np.array(ledger.curves_for(self.curve_specs(ledger)[0], weights))
         mean = breakdowns.quoted_mean(areas, self.types)
-        found = {f"all/{level}": mean[:, at] for at, level in enumerate(self.levels)}
-        found |= {name: areas[index, :, at] for name, (index, at) in self.cells(ledger).items()}
+        by_key = {f"all/{level}": mean[:, i] for i, level in enumerate(self.levels)}
+        by_key |= {name: areas[index, :, i] for name, (index, i) in self.cells(ledger).items()}
         return {
-            f"{name}/{field}": values[:, at]
-            for name, values in found.items()
-            for at, field in enumerate(self.fields)
+            f"{name}/{field}": values[:, i]
+            for name, values in by_key.items()
+            for i, field in enumerate(self.fields)
         }
 
     def views(self, ledger: DetectionLedger) -> list[View]:
         return [View(0, "L2", "3d", [self.thresholds[name] for name in TYPES], "level 2")]
 
     def signature(self, ledger: DetectionLedger) -> dict[str, object]:
-        own = changed_thresholds(self.thresholds, self.camera_only)
-        return {"protocol": self.protocol, **own, "frames": labelled_frames(ledger.counters)}
+        changed = changed_thresholds(self.thresholds, self.camera_only)
+        frames = driving.labelled_frames(ledger.counters)
+        return {"protocol": self.protocol, **changed, "frames": frames}
 
     def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
         last = self.fields[-1]
@@ -227,9 +214,9 @@ class Detection(DetectionRules, frozen=True):
         def figures(name: str, cell: int) -> list[Cell]:
             return [metrics[f"{breakdowns.prefix(name, cell, level)}/{f}"] for level, f in columns]
 
-        def by_cell(own: range) -> Iterator[list[Cell]]:
+        def by_cell(cells: range) -> Iterator[list[Cell]]:
             for index, name in enumerate(TYPES):
-                for cell in own if ledger.label_count(index, 0) else ():
+                for cell in cells if ledger.label_count(index, 0) else ():
                     labels = ledger.label_count(index, cell * len(self.levels))
                     yield [name, CELLS[cell], labels, *figures(name, cell)]
 
@@ -246,31 +233,34 @@ class Detection(DetectionRules, frozen=True):
         parts = {"range": range(1, FIRST_CAMERA), "camera": self._cells[FIRST_CAMERA:]}
         return [Sheet(title, ["type", "IoU", "labels", *header], rows, caption)] + [
             Sheet(f"By {word}", ["type", word, "labels", *header], table)
-            for word, own in parts.items()
-            if (table := list(by_cell(own)))
+            for word, cells in parts.items()
+            if (table := list(by_cell(cells)))
         ]
 
     def _notes(self, ledger: DetectionLedger) -> list[Note]:
-        found = key_notes(ledger.counters, notes.WORDS) + sector_notes(ledger.counters)
+        counters = ledger.counters
+        general = driving.key_notes(counters, notes.WORDS) + driving.sector_notes(counters)
         if not ledger.all_labels:
-            found.append(Note("no-labels", "No label counts, so every figure is 0."))
-        if ledger.counters["uncounted"]:
+            general.append(Note("no-labels", "No label counts, so every figure is 0."))
+        if counters["uncounted"]:
             message = (
                 "The labels have no column `points`, so all count, at level 1 unless marked. The "
                 "official figure leaves out those without lidar points, and is higher."
             )
-            found.append(Note("no-point-counts", message))
-        return found + notes.shared_notes(ledger.counters, ledger.by_class(), self.types)
+            general.append(Note("no-point-counts", message))
+        return general + notes.shared_notes(counters, ledger.by_class(), self.types)
 
     @classmethod
     def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> DetectionLedger:
         ledger, size = super().restore(facts, table, is_slice), len(cls.partitions)
         check_table(ledger.entries, {"tp_weight": (np.float64, (size * (len(cls.fields) - 1),))})
-        check_table(ledger.entries, {"ties": (np.int16, (size, 1 + matching.TALLIES))})
+        check_table(ledger.entries, {"ties": (np.int16, (size, 1 + matching.COUNTERS))})
         return ledger
 
 
 class CameraOnly(Detection, frozen=True):
+    """The rules of the camera-only challenge, which forgive errors along the line of sight."""
+
     protocol: ClassVar[str] = "waymo/camera-only"
     title: ClassVar[str] = "Waymo camera-only detection"
     camera_only: ClassVar[bool] = True

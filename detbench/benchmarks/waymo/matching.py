@@ -18,14 +18,14 @@ from detbench.kernels.matching import FALSE, FOUND, TRUE
 from detbench.kernels.waymo_curves import REWEIGHED
 from detbench.kernels.waymo_matching import assign_in_order, grow_matching
 
-# What is counted of a matching: hits, false results, and hits on labels of level 1.
-TALLIES = 3
+# A matching's counts: hits, false results, and hits on labels of level 1.
+COUNTERS = 3
 _ROW_BITS = (1 << 31) - 1
 _FEW_POINTS, _FORGIVING_IOU = 5, 0.01
 
 
 class TieCorrection(NamedTuple):
-    """What the official order of breaking ties adds to the tallies, at one result."""
+    """The change that the official order of breaking ties makes to the counts, at one result."""
 
     result: int
     cell: int
@@ -33,7 +33,7 @@ class TieCorrection(NamedTuple):
 
 
 class Matched(NamedTuple):
-    """`results` has steps, partner and worth for each result; `counted` is by label."""
+    """The matches by row. `results` has the entries' columns, and `counted` is by label."""
 
     results: Columns
     counted: Array
@@ -41,7 +41,7 @@ class Matched(NamedTuple):
 
 
 def with_single_scores(results: Boxes) -> Boxes:
-    """Scores are float32 in Waymo's files, and those of arrays are rounded alike."""
+    """The results with scores rounded to float32, as those in Waymo's files are."""
     if "score" not in results:
         return results
     most = float(np.finfo(np.float32).max)
@@ -62,7 +62,7 @@ def ranked(rows: Ints, kind: Array | int, score: Floats) -> Ints:
 
 
 def kept_labels(gt: Boxes, camera_only: bool) -> Flags:
-    """The others are deleted, and absorb nothing. Arrays without point counts keep all."""
+    """The labels that are not deleted. Others absorb nothing. Without point counts, all stay."""
     kept: Flags = (gt["points"] > 0) | ("points" not in gt)
     return kept & (gt["camera"] > 0) if camera_only else kept
 
@@ -96,7 +96,7 @@ def _beside_foreign(near: Near, foreign: Flags, results: int) -> Flags:
 class _Problem(NamedTuple):
     """One partition of some frames. A group is a type and cell, or negative for a box outside.
 
-    own, easy: the labels that count, and those of them at level 1.
+    counted, easy: the labels that count, and those of them at level 1.
     alarm: the results that are false if they stay unmatched.
     """
 
@@ -107,12 +107,12 @@ class _Problem(NamedTuple):
     result_group: Ints
     label_group: Ints
     cutoff: Ints
-    own: Flags
+    counted: Flags
     easy: Flags
     alarm: Flags
 
     def match_incrementally(self) -> tuple[Ints, Flags, Array, Ints]:
-        """For each result: the label gained, whether one turns false, and the change in worth.
+        """Each result's gained label, whether one turns false, and the change in weight.
 
         Last come the results at which a tie was met.
         """
@@ -121,14 +121,14 @@ class _Problem(NamedTuple):
         order = ranked(np.flatnonzero(np.diff(offsets)), 0, self.paired.results["score"])
         pairs = offsets, first, second, self.weights, self.tp_weight
         label, dropped, change, tied = grow_matching(order, *pairs, len(self.paired.gt))
-        gained, false = np.full(size, -1), self.alarm.copy()
+        gained, fp = np.full(size, -1), self.alarm.copy()
         tp_weight = np.zeros((size, self.tp_weight.shape[1]))
-        gained[order], false[order] = label, (dropped >= 0) & self.alarm[dropped]
+        gained[order], fp[order] = label, (dropped >= 0) & self.alarm[dropped]
         tp_weight[order] = change
-        return gained, false, tp_weight, order[tied]
+        return gained, fp, tp_weight, order[tied]
 
     def in_official_order(self, frame: int, group: int) -> tuple[Ints, Array]:
-        """A group's results, and its tallies and worth at each of their cut-offs, falling.
+        """A group's results, and its counts and weights at each of their cut-offs, falling.
 
         Which of equal matchings wins depends on every box of the group, so all take part.
         """
@@ -142,31 +142,31 @@ class _Problem(NamedTuple):
         pairs = np.arange(*np.searchsorted(first, [rows[0], rows[-1] + 1]))
         pairs = pairs[self.result_group[first[pairs]] == group]
         places = np.searchsorted(rows, first[pairs]), np.searchsorted(labels, second[pairs])
-        weights, found = np.zeros((len(rows), len(labels)), np.int64), []
+        weights, totals = np.zeros((len(rows), len(labels)), np.int64), []
         weights[places] = self.weights[pairs]
         for cutoff in distinct(self.cutoff[rows])[::-1]:
             active, column = np.flatnonzero(self.cutoff[rows] >= cutoff), np.full(len(rows), -1)
             column[active] = assign_in_order(weights, active)
             made = pairs[column[places[0]] == places[1]]
-            false = self.alarm[rows[active]].sum() - self.alarm[first[made]].sum()
-            counters = self.own[second[made]].sum(), false, self.easy[second[made]].sum()
-            found.append([*counters, *self.tp_weight[made].sum(axis=0)])
-        return rows, np.array(found)
+            fp = self.alarm[rows[active]].sum() - self.alarm[first[made]].sum()
+            counters = self.counted[second[made]].sum(), fp, self.easy[second[made]].sum()
+            totals.append([*counters, *self.tp_weight[made].sum(axis=0)])
+        return rows, np.array(totals)
 
 
 def _amended(problem: _Problem, tied: Ints, changes: Sequence[Array]) -> list[TieCorrection]:
-    """Set right the groups that met a tie. Their worth, the last of `changes`, changes in place."""
+    """Set right the groups that met a tie. The last of `changes`, the weight, changes too."""
     frames, groups = problem.paired.results.frame[tied], problem.result_group[tied]
     tie_corrections = []
     for frame, group in sorted(set(zip(frames.tolist(), groups.tolist(), strict=True))):
         rows, totals = problem.in_official_order(frame, group)
         _, heads, index = np.unique(-problem.cutoff[rows], return_index=True, return_inverse=True)
         lacking = np.diff(totals, axis=0, prepend=0)
-        np.subtract.at(lacking, index, np.column_stack([each[rows] for each in changes]))
-        changes[-1][rows[heads]] += lacking[:, TALLIES:]
+        np.subtract.at(lacking, index, np.column_stack([change[rows] for change in changes]))
+        changes[-1][rows[heads]] += lacking[:, COUNTERS:]
         tie_corrections += [
             TieCorrection(row, group // len(TYPES), counters)
-            for row, counters in zip(rows[heads].tolist(), lacking[:, :TALLIES], strict=True)
+            for row, counters in zip(rows[heads].tolist(), lacking[:, :COUNTERS], strict=True)
             if counters.any()
         ]
     return tie_corrections
@@ -175,62 +175,55 @@ def _amended(problem: _Problem, tied: Ints, changes: Sequence[Array]) -> list[Ti
 def match(
     paired: Paired, inside: Inside, thresholds: Mapping[str, float], camera_only: bool
 ) -> Matched:
-    """A variant is a cell at level 2 and then, unless `camera_only`, at level 1."""
-    gt, results = paired.gt, paired.results
-    cutoff = breakdowns.last_cutoffs(results["score"])
-    result_class = np.where(cutoff >= 0, results.class_index(TYPES), -1)
-    label_class = np.where(kept_labels(gt, camera_only), gt.class_index(TYPES), -1)
-    answered = np.bincount(result_class + 1, minlength=len(TYPES) + 1)[1:] > 0
-    sought = np.flatnonzero(np.append(answered, False)[label_class])
-    near = breakdowns.near_pairs(Paired(gt.take(sought), results), camera_only)
+    """Match some frames. A variant is a cell at level 2 and then, unless `camera_only`, level 1."""
+    gt, dt = paired.gt, paired.results
+    cutoff = breakdowns.last_cutoffs(dt["score"])
+    dt_class = np.where(cutoff >= 0, dt.class_index(TYPES), -1)
+    gt_class = np.where(kept_labels(gt, camera_only), gt.class_index(TYPES), -1)
+    has_results = np.bincount(dt_class + 1, minlength=len(TYPES) + 1)[1:] > 0
+    sought = np.flatnonzero(np.append(has_results, False)[gt_class])
+    near = breakdowns.near_pairs(Paired(gt.take(sought), dt), camera_only)
     near = near._replace(pairs=near.pairs._replace(second=sought[near.pairs.second]))
-    kind = result_class[near.pairs.first]
-    near = near.where((kind == label_class[near.pairs.second]) & (kind >= 0))
-    close = near.close(thresholds, result_class)
-    yaws = results["box3d"][close.pairs.first, 6], gt["box3d"][close.pairs.second, 6]
-    merits = np.column_stack([_heading_accuracy(*yaws), *[close.affinity] * camera_only])
+    kind = dt_class[near.pairs.first]
+    near = near.where((kind == gt_class[near.pairs.second]) & (kind >= 0))
+    close = near.close(thresholds, dt_class)
+    yaws = dt["box3d"][close.pairs.first, 6], gt["box3d"][close.pairs.second, 6]
+    heading = _heading_accuracy(*yaws)
+    merits = np.column_stack([heading, close.affinity] if camera_only else [heading])
     partitions, levels = (PARTITIONS, 1) if camera_only else (PARTITIONS[:2], 2)
     variants, is_easy = levels * sum(map(len, partitions)), _is_easy(gt)
-    outcome_bits, counted = (
-        np.zeros((len(results), variants), np.uint8),
-        np.zeros((len(gt), variants), bool),
-    )
-    tp_weights, partners, tie_corrections = [], [], []
+    outcome_bits = np.zeros((len(dt), variants), np.uint8)
+    counted = np.zeros((len(gt), variants), bool)
+    tp_weights, matched_gt, tie_corrections = [], [], []
     for partition, members in enumerate(partitions):
-        result_cell, label_cell = (
-            breakdowns.cells_in(partition, b["box3d"]) for b in (results, gt)
-        )
-        result_group = np.where(result_class < 0, -1, result_cell * len(TYPES) + result_class)
-        label_group = np.where(label_class < 0, -1, label_cell * len(TYPES) + label_class)
-        own = (label_group >= 0) & inside.labels
-        alarm = (result_group >= 0) & inside.results & (results["no_label_zone"] == 0)
+        dt_cell, gt_cell = (breakdowns.cells_in(partition, b["box3d"]) for b in (dt, gt))
+        dt_group = np.where(dt_class < 0, -1, dt_cell * len(TYPES) + dt_class)
+        gt_group = np.where(gt_class < 0, -1, gt_cell * len(TYPES) + gt_class)
+        counts = (gt_group >= 0) & inside.labels
+        alarm = (dt_group >= 0) & inside.results & (dt["no_label_zone"] == 0)
         if members[0] >= FIRST_CAMERA:
-            foreign = gt["camera"] != label_cell - FIRST_CAMERA + 1
-            together = result_cell[near.pairs.first] == label_cell[near.pairs.second]
-            alarm &= ~_beside_foreign(near.where(together), foreign, len(results))
-            own &= ~foreign
-        cell = result_cell[close.pairs.first]
-        within = (cell == label_cell[close.pairs.second]) & (cell >= 0)
-        pair_worth = (merits * own[close.pairs.second, None])[within].astype(np.float64)
-        groups, easy = (result_group, label_group), own & is_easy
-        pairs = close.pairs.where(within), close.weights()[within], pair_worth
-        problem = _Problem(paired, *pairs, *groups, cutoff, own, easy, alarm)
-        gained, false, tp_weight, tied = problem.match_incrementally()
-        true, true_easy = np.append(own, False)[gained], np.append(easy, False)[gained]
-        tie_corrections += _amended(problem, tied, (true, false, true_easy, tp_weight))
-        step = true * np.uint8(TRUE) | false * np.uint8(FALSE)
+            foreign = gt["camera"] != gt_cell - FIRST_CAMERA + 1
+            together = dt_cell[near.pairs.first] == gt_cell[near.pairs.second]
+            alarm &= ~_beside_foreign(near.where(together), foreign, len(dt))
+            counts &= ~foreign
+        cell = dt_cell[close.pairs.first]
+        within = (cell == gt_cell[close.pairs.second]) & (cell >= 0)
+        pair_weight = (merits * counts[close.pairs.second, None])[within].astype(np.float64)
+        groups, easy = (dt_group, gt_group), counts & is_easy
+        pairs = close.pairs.where(within), close.weights()[within], pair_weight
+        problem = _Problem(paired, *pairs, *groups, cutoff, counts, easy, alarm)
+        gained, fp, tp_weight, tied = problem.match_incrementally()
+        tp, tp_easy = np.append(counts, False)[gained], np.append(easy, False)[gained]
+        tie_corrections += _amended(problem, tied, (tp, fp, tp_easy, tp_weight))
+        step = tp * np.uint8(TRUE) | fp * np.uint8(FALSE)
         for change in tp_weight.T:
             step |= (change != 0) * np.uint8(REWEIGHED)
-        for level, (found, due) in enumerate([(true, own), (true_easy, easy)][:levels]):
-            own_step = step | found * np.uint8(FOUND)
+        for level, (gt_found, due) in enumerate([(tp, counts), (tp_easy, easy)][:levels]):
+            bits = step | gt_found * np.uint8(FOUND)
             for member in members:
-                outcome_bits[:, member * levels + level] = own_step * (result_cell == member)
-                counted[:, member * levels + level] = due & (label_cell == member)
+                outcome_bits[:, member * levels + level] = bits * (dt_cell == member)
+                counted[:, member * levels + level] = due & (gt_cell == member)
         tp_weights.append(tp_weight)
-        partners.append(gained)
-    table = {
-        "class": result_class,
-        "outcome_bits": outcome_bits,
-        "tp_weight": np.hstack(tp_weights),
-    }
-    return Matched(table | {"matched_gt": partners[0]}, counted, tie_corrections)
+        matched_gt.append(gained)
+    table = {"class": dt_class, "outcome_bits": outcome_bits, "tp_weight": np.hstack(tp_weights)}
+    return Matched(table | {"matched_gt": matched_gt[0]}, counted, tie_corrections)

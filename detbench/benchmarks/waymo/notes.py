@@ -24,7 +24,8 @@ WORDS = KeyWords(
 )
 
 
-def box_tallies(gt: Boxes, counted: Flags | bool, results: Boxes) -> dict[str, int]:
+def box_counters(gt: Boxes, counted: Flags | bool, results: Boxes) -> dict[str, int]:
+    """Counts of odd scores and sizes, which add up across shards."""
     score, box = results["score"], results["box3d"]
     flags = {
         "negative": score < 0,
@@ -33,13 +34,14 @@ def box_tallies(gt: Boxes, counted: Flags | bool, results: Boxes) -> dict[str, i
         # The general diagnoses speak of results with a size of 0 or less.
         "thin results": (box[~has_size(box), 3:6] > 0).all(axis=1),
     }
-    sizes = {name: int(np.count_nonzero(own)) for name, own in flags.items()}
+    sizes = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
     return sizes | {"results": len(results)}
 
 
 def shared_notes(
     counters: Mapping[str, int], classes: Mapping[str, Presence], types: Sequence[str]
 ) -> list[Note]:
+    """The notes that detection and tracking both give."""
     messages = {}
     if counters["negative"] or counters["above 1"]:
         is_most = counters["negative"] + counters["above 1"] > counters["results"] / 2
@@ -55,7 +57,7 @@ def shared_notes(
             "such a box overlaps nothing."
         )
     absent = [TYPES[index] for index in quoted(types) if not classes[TYPES[index]].labels]
-    if absent and any(each.labels for each in classes.values()):
+    if absent and any(presence.labels for presence in classes.values()):
         messages["absent-classes"] = (
             f"No label of {first_few(absent)} counts. As in the official programs, such a type "
             "scores 0, and that enters the mean."

@@ -18,15 +18,15 @@ TYPES = ("Vehicle", "Pedestrian", "Sign", "Cyclist")
 _LEAST_IOU = 0.001
 
 
-def usual_thresholds(camera_only: bool) -> dict[str, float]:
+def _usual_thresholds(camera_only: bool) -> dict[str, float]:
     vehicle, others = (0.5, 0.3) if camera_only else (0.7, 0.5)
     return dict.fromkeys(TYPES, others) | {"Vehicle": vehicle}
 
 
 def changed_thresholds(thresholds: Mapping[str, float], camera_only: bool) -> dict[str, object]:
-    """What a signature says of them."""
-    own = dict(sorted(thresholds.items() - usual_thresholds(camera_only).items()))
-    return {"iou": own} if own else {}
+    """The entry of a signature for the thresholds that are not the official ones."""
+    changed = dict(sorted(thresholds.items() - _usual_thresholds(camera_only).items()))
+    return {"iou": changed} if changed else {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,14 +49,14 @@ class WaymoOptions(Options):
         return super().recorded() | self.chosen_classes()
 
     def thresholds(self, camera_only: bool) -> dict[str, float]:
-        found = usual_thresholds(camera_only)
+        by_type = _usual_thresholds(camera_only)
         for name, value in (self.iou or {}).items():
-            if str(name).capitalize() not in found:
+            if str(name).capitalize() not in by_type:
                 raise DetbenchError(f"--iou: {name!r} is none of the types {', '.join(TYPES)}")
             if not _LEAST_IOU <= value <= 1:
                 raise DetbenchError(f"--iou: {name} needs a number from {_LEAST_IOU} to 1")
-            found[name.capitalize()] = float(value)
-        return found
+            by_type[name.capitalize()] = float(value)
+        return by_type
 
     @cached_property
     def selection(self) -> Selection:

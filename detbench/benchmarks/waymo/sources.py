@@ -21,20 +21,13 @@ from detbench.data.drives import SEPARATOR, first_rows, with_scenes
 from detbench.data.layout import LIDAR
 from detbench.formats import arrow_columns, parquet
 from detbench.formats.folders import Folder, Member, files_under, one_file
-from detbench.formats.source import (
-    InMemory,
-    LoadedBoxes,
-    Reader,
-    Source,
-    of_frames,
-    of_sequences,
-)
+from detbench.formats.source import InMemory, LoadedBoxes, Reader, Source, of_frames, of_sequences
 from detbench.formats.waymo import CAMERAS, Objects, Wanted, read_objects
 from detbench.kernels.protobuf import text_codes
 from detbench.pipeline.benchmark import Input, Sides
 
-_FOLDER, _OWN = "lidar_box", "[LiDARBoxComponent]."
-_BOX = [f"{_OWN}box.{part}.{axis}" for part in ("center", "size") for axis in "xyz"]
+_FOLDER, _COMPONENT = "lidar_box", "[LiDARBoxComponent]."
+_BOX = [f"{_COMPONENT}box.{part}.{axis}" for part in ("center", "size") for axis in "xyz"]
 _CLASSES = ("Unknown", *TYPES)
 _LABELS_FIRST = (
     "Give the labels first and the results second; the official programs take them the other way "
@@ -46,8 +39,8 @@ _SWAPPED = (
 )
 
 
-def label_files(given: Any) -> list[Member]:
-    """The files, if this is one of them, their folder, or the split's folder above it."""
+def _label_files(given: Any) -> list[Member]:
+    """The version 2 label files, if this is one, their folder, or the split's folder above it."""
     if not isinstance(given, (str, os.PathLike)):
         return []
     where = os.fspath(given)
@@ -55,11 +48,11 @@ def label_files(given: Any) -> list[Member]:
     if not parquet.is_parquet(where):
         return []
     members = files_under(where) if os.path.isdir(where) else [one_file(where)]
-    members = sorted(each for each in members if each.name.endswith(".parquet"))
-    is_own = members and "key.segment_context_name" in arrow_columns.parquet_columns(
+    members = sorted(member for member in members if member.name.endswith(".parquet"))
+    is_waymo = members and "key.segment_context_name" in arrow_columns.parquet_columns(
         members[0].where
     )
-    return members if is_own else []
+    return members if is_waymo else []
 
 
 def _ids(names: list[str]) -> Array:
@@ -69,7 +62,7 @@ def _ids(names: list[str]) -> Array:
     return text_codes(np.frombuffer(b"".join(encoded), np.uint8), ends[:-1], ends[1:])
 
 
-def read_labels(members: list[Member], wanted: Wanted) -> Objects:
+def _read_labels(members: list[Member], wanted: Wanted) -> Objects:
     if wanted.camera_labels:
         raise DetbenchError(
             f"{members[0].where} has no camera-synced boxes; --camera-only needs a .bin file"
@@ -80,17 +73,17 @@ def read_labels(members: list[Member], wanted: Wanted) -> Objects:
         segments, segment = table.names("key.segment_context_name")
         time = table.whole("key.frame_timestamp_micros")
         rows, index = first_rows([segment, time])
-        own = [
+        codes = [
             frames.setdefault((segments[segment[r]], int(time[r]), 0), len(frames)) for r in rows
         ]
-        kind = table.whole(f"{_OWN}type")
+        kind = table.whole(f"{_COMPONENT}type")
         task = "tracking" if wanted.tracks else "detection"
         columns = {
-            "frame": np.array(own, np.int32)[index],
+            "frame": np.array(codes, np.int32)[index],
             "type": np.where((kind > 0) & (kind <= 4), kind, 0),
-            "box3d": table.numbers([*_BOX, f"{_OWN}box.heading"]),
-            "level": table.whole(f"{_OWN}difficulty_level.{task}", if_empty=0),
-            "points": table.whole(f"{_OWN}num_lidar_points_in_box", if_empty=0),
+            "box3d": table.numbers([*_BOX, f"{_COMPONENT}box.heading"]),
+            "level": table.whole(f"{_COMPONENT}difficulty_level.{task}", if_empty=0),
+            "points": table.whole(f"{_COMPONENT}num_lidar_points_in_box", if_empty=0),
             "score": np.full(table.size, np.nan),
         }
         if wanted.tracks:
@@ -139,8 +132,8 @@ def _members(folder: Folder) -> list[Member]:
         return shards
     if len(files := folder.ending(".bin") or folder.members) == 1:
         return files
-    found = first_few(sorted(each.name for each in files)) or "nothing"
-    raise DetbenchError(f"{folder.where} holds {found}; give one .bin file or one submission")
+    names = first_few(sorted(member.name for member in files)) or "nothing"
+    raise DetbenchError(f"{folder.where} holds {names}; give one .bin file or one submission")
 
 
 def _check(objects: Objects, where: str, is_results: bool) -> None:
@@ -157,35 +150,35 @@ def _check(objects: Objects, where: str, is_results: bool) -> None:
 
 
 def _load(side: Input, wanted: Wanted) -> _Rows | Source:
-    files, where = label_files(side.given), str(side.given)
+    files, where = _label_files(side.given), str(side.given)
     is_results = side.is_results
     if files and is_results:
         raise DetbenchError(f"{where} holds labels. {_LABELS_FIRST}")
     if files:
-        objects = read_labels(files, wanted)
-    elif general := side.parquet_or_arrays():
-        return general
+        objects = _read_labels(files, wanted)
+    elif source := side.parquet_or_arrays():
+        return source
     else:
         objects = read_objects(_members(side.folder(streamed=True)), wanted)
     _check(objects, where, is_results)
-    found, notes = objects.columns, list[Note]()
-    unscored = np.isnan(found["score"])
-    columns: Columns = {name: found[name] for name in ("box3d", "id", "camera") if name in found}
+    fields, notes = objects.columns, list[Note]()
+    unscored = np.isnan(fields["score"])
+    columns: Columns = {name: fields[name] for name in ("box3d", "id", "camera") if name in fields}
     if not is_results:
-        columns |= {"level": found["level"]} | (
-            {} if wanted.tracks else {"points": found["points"]}
-        )
-        if not found["points"].any() and np.ptp(found["score"]) > 0:
+        columns["level"] = fields["level"]
+        if not wanted.tracks:
+            columns["points"] = fields["points"]
+        if not fields["points"].any() and np.ptp(fields["score"]) > 0:
             notes.append(Finding("swapped-arguments", _SWAPPED, (SWAPPED,)))
     else:
-        columns["no_label_zone"] = found["zone"].view(np.int8)
+        columns["no_label_zone"] = fields["zone"].view(np.int8)
         if not unscored.all():
-            columns["score"] = np.where(unscored, 1, found["score"]).astype(np.float64)
+            columns["score"] = np.where(unscored, 1, fields["score"]).astype(np.float64)
     return _Rows(objects, columns, where, notes)
 
 
 def _frame_name(context: str, time: int, camera: int) -> str:
-    return f"{context}{SEPARATOR}{time}" + f":{CAMERAS[camera]}" * bool(camera)
+    return f"{context}{SEPARATOR}{time}" + (f":{CAMERAS[camera]}" if camera else "")
 
 
 def _frames(side: Input, wanted: Wanted) -> Source:
@@ -193,23 +186,22 @@ def _frames(side: Input, wanted: Wanted) -> Source:
     if isinstance(rows, Source):
         return rows
     names = np.array([_frame_name(*key) for key in rows.objects.frames], str)
-    read = rows.boxes(names, rows.objects.columns["frame"])
-    read = read if side.is_results else read._replace(boxes=with_scenes(read.boxes))
-    return of_frames(read, implied=LIDAR)
+    loaded = rows.boxes(names, rows.objects.columns["frame"])
+    loaded = loaded if side.is_results else loaded._replace(boxes=with_scenes(loaded.boxes))
+    return of_frames(loaded, implied=LIDAR)
 
 
 def _segments(side: Input) -> Source:
-    """A segment's frames are its timestamps."""
+    """A source of segments, whose frames are their timestamps."""
     rows = _load(side, Wanted(tracks=True))
     if isinstance(rows, Source):
         return rows
     frame, keys = rows.objects.columns["frame"], rows.objects.frames
 
     def read(first: int, end: int) -> LoadedBoxes:
-        own = slice(*np.searchsorted(frame, [first, end]))
-        return rows.boxes(
-            np.array([time for _, time, _ in keys[first:end]]), frame[own] - first, own
-        )
+        span = slice(*np.searchsorted(frame, [first, end]))
+        times = np.array([time for _, time, _ in keys[first:end]])
+        return rows.boxes(times, frame[span] - first, span)
 
     sizes = Counter(context for context, _, _ in keys)
     spans = zip(sizes, pairwise(accumulate(sizes.values(), initial=0)), strict=True)
@@ -218,11 +210,13 @@ def _segments(side: Input) -> Source:
 
 
 def open_frames(gt: Input | None, results: Input | None, options: DetectionOptions) -> Sides:
+    """Open both sides for detection."""
     wanted = Wanted(camera_labels=options.camera_only)
     labels = gt.once(partial(_frames, gt, wanted)) if gt else None
     return labels, _frames(results, Wanted()) if results else None
 
 
 def open_segments(gt: Input | None, results: Input | None, options: WaymoOptions) -> Sides:
+    """Open both sides for tracking."""
     labels = gt.once(partial(_segments, gt)) if gt else None
     return labels, _segments(results) if results else None

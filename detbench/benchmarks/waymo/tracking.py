@@ -12,7 +12,8 @@ from detbench.base.arrays import Array, Columns, IntTable, add_counts, divide, m
 from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.driving import key_counters, stray_notes
+from detbench.benchmarks.driving import key_counters, require_3d_boxes, stray_notes
+from detbench.benchmarks.summaries import blank_in_slice
 from detbench.benchmarks.waymo import breakdowns, notes
 from detbench.benchmarks.waymo.breakdowns import CELLS, CUTOFFS, FIRST_CAMERA
 from detbench.benchmarks.waymo.options import TYPES, changed_thresholds
@@ -34,8 +35,8 @@ from detbench.core.tracking.sequence import check_ids
 from detbench.core.tracking.sweep import PreparedSequence, SweepLedger, SweepRules
 from detbench.data.batch import Batch, Inside
 
-FIELDS = ("MOTA", "MOTP", "Miss", "Mismatch", "FP")
-LEVELS = ("L2", "L1")
+_FIELDS = ("MOTA", "MOTP", "Miss", "Mismatch", "FP")
+_LEVELS = ("L2", "L1")
 
 
 class _Counted(NamedTuple):
@@ -46,15 +47,17 @@ class _Counted(NamedTuple):
 
 
 def _by_cutoff(counts: Columns) -> dict[str, Array]:
-    """Axes [type, resample, cell, level, cut-off]. The best cut-off is chosen in float32."""
-    found = np.stack([counts["matches"], counts["easy"]], axis=-2)
-    missed, matches = counts["due"][..., None] - found, counts["matches"][..., None, :]
+    """The figures as [type, resample, cell, level, cut-off], in float32 as the best is chosen."""
+    gt_found = np.stack([counts["matches"], counts["easy"]], axis=-2)
+    missed, matches = counts["due"][..., None] - gt_found, counts["matches"][..., None, :]
     errors = missed, counts["mismatches"][..., None, :], counts["false"][..., None, :]
     total = (matches + missed).astype(np.float32)
-    miss, mismatch, false = (divide(e.astype(np.float32), total).astype(np.float32) for e in errors)
+    miss, mismatch, fp = (divide(e.astype(np.float32), total).astype(np.float32) for e in errors)
     motp = divide(counts["cost"][..., None, :], matches + 0 * missed, 0)
-    figures: Any = 1 - (miss + false + mismatch), motp, miss, mismatch, false
-    return {field: each.astype(np.float64) for field, each in zip(FIELDS, figures, strict=True)}
+    figures: Any = 1 - (miss + fp + mismatch), motp, miss, mismatch, fp
+    return {
+        field: values.astype(np.float64) for field, values in zip(_FIELDS, figures, strict=True)
+    }
 
 
 def _best(swept: dict[str, Array]) -> Array:
@@ -63,6 +66,8 @@ def _best(swept: dict[str, Array]) -> Array:
 
 
 class Tracking(SweepRules[_Counted], frozen=True):
+    """The rules of Waymo's compute_tracking_metrics."""
+
     thresholds: dict[str, float]
     types: tuple[str, ...] = TYPES  # those that are scored
 
@@ -91,16 +96,18 @@ class Tracking(SweepRules[_Counted], frozen=True):
 
     def prepare(self, batch: Batch) -> Prepared[PreparedSequence[_Counted]]:
         given = batch.paired()
-        breakdowns.require_solids(given)
+        require_3d_boxes(given, "Waymo's")
         segment = Segment(given, self.thresholds, self.types)
         gt, results = segment.paired.gt, segment.paired.results
         check_ids(gt, np.arange(len(gt)), batch.gt_where, by_class=True)
-        counters = notes.box_tallies(gt, True, results) | key_counters(given, batch.name)
+        counters = notes.box_counters(gt, True, results) | key_counters(given, batch.name)
 
         def match(inside: Inside | None) -> PreparedSequence[_Counted]:
             counts = segment.counts(inside or segment.paired.everything())
-            own = _Counted(counts, None if inside else segment.whole_cell())
-            return PreparedSequence(np.array([batch.name]), own, counters, bool(inside), not inside)
+            part = _Counted(counts, None if inside else segment.whole_cell())
+            return PreparedSequence(
+                np.array([batch.name]), part, counters, bool(inside), not inside
+            )
 
         def row_status(ledger: PreparedSequence[_Counted]) -> tuple[RowStatus, RowStatus]:
             labels, typed = (side.is_class(self.types) for side in (given.gt, given.results))
@@ -115,7 +122,7 @@ class Tracking(SweepRules[_Counted], frozen=True):
 
     def count_shapes(self) -> dict[str, tuple[int, ...]]:
         swept = dict.fromkeys(COUNTS, (FIRST_CAMERA, len(CUTOFFS)))
-        return {"labels": (), "results": (), "due": (FIRST_CAMERA, len(LEVELS)), **swept}
+        return {"labels": (), "results": (), "due": (FIRST_CAMERA, len(_LEVELS)), **swept}
 
     def combine(self, parts: Sequence[PreparedSequence[_Counted]]) -> SweepLedger:
         counts = {
@@ -129,11 +136,11 @@ class Tracking(SweepRules[_Counted], frozen=True):
             return ledger
         chosen = self._reported(ledger)
         segments = [part.tracks.whole_cell for part in parts if part.tracks.whole_cell]
-        found = in_threads(lambda segment: segment.outcomes(chosen), segments)
+        by_segment = in_threads(lambda segment: segment.outcomes(chosen), segments)
         tables = [
             (segment, name, table)
-            for segment, own in zip(units.tolist(), found, strict=True)
-            for name, table in zip(TYPES, own, strict=True)
+            for segment, by_type in zip(units.tolist(), by_segment, strict=True)
+            for name, table in zip(TYPES, by_type, strict=True)
         ]
         return replace(ledger, table=outcomes.table(tables))
 
@@ -146,52 +153,53 @@ class Tracking(SweepRules[_Counted], frozen=True):
         swept = _by_cutoff(counts)
         best = _best(swept)
         fields = {f: np.take_along_axis(values, best, -1)[..., 0] for f, values in swept.items()}
-        # The program gives 0 without labels, which in a slice would read as failure.
-        blank = np.where(ledger.is_slice & (counts["due"] == 0), np.nan, 0)
-        fields = {f: np.where(fields["MOTA"] > 0, v, 0) + blank for f, v in fields.items()}
+        fields = {f: np.where(fields["MOTA"] > 0, values, 0) for f, values in fields.items()}
+        fields = {f: blank_in_slice(v, counts["due"], ledger.is_slice) for f, v in fields.items()}
         return {
-            f"all/{level}/{field}": breakdowns.quoted_mean(values[:, :, 0, at], self.types)
-            for at, level in enumerate(LEVELS)
+            f"all/{name}/{field}": breakdowns.quoted_mean(values[:, :, 0, level], self.types)
+            for level, name in enumerate(_LEVELS)
             for field, values in fields.items()
         } | {
-            f"{breakdowns.prefix(name, cell, level)}/{field}": values[index, :, cell, at]
+            f"{key}/{field}": values[index, :, cell, level]
+            for key, (index, cell, level) in self._cells().items()
+            for field, values in fields.items()
+        }
+
+    def _cells(self) -> dict[str, tuple[int, int, int]]:
+        """The type, cell and level of each reported key, without its last part."""
+        return {
+            breakdowns.prefix(name, cell, _LEVELS[level]): (index, cell, level)
             for index, name in enumerate(TYPES)
             if name in self.types
-            for cell in range(FIRST_CAMERA)
-            for at, level in enumerate(LEVELS)
-            for field, values in fields.items()
+            for cell, level in np.ndindex(FIRST_CAMERA, len(_LEVELS))
         }
 
     def by_sequence(self, ledger: SweepLedger) -> dict[str, Array]:
         swept, best = _by_cutoff(ledger.counts), self._reported(ledger)
-        return {field: swept[field][np.arange(len(TYPES)), :, 0, 0, best] for field in FIELDS}
+        return {field: swept[field][np.arange(len(TYPES)), :, 0, 0, best] for field in _FIELDS}
 
     def curves(self, ledger: SweepLedger) -> dict[str, Columns]:
-        swept = _by_cutoff(ledger.pooled())
+        swept, score = _by_cutoff(ledger.pooled()), np.arange(len(CUTOFFS)) / 100
         return {
-            breakdowns.prefix(name, cell, level): {"score": np.arange(len(CUTOFFS)) / 100}
-            | {field: values[index, 0, cell, at] for field, values in swept.items()}
-            for index, name in enumerate(TYPES)
-            if name in self.types
-            for cell in range(FIRST_CAMERA)
-            for at, level in enumerate(LEVELS)
+            key: {"score": score} | {f: v[index, 0, cell, level] for f, v in swept.items()}
+            for key, (index, cell, level) in self._cells().items()
         }
 
     def plots(self, ledger: SweepLedger) -> Iterator[Plot]:
         curves, classes = self.curves(ledger), ledger.by_class()
         # The chart's axes start at 0, and so does what the program reports.
         lines = {
-            name: (own | {"MOTA": own["MOTA"].clip(0)}, "score", "MOTA")
+            name: (curve | {"MOTA": curve["MOTA"].clip(0)}, "score", "MOTA")
             for name in TYPES
-            if classes[name].labels and (own := curves[f"{name}/L2"])
+            if classes[name].labels and (curve := curves[f"{name}/L2"])
         }
         if lines:
             yield Plot("mota by cut-off", "MOTA by score cut-off, level 2", "score", "MOTA", lines)
 
     def signature(self, ledger: SweepLedger) -> dict[str, object]:
-        labelled = sum(bool(each.labels) for each in ledger.by_sequence().values())
-        own = changed_thresholds(self.thresholds, False)
-        return {"protocol": "waymo-tracking", **own, "sequences": labelled}
+        labelled = sum(bool(sizes.labels) for sizes in ledger.by_sequence().values())
+        changed = changed_thresholds(self.thresholds, False)
+        return {"protocol": "waymo-tracking", **changed, "sequences": labelled}
 
     def report(self, ledger: SweepLedger, metrics: Metrics) -> Report:
         by_type = [f"{TYPES[index]}/L2/MOTA" for index in breakdowns.quoted(self.types)]
@@ -202,25 +210,18 @@ class Tracking(SweepRules[_Counted], frozen=True):
         due, classes = ledger.counts["due"].sum(axis=1), ledger.by_class()
         best = _best(_by_cutoff(ledger.pooled()))[:, 0, ..., 0]
 
-        def row(index: int, cell: int, at: int) -> list[Cell]:
-            key = breakdowns.prefix(TYPES[index], cell, LEVELS[at])
-            cutoff = f"{best[index, cell, at] / 100:.2f}" if metrics[f"{key}/MOTA"] else "none"
-            figures = [metrics[f"{key}/{field}"] for field in FIELDS]
-            place = CELLS[cell] or LEVELS[at]
-            return [TYPES[index], place, int(due[index, cell, at]), cutoff, *figures]
+        def row(index: int, cell: int, level: int) -> list[Cell]:
+            key = breakdowns.prefix(TYPES[index], cell, _LEVELS[level])
+            cutoff = f"{best[index, cell, level] / 100:.2f}" if metrics[f"{key}/MOTA"] else "none"
+            figures = [metrics[f"{key}/{field}"] for field in _FIELDS]
+            place = CELLS[cell] or _LEVELS[level]
+            return [TYPES[index], place, int(due[index, cell, level]), cutoff, *figures]
 
-        whole = [row(index, 0, at) for index in map(TYPES.index, self.types) for at in (1, 0)]
-        for at in (1, 0):
-            figures = [metrics[f"all/{LEVELS[at]}/{field}"] for field in FIELDS]
-            whole.append(
-                [
-                    "mean",
-                    LEVELS[at],
-                    int(due[breakdowns.quoted(self.types), 0, at].sum()),
-                    "",
-                    *figures,
-                ]
-            )
+        whole = [row(index, 0, level) for index in map(TYPES.index, self.types) for level in (1, 0)]
+        for level in (1, 0):
+            figures = [metrics[f"all/{_LEVELS[level]}/{field}"] for field in _FIELDS]
+            labels = int(due[breakdowns.quoted(self.types), 0, level].sum())
+            whole.append(["mean", _LEVELS[level], labels, "", *figures])
         bands = [
             row(index, cell, 0)
             for index, name in enumerate(TYPES)
@@ -232,22 +233,22 @@ class Tracking(SweepRules[_Counted], frozen=True):
             "Each row is at its own best score cut-off; with none above a MOTA of 0, all is 0.\n"
             "MOTP is 1 - IoU, so lower is better. The mean leaves out Sign."
         )
-        header = ["labels", "cut-off", *FIELDS]
+        header = ["labels", "cut-off", *_FIELDS]
         sheets = [Sheet(title, ["type", "level", *header], whole, caption)]
-        return sheets + [Sheet("By range, level 2", ["type", "range", *header], bands)] * bool(
-            bands
-        )
+        if bands:
+            sheets.append(Sheet("By range, level 2", ["type", "range", *header], bands))
+        return sheets
 
     def _notes(self, ledger: SweepLedger) -> list[Note]:
         counters, classes = ledger.counters, ledger.by_class()
-        found = stray_notes(counters, notes.WORDS)
-        found += [] if ledger.support("") else [Note("no-labels", NO_LABELS)]
+        general = stray_notes(counters, notes.WORDS)
+        general += [] if ledger.support("") else [Note("no-labels", NO_LABELS)]
         metrics = ledger.metrics()
-        if low := [n for n, own in classes.items() if all(own) and not metrics[f"{n}/L2/MOTA"]]:
+        if low := [n for n, sizes in classes.items() if all(sizes) and not metrics[f"{n}/L2/MOTA"]]:
             message = (
                 f"MOTA is not above 0 at any cut-off for {first_few(low)}. As in the official "
                 "program, all five figures are then 0, which does not mean that there are no "
                 "errors."
             )
-            found.append(Note("no-positive-mota", message))
-        return found + notes.shared_notes(counters, classes, self.types)
+            general.append(Note("no-positive-mota", message))
+        return general + notes.shared_notes(counters, classes, self.types)

@@ -26,7 +26,7 @@ COUNTS = ("matches", "easy", "cost", "false", "mismatches")
 
 
 def _lowest_cutoffs(key: Ints, highest: Ints) -> Ints:
-    """Of rows with one key only the first counts, so a later one starts where the earlier stop."""
+    """Each row's lowest cut-off. Of rows with one key only the first in play counts."""
     lowest, order = np.zeros(len(key), np.int64), np.argsort(key, kind="stable")
     repeats = np.diff(key[order]) == 0
     if repeats.any():
@@ -37,7 +37,7 @@ def _lowest_cutoffs(key: Ints, highest: Ints) -> Ints:
 
 
 class _Partition(NamedTuple):
-    """A group is a cell and a type. A result takes part from `lowest` to `highest`."""
+    """Cells that share no box. A group is a cell and a type. Results count from `lowest` up."""
 
     label_group: Ints
     result_group: Ints
@@ -48,7 +48,7 @@ class _Partition(NamedTuple):
 
 
 class Segment:
-    """The boxes of a scored type."""
+    """One segment's boxes of the scored types, and their candidate pairs in each partition."""
 
     def __init__(
         self, given: Paired, thresholds: Mapping[str, float], types: Sequence[str]
@@ -61,7 +61,7 @@ class Segment:
         near = near.where(self.kinds[1][near.pairs.first] == self.kinds[0][near.pairs.second])
         close = near.close(thresholds, self.kinds[1])
         ids = dense_codes(gt["id"])[1], dense_codes(results["id"])[1]
-        self.partitions = [self._partition(at, close, ids) for at in range(2)]
+        self.partitions = [self._partition(index, close, ids) for index in range(2)]
 
     def _partition(self, partition: int, near: Near, ids: tuple[Ints, Ints]) -> _Partition:
         gt, results = self.paired.gt, self.paired.results
@@ -80,17 +80,17 @@ class Segment:
         return _Partition(label_group, result_group, lowest, near.pairs, label_object, table)
 
     def _follow(
-        self, own: _Partition, table: Array, counted: Flags, tp_weight: Array, cutoffs: int
+        self, part: _Partition, table: Array, counted: Flags, tp_weight: Array, cutoffs: int
     ) -> tuple[Array, Array]:
-        offsets = np.searchsorted(own.close.first, self.paired.results.offsets)
-        sizes = own.label_object.max(initial=0) + 1, table[:, TRACK].max(initial=0) + 1
+        offsets = np.searchsorted(part.close.first, self.paired.results.offsets)
+        sizes = part.label_object.max(initial=0) + 1, table[:, TRACK].max(initial=0) + 1
         pairs = offsets, np.column_stack([table, counted]), tp_weight
-        labels = self.paired.gt.offsets, own.label_object
+        labels = self.paired.gt.offsets, part.label_object
         return follow_tracks(*labels, *pairs, *sizes, _GROUPS, cutoffs)
 
     def vanishing(self) -> Flags:
         """The results that an earlier one with their id hides at every cut-off, in every cell."""
-        return np.asarray(np.all([own.lowest > self.highest for own in self.partitions], axis=0))
+        return np.asarray(np.all([part.lowest > self.highest for part in self.partitions], axis=0))
 
     def counts(self, inside: Inside) -> Columns:
         """The `COUNTS`, and the labels of each level as [type, cell]."""
@@ -98,28 +98,28 @@ class Segment:
         easy = inside.labels & (gt["level"] != 2)
         alarm = inside.results & (results["no_label_zone"] == 0)
         sums, due = np.zeros((_GROUPS, len(CUTOFFS), len(COUNTS))), np.zeros((2, _GROUPS), int)
-        for own in self.partitions:
-            first, second, iou = own.close
+        for part in self.partitions:
+            first, second, iou = part.close
             counted, cost = inside.labels[second], 1 - iou.astype(np.float64)
             tp_weight = np.column_stack(
                 [counted, easy[second], cost * counted, -1.0 * alarm[first]]
             )
-            sums += self._follow(own, own.table, counted, tp_weight, len(CUTOFFS))[0]
-            rows, width = np.flatnonzero(alarm & (own.lowest <= self.highest)), len(CUTOFFS) + 1
+            sums += self._follow(part, part.table, counted, tp_weight, len(CUTOFFS))[0]
+            rows, width = np.flatnonzero(alarm & (part.lowest <= self.highest)), len(CUTOFFS) + 1
             start, stop = (
-                np.bincount(own.result_group[rows] * width + edge[rows], None, _GROUPS * width)
-                for edge in (own.lowest, self.highest + 1)
+                np.bincount(part.result_group[rows] * width + edge[rows], None, _GROUPS * width)
+                for edge in (part.lowest, self.highest + 1)
             )
             sums[..., COUNTS.index("false")] += (start - stop).reshape(-1, width).cumsum(1)[:, :-1]
-            due += [np.bincount(own.label_group[at], None, _GROUPS) for at in (inside.labels, easy)]
+            due += [np.bincount(part.label_group[f], None, _GROUPS) for f in (inside.labels, easy)]
         by_type = sums.reshape(FIRST_CAMERA, len(TYPES), len(CUTOFFS), -1).transpose(3, 1, 0, 2)
-        found = {
+        counts = {
             name: values if name == "cost" else values.astype(np.int64)
             for name, values in zip(COUNTS, by_type, strict=True)
         }
         labels = due.reshape(2, FIRST_CAMERA, len(TYPES)).T
         results_in = np.bincount(self.kinds[1][inside.results], None, len(TYPES))
-        return found | {"due": labels, "labels": labels[:, 0, 0], "results": results_in}
+        return counts | {"due": labels, "labels": labels[:, 0, 0], "results": results_in}
 
     def whole_cell(self) -> Segment:
         """A copy with no more than `outcomes` needs, since it waits for all the segments."""
@@ -132,13 +132,14 @@ class Segment:
         return kept
 
     def outcomes(self, cutoffs: Ints) -> list[Columns]:
-        """What became of each type's boxes in its whole cell, at that type's cut-off."""
-        own, (gt, results) = self.partitions[0], (self.paired.gt, self.paired.results)
+        """The outcomes of each type's boxes in its whole cell, at that type's cut-off."""
+        part, (gt, results) = self.partitions[0], (self.paired.gt, self.paired.results)
         cutoff = cutoffs[self.kinds[1]]
-        active, (first, second, iou) = (own.lowest <= cutoff) & (cutoff <= self.highest), own.close
-        table = own.table.copy()
+        active = (part.lowest <= cutoff) & (cutoff <= self.highest)
+        first, second, iou = part.close
+        table = part.table.copy()
         table[:, LOWEST], table[:, HIGHEST] = 0, active[first] - 1
-        earlier = self._follow(own, table, active[first], np.zeros((len(first), 0)), 1)[1]
+        earlier = self._follow(part, table, active[first], np.zeros((len(first), 0)), 1)[1]
         tracks = Tracks.of(self.paired, Pairs(second, first, iou))
         id_of_track = np.full(len(first) + 1, -1)
         id_of_track[table[:, TRACK]] = tracks.dt.ids[first]
@@ -149,9 +150,9 @@ class Segment:
         for index in range(len(TYPES)):
             made = np.flatnonzero((earlier > -2) & (self.kinds[1][first] == index))
             matches = Pairs(second[made], first[made], iou[made].astype(np.float64))
-            false = active & (self.kinds[1] == index) & (results["no_label_zone"] == 0)
+            fp = active & (self.kinds[1] == index) & (results["no_label_zone"] == 0)
             replaced = id_of_track[earlier[made]]
-            table_of = outcomes.outcomes(tracks, matches, replaced, self.kinds[0] == index, false)
+            table_of = outcomes.outcomes(tracks, matches, replaced, self.kinds[0] == index, fp)
             time = table_of["frame"]
             frame = number[np.searchsorted(gt.frames, time)]
             tables.append(table_of | {"frame": frame, "timestamp": time})
