@@ -1,1 +1,1 @@
-"""From paths or arrays to a `Run`: read, join, score, slice and diagnose."""
+"""The benchmarks, a package each, with their registry and the code that several of them share."""

@@ -18,6 +18,8 @@ _KEYS = {"text_format": "format", "no_levels": "levels", "classes": "classes"}
 
 @dataclass(frozen=True, kw_only=True)
 class ConfiguredOptions(Options):
+    """Options with a `config`, which is read as `config_type`. A flag outranks the config."""
+
     config_type: ClassVar[type]
 
     config: PathLike | dict[str, object] | None = option(

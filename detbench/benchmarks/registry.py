@@ -29,7 +29,7 @@ MODULES = {
     "mots": "detbench.benchmarks.mots.benchmark",
     "lvis": "detbench.benchmarks.lvis.benchmark",
 }
-# Protocols that score no boxes, and the module that holds their MEANINGS.
+# Protocols that score no boxes, and the module that holds their METRIC_SPECS.
 _STATISTICS = {
     "classify": "detbench.core.statistics.classification",
     "correlate": "detbench.core.statistics.correlation",
@@ -39,10 +39,11 @@ _STATISTICS = {
 def register(name: str, module: str) -> None:
     """Add the BENCHMARK of a module that is not part of detbench."""
     MODULES[name] = module
-    _of_own_results.cache_clear()
+    _specs_of_all_fields.cache_clear()
 
 
 def find(name: str) -> AnyBenchmark:
+    """The benchmark of this name, whose module is imported now."""
     if str(name) not in MODULES:
         raise DetbenchError(f"there is no benchmark {name!r}; there are: {', '.join(MODULES)}")
     module, _, variable = MODULES[name].partition(":")
@@ -58,23 +59,23 @@ def benchmark_for(signature: Mapping[str, Any]) -> AnyBenchmark | None:
 
 
 def metric_specs_of(signature: Mapping[str, Any]) -> MetricSpecs:
-    """What the metrics of a result mean."""
+    """The direction and unit of each metric of a result."""
     protocol = str(signature.get("protocol"))
     if benchmark := benchmark_for(signature):
         return benchmark.protocols[protocol].metric_specs
     if protocol in _STATISTICS:
         metric_specs: MetricSpecs = import_module(_STATISTICS[protocol]).METRIC_SPECS
         return metric_specs
-    return _of_own_results()
+    return _specs_of_all_fields()
 
 
 @cache
-def _of_own_results() -> MetricSpecs:
-    """For figures that users put together themselves, a field means what it first does here."""
+def _specs_of_all_fields() -> MetricSpecs:
+    """The specs for figures that users put together. A field takes its first meaning here."""
     from detbench.core.metrics import SCORE, MetricSpecs
 
     known = [rules.metric_specs for name in MODULES for rules in find(name).protocols.values()]
     known += [import_module(module).METRIC_SPECS for module in _STATISTICS.values()]
-    fields = {name: metric for each in reversed(known) for name, metric in each.fields.items()}
-    aliases = {alias: name for each in known for alias, name in each.aliases.items()}
+    fields = {name: metric for specs in reversed(known) for name, metric in specs.fields.items()}
+    aliases = {alias: name for specs in known for alias, name in specs.aliases.items()}
     return MetricSpecs(fields, aliases, otherwise=SCORE)

@@ -1,4 +1,4 @@
-"""What the benchmarks' checks of a submission share: their interface, and the checks of text."""
+"""The interface of a benchmark's check of a submission, and the checks of text files."""
 
 from __future__ import annotations
 

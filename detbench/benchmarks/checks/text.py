@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -18,6 +17,7 @@ import numpy as np
 from detbench.analysis import priors
 from detbench.analysis.plausibility import anomaly_notes, class_sizes, count_anomalies
 from detbench.base import limits
+from detbench.base.arrays import add_counts
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
@@ -62,6 +62,7 @@ class TextFormat(NamedTuple):
 
 
 def as_number(text: str) -> float | None:
+    """The number as Python reads it, or None."""
     try:
         return float(text)
     except ValueError:
@@ -69,15 +70,17 @@ def as_number(text: str) -> float | None:
 
 
 def has_no_number(line: str) -> bool:
+    """Whether a line is blank, a header or other text."""
     return all(as_number(word) is None for word in re.split(r'[\s,;"|]+', line))
 
 
 def bad_field(index: int, text: str, wanted: str) -> str:
+    """The cause of a fault in one field."""
     return f"field {index + 1} is {text[:40]!r}, not {wanted}"
 
 
 def numbered_faults(size: int, digits: int, unit: str, names: Collection[str]) -> Iterator[str]:
-    """How the names differ from KITTI's, which count from 0 with so many digits."""
+    """The ways in which the names differ from KITTI's, which count from 0 with so many digits."""
     wanted = [f"{number:0{digits}}" for number in range(size)]
     faults = []
     if missing := [name for name in wanted if name not in names]:
@@ -111,11 +114,13 @@ def _line_faults(form: TextFormat, text: str, frames: int | None) -> Iterator[Fa
 
 
 class _Checked(NamedTuple):
+    """The outcome for some files. `anomalies` and `priors` are counts that add up."""
+
     problems: list[str]
-    anomalies: Counter[str]
-    notes: list[Note]
-    priors: Counter[str]
-    last_frames: dict[str, int]  # by sequence
+    anomalies: Mapping[str, int] = {}
+    notes: Sequence[Note] = ()
+    priors: Mapping[str, int] = {}
+    last_frames: Mapping[str, int] = {}  # by sequence
 
 
 def _listed(where: str, faults: Iterable[Fault]) -> dict[tuple[int, str], str]:
@@ -123,11 +128,11 @@ def _listed(where: str, faults: Iterable[Fault]) -> dict[tuple[int, str], str]:
     lines: dict[str, list[int]] = {}
     for line, cause in faults:
         lines.setdefault(cause, []).append(line)
-    return {
-        (first, cause): f"{where}, line {first}: {cause}"
-        + f" (and {pluralise(len(others), 'more line')})" * bool(others)
-        for cause, (first, *others) in lines.items()
-    }
+    messages = {}
+    for cause, (first, *others) in lines.items():
+        more = f" (and {pluralise(len(others), 'more line')})" if others else ""
+        messages[first, cause] = f"{where}, line {first}: {cause}{more}"
+    return messages
 
 
 def _check_files(form: TextFormat, files: dict[str, Member], frames: int | None) -> _Checked:
@@ -142,7 +147,7 @@ def _check_files(form: TextFormat, files: dict[str, Member], frames: int | None)
             held[name] = member._replace(unpack=partial(bytes, data))
             held[name].text()  # refuses what is not UTF-8, by line
         except DetbenchError as error:
-            return _Checked([str(error)], Counter(), [], Counter(), {})
+            return _Checked([str(error)])
         faults = list(_line_faults(form, data.decode(), frames))
         listed |= _listed(member.where, faults)
         faulty.update(line for line, _ in faults)
@@ -150,24 +155,23 @@ def _check_files(form: TextFormat, files: dict[str, Member], frames: int | None)
         boxes, rows = form.parse(held)
     except DetbenchError as error:
         problems = list(listed.values())[: limits.PROBLEMS_LISTED]
-        return _Checked([*problems, str(error)], Counter(), [], Counter(), {})
-    listed |= {(each.line, ""): each.message for each in rows.problems if each.line not in faulty}
+        return _Checked([*problems, str(error)])
+    listed |= {(bad.line, ""): bad.message for bad in rows.problems if bad.line not in faulty}
     problems = [listed[place] for place in sorted(listed)[: limits.PROBLEMS_LISTED]]
     sound = boxes.take(~np.isin(boxes.row, [problem.line for problem in rows.problems]))
     boxes = convert(sound, Layout(), form.box_format)
-    found = count_anomalies(boxes.take(np.zeros(0, np.int64)), boxes, form.requirements)
+    anomalies = count_anomalies(boxes.take(np.zeros(0, np.int64)), boxes, form.requirements)
     is_sequence = form.by_sequence and len(sound)
     last_frames = dict.fromkeys(files, int(sound.frames[sound.frame[-1]])) if is_sequence else {}
     # The reader's notes tell what it forgave, which would contradict a problem.
-    return _Checked(
-        problems, found, [] if faulty else rows.notes, priors.box_counts(sound), last_frames
-    )
+    notes = [] if faulty else rows.notes
+    return _Checked(problems, anomalies, notes, priors.box_counts(sound), last_frames)
 
 
 def _check_all(
     form: TextFormat, files: dict[str, Member], lengths: dict[str, int | None]
 ) -> Iterator[_Checked]:
-    """Frames are tried many at once, since each call of the parser has a fixed cost."""
+    """Check frames many at once, since each call of the parser has a fixed cost."""
     items, size = list(files.items()), 1 if form.by_sequence else _FRAMES_AT_ONCE
     for start in range(0, len(items), size):
         batch = dict(items[start : start + size])
@@ -219,28 +223,26 @@ def _file_names(wanted: list[str], files: list[str]) -> dict[str, str]:
 def _check(form: TextFormat, source: Folder, split: Split | None, gt: PathLike | None) -> Findings:
     if gt is not None:
         raise DetbenchError("text files are checked against a split, and not against labels")
-    found: Counter[str] = Counter()
-    notes, counts, last_frames = [], Counter[str](), dict[str, int]()
     files = source.text_files(kitti.RESULT_FOLDERS)
     wanted = _wanted(form, split)
     present = _file_names(list(wanted), list(files))
     lengths = {file: wanted[name] for name, file in present.items()}
-    problems = _misplaced(form, source, files)
-    for checked in _check_all(form, files, lengths):
-        problems += checked.problems
-        found.update(checked.anomalies)
-        notes += checked.notes
-        counts.update(checked.priors)
-        last_frames |= checked.last_frames
+    problems, notes, last_frames = _misplaced(form, source, files), list[Note](), dict[str, int]()
+    parts = list(_check_all(form, files, lengths))
+    for part in parts:
+        problems += part.problems
+        notes += part.notes
+        last_frames |= part.last_frames
+    anomalies = add_counts(part.anomalies for part in parts)
     scored = form.requirements.classes or ()
-    types = {name.casefold() for name in class_sizes(found, "result")}
+    types = {name.casefold() for name in class_sizes(anomalies, "result")}
     if types and types.isdisjoint(map(str.casefold, scored)):
         problems.append(
             f"{source.where}: no row's type is one of {', '.join(scored)}, so nothing is scored"
         )
     problems += [f"{name}: there is no result file" for name in wanted if name not in present]
-    notes += priors.box_notes(counts, form.box_format)
-    notes += anomaly_notes(found, form.requirements, None)
+    notes += priors.box_notes(add_counts(part.priors for part in parts), form.box_format)
+    notes += anomaly_notes(anomalies, form.requirements, None)
     if split is None:
         notes += [Note("not-test-set", fault) for fault in form.test_set_faults(files, last_frames)]
-    return Findings(form.name, len(files), found["results"], problems, notes)
+    return Findings(form.name, len(files), anomalies["results"], problems, notes)

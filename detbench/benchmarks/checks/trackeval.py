@@ -16,7 +16,7 @@ _LARGEST_ID = 1_000_000_000
 
 
 class TrackFormat(NamedTuple):
-    """How TrackEval reads one benchmark's rows.
+    """One benchmark's rows, as TrackEval reads them.
 
     wanted_fields: the end of a message on a row with fewer than `least_fields`.
     class_of(fields): the class within which ids must differ. It may raise `BadRowError`.
@@ -38,23 +38,24 @@ class BadRowError(Exception):
 
 
 def line_faults(form: TrackFormat, lines: list[str], frames: int | None) -> Iterator[Fault]:
+    """The faults in one sequence's file. `frames` is the sequence's length, if it is known."""
     sequence = _Sequence(form, frames)
-    for place, line in enumerate(lines, 1):
+    for line_number, line in enumerate(lines, 1):
         try:
-            sequence.add(place, line)
+            sequence.add(line_number, line)
         except (BadRowError, csv.Error) as error:
             if not line.strip():
-                yield place, "is blank, and TrackEval refuses blank lines, even at the end"
+                yield line_number, "is blank, and TrackEval refuses blank lines, even at the end"
             elif has_no_number(line):
-                yield place, "is a header or other text, which TrackEval refuses"
+                yield line_number, "is a header or other text, which TrackEval refuses"
             else:
-                yield place, str(error)
+                yield line_number, str(error)
     if sequence.dropped and not sequence.ids:
         yield sequence.dropped[0], "every id is negative, so TrackEval reads the file as empty"
 
 
 class _Sequence:
-    """What TrackEval would have read of one file so far."""
+    """The rows of one file that TrackEval would have read so far."""
 
     def __init__(self, form: TrackFormat, frames: int | None) -> None:
         self.form, self.frames = form, frames
@@ -63,12 +64,12 @@ class _Sequence:
         self.ids: dict[tuple[int, int, str], int] = {}  # the line of each frame, id and type
         self.dropped: list[int] = []
 
-    def add(self, place: int, line: str) -> None:
+    def add(self, line_number: int, line: str) -> None:
         fields = self._fields(line)
         numbers = self._numbers(fields)
         frame, track = int(numbers[0]), int(numbers[1])
         if track < 0 and self.form.drops_negative_ids:
-            self.dropped.append(place)
+            self.dropped.append(line_number)
             return
         self._check_frame(frame)
         if track < 0:
@@ -77,8 +78,8 @@ class _Sequence:
             )
         if track > _LARGEST_ID:
             raise BadRowError(f"the id is above {_LARGEST_ID:,}, which fills TrackEval's memory")
-        first = self.ids.setdefault((frame, track, self.form.class_of(fields)), place)
-        if first != place:
+        first = self.ids.setdefault((frame, track, self.form.class_of(fields)), line_number)
+        if first != line_number:
             raise BadRowError(f"id {track} is in frame {frame} twice, first on line {first}")
         if (width := self.widths.setdefault(frame, len(fields))) != len(fields):
             raise BadRowError(f"has {len(fields)} fields, but its frame's first row has {width}")

@@ -1,1 +1,1 @@
-"""KITTI object detection."""
+"""KITTI object detection: its options, config, matching, rules and submission check."""

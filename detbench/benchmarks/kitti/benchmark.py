@@ -14,10 +14,10 @@ import msgspec
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike, file_name, write_file
 from detbench.benchmarks.configured import ConfiguredOptions
-from detbench.benchmarks.frame_files import open_frame_files
 from detbench.benchmarks.kitti.config import OWN_CLASS, KittiConfig
 from detbench.benchmarks.kitti.matching import KittiClass
 from detbench.benchmarks.kitti.rules import Kitti
+from detbench.benchmarks.text_sources import open_frame_files
 from detbench.core.run import Run
 from detbench.formats import kitti
 from detbench.formats.settings import as_settings
@@ -45,19 +45,6 @@ Examples:
   detbench kitti label_2.zip results.zip --size-order lhw --json -
   detbench kitti labels/ results/ --config lidar-only.toml --explain
 """
-
-
-def write_stats(result: Run, folder: PathLike) -> None:
-    """`stats_<class>_<metric>.txt`: a line of 41 values for each level."""
-    files: dict[str, str] = {}
-    for curve, values in result.details["samples"].items():
-        name, metric, _ = curve.split("/")
-        if metric in _SUFFIXES:
-            file = f"stats_{file_name(unquote(name).lower())}_{_SUFFIXES[metric]}.txt"
-            line = "".join(f"{math.nan if value is None else value:f} " for value in values)
-            files[file] = f"{files.get(file, '')}{line}\n"
-    for file, content in files.items():
-        write_file(Path(folder) / file, content)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +81,14 @@ class KittiOptions(ConfiguredOptions):
         return Selection(names, "--split", self.keep_unlabelled, "--keep-unlabelled", known=_SPLITS)
 
 
+def _open_labels(gt: Input, options: KittiOptions) -> Source:
+    return open_frame_files(gt, options.settings.format, options.selection.names)
+
+
+def _open_results(results: Input, options: KittiOptions, labels: Source | None) -> Source:
+    return open_frame_files(results, options.settings.format, labels.units if labels else None)
+
+
 def _rules(options: KittiOptions, labels: Source) -> Kitti:
     config = options.settings
     classes = [
@@ -103,12 +98,17 @@ def _rules(options: KittiOptions, labels: Source) -> Kitti:
     return Kitti(classes, config.named_levels(), list(config.metrics), config.regions)
 
 
-def _open_labels(gt: Input, options: KittiOptions) -> Source:
-    return open_frame_files(gt, options.settings.format, options.selection.names)
-
-
-def _open_results(results: Input, options: KittiOptions, labels: Source | None) -> Source:
-    return open_frame_files(results, options.settings.format, labels.units if labels else None)
+def _write_stats(result: Run, folder: PathLike) -> None:
+    """Write `stats_<class>_<metric>.txt`, with a line of 41 values for each level."""
+    files: dict[str, str] = {}
+    for curve, values in result.details["samples"].items():
+        name, metric, _ = curve.split("/")
+        if metric in _SUFFIXES:
+            file = f"stats_{file_name(unquote(name).lower())}_{_SUFFIXES[metric]}.txt"
+            line = "".join(f"{math.nan if value is None else value:f} " for value in values)
+            files[file] = f"{files.get(file, '')}{line}\n"
+    for file, content in files.items():
+        write_file(Path(folder) / file, content)
 
 
 BENCHMARK = Benchmark(
@@ -123,7 +123,7 @@ BENCHMARK = Benchmark(
         other_formats={"openpcdet": {"text_format": "openpcdet"}},
         exports={
             "devkit_stats": Export(
-                "Write the devkit's stats_*.txt curve files here.", "DIR", write_stats
+                "Write the devkit's stats_*.txt curve files here.", "DIR", _write_stats
             )
         },
         submission="detbench.benchmarks.kitti.check:SUBMISSION",

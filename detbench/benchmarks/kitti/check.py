@@ -25,11 +25,11 @@ _DEVKIT_FIELDS = 16
 
 
 def _devkit_faults(lines: list[str], frames: int | None) -> Iterator[Fault]:
-    """The devkit scans for a word and 15 numbers, and silently passes over everything else."""
-    for place, line in enumerate(lines, 1):
+    """The lines that are not a word and 15 numbers. The devkit silently passes over them."""
+    for line_number, line in enumerate(lines, 1):
         # Passing over a header or a blank line loses nothing.
         if (cause := _devkit_cause(line)) and not has_no_number(line):
-            yield place, cause
+            yield line_number, cause
 
 
 def _devkit_cause(line: str) -> str | None:

@@ -17,7 +17,7 @@ GEOMETRIES: tuple[Geometry, ...] = ("bbox", "bev", "3d")
 
 
 class ClassRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """`iou` is one threshold or one per metric; a metric left out of the table is not scored."""
+    """A class's thresholds. `iou` is one for all metrics, or a table of those that are scored."""
 
     iou: Threshold | dict[Geometry, Threshold]
     loose_iou: Threshold | dict[Literal["bev", "3d"], Threshold] = {}
@@ -34,16 +34,14 @@ class ClassRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Level(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Which labels count. A limit that is left out is not tested."""
+    """The limits within which a label counts. One that is left out is not tested."""
 
     min_height: float | None = None
     max_occlusion: float | None = None
     max_truncation: float | None = None
 
     def __post_init__(self) -> None:
-        if not all(
-            limit is None or math.isfinite(limit) for limit in msgspec.structs.astuple(self)
-        ):
+        if not all(math.isfinite(limit or 0) for limit in msgspec.structs.astuple(self)):
             raise DetbenchError("a level's limits must be finite numbers")
 
 
@@ -62,7 +60,7 @@ OFFICIAL_LEVELS = {
 
 
 class KittiConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Everything that is left out keeps its official value."""
+    """A TOML config. Everything that is left out keeps its official value."""
 
     classes: dict[str, ClassRule] = msgspec.field(default_factory=OFFICIAL_CLASSES.copy)
     levels: dict[str, Level] | Literal["none"] = msgspec.field(default_factory=OFFICIAL_LEVELS.copy)

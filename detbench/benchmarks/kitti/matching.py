@@ -1,4 +1,4 @@
-"""KITTI's matching: the role of each box at each level, and the overlaps that it goes by."""
+"""KITTI's matching: overlaps, the role of each box at each level, and the sampled curves."""
 
 from __future__ import annotations
 
@@ -11,28 +11,30 @@ import numpy as np
 from detbench.base.arrays import Array, Columns, Flags, Floats, IntTable
 from detbench.base.parallel import in_threads, run_pair
 from detbench.benchmarks.kitti.config import Level
+from detbench.benchmarks.kitti.counters import all_usable as all_usable
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, entry_table, label_table
 from detbench.data import overlaps
 from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import Boxes
-from detbench.data.columns import NO_ANGLE, NO_BOX3D
+from detbench.data.columns import NO_BOX3D
 from detbench.data.overlaps import Pairs
 from detbench.kernels.curves import kitti_curves
 from detbench.kernels.matching import ABSORBING, COUNTED, NORMAL, SMALL, match_kitti
 from detbench.kernels.ranks import ranking
 
 MATCHINGS = ("bbox", "bev", "3d", "bev_loose", "3d_loose")
-_LEAST_ALIKE = 10  # fewer boxes may share an alpha by chance
 
 
 class KittiClass(msgspec.Struct, frozen=True):
+    """A scored class, with the threshold of each of the `MATCHINGS` that it has."""
+
     name: str
     iou: dict[str, float]
     neighbours: list[str]
 
 
-class Overlap(NamedTuple):
-    """One geometry's (result, label) IoUs, and what regions cover of each result."""
+class _Overlap(NamedTuple):
+    """One geometry's (result, label) IoUs, the results' parts within regions, and their sizes."""
 
     iou: Pairs
     in_region: Pairs
@@ -40,71 +42,64 @@ class Overlap(NamedTuple):
 
 
 def match_classes(
-    classes: list[KittiClass],
-    levels: list[Level],
-    region: Flags,
-    paired: Paired,
-    inside: Inside,
+    classes: list[KittiClass], levels: list[Level], region: Flags, paired: Paired, inside: Inside
 ) -> tuple[Columns, Columns]:
     """The ledger's entries and labels. `region` marks the labels that are DontCare regions."""
-    gt, results = paired.gt, paired.results
+    gt, dt = paired.gt, paired.results
     names = [rule.name for rule in classes]
-    flat, solid = run_pair(
+    in_2d, in_3d = run_pair(
         lambda: _overlaps_2d(paired, region), lambda: _overlaps_3d(paired, region)
     )
-    overlap = {"bbox": flat, **solid}
+    by_geometry = {"bbox": in_2d, **in_3d}
     counted = np.column_stack([_counts_at(gt, level) for level in levels])
     counted &= inside.labels[:, None]
-    small = np.column_stack([_is_small(results, level) for level in levels])
-    by_score = ranking(np.zeros(len(results), np.int64), results["score"], 1)
-    label_class, result_class = (side.class_index(names) for side in (gt, results))
-    candidates = {name: each.iou.by_first(len(results)) for name, each in overlap.items()}
+    small = np.column_stack([_is_small(dt, level) for level in levels])
+    by_score = ranking(np.zeros(len(dt), np.int64), dt["score"], 1)
+    gt_class, dt_class = (side.class_index(names) for side in (gt, dt))
+    candidates = {name: overlap.iou.by_first(len(dt)) for name, overlap in by_geometry.items()}
     is_ever_small = np.logical_or.reduce(list(small.T))
 
     def match_class(index: int) -> Columns:
-        rule, own = classes[index], result_class == index
+        rule, of_class = classes[index], dt_class == index
         label_roles = np.zeros(counted.shape, np.uint8)
-        label_roles[(label_class == index) | gt.is_class(rule.neighbours)] = ABSORBING
-        label_roles[(label_class == index)[:, None] & counted] = COUNTED
-        takes_part = own.copy()
-        for each in overlap.values():
+        label_roles[(gt_class == index) | gt.is_class(rule.neighbours)] = ABSORBING
+        label_roles[(gt_class == index)[:, None] & counted] = COUNTED
+        takes_part = of_class.copy()
+        for overlap in by_geometry.values():
             # A small result can take a label whatever its own class is.
-            near = each.iou.value > min(rule.iou.values(), default=1)
-            first, second = each.iou.first[near], each.iou.second[near]
+            near = overlap.iou.value > min(rule.iou.values(), default=1)
+            first, second = overlap.iou.first[near], overlap.iou.second[near]
             takes_part[first[(label_roles[second, 0] > 0) & is_ever_small[first]]] = True
         order = by_score[takes_part[by_score]]
-        roles = np.where(small[order], SMALL, NORMAL * own[order, None]).astype(np.uint8)
+        roles = np.where(small[order], SMALL, NORMAL * of_class[order, None]).astype(np.uint8)
         matched = []
         for matching in MATCHINGS:
             geometry, threshold = matching.removesuffix("_loose"), rule.iou.get(matching)
-            each = overlap[geometry]
-            forgiven = overlaps.covered(each.in_region, each.size, threshold or 0) | ~inside.results
+            overlap = by_geometry[geometry]
+            in_region = overlaps.covered(overlap.in_region, overlap.size, threshold or 0)
             matched.append(
                 match_kitti(
                     order,
-                    results["score"],
+                    dt["score"],
                     *candidates[geometry],
                     threshold or 0,
                     label_roles,
                     roles * (threshold is not None),
-                    forgiven[order],
+                    in_region[order] | ~inside.results[order],
                     gt["alpha"],
-                    results["alpha"] if matching == "bbox" else np.zeros(0),
+                    dt["alpha"] if matching == "bbox" else np.zeros(0),
                 )
             )
         outcome_bits, matched_gt, similarity = zip(*matched, strict=True)
-        return entry_table(
-            paired,
-            np.broadcast_to(index, len(results)),
-            order,
-            outcome_bits=np.hstack(outcome_bits),
-            matched_gt=np.hstack(matched_gt),
-            similarity=similarity[0],
-        )
+        return entry_table(paired, np.broadcast_to(index, len(dt)), order) | {
+            "outcome_bits": np.hstack(outcome_bits),
+            "matched_gt": np.hstack(matched_gt),
+            "similarity": similarity[0],
+        }
 
     tables = in_threads(match_class, range(len(classes)))
     entries = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-    return entries, label_table(paired, label_class, np.tile(counted, len(MATCHINGS)))
+    return entries, label_table(paired, gt_class, np.tile(counted, len(MATCHINGS)))
 
 
 def _counts_at(gt: Boxes, level: Level) -> Flags:
@@ -119,37 +114,36 @@ def _counts_at(gt: Boxes, level: Level) -> Flags:
 
 
 def _is_small(results: Boxes, level: Level) -> Flags:
+    """The results whose image box is lower than the level allows."""
     small: Flags = np.abs(results["box2d"][:, 3] - results["box2d"][:, 1]) < (level.min_height or 0)
     return small
 
 
-def _overlap(shared: Pairs, size: Floats, label_size: Floats, region: Flags) -> Overlap:
+def _overlap(shared: Pairs, dt_size: Floats, gt_size: Floats, region: Flags) -> _Overlap:
     on_region = region[shared.second]
-    iou = overlaps.union_ratio(shared.where(~on_region), size, label_size)
-    return Overlap(iou, shared.where(on_region), size)
+    iou = overlaps.union_ratio(shared.where(~on_region), dt_size, gt_size)
+    return _Overlap(iou, shared.where(on_region), dt_size)
 
 
-def _overlaps_2d(paired: Paired, region: Flags) -> Overlap:
-    areas = [overlaps.rectangle_area(side["box2d"]) for side in (paired.results, paired.gt)]
-    return _overlap(
-        overlaps.shared_rectangles(paired.results, paired.gt), areas[0], areas[1], region
-    )
+def _overlaps_2d(paired: Paired, region: Flags) -> _Overlap:
+    dt_area, gt_area = (overlaps.rectangle_area(s["box2d"]) for s in (paired.results, paired.gt))
+    return _overlap(overlaps.shared_rectangles(paired.results, paired.gt), dt_area, gt_area, region)
 
 
-def _overlaps_3d(paired: Paired, region: Flags) -> dict[str, Overlap]:
-    found, truth = paired.results["box3d"], paired.gt["box3d"]
+def _overlaps_3d(paired: Paired, region: Flags) -> dict[str, _Overlap]:
+    dt, gt = paired.results["box3d"], paired.gt["box3d"]
     shared = overlaps.shared_footprints(paired.results, paired.gt)
-    above = _overlap(shared, overlaps.footprint_area(found), overlaps.footprint_area(truth), region)
+    bev = _overlap(shared, overlaps.footprint_area(dt), overlaps.footprint_area(gt), region)
     # To the devkit a placeholder is a unit square, so that of a DontCare covers a result's.
     has_region = np.zeros(len(paired.frames), bool)
-    has_region[paired.gt.frame[region & _is_placeholder(truth)]] = True
-    hidden = np.flatnonzero(has_region[paired.results.frame] & _is_placeholder(found))
+    has_region[paired.gt.frame[region & _is_placeholder(gt)]] = True
+    hidden = np.flatnonzero(has_region[paired.results.frame] & _is_placeholder(dt))
     extra = Pairs(hidden, hidden, np.ones(len(hidden)))
-    in_region = overlaps.chained([above.in_region, extra])
-    volumes = overlaps.shared_volumes(shared, found, truth)
+    in_region = overlaps.chained([bev.in_region, extra])
+    volumes = overlaps.shared_volumes(shared, dt, gt)
     return {
-        "bev": above._replace(in_region=in_region),
-        "3d": _overlap(volumes, overlaps.volume(found), overlaps.volume(truth), region),
+        "bev": bev._replace(in_region=in_region),
+        "3d": _overlap(volumes, overlaps.volume(dt), overlaps.volume(gt), region),
     }
 
 
@@ -178,57 +172,3 @@ class Samples(CurveSpec):
             )
 
         return in_threads(of_class, range(len(ledger.rules.class_names)))
-
-
-def _is_blank(boxes: Boxes) -> Flags:
-    """2D annotation tools fill alpha and every 3D field with 0, or with -1."""
-    alpha = boxes["alpha"]
-    blank: Flags = (alpha == 0) | (alpha == -1)
-    if blank.any():
-        blank &= (boxes["box3d"] == alpha[:, None]).all(axis=1)
-    return blank
-
-
-def _usable(boxes: Boxes) -> dict[str, Flags]:
-    """The devkit's test of whether a box has each geometry."""
-    x, y, z, height, width, length, _ = boxes["box3d"].T
-    unknown = NO_BOX3D[0]
-    above = (x != unknown) & (z != unknown) & (width > 0) & (length > 0)
-    flat = (boxes["box2d"][:, 0] >= 0) & ("box2d" in boxes)
-    return {"bbox": flat, "bev": above, "3d": above & (y != unknown) & (height > 0)}
-
-
-def counters_of(gt: Boxes, results: Boxes, result_class: Array, classes: int) -> dict[str, int]:
-    """Counts that add up across shards. `gt` is without its regions."""
-    flags = {
-        "labels/3d": _usable(gt)["bev"],
-        "labels/bbox": overlaps.rectangle_area(gt["box2d"]) > 0,
-        "labels/alpha": (gt["alpha"] != NO_ANGLE) & ~_is_blank(gt),
-        "results/no_alpha": results["alpha"] == NO_ANGLE,
-        "results/blank": _is_blank(results),
-    }
-    for geometry, usable in _usable(results).items():
-        for index in range(classes):
-            flags[f"usable/{index}/{geometry}"] = usable & (result_class == index)
-    counters = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
-    for side, alpha in (("labels", gt["alpha"]), ("results", results["alpha"])):
-        counters[side] = len(alpha)
-        if len(alpha) and (alpha == alpha[0]).all():
-            # With the value in its name, the count reaches the total only if all shards agree.
-            counters[f"{side}/alpha={alpha[0] + 0.0:g}"] = len(alpha)
-    return counters
-
-
-def constant_alphas(counters: dict[str, int]) -> dict[str, str]:
-    """The one alpha of each side whose boxes all have the same."""
-    alphas = {}
-    for name, size in counters.items():
-        side, _, alpha = name.partition("/alpha=")
-        if alpha and size == counters[side] >= _LEAST_ALIKE:
-            alphas[side] = alpha
-    return alphas
-
-
-def all_usable(counters: dict[str, int]) -> dict[str, int]:
-    """The tallies with the devkit's test of the results waived, as its Python ports have none."""
-    return counters | {name: 1 for name in counters if name.startswith("usable/")}

@@ -6,7 +6,6 @@ Passes share the drifting track means and the marks on matched boxes, so they ru
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,17 +20,16 @@ from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
 from detbench.kernels.tracking import follow_labels
 
-NEIGHBOURS = {"car": ["van"], "pedestrian": ["person_sitting"], "cyclist": []}
-RECALL_POINTS = 40
-NO_THRESHOLD = -10000.0
+_NEIGHBOURS = {"car": ["van"], "pedestrian": ["person_sitting"], "cyclist": []}
+_RECALL_POINTS = 40
+_NO_THRESHOLD = -10000.0
 # Added to each IoU, so that the assignment takes as many pairs as it can before it weighs them.
 _PAIR_BONUS = 1000.0
 
 
-class Part(NamedTuple):
-    """One class in one sequence."""
+class ClassTracks(NamedTuple):
+    """One class in one sequence. `ignored` is by label, and `excusable` by result."""
 
-    sequence: str
     tracks: Tracks
     ignored: Flags
     excusable: Flags
@@ -42,28 +40,33 @@ def _mentions(boxes: Boxes, words: list[str]) -> Flags:
     return boxes.is_class([name for name in boxes.classes if any(w in name.lower() for w in words)])
 
 
-def prepare(sequence: Batch, classes: tuple[str, ...], iou: float) -> dict[str, Part]:
+def prepare(sequence: Batch, classes: tuple[str, ...], iou: float) -> dict[str, ClassTracks]:
+    """The tracks of each class in one sequence."""
     paired = sequence.paired()
-    gt, results = paired.gt, paired.results
-    overlap = overlaps.ious(gt, results, "3d")
+    gt, dt = paired.gt, paired.results
+    if "score" not in dt:
+        # The reference gives results without a score the score -1.
+        dt = dt.with_columns(score=np.full(len(dt), -1.0))
+        paired = Paired(gt, dt)
+    overlap = overlaps.ious(gt, dt, "3d")
     everything = Tracks.of(paired, overlap.where(1 - overlap.value <= 1 - iou))
-    height = np.abs(results["box2d"][:, 3] - results["box2d"][:, 1])
+    height = np.abs(dt["box2d"][:, 3] - dt["box2d"][:, 1])
     excusable = (height <= MIN_HEIGHT) | in_dont_care(paired, 0.5)
     parts = {}
     for name in classes:
-        neighbours = NEIGHBOURS.get(name, [])
-        labels = _mentions(gt, [name, *neighbours]) & (gt["id"] != -1)
-        own = _mentions(results, [name, *neighbours]) & (results["id"] != -1)
-        found = own | results.is_class(["DontCare"])
-        tracks = everything.keep(labels, found)
-        check_ids(results, tracks.dt.rows, sequence.results_where)
-        ignored = (gt.is_class(neighbours) | hard_to_see(gt))[labels]
-        excused = (results.is_class(neighbours) | excusable)[found]
-        parts[name] = Part(sequence.name, tracks, ignored, excused, bool(own.any()))
+        neighbours = _NEIGHBOURS.get(name, [])
+        gt_kept = _mentions(gt, [name, *neighbours]) & (gt["id"] != -1)
+        of_class = _mentions(dt, [name, *neighbours]) & (dt["id"] != -1)
+        dt_kept = of_class | dt.is_class(["DontCare"])
+        tracks = everything.keep(gt_kept, dt_kept)
+        check_ids(dt, tracks.dt.rows, sequence.results_where)
+        ignored = (gt.is_class(neighbours) | hard_to_see(gt))[gt_kept]
+        excused = (dt.is_class(neighbours) | excusable)[dt_kept]
+        parts[name] = ClassTracks(tracks, ignored, excused, bool(of_class.any()))
     return parts
 
 
-def _pool(parts: list[Part]) -> Tracks:
+def _pool(parts: list[ClassTracks]) -> Tracks:
     """The sequences end to end, with frames and ids numbered afresh."""
     frame_starts = np.cumsum([0] + [len(part.tracks.gt.boxes.frames) for part in parts])
     tables, row_starts = [], []
@@ -83,18 +86,19 @@ def _pool(parts: list[Part]) -> Tracks:
     return Tracks.of(Paired(tables[0], tables[1]), overlaps.chained(shifted))
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(NamedTuple):
+    """The outcome of matching at one score threshold."""
+
     figures: dict[str, float]
     matches: Pairs
-    replaced: Ints  # by label
-    false: Flags
+    replaced: Ints  # by label, the track that an identity switch took it from, or -1
+    fp: Flags
 
 
 class Sweep:
     """The passes of one class over all sequences."""
 
-    def __init__(self, parts: list[Part], frames: int, drift: bool) -> None:
+    def __init__(self, parts: list[ClassTracks], frames: int, drift: bool) -> None:
         self.parts, self.frames, self.drift = parts, frames, drift
         self.tracks = tracks = _pool(parts)
         self.ignored = np.concatenate([part.ignored for part in parts])
@@ -113,33 +117,32 @@ class Sweep:
         chosen = active[candidates.second]
         undecided = chosen & self.contested
         if undecided.any():
-            alternatives = candidates.where(undecided)
-            chosen[undecided] = self.tracks.assign(
-                alternatives._replace(value=alternatives.value + _PAIR_BONUS)
-            )
+            contested = candidates.where(undecided)
+            weights = contested.value + _PAIR_BONUS
+            chosen[undecided] = self.tracks.assign(contested._replace(value=weights))
         return candidates.where(chosen)
 
     def run(self, threshold: float) -> Pass:
-        gt, found = self.tracks.gt, self.tracks.dt
+        gt, dt = self.tracks.gt, self.tracks.dt
         if self.drift or not self.averaged:
             # bincount adds one by one in row order, which gives the reference's exact bits.
-            self.scores = (np.bincount(found.ids, self.scores) / found.lengths)[found.ids]
+            self.scores = (np.bincount(dt.ids, self.scores) / dt.lengths)[dt.ids]
             self.averaged = True
         active = self.scores >= threshold
         matches = self._match(active)
         self.marked[matches.second] = True
         excused = active & self.excusable & ~self.marked
-        false = active & ~excused
-        false[matches.second] = False
+        fp = active & ~excused
+        fp[matches.second] = False
         track = np.full(len(gt), -1)
-        track[matches.first] = found.ids[matches.second]
+        track[matches.first] = dt.ids[matches.second]
         order, replaced = self.by_object, np.empty(len(gt), np.int64)
         replaced[order], fragments, share = follow_labels(
             self.object_offsets, track[order], self.ignored[order]
         )
         share = share[~np.isnan(share)]
         flags = {
-            "FP": false,
+            "FP": fp,
             "FN": (track < 0) & ~self.ignored,
             "IDS": replaced >= 0,
             "ignored_TP": (track >= 0) & self.ignored,
@@ -150,29 +153,27 @@ class Sweep:
         }
         counts = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
         counts |= {"TP": len(matches.value), "FRAG": fragments, "GT_objects": len(gt)}
-        counts |= {"GT_trajectories": len(gt.names), "tracker_trajectories": len(found.names)}
+        counts |= {"GT_trajectories": len(gt.names), "tracker_trajectories": len(dt.names)}
         groups = {"MT": share > 0.8, "PT": (share >= 0.2) & (share <= 0.8), "ML": share < 0.2}
         figures = _ratios(counts, float(matches.value.sum()), self.frames)
         figures |= {name: int(flag.sum()) / max(len(share), 1) for name, flag in groups.items()}
-        return Pass(figures | counts, matches, replaced, false)
+        return Pass(figures | counts, matches, replaced, fp)
 
     def evaluate(self) -> tuple[dict[str, float], Columns, Pass]:
         """The reported figures, the sweep's curve and the last pass."""
-        first = self.run(NO_THRESHOLD)
+        first = self.run(_NO_THRESHOLD)
         total = int(first.figures["TP"] + first.figures["FN"])
         points = _recall_points(np.sort(self.scores[first.matches.second])[::-1], total)
         rows = [self.run(threshold).figures for threshold, _ in points]
         curve = {name: np.array([row[name] for row in rows]) for name in ("MOTA", "MOTP")}
-        curve["sMOTA"] = np.array(
-            [_scaled(row, r) for row, (_, r) in zip(rows, points, strict=True)]
-        )
+        curve["sMOTA"] = np.array(list(map(_scaled_mota, rows, (recall for _, recall in points))))
         curve["score"], curve["recall"] = np.array(points).reshape(-1, 2).T
-        best = NO_THRESHOLD
+        best = _NO_THRESHOLD
         if points and curve["MOTA"].max() > 0:
             best = points[curve["MOTA"].argmax()][0]
         last = self.run(best)
         averages = {"sAMOTA": "sMOTA", "AMOTA": "MOTA", "AMOTP": "MOTP"}
-        figures = {name: math.fsum(curve[part]) / RECALL_POINTS for name, part in averages.items()}
+        figures = {name: math.fsum(curve[part]) / _RECALL_POINTS for name, part in averages.items()}
         extra = {"MODP": self._frame_precision(last.matches), "best_threshold": best}
         return figures | last.figures | extra, curve, last
 
@@ -189,36 +190,36 @@ class Sweep:
         for part in self.parts:
             label_end = label_start + len(part.tracks.gt)
             result_end = result_start + len(part.tracks.dt)
-            own = (label_start <= last.matches.first) & (last.matches.first < label_end)
-            first, second, value = last.matches.where(own)
+            within = (label_start <= last.matches.first) & (last.matches.first < label_end)
+            first, second, value = last.matches.where(within)
             matches = Pairs(first - label_start, second - result_start, value)
             replaced = np.maximum(last.replaced[first] - id_start, -1)
-            false = last.false[result_start:result_end]
-            tables.append(outcomes(part.tracks, matches, replaced, ~part.ignored, false))
+            fp = last.fp[result_start:result_end]
+            tables.append(outcomes(part.tracks, matches, replaced, ~part.ignored, fp))
             label_start, result_start = label_end, result_end
             id_start += len(part.tracks.dt.names)
         return tables
 
 
 def _ratios(counts: dict[str, int], overlap: float, frames: int) -> dict[str, float]:
-    true, false, missed, switches = (counts[name] for name in ("TP", "FP", "FN", "IDS"))
+    tp, fp, fn, switches = (counts[name] for name in ("TP", "FP", "FN", "IDS"))
     labels = counts["GT_objects"] - counts["ignored_GT_objects"]
     penalties = {"MOTA": switches, "MODA": 0, "MOTAL": math.log10(max(switches, 1))}
     ratios = {
-        name: 1 - (missed + false + penalty) / labels if labels else -math.inf
+        name: 1 - (fn + fp + penalty) / labels if labels else -math.inf
         for name, penalty in penalties.items()
     }
-    recall, precision = (true / (true + missed), true / (true + false)) if true else (0.0, 0.0)
+    recall, precision = (tp / (tp + fn), tp / (tp + fp)) if tp else (0.0, 0.0)
     return ratios | {
-        "MOTP": overlap / true if true else 0.0,
+        "MOTP": overlap / tp if tp else 0.0,
         "Recall": recall,
         "Precision": precision,
-        "F1": 2 * precision * recall / (precision + recall) if true else 0.0,
-        "FAR": false / frames,
+        "F1": 2 * precision * recall / (precision + recall) if tp else 0.0,
+        "FAR": fp / frames,
     }
 
 
-def _scaled(figures: dict[str, float], recall: float) -> float:
+def _scaled_mota(figures: dict[str, float], recall: float) -> float:
     """sMOTA at a recall target."""
     labels = figures["GT_objects"] - figures["ignored_GT_objects"]
     if not labels:
@@ -233,13 +234,5 @@ def _recall_points(scores: Floats, total: int) -> list[tuple[float, float]]:
     for rank, score in enumerate(scores.tolist(), 1):
         if rank == len(scores) or not (rank + 1) / total - target < target - rank / total:
             points.append((score, target))
-            target += 1 / RECALL_POINTS
+            target += 1 / _RECALL_POINTS
     return points[1:]
-
-
-def with_scores(sequence: Batch) -> Batch:
-    """The reference gives results without a score the score -1."""
-    results = sequence.results
-    if "score" in results:
-        return sequence
-    return replace(sequence, results=results.with_columns(score=np.full(len(results), -1.0)))

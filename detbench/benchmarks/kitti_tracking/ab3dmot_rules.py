@@ -34,7 +34,7 @@ from detbench.core.tracking import outcomes
 from detbench.core.tracking.rules import NO_LABELS, frame_count
 from detbench.data.batch import Batch
 
-_SHOWN = "sAMOTA AMOTA AMOTP MOTA MOTP IDS FRAG FP FN MT ML"
+_SHOWN = ("sAMOTA", "AMOTA", "AMOTP", "MOTA", "MOTP", "IDS", "FRAG", "FP", "FN", "MT", "ML")
 _SHARED_STATE = "AB3DMOT's passes share state across sequences"
 
 
@@ -43,7 +43,7 @@ class _Sequence(Part):
     """One sequence that waits for the others. `untracked` counts its results with the id -1."""
 
     name: str
-    by_class: dict[str, ab3dmot.Part]
+    by_class: dict[str, ab3dmot.ClassTracks]
     frames: int
     untracked: int
 
@@ -73,6 +73,8 @@ class Ab3dmotLedger(Ledger):
 
 
 class Ab3dmot(Rules[_Sequence, Ab3dmotLedger], frozen=True):
+    """AB3DMOT's rules. With `drift_free`, each track's scores are averaged only once."""
+
     classes: tuple[str, ...]
     iou: float
     drift_free: bool
@@ -100,13 +102,13 @@ class Ab3dmot(Rules[_Sequence, Ab3dmotLedger], frozen=True):
         # The reference gives every sequence one frame more than its seqmap says.
         frames = frame_count(batch, first=0, spare=1) + 1
         untracked = (batch.results["id"] == -1) & batch.results.is_class(self.classes)
-        parts = ab3dmot.prepare(ab3dmot.with_scores(batch), self.classes, self.iou)
+        parts = ab3dmot.prepare(batch, self.classes, self.iou)
         sequence = _Sequence(batch.name, parts, frames, int(np.count_nonzero(untracked)))
-        paired, own = batch.paired(), parts.values()
+        paired, every = batch.paired(), parts.values()
         reasons = why_left_out(paired, self.classes)
-        labels = mask_of(len(paired.gt), *(part.tracks.gt.rows[~part.ignored] for part in own))
-        found = mask_of(len(paired.results), *(part.tracks.dt.rows for part in own))
-        row_status = RowStatus(labels, reasons[0]), RowStatus(found, reasons[1])
+        gt_scored = mask_of(len(paired.gt), *(part.tracks.gt.rows[~part.ignored] for part in every))
+        dt_scored = mask_of(len(paired.results), *(part.tracks.dt.rows for part in every))
+        row_status = RowStatus(gt_scored, reasons[0]), RowStatus(dt_scored, reasons[1])
         return Prepared(paired, lambda inside: sequence, lambda sequence: row_status)
 
     def combine(self, parts: Sequence[_Sequence]) -> Ab3dmotLedger:
@@ -130,8 +132,7 @@ class Ab3dmot(Rules[_Sequence, Ab3dmotLedger], frozen=True):
         return {"protocol": protocol, "iou": self.iou, "drift_free": self.drift_free}
 
     def report(self, ledger: Ab3dmotLedger, metrics: Metrics) -> Report:
-        fields = ("sAMOTA", "AMOTA", "AMOTP", "MOTA")
-        headline = [f"{escape(name)}/{field}" for name in ledger.figures for field in fields]
+        headline = [f"{escape(name)}/{field}" for name in ledger.figures for field in _SHOWN[:4]]
         notes = negative_id_notes(sum(sequence.untracked for sequence in ledger.sequences))
         parts = [part for sequence in ledger.sequences for part in sequence.by_class.values()]
         if not any(len(part.tracks.gt) for part in parts):
@@ -145,17 +146,15 @@ class Ab3dmot(Rules[_Sequence, Ab3dmotLedger], frozen=True):
     def _sheets(self, ledger: Ab3dmotLedger, metrics: Metrics) -> list[Sheet]:
         rows: list[list[Cell]] = []
         for name in ledger.figures:
-            keys = [f"{escape(name)}/{field}" for field in _SHOWN.split()]
+            cells = [self.metric_specs.cell(f, metrics[f"{escape(name)}/{f}"]) for f in _SHOWN]
             labels = sum(int((~part.by_class[name].ignored).sum()) for part in ledger.sequences)
-            rows.append(
-                [name, *(self.metric_specs.cell(key, metrics[key]) for key in keys), labels]
-            )
+            rows.append([name, *cells, labels])
         means = "drift-free means" if self.drift_free else "as published"
         title = f"AB3DMOT protocol ({means}) at 3D IoU {self.iou:g}, ratios in per cent"
         caption = (
             "The three averages are over 40 recall points; the rest is at the best score threshold."
         )
-        return [Sheet(title, ["class", *_SHOWN.split(), "labels"], rows, caption)]
+        return [Sheet(title, ["class", *_SHOWN, "labels"], rows, caption)]
 
     @classmethod
     def plots_without_ledger(cls, curves: Mapping[str, Columns]) -> list[Plot]:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
-from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
 from detbench.benchmarks.kitti_tracking.ab3dmot_rules import Ab3dmot
 from detbench.benchmarks.kitti_tracking.rules import CLASSES, SIMILARITIES, KittiTracking
+from detbench.benchmarks.text_sources import with_seqmap_lengths
 from detbench.formats import kitti, mot
 from detbench.formats.folders import Member, one_file
 from detbench.formats.recognise import text_files
-from detbench.formats.source import Files, LoadedBoxes, Reader, Source, of_sequences
+from detbench.formats.source import Files, LoadedBoxes, Source, of_sequences
 from detbench.pipeline.benchmark import Benchmark, Extras, Input, labels_first
 from detbench.pipeline.join import Selection, seqmap_names
 from detbench.pipeline.options import BOXES_2D, BOXES_3D, SequenceOptions, option
@@ -75,15 +75,41 @@ class KittiTrackingOptions(SequenceOptions):
     def lengths(self) -> Mapping[str, int] | None:
         seqmap = self.seqmap
         expect("seqmap", seqmap or {}, (str, os.PathLike, Mapping), "a path or a dict of lengths")
-        return (
-            kitti.read_seqmap(one_file(seqmap))
-            if isinstance(seqmap, (str, os.PathLike))
-            else seqmap
-        )
+        if isinstance(seqmap, (str, os.PathLike)):
+            return kitti.read_seqmap(one_file(seqmap))
+        return seqmap
 
     @cached_property
     def selection(self) -> Selection:
         return Selection(seqmap_names(self.lengths), "--seqmap", known=_SPLITS)
+
+
+def _read(member: Member, is_result: bool, length: int | None) -> LoadedBoxes:
+    boxes, rows = kitti.parse_tracks(member, is_result)
+    mot.reject_high_frames(rows)
+    like_results = not is_result and kitti.has_scores(rows, kitti.TRACK_ROWS[0])
+    return rows.as_read(boxes, member.where, length=length, like_results=like_results)
+
+
+def _open(side: Input, wanted: Collection[str]) -> Source:
+    if source := side.parquet_or_arrays():
+        return source
+    folder, is_result = side.folder(), side.is_results
+    files = text_files(folder, kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS, wanted)
+    lengths: dict[str, int] = {}
+    for member in () if is_result else folder.ending("evaluate_tracking.seqmap.training"):
+        lengths |= kitti.read_seqmap(member)
+    readers = {name: partial(_read, m, is_result, lengths.get(name)) for name, m in files.items()}
+    return of_sequences(readers, Files(files, folder.is_one_file))
+
+
+def _open_labels(side: Input, options: KittiTrackingOptions) -> Source:
+    lengths = options.lengths or {}
+    return with_seqmap_lengths(_open(side, lengths), lengths)
+
+
+def _open_results(side: Input, options: KittiTrackingOptions, labels: Source | None) -> Source:
+    return _open(side, labels.units.tolist() if labels else ())
 
 
 def _rules(options: KittiTrackingOptions, labels: Source) -> KittiTracking | Ab3dmot:
@@ -96,44 +122,6 @@ def _rules(options: KittiTrackingOptions, labels: Source) -> KittiTracking | Ab3
     similarity = "bbox" if official else options.similarity or "3d"
     reach = 2.0 if options.max_distance is None else options.max_distance
     return KittiTracking(classes, similarity, reach, threshold=threshold)
-
-
-def _read(member: Member, is_result: bool, length: int | None) -> LoadedBoxes:
-    boxes, rows = kitti.parse_tracks(member, is_result)
-    mot.reject_high_frames(rows)
-    like_results = not is_result and kitti.has_scores(rows, kitti.TRACK_ROWS[0])
-    return rows.as_read(boxes, member.where, length=length, like_results=like_results)
-
-
-def _with_length(reader: Reader, length: int) -> LoadedBoxes:
-    return reader()._replace(length=length)
-
-
-def _open(side: Input, wanted: Collection[str]) -> Source:
-    if general := side.parquet_or_arrays():
-        return general
-    folder, is_result = side.folder(), side.is_results
-    files = text_files(folder, kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS, wanted)
-    lengths: dict[str, int] = {}
-    for member in () if is_result else folder.ending("evaluate_tracking.seqmap.training"):
-        lengths |= kitti.read_seqmap(member)
-    readers = {name: partial(_read, m, is_result, lengths.get(name)) for name, m in files.items()}
-    return of_sequences(readers, Files(files, folder.is_one_file))
-
-
-def _open_labels(side: Input, options: KittiTrackingOptions) -> Source:
-    source = _open(side, options.lengths or ())
-    by_number = {name.lstrip("0"): length for name, length in (options.lengths or {}).items()}
-
-    def reader(names: Array) -> Reader:
-        read, length = source.reader(names), by_number.get(str(names[0]).lstrip("0"))
-        return read if length is None else partial(_with_length, read, length)
-
-    return replace(source, reader=reader)
-
-
-def _open_results(side: Input, options: KittiTrackingOptions, labels: Source | None) -> Source:
-    return _open(side, labels.units.tolist() if labels else ())
 
 
 BENCHMARK = Benchmark(

@@ -27,9 +27,9 @@ from detbench.data.batch import Batch, Paired
 from detbench.data.boxes import Boxes
 
 SIMILARITIES = ("3d", "bev", "distance")
-NEIGHBOURS = {"car": ["van"], "pedestrian": ["person"], "cyclist": []}
+_NEIGHBOURS = {"car": ["van"], "pedestrian": ["person"], "cyclist": []}
 MIN_HEIGHT = 25
-REGIONS = ("DontCare",)
+_REGIONS = ("DontCare",)
 CLASSES = ("car", "pedestrian", "cyclist")
 EXCLUSION_WARNINGS = {
     ("gt", "class not scored"): ExclusionWarning(
@@ -49,7 +49,7 @@ def requirements(geometry: str, classes: tuple[str, ...]) -> InputRequirements:
         ranks_by_score=False,
         min_height=MIN_HEIGHT if geometry == "bbox" else None,
         small_is_excused=True,
-        regions=REGIONS,
+        regions=_REGIONS,
         official_classes=CLASSES[:2] if geometry == "bbox" else CLASSES,
         columns={
             "truncation": "Any label at 1 or more is ignored.",
@@ -62,30 +62,37 @@ def requirements(geometry: str, classes: tuple[str, ...]) -> InputRequirements:
 
 
 def hard_to_see(gt: Boxes) -> Flags:
+    """The labels that are ignored for their truncation or occlusion."""
     flags: Flags = (np.trunc(gt["truncation"]) > 0) | (np.trunc(gt["occlusion"]) > 2)
     return flags
 
 
 def in_dont_care(paired: Paired, share: float) -> Flags:
     """The results that have more than this share of their image box in one DontCare region."""
-    regions = paired.gt.take(paired.gt.is_class(REGIONS))
+    regions = paired.gt.take(paired.gt.is_class(_REGIONS))
     area = overlaps.rectangle_area(paired.results["box2d"])
     shared = overlaps.shared_rectangles(paired.results, regions)
     return overlaps.covered(shared, area, share) & (area > EPSILON)
 
 
 def why_left_out(paired: Paired, classes: tuple[str, ...]) -> tuple[Reasons, Reasons]:
-    labels, results = (
+    """The reasons for which labels, and results, may not be scored."""
+    gt, dt = (
         {"class not scored": ~side.is_class(classes), "negative id": side["id"] < 0}
         for side in (paired.gt, paired.results)
     )
-    regions = {"ignored region": paired.gt.is_class(REGIONS)}
+    regions = {"ignored region": paired.gt.is_class(_REGIONS)}
     excused = "on an ignored label, in a region or too small"
-    return {**regions, **labels, "level filter": True}, {**results, excused: True}
+    return {**regions, **gt, "level filter": True}, {**dt, excused: True}
+
+
+def negative_id_notes(dropped: int) -> list[Note]:
+    message = f"Dropped {pluralise(dropped, 'result')} with a negative id, as the protocol says."
+    return [Note("negative-ids", message)] if dropped else []
 
 
 class KittiTracking(TrackingRules, frozen=True):
-    """`similarity` is "bbox" for the official protocol, else one of `SIMILARITIES`."""
+    """TrackEval's KITTI rules. `similarity` is "bbox" officially, else one of `SIMILARITIES`."""
 
     classes: tuple[str, ...]
     similarity: str = "bbox"
@@ -102,7 +109,7 @@ class KittiTracking(TrackingRules, frozen=True):
         return requirements("bbox" if self.similarity == "bbox" else "3d", self.classes)
 
     def _kind(self, name: str) -> str:
-        """TrackEval takes Car_2 for a car. A scored class such as traffic_cone stays whole."""
+        """The class of a type. TrackEval takes Car_2 for a car, but a scored traffic_cone stays."""
         return name if name.lower() in self.classes else name.partition("_")[0]
 
     def _pairs(self, paired: Paired) -> overlaps.Pairs:
@@ -114,29 +121,29 @@ class KittiTracking(TrackingRules, frozen=True):
 
     def preprocess(self, sequence: Batch) -> Preprocessed:
         frames, paired = frame_count(sequence, first=0), sequence.paired()
-        gt, results = (
+        gt, dt = (
             replace(side, classes=tuple(map(self._kind, side.classes)))
             for side in (paired.gt, paired.results)
         )
-        paired = Paired(gt, results)
-        box = results["box2d"]
+        paired = Paired(gt, dt)
+        box = dt["box2d"]
         excusable = (box[:, 3] - box[:, 1] <= MIN_HEIGHT) | in_dont_care(paired, 0.5 + EPSILON)
         if self.similarity != "bbox":
             excusable &= overlaps.rectangle_area(box) > 0
         everything, hidden = Tracks.of(paired, self._pairs(paired)), hard_to_see(gt)
         by_class, removed = {}, 0
         for name in self.classes:
-            neighbour = gt.is_class(NEIGHBOURS.get(name, []))
-            labels = (gt.is_class([name]) | neighbour) & (gt["id"] >= 0)
-            found = results.is_class([name]) & (results["id"] >= 0)
-            tracks = everything.keep(labels, found).without_ignored(
-                self.threshold, (neighbour | hidden)[labels], excusable[found]
+            neighbour = gt.is_class(_NEIGHBOURS.get(name, []))
+            gt_kept = (gt.is_class([name]) | neighbour) & (gt["id"] >= 0)
+            dt_kept = dt.is_class([name]) & (dt["id"] >= 0)
+            tracks = everything.keep(gt_kept, dt_kept).without_ignored(
+                self.threshold, (neighbour | hidden)[gt_kept], excusable[dt_kept]
             )
             check_ids(gt, tracks.gt.rows, sequence.gt_where)
-            check_ids(results, tracks.dt.rows, sequence.results_where)
+            check_ids(dt, tracks.dt.rows, sequence.results_where)
             by_class[name] = tracks
-            removed += int(found.sum()) - len(tracks.dt)
-        untracked = int(np.count_nonzero((results["id"] < 0) & results.is_class(self.classes)))
+            removed += int(dt_kept.sum()) - len(tracks.dt)
+        untracked = int(np.count_nonzero((dt["id"] < 0) & dt.is_class(self.classes)))
         counters = {"removed_results": removed, "negative_ids": untracked}
         reasons = why_left_out(paired, self.classes)
         return Preprocessed(paired, frames, by_class, counters, reasons)
@@ -160,8 +167,3 @@ class KittiTracking(TrackingRules, frozen=True):
         report = super().report(ledger, metrics)
         notes = [*report.notes, Note("rules", message), *negative_id_notes(untracked)]
         return report._replace(notes=notes)
-
-
-def negative_id_notes(dropped: int) -> list[Note]:
-    message = f"Dropped {pluralise(dropped, 'result')} with a negative id, as the protocol says."
-    return [Note("negative-ids", message)] if dropped else []

@@ -1,1 +1,1 @@
-"""MOTChallenge."""
+"""MOTChallenge, and the benchmarks that share its files, such as DanceTrack and VisDrone."""

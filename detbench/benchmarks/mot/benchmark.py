@@ -24,6 +24,7 @@ from detbench.benchmarks.mot.variants import (
     named_benchmark,
     regions,
 )
+from detbench.benchmarks.text_sources import text_folder
 from detbench.data.boxes import Boxes, concatenate
 from detbench.formats import frame_tracks, mot
 from detbench.formats.folders import Member, one_file
@@ -94,122 +95,13 @@ class MotOptions(SequenceOptions):
     @cached_property
     def selection(self) -> Selection:
         seqmap = self.seqmap
-        names = (
-            mot.read_seqmap(one_file(seqmap)) if isinstance(seqmap, (str, os.PathLike)) else seqmap
-        )
-        return Selection(seqmap_names(names), "--seqmap")
+        if isinstance(seqmap, (str, os.PathLike)):
+            seqmap = mot.read_seqmap(one_file(seqmap))
+        return Selection(seqmap_names(seqmap), "--seqmap")
 
 
 class TruthByName(dict[str, mot.TruthFiles]):
     """Each sequence's files, for a caller that has found them itself."""
-
-
-def _rules(options: MotOptions, labels: Source) -> MotChallenge:
-    return MotChallenge(
-        options.benchmark,
-        tuple(sorted({name.casefold() for name in options.classes or ()})),
-        options.max_distance,
-        threshold=options.iou,
-        with_totals=options.multi_class,
-    )
-
-
-def _video(sequence: str) -> str:
-    """MOT17 holds each video three times, once for each detector."""
-    return re.sub("(MOT17.*)-(DPM|FRCNN|SDP)$", r"\1", sequence)
-
-
-def _open_other(side: Input, options: MotOptions) -> Source:
-    """A source for Parquet, `Boxes`, or arrays whose rows are those of the text format."""
-    if isinstance(side.given, TruthByName):
-        return _from_files(side.given, options)
-    by_name = side.given if isinstance(side.given, Mapping) else {ONLY_SEQUENCE: side.given}
-    kinds = {isinstance(each, Boxes) or is_parquet(each) for each in by_name.values()}
-    if len(kinds) > 1:
-        raise DetbenchError("give all sequences as arrays, or all as Boxes")
-    if kinds == {True} and (general := side.parquet_or_arrays()):
-        return general
-
-    def read(name: str, rows: object) -> LoadedBoxes:
-        where = f"the {side.name} of {name}"
-        return LoadedBoxes(
-            mot.from_rows(rows, where, side.is_results, options.max_distance is not None), where
-        )
-
-    readers = {str(name): partial(read, str(name), rows) for name, rows in by_name.items()}
-    return of_sequences(readers, InMemory(is_bare=list(readers) == [ONLY_SEQUENCE]), "xywh")
-
-
-def _open(gt: Input | None, results: Input | None, options: MotOptions) -> Sides:
-    """Which split of a tree of labels is meant shows only in the results, so they come first."""
-    folder = gt.folder() if gt and gt.is_path else None
-    labels, names = None, list[str]()
-    if folder:
-        if folder.is_one_file or not folder.ending(".txt"):
-            text_files(folder)
-        parts = {part for file in folder.members for part in [*file.name.split("/"), file.stem]}
-        names = sorted(parts | {part.removesuffix("_gt") for part in parts})
-    elif gt:
-        labels = gt.once(partial(_open_other, gt, options))
-        names = labels.units.tolist()
-    tracks = _open_tracks(results, options, names) if results else None
-    answered = tracks.units.tolist() if tracks else []
-    if folder and gt and gt.is_scored:
-        labels = _from_files(mot.find_truth(folder, answered, options.val_half), options)
-    if labels and options.gt_confidence:
-        labels = labels.amended(_all_flagged)
-    if not (labels and options.val_half):
-        return labels, tracks
-    labels = halves.of_labels(labels)
-    if options.seqmap is None:
-        labels = _without_spare_copies(labels, answered)
-    return labels, tracks and halves.of_results(tracks, labels, options.frame_offset)
-
-
-def _without_spare_copies(labels: Source, answered: list[str]) -> Source:
-    """The val_half split uses MOT17's FRCNN copies, unless the results name the others."""
-    used = [name in answered or not name.endswith(("-DPM", "-SDP")) for name in labels.units]
-    storage = labels.storage
-    if isinstance(storage, Shards):
-        storage = msgspec.structs.replace(storage, rows=storage.rows[used])
-    return replace(labels, units=labels.units[used], storage=storage)
-
-
-def _from_files(files: Mapping[str, mot.TruthFiles], options: MotOptions) -> Source:
-    numbering = {name: mot.class_names(each.names) for name, each in files.items() if each.names}
-    recent: _Recent = deque(maxlen=2)
-    readers = {
-        name: partial(_read_truth, name, each, numbering.get(name, {}), options, recent)
-        for name, each in files.items()
-    }
-    return of_sequences(readers, Files(), "xywh", numbering=numbering)
-
-
-def _all_flagged(read: LoadedBoxes) -> LoadedBoxes:
-    boxes = read.boxes
-    flag = np.where(regions(boxes, None), 0.0, 1.0)
-    return read._replace(boxes=boxes.with_columns(flag=flag))
-
-
-def _open_tracks(results: Input, options: MotOptions, names: list[str]) -> Source:
-    """`names` are those that the labels' sequences may have."""
-    if not results.is_path:
-        return _open_other(results, options).with_origin(by_number=options.names_classes)
-    folder = results.folder()
-    files = text_files(folder, ["data", "labels"], names)
-    if not folder.is_one_file and (videos := frame_tracks.by_video(files, names)):
-        if not options.layouts()[1].image_size:
-            raise DetbenchError(
-                f"{folder.where} holds a YOLO file for each frame, whose boxes are fractions of "
-                "the image; pass --image-size WIDTH HEIGHT"
-            )
-        readers = {
-            n: partial(frame_tracks.read_video, own, folder.where) for n, own in videos.items()
-        }
-        return of_sequences(readers, Files(is_bare=len(videos) == 1), "cxcywh")
-    readers = {name: partial(_read, member, True, options) for name, member in files.items()}
-    storage = Files(files, folder.is_one_file)
-    return of_sequences(readers, storage, "xywh", by_number=options.names_classes)
 
 
 def _read(member: Member, is_result: bool, options: MotOptions) -> LoadedBoxes:
@@ -224,16 +116,16 @@ def _read(member: Member, is_result: bool, options: MotOptions) -> LoadedBoxes:
 
 
 def _read_labels(member: Member, options: MotOptions, recent: _Recent) -> LoadedBoxes:
-    """MOT17 holds each file three times in a row, once for each detector. One parse serves all."""
+    """Parse a file, unless it equals a recent one. MOT17 holds each three times in a row."""
     contents = member.read()
-    for earlier, read in tuple(recent):
+    for earlier, gt in tuple(recent):
         if earlier == contents:
-            return read._replace(where=member.where)
-    read = _read(member._replace(unpack=lambda: contents), False, options)
+            return gt._replace(where=member.where)
+    gt = _read(member._replace(unpack=lambda: contents), False, options)
     # A note names its own file.
-    if not read.notes:
-        recent.append((contents, read))
-    return read
+    if not gt.notes:
+        recent.append((contents, gt))
+    return gt
 
 
 def _keeps_numbers(name: str, boxes: Boxes, options: MotOptions) -> bool:
@@ -245,24 +137,130 @@ def _keeps_numbers(name: str, boxes: Boxes, options: MotOptions) -> bool:
     return has_distractors(boxes)
 
 
-def _with_regions(read: LoadedBoxes, areas: LoadedBoxes) -> LoadedBoxes:
+def _with_regions(gt: LoadedBoxes, areas: LoadedBoxes) -> LoadedBoxes:
     size = len(areas.boxes)
     marked = replace(areas.boxes, classes=(mot.UAVDT_REGION,), label=np.zeros(size, np.int64))
-    boxes = concatenate([read.boxes, marked.with_columns(flag=np.zeros(size))])
-    return read._replace(boxes=replace(boxes, row_word="line"))
+    boxes = concatenate([gt.boxes, marked.with_columns(flag=np.zeros(size))])
+    return gt._replace(boxes=replace(boxes, row_word="line"))
 
 
-def _read_truth(
+def _read_sequence(
     name: str, files: mot.TruthFiles, names: Mapping[str, str], options: MotOptions, recent: _Recent
 ) -> LoadedBoxes:
-    read = _read_labels(files.rows, options, recent)
-    boxes = read.boxes
+    gt = _read_labels(files.rows, options, recent)
+    boxes = gt.boxes
     if names and not _keeps_numbers(name, boxes, options):
-        boxes = replace(boxes, classes=tuple(names.get(each, each) for each in boxes.classes))
+        boxes = replace(boxes, classes=tuple(names.get(number, number) for number in boxes.classes))
     length = mot.sequence_length(files.seqinfo) if files.seqinfo else None
-    read = read._replace(boxes=boxes, length=length)
-    read = _with_regions(read, _read(files.regions, False, options)) if files.regions else read
-    return halves.as_cut(read, name) if files.rows.stem == "gt_val_half" else read
+    gt = gt._replace(boxes=boxes, length=length)
+    gt = _with_regions(gt, _read(files.regions, False, options)) if files.regions else gt
+    return halves.as_cut(gt, name) if files.rows.stem == "gt_val_half" else gt
+
+
+def _open_label_files(files: Mapping[str, mot.TruthFiles], options: MotOptions) -> Source:
+    numbering = {name: mot.class_names(paths.names) for name, paths in files.items() if paths.names}
+    recent: _Recent = deque(maxlen=2)
+    readers = {
+        name: partial(_read_sequence, name, paths, numbering.get(name, {}), options, recent)
+        for name, paths in files.items()
+    }
+    return of_sequences(readers, Files(), "xywh", numbering=numbering)
+
+
+def _all_flagged(gt: LoadedBoxes) -> LoadedBoxes:
+    """The labels with every row but the regions flagged for scoring."""
+    flag = np.where(regions(gt.boxes, None), 0.0, 1.0)
+    return gt._replace(boxes=gt.boxes.with_columns(flag=flag))
+
+
+def _without_spare_copies(labels: Source, tracked: list[str]) -> Source:
+    """The labels with only MOT17's FRCNN copies, as in val_half, unless the results name others."""
+    used = [name in tracked or not name.endswith(("-DPM", "-SDP")) for name in labels.units]
+    storage = labels.storage
+    if isinstance(storage, Shards):
+        storage = msgspec.structs.replace(storage, rows=storage.rows[used])
+    return replace(labels, units=labels.units[used], storage=storage)
+
+
+def _open_other(side: Input, options: MotOptions) -> Source:
+    """A source for Parquet, `Boxes`, or arrays whose rows are those of the text format."""
+    if isinstance(side.given, TruthByName):
+        return _open_label_files(side.given, options)
+    by_name = side.given if isinstance(side.given, Mapping) else {ONLY_SEQUENCE: side.given}
+    kinds = {isinstance(rows, Boxes) or is_parquet(rows) for rows in by_name.values()}
+    if len(kinds) > 1:
+        raise DetbenchError("give all sequences as arrays, or all as Boxes")
+    if kinds == {True} and (source := side.parquet_or_arrays()):
+        return source
+
+    def read(name: str, rows: object) -> LoadedBoxes:
+        where = f"the {side.name} of {name}"
+        boxes = mot.from_rows(rows, where, side.is_results, options.max_distance is not None)
+        return LoadedBoxes(boxes, where)
+
+    readers = {str(name): partial(read, str(name), rows) for name, rows in by_name.items()}
+    return of_sequences(readers, InMemory(is_bare=list(readers) == [ONLY_SEQUENCE]), "xywh")
+
+
+def _open_tracks(results: Input, options: MotOptions, names: list[str]) -> Source:
+    """A source for the results. `names` are those that the labels' sequences may have."""
+    if not results.is_path:
+        return _open_other(results, options).with_origin(by_number=options.names_classes)
+    folder = results.folder()
+    files = text_files(folder, ["data", "labels"], names)
+    if not folder.is_one_file and (videos := frame_tracks.by_video(files, names)):
+        if not options.layouts()[1].image_size:
+            raise DetbenchError(
+                f"{folder.where} holds a YOLO file for each frame, whose boxes are fractions of "
+                "the image; pass --image-size WIDTH HEIGHT"
+            )
+        readers = {
+            n: partial(frame_tracks.read_video, frames, folder.where)
+            for n, frames in videos.items()
+        }
+        return of_sequences(readers, Files(is_bare=len(videos) == 1), "cxcywh")
+    readers = {name: partial(_read, member, True, options) for name, member in files.items()}
+    storage = Files(files, folder.is_one_file)
+    return of_sequences(readers, storage, "xywh", by_number=options.names_classes)
+
+
+def _open(gt: Input | None, results: Input | None, options: MotOptions) -> Sides:
+    """Open both sides, the results first: only they show which split of a tree is meant."""
+    folder = text_folder(gt) if gt and gt.is_path else None
+    labels, names = None, list[str]()
+    if folder:
+        parts = {part for file in folder.members for part in [*file.name.split("/"), file.stem]}
+        names = sorted(parts | {part.removesuffix("_gt") for part in parts})
+    elif gt:
+        labels = gt.once(partial(_open_other, gt, options))
+        names = labels.units.tolist()
+    tracks = _open_tracks(results, options, names) if results else None
+    tracked = tracks.units.tolist() if tracks else []
+    if folder and gt and gt.is_scored:
+        labels = _open_label_files(mot.find_truth(folder, tracked, options.val_half), options)
+    if labels and options.gt_confidence:
+        labels = labels.amended(_all_flagged)
+    if not (labels and options.val_half):
+        return labels, tracks
+    labels = halves.of_labels(labels)
+    if options.seqmap is None:
+        labels = _without_spare_copies(labels, tracked)
+    return labels, tracks and halves.of_results(tracks, labels, options.frame_offset)
+
+
+def _rules(options: MotOptions, labels: Source) -> MotChallenge:
+    return MotChallenge(
+        options.benchmark,
+        tuple(sorted({name.casefold() for name in options.classes or ()})),
+        options.max_distance,
+        threshold=options.iou,
+        with_totals=options.multi_class,
+    )
+
+
+def _video(sequence: str) -> str:
+    """The video of a sequence. MOT17 holds each three times, once for each detector."""
+    return re.sub("(MOT17.*)-(DPM|FRCNN|SDP)$", r"\1", sequence)
 
 
 BENCHMARK = Benchmark(

@@ -26,7 +26,7 @@ _MOT = {
 
 
 def _test_set_faults(names: Collection[str], last_frames: Mapping[str, int]) -> Iterator[str]:
-    """Training sequences may come with the test ones, and other data sets are not judged."""
+    """The faults against a test set. Training sequences may come too, and other sets pass."""
     for challenge, lengths in _MOT.items():
         if not any(name.upper().startswith(challenge) for name in names):
             continue

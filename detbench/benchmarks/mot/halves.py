@@ -36,38 +36,39 @@ def _video_length(sequence: str) -> int | None:
     return _LENGTHS[video[1]].get(int(video[2])) if video else None
 
 
-def _last_frame(read: LoadedBoxes) -> int:
-    return int(read.boxes.frames.max(initial=0))
+def _last_frame(loaded: LoadedBoxes) -> int:
+    return int(loaded.boxes.frames.max(initial=0))
 
 
-def _after(read: LoadedBoxes, cut: int, offset: int = 0) -> LoadedBoxes:
+def _after(loaded: LoadedBoxes, cut: int, offset: int = 0) -> LoadedBoxes:
     """The frames after this one, which count from 1 once the pipeline has added the offset."""
-    read = read.on_frames(read.boxes.frames[read.boxes.frames + offset > cut])
-    return read._replace(boxes=replace(read.boxes, frames=read.boxes.frames - cut))
+    loaded = loaded.on_frames(loaded.boxes.frames[loaded.boxes.frames + offset > cut])
+    return loaded._replace(boxes=replace(loaded.boxes, frames=loaded.boxes.frames - cut))
 
 
-def as_cut(read: LoadedBoxes, sequence: str) -> LoadedBoxes:
+def as_cut(loaded: LoadedBoxes, sequence: str) -> LoadedBoxes:
     """Labels that hold the second half already. `extra` is the frame that they were cut at."""
-    length = read.length or 0
+    length = loaded.length or 0
     # The seqinfo.ini beside them is seldom cut too.
-    if length and _last_frame(read) <= length - _half_way(length):
-        return read._replace(length=length - _half_way(length), extra=_half_way(length))
+    if length and _last_frame(loaded) <= length - _half_way(length):
+        return loaded._replace(length=length - _half_way(length), extra=_half_way(length))
     whole = _video_length(sequence)
-    return read._replace(extra=_half_way(whole) if whole else 0)
+    return loaded._replace(extra=_half_way(whole) if whole else 0)
 
 
 def _second_half(reader: Reader, sequence: str) -> LoadedBoxes:
-    read = reader()
-    if read.extra is not None:
-        return read
-    length, whole = read.length or _last_frame(read), _video_length(sequence)
+    loaded = reader()
+    if loaded.extra is not None:
+        return loaded
+    length, whole = loaded.length or _last_frame(loaded), _video_length(sequence)
     cut = _half_way(length)
-    if _last_frame(read) <= length - cut or (whole and length == whole - _half_way(whole)):
-        return as_cut(read, sequence)
-    return _after(read, cut)._replace(length=max(length - cut, 0), extra=cut)
+    if _last_frame(loaded) <= length - cut or (whole and length == whole - _half_way(whole)):
+        return as_cut(loaded, sequence)
+    return _after(loaded, cut)._replace(length=max(length - cut, 0), extra=cut)
 
 
 def of_labels(labels: Source) -> Source:
+    """The labels, cut to the second half of each sequence."""
     return replace(
         labels, reader=lambda names: partial(_second_half, labels.reader(names), str(names[0]))
     )
@@ -93,6 +94,8 @@ def _renumbered(
 
 
 def of_results(results: Source, labels: Source, offset: int) -> Source:
+    """The results, renumbered to go with the labels of `of_labels`."""
+
     def reader(names: Array) -> Reader:
         is_only = results.storage.is_bare and len(labels.units) == 1
         place = 0 if is_only else locate(labels.units, names)[0]
@@ -125,11 +128,9 @@ def counters(sequence: Batch, frames: int) -> dict[str, int]:
     if last > frames - cut:
         return {}
     sample = tracks.take(np.arange(0, len(tracks), -(-len(tracks) // _SAMPLED_BOXES)))
-    counts = {"half/first": 1, "half/sampled": len(sample)}
     is_at_end = last >= frames - cut - _WARM_UP
-    counts["half/ending"] = (
-        int(np.count_nonzero(tracks.frame == tracks.frame[-1])) if is_at_end else 0
-    )
+    ending = int(np.count_nonzero(tracks.frame == tracks.frame[-1])) if is_at_end else 0
+    counts = {"half/first": 1, "half/sampled": len(sample), "half/ending": ending}
     for name, shift in (("as written", 0), ("moved", cut)):
         paired = Batch(sequence.gt, replace(sample, frames=sample.frames + shift)).paired()
         counts[f"half/{name}"] = round(100 * len(sample) * fit(paired.gt, paired.results, "bbox"))
@@ -137,7 +138,7 @@ def counters(sequence: Batch, frames: int) -> dict[str, int]:
 
 
 def notes(counts: Mapping[str, int]) -> list[Note]:
-    """One track may start or end half-way by chance, but not several."""
+    """The findings. One track may start or end half-way by chance, but not several."""
     if counts["half/second"] == counts["with_results"] and counts["half/starting"] >= 2:
         message = "The results of every sequence start half-way through it."
         return [Finding("val-half", message, (_VAL_HALF,))]
@@ -151,7 +152,5 @@ def notes(counts: Mapping[str, int]) -> list[Note]:
         return [Finding("val-half", f"{message}, and fit the second half.", (_VAL_HALF,))]
     if counts["half/ending"] < 2 or written > max(moved + _LEAST_GAIN, 1.25 * moved):
         return []
-    first_half = COMMON_FRAMES._replace(effect="score the first halves")
-    return [
-        Finding("half-results", f"{message}, and fit either half alike.", (_VAL_HALF, first_half))
-    ]
+    cures = _VAL_HALF, COMMON_FRAMES._replace(effect="score the first halves")
+    return [Finding("half-results", f"{message}, and fit either half alike.", cures)]

@@ -1,4 +1,4 @@
-"""What to tell a user of how MOTChallenge's rules met their files."""
+"""The notes on how MOTChallenge's rules met the files, from counts that add up across sequences."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MANY_TRUE, _FEW_TRUE, _LEAST_BOXES = 0.3, 0.05, 5
 
 
 def class_sizes(kind: str, boxes: Boxes, rows: Flags) -> dict[str, int]:
-    """Tallies of some rows by class."""
+    """Counts of some rows by class, under the names `kind/class`."""
     counters: dict[str, int] = {}
     for name, size in zip(boxes.classes, np.bincount(boxes.label[rows]).tolist(), strict=False):
         counters[f"{kind}/{name}"] = counters.get(f"{kind}/{name}", 0) + size
@@ -35,9 +35,7 @@ def class_sizes(kind: str, boxes: Boxes, rows: Flags) -> dict[str, int]:
 
 def _sizes(ledger: TrackingLedger, kind: str) -> dict[str, int]:
     parts = ((*name.partition("/"), size) for name, size in ledger.counters.items())
-    return dict(
-        sorted((name, size) for key, _, name, size in parts if key == kind and name and size)
-    )
+    return {name: size for key, _, name, size in sorted(parts) if key == kind and name and size}
 
 
 def listed(ledger: TrackingLedger, kind: str) -> list[str]:
@@ -46,7 +44,7 @@ def listed(ledger: TrackingLedger, kind: str) -> list[str]:
 
 
 def _on_label_classes(ledger: TrackingLedger) -> Iterator[Note]:
-    """On flagged labels that MOT17's rules, which were guessed, leave out."""
+    """Notes on flagged labels that MOT17's rules, which were guessed, leave out."""
     others, scored = _sizes(ledger, "own class"), ledger.support("")
     size, has_classes = sum(others.values()), _sizes(ledger, "result class").keys() - {NO_CLASS}
     message = (
@@ -62,9 +60,9 @@ def _on_label_classes(ledger: TrackingLedger) -> Iterator[Note]:
 
 
 def _on_result_classes(ledger: TrackingLedger, stated: Sequence[str]) -> Iterator[Note]:
-    """On rules that score one class, where column 8 of the results holds several or another."""
-    sizes, true = _sizes(ledger, "result class"), _sizes(ledger, "true class")
-    shares = {name: true.get(name, 0) / size for name, size in sizes.items()}
+    """Notes for rules of one class, where column 8 of the results holds several or another."""
+    sizes, tp = _sizes(ledger, "result class"), _sizes(ledger, "true class")
+    shares = {name: tp.get(name, 0) / size for name, size in sizes.items()}
     labelled = list(_sizes(ledger, "scored class"))
     fitting = [name for name, share in shares.items() if share > _FEW_TRUE]
     is_clear = max(shares.values(), default=0) >= _MANY_TRUE
@@ -97,12 +95,12 @@ def _on_result_classes(ledger: TrackingLedger, stated: Sequence[str]) -> Iterato
 
 def _on_class_means(ledger: TrackingLedger) -> Iterator[Note]:
     presence = ledger.by_class()
-    if strange := [name for name, each in presence.items() if each.results and not each.labels]:
+    if strange := [name for name, sizes in presence.items() if sizes.results and not sizes.labels]:
         message = (
             f"No label is of the results' class {first_few(strange)}, which enters the averages."
         )
         yield Note("class-not-labelled", message)
-    if idle := [name for name, each in presence.items() if not any(each)]:
+    if idle := [name for name, sizes in presence.items() if not any(sizes)]:
         message = (
             f"Class {first_few(idle)} has no scored label and no result, so it is not in the class "
             "mean."
@@ -125,9 +123,8 @@ def _on_labels(ledger: TrackingLedger, title: str, stated: Sequence[str]) -> Ite
         )
         yield Note("odd-flags", message)
     if not ledger.support("") and stated and counters["labels"]:
-        yield Note(
-            "most-left-out", f"No label of {first_few(stated)}, which --classes names, counts."
-        )
+        message = f"No label of {first_few(stated)}, which --classes names, counts."
+        yield Note("most-left-out", message)
     elif not ledger.support(""):
         yield Note("no-labels", NO_LABELS)
     if counters["in_regions"]:
@@ -146,13 +143,11 @@ def _on_labels(ledger: TrackingLedger, title: str, stated: Sequence[str]) -> Ite
 def notes_on(
     ledger: TrackingLedger, title: str, distance: float, classes: Sequence[str]
 ) -> list[Note]:
-    """`classes` are those that the user asked for."""
+    """All the notes of a run. `classes` are those that the user asked for."""
     counters, guesses = ledger.counters, listed(ledger, "guess")
-    notes = [
-        *halves.notes(counters),
-        *_on_labels(ledger, title, classes),
-        *_on_label_classes(ledger),
-    ]
+    notes = halves.notes(counters)
+    notes += _on_labels(ledger, title, classes)
+    notes += _on_label_classes(ledger)
     notes += _on_class_means(ledger) if ledger.with_totals else _on_result_classes(ledger, classes)
     if counters["by_distance"]:
         message = (

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import ClassVar
+from collections.abc import Collection
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -50,9 +51,32 @@ _MOST_CLASSES = 200  # more values in column 8 are positions
 _USUAL_DISTANCE = 1.0  # metres, as in MOTChallenge's 3D MOT 2015
 
 
-class MotChallenge(TrackingRules, frozen=True):
-    """With no `benchmark`, each sequence's name and ground truth decide it.
+class _Roles(NamedTuple):
+    """The parts that a benchmark gives to the labels (`gt_`) and results (`dt_`) of a sequence."""
 
+    gt_flagged: Flags  # column 7 is not 0
+    gt_of_class: Flags  # of a class that is scored
+    gt_ignored: Flags  # an ignored region, or within one
+    gt_distractor: Flags
+    dt_of_class: Flags
+    dt_in_region: Flags
+    dt_ignored: Flags  # within a region, where the benchmark ignores such results
+
+    @property
+    def gt_scored(self) -> Flags:
+        return self.gt_flagged & self.gt_of_class & ~self.gt_ignored
+
+    def reasons(self) -> tuple[Reasons, Reasons]:
+        gt: Reasons = {"ignored region": self.gt_ignored, "distractor": self.gt_distractor}
+        gt |= {"class not scored": ~self.gt_of_class, "flagged 0": True}
+        dt: Reasons = {"ignored region": self.dt_ignored, "class not scored": ~self.dt_of_class}
+        return gt, dt | {"on a distractor": True}
+
+
+class MotChallenge(TrackingRules, frozen=True):
+    """TrackEval's MOTChallenge rules, and their variants.
+
+    benchmark: whose rules apply. With none, each sequence's name and labels decide.
     classes: those to score. The others keep the part that the benchmark gives them.
     max_distance: for rows that hold world positions and no boxes.
     with_totals: take column 8 as the class, and score each class apart.
@@ -85,6 +109,43 @@ class MotChallenge(TrackingRules, frozen=True):
             ("bbox",), self.classes if self.with_totals else None, ranks_by_score=False
         )
 
+    @property
+    def _spellings(self) -> tuple[str, ...]:
+        """The `classes`, with the number of the class that the tables call pedestrian."""
+        return (*self.classes, "1") if "pedestrian" in self.classes else self.classes
+
+    def preprocess(self, sequence: Batch) -> Preprocessed:
+        halves.check_not_whole(sequence)
+        frames, paired = frame_count(sequence, first=1), sequence.paired()
+        rules, guess = self._rules(sequence)
+        benchmark = rules.removeprefix("multi-class ")
+        is_region = regions(paired.gt, benchmark)
+        _check_ids(paired.gt.take(~is_region), sequence.gt_where, self.with_totals)
+        _check_ids(paired.results, sequence.results_where, self.with_totals)
+        pairs, by_distance = self._similarity(sequence, paired)
+        roles = self._roles(paired, benchmark, is_region)
+        remove = self._each_class if self.with_totals else self._pedestrians
+        by_class = remove(Tracks.of(paired, pairs), roles)
+        counters = {
+            **self._row_counters(sequence, paired, roles, by_class.values()),
+            **self._class_counters(paired, pairs, roles, guess),
+            **halves.counters(sequence, frames),
+            "regions": int(is_region.sum()),
+            "by_distance": by_distance,
+            f"rules/{rules}": 1,
+            f"guess/{guess}": 1,
+        }
+        return Preprocessed(paired, frames, by_class, counters, roles.reasons())
+
+    def _rules(self, sequence: Batch) -> tuple[str, str]:
+        """The name of the rules for a sequence, and the reason if they were guessed."""
+        rules, guess = choose_rules(sequence, self.benchmark)
+        if self.with_totals:
+            return (f"multi-class {rules}" if rules in _DRONES else "multi-class"), ""
+        if self.classes and guess == UNNAMED and not has_distractors(sequence.gt):
+            return "MOT15", "the labels have classes of their own"
+        return rules, guess
+
     def _similarity(self, sequence: Batch, paired: Paired) -> tuple[Pairs, bool]:
         """The pairs, and whether they go by distance."""
         kinds = {"box2d" in side for side in (paired.gt, paired.results) if len(side)}
@@ -99,100 +160,85 @@ class MotChallenge(TrackingRules, frozen=True):
         reach = (self.max_distance or _USUAL_DISTANCE) / max(1 - self.threshold, EPSILON)
         return overlaps.nearness(paired.gt, paired.results, reach), True
 
-    def _rules(self, sequence: Batch) -> tuple[str, str]:
-        rules, guess = choose_rules(sequence, self.benchmark)
-        if self.with_totals:
-            return (f"multi-class {rules}" if rules in _DRONES else "multi-class"), ""
-        if self.classes and guess == UNNAMED and not has_distractors(sequence.gt):
-            return "MOT15", "the labels have classes of their own"
-        return rules, guess
+    def _pedestrians(self, tracks: Tracks, roles: _Roles) -> dict[str, Tracks]:
+        """TrackEval's steps for the one class that it scores."""
+        # 1. Keep every label, and the results of the class that lie in no ignored region.
+        tracks = tracks.keep(np.ones(len(tracks.gt), bool), roles.dt_of_class & ~roles.dt_ignored)
+        # 2. Match them, and remove the results that match a distractor.
+        # 3. Remove no unmatched result: there is no least height or crowd region here.
+        # 4. Remove the labels that are flagged 0 or are of another class.
+        excusable = np.zeros(len(tracks.dt), bool)
+        removals = roles.gt_distractor, excusable, ~roles.gt_scored
+        return {"pedestrian": tracks.without_ignored(_PREPROCESSING_IOU, *removals)}
 
-    def preprocess(self, sequence: Batch) -> Preprocessed:
-        halves.check_not_whole(sequence)
-        frames, paired = frame_count(sequence, first=1), sequence.paired()
-        gt, results = paired.gt, paired.results
-        rules, guess = self._rules(sequence)
-        drones = next((name for name in _DRONES if rules.endswith(name)), None)
-        is_region = regions(gt, drones)
-        for boxes, where in (
-            (gt.take(~is_region), sequence.gt_where),
-            (results, sequence.results_where),
-        ):
-            _check_ids(boxes, where, self.with_totals)
-        pairs, by_distance = self._similarity(sequence, paired)
-        inside = in_regions(results, gt.take(is_region), wholly=drones == "UAVDT")
-        excused = inside & bool(drones)
-        masked = is_region | in_regions(gt, gt.take(is_region & (drones == "VisDrone")), False)
-        flagged = np.trunc(gt["flag"]) != 0
-        wanted, answered = self._of_scored_classes(paired, rules)
-        scored, distractors = flagged & wanted & ~masked, np.zeros(len(gt), bool)
-        tracks = Tracks.of(paired, pairs)
-        if self.with_totals:
-            names = {name.casefold() for name in (*gt.classes, *results.classes)}
-            by_class = {
-                name: tracks.keep(scored & gt.is_class([name]), results.is_class([name]) & ~excused)
-                for name in sorted(names.intersection(self.classes or names) - {UAVDT_REGION})
-            }
-        else:
-            if rules.split()[-1] not in WITHOUT_CLASSES:
-                names = {*DISTRACTORS, "6"} if rules == "MOT20" else {*DISTRACTORS}
-                distractors = gt.is_class(names.difference(self.classes))
-            tracks = tracks.keep(np.ones(len(gt), bool), answered & ~excused)
-            none = np.zeros(len(tracks.dt), bool)
-            by_class = {
-                "pedestrian": tracks.without_ignored(_PREPROCESSING_IOU, distractors, none, ~scored)
-            }
-        past_labels = results.frames[results.frame] > sequence.gt.frames.max(initial=0)
-        counters = {
-            "removed_labels": len(gt) - sum(len(each.gt) for each in by_class.values()),
-            "removed_results": len(results) - sum(len(each.dt) for each in by_class.values()),
-            "odd_flags": int(((gt["flag"] != 0) & (gt["flag"] != 1)).sum()),
-            "past_labels": int(past_labels.sum()) if sequence.length is None else 0,
-            **halves.counters(sequence, frames),
-            "labels": len(gt),
-            "with_results": len(results) > 0,
-            "in_regions": 0 if self.benchmark else int((inside & ~excused).sum()),
-            "confidences": int(((gt["flag"] > 0) & (gt["flag"] < 1)).sum()),
-            "copied_labels": int((~scored & ~distractors).sum()) if _is_copy(paired) else 0,
-            "regions": int(is_region.sum()),
-            "by_distance": by_distance,
-            f"rules/{rules}": 1,
-            f"guess/{guess}": 1,
+    def _each_class(self, tracks: Tracks, roles: _Roles) -> dict[str, Tracks]:
+        """The tracks of each class in column 8. No class is a distractor, so nothing is matched."""
+        gt, dt = tracks.gt.boxes, tracks.dt.boxes
+        names = {name.casefold() for name in (*gt.classes, *dt.classes)}
+        gt_kept, dt_kept = roles.gt_scored, ~roles.dt_ignored
+        return {
+            name: tracks.keep(gt_kept & gt.is_class([name]), dt_kept & dt.is_class([name]))
+            for name in sorted(names.intersection(self.classes or names) - {UAVDT_REGION})
         }
-        has_own_classes = guess == UNNAMED and not self.classes and (flagged & ~wanted).any()
-        if has_own_classes:
-            counters |= class_sizes("own class", gt, flagged & ~wanted)
-        names_classes = len(results.classes) > 1 or self.classes or has_own_classes
-        if names_classes and not self.with_totals and len(results.classes) <= _MOST_CLASSES:
-            hits = mask_of(len(results), pairs.second[(pairs.value >= 0.5) & scored[pairs.first]])
+
+    def _row_counters(
+        self, sequence: Batch, paired: Paired, roles: _Roles, kept: Collection[Tracks]
+    ) -> dict[str, int]:
+        """Counts of the rows that were removed or look odd, for the notes."""
+        gt, dt, flag = paired.gt, paired.results, paired.gt["flag"]
+        past_labels = dt.frames[dt.frame] > sequence.gt.frames.max(initial=0)
+        kept_in_region = roles.dt_in_region & ~roles.dt_ignored
+        unscored = ~roles.gt_scored & ~roles.gt_distractor
+        return {
+            "labels": len(gt),
+            "with_results": len(dt) > 0,
+            "removed_labels": len(gt) - sum(len(tracks.gt) for tracks in kept),
+            "removed_results": len(dt) - sum(len(tracks.dt) for tracks in kept),
+            "odd_flags": int(((flag != 0) & (flag != 1)).sum()),
+            "confidences": int(((flag > 0) & (flag < 1)).sum()),
+            "past_labels": int(past_labels.sum()) if sequence.length is None else 0,
+            "in_regions": 0 if self.benchmark else int(kept_in_region.sum()),
+            "copied_labels": int(unscored.sum()) if _is_copy(paired) else 0,
+        }
+
+    def _class_counters(
+        self, paired: Paired, pairs: Pairs, roles: _Roles, guess: str
+    ) -> dict[str, int]:
+        """Counts by the class in column 8, where it may mean more than the rules make of it."""
+        gt, dt, scored = paired.gt, paired.results, roles.gt_scored
+        others = roles.gt_flagged & ~roles.gt_of_class
+        has_others = guess == UNNAMED and not self.classes and others.any()
+        counters = class_sizes("own class", gt, others) if has_others else {}
+        names_classes = len(dt.classes) > 1 or self.classes or has_others
+        if names_classes and not self.with_totals and len(dt.classes) <= _MOST_CLASSES:
+            hits = mask_of(len(dt), pairs.second[(pairs.value >= 0.5) & scored[pairs.first]])
             counters |= class_sizes("scored class", gt, scored)
-            counters |= class_sizes("result class", results, np.ones(len(results), bool))
-            counters |= class_sizes("true class", results, hits)
-        reasons: tuple[Reasons, Reasons] = (
-            {
-                "ignored region": masked,
-                "distractor": distractors,
-                "class not scored": ~wanted,
-                "flagged 0": True,
-            },
-            {"ignored region": excused, "class not scored": ~answered, "on a distractor": True},
-        )
-        return Preprocessed(paired, frames, by_class, counters, reasons)
+            counters |= class_sizes("result class", dt, np.ones(len(dt), bool))
+            counters |= class_sizes("true class", dt, hits)
+        return counters
 
-    @property
-    def _spellings(self) -> tuple[str, ...]:
-        """`classes`, with the number of the class that the tables call pedestrian."""
-        return (*self.classes, "1") if "pedestrian" in self.classes else self.classes
-
-    def _of_scored_classes(self, paired: Paired, rules: str) -> tuple[Flags, Flags]:
-        gt, results = paired.gt, paired.results
+    def _roles(self, paired: Paired, benchmark: str, is_region: Flags) -> _Roles:
+        gt, dt = paired.gt, paired.results
+        has_classes = not self.with_totals and benchmark not in WITHOUT_CLASSES
+        gt_of_class, dt_of_class = np.ones(len(gt), bool), np.ones(len(dt), bool)
         if self.classes:
             # A side that names no class speaks of those that are scored.
-            unnamed = [] if self.with_totals else [NO_CLASS]
-            names = [*self._spellings, *unnamed]
-            return gt.is_class(names), results.is_class(names)
-        every = self.with_totals or rules in WITHOUT_CLASSES
-        return np.ones(len(gt), bool) if every else gt.is_class(["1"]), np.ones(len(results), bool)
+            names = self._spellings if self.with_totals else (*self._spellings, NO_CLASS)
+            gt_of_class, dt_of_class = gt.is_class(names), dt.is_class(names)
+        elif has_classes:
+            gt_of_class = gt.is_class(["1"])
+        distractors = {*DISTRACTORS, "6"} if benchmark == "MOT20" else {*DISTRACTORS}
+        in_region = in_regions(dt, gt.take(is_region), wholly=benchmark == "UAVDT")
+        hiding = gt.take(is_region & (benchmark == "VisDrone"))
+        return _Roles(
+            gt_flagged=np.trunc(gt["flag"]) != 0,
+            gt_of_class=gt_of_class,
+            gt_ignored=is_region | in_regions(gt, hiding, wholly=False),
+            gt_distractor=gt.is_class(distractors.difference(self.classes)) & has_classes,
+            dt_of_class=dt_of_class,
+            dt_in_region=in_region,
+            dt_ignored=in_region & (benchmark in _DRONES),
+        )
 
     def signature(self, ledger: TrackingLedger) -> dict[str, object]:
         rules = "+".join(listed(ledger, "rules"))
@@ -211,31 +257,25 @@ class MotChallenge(TrackingRules, frozen=True):
 
 
 def _is_copy(paired: Paired) -> bool:
-    gt, results = paired.gt, paired.results
-    return len(gt) == len(results) and all(
-        np.array_equal(gt[c], results[c]) for c in ("id", "box2d", "box3d")
-    )
+    gt, dt, columns = paired.gt, paired.results, ("id", "box2d", "box3d")
+    return len(gt) == len(dt) and all(np.array_equal(gt[name], dt[name]) for name in columns)
 
 
 def _check_ids(boxes: Boxes, where: str, by_class: bool) -> None:
-    for problem in id_problems(boxes, where, by_class):
-        if not id_problems(boxes, where, True):
-            message = problem.partition("; if ids")[0] + ", in different classes."
-            raise Unscorable(Finding("ids-by-class", message, (MULTI_CLASS,)))
-        raise DetbenchError(problem)
-
-
-def id_problems(boxes: Boxes, where: str, by_class: bool) -> list[str]:
-    untracked = boxes["id"] == -1
-    problems = []
-    if untracked.any():
-        problems.append(
+    """Refuse the id -1, and an id that a frame has twice."""
+    if (untracked := boxes["id"] == -1).any():
+        raise DetbenchError(
             f"{where}, {boxes.row_word} {boxes.row[untracked].min()}: id -1 marks a box with "
             "no track, which tracking metrics cannot score "
             f"({pluralise(int(untracked.sum()), 'such box')})"
         )
-    for first, second in repeated_ids(boxes, np.flatnonzero(~untracked), by_class)[:1000]:
-        differ = boxes.label[first] != boxes.label[second]
-        advice = "; if ids are per class, pass --multi-class" if differ else ""
-        problems.append(repeat_message(boxes, first, second, where) + advice)
-    return problems
+    rows = np.arange(len(boxes))
+    if repeats := repeated_ids(boxes, rows, by_class):
+        first, second = repeats[0]
+        message = repeat_message(boxes, first, second, where)
+        if not repeated_ids(boxes, rows, by_class=True):
+            message += ", in different classes."
+            raise Unscorable(Finding("ids-by-class", message, (MULTI_CLASS,)))
+        if boxes.label[first] != boxes.label[second]:
+            message += "; if ids are per class, pass --multi-class"
+        raise DetbenchError(message)

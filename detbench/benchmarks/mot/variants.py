@@ -38,12 +38,11 @@ def has_distractors(gt: Boxes) -> bool:
 
 
 def named_benchmark(*names: str) -> str | None:
-    found = (
-        benchmark
-        for benchmark, pattern in _NAME_PATTERNS.items()
-        if any(re.search(pattern, name, re.IGNORECASE) for name in names)
-    )
-    return next(found, None)
+    """The benchmark whose sequences have names like one of these."""
+    for benchmark, pattern in _NAME_PATTERNS.items():
+        if any(re.search(pattern, name, re.IGNORECASE) for name in names):
+            return benchmark
+    return None
 
 
 def choose_rules(sequence: Batch, stated: str | None) -> tuple[str, str]:

@@ -14,25 +14,19 @@ from typing import ClassVar
 
 import msgspec
 
-from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.benchmarks.mots.rules import CHALLENGE, CLASSES, KITTI, RULE_SETS, Mots
+from detbench.benchmarks.text_sources import read_with_length, text_folder, with_seqmap_lengths
 from detbench.data.boxes import Boxes
 from detbench.data.columns import MASK, MASK_SIZE
 from detbench.data.layout import BoxFormat, Layout, renamed
 from detbench.data.masks import masks_of
 from detbench.formats import kitti, mot, mots
 from detbench.formats.delimited import read_names
-from detbench.formats.folders import Folder, Member, one_file
+from detbench.formats.folders import Folder, one_file
 from detbench.formats.recognise import text_files
-from detbench.formats.source import (
-    Files,
-    LoadedBoxes,
-    Reader,
-    Source,
-    of_sequences,
-)
+from detbench.formats.source import Files, LoadedBoxes, Source, of_sequences
 from detbench.pipeline.benchmark import Benchmark, Input, labels_first
 from detbench.pipeline.join import Selection, seqmap_names
 from detbench.pipeline.options import SequenceOptions, option
@@ -77,7 +71,7 @@ class MotsOptions(SequenceOptions):
         return Selection(seqmap_names(self.last_frames), "--seqmap", known=_SPLITS)
 
     def layouts(self) -> tuple[Layout, Layout]:
-        """A renaming may give a class by its number."""
+        """The layouts, with names for the classes that a renaming gives by number."""
 
         def by_name(layout: Layout) -> Layout:
             sides = (renamed(side, CLASSES) for side in (layout.rename, layout.rename.values()))
@@ -87,15 +81,11 @@ class MotsOptions(SequenceOptions):
         return by_name(labels), by_name(results)
 
 
-def _completed(read: LoadedBoxes) -> LoadedBoxes:
-    """With named classes, decoded masks, and the boxes that slices and diagnoses use."""
-    boxes = replace(read.boxes, classes=renamed(read.boxes.classes, CLASSES))
-    masks = masks_of(boxes, read.where)
-    return read._replace(boxes=boxes.with_columns(box2d=masks.box), extra=masks)
-
-
-def _ending_at(last_frame: int | None, reader: Reader) -> LoadedBoxes:
-    return reader() if last_frame is None else reader()._replace(length=last_frame + 1)
+def _completed(loaded: LoadedBoxes) -> LoadedBoxes:
+    """The rows with named classes, decoded masks, and the boxes that slices and diagnoses use."""
+    boxes = replace(loaded.boxes, classes=renamed(loaded.boxes.classes, CLASSES))
+    masks = masks_of(boxes, loaded.where)
+    return loaded._replace(boxes=boxes.with_columns(box2d=masks.box), extra=masks)
 
 
 def _text_folder(side: Input) -> Folder:
@@ -105,9 +95,7 @@ def _text_folder(side: Input) -> Folder:
             f"{folder.where} holds masks as PNG images, which are not read. Give the text form, "
             "which the benchmarks offer as instances_txt"
         )
-    if folder.is_one_file or not folder.ending(".txt"):
-        text_files(folder)
-    return folder
+    return text_folder(side)
 
 
 def _from_files(folder: Folder, wanted: Collection[str]) -> Source:
@@ -118,37 +106,33 @@ def _from_files(folder: Folder, wanted: Collection[str]) -> Source:
         for member in folder.ending(f"evaluate_mots.seqmap.{split}"):
             last |= kitti.read_seqmap(member)
     last |= {name: mot.sequence_length(f.seqinfo) for name, f in files.items() if f.seqinfo}
+    lengths = {name: frame + 1 for name, frame in last.items()}
     readers = {
-        name: partial(_ending_at, last.get(name), partial(mots.read_tracks, each.rows))
-        for name, each in files.items()
+        name: partial(read_with_length, partial(mots.read_tracks, paths.rows), lengths.get(name))
+        for name, paths in files.items()
     }
-    is_challenge = any(each.rows.stem == "gt" for each in files.values())
+    is_challenge = any(paths.rows.stem == "gt" for paths in files.values())
     return of_sequences(readers, Files(), rule_set=CHALLENGE if is_challenge else "")
 
 
 def _open_labels(side: Input, options: MotsOptions) -> Source:
     listed = options.last_frames or {}
-    source = side.parquet_or_arrays()
-    source = source or _from_files(_text_folder(side), listed)
-    by_number = {name.lstrip("0"): last for name, last in listed.items()}
-
-    def reader(names: Array) -> Reader:
-        return partial(_ending_at, by_number.get(str(names[0]).lstrip("0")), source.reader(names))
-
-    return replace(source, reader=reader).amended(_completed)
+    source = side.parquet_or_arrays() or _from_files(_text_folder(side), listed)
+    lengths = {name: last + 1 for name, last in listed.items() if last is not None}
+    return with_seqmap_lengths(source, lengths).amended(_completed)
 
 
 def _open_results(side: Input, options: MotsOptions, labels: Source | None) -> Source:
-    if general := side.parquet_or_arrays():
-        return general.amended(_completed)
+    if source := side.parquet_or_arrays():
+        return source.amended(_completed)
     folder = _text_folder(side)
-    files: dict[str, Member] = text_files(folder, ["data"], labels.units.tolist() if labels else ())
+    files = text_files(folder, ["data"], labels.units.tolist() if labels else ())
     readers = {name: partial(mots.read_tracks, member) for name, member in files.items()}
     return of_sequences(readers, Files(files, folder.is_one_file)).amended(_completed)
 
 
 def _renamed(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:
-    """Of a layout, only the names of classes bear on masks."""
+    """Apply a layout, of which only the names of classes bear on masks."""
     return replace(boxes, classes=renamed(boxes.classes, layout.rename))
 
 

@@ -46,6 +46,8 @@ def _with_mask_names(values: dict[str, Value]) -> dict[str, Value]:
 
 
 class MotsLedger(TrackingLedger):
+    """A tracking ledger that also gives CLEAR's figures under their names for masks."""
+
     def resample(self, weights: IntTable) -> dict[str, Array]:
         return _with_mask_names(super().resample(weights))
 
@@ -54,6 +56,8 @@ class MotsLedger(TrackingLedger):
 
 
 class Mots(TrackingRules, frozen=True):
+    """TrackEval's rules for masks. `benchmark` is one of `RULE_SETS`."""
+
     benchmark: str
     chosen: tuple[str, ...] = ()  # the classes to score, unless all the benchmark's
 
@@ -81,9 +85,8 @@ class Mots(TrackingRules, frozen=True):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.chosen or (
-            ("car", "pedestrian") if self.benchmark == KITTI else ("pedestrian",)
-        )
+        official = ("car", "pedestrian") if self.benchmark == KITTI else ("pedestrian",)
+        return self.chosen or official
 
     @property
     def requirements(self) -> InputRequirements:
@@ -93,34 +96,31 @@ class Mots(TrackingRules, frozen=True):
         first, paired = int(self.benchmark == CHALLENGE), sequence.paired()
         length = None if sequence.length is None else sequence.length - first
         frames = frame_count(replace(sequence, length=length), first)
-        gt, results, wheres = paired.gt, paired.results, (sequence.gt_where, sequence.results_where)
-        _check_sizes(gt, results, wheres)
-        labelled: Masks = sequence.gt_extra or masks_of(gt, wheres[0])
-        found: Masks = sequence.results_extra or masks_of(results, wheres[1])
+        gt, dt, wheres = paired.gt, paired.results, (sequence.gt_where, sequence.results_where)
+        _check_sizes(gt, dt, wheres)
+        gt_masks: Masks = sequence.gt_extra or masks_of(gt, wheres[0])
+        dt_masks: Masks = sequence.results_extra or masks_of(dt, wheres[1])
         is_region = gt.is_class([REGION])
-        _check_apart(gt, labelled, is_region, wheres[0])
-        _check_apart(results, found, np.zeros(len(results), bool), wheres[1])
-        near = shared_rectangles(gt, results)
-        shared = labelled.shared(found, near.where(~is_region[near.first]))
-        pairs = union_ratio(shared, labelled.area.astype(float), found.area.astype(float))
-        regions = labelled.take(is_region), gt.frame[is_region]
+        _check_apart(gt, gt_masks, is_region, wheres[0])
+        _check_apart(dt, dt_masks, np.zeros(len(dt), bool), wheres[1])
+        near = shared_rectangles(gt, dt)
+        shared = gt_masks.shared(dt_masks, near.where(~is_region[near.first]))
+        pairs = union_ratio(shared, gt_masks.area.astype(float), dt_masks.area.astype(float))
+        regions = gt_masks.take(is_region), gt.frame[is_region]
         # A mask that matches has at least half of its pixels on an object, so it is never excused.
-        excused = 2 * found.covered(results.frame, *regions, len(gt.frames)) > found.area
+        excused = 2 * dt_masks.covered(dt.frame, *regions, len(gt.frames)) > dt_masks.area
         tracks, by_class = Tracks.of(paired, pairs), {}
         for name in self.classes:
-            own = by_class[name] = tracks.keep(
-                gt.is_class([name]), results.is_class([name]) & ~excused
-            )
-            check_ids(gt, own.gt.rows, wheres[0])
-            check_ids(results, np.flatnonzero(results.is_class([name])), wheres[1])
-        scored = results.is_class(self.classes)
+            by_class[name] = tracks.keep(gt.is_class([name]), dt.is_class([name]) & ~excused)
+            check_ids(gt, by_class[name].gt.rows, wheres[0])
+            check_ids(dt, np.flatnonzero(dt.is_class([name])), wheres[1])
+        scored = dt.is_class(self.classes)
         reasons: tuple[Reasons, Reasons] = (
             {REGION: is_region, "class not scored": True},
             {"class not scored": ~scored, REGION: True},
         )
-        return Preprocessed(
-            paired, frames, by_class, {"excused": int(excused[scored].sum())}, reasons
-        )
+        counters = {"excused": int(excused[scored].sum())}
+        return Preprocessed(paired, frames, by_class, counters, reasons)
 
     def title(self, ledger: TrackingLedger) -> str:
         return f"{self.benchmark} rules"
@@ -141,32 +141,32 @@ class Mots(TrackingRules, frozen=True):
         return Report(headline, report.sheets, [*report.notes, Note("rules", message)])
 
 
-def _check_sizes(gt: Boxes, results: Boxes, wheres: tuple[str, str]) -> None:
-    """The frames of a video have one size, which its first label gives."""
-    usual = (gt if len(gt) else results)["mask_size"][:1]
-    for boxes, where in zip((gt, results), wheres, strict=True):
+def _check_sizes(gt: Boxes, dt: Boxes, wheres: tuple[str, str]) -> None:
+    """Refuse masks of another size than the first label's, since a video's frames have one."""
+    usual = (gt if len(gt) else dt)["mask_size"][:1]
+    for boxes, where in zip((gt, dt), wheres, strict=True):
         if len(boxes) and (odd := (boxes["mask_size"] != usual).any(axis=1)).any():
             row, (height, width) = odd.argmax(), usual[0].tolist()
-            own = boxes["mask_size"][row].tolist()
-            cure = (
+            size = boxes["mask_size"][row].tolist()
+            advice = (
                 "Height comes before width"
-                if own == [width, height]
+                if size == [width, height]
                 else "Resize the masks to the frames of the video before encoding them"
             )
             raise DetbenchError(
-                f"{where}, {boxes.row_word} {boxes.row[row]}: the mask is {own[0]} high and "
-                f"{own[1]} wide, but the first {'label' if len(gt) else 'mask'} of the sequence "
-                f"is {height} high and {width} wide. {cure}"
+                f"{where}, {boxes.row_word} {boxes.row[row]}: the mask is {size[0]} high and "
+                f"{size[1]} wide, but the first {'label' if len(gt) else 'mask'} of the sequence "
+                f"is {height} high and {width} wide. {advice}"
             )
 
 
 def _check_apart(boxes: Boxes, masks: Masks, is_region: Flags, where: str) -> None:
-    """Only ignored regions may share pixels, and only with each other."""
+    """Refuse masks that share pixels. Only ignored regions may, and only with each other."""
     near = shared_rectangles(boxes, boxes)
     wanted = (near.first < near.second) & ~(is_region[near.first] & is_region[near.second])
     first, second, pixels = masks.shared(masks, near.where(wanted))
     if len(pixels):
-        others = f" (and {pluralise(len(pixels) - 1, 'more such pair')})" * (len(pixels) > 1)
+        others = f" (and {pluralise(len(pixels) - 1, 'more such pair')})" if len(pixels) > 1 else ""
         raise DetbenchError(
             f"{where}, {boxes.row_word}s {boxes.row[first[0]]} and {boxes.row[second[0]]}: these "
             f"masks of frame {boxes.frames[boxes.frame[first[0]]]} share "

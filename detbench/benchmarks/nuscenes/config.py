@@ -43,12 +43,10 @@ CLASS_OF_CATEGORY = {
     "movable_object.barrier": "barrier",
     "static_object.bicycle_rack": RACK,
 }
-READING_OPTIONS = ("version", "split", "config")
-_DEVKITS = ("1.1", "1.2")
 
 
 class ClassRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """`half_turn` says that the front cannot be told from the back."""
+    """A class's range and errors. `half_turn` says that its front cannot be told from its back."""
 
     range: Metres | None = None
     errors: tuple[Error, ...] = ERRORS
@@ -68,7 +66,7 @@ TRACKED = {
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Everything that is left out keeps its official value. docs/nuscenes.md explains each."""
+    """A TOML config. What is left out keeps its official value. docs/nuscenes.md explains each."""
 
     classes: dict[str, ClassRule] | None = None
     distance: Metres = 2.0
@@ -95,10 +93,18 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise DetbenchError("ap_weight must be a finite number")
 
 
-def own_settings(rules: msgspec.Struct, official: msgspec.Struct) -> dict[str, Any]:
+def changed_settings(rules: msgspec.Struct, official: msgspec.Struct) -> dict[str, Any]:
     """The fields of some rules that differ from the official ones, for a signature."""
-    own, usual = (msgspec.json.decode(msgspec.json.encode(each)) for each in (rules, official))
-    return {name: value for name, value in own.items() if value != usual[name] and name != "split"}
+    given, usual = (
+        msgspec.json.decode(msgspec.json.encode(struct)) for struct in (rules, official)
+    )
+    return {
+        name: value for name, value in given.items() if value != usual[name] and name != "split"
+    }
+
+
+READING_OPTIONS = ("version", "split", "config")
+_DEVKITS = ("1.1", "1.2")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""What holds a nuScenes detection score down, from counts that add up across shards."""
+"""Notes on what holds a nuScenes detection score down, from counts that add up across shards."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _POOR = {
 
 
 def counters_of(paired: Paired, scores: Floats, matched: Boxes, errors: Array) -> dict[str, int]:
-    """`matched` holds the labels of the matches, which have these `errors`."""
+    """The counts for the notes. `matched` holds the labels of matches, with these `errors`."""
     speed = np.hypot(*matched["velocity"].T)
     moving = speed > _MOVING
     flags = {"negative": scores < 0, "moving": moving}
@@ -39,7 +39,7 @@ def counters_of(paired: Paired, scores: Floats, matched: Boxes, errors: Array) -
     for side, boxes in (("labels", paired.gt), ("results", paired.results)):
         flags[f"{side} velocity"] = ~np.isnan(boxes["velocity"][:, 0])
         flags[f"{side} attribute"] = boxes["attribute"] != 0
-    return {name: int(np.count_nonzero(each)) for name, each in flags.items()}
+    return {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
 
 
 def _on_errors(counters: Mapping[str, int], counted: Collection[str]) -> Iterator[Note]:
@@ -62,7 +62,7 @@ def _on_errors(counters: Mapping[str, int], counted: Collection[str]) -> Iterato
 def notes_on(
     ledger: DetectionLedger, absent: list[str], ceiling: dict[str, Array], counted: Collection[str]
 ) -> list[Note]:
-    """`absent` are the classes without labels, and `counted` the errors that enter NDS."""
+    """A run's notes. `absent` are the classes without labels, and `counted` the errors in NDS."""
     counters, notes = ledger.counters, filters.frame_notes(ledger.counters)
     if not ledger.all_labels:
         message = (

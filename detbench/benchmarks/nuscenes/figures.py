@@ -10,13 +10,13 @@ import numpy as np
 from detbench.base.arrays import Array, Columns, Floats, Ints, divide
 from detbench.core.detection.ranked import mean_over_classes
 
-SUMMED = ("MT", "ML", "TP", "FP", "FN", "IDS", "FRAG")
+_SUMMED = ("MT", "ML", "TP", "FP", "FN", "IDS", "FRAG")
 # What the devkit takes a sample to last, whatever the timestamps say.
 _SECONDS = 0.5
 
 
 def score_thresholds(scores: Floats, labels: int, targets: Floats) -> Floats:
-    """NaN for a target that is not reached."""
+    """The score at each target recall, or NaN if it is not reached, and then the lowest score."""
     if not len(scores):
         return np.append(np.full(len(targets), np.nan), -np.inf)
     falling, recall = np.sort(scores)[::-1], np.arange(1, len(scores) + 1) / labels
@@ -24,16 +24,17 @@ def score_thresholds(scores: Floats, labels: int, targets: Floats) -> Floats:
 
 
 def by_threshold(counts: Columns) -> dict[str, Array]:
-    labels, true = counts["labels"][..., None], counts["TP"]
-    wrong, share = counts["FN"] + counts["IDS"] + counts["FP"], divide(true, labels)
+    """The CLEAR figures at every threshold."""
+    labels, tp = counts["labels"][..., None], counts["TP"]
+    wrong, share = counts["FN"] + counts["IDS"] + counts["FP"], divide(tp, labels)
     return {
-        "RECALL": divide(true + counts["IDS"], labels),
+        "RECALL": divide(tp + counts["IDS"], labels),
         "MOTAR": np.maximum(0, 1 - divide(wrong - (1 - share) * labels, share * labels)),
-        "GT": labels + 0 * true,
+        "GT": labels + 0 * tp,
         "MOTA": np.maximum(0, 1 - divide(wrong, labels)),
-        "MOTP": divide(counts["distance"], true + counts["IDS"]),
+        "MOTP": divide(counts["distance"], tp + counts["IDS"]),
         "FAF": divide(counts["FP"], counts["frames"]) * 100,
-        **{name: counts[name] for name in SUMMED},
+        **{name: counts[name] for name in _SUMMED},
         "TID": divide(_SECONDS * counts["first"], counts["found"]),
         "LGD": divide(_SECONDS * counts["longest"], counts["found"]),
     }
@@ -62,13 +63,13 @@ def over_targets(
     for index, row in np.ndindex(*means.shape):
         known = ~np.isnan(thresholds[index])
         rising = np.maximum.accumulate(levels[index, row, known])
-        found = np.interp(targets, rising, values[index, row, known])
-        means[index, row] = np.where(targets <= recall[index, row, -1], found, worst).mean()
+        at_targets = np.interp(targets, rising, values[index, row, known])
+        means[index, row] = np.where(targets <= recall[index, row, -1], at_targets, worst).mean()
     return means
 
 
 def when_unreached(counts: Columns, distance: float) -> dict[str, Array | float]:
-    """What the devkit reports of a class that has labels but reaches no target."""
+    """The devkit's figures for a class that has labels but reaches no target."""
     return {
         **dict.fromkeys(("RECALL", "MOTAR", "MOTA", "MT", "TP"), 0.0),
         **dict.fromkeys(("FP", "IDS", "FRAG"), np.nan),
@@ -82,6 +83,7 @@ def when_unreached(counts: Columns, distance: float) -> dict[str, Array | float]
 
 
 def over_classes(field: str, values: Array) -> Array:
-    if field not in SUMMED:
+    """The overall figure: a sum for counts, and otherwise a mean."""
+    if field not in _SUMMED:
         return mean_over_classes(values)
     return np.where(np.isnan(values).all(axis=0), np.nan, np.nansum(values, axis=0))

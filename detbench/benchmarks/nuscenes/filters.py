@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.base.arrays import Flags, Ints
-from detbench.base.errors import DetbenchError, pluralise
+from detbench.base.errors import pluralise
 from detbench.base.notes import Note
+from detbench.benchmarks.driving import require_3d_boxes
 from detbench.benchmarks.nuscenes.config import RACK, ClassRule
 from detbench.core.rules import ExclusionWarning, InputRequirements, Reasons
 from detbench.data import ego, overlaps
@@ -54,9 +55,9 @@ def _in_racks(boxes: Boxes, racks: Boxes) -> Flags:
     if len(racks) and len(rows):
         reach = np.linalg.norm(racks["box3d"][:, 3:6], axis=1).max() / 2 + 1
         near = overlaps.centre_distances(boxes.take(rows), racks, reach)
-        own, rack = boxes["box3d"][rows[near.first]], racks["box3d"][near.second]
-        right, down, ahead = (own[:, :3] - rack[:, :3]).T
-        offset = np.column_stack([ahead, -right, (own[:, 3] - rack[:, 3]) / 2 - down])
+        box, rack = boxes["box3d"][rows[near.first]], racks["box3d"][near.second]
+        right, down, ahead = (box[:, :3] - rack[:, :3]).T
+        offset = np.column_stack([ahead, -right, (box[:, 3] - rack[:, 3]) / 2 - down])
         local = ego.in_own_axes(offset, -rack[:, 6] - np.pi / 2, racks["tilt"][near.second])
         within = (np.abs(local) <= rack[:, [5, 4, 3]] / 2 + _FACE).all(axis=1)
         inside[rows[near.first[within]]] = True
@@ -64,33 +65,26 @@ def _in_racks(boxes: Boxes, racks: Boxes) -> Flags:
 
 
 def filtered(paired: Paired, classes: Mapping[str, ClassRule]) -> tuple[Filtered, Filtered]:
+    """The labels and the results that are in range, have points and are in no bicycle rack."""
+    require_3d_boxes(paired, "nuScenes'")
     pose, racks = ego.poses(paired.gt), paired.gt.take(paired.gt.is_class([RACK]))
     ranges = np.array([*(rule.range or np.inf for rule in classes.values()), np.inf])
     sides = []
-    for side, boxes in (("labels", paired.gt), ("results", paired.results)):
-        if len(boxes) and "box3d" not in boxes:
-            raise DetbenchError(f"the {side} have no 3D boxes, which nuScenes' rules need")
+    for boxes in (paired.gt, paired.results):
         index, x, z = boxes.class_index(list(classes)), boxes["box3d"][:, 0], boxes["box3d"][:, 2]
         distance = overlaps.ground_length(x - pose[boxes.frame, 0], z - pose[boxes.frame, 2])
-        far, empty, racked = (
-            distance >= ranges[index],
-            boxes["points"] == 0,
-            _in_racks(boxes, racks),
-        )
+        far, empty = distance >= ranges[index], boxes["points"] == 0
+        racked = _in_racks(boxes, racks)
         astray = (distance > _SENSOR_REACH) & (np.maximum(np.abs(x), np.abs(z)) < _SENSOR_REACH)
         counters = {"scored classes": index >= 0, "by the origin": (index >= 0) & far & astray}
-        sides.append(
-            Filtered(
-                np.where(far | empty | racked, -1, index),
-                {"beyond range": far, "no points": empty, "in a bicycle rack": racked},
-                {name: int(np.count_nonzero(flags)) for name, flags in counters.items()},
-            )
-        )
+        sizes = {name: int(np.count_nonzero(flags)) for name, flags in counters.items()}
+        reasons: Reasons = {"beyond range": far, "no points": empty, "in a bicycle rack": racked}
+        sides.append(Filtered(np.where(far | empty | racked, -1, index), reasons, sizes))
     return sides[0], sides[1]
 
 
 def frame_notes(counters: Mapping[str, int]) -> list[Note]:
-    """From the tallies of the results."""
+    """A note on results in the sensor's frame, from the results' `Filtered.counters`."""
     astray, total = counters["by the origin"], counters["scored classes"]
     message = (
         f"{astray:,} of {pluralise(total, 'result')} lie around the origin, far from the ego "

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Finding, Note, Unscorable
-from detbench.benchmarks.frame_files import open_frame_files, open_general, read_as
 from detbench.benchmarks.nuscenes import submission
 from detbench.benchmarks.nuscenes.config import (
     AS_WRITTEN,
@@ -23,40 +21,32 @@ from detbench.benchmarks.nuscenes.config import (
 )
 from detbench.benchmarks.nuscenes.tables import pluck, read_labels
 from detbench.benchmarks.nuscenes.versions import Split, Version, choose_split, open_versions
+from detbench.benchmarks.text_sources import open_frame_files, open_parquet_or_arrays, read_as
 from detbench.data.boxes import Boxes
-from detbench.formats.source import (
-    Files,
-    LoadedBoxes,
-    Origin,
-    Reader,
-    Source,
-    of_sequences,
-)
+from detbench.formats.source import Files, LoadedBoxes, Origin, Reader, Source, of_sequences
 from detbench.pipeline.benchmark import Input, Sides
 from detbench.pipeline.join import FEW, missing_results
 
 
 def _by_token(boxes: Boxes, tokens: list[str]) -> Boxes:
-    columns = dict(boxes.columns)
-    return Boxes.build(
-        np.array(tokens, str), boxes.frame, boxes.classes, boxes.label, boxes.row, columns
-    )
+    frames, columns = np.array(tokens, str), dict(boxes.columns)
+    return Boxes.build(frames, boxes.frame, boxes.classes, boxes.label, boxes.row, columns)
 
 
-def _by_scene(read: LoadedBoxes, scenes: Mapping[str, list[str]]) -> dict[str, Reader]:
-    """From boxes whose frames count through the samples of all these scenes."""
+def _by_scene(loaded: LoadedBoxes, scenes: Mapping[str, list[str]]) -> dict[str, Reader]:
+    """A reader for each scene, from boxes whose frames count through all the scenes' samples."""
 
     def cut(start: int, size: int) -> LoadedBoxes:
-        boxes = read.boxes.take(np.arange(*read.boxes.offsets[[start, start + size]]))
-        own = replace(boxes, frames=np.arange(size), frame=boxes.frame - start)
-        return read._replace(boxes=own, length=size)
+        boxes = loaded.boxes.take(np.arange(*loaded.boxes.offsets[[start, start + size]]))
+        scene = replace(boxes, frames=np.arange(size), frame=boxes.frame - start)
+        return loaded._replace(boxes=scene, length=size)
 
     sizes = [len(tokens) for tokens in scenes.values()]
     starts = (np.cumsum(sizes) - sizes).tolist()
     return dict(zip(scenes, map(partial(partial, cut), starts, sizes), strict=True))
 
 
-def _tokens(version: Version, scenes: Any) -> dict[str, list[str]]:
+def _tokens(version: Version, scenes: Iterable[str]) -> dict[str, list[str]]:
     return {scene: pluck(version.scenes[scene], "token") for scene in scenes}
 
 
@@ -64,9 +54,8 @@ def _read(boxes: Boxes, split: Split) -> LoadedBoxes:
     message = (
         f"The split {split.name} lists scenes that the tables lack: {first_few(split.lacking)}."
     )
-    return LoadedBoxes(
-        boxes, split.version.where, [Note("unknown-scenes", message)] * bool(split.lacking)
-    )
+    notes = [Note("unknown-scenes", message)] if split.lacking else []
+    return LoadedBoxes(boxes, split.version.where, notes)
 
 
 def _check_subset(options: NuScenesOptions, wrong: Iterable[str], wanted: str) -> None:
@@ -76,7 +65,7 @@ def _check_subset(options: NuScenesOptions, wrong: Iterable[str], wanted: str) -
 
 
 def _categories(options: NuScenesOptions) -> tuple[str, ...]:
-    """Those that the config scores under their own names, and so keeps out of their classes."""
+    """The categories that the config scores under their own names, and not in their classes."""
     return tuple(sorted(CLASS_OF_CATEGORY.keys() & (options.settings.classes or ())))
 
 
@@ -97,14 +86,8 @@ def _scenes_of(split: Split, options: NuScenesOptions) -> Source:
     boxes = read_labels(split, options.settings.classes or TRACKED, True)
     scenes = _tokens(split.version, split.scenes)
     readers = _by_scene(_read(boxes, split), scenes)
-    return of_sequences(
-        readers,
-        Files(),
-        implied=AS_WRITTEN,
-        classes=_categories(options),
-        split=split.name,
-        frame_names=scenes,
-    )
+    source = of_sequences(readers, Files(), implied=AS_WRITTEN, frame_names=scenes)
+    return source.with_origin(classes=_categories(options), split=split.name)
 
 
 class _Tables:
@@ -128,22 +111,19 @@ class _Tables:
     def labels_for(self, results: Source | None) -> Source | None:
         if not self._is_scored:
             return None
-        answered = set(results.units.tolist() if results else ())
+        listed = set(results.units.tolist() if results else ())
         scenes = self.scenes.items()
-        known = {scene for scene, tokens in scenes if not answered.isdisjoint([scene, *tokens])}
+        known = {scene for scene, tokens in scenes if not listed.isdisjoint([scene, *tokens])}
         return self._source_of(choose_split(self._versions, self._split, known))
 
 
 def _checked(labels: Source, options: NuScenesOptions) -> Source:
-    """Labels that do not come from the tables have no splits to choose from."""
-    if options.split and options.split != labels.origin.split:
-        held = (
-            f"were converted from the split {labels.origin.split}"
-            if labels.origin.split
-            else "have no splits"
-        )
+    """Labels that are not the tables, unless the options ask for another split or other classes."""
+    split = labels.origin.split
+    if options.split and options.split != split:
+        held = f"were converted from the split {split}" if split else "have no splits"
         raise DetbenchError(f"these labels {held}; --subset scores a part of them")
-    if labels.origin.split and (others := set(labels.origin.classes) ^ set(_categories(options))):
+    if split and (others := set(labels.origin.classes) ^ set(_categories(options))):
         raise DetbenchError(
             f"these labels were converted with another class for {first_few(sorted(others))}; give "
             "`detbench convert` the same --config"
@@ -155,8 +135,8 @@ def _open_sample_labels(gt: Input, options: NuScenesOptions) -> Source | _Tables
     text_format = options.settings.format
     if text_format != "nuscenes":
         return _checked(open_frame_files(gt, text_format, options.selection.names), options)
-    if general := open_general(gt, text_format):
-        return _checked(general, options)
+    if source := open_parquet_or_arrays(gt, text_format):
+        return _checked(source, options)
     try:
         return _Tables(gt, options, _samples_of)
     except DetbenchError:
@@ -169,8 +149,8 @@ def _open_sample_labels(gt: Input, options: NuScenesOptions) -> Source | _Tables
 
 
 def _open_scene_labels(gt: Input, options: NuScenesOptions) -> Source | _Tables:
-    general = gt.parquet_or_arrays()
-    return _checked(general, options) if general else _Tables(gt, options, _scenes_of)
+    source = gt.parquet_or_arrays()
+    return _checked(source, options) if source else _Tables(gt, options, _scenes_of)
 
 
 def _load(side: Input) -> submission.Results:
@@ -180,14 +160,14 @@ def _load(side: Input) -> submission.Results:
 def _open_detections(side: Input, options: NuScenesOptions, wanted: Array | None) -> Source:
     if (text_format := options.settings.format) != "nuscenes":
         return open_frame_files(side, text_format, wanted)
-    if general := open_general(side, text_format):
-        return general
+    if source := open_parquet_or_arrays(side, text_format):
+        return source
     results = _load(side)
 
     def read(frames: Array) -> LoadedBoxes:
         tokens = list(map(str, frames.tolist()))
-        found = submission.read(results, tokens, False, options.settings.max_boxes)
-        return found._replace(boxes=replace(found.boxes, frames=frames, row_word="box"))
+        loaded = submission.read(results, tokens, False, options.settings.max_boxes)
+        return loaded._replace(boxes=replace(loaded.boxes, frames=frames, row_word="box"))
 
     units = np.array(sorted(results.samples), str)
     return Source(units, lambda frames: partial(read, frames), Files(), Origin(implied=AS_WRITTEN))
@@ -196,33 +176,34 @@ def _open_detections(side: Input, options: NuScenesOptions, wanted: Array | None
 def _open_tracks(
     side: Input, options: NuScenesOptions, labelled: Mapping[str, list[str]]
 ) -> Source:
-    """`labelled` has the sample tokens of each scene of the labels."""
-    if general := side.parquet_or_arrays():
-        return general
+    """A source for the results. `labelled` has the sample tokens of each scene of the labels."""
+    if source := side.parquet_or_arrays():
+        return source
     if not labelled:
         raise DetbenchError(
             f"{side.given} names samples, and only nuScenes' tables, or Parquet made from them, "
             "tell their scenes. Give those as the labels (to `convert`, with --gt)"
         )
     results = _load(side)
-    answered = results.samples.keys()
-    scenes = {n: own for n, own in labelled.items() if not answered.isdisjoint(own)}
+    listed = results.samples.keys()
+    scenes = {n: samples for n, samples in labelled.items() if not listed.isdisjoint(samples)}
     expected = [token for tokens in scenes.values() for token in tokens]
     # A sample of no known scene is a sequence of its own, which has no ground truth.
-    scenes |= {f"sample {token}": [token] for token in sorted(answered - set(expected))}
-    tokens = [token for own in scenes.values() for token in own]
-    read = submission.read(results, tokens, True, options.settings.max_boxes)
-    if missing := [token for token in expected if token not in answered]:
+    scenes |= {f"sample {token}": [token] for token in sorted(listed - set(expected))}
+    tokens = [token for samples in scenes.values() for token in samples]
+    loaded = submission.read(results, tokens, True, options.settings.max_boxes)
+    if missing := [token for token in expected if token not in listed]:
         evidence = (
             f"No results for {len(missing):,} of {pluralise(len(expected), 'sample')} "
             f"({first_few(missing)})"
         )
         note = missing_results(evidence, len(missing) > FEW * len(expected))
-        read = read._replace(notes=[*read.notes, note])
-    return of_sequences(_by_scene(read, scenes), Files(), implied=AS_WRITTEN)
+        loaded = loaded._replace(notes=[*loaded.notes, note])
+    return of_sequences(_by_scene(loaded, scenes), Files(), implied=AS_WRITTEN)
 
 
 def open_samples(gt: Input | None, results: Input | None, options: NuScenesOptions) -> Sides:
+    """Open both sides for detection."""
     labels = gt.once(lambda: _open_sample_labels(gt, options)) if gt else None
     wanted = labels.units if isinstance(labels, Source) else None
     detections = _open_detections(results, options, wanted) if results else None
@@ -230,6 +211,7 @@ def open_samples(gt: Input | None, results: Input | None, options: NuScenesOptio
 
 
 def open_scenes(gt: Input | None, results: Input | None, options: NuScenesOptions) -> Sides:
+    """Open both sides for tracking."""
     labels = gt.once(lambda: _open_scene_labels(gt, options)) if gt else None
     if isinstance(labels, _Tables):
         tracks = _open_tracks(results, options, labels.scenes) if results else None

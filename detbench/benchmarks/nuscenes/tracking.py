@@ -13,7 +13,7 @@ from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.nuscenes import figures, filters
-from detbench.benchmarks.nuscenes.config import RACK, TRACKED, ClassRule, Config, own_settings
+from detbench.benchmarks.nuscenes.config import RACK, TRACKED, ClassRule, Config, changed_settings
 from detbench.benchmarks.nuscenes.tracks import (
     SIMILAR,
     ThresholdSweep,
@@ -21,6 +21,7 @@ from detbench.benchmarks.nuscenes.tracks import (
     with_gaps_filled,
     with_mean_scores,
 )
+from detbench.benchmarks.summaries import absent_classes, class_metrics
 from detbench.core.ledger import Metrics, Plot
 from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
 from detbench.core.rules import ExclusionWarnings, InputRequirements, Prepared, Report, RowStatus
@@ -41,7 +42,7 @@ _Scene = PreparedSequence[list[ThresholdSweep]]
 
 
 class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
-    """`thresholds` is the number of target recalls, and `devkit` is "1.1" or "1.2"."""
+    """The devkit's tracking rules, as of `devkit` "1.1" or "1.2", at so many `thresholds`."""
 
     classes: dict[str, ClassRule]
     distance: float
@@ -87,34 +88,27 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
 
     def prepare(self, batch: Batch) -> Prepared[_Scene]:
         given = batch.paired()
-        labelled, found = filters.filtered(given, self.classes)
+        gt_side, dt_side = filters.filtered(given, self.classes)
         is_pose, times = given.gt.is_class([EGO]), frame_times(given.gt)
-        gt = given.gt.take((labelled.class_index >= 0) | is_pose)
-        results = with_mean_scores(given.results.take(found.class_index >= 0))
-        everything = np.ones(len(results), bool)
-        counters = found.counters | {
-            "repeated": len(repeated_ids(results, np.flatnonzero(everything)))
-        }
-        paired = Paired(
-            with_gaps_filled(gt, ~gt.is_class([EGO]), times),
-            with_gaps_filled(results, everything, times),
-        )
-        groups = (
-            paired.gt.class_index(self.class_names),
-            paired.results.class_index(self.class_names),
-        )
-        near = overlaps.centre_distances(paired.gt, paired.results, 2 * self.distance, groups)
+        gt = given.gt.take((gt_side.class_index >= 0) | is_pose)
+        dt = with_mean_scores(given.results.take(dt_side.class_index >= 0))
+        counters = dt_side.counters | {"repeated": len(repeated_ids(dt, np.arange(len(dt))))}
+        gt = with_gaps_filled(gt, ~gt.is_class([EGO]), times)
+        dt = with_gaps_filled(dt, np.ones(len(dt), bool), times)
+        paired = Paired(gt, dt)
+        gt_class, dt_class = gt.class_index(self.class_names), dt.class_index(self.class_names)
+        near = overlaps.centre_distances(gt, dt, 2 * self.distance, (gt_class, dt_class))
         whole = Tracks.of(paired, near)
-        by_class = [whole.keep(groups[0] == at, groups[1] == at) for at in range(len(self.classes))]
+        by_class = [whole.keep(gt_class == i, dt_class == i) for i in range(len(self.classes))]
 
         def match(inside: Inside | None) -> _Scene:
-            labels, answers = inside or paired.everything()
-            settings = self.distance, self.devkit != "1.1"
-            own = [
-                ThresholdSweep(t, *settings, labels[t.gt.rows], answers[t.dt.rows])
+            labels_in, results_in = inside or paired.everything()
+            settings, units = (self.distance, self.devkit != "1.1"), np.array([batch.name])
+            sweeps = [
+                ThresholdSweep(t, *settings, labels_in[t.gt.rows], results_in[t.dt.rows])
                 for t in by_class
             ]
-            return PreparedSequence(np.array([batch.name]), own, counters, bool(inside), not inside)
+            return PreparedSequence(units, sweeps, counters, bool(inside), not inside)
 
         def row_status(ledger: _Scene) -> tuple[RowStatus, RowStatus]:
             marks = {"ego pose": is_pose, "ignored region": given.gt.is_class([RACK])}
@@ -122,8 +116,8 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
                 {"class not scored": ~s.is_class(self.classes)} for s in (given.gt, given.results)
             ]
             return (
-                RowStatus(labelled.class_index >= 0, {**marks, **others[0], **labelled.reasons}),
-                RowStatus(found.class_index >= 0, {**others[1], **found.reasons}),
+                RowStatus(gt_side.class_index >= 0, {**marks, **others[0], **gt_side.reasons}),
+                RowStatus(dt_side.class_index >= 0, {**others[1], **dt_side.reasons}),
             )
 
         return Prepared(paired, match, row_status)
@@ -141,38 +135,37 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
         labels = sum(int(scene.counted.sum()) for scene in scenes)
         thresholds = figures.score_thresholds(np.concatenate(scores), labels, self.targets)
         return thresholds, [
-            scene.counts(thresholds) | {"first_matches": (own[:, None] >= thresholds).sum(axis=0)}
-            for scene, own in zip(scenes, scores, strict=True)
+            scene.counts(thresholds)
+            | {"first_matches": (matched[:, None] >= thresholds).sum(axis=0)}
+            for scene, matched in zip(scenes, scores, strict=True)
         ]
 
     def combine(self, parts: Sequence[_Scene]) -> SweepLedger:
         def stacked(rows: Sequence[list[Columns]]) -> Columns:
-            return {
-                name: np.array([[own[name] for own in row] for row in rows]) for name in rows[0][0]
-            }
+            return {key: np.array([[s[key] for s in row] for row in rows]) for key in rows[0][0]}
 
-        passes = [list(own) for own in zip(*(part.tracks for part in parts), strict=True)]
-        thresholds, counts = zip(*in_threads(self._sweep_class, passes), strict=True)
-        units, counters = (
-            np.concatenate([p.units for p in parts]),
-            add_counts(p.counters for p in parts),
-        )
-        ledger = SweepLedger(
-            self, units, stacked(counts), np.array(thresholds), counters, parts[0].is_slice
-        )
-        chosen = [own[at] for own, at in zip(thresholds, self._reported(ledger), strict=True)]
-        more = [
-            [p.unofficial_counts(t) for p in own] for own, t in zip(passes, chosen, strict=True)
+        by_class = [list(scenes) for scenes in zip(*(part.tracks for part in parts), strict=True)]
+        swept, counts = zip(*in_threads(self._sweep_class, by_class), strict=True)
+        units, thresholds = np.concatenate([part.units for part in parts]), np.array(swept)
+        counters = add_counts(part.counters for part in parts)
+        ledger = SweepLedger(self, units, stacked(counts), thresholds, counters, parts[0].is_slice)
+        chosen = self._reported_scores(ledger)
+        unofficial = [
+            [scene.unofficial_counts(threshold) for scene in scenes]
+            for scenes, threshold in zip(by_class, chosen, strict=True)
         ]
-        ledger = replace(ledger, counts=ledger.counts | stacked(more))
+        ledger = replace(ledger, counts=ledger.counts | stacked(unofficial))
         if not parts[0].wants_objects:
             return ledger
         tables = [
-            (scene, name, own.outcomes(threshold))
+            (scene, name, sweep.outcomes(threshold))
             for scene, part in zip(units.tolist(), parts, strict=True)
-            for name, own, threshold in zip(self.classes, part.tracks, chosen, strict=True)
+            for name, sweep, threshold in zip(self.classes, part.tracks, chosen, strict=True)
         ]
         return replace(ledger, table=outcomes.table(tables))
+
+    def _reported_scores(self, ledger: SweepLedger) -> Floats:
+        return np.asarray(ledger.thresholds[np.arange(len(self.classes)), self._reported(ledger)])
 
     def _reported(self, ledger: SweepLedger) -> Array:
         mota = figures.by_threshold(ledger.pooled())["MOTA"]
@@ -180,8 +173,7 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
 
     def tracks(self, batch: Batch, ledger: SweepLedger) -> tuple[dict[str, Tracks], float]:
         scene = self.prepare(batch).match(None)
-        scores = ledger.thresholds[np.arange(len(self.classes)), self._reported(ledger)]
-        kept = map(ThresholdSweep.at, scene.tracks, scores)
+        kept = map(ThresholdSweep.at, scene.tracks, self._reported_scores(ledger))
         return dict(zip(self.classes, kept, strict=True)), SIMILAR
 
     def summarise(self, ledger: SweepLedger, weights: IntTable) -> dict[str, Array]:
@@ -198,16 +190,13 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
         best = figures.reported(swept["MOTA"], ledger.thresholds)
         worst = figures.when_unreached(counts, self.distance)
         for field, values in swept.items():
-            own = np.take_along_axis(values, best[..., None], axis=-1)[..., 0]
-            fields[field] = np.where(best == self.thresholds, worst[field], own)
+            at_best = np.take_along_axis(values, best[..., None], axis=-1)[..., 0]
+            fields[field] = np.where(best == self.thresholds, worst[field], at_best)
         ours = hota.figures(counts) | identity.figures(counts)
         fields |= {f"unofficial/{field}": ours[field] for field in _UNOFFICIAL}
         fields = {field: np.where(counts["labels"], v, np.nan) for field, v in fields.items()}
-        return {f"all/{field}": figures.over_classes(field, v) for field, v in fields.items()} | {
-            f"{escape(name)}/{field}": values[index]
-            for index, name in enumerate(self.classes)
-            for field, values in fields.items()
-        }
+        overall = {field: figures.over_classes(field, values) for field, values in fields.items()}
+        return class_metrics(overall, self.classes, fields)
 
     def by_sequence(self, ledger: SweepLedger) -> dict[str, Array]:
         classes, best = np.arange(len(self.classes)), self._reported(ledger)
@@ -225,12 +214,12 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
 
     def plots(self, ledger: SweepLedger) -> Iterator[Plot]:
         curves = zip(self.classes, self.curves(ledger).values(), strict=True)
-        drawn = [(name, (own, "target", "MOTAR")) for name, own in curves if len(own["target"])]
-        yield Plot("motar", "MOTAR by recall", "target recall", "MOTAR", dict(drawn))
+        lines = {name: (curve, "target", "MOTAR") for name, curve in curves if len(curve["target"])}
+        yield Plot("motar", "MOTAR by recall", "target recall", "MOTAR", lines)
 
     def signature(self, ledger: SweepLedger) -> dict[str, object]:
-        own = own_settings(self, Tracking.of(Config()))
-        return {"protocol": "nuscenes-tracking", "devkit": self.devkit, **own}
+        changed = changed_settings(self, Tracking.of(Config()))
+        return {"protocol": "nuscenes-tracking", "devkit": self.devkit, **changed}
 
     def report(self, ledger: SweepLedger, metrics: Metrics) -> Report:
         headline = [f"all/{field}" for field in ("AMOTA", "AMOTP", "MOTA", "RECALL", "IDS")]
@@ -247,7 +236,8 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
         official, labels = rows(_SHOWN.split()), [c.labels for c in ledger.by_class().values()]
         for row, size in zip(official, [*labels, sum(labels)], strict=True):
             row.append(size)
-        extent = f"split {self.split}, " * bool(self.split) + pluralise(len(ledger.units), "scene")
+        scenes = pluralise(len(ledger.units), "scene")
+        extent = f"split {self.split}, {scenes}" if self.split else scenes
         caption = (
             "AMOTP and MOTP are in metres, TID and LGD in seconds. AMOTA and AMOTP average over "
             "recall;\nthe rest is at each class's best score threshold."
@@ -264,10 +254,10 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
         ]
 
     def _notes(self, ledger: SweepLedger) -> list[Note]:
-        notes, classes = filters.frame_notes(ledger.counters), ledger.by_class()
+        notes, classes = filters.frame_notes(ledger.counters), self.classes
         if not ledger.support(""):
             return [*notes, Note("no-labels", NO_LABELS)]
-        if absent := [name for name, each in classes.items() if not each.labels]:
+        if absent := absent_classes(ledger):
             message = (
                 f"No label of {first_few(absent, 10)} counts, so the overall figures leave that "
                 "out."

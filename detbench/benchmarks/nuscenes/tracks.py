@@ -32,7 +32,7 @@ SIMILAR = 0.5  # the similarity of centres that are the protocol's distance apar
 
 
 def frame_times(gt: Boxes) -> Floats:
-    """When each frame was taken. Without timestamps, the frames are evenly spaced."""
+    """The time of each frame. Without timestamps, the frames are evenly spaced."""
     if "timestamp" not in gt or not len(gt):
         return gt.frames.astype(float)
     return np.interp(gt.frames, gt.frames[gt.frame], gt["timestamp"])
@@ -98,8 +98,8 @@ class ThresholdSweep:
         return self.tracks.pairs.where(self.tracks.pairs.value < self.distance)
 
     def _match(self, thresholds: Floats) -> tuple[Array, Array]:
-        gt, found = self.tracks.gt, self.tracks.dt
-        sides = gt.offsets, gt.ids, found.offsets, found.ids, self._score
+        gt, dt = self.tracks.gt, self.tracks.dt
+        sides = gt.offsets, gt.ids, dt.offsets, dt.ids, self._score
         pairs = self._close.by_first(len(gt))
         return match_passes(*sides, *pairs, thresholds, self.most_pairs_first)
 
@@ -115,9 +115,9 @@ class ThresholdSweep:
         return self._score[np.isin(key, key[matched])]
 
     def counts(self, thresholds: Floats) -> Columns:
-        gt, found = self.tracks.gt, self.tracks.dt
+        gt, dt = self.tracks.gt, self.tracks.dt
         levels, place = np.unique(np.nan_to_num(thresholds, nan=np.inf), return_inverse=True)
-        sides = gt.offsets, gt.ids, self.counted, found.offsets, self._score, self.accountable
+        sides = gt.offsets, gt.ids, self.counted, dt.offsets, self._score, self.accountable
         counts, distance = count_passes(*sides, *self._close[1:], levels, *self._match(levels))
         return dict(zip(COUNTS, counts[place].T, strict=True)) | {
             "distance": distance[place],
@@ -130,8 +130,10 @@ class ThresholdSweep:
         (paired,), (replaced,) = self._match(np.array([threshold]))
         matches = Pairs(*(column[paired[paired >= 0]] for column in self._close))
         kept, tracks = self._score >= threshold, self.at(threshold)
-        own = ids_of(tracks, identity.match(tracks, SIMILAR)[1])
-        return outcomes(self.tracks, self._similar(matches), replaced[paired >= 0], True, kept, own)
+        identities = ids_of(tracks, identity.match(tracks, SIMILAR)[1])
+        return outcomes(
+            self.tracks, self._similar(matches), replaced[paired >= 0], True, kept, identities
+        )
 
     def at(self, threshold: float) -> Tracks:
         """The tracks that reach a score, with similarities in place of distances."""
@@ -146,7 +148,7 @@ class ThresholdSweep:
         return tracks.without_ignored(SIMILAR, ~self.counted, ~self.accountable[kept])
 
     def unofficial_counts(self, threshold: float) -> Columns:
-        """Those of HOTA and IDF1."""
+        """The counts of HOTA and IDF1."""
         tracks = self.at(threshold)
         sizes = {"GT_Dets": np.asarray(len(tracks.gt)), "Dets": np.asarray(len(tracks.dt))}
         return sizes | hota.count(tracks) | identity.count(tracks, SIMILAR)

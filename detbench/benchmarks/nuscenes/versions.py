@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -22,10 +23,10 @@ _TRAIN_DETECT = """1-2 41-76 161-168 170-176 190-196 199-200 202-204 206-214 254
 945 947 949 952-953 955-961 975-984 988-991 1011-1025 1074-1102 1104-1105"""
 _MINI_VAL, _MINI_TRAIN = "103 916", "61 553 655 757 796 1077 1094 1100"
 
-EVERYTHING = "all"
+_EVERYTHING = "all"
 # The number of samples in the official data, for a check without its tables.
 SAMPLES = {"val": 6019, "test": 6008, "train": 28130, "mini_val": 81, "mini_train": 323}
-BUILT_IN = (*SAMPLES, "train_detect", "train_track")
+_BUILT_IN = (*SAMPLES, "train_detect", "train_track")
 Table = TypeVar("Table")
 _MARK = "scene.json"
 
@@ -35,7 +36,7 @@ def _named(numbers: str) -> set[str]:
     return {f"scene-{number:04}" for span in spans for number in range(span[0], span[-1] + 1)}
 
 
-def built_in(version: str, scenes: Collection[str]) -> dict[str, set[str]]:
+def _built_in(version: str, scenes: Collection[str]) -> dict[str, set[str]]:
     """The splits of a version that has these scenes, the usual one first."""
     present = set(scenes)
     if version.endswith("mini"):
@@ -48,7 +49,7 @@ def built_in(version: str, scenes: Collection[str]) -> dict[str, set[str]]:
     val = present & _named(_VAL)
     if not version.endswith("trainval"):
         # Tables under another name, or somebody's own.
-        return {"val": val, EVERYTHING: present}
+        return {"val": val, _EVERYTHING: present}
     train, half = present - val, present & _named(_TRAIN_DETECT)
     return {"val": val, "train": train, "train_detect": half, "train_track": train - half}
 
@@ -89,7 +90,7 @@ class Version:
         return {row.token: row.name for row in self.whole(table, list[Named])}
 
     def follow(self, tokens: Sequence[str], known: dict[str, Any], table: str) -> list[Any]:
-        """What the tokens stand for in another table."""
+        """The values that these tokens stand for in another table."""
         try:
             return list(map(known.__getitem__, tokens))
         except KeyError as error:
@@ -102,12 +103,13 @@ class Version:
     def scenes(self) -> dict[str, list[Sample]]:
         """Each scene's samples in time order."""
         names, samples = self.names("scene"), self.whole("sample", list[Sample])
-        found: dict[str, list[Sample]] = {}
+        by_scene: dict[str, list[Sample]] = {}
         owners = self.follow([sample.scene_token for sample in samples], names, "scene")
         for row, (sample, scene) in enumerate(zip(samples, owners, strict=True)):
             sample.row = row
-            found.setdefault(scene, []).append(sample)
-        return {name: sorted(found[name], key=lambda s: s.timestamp) for name in sorted(found)}
+            by_scene.setdefault(scene, []).append(sample)
+        by_time = attrgetter("timestamp")
+        return {name: sorted(by_scene[name], key=by_time) for name in sorted(by_scene)}
 
     def split(self, name: str, scenes: Collection[str], is_custom: bool = False) -> Split:
         present, lacking = self.scenes.keys() & scenes, set(scenes) - self.scenes.keys()
@@ -115,15 +117,17 @@ class Version:
 
     @cached_property
     def splits(self) -> list[Split]:
-        """Those with a scene here. A built-in name cannot be redefined."""
-        usual = built_in(self.name, self.scenes)
-        own = self.whole("splits", dict[str, list[str]]) if "splits" in self.files else {}
-        found = [self.split(name, scenes) for name, scenes in usual.items()]
-        found += [self.split(n, scenes, True) for n, scenes in own.items() if n not in BUILT_IN]
-        return [each for each in found if each.scenes]
+        """The splits that have a scene here. A built-in name cannot be redefined."""
+        usual = _built_in(self.name, self.scenes)
+        custom = self.whole("splits", dict[str, list[str]]) if "splits" in self.files else {}
+        splits = [self.split(name, scenes) for name, scenes in usual.items()]
+        splits += [self.split(name, custom[name], True) for name in custom if name not in _BUILT_IN]
+        return [split for split in splits if split.scenes]
 
 
 class Split(NamedTuple):
+    """Some scenes of a version. A custom split is one from its splits.json."""
+
     version: Version
     name: str
     scenes: tuple[str, ...]
@@ -151,46 +155,46 @@ def _in_folder(folder: Folder) -> list[Version]:
 def open_versions(
     given: Any, wanted: str | None, open_folder: Callable[[Any, bool], Folder]
 ) -> list[Version]:
-    """From a data root, one version's folder, or an archive of either."""
+    """The versions in a data root, in one version's folder, or in an archive of either."""
     places = [given]
     if isinstance(given, (str, os.PathLike)) and os.path.isdir(given):
         # A data root also holds millions of sensor files, which must not be listed.
         inner = [os.path.join(given, name) for name in sorted(os.listdir(given))]
-        marked = [each for each in inner if os.path.exists(os.path.join(each, _MARK))]
+        marked = [path for path in inner if os.path.exists(os.path.join(path, _MARK))]
         places = marked if marked or os.path.isdir(os.path.join(given, "samples")) else places
-    found = [each for place in places for each in _in_folder(open_folder(place, True))]
-    if not found:
+    versions = [version for place in places for version in _in_folder(open_folder(place, True))]
+    if not versions:
         raise DetbenchError(
             f"{given} holds no nuScenes tables: expected a folder such as v1.0-trainval with "
             f"{_MARK} in it. For one text file a frame, pass --text-format"
         )
-    if wanted and wanted not in (names := [each.name for each in found]):
+    if wanted and wanted not in (names := [version.name for version in versions]):
         raise DetbenchError(f"{given} has no version {wanted}, only {first_few(names)}")
-    chosen = [each for each in found if wanted in (None, each.name)]
-    return sorted(chosen, key=lambda each: not each.name.endswith("trainval"))
+    chosen = [version for version in versions if wanted in (None, version.name)]
+    return sorted(chosen, key=lambda version: not version.name.endswith("trainval"))
 
 
-def choose_split(versions: list[Version], name: str | None, answered: Collection[str]) -> Split:
-    """The split of this name, or else the smallest built-in one that holds the answered scenes.
+def choose_split(versions: list[Version], name: str | None, covered: Collection[str]) -> Split:
+    """The split of this name, or else the smallest built-in one that holds the covered scenes.
 
     A custom split is never guessed, since results that lack scenes might happen to fit one.
     """
     known = [split for version in versions for split in version.splits]
     if name:
-        whole = [each.split(EVERYTHING, each.scenes) for each in versions]
+        whole = [version.split(_EVERYTHING, version.scenes) for version in versions]
         candidates = [split for split in known + whole if split.name == name]
         if not candidates:
             places = " or ".join(version.where for version in versions)
             listed = first_few(dict.fromkeys(split.name for split in known + whole), 12)
             raise DetbenchError(f"{places} has no scene of a split {name}; it has {listed}")
-        return max(candidates, key=lambda split: len(set(answered).intersection(split.scenes)))
+        return max(candidates, key=lambda split: len(set(covered).intersection(split.scenes)))
     holding = [
-        split for split in known if not split.is_custom and set(answered) <= set(split.scenes)
+        split for split in known if not split.is_custom and set(covered) <= set(split.scenes)
     ]
     if not holding:
         raise DetbenchError(
-            f"no built-in split holds the results' {pluralise(len(answered), 'scene')}; choose "
-            f"among {first_few(dict.fromkeys([EVERYTHING, *(s.name for s in known)]), 12)} "
+            f"no built-in split holds the results' {pluralise(len(covered), 'scene')}; choose "
+            f"among {first_few(dict.fromkeys([_EVERYTHING, *(s.name for s in known)]), 12)} "
             "with --split"
         )
-    return min(holding, key=lambda split: len(split.scenes)) if answered else holding[0]
+    return min(holding, key=lambda split: len(split.scenes)) if covered else holding[0]

@@ -1,7 +1,9 @@
-"""A folder with one text file of 3D or image boxes for each frame, as a source."""
+"""Folders of text files as sources, with a file for each frame or for each sequence."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,8 +13,9 @@ from detbench.base.notes import Cure, Finding, Unscorable
 from detbench.data.boxes import Boxes, locate
 from detbench.data.layout import LIDAR, Layout
 from detbench.formats import kitti
+from detbench.formats.folders import Folder
 from detbench.formats.recognise import text_files
-from detbench.formats.source import Files, LoadedBoxes, Origin, Source
+from detbench.formats.source import Files, LoadedBoxes, Origin, Reader, Source
 from detbench.pipeline.benchmark import Input
 
 
@@ -21,11 +24,12 @@ def _implied(text_format: str) -> Layout:
 
 
 def read_as(text_format: str) -> Cure:
+    """The cure of reading the files in this text format."""
     effect = f"read them as {text_format} rows"
     return Cure(effect, {"text_format": text_format}, f"{text_format} rows")
 
 
-def open_general(side: Input, text_format: str) -> Source | None:
+def open_parquet_or_arrays(side: Input, text_format: str) -> Source | None:
     """A source for Parquet or arrays. The format tells how arrays are written too."""
     source = side.parquet_or_arrays()
     is_array = isinstance(side.given, Boxes)
@@ -33,9 +37,9 @@ def open_general(side: Input, text_format: str) -> Source | None:
 
 
 def open_frame_files(side: Input, text_format: str, wanted: Array | None) -> Source:
-    """`wanted` are the frames to look for, where the folder holds several sets of files."""
-    if general := open_general(side, text_format):
-        return general
+    """A source with a file for each frame. Of several sets of files, `wanted` frames pick one."""
+    if source := open_parquet_or_arrays(side, text_format):
+        return source
     folder, is_result = side.folder(), side.is_results
     preferred = kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS
     files = text_files(folder, preferred, () if wanted is None else wanted.tolist())
@@ -52,3 +56,27 @@ def open_frame_files(side: Input, text_format: str, wanted: Array | None) -> Sou
 
     storage, origin = Files(files, folder.is_one_file), Origin(implied=_implied(text_format))
     return Source(names, lambda frames: partial(read, frames), storage, origin)
+
+
+def text_folder(side: Input) -> Folder:
+    """A side's folder. If it holds no text files, the error says what it does hold."""
+    folder = side.folder()
+    if folder.is_one_file or not folder.ending(".txt"):
+        text_files(folder)
+    return folder
+
+
+def read_with_length(reader: Reader, length: int | None) -> LoadedBoxes:
+    """Read a sequence, and give it this number of frames unless that is None."""
+    return reader() if length is None else reader()._replace(length=length)
+
+
+def with_seqmap_lengths(source: Source, lengths: Mapping[str, int]) -> Source:
+    """The source with the lengths of a seqmap, whose names may have lost their leading zeros."""
+    by_number = {name.lstrip("0"): length for name, length in lengths.items()}
+
+    def reader(names: Array) -> Reader:
+        length = by_number.get(str(names[0]).lstrip("0"))
+        return partial(read_with_length, source.reader(names), length)
+
+    return replace(source, reader=reader)
