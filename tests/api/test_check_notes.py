@@ -112,9 +112,16 @@ def test_motchallenge_s_test_sets(tmp_path):
     assert "MOT20-06 ends at frame 504 of 1,008" in told(test | {"MOT20-06": 504})
 
 
-def test_coco_results_are_said_not_to_be_checked():
-    message = refusal("check", COCO[1])
-    assert "does not check" in message and "not a JSON object" not in message
+@pytest.mark.parametrize("path", COCO, ids=["labels", "results"])
+def test_coco_files_are_said_not_to_be_checked(path):
+    message = refusal("check", path)
+    assert "looks like a COCO or LVIS file. `detbench check` does not check those" in message
+    assert "only results for kitti, kitti-tracking, mot, nuscenes, nuscenes-tracking." in message
+
+
+def test_a_broken_nuscenes_submission_is_not_taken_for_coco(tmp_path):
+    message = refusal("check", write(tmp_path / "cut.json", NUSCENES[1].read_bytes()[:500]))
+    assert "COCO" not in message and "sample token" in message
 
 
 def test_the_samples_draw_no_note_on_boxes():

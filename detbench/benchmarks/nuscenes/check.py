@@ -1,11 +1,11 @@
-"""What would stop the devkit or the server in a nuScenes submission."""
+"""The check of a nuScenes submission, for what would stop the devkit or the server."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from detbench.analysis import priors
 from detbench.base import limits
 from detbench.base.arrays import mask_of
 from detbench.base.errors import DetbenchError, first_few, pluralise
+from detbench.base.files import PathLike
 from detbench.base.notes import Note
 from detbench.benchmarks.checks import Findings, Submission
 from detbench.benchmarks.nuscenes import submission
@@ -20,18 +21,39 @@ from detbench.benchmarks.nuscenes.config import AS_WRITTEN, DETECTED, TRACKED, C
 from detbench.benchmarks.nuscenes.decoding import decode
 from detbench.benchmarks.nuscenes.tables import pluck
 from detbench.benchmarks.nuscenes.versions import SAMPLES, choose_split, open_versions
+from detbench.benchmarks.registry import MODULES, find
 from detbench.core.tracking.sequence import repeated_ids
 from detbench.data.boxes import Boxes
-from detbench.formats.folders import Folder, open_folder
+from detbench.formats.folders import Folder, Member, open_folder
+from detbench.pipeline.join import Split
 
 _META = ("use_camera", "use_lidar", "use_radar", "use_map", "use_external")
+# A list of results, or an object with annotations.
+_COCO = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[\s*[{\]]|"annotations"\s*:')
 
 
 def _is_json(folder: Folder) -> bool:
     return bool(folder.ending(".json")) and not folder.ending(".txt")
 
 
-def _sample_problems(results: submission.Results, split: Any, gt: Any) -> Iterator[str]:
+def _load(member: Member) -> submission.Results:
+    """The submission. Any JSON file comes here, and most of the others are COCO's."""
+    try:
+        return submission.load(member)
+    except DetbenchError as error:
+        if not any(map(_COCO.search, member.pieces(limits.FILE_BYTES))):
+            raise
+        checked = ", ".join(name for name in MODULES if find(name).extras.submission)
+        raise DetbenchError(
+            f"{member.where} looks like a COCO or LVIS file. `detbench check` does not check "
+            f"those, only results for {checked}. `detbench coco` and `detbench lvis` report any "
+            "fault as they score"
+        ) from error
+
+
+def _sample_problems(
+    results: submission.Results, split: Split | None, gt: PathLike | None
+) -> Iterator[str]:
     if split is not None and not isinstance(split, str):
         raise DetbenchError("for nuScenes the split is a name, such as val")
     if gt is None:
@@ -45,17 +67,17 @@ def _sample_problems(results: submission.Results, split: Any, gt: Any) -> Iterat
         return
     with ExitStack() as stack:
         versions = open_versions(
-            gt, None, lambda at, big: stack.enter_context(open_folder(at, big))
+            gt, None, lambda path, big: stack.enter_context(open_folder(path, big))
         )
-        answered = results.samples.keys()
+        listed = results.samples.keys()
         scenes = [item for version in versions for item in version.scenes.items()]
-        known = {name for name, own in scenes if not answered.isdisjoint(pluck(own, "token"))}
+        known = {name for name, samples in scenes if not listed.isdisjoint(pluck(samples, "token"))}
         chosen = choose_split(versions, split, known)
     wanted = dict.fromkeys(pluck(chosen.samples, "token"))
     for token in wanted:
-        if token not in answered:
+        if token not in listed:
             yield f"{results.where}: sample {token} of {chosen.name} is missing; list it with []"
-    for token in () if chosen.is_custom else answered:
+    for token in () if chosen.is_custom else listed:
         if token not in wanted:
             yield f"{results.where}: sample {token} is not in {chosen.name}"
 
@@ -75,7 +97,7 @@ def _box_problems(where: str, boxes: Boxes, tokens: list[str], as_tracks: bool) 
         faults["the score is negative"] = boxes["score"] < 0
     for cause, flags in faults.items():
         if len(rows := np.flatnonzero(flags)):
-            more = f" (and {pluralise(len(rows) - 1, 'more box')})" * (len(rows) > 1)
+            more = f" (and {pluralise(len(rows) - 1, 'more box')})" if len(rows) > 1 else ""
             place = f"sample {tokens[boxes.frame[rows[0]]]}, box {boxes.row[rows[0]]}"
             yield f"{where}, {place}: {cause}{more}"
 
@@ -99,8 +121,10 @@ def _sample_notes(samples: int) -> Iterator[Note]:
         yield Note("not-test-set", message)
 
 
-def _check(as_tracks: bool | None, folder: Folder, split: Any, gt: Any) -> Findings:
-    results = submission.load(submission.results_file(folder))
+def _check(
+    as_tracks: bool | None, folder: Folder, split: Split | None, gt: PathLike | None
+) -> Findings:
+    results = _load(submission.results_file(folder).rereadable())
     as_tracks = results.holds_tracks if as_tracks is None else as_tracks
     tokens = list(results.samples)
     decoded = decode(results.samples, tokens, as_tracks, Config().max_boxes, results.where)
