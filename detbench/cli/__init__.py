@@ -1,4 +1,4 @@
-"""The command line: a small module for each command, loaded only when it runs."""
+"""The command line. The module of a command is loaded only when that command runs."""
 
 from __future__ import annotations
 
@@ -17,21 +17,21 @@ from detbench.base.files import one_command
 from detbench.benchmarks.registry import MODULES
 from detbench.cli import progress
 
-# Besides these, each benchmark is a command.
-COMMANDS = (
-    "classify",
-    "correlate",
-    "leaderboard",
-    "cutoffs",
-    "compare",
-    "nightly",
-    "history",
-    "report",
-    "suspects",
-    "check",
-    "convert",
-    "trackeval",
-)
+# The module of each command, which holds it under its name. Each benchmark is a command too.
+COMMANDS = {
+    "classify": "statistics",
+    "correlate": "statistics",
+    "leaderboard": "leaderboard",
+    "cutoffs": "runs",
+    "compare": "compare",
+    "nightly": "nightly",
+    "history": "history",
+    "report": "runs",
+    "suspects": "runs",
+    "check": "files",
+    "convert": "files",
+    "trackeval": "trackeval",
+}
 COULD_NOT_EVALUATE = 2
 
 
@@ -46,7 +46,8 @@ class Commands(click.Group):
             return scoring_command(cmd_name)
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"detbench.cli.{cmd_name}").command
+        module = importlib.import_module(f"detbench.cli.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -60,7 +61,7 @@ class Commands(click.Group):
 
 @contextmanager
 def _ending_with_2() -> Iterator[None]:
-    """Status 1 means "regressed", so no error may end with it."""
+    """End any error with status 2, since 1 means "regressed"."""
     try:
         yield
     except (click.UsageError, click.exceptions.Exit):

@@ -45,7 +45,7 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
         write_page(refusal_page("Comparison", cause, time, {}), given["html"])
 
 
-@click.command("compare", cls=VerdictCommand, refuse=_refuse, inputs=_inputs)
+@click.command(cls=VerdictCommand, refuse=_refuse, inputs=_inputs)
 @click.argument("baseline", type=options.PATH)
 @click.argument("candidate", type=options.PATH)
 @options.path("--gate", "TOML rules that decide the exit status.")
@@ -59,7 +59,7 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
 @options.path("--markdown", "Write Markdown for a pull request.")
 @options.path("--junit", "Write the gate's checks as JUnit XML.")
 @options.together(options.HTML, options.PICTURES, options.JOBS)
-def command(baseline: str, candidate: str, **given: Any) -> Callable[[], None]:
+def compare(baseline: str, candidate: str, **given: Any) -> Callable[[], None]:
     """Say whether CANDIDATE is significantly worse than BASELINE, and where.
 
     Each is a run written by --save or, without intervals, a result written by --json. With a gate

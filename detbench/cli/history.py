@@ -5,9 +5,8 @@ import click
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.files import note_inputs, write_file
 from detbench.cli import options
-from detbench.cli.output import present
+from detbench.cli.output import document, present
 from detbench.cli.progress import say
-from detbench.core.run import FORMAT, as_json
 from detbench.core.text import plain, printable
 from detbench.regression.history import History
 from detbench.report import trends
@@ -19,11 +18,11 @@ def _history(path: str) -> History:
 
 
 ENTRY = click.option("--entry", metavar="MODEL/DATASET", help="Only this entry.")
-STORE = click.argument("history", type=_history)
+STORE = click.argument("store", metavar="HISTORY", type=_history)
 
 
-@click.group("history")
-def command() -> None:
+@click.group()
+def history() -> None:
     """List nightly runs, show trends, pin a baseline and prune.
 
     \b
@@ -35,25 +34,20 @@ def command() -> None:
     """
 
 
-@command.command("list")
+@history.command("list")
 @options.together(STORE, ENTRY, options.JSON)
-def list_runs(history: History, entry: str | None, json: str | None) -> None:
+def list_runs(store: History, entry: str | None, json: str | None) -> None:
     """List the runs that have not been pruned."""
-    records = [record for record in history.of_entry(entry) if not record.pruned]
-    present(
-        plain([trends.records_sheet(records)]),
-        (),
-        json,
-        lambda: as_json({"format": FORMAT, "runs": records}),
-    )
+    records = [record for record in store.of_entry(entry) if not record.pruned]
+    present(plain([trends.records_sheet(records)]), (), json, document(runs=records))
 
 
-@command.command()
+@history.command()
 @options.together(
     STORE, click.argument("metric", required=False), ENTRY, options.JSON, options.PLOTS
 )
 def trend(
-    history: History,
+    store: History,
     metric: str | None,
     entry: str | None,
     json: str | None,
@@ -61,61 +55,56 @@ def trend(
     plot_format: str | None,
 ) -> None:
     """Show a metric, given as a key or a glob, run by run. The default is the main metric."""
-    records = history.of_entry(entry)
+    records = store.of_entry(entry)
     keys = trends.trend_keys(records, metric)
     points = [
-        {"id": each.id, "entry": each.entry, "recorded": each.recorded, "status": each.status}
-        | {"metrics": {key: each.metrics.get(key) for key in keys}}
-        for each in records
+        {"id": run.id, "entry": run.entry, "recorded": run.recorded, "status": run.status}
+        | {"metrics": {key: run.metrics.get(key) for key in keys}}
+        for run in records
     ]
-    present(
-        plain([trends.trend_sheet(records, keys)]),
-        (),
-        json,
-        lambda: as_json({"format": FORMAT, "runs": points}),
-    )
+    present(plain([trends.trend_sheet(records, keys)]), (), json, document(runs=points))
     if plots:
         from detbench.report.figures import save_charts
 
         save_charts(trends.trend_charts(records, keys), plots, plot_format or "png")
 
 
-@command.command()
+@history.command()
 @options.together(STORE, click.argument("run", type=int))
 @options.flag("--force", "Pin it even if some of its results are missing or empty.")
-def pin(history: History, run: int, force: bool) -> None:
+def pin(store: History, run: int, force: bool) -> None:
     """Make RUN the baseline of its entry."""
-    say(f"Run {run} is now the baseline of {printable(history.pin(run, force))}")
+    say(f"Run {run} is now the baseline of {printable(store.pin(run, force))}")
 
 
-@command.command()
+@history.command()
 @options.together(STORE, click.argument("entry"))
-def unpin(history: History, entry: str) -> None:
+def unpin(store: History, entry: str) -> None:
     """Remove ENTRY's pin, so that its passing runs set the baseline."""
-    history.unpin(entry)
+    store.unpin(entry)
     say(f"{printable(entry)} has no pinned baseline now")
 
 
-@command.command()
+@history.command()
 @options.together(STORE, ENTRY)
 @click.option(
     "--keep", type=click.IntRange(min=0), required=True, help="Runs to keep for each entry."
 )
-def prune(history: History, entry: str | None, keep: int) -> None:
+def prune(store: History, entry: str | None, keep: int) -> None:
     """Delete the boxes of old runs, and keep their metrics.
 
     The pinned run, the last passing run and up to ten runs after it are kept in full.
     """
-    history.of_entry(entry)
-    say(f"Pruned {pluralise(history.prune(keep, entry), 'run')}")
+    store.of_entry(entry)
+    say(f"Pruned {pluralise(store.prune(keep, entry), 'run')}")
 
 
-@command.command()
+@history.command()
 @options.together(STORE, click.argument("run", type=int), click.argument("target"))
 @click.option("--seed", type=click.IntRange(min=1), default=1, help="Which training seed's run.")
-def export(history: History, run: int, target: str, seed: int) -> None:
+def export(store: History, run: int, target: str, seed: int) -> None:
     """Write RUN to the file TARGET, for compare and report."""
-    seeds = history.saved(run)
+    seeds = store.saved(run)
     if seed > len(seeds):
         raise DetbenchError(f"run {run} has {pluralise(len(seeds), 'seed')}")
     write_file(target, seeds[seed - 1])

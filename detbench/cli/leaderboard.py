@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 import detbench
-from detbench.api.leaderboard import leaderboard
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import MODULES, find
 from detbench.cli import options
@@ -19,7 +17,7 @@ from detbench.cli.output import announce_files, present
 from detbench.cli.progress import say
 from detbench.core import text
 from detbench.pipeline.hints import called_from
-from detbench.pipeline.options import Flag
+from detbench.pipeline.options import Flag, checked
 from detbench.report.rankings import ranking_sheets
 
 _OF_RUNS = "runs"
@@ -54,13 +52,13 @@ class Benchmarks(click.Group):
         return _ranking_command(cmd_name) if cmd_name in MODULES else None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if any(each.endswith(".run") for each in args) and args[0] not in self.list_commands(ctx):
+        if any(arg.endswith(".run") for arg in args) and args[0] not in self.list_commands(ctx):
             args = [_OF_RUNS, *args]
         return super().parse_args(ctx, args)
 
 
-@click.group("leaderboard", cls=Benchmarks)
-def command() -> None:
+@click.group(cls=Benchmarks)
+def leaderboard() -> None:
     """Rank many results against one ground truth, and check published figures.
 
     Results that are given the same NAME are the seeds of one model.
@@ -104,16 +102,12 @@ def _layouts(
         if not name or not setting:
             raise click.BadParameter("expected NAME:OPTION=VALUE, as in ours:size-order=lhw")
         layout, key = layouts.setdefault(name, {}), key.lstrip("-").replace("-", "_")
-        kind = flags[key].kind if key in flags else str
         if key == "rename":
             layout.setdefault(key, {}).update([setting.partition("=")[::2]])
             continue
-        try:
-            given = setting.split(",") if key == "image_size" else setting
-            is_choice = isinstance(kind, tuple)
-            layout[key] = given if is_choice else msgspec.convert(given, kind, strict=False)
-        except msgspec.ValidationError as error:
-            raise click.BadParameter(f"{key}: {error}") from error
+        given = setting.split(",") if key == "image_size" else setting
+        # `leaderboard` refuses a key that is no option.
+        layout[key] = checked(key, given, flags[key], from_text=True) if key in flags else given
     return layouts
 
 
@@ -124,7 +118,7 @@ def _rank(
     announce_files()
     settings = gathered(find(name).options, given) if name else given
     with called_from("command"):
-        board = leaderboard(name, gt, _by_name(results), **settings)
+        board = detbench.leaderboard(name, gt, _by_name(results), **settings)
     if figure:
         from detbench.report.figures import save_panels
         from detbench.report.leaderboard_plots import rival_charts

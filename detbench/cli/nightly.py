@@ -22,6 +22,7 @@ from detbench.regression.night import Night
 from detbench.regression.suite import named_paths, reports_folder
 from detbench.report.nights import night_text, write_reports
 
+_SETTINGS = ("history", "reports", "first_run", "scheduler", "jobs")
 _REPORTS = (".html", ".md", "nightly.json", "junit.xml")
 _NIGHT_START = re.compile(rb'\{\s*"format": \d+,\s*"status"')
 
@@ -39,7 +40,7 @@ def _holds_a_night(path: str) -> bool:
 
 
 def _note_data(folder: Path, json: str | None) -> None:
-    """Any file in a folder may be data, except what an earlier night left there."""
+    """Record the files of a folder as inputs, except what an earlier night left there."""
     spared: tuple[str, ...] = _REPORTS
     if json and is_stale(json) and _holds_a_night(json):
         spared += (os.sep + os.path.basename(json),)
@@ -74,13 +75,13 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
     _write(night, given, only_stale)
 
 
-@click.command("nightly", cls=VerdictCommand, refuse=_refuse, inputs=_inputs)
+@click.command(cls=VerdictCommand, refuse=_refuse, inputs=_inputs)
 @click.argument("suite", type=options.PATH)
 @options.path("--history", "The SQLite history, in place of the suite's.")
 @options.path("--reports", "The folder for reports, in place of the suite's.", "DIR")
 @options.flag("--first-run", "Let entries start a baseline, though the suite requires one.")
 @options.together(options.LABELS, options.JSON, options.HTML, options.SCHEDULER, options.JOBS)
-def command(suite: str, **given: Any) -> Callable[[], None]:
+def nightly(suite: str, **given: Any) -> Callable[[], None]:
     """Score, gate and record every model and data set of a TOML suite.
 
     The exit status is 2 if an entry could not be evaluated, else 1 if one regressed, else 0.
@@ -89,9 +90,7 @@ def command(suite: str, **given: Any) -> Callable[[], None]:
     Example:
       detbench nightly suite.toml --commit "$(git rev-parse HEAD)" --html nightly.html
     """
-    settings = {
-        name: given[name] for name in ("history", "reports", "first_run", "scheduler", "jobs")
-    }
+    settings = {name: given[name] for name in _SETTINGS}
     night = detbench.run_suite(suite, labels=_labels(given), **settings)
     _write(night, given)
     notes = [

@@ -28,6 +28,8 @@ PATH = click.types.FuncParamType(_given)
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """Several decorators as one. The help lists their options in this order."""
+
     def apply(function: Callable[..., Any]) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -48,16 +50,64 @@ def choice(name: str, values: tuple[str, ...], text: str) -> Decorator:
     return click.option(name, type=click.Choice(values, case_sensitive=False), help=text)
 
 
-def key_values(
-    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
-) -> dict[str, str]:
+def _split(kind: type, ctx: click.Context, param: click.Parameter, value: str | None) -> Any:
+    if value is None:
+        return None
+    # A class's name may hold a space.
+    parts = value.split(",") if kind is str else value.replace(",", " ").split()
+    try:
+        return [kind(part.strip()) for part in parts if part.strip()]
+    except ValueError as error:
+        raise click.BadParameter(f"{value!r} is not a list of {kind.__name__} values") from error
+
+
+def _pairs(kind: type, ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
     if not all("=" in value for value in values):
         raise click.BadParameter(f"expected {param.metavar}")
-    return dict(value.split("=", 1) for value in values)
+    pairs = dict(value.split("=", 1) for value in values)
+    try:
+        return {key: kind(value) for key, value in pairs.items()} or None
+    except ValueError as error:
+        raise click.BadParameter(f"expected {param.metavar}, with a number") from error
 
 
-def pairs(name: str, metavar: str, text: str) -> Decorator:
-    return click.option(name, multiple=True, callback=key_values, metavar=metavar, help=text)
+def _settings(flag: Flag) -> dict[str, Any]:
+    kind, origin = flag.kind, get_origin(flag.kind)
+    if kind is bool:
+        # A flag with a spelling of its own turns its option off.
+        return {"flag_value": False, "default": True} if flag.spelling else {"is_flag": True}
+    if isinstance(kind, tuple):
+        return {"type": click.Choice(kind, case_sensitive=False)}
+    if origin is dict:
+        return {"multiple": True, "callback": partial(_pairs, get_args(kind)[1])}
+    if origin is tuple:
+        return {"nargs": len(get_args(kind)), "type": get_args(kind)[0]}
+    if origin is list and flag.repeated:
+        return {"multiple": True}
+    if origin is list:
+        return {"callback": partial(_split, *get_args(kind)), "metavar": "A,B,..."}
+    return {"type": PATH, "metavar": flag.metavar or "FILE"} if kind is Path else {"type": kind}
+
+
+def as_options(flags: Mapping[str, Flag]) -> Decorator:
+    """A decorator that gives a command these flags."""
+    return together(
+        *(
+            click.option(
+                flag.spelt(name),
+                name,
+                help=flag.help,
+                hidden=flag.hidden,
+                **{"metavar": flag.metavar, **_settings(flag)},
+            )
+            for name, flag in flags.items()
+        )
+    )
+
+
+def gathered(options: type[Options], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `evaluate` from click's values, in which None stands for "not given"."""
+    return options.gathered({name: value for name, value in given.items() if value is not None})
 
 
 JOBS = click.option(
@@ -65,10 +115,12 @@ JOBS = click.option(
 )
 SCHEDULER = path("--scheduler", "Score Parquet shards on this Dask scheduler.", "ADDRESS")
 JSON = path("--json", "Write JSON; - for standard output, in place of the tables.", "PATH")
+SAVE = path("--save", "Save the run, for compare and report.", "RUN")
+_TAG = Flag(dict[str, str], "A tag to keep with the saved run. Repeatable.", "KEY=VALUE")
 LABELS = together(
     click.option("--name", help="A name to keep with the saved run."),
     click.option("--commit", help="A commit to keep with the saved run."),
-    pairs("--tag", "KEY=VALUE", "A tag to keep with the saved run. Repeatable."),
+    as_options({"tag": _TAG}),
 )
 HTML = path("--html", "Write one offline HTML report.")
 PICTURES = path("--pictures", "Draw the report's frames over the images in this folder.", "DIR")
@@ -104,15 +156,8 @@ EXPLAINING = together(
     ),
     PICTURES,
 )
-OUTPUTS = together(
-    JSON,
-    INTERVAL,
-    path("--save", "Save the run, for compare and report.", "RUN"),
-    LABELS,
-    path("--curves", "Write every point of every curve, as .csv or .parquet."),
-    PLOTS,
-    HTML,
-)
+_CURVES = path("--curves", "Write every point of every curve, as .csv or .parquet.")
+OUTPUTS = together(JSON, INTERVAL, SAVE, LABELS, _CURVES, PLOTS, HTML)
 OBJECTS = path("--objects", "Write the outcome of every box, as .csv or .parquet.")
 EVENTS = path("--events", "Write every miss, false positive and switch, as .csv or .parquet.")
 IDENTITIES = path(
@@ -124,62 +169,5 @@ SUSPECTS = path("--suspects", "Write the labels that are probably wrong, as .csv
 def labels_of(options: dict[str, Any]) -> dict[str, str]:
     """Take --name, --commit and --tag out of a command's options."""
     named = {key: options.pop(key, None) for key in ("name", "commit")}
-    return {key: value for key, value in named.items() if value} | dict(
-        options.pop("tag", None) or {}
-    )
-
-
-def _split(kind: type, ctx: click.Context, param: click.Parameter, value: str | None) -> Any:
-    if value is None:
-        return None
-    # A class's name may hold a space.
-    parts = value.split(",") if kind is str else value.replace(",", " ").split()
-    try:
-        return [kind(part.strip()) for part in parts if part.strip()]
-    except ValueError as error:
-        raise click.BadParameter(f"{value!r} is not a list of {kind.__name__} values") from error
-
-
-def _pairs(kind: type, ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
-    try:
-        return {key: kind(value) for key, value in key_values(ctx, param, values).items()} or None
-    except ValueError as error:
-        raise click.BadParameter(f"expected {param.metavar}, with a number") from error
-
-
-def _settings(flag: Flag) -> dict[str, Any]:
-    kind, origin = flag.kind, get_origin(flag.kind)
-    if kind is bool:
-        # A flag with a spelling of its own turns its option off.
-        return {"flag_value": False, "default": True} if flag.spelling else {"is_flag": True}
-    if isinstance(kind, tuple):
-        return {"type": click.Choice(kind, case_sensitive=False)}
-    if origin is dict:
-        return {"multiple": True, "callback": partial(_pairs, get_args(kind)[1])}
-    if origin is tuple:
-        return {"nargs": len(get_args(kind)), "type": get_args(kind)[0]}
-    if origin is list and flag.repeated:
-        return {"multiple": True}
-    if origin is list:
-        return {"callback": partial(_split, *get_args(kind)), "metavar": "A,B,..."}
-    return {"type": PATH, "metavar": flag.metavar or "FILE"} if kind is Path else {"type": kind}
-
-
-def as_options(flags: Mapping[str, Flag]) -> Decorator:
-    return together(
-        *(
-            click.option(
-                flag.spelling or f"--{name.replace('_', '-')}",
-                name,
-                help=flag.help,
-                hidden=flag.hidden,
-                **{"metavar": flag.metavar, **_settings(flag)},
-            )
-            for name, flag in flags.items()
-        )
-    )
-
-
-def gathered(options: type[Options], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of `evaluate` from click's values, in which None stands for "not given"."""
-    return options.gathered({name: value for name, value in given.items() if value is not None})
+    tags = options.pop("tag", None) or {}
+    return {key: value for key, value in named.items() if value} | dict(tags)

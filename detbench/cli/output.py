@@ -1,4 +1,4 @@
-"""Delivering a result: tables to standard output, notes to standard error, and files."""
+"""The delivery of a result: tables to standard output, notes to standard error, and files."""
 
 from __future__ import annotations
 
@@ -16,26 +16,17 @@ from detbench.base.files import declare_outputs, write_file
 from detbench.base.notes import Note
 from detbench.cli.options import labels_of
 from detbench.cli.progress import say
-from detbench.core.run import Run
+from detbench.core.run import FORMAT, Run, as_json
 from detbench.core.text import note_lines, plain
 
-_FILES: tuple[str, ...] = (
-    "json",
-    "save",
-    "curves",
-    "objects",
-    "events",
-    "identities",
-    "suspects",
-    "html",
-)
-_FILES += ("markdown", "junit", "figure")
+# The options, of any command, that name a file to write.
+_FILES = "json save curves objects events identities suspects html markdown junit figure"
 
 
 def announce_files() -> None:
     """Tell the record of inputs which files this command is going to write or read last."""
     given = click.get_current_context().params
-    paths = {name: given[name] for name in _FILES if given.get(name) not in (None, "-")}
+    paths = {name: given[name] for name in _FILES.split() if given.get(name) not in (None, "-")}
     declare_outputs({f"--{name} {path}": path for name, path in paths.items()})
     # The report reads its pictures after the other outputs are written.
     if given.get("html") and os.path.exists(given.get("pictures") or ""):
@@ -47,13 +38,18 @@ def announce_files() -> None:
                 pictures.ending(suffix)
 
 
+def document(**sections: object) -> Callable[[], str]:
+    """The function that gives a command's JSON, for `present`."""
+    return lambda: as_json({"format": FORMAT, **sections})
+
+
 def present(
-    tables: str, notes: Iterable[Note], json_path: str | None, document: Callable[[], str]
+    tables: str, notes: Iterable[Note], json_path: str | None, to_json: Callable[[], str]
 ) -> None:
-    """The file comes first, since a closed terminal stops what follows."""
+    """Write the JSON, then print the tables and notes; a closed terminal stops what follows."""
     if json_path and json_path != "-":
-        write_file(json_path, document())
-    say(document().encode() if json_path == "-" else f"{tables}\n", nl=False)
+        write_file(json_path, to_json())
+    say(to_json().encode() if json_path == "-" else f"{tables}\n", nl=False)
     for line in note_lines(notes):
         say(line, err=True)
 
@@ -85,25 +81,29 @@ class Outputs:
     @classmethod
     def take(cls, options: dict[str, Any]) -> Outputs:
         """Remove these options from a command's."""
-        own = {each.name: options.pop(each.name) for each in fields(cls) if each.name in options}
+        names = [output.name for output in fields(cls) if output.name in options]
+        outputs = cls(**{name: options.pop(name) for name in names}, labels=labels_of(options))
         announce_files()
-        if own.get("groups") and not own["interval"]:
+        if outputs.groups and not outputs.interval:
             raise DetbenchError("--groups says how to resample; pass --interval with it")
-        return cls(**own, labels=labels_of(options))
+        return outputs
 
     @property
     def needs_ledger(self) -> bool:
-        """The table, the JSON and the usual explanation can do with a reduced one."""
+        """Whether more is wanted than a reduced ledger gives: table, JSON and usual explanation."""
         files = self.save, self.curves, self.plots, self.html
         return any((*files, self.interval, self.cutoff, self.view))
 
     @property
+    def needs_boxes(self) -> bool:
+        """Whether a table of single boxes is wanted."""
+        return any((self.events, self.objects, self.identities, self.suspects))
+
+    @property
     def needs_details(self) -> bool:
-        """The table, the JSON, curves and intervals need nothing of single boxes."""
-        tables = self.events, self.objects, self.identities, self.suspects
-        return any(
-            (*tables, self.save, self.plots, self.html, self.explain, self.cutoff, self.view)
-        )
+        """Whether anything is wanted besides the table, the JSON, curves and intervals."""
+        files = self.save, self.plots, self.html
+        return any((*files, self.needs_boxes, self.explain, self.cutoff, self.view))
 
     def _analysed(self, result: Run) -> Run:
         # With no metric there is nothing to explain, and the notes say why.

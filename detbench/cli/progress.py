@@ -31,7 +31,7 @@ class _Line:
         self.step = outer
 
     def draw(self, text: str = "") -> None:
-        """The cursor stays at the start, so that any other writer overwrites the line."""
+        """Draw the text. The cursor stays at the start, so that any other writer overwrites it."""
         if text or self.is_drawn:
             with suppress(OSError):
                 print(f"{_CLEAR}{text}\r", end="", file=sys.stderr, flush=True)
@@ -56,7 +56,8 @@ def shown() -> Iterator[None]:
         yield
         return
     _lines.append(line := _Line())
-    token, drawing = parallel.progress.set(line.counted), threading.Thread(target=line.run)
+    token = parallel.progress.set(line.counted)
+    drawing = threading.Thread(target=line.run)
     drawing.start()
     try:
         yield

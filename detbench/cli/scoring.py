@@ -6,14 +6,12 @@ from typing import Any
 
 import click
 
-from detbench.base.errors import DetbenchError
 from detbench.base.parallel import using_jobs
 from detbench.benchmarks.registry import find
 from detbench.cli import options
 from detbench.cli.options import LABEL_LAYOUT, as_options, gathered
 from detbench.cli.output import Outputs
 from detbench.cluster import executor
-from detbench.formats.parquet import is_parquet
 from detbench.pipeline.evaluation import Evaluation
 from detbench.pipeline.hints import called_from
 
@@ -26,7 +24,7 @@ def scoring_command(name: str) -> click.Command:
     ]
     if benchmark.extras.official_lines:
         text = "Print the official program's lines in place of the tables."
-        exports.append(click.option("--official-lines", is_flag=True, help=text))
+        exports.append(options.flag("--official-lines", text))
 
     by_frame = options.EXPLAINING, options.SUSPECTS
     by_sequence = options.EXPLAIN, options.EVENTS, options.IDENTITIES
@@ -42,20 +40,15 @@ def scoring_command(name: str) -> click.Command:
         wanted = Outputs.take(given)
         paths = {flag: given.pop(flag) for flag in benchmark.extras.exports}
         lines = benchmark.extras.official_lines if given.pop("official_lines", False) else None
-        needs_boxes = wanted.events or wanted.objects or wanted.identities or wanted.suspects
-        if (
-            (needs_boxes or (wanted.explain and benchmark.unit.is_sequence))
-            and is_parquet(gt)
-            and is_parquet(results)
-        ):
-            raise DetbenchError(
-                "Parquet on both sides is scored in shards, which keep no boxes; for a table of "
-                "boxes or a tracker's --explain, give one side as text"
-            )
         chosen = gathered(benchmark.options, given) | {"keep_ledger": wanted.needs_ledger}
         settings = benchmark.options.of(name, chosen)
         evaluation = Evaluation(
-            benchmark, gt, settings, keep_details=wanted.needs_details, cluster=executor(settings)
+            benchmark,
+            gt,
+            settings,
+            keep_details=wanted.needs_details,
+            cluster=executor(settings),
+            needs_boxes=wanted.needs_boxes or (wanted.explain and benchmark.unit.is_sequence),
         )
         with called_from("command"), evaluation:
             result = evaluation.score(results)

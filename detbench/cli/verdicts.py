@@ -15,7 +15,7 @@ from detbench.report.nights import UNFINISHED
 
 
 class VerdictCommand(click.Command):
-    """Replaces its stale outputs before it reads anything, so it must know its inputs first.
+    """A command that replaces its stale outputs first, and so must know its inputs before that.
 
     refuse(options, cause, only_stale): writes to every output that there is no verdict.
     inputs(options, extra): the paths that it would read; `extra` are arguments not understood.

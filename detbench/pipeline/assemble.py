@@ -1,8 +1,9 @@
-"""From the scored batches to a `Run`: its metrics, signature, counts of rows and notes."""
+"""The `Run` of some scored batches, and of the batches that a run has kept, scored again."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,8 +11,8 @@ import msgspec
 
 from detbench.analysis import coverage
 from detbench.analysis.plausibility import anomaly_notes, column_notes, rename_notes, silent_classes
-from detbench.analysis.row_counts import SIDES, row_count_notes, row_counts
-from detbench.base.arrays import Array, add_counts
+from detbench.analysis.row_counts import READ, SIDES, row_count_notes, row_counts
+from detbench.base.arrays import add_counts
 from detbench.base.errors import pluralise
 from detbench.base.notes import Finding, Note
 from detbench.base.parallel import in_threads
@@ -22,109 +23,108 @@ from detbench.core.slices import Slice, slice_notes, slice_sheets, slice_signatu
 from detbench.data.batch import Batch, Paired
 from detbench.data.layout import changes
 from detbench.pipeline.job import Job, Reduced, Scored, combined, match_slices
-from detbench.pipeline.join import (
-    Missing,
-    Selection,
-    missing_results,
-)
+from detbench.pipeline.join import Join, Missing, Selection, missing_results
 from detbench.pipeline.options import Options
+
+_NOTES_BY_FILE = ("header-skipped", "spare-fields", "frames-renumbered")
 
 
 class Joined(NamedTuple):
-    """The units to score.
+    """The units to score, with the user's choice of them and the notes on the others.
 
-    is_sparse: whether so many have no result that the results may be for a part of them.
     may_be_cut: whether frames without results may not have been run, and no split is stated.
-    not_common: the labelled units that `common_frames` has left out.
-    rows: for each side, the rows of the units that are not scored.
     """
 
-    scored: Array
+    units: Join
     selection: Selection
-    is_sparse: bool
     notes: list[Note]
-    rows: list[dict[str, int]]
-    labels_not_read: int
     may_be_cut: bool
-    not_common: int
 
 
-def _once_each(notes: list[Note]) -> list[Note]:
+class Unscored(NamedTuple):
+    """One side's units that are not scored: their rows by reason, or their number if unread."""
+
+    rows: Mapping[str, int]
+    units_not_read: int = 0
+
+
+def _merged_repeats(notes: list[Note]) -> Iterator[Note]:
     """Merge the notes that repeat for many files."""
     alike: dict[object, list[Note]] = {}
     for note in notes:
-        is_each = note.code in (
-            "header-skipped",
-            "spare-fields",
-            "frames-renumbered",
-        ) or isinstance(note, Finding)
-        alike.setdefault(note.code if is_each else note, []).append(note)
-    return [
-        msgspec.structs.replace(
-            first, message=f"{first.message} So too in {pluralise(len(others), 'more file')}."
-        )
-        if others != [first] * len(others)
-        else first
-        for first, *others in alike.values()
-    ]
+        is_by_file = note.code in _NOTES_BY_FILE or isinstance(note, Finding)
+        alike.setdefault(note.code if is_by_file else note, []).append(note)
+    for first, *others in alike.values():
+        message = first.message
+        if any(other != first for other in others):
+            message += f" So too in {pluralise(len(others), 'more file')}."
+        yield msgspec.structs.replace(first, message=message)
 
 
 def _input_notes(job: Job, parts: list[Scored], joined: Joined, options: Options) -> list[Note]:
-    checked = [part.checked for part in parts]
-    notes = _once_each([note for part in parts for note in part.read_notes])
-    notes += coverage.gap_notes([gap for each in checked for gap in each.gaps])
-    notes += [note for each in checked for note in each.diagnoses]
-    notes += job.diagnose_sequences(
-        [c.sample for c in checked if c.sample and len(c.sample.results)]
-    )
-    anomalies = add_counts(each.anomalies for each in checked)
+    checks = [part.checked for part in parts]
+    notes = list(_merged_repeats([note for part in parts for note in part.read_notes]))
+    notes += coverage.gap_notes([gap for check in checks for gap in check.gaps])
+    notes += [note for check in checks for note in check.diagnoses]
+    samples = [check.sample for check in checks if check.sample and len(check.sample.results)]
+    notes += job.diagnose_sequences(samples)
+    anomalies = add_counts(check.anomalies for check in checks)
     notes += anomaly_notes(anomalies, job.rules.requirements, options.classes)
     notes += column_notes(anomalies, job.rules.requirements)
-    subset, tail = coverage.subset_evidence(anomalies, job.unit.word), checked[0].empty_tail
+    subset, tail = coverage.subset_evidence(anomalies, job.unit.word), checks[0].empty_tail
     if evidence := subset or (tail if joined.may_be_cut else None):
         notes.append(missing_results(evidence, are_many=True))
     elif tail:
         notes.append(Note("sparse-results", f"{tail}."))
-    left_out = {job.unit.word: joined.not_common, "frame": anomalies["frames left out"]}
-    if not job.unit.is_sequence:
-        left_out = {job.unit.word: joined.not_common}
-    if sizes := [pluralise(size, word) for word, size in left_out.items() if size]:
+    left_out = []
+    if options.common_frames and not joined.selection.is_stated:
+        left_out.append((len(joined.units.unscored_gt), job.unit.word))
+    left_out.append((anomalies["frames left out"], "frame"))
+    if sizes := [pluralise(size, word) for size, word in left_out if size]:
         notes.append(Note("common-frames", f"Left out {' and '.join(sizes)} that one side lacks."))
-    for side, (written, flag) in enumerate(
-        [(job.labels, "--gt-rename"), (job.results, "--rename")]
-    ):
-        seen = add_counts(each.classes[side] for each in checked)
-        notes += rename_notes(seen, written.layout.rename, flag)
-    return notes
+    gt_classes = Counter(name for check in checks for name in check.gt_classes)
+    dt_classes = Counter(name for check in checks for name in check.dt_classes)
+    notes += rename_notes(gt_classes, job.gt_format.layout.rename, "--gt-rename")
+    return notes + rename_notes(dt_classes, job.dt_format.layout.rename, "--rename")
+
+
+def _signature(job: Job, ledger: Ledger, parts: list[Scored], options: Options) -> dict[str, Any]:
+    signature = job.rules.signature(ledger) | options.recorded()
+    if gt_layout := changes(job.gt_format.layout):
+        signature["label_layout"] = gt_layout
+    return signature | {
+        "layout": changes(job.dt_format.layout),
+        **slice_signature(job.slices),
+        # Rules under which results can add units count only the labelled ones.
+        job.unit.plural: signature.get(job.unit.plural, len(ledger.units)),
+        "ground_truth": f"{sum(part.checked.digest for part in parts) % 2**64:016x}",
+    }
 
 
 def assemble(
-    job: Job, parts: list[Scored], reduced: Reduced | None, joined: Joined, options: Options
+    job: Job,
+    parts: list[Scored],
+    reduced: Reduced | None,
+    joined: Joined,
+    unscored: Sequence[Unscored],
+    options: Options,
 ) -> Run:
+    """The run of all batches. `reduced` has their ledgers if a cluster has combined them."""
     rules = job.rules
-    checked = [part.checked for part in parts]
     ledgers = reduced.ledgers if reduced else combined(rules, [part.ledgers for part in parts])
     whole, metrics = ledgers[""], compute_metrics(ledgers)
     rules.metric_specs.require(metrics)
-    report = rules.report(whole, {key: v for key, v in metrics.items() if "@" not in key})
-    headline = list(report.headline)
-    signature = rules.signature(whole) | options.recorded()
-    signature |= {"label_layout": own} if (own := changes(job.labels.layout)) else {}
-    signature |= {
-        "layout": changes(job.results.layout),
-        **slice_signature(job.slices),
-        # Rules under which results can add units count only the labelled ones.
-        job.unit.plural: signature.get(job.unit.plural, len(whole.units)),
-        "ground_truth": f"{sum(each.digest for each in checked) % 2**64:016x}",
-    }
-    rows = {
-        side: row_counts(add_counts([joined.rows[at], *(part.rows[at] for part in parts)]), unread)
-        for at, (side, unread) in enumerate(zip(SIDES, (joined.labels_not_read, 0), strict=True))
-    }
+    report = rules.report(whole, {key: value for key, value in metrics.items() if "@" not in key})
+    signature = _signature(job, whole, parts, options)
+    rows = {}
+    for index, side in enumerate(SIDES):
+        left_out, units_not_read = unscored[index]
+        counts = [{READ: sum(left_out.values())}, left_out, *(part.rows[index] for part in parts)]
+        rows[side] = row_counts(add_counts(counts), units_not_read)
     notes = joined.notes + _input_notes(job, parts, joined, options)
     notes += _scoring_notes(rules, whole, rows, report, options)
-    notes = [n.note(joined.selection) if isinstance(n, Missing) else n for n in notes]
-    sliced = slice_sheets(ledgers, metrics, headline, rules.metric_specs)
+    notes = [note.note(joined.selection) if isinstance(note, Missing) else note for note in notes]
+    sliced = slice_sheets(ledgers, metrics, list(report.headline), rules.metric_specs)
     sequences = [part.sequence for part in parts if part.sequence]
     matches = matches_of(rules, job.slices, ledgers, parts[0].paired, sequences)
     caveats = {"caveats": marked} if (marked := caveats_in(ledgers)) else {}
@@ -133,7 +133,7 @@ def assemble(
         metrics,
         (*notes, *slice_notes(ledgers)),
         sheets=(*report.sheets, *sliced),
-        headline=tuple(headline),
+        headline=tuple(report.headline),
         details={"rows": rows, **report.details, **caveats},
         plain_curves=whole.curves() if "intervals" in rules.unsupported else {},
         matches=reduced.totals if reduced else matches,

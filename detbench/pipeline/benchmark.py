@@ -19,11 +19,10 @@ from detbench.data.layout import BoxFormat, Layout, convert
 from detbench.formats import parquet
 from detbench.formats.folders import Folder, open_folder
 from detbench.formats.source import Source
-from detbench.pipeline.options import Options
+from detbench.pipeline.options import OptionsT
 from detbench.pipeline.units import Unit
 
 T = TypeVar("T")
-OptionsT = TypeVar("OptionsT", bound=Options)
 # The labels and the results. Only in `convert` may one be missing.
 Sides: TypeAlias = tuple[Source | None, Source | None]
 
@@ -87,7 +86,7 @@ class Input:
         return self.unit.from_memory(self.given, self.name)
 
     def once(self, open_labels: Callable[[], T]) -> T:
-        """What the function gave at the first call, since one set of labels serves many results."""
+        """Open the labels at the first call only, since one set of labels serves many results."""
         if not self._opened:
             self._opened.append(open_labels())
         opened: T = self._opened[0]
@@ -103,7 +102,7 @@ class Export(NamedTuple):
 
 
 class Extras(NamedTuple):
-    """What a benchmark adds to the commands. Scoring never reads these.
+    """A benchmark's additions to the commands. Scoring never reads these.
 
     other_formats: further names that `convert` takes, with the options that they stand for.
     reading_options: the options that change what is read, which `convert` therefore takes too.

@@ -25,7 +25,7 @@ class Evaluation(OpenFiles):
     """A benchmark with its labels open, to score results against within a `with` block.
 
     With `keep_labels` the labels are read only once, however many results are scored.
-    `keep_details` is as in `Scoring`. `cluster` serves the option `scheduler`.
+    `keep_details` and `needs_boxes` are as in `Scoring`. `cluster` serves the option `scheduler`.
     """
 
     def __init__(
@@ -36,11 +36,13 @@ class Evaluation(OpenFiles):
         keep_labels: bool = False,
         keep_details: bool = True,
         cluster: Executor | None = None,
+        needs_boxes: bool = False,
     ) -> None:
         super().__init__()
         self._benchmark, self._options, self._cluster = benchmark, options, cluster
         edges = next(iter(benchmark.protocols.values())).slice_edges
-        self._slices, self._keep_details = parse_slices(options.slices, edges), keep_details
+        self._slices = parse_slices(options.slices, edges)
+        self._keep_details, self._needs_boxes = keep_details, needs_boxes
         self._gt = benchmark.input(gt, False, self)
         self._gt_readers: dict[bytes, Reader] | None = {} if keep_labels else None
 
@@ -54,9 +56,17 @@ class Evaluation(OpenFiles):
         # The one size of all images serves YOLO labels too.
         elif "image_size" in names or not options.describes_results(names):
             gt, readers = replace(gt), None
-        slices, details = ([], False) if sampled else (self._slices, self._keep_details)
         return Scoring(
-            self._benchmark, gt, dt, readers, options, slices, details, sampled, self._cluster
+            benchmark=self._benchmark,
+            gt_input=gt,
+            dt_input=dt,
+            gt_readers=readers,
+            options=options,
+            slices=[] if sampled else self._slices,
+            keep_details=self._keep_details and not sampled,
+            needs_boxes=self._needs_boxes and not sampled,
+            sampled=sampled,
+            cluster=self._cluster,
         ).score()
 
     def score(self, results: Any, entry: str = "", written: Changes | None = None) -> Run:
@@ -75,11 +85,9 @@ class Evaluation(OpenFiles):
                 raise
             except DetbenchError as error:
                 message = caller.translated(str(error))
-                paths = (self._gt.given, results)
-                if (
-                    all(isinstance(p, (str, os.PathLike)) for p in paths)
-                    and findings.works_swapped()
-                ):
+                sides = self._gt.given, results
+                are_paths = all(isinstance(side, (str, os.PathLike)) for side in sides)
+                if are_paths and findings.works_swapped():
                     hint = f"The files can be read the other way round: {caller.swap}."
                     message = f"{message.rstrip('.')}. {hint}"
                 error.args = (message,)

@@ -1,4 +1,4 @@
-"""The right number or no number: settle what can be settled, and refuse what is in doubt."""
+"""The handling of findings: settle what can be settled, and refuse what is in doubt."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _RANKS = {code: rank for rank, code in enumerate(FINDINGS)}
 
 
 class Refusal(DetbenchError):
-    """There is evidence that the number would not be the one meant. The message has the cures."""
+    """An error whose message is complete, with any cures, so that no hint is added to it."""
 
 
 class _Outcome(NamedTuple):
@@ -70,7 +70,7 @@ def _gains(before: Run, after: Run, benchmark: AnyBenchmark) -> bool:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Findings:
-    """Decides what the findings of one evaluation lead to."""
+    """The search for cures to the findings of one evaluation, and the outcome for its caller."""
 
     benchmark: AnyBenchmark
     score: Score
@@ -156,7 +156,7 @@ class Findings:
         for cure in _cures(note):
             changes = merged(outcome.changes, cure.options)
             trial = None if changes == outcome.changes else self._trial(changes)
-            if trial is None or note.message in [each.message for each in trial.notes]:
+            if trial is None or note.message in [later.message for later in trial.notes]:
                 continue
             if outcome.result and trial.result and not _refusals(trial):
                 is_reading = self.caller.options.describes_results(cure.options)
@@ -172,7 +172,7 @@ class Findings:
         return None if gains and not any(gains) else advice
 
     def _rest(self, trial: _Outcome, depth: int) -> _Advice | None:
-        """What else it takes to get a score after a cure, or None if no options will do."""
+        """The further changes that a score takes after a cure, or None if no options will do."""
         for note in _refusals(trial):
             tried = self._tried(note, trial, depth + 1) if depth < _MOST_CURES else []
             if tried:
@@ -185,7 +185,7 @@ class Findings:
         codes = ", ".join(dict.fromkeys(n.code for n in outcome.notes if n.message == note.message))
         entry = f"{self.caller.entry}: " if self.caller.entry else ""
         # What the sample has uncovered for one cure says nothing of another.
-        uncovered = [each.message for each in advice[0].uncovered] if len(advice) == 1 else []
+        uncovered = [later.message for later in advice[0].uncovered] if len(advice) == 1 else []
         causes = [note.message, *(f"Once that is mended: {message}" for message in uncovered)]
         if outcome.result:
             advice = [*advice, _Advice("score the files as they are", {"as_is": True})]
@@ -205,4 +205,4 @@ class Findings:
 
 
 def _steps(advice: Sequence[_Advice], caller: Caller) -> list[str]:
-    return [f"To {each.effect}, {caller.instruction(each.changes)}." for each in advice]
+    return [f"To {cure.effect}, {caller.instruction(cure.changes)}." for cure in advice]

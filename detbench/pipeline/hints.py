@@ -32,12 +32,9 @@ def called_from(route: Route) -> Iterator[None]:
 
 
 def merged(first: Changes, second: Changes) -> Changes:
+    """Two sets of changes as one. The second prevails, and renamings add up."""
     renames = {**first.get("rename", {}), **second.get("rename", {})}
     return {**first, **second} | ({"rename": renames} if renames else {})
-
-
-def _flag_name(name: str, flag: Flag) -> str:
-    return flag.spelling or f"--{name.replace('_', '-')}"
 
 
 def _value_in_text(flag: Flag, text: str) -> object:
@@ -80,7 +77,7 @@ def _toml(value: object) -> str:
 
 
 class Caller(NamedTuple):
-    """Who is to read the advice, and the options that they gave.
+    """The reader of the advice, and the options that they gave.
 
     entry, written: on a leaderboard, the name of the results that the advice is about, and the
         options that were given for them alone.
@@ -113,7 +110,7 @@ class Caller(NamedTuple):
         return ", and ".join(steps)
 
     def _flag(self, name: str) -> str:
-        return _flag_name(name, self.options.flags()[name])
+        return self.options.flags()[name].spelt(name)
 
     def _is_of_entry(self, name: str) -> bool:
         return bool(self.entry) and self.options.describes_results([name])
@@ -131,7 +128,7 @@ class Caller(NamedTuple):
         return join(words)
 
     def _arguments(self, cure: Mapping[str, Any]) -> str:
-        """A `Layout` is spelt whole, since it replaces the one that the caller gave."""
+        """A cure as Python arguments. A `Layout` is spelt whole, since it replaces the caller's."""
         of_entry: Changes = {name: value for name, value in cure.items() if self._is_of_entry(name)}
         changed = self.options.changed({n: v for n, v in cure.items() if n not in of_entry})
         names = [self.options.home_of(name)[0] or name for name in cure if name not in of_entry]
@@ -150,7 +147,7 @@ class Caller(NamedTuple):
 
     def translated(self, message: str) -> str:
         """A message that names flags, followed by the caller's own names for them."""
-        flags = {_flag_name(name, f): (name, f) for name, f in self.options.flags().items()}
+        flags = {flag.spelt(name): (name, flag) for name, flag in self.options.flags().items()}
         given: dict[str, object] = {}
         for match in _FLAG.finditer(message):
             if f"--{match[1]}" in flags:

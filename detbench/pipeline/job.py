@@ -29,47 +29,65 @@ from detbench.pipeline.units import Unit, end_to_end, no_results
 
 
 class InputFormat(NamedTuple):
-    """How one side writes its boxes and numbers its frames."""
+    """The way that one side writes its boxes and numbers its frames."""
 
     layout: Layout
     box_format: BoxFormat
     frame_offset: int
 
 
+class _Side(NamedTuple):
+    """The labels or the results of a batch, at each step of their way to the rules.
+
+    loaded: what the reader gave, with the frame offset added.
+    as_written: its boxes, with names for numbered classes.
+    boxes: those in the internal convention.
+    """
+
+    loaded: LoadedBoxes
+    as_written: Boxes
+    boxes: Boxes
+
+
 class Checked(NamedTuple):
-    """What was learnt of a batch besides its score."""
+    """The evidence from one batch on mistakes in the input, and the hash of its labels."""
 
     digest: int
     anomalies: Counter[str]
-    classes: tuple[dict[str, int], dict[str, int]]  # of the labels and the results, as written
+    gt_classes: Sequence[str]  # as written
+    dt_classes: Sequence[str]
+    gaps: Sequence[Gap]
     diagnoses: Sequence[Note] = ()
     sample: Paired | None = None  # of a sequence, to be diagnosed together with the others
-    gaps: Sequence[Gap] = ()
     empty_tail: str | None = None
 
 
 class Scored(NamedTuple):
-    """The ledgers of a batch, by slice, with all else that a result needs of it."""
+    """The ledgers of a batch, by slice, with all else that a result needs of it.
+
+    paired, sequence: the boxes of detection or of tracking, if they are kept.
+    rows: for the labels and the results, how many rows were read, scored and left out.
+    """
 
     ledgers: dict[str, Part]
     paired: Paired | None
     sequence: Batch | None
     read_notes: list[Note]
-    rows: list[Counter[str]]  # for the tally of each side
+    rows: list[Counter[str]]
     checked: Checked
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Job:
-    """All that is the same for every batch. With `in_shards` no boxes are kept."""
+    """The settings that are the same for every batch. With `in_shards` no boxes are kept."""
 
     unit: Unit
     rules: AnyRules
     to_internal: Callable[[Boxes, Layout, BoxFormat], Boxes]
     hashed: tuple[str, ...]
-    labels: InputFormat
-    results: InputFormat
-    reading: DiagnosisContext
+    gt_format: InputFormat
+    dt_format: InputFormat
+    diagnosis_context: DiagnosisContext
     slices: list[Slice]
     in_shards: bool
     keeps_details: bool
@@ -78,128 +96,166 @@ class Job:
 
     @property
     def batch_word(self) -> str:
-        """What the progress line counts, if anything."""
-        return "sequences" if self.unit.is_sequence else "shards" * self.in_shards
+        """The noun that the progress line counts in, or "" for no progress line."""
+        if self.unit.is_sequence:
+            return "sequences"
+        return "shards" if self.in_shards else ""
+
+    @property
+    def _geometry(self) -> str:
+        """The overlap by which the checks of coverage tell that two boxes are of one object."""
+        return "bev" if "3d" in self.rules.requirements.geometries else "bbox"
 
     def score(
         self,
         name: str,
-        read_labels: Reader,
-        read_results: Reader,
+        read_gt: Reader,
+        read_dt: Reader,
         numbering: Mapping[str, str],
         diagnose: bool,
     ) -> Scored:
-        """`name` is a sequence's, and `numbering` names the numbered classes."""
-        truth, answers = run_pair(read_labels, read_results)
-        truth, answers = _shifted(truth, self.labels), _shifted(answers, self.results)
-        geometry = "bev" if "3d" in self.rules.requirements.geometries else "bbox"
-        notes, gaps, frames_left_out = [*truth.notes, *answers.notes], list[Gap](), 0
-        labelled, gt, written, results = self._sides(truth, answers, numbering)
+        """Score one batch. `name` is a sequence's, and `numbering` names the numbered classes."""
+        gt_loaded, dt_loaded = run_pair(read_gt, read_dt)
+        gt_loaded = _shifted(gt_loaded, self.gt_format.frame_offset)
+        dt_loaded = _shifted(dt_loaded, self.dt_format.frame_offset)
+        gt, dt = self._sides(gt_loaded, dt_loaded, numbering)
+        notes = [*gt_loaded.notes, *dt_loaded.notes]
+
+        # A gap is a stretch of a sequence's frames that only one side covers.
+        gaps: list[Gap] = []
+        frames_left_out = 0
         if self.unit.is_sequence:
-            gaps = coverage.gaps_in(gt, results, name)
-            is_short = coverage.spans_differ(gt, results)
-            if is_short and (renumbered := coverage.renumbering(gt, results, geometry, name)):
+            gaps = coverage.gaps_in(gt.boxes, dt.boxes, name)
+            if coverage.spans_differ(gt.boxes, dt.boxes) and (
+                renumbered := coverage.renumbering(gt.boxes, dt.boxes, self._geometry, name)
+            ):
                 notes, gaps = notes + renumbered, []
             elif self.common_frames:
-                truth, answers, frames_left_out = self._in_common(truth, answers, gaps)
-                labelled, gt, written, results = self._sides(truth, answers, numbering)
+                frames, frames_left_out = self._common_frames(gt_loaded, dt_loaded, gaps)
+                gt, dt = self._sides(
+                    gt_loaded.on_frames(frames), dt_loaded.on_frames(frames), numbering
+                )
                 gaps = []
-        wheres, extras = (truth.where, answers.where), (truth.extra, answers.extra)
-        batch = Batch(gt, results, name, truth.length, *wheres, *extras)
-        batch = replace(batch, keeps_details=self.keeps_details)
-        batch = replace(batch, frames_left_out=frames_left_out)
+            if read_dt is not no_results and not len(dt.boxes):
+                notes.append(Note("empty-sequence", f"There are no boxes in {dt_loaded.where}."))
+
+        batch = Batch(
+            gt=gt.boxes,
+            results=dt.boxes,
+            name=name,
+            length=gt.loaded.length,
+            gt_where=gt.loaded.where,
+            results_where=dt.loaded.where,
+            gt_extra=gt.loaded.extra,
+            results_extra=dt.loaded.extra,
+            keeps_details=self.keeps_details,
+            frames_left_out=frames_left_out,
+        )
         prepared = self.rules.prepare(batch)
-        if self.unit.is_sequence and read_results is not no_results and not len(results):
-            notes.append(Note("empty-sequence", f"There are no boxes in {answers.where}."))
+        matched, checked = run_pair(
+            lambda: self._match(prepared, name, gt, dt),
+            lambda: self._check(batch, gt, dt, gaps, diagnose),
+        )
 
-        def matched() -> tuple[dict[str, Part], list[Counter[str]]]:
-            ledgers = match_slices(prepared, self.slices, name)
-            rows = list(map(_rows, (truth, answers), prepared.row_status(ledgers[""])))
-            if self.in_shards and self.keeps_details and not self.unit.is_sequence:
-                ledgers[""] = _with_causes(ledgers[""], prepared.paired)
-            if self.in_shards:
-                ledgers = {part: ledger.detached() for part, ledger in ledgers.items()}
-            return ledgers, rows
-
-        def checks() -> Checked:
-            anomalies = plausibility.count_anomalies(gt, results, self.rules.requirements)
-            anomalies.update(plausibility.count_role_signs(truth, answers, self.rules.requirements))
-            anomalies["frames left out"] = frames_left_out
-            if self.is_sparse:
-                anomalies.update(coverage.count_coverage(gt, results, geometry))
-            classes = dict.fromkeys(labelled.classes, 1), dict.fromkeys(written.classes, 1)
-            evident = [gap for gap in gaps if coverage.is_evident(gap, gt, results, geometry)]
-            found = Checked(
-                self.unit.digest(gt, name, self.hashed), anomalies, classes, gaps=evident
-            )
-            if diagnose and not (self.unit.is_sequence or self.in_shards):
-                tail = coverage.empty_tail(gt, results, geometry, self.unit.word)
-                found = found._replace(empty_tail=tail)
-            if not diagnose:
-                return found
-            sample = self.unit.sample(Paired(gt, written))
-            if self.unit.is_sequence:
-                return found._replace(sample=sample)
-            return found._replace(diagnoses=self._diagnose_frames(sample, answers.alternatives))
-
-        scored, checked = run_pair(matched, checks)
-        ledgers, rows = scored
-        keeps_boxes = self.keeps_details and not self.in_shards
-        paired = prepared.paired if keeps_boxes and not self.unit.is_sequence else None
-        # What is scored again has only the boxes to go by, as it has in a saved run.
-        bare = replace(batch, gt_extra=None, results_extra=None)
-        kept = bare if keeps_boxes and self.unit.is_sequence else None
-        return Scored(ledgers, paired, kept, notes, rows, checked)
+        ledgers, rows = matched
+        scored = Scored(ledgers, None, None, notes, rows, checked)
+        if self.in_shards or not self.keeps_details:
+            return scored
+        if self.unit.is_sequence:
+            # What is scored again has only the boxes to go by, as it has in a saved run.
+            return scored._replace(sequence=replace(batch, gt_extra=None, results_extra=None))
+        return scored._replace(paired=prepared.paired)
 
     def _sides(
-        self, truth: LoadedBoxes, answers: LoadedBoxes, numbering: Mapping[str, str]
-    ) -> tuple[Boxes, Boxes, Boxes, Boxes]:
-        """The labels and then the results, each as written and in the internal convention."""
-        labelled = _named(truth.boxes, numbering)
+        self, gt: LoadedBoxes, dt: LoadedBoxes, numbering: Mapping[str, str]
+    ) -> tuple[_Side, _Side]:
+        """Name the numbered classes of both sides, and convert their boxes."""
+        gt_named = _named(gt.boxes, numbering)
         # A number stands for the labels' class under whatever name the user gives that.
-        names = renamed(numbering.values(), self.labels.layout.rename)
-        written = _named(answers.boxes, dict(zip(numbering, names, strict=True)))
-        gt, results = self._converted(labelled, self.labels), self._converted(written, self.results)
-        return labelled, gt, written, results
+        names = renamed(numbering.values(), self.gt_format.layout.rename)
+        dt_named = _named(dt.boxes, dict(zip(numbering, names, strict=True)))
+        return (
+            _Side(gt, gt_named, self._converted(gt_named, self.gt_format)),
+            _Side(dt, dt_named, self._converted(dt_named, self.dt_format)),
+        )
 
-    def _converted(self, boxes: Boxes, written: InputFormat) -> Boxes:
-        return self.to_internal(boxes, written.layout, written.box_format)
+    def _converted(self, boxes: Boxes, input_format: InputFormat) -> Boxes:
+        return self.to_internal(boxes, input_format.layout, input_format.box_format)
 
-    def _in_common(
-        self, truth: LoadedBoxes, answers: LoadedBoxes, gaps: Sequence[Gap]
-    ) -> tuple[LoadedBoxes, LoadedBoxes, int]:
-        """Both sides of a sequence on the frames that both cover, and the number dropped."""
-        frames = distinct(truth.boxes.frames, answers.boxes.frames)
+    def _common_frames(
+        self, gt: LoadedBoxes, dt: LoadedBoxes, gaps: Sequence[Gap]
+    ) -> tuple[Array, int]:
+        """The frames of a sequence that both sides cover, and the number of the others."""
+        frames = distinct(gt.boxes.frames, dt.boxes.frames)
         outside = np.isin(frames, [frame for gap in gaps for frame in gap.frames.tolist()])
-        dropped = int(outside.sum())
         first = getattr(self.unit, "first_frame", None)
-        if first is not None and truth.length is not None:
-            past = frames >= first + truth.length
-            dropped, outside = int((outside & ~past).sum()), outside | past
-        elif not outside.all():
-            # Without a stated length, the sequence now ends at the last frame that is left.
-            dropped = int(outside[: np.flatnonzero(~outside)[-1]].sum())
-        return truth.on_frames(frames[~outside]), answers.on_frames(frames[~outside]), dropped
+        if first is not None and gt.length is not None:
+            past_end = frames >= first + gt.length
+            return frames[~outside & ~past_end], int((outside & ~past_end).sum())
+        # Without a stated length, the sequence now ends at the last frame that is left.
+        end = len(frames) if outside.all() else np.flatnonzero(~outside)[-1]
+        return frames[~outside], int(outside[:end].sum())
+
+    def _match(
+        self, prepared: Prepared[Any], name: str, gt: _Side, dt: _Side
+    ) -> tuple[dict[str, Part], list[Counter[str]]]:
+        """Match the whole batch and each slice, and count what became of each side's rows."""
+        ledgers = match_slices(prepared, self.slices, name)
+        gt_status, dt_status = prepared.row_status(ledgers[""])
+        rows = [_row_counts(gt.loaded, gt_status), _row_counts(dt.loaded, dt_status)]
+        if self.in_shards:
+            if self.keeps_details and not self.unit.is_sequence:
+                ledgers[""] = _with_causes(ledgers[""], prepared.paired)
+            ledgers = {part: ledger.detached() for part, ledger in ledgers.items()}
+        return ledgers, rows
+
+    def _check(
+        self, batch: Batch, gt: _Side, dt: _Side, gaps: Sequence[Gap], diagnose: bool
+    ) -> Checked:
+        """Hash the labels, and gather the evidence of mistakes in the input."""
+        requirements, geometry = self.rules.requirements, self._geometry
+        anomalies = plausibility.count_anomalies(gt.boxes, dt.boxes, requirements)
+        anomalies.update(plausibility.count_role_signs(gt.loaded, dt.loaded, requirements))
+        anomalies["frames left out"] = batch.frames_left_out
+        if self.is_sparse:
+            anomalies.update(coverage.count_coverage(gt.boxes, dt.boxes, geometry))
+        checked = Checked(
+            digest=self.unit.digest(gt.boxes, batch.name, self.hashed),
+            anomalies=anomalies,
+            gt_classes=gt.as_written.classes,
+            dt_classes=dt.as_written.classes,
+            gaps=[gap for gap in gaps if coverage.is_evident(gap, gt.boxes, dt.boxes, geometry)],
+        )
+        if not diagnose:
+            return checked
+        sample = self.unit.sample(Paired(gt.boxes, dt.as_written))
+        if self.unit.is_sequence:
+            return checked._replace(sample=sample)
+        if not self.in_shards:
+            tail = coverage.empty_tail(gt.boxes, dt.boxes, geometry, self.unit.word)
+            checked = checked._replace(empty_tail=tail)
+        return checked._replace(diagnoses=self._diagnose_frames(sample, dt.loaded.alternatives))
 
     def _diagnose_frames(
         self, sample: Paired, alternatives: Sequence[AlternativeParse]
     ) -> list[Note]:
-        def internal(read: Callable[[], Boxes]) -> Callable[[], Boxes]:
-            return lambda: self._converted(read().on_frames(sample.frames), self.results)
+        def on_sample(read: Callable[[], Boxes]) -> Callable[[], Boxes]:
+            return lambda: self._converted(read().on_frames(sample.frames), self.dt_format)
 
-        results = self._converted(sample.results, self.results)
-        others = [rival._replace(read=internal(rival.read)) for rival in alternatives]
-        found = other_readings(sample.gt, results, others) if others else []
-        return found or diagnoses.diagnose(sample.gt, sample.results, self.reading)
+        dt = self._converted(sample.results, self.dt_format)
+        parses = [parse._replace(read=on_sample(parse.read)) for parse in alternatives]
+        notes = other_readings(sample.gt, dt, parses) if parses else []
+        return notes or diagnoses.diagnose(sample.gt, sample.results, self.diagnosis_context)
 
     def diagnose_sequences(self, samples: list[Paired]) -> list[Note]:
+        """Look for mistakes in the samples of all sequences together."""
         if not samples:
             return []
         sample = end_to_end(samples)
-        results = self._converted(sample.results, self.results)
-        geometry, offset = self.rules.requirements.geometries[0], self.results.frame_offset
-        shift = shifted_frames(sample.gt, results, geometry, offset)
-        return diagnoses.diagnose(sample.gt, sample.results, self.reading) + shift
+        dt = self._converted(sample.results, self.dt_format)
+        geometry = self.rules.requirements.geometries[0]
+        shift = shifted_frames(sample.gt, dt, geometry, self.dt_format.frame_offset)
+        return diagnoses.diagnose(sample.gt, sample.results, self.diagnosis_context) + shift
 
 
 class Reduced(NamedTuple):
@@ -222,8 +278,10 @@ def match_slices(
 ) -> dict[str, Part]:
     """The ledger of the whole batch under "", and of each slice under its name."""
     ledgers = {"": prepared.match(None)}
-    for each in slices:
-        ledgers[each.name] = prepared.match(each.inside(prepared.paired, sequence or None))
+    for data_slice in slices:
+        ledgers[data_slice.name] = prepared.match(
+            data_slice.inside(prepared.paired, sequence or None)
+        )
     return ledgers
 
 
@@ -240,8 +298,8 @@ def _with_causes(ledger: Any, paired: Paired) -> Ledger:
     return with_causes(ledger, Outcomes.in_view(ledger, paired, views[0]) if views else None)
 
 
-def _rows(read: LoadedBoxes, row_status: RowStatus) -> Counter[str]:
-    rows = Counter({READ: len(read.boxes) + sum(read.left_out.values()), **read.left_out})
+def _row_counts(loaded: LoadedBoxes, row_status: RowStatus) -> Counter[str]:
+    rows = Counter({READ: len(loaded.boxes) + sum(loaded.left_out.values()), **loaded.left_out})
     rows.update(row_status.counts())
     return rows
 
@@ -251,6 +309,7 @@ def _named(boxes: Boxes, numbering: Mapping[str, str]) -> Boxes:
     return replace(boxes, classes=classes) if numbering else boxes
 
 
-def _shifted(read: LoadedBoxes, written: InputFormat) -> LoadedBoxes:
-    boxes, offset = read.boxes, written.frame_offset
-    return read._replace(boxes=replace(boxes, frames=boxes.frames + offset)) if offset else read
+def _shifted(loaded: LoadedBoxes, offset: int) -> LoadedBoxes:
+    if not offset:
+        return loaded
+    return loaded._replace(boxes=replace(loaded.boxes, frames=loaded.boxes.frames + offset))

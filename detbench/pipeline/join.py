@@ -1,4 +1,4 @@
-"""Which frames or sequences are scored. The split decides; without one, the ground truth does."""
+"""The choice of the frames or sequences to score: those of the split, or else all labelled ones."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from detbench.base.files import PathLike
 from detbench.base.notes import COMMON_FRAMES, Finding, Note
 from detbench.data.boxes import locate, locate_typed, name_array
 from detbench.formats.kitti import read_split
+from detbench.formats.source import InMemory, Source
 from detbench.pipeline.units import Unit
 
 MISSING_RESULTS = "missing-results"
@@ -25,12 +26,18 @@ Split = PathLike | Iterable[str] | Iterable[int]
 
 
 class Join(NamedTuple):
-    """Sorted names: those scored, those of them without results, and results without labels."""
+    """The units of both sides, as sorted names.
+
+    missing: those that are scored, and have no results.
+    unlabelled, outside_split: those whose results are not scored, by reason.
+    unscored_gt: those whose labels are not scored.
+    """
 
     scored: Array
     missing: Array
     unlabelled: Array
     outside_split: Array
+    unscored_gt: Array
 
     @property
     def share_missing(self) -> float:
@@ -38,7 +45,7 @@ class Join(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """Which units a user chose, and the flags that messages name for choosing them.
+    """The units that a user chose, and the flags that messages name for choosing them.
 
     group_of: a unit's group, where a group's name may stand for all its units.
     names_split: whether the user named a split of the labels, in place of listing its units.
@@ -58,6 +65,7 @@ class Selection(NamedTuple):
         return self.names is not None or self.names_split
 
     def among(self, *sides: Array) -> Array | None:
+        """The chosen units, with each group's name replaced by its units on any of these sides."""
         if self.names is None or self.group_of is None:
             return self.names
         wanted = set(map(str, self.names.tolist()))
@@ -68,6 +76,7 @@ class Selection(NamedTuple):
 
 
 def split_names(split: Split | None) -> Array | None:
+    """The frames of a split, which is a file or a list."""
     if split is None:
         return None
     names: list[Any] = read_split(split) if isinstance(split, (str, os.PathLike)) else list(split)
@@ -83,48 +92,46 @@ def seqmap_names(names: Iterable[str] | None) -> Array | None:
     return listed
 
 
-def _together(known: Array, further: Array, spellings: Array) -> Array:
-    """Both in one kind, such that `locate` still finds 2 by "02" and "02" by 2."""
+def _union(known: Array, further: Array, spellings: Array) -> Array:
+    """Two sets of names in one kind, such that `locate` still finds 2 by "02" and "02" by 2."""
     if known.dtype.kind == "i" and further.dtype.kind == "U":
         if all(name.isascii() and name.isdigit() and len(name) < 18 for name in further.tolist()):
             return distinct(known, further.astype(np.int64))
-        place = locate(spellings, known) if spellings.dtype.kind == "U" else np.full(len(known), -1)
-        known = np.array(
-            [spellings[at] if at >= 0 else name for name, at in zip(known, place, strict=True)], str
-        )
+        places = locate(spellings, known) if spellings.dtype.kind == "U" else [-1] * len(known)
+        pairs = zip(known, places, strict=True)
+        known = np.array([spellings[place] if place >= 0 else name for name, place in pairs], str)
     return distinct(known, further)
 
 
-def join(labelled: Array, answered: Array, split: Array | None, keep_unlabelled: bool) -> Join:
-    """With `keep_unlabelled`, a frame that has no labels is scored as one without objects."""
-    place = locate(labelled, answered)
-    unlabelled = answered[place < 0]
-    known = labelled
+def join(gt: Array, dt: Array, split: Array | None, keep_unlabelled: bool, word: str) -> Join:
+    """Pair the units of the labels and the results by name. `word` is what messages call one.
+
+    With `keep_unlabelled`, a frame that has no labels is scored as one without objects.
+    """
+    known, unlabelled = gt, dt[locate(gt, dt) < 0]
     if keep_unlabelled and len(unlabelled):
-        known, unlabelled = _together(labelled, unlabelled, answered), unlabelled[:0]
+        known, unlabelled = _union(gt, unlabelled, dt), unlabelled[:0]
     scored = known
     if split is not None:
         index = locate_typed(known, split)
-        if (index < 0).any() and not keep_unlabelled:
-            lacking = split[index < 0]
+        scored, lacking = known[distinct(index[index >= 0])], split[index < 0]
+        if len(lacking) and not keep_unlabelled:
             raise DetbenchError(
                 f"no ground truth for {len(lacking):,} of the split: {first_few(lacking)}"
             )
-        scored = known[distinct(index[index >= 0])]
-        scored = _together(scored, split[index < 0], answered) if (index < 0).any() else scored
-    outside = answered[(locate(known, answered) >= 0) & (locate(scored, answered) < 0)]
-    return Join(scored, scored[locate(answered, scored) < 0], unlabelled, outside)
-
-
-def check_overlap(found: Join, unit: str) -> None:
-    if not len(found.scored):
-        raise DetbenchError(f"the ground truth has no {unit}s")
-    others = np.concatenate([found.unlabelled, found.outside_split])
-    if len(found.missing) == len(found.scored) and len(others):
+        if len(lacking):
+            scored = _union(scored, lacking, dt)
+    if not len(scored):
+        raise DetbenchError(f"the ground truth has no {word}s")
+    missing = scored[locate(dt, scored) < 0]
+    outside_split = dt[(locate(known, dt) >= 0) & (locate(scored, dt) < 0)]
+    unscored_dt = np.concatenate([unlabelled, outside_split])
+    if len(missing) == len(scored) and len(unscored_dt):
         raise DetbenchError(
-            f"the results ({first_few(others)}) and the ground truth ({first_few(found.scored)}) "
-            f"have no {unit} in common; they are paired by name"
+            f"the results ({first_few(unscored_dt)}) and the ground truth ({first_few(scored)}) "
+            f"have no {word} in common; they are paired by name"
         )
+    return Join(scored, missing, unlabelled, outside_split, gt[locate(scored, gt) < 0])
 
 
 class Missing(Note, frozen=True):
@@ -132,53 +139,57 @@ class Missing(Note, frozen=True):
 
     by_files: bool = False  # whether the only evidence is that the results do not list the frames
 
-    def note(self, chosen: Selection) -> Note:
-        if chosen.is_stated:
-            return few_missing(self.message)
+    def note(self, selection: Selection) -> Note:
+        if selection.is_stated:
+            return _few_missing(self.message)
         message = f"{self.message}, so their labels would count as missed."
-        if chosen.flag:
-            message += f" If the results are for a split, list it with {chosen.flag}."
-        if chosen.flag and self.by_files:
+        if selection.flag:
+            message += f" If the results are for a split, list it with {selection.flag}."
+        if selection.flag and self.by_files:
             message += " Do so too if the model writes nothing for a frame without detections."
         return Finding("partial-results", message, (COMMON_FRAMES,))
 
 
-def few_missing(evidence: str) -> Note:
+def _few_missing(evidence: str) -> Note:
     return Note(MISSING_RESULTS, f"{evidence}; their labels count as missed.")
 
 
 def missing_results(evidence: str, are_many: bool, by_files: bool = False) -> Note:
-    return Missing(MISSING_RESULTS, evidence, by_files) if are_many else few_missing(evidence)
+    """The note on units without results. `assemble` decides whether many are refused."""
+    return Missing(MISSING_RESULTS, evidence, by_files) if are_many else _few_missing(evidence)
 
 
-def join_notes(
-    joined: Join, unit: Unit, chosen: Selection, lists_empty: bool, split: str
-) -> list[Note]:
-    """`lists_empty` says whether results would name a frame in which nothing was found.
-
-    `split` is the name of the split that the labels are, if they have one.
-    """
-    notes, share, word = [], joined.share_missing, unit.word
+def join_notes(units: Join, unit: Unit, selection: Selection, gt: Source, dt: Source) -> list[Note]:
+    """The notes on the units that only one side has."""
+    notes, share, word = [], units.share_missing, unit.word
     missing = (
-        f"{len(joined.missing):,} of {pluralise(len(joined.scored), word)} "
-        f"({first_few(joined.missing)})"
+        f"{len(units.missing):,} of {pluralise(len(units.scored), word)} "
+        f"({first_few(units.missing)})"
     )
-    if lists_empty and share:
+    if dt.origin.lists_empty and share:
         # Results with nothing at all are of no split.
         are_many = share < 1 and (share > FEW or unit.is_sequence)
         notes.append(missing_results(f"No results for {missing}", are_many, not unit.is_sequence))
     elif share > SPARSE:
         notes.append(Note("sparse-results", f"No detection in {missing}."))
-    if len(joined.unlabelled):
-        why = f"not in the split {split}" if split else "with no ground truth"
+    if len(units.unlabelled):
+        why = f"not in the split {gt.origin.split}" if gt.origin.split else "with no ground truth"
         message = (
-            f"Left out the results of {pluralise(len(joined.unlabelled), word)} {why} "
-            f"({first_few(joined.unlabelled)})."
+            f"Left out the results of {pluralise(len(units.unlabelled), word)} {why} "
+            f"({first_few(units.unlabelled)})."
         )
-        if chosen.keep_flag:
-            message += f" {chosen.keep_flag} scores them as empty."
+        if selection.keep_flag:
+            message += f" {selection.keep_flag} scores them as empty."
         notes.append(Note("no-ground-truth", message))
-    if len(joined.outside_split):
-        outside = pluralise(len(joined.outside_split), word)
+    if len(units.outside_split):
+        outside = pluralise(len(units.outside_split), word)
         notes.append(Note("outside-split", f"Left out the results of {outside} not in the split."))
+    is_by_files = isinstance(gt.storage, InMemory) and gt.storage.names_files
+    if is_by_files and not selection.keep_unlabelled:
+        no_file = units.scored[locate(gt.units, units.scored) < 0]
+        message = (
+            f"No label file for {pluralise(len(no_file), word)} ({first_few(no_file)}), so their "
+            "results count as false. If they do hold objects, check the files' names."
+        )
+        notes += [Note("no-ground-truth", message)] if len(no_file) else []
     return notes

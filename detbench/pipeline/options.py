@@ -36,6 +36,10 @@ class Flag(NamedTuple):
     hidden: bool = False
     only: Literal["command", None] = None
 
+    def spelt(self, name: str) -> str:
+        """The flag of the option `name`, with its dashes."""
+        return self.spelling or f"--{name.replace('_', '-')}"
+
 
 def option(default: Any, kind: Any, text: str, metavar: str | None = None, **more: Any) -> Any:
     """A field of an `Options` class that is also a flag."""
@@ -57,19 +61,17 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def checked(name: str, value: Any, flag: Flag) -> Any:
-    """The value as the flag's kind. Nothing is rounded, and text is no number or bool."""
+def checked(name: str, value: Any, flag: Flag, from_text: bool = False) -> Any:
+    """The value as the flag's kind. Nothing is rounded, and only `from_text` parses text."""
     kind, value = flag.kind, as_builtins(value)
     if kind is Path:
         expect(name, value, (str, os.PathLike, list, dict), "a path or the file's contents")
         return value
     if isinstance(kind, tuple):
-        choices = [
-            each for each in kind if isinstance(value, str) and each.lower() == value.lower()
-        ]
-        if not choices:
+        choices = {choice.lower(): choice for choice in kind}
+        if not isinstance(value, str) or value.lower() not in choices:
             raise DetbenchError(f"{name} must be one of {', '.join(kind)}, not {value!r}")
-        return choices[0]
+        return choices[value.lower()]
     if get_origin(kind) is list:
         # One item stands for a list of it.
         value = value if isinstance(value, list) else [value]
@@ -79,12 +81,12 @@ def checked(name: str, value: Any, flag: Flag) -> Any:
             # Classes are often numbers.
             value = [str(item) if type(item) is int else item for item in value]
     try:
-        return msgspec.convert(_whole(value) if kind is int else value, kind)
+        return msgspec.convert(_whole(value) if kind is int else value, kind, strict=not from_text)
     except msgspec.ValidationError as error:
         raise DetbenchError(f"{name} cannot be {value!r:.60}: {error}") from error
 
 
-Own = TypeVar("Own", bound="Options")
+OptionsT = TypeVar("OptionsT", bound="Options")
 
 _LAYOUT_3D = {
     "size_order": Flag(CHOICES["size_order"], "Order of the sizes. [default: the format's]"),
@@ -109,7 +111,7 @@ BOXES_2D, BOXES_3D = tuple(_LAYOUT_2D), tuple(_LAYOUT_3D)
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What every benchmark takes. A subclass adds its own fields with `option`.
+    """The options that every benchmark takes. A subclass adds its own fields with `option`.
 
     A cached property holds what was read from a file, since a pipe can be read only once.
     """
@@ -150,7 +152,7 @@ class Options:
     def __post_init__(self) -> None:
         if self.classes is not None and not self.classes:
             raise DetbenchError("--classes lists nothing")
-        for layout in (as_layout(self.gt_layout, "gt_layout"), as_layout(self.layout)):
+        for layout in self.layouts():
             if idle := stated(layout).keys() - {*self.layout_fields, "rename"}:
                 raise DetbenchError(f"{min(idle)} has no bearing on this benchmark's boxes")
 
@@ -179,8 +181,10 @@ class Options:
         """Flat options as the arguments of this class."""
         given = dict(flat)
         for prefix in ("", "gt_"):
-            own = {name: given.pop(prefix + name) for name in LAYOUT_FLAGS if prefix + name in flat}
-            given[f"{prefix}layout"] = Layout(**own)
+            layout = {
+                name: given.pop(prefix + name) for name in LAYOUT_FLAGS if prefix + name in flat
+            }
+            given[f"{prefix}layout"] = Layout(**layout)
         return given
 
     @classmethod
@@ -192,10 +196,13 @@ class Options:
         return "", "", flag
 
     @classmethod
-    def of(cls: type[Own], benchmark: str, given: Mapping[str, Any]) -> Own:
-        if unknown := given.keys() - {each.name for each in dataclasses.fields(cls)}:
-            known = ", ".join(each.name for each in dataclasses.fields(cls))
-            raise DetbenchError(f"{benchmark} has no option {min(unknown)}; it has {known}")
+    def of(cls: type[OptionsT], benchmark: str, given: Mapping[str, Any]) -> OptionsT:
+        """The options from a caller's arguments, each checked against its flag."""
+        known = [field.name for field in dataclasses.fields(cls)]
+        if unknown := given.keys() - known:
+            raise DetbenchError(
+                f"{benchmark} has no option {min(unknown)}; it has {', '.join(known)}"
+            )
         expect("keep_ledger", given.get("keep_ledger"), (bool, type(None)), "True, False or None")
         values = dict(given)
         for field in dataclasses.fields(cls):
@@ -213,7 +220,7 @@ class Options:
         holder, _, field = self.home_of(name)
         return bool(getattr(getattr(self, holder) if holder else self, field, None))
 
-    def changed(self: Own, flat: Mapping[str, Any]) -> Own:
+    def changed(self: OptionsT, flat: Mapping[str, Any]) -> OptionsT:
         """These options with some flat ones laid over them. Renamings add up."""
         values: dict[str, Any] = {}
         for name, value in flat.items():
@@ -229,11 +236,11 @@ class Options:
         return changed
 
     def layouts(self) -> tuple[Layout, Layout]:
-        """How the labels and the results are written."""
+        """The layouts of the labels and the results."""
         return as_layout(self.gt_layout, "gt_layout"), as_layout(self.layout)
 
     def offsets(self) -> tuple[int, int]:
-        """What is added to the frame numbers of the labels and the results."""
+        """The numbers that are added to the frames of the labels and the results."""
         return 0, 0
 
     @property
@@ -245,11 +252,11 @@ class Options:
         return Selection()
 
     def recorded(self) -> dict[str, object]:
-        """What the signature says besides the rules and the layouts."""
+        """The entries of the signature besides the rules and the layouts."""
         return {}
 
     def among(self, known: Iterable[str]) -> list[str]:
-        """Those of the known classes that are to be scored. Any other in `classes` is refused."""
+        """The known classes that are to be scored. Any other in `classes` is refused."""
         names = list(dict.fromkeys(known))
         wanted = {name.casefold(): name for name in self.classes or names}
         if unknown := sorted(wanted.keys() - {name.casefold() for name in names}):
@@ -259,13 +266,15 @@ class Options:
         return [name for name in names if name.casefold() in wanted]
 
     def chosen_classes(self) -> dict[str, object]:
-        """What a signature says of `classes`, where they change a mean."""
+        """The signature's entry for `classes`, where they change a mean."""
         names = sorted({name.casefold() for name in self.classes or ()})
         return {"classes": names} if names else {}
 
 
 @dataclass(frozen=True, kw_only=True)
 class SequenceOptions(Options):
+    """The options that every tracking benchmark takes."""
+
     result_options: ClassVar[tuple[str, ...]] = ("frame_offset",)
 
     frame_offset: int = option(0, int, "Added to the results' frames.", "N")

@@ -43,22 +43,22 @@ def _lists(gt: Input) -> Iterator[Member]:
     if not isinstance(gt.given, (str, os.PathLike)):
         return
     for folder in gt.files.opened(gt.given):
-        yield from (each for each in folder.members if f"/{_LISTS}/" in f"/{each.name}")
+        yield from (member for member in folder.members if f"/{_LISTS}/" in f"/{member.name}")
     for parent in list(Path(os.path.abspath(gt.given)).parents)[:_LEVELS_UP]:
         if (parent / _LISTS).is_dir():
             for member in files_under(os.fspath(parent / _LISTS)):
                 yield member._replace(name=f"{_LISTS}/{member.name}")
 
 
-def listed_split(gt: Input, labels: Source, results: Source) -> KnownSplit | None:
+def listed_split(gt_input: Input, gt: Source, dt: Source) -> KnownSplit | None:
     """The shortest list of frames near the labels that holds all the results, if they cover it."""
-    units = labels.units
-    answered = units[locate(results.units, units) >= 0]
-    if len(answered) in (0, len(units)):
+    units = gt.units
+    with_results = units[locate(dt.units, units) >= 0]
+    if len(with_results) in (0, len(units)):
         return None
     splits = []
     # VOC has a list for each class too, as in car_val.txt. It comes after the plain one.
-    for member in sorted(_lists(gt), key=lambda each: (len(each.name), each.name)):
+    for member in sorted(_lists(gt_input), key=lambda file: (len(file.name), file.name)):
         if not member.name.lower().endswith(".txt"):
             continue
         try:
@@ -66,56 +66,51 @@ def listed_split(gt: Input, labels: Source, results: Source) -> KnownSplit | Non
         except DetbenchError:
             continue
         place = np.unique(locate_typed(units, np.array(names, str)))
-        if not len(place) or place[0] < 0 or (locate(units[place], answered) < 0).any():
+        if not len(place) or place[0] < 0 or (locate(units[place], with_results) < 0).any():
             continue
-        if results.origin.lists_empty:
-            is_covered = len(answered) >= (1 - FEW) * len(place)
+        if dt.origin.lists_empty:
+            is_covered = len(with_results) >= (1 - FEW) * len(place)
         else:
-            by_chance = (len(place) / len(units)) ** len(answered)
-            is_covered = len(answered) == len(place) or by_chance < _CHANCE
+            by_chance = (len(place) / len(units)) ** len(with_results)
+            is_covered = len(with_results) == len(place) or by_chance < _CHANCE
         if is_covered and len(place) < len(units):
             splits.append(KnownSplit(units[place], _LISTS + member.name.rpartition(_LISTS)[2]))
     return min(splits, key=lambda split: len(split.units), default=None)
 
 
-def known_split(labels: Source, results: Source, known: Mapping[str, str]) -> KnownSplit | None:
+def known_split(gt: Source, dt: Source, known: Mapping[str, str]) -> KnownSplit | None:
     """The customary split, or the rest of the labels, if the results are for just those units."""
-    has_results = locate(results.units, labels.units) >= 0
+    has_results = locate(dt.units, gt.units) >= 0
     if not known or has_results.all():
         return None
-    if name := known.get(digest(labels.units[has_results])):
-        return KnownSplit(labels.units[has_results], name)
-    if name := known.get(digest(labels.units[~has_results])):
-        return KnownSplit(labels.units[has_results], f"all but {name}")
+    if name := known.get(digest(gt.units[has_results])):
+        return KnownSplit(gt.units[has_results], name)
+    if name := known.get(digest(gt.units[~has_results])):
+        return KnownSplit(gt.units[has_results], f"all but {name}")
     return None
 
 
-def one_copy(labelled: Array, answered: Array, video_of: Callable[[str], str]) -> KnownSplit | None:
+def one_copy(gt: Array, dt: Array, video_of: Callable[[str], str]) -> KnownSplit | None:
     """The sequences with results, if the labels hold copies and each video has just one of them."""
-    units = labelled[locate(answered, labelled) >= 0]
-    videos = {video_of(name) for name in labelled.tolist()}
+    units = gt[locate(dt, gt) >= 0]
+    videos = {video_of(name) for name in gt.tolist()}
     is_one_each = sorted(map(video_of, units.tolist())) == sorted(videos)
-    return (
-        KnownSplit(units, "one copy of each video")
-        if is_one_each and len(units) < len(labelled)
-        else None
-    )
+    if is_one_each and len(units) < len(gt):
+        return KnownSplit(units, "one copy of each video")
+    return None
 
 
-def common_units(labelled: Array, answered: Array, drive_of: Callable[[str], str] | None) -> Array:
+def common_units(gt: Array, dt: Array, drive_of: Callable[[str], str] | None) -> Array:
     """The units that both sides cover.
 
     Where frames are named only by their boxes, `drive_of` gives each one's drive. A drive that both
     sides have is then kept whole, unless one side skips many of its frames.
     """
-    shared = labelled[locate(answered, labelled) >= 0]
+    shared = gt[locate(dt, gt) >= 0]
     if drive_of is None:
         return shared
     drives = {drive_of(str(name)) for name in shared.tolist()}
-    sides = [
-        side[[drive_of(str(name)) in drives for name in side.tolist()]]
-        for side in (labelled, answered)
-    ]
+    sides = [side[[drive_of(str(name)) in drives for name in side.tolist()]] for side in (gt, dt)]
     # One side's further frames count only if the other is not simply run or labelled on fewer.
     whole = [side for side in sides if len(shared) >= (1 - USUAL_GAPS) * len(side)]
     return np.unique(np.concatenate([shared, *whole]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array
+from detbench.base.files import PathLike
 from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, concatenate, locate
 from detbench.formats.bitmaps import Masked
@@ -21,7 +22,7 @@ _SAMPLED_FRAMES, _SAMPLED_SEQUENCES, _FRAMES_OF_A_SEQUENCE = 400, 12, 25
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Frames:
-    """`word` is what messages call one; `strict` refuses results on frames with no labels."""
+    """The unit of detection. Messages call one `word`; `strict` refuses results without labels."""
 
     word: str = "frame"
     strict: bool = False
@@ -32,7 +33,7 @@ class Frames:
         *("box2d", "box3d", "alpha", "truncation", "occlusion", "area", "crowd", "difficult"),
     )
 
-    def from_parquet(self, path: Any, columns: Sequence[str]) -> Source:
+    def from_parquet(self, path: PathLike, columns: Sequence[str]) -> Source:
         from detbench.formats.dataset import open_frames
 
         return open_frames(path, columns)
@@ -42,24 +43,24 @@ class Frames:
         is_table = isinstance(boxes, Boxes)
         return of_frames(LoadedBoxes(boxes, f"the {side}", extra=masks)) if is_table else None
 
-    def named_alike(self, labels: Source, results: Source) -> Source:
-        """Two bare files are one frame, whatever their names."""
-        if isinstance(labels.storage, Shards) or isinstance(results.storage, Shards):
+    def named_alike(self, gt: Source, dt: Source) -> Source:
+        """The results under the labels' names. Two bare files are one frame, whatever theirs."""
+        if isinstance(gt.storage, Shards) or isinstance(dt.storage, Shards):
             from detbench.formats.dataset import paired_by_sequence
 
-            return paired_by_sequence(labels, results)
-        if not (labels.storage.is_bare and results.storage.is_bare):
-            return results
-        read = results.reader(results.units)()
-        named = of_frames(read._replace(boxes=replace(read.boxes, frames=labels.units)))
-        return results.renamed_units(named.units, named.reader)
+            return paired_by_sequence(gt, dt)
+        if not (gt.storage.is_bare and dt.storage.is_bare):
+            return dt
+        loaded = dt.reader(dt.units)()
+        named = of_frames(loaded._replace(boxes=replace(loaded.boxes, frames=gt.units)))
+        return dt.renamed_units(named.units, named.reader)
 
-    def batches(self, scored: Array, labels: Source, results: Source) -> list[Array]:
-        if not (isinstance(labels.storage, Shards) and isinstance(results.storage, Shards)):
+    def batches(self, scored: Array, gt: Source, dt: Source) -> list[Array]:
+        if not (isinstance(gt.storage, Shards) and isinstance(dt.storage, Shards)):
             return [scored]
         rows = sum(
             np.append(sizes, 0)[locate(side.units, scored)]
-            for side, sizes in ((labels, labels.storage.rows), (results, results.storage.rows))
+            for side, sizes in ((gt, gt.storage.rows), (dt, dt.storage.rows))
         )
         shard = (np.cumsum(rows) - rows) // SHARD_ROWS
         return np.split(scored, np.flatnonzero(np.diff(shard)) + 1)
@@ -74,14 +75,14 @@ class Frames:
     def digest(self, gt: Boxes, name: str, columns: Sequence[str]) -> int:
         return gt.digest(columns)
 
-    def sample(self, written: Paired) -> Paired:
-        """What the diagnoses look at."""
-        return written.sample(_SAMPLED_FRAMES)
+    def sample(self, paired: Paired) -> Paired:
+        """The frames that the diagnoses look at."""
+        return paired.sample(_SAMPLED_FRAMES)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sequences:
-    """`first_frame` is the number of a sequence's first frame, or None if frames are times."""
+    """The unit of tracking. `first_frame` is the first frame's number, or None for times."""
 
     first_frame: int | None
 
@@ -91,22 +92,22 @@ class Sequences:
     strict: ClassVar[bool] = False
     hashed: ClassVar[tuple[str, ...]] = ("id", "box2d", "box3d", "truncation", "occlusion", "flag")
 
-    def from_parquet(self, path: Any, columns: Sequence[str]) -> Source:
+    def from_parquet(self, path: PathLike, columns: Sequence[str]) -> Source:
         from detbench.formats.dataset import open_sequences
 
         return open_sequences(path, columns)
 
-    def from_memory(self, given: Any, side: str) -> Source | None:
+    def from_memory(self, given: object, side: str) -> Source | None:
         in_memory = isinstance(given, (Boxes, Mapping))
         return tracks_in_memory(given, side, self.first_frame or 0) if in_memory else None
 
-    def named_alike(self, labels: Source, results: Source) -> Source:
-        """A bare file or array belongs to the only labelled sequence."""
-        if not (results.storage.is_bare and len(labels.units) == 1):
-            return results
-        return results.renamed_units(labels.units, lambda _: results.reader(results.units))
+    def named_alike(self, gt: Source, dt: Source) -> Source:
+        """The results under the labels' names. A bare file belongs to the only sequence."""
+        if not (dt.storage.is_bare and len(gt.units) == 1):
+            return dt
+        return dt.renamed_units(gt.units, lambda _: dt.reader(dt.units))
 
-    def batches(self, scored: Array, labels: Source, results: Source) -> list[Array]:
+    def batches(self, scored: Array, gt: Source, dt: Source) -> list[Array]:
         return list(scored.reshape(-1, 1))
 
     def some_batches(self, batches: list[Array]) -> list[Array]:
@@ -119,17 +120,18 @@ class Sequences:
     def digest(self, gt: Boxes, name: str, columns: Sequence[str]) -> int:
         return gt.digest([column for column in columns if column in gt], f"{name}/")
 
-    def sample(self, written: Paired) -> Paired:
+    def sample(self, paired: Paired) -> Paired:
         """Consecutive frames from the middle, in which a shift in time shows."""
-        frames = written.results.frames
+        frames = paired.results.frames
         middle = max(0, (len(frames) - _FRAMES_OF_A_SEQUENCE) // 2)
-        return written.on_frames(frames[middle : middle + _FRAMES_OF_A_SEQUENCE])
+        return paired.on_frames(frames[middle : middle + _FRAMES_OF_A_SEQUENCE])
 
 
 Unit = Frames | Sequences
 
 
 def no_results() -> LoadedBoxes:
+    """The reader of a sequence that the results lack."""
     return LoadedBoxes(Boxes.from_arrays([], [], box2d=[], id=[], score=[]), "the results")
 
 
@@ -141,4 +143,5 @@ def end_to_end(samples: list[Paired]) -> Paired:
     def joined(tables: list[Boxes]) -> Boxes:
         return concatenate([replace(t, frames=t.frames + i * gap) for i, t in enumerate(tables)])
 
-    return Paired(joined([each.gt for each in chosen]), joined([each.results for each in chosen]))
+    gt, dt = [sample.gt for sample in chosen], [sample.results for sample in chosen]
+    return Paired(joined(gt), joined(dt))

@@ -1,15 +1,16 @@
-"""`detbench classify`."""
+"""`detbench classify` and `correlate`, which score the columns of a table."""
 
 from typing import Any
 
 import click
 
-from detbench.api.statistics import classify_table
+from detbench.api import statistics
 from detbench.cli import options
 from detbench.cli.output import Outputs
+from detbench.formats.table import read_columns
 
 
-@click.command("classify")
+@click.command()
 @click.argument("table")
 @click.option("--label", required=True, metavar="COLUMN", help="The true classes.")
 @click.option(
@@ -25,7 +26,7 @@ from detbench.cli.output import Outputs
 @click.option("--positive", metavar="CLASS", help="The class that a single score column is for.")
 @click.option("--beta", default=1.0, show_default=True, help="Also report F-beta.")
 @options.OUTPUTS
-def command(table: str, **given: Any) -> None:
+def classify(table: str, **given: Any) -> None:
     """Score a classifier from a CSV or Parquet table.
 
     \b
@@ -35,4 +36,22 @@ def command(table: str, **given: Any) -> None:
       detbench classify outputs.parquet --label truth --score p_cat --score p_dog --score p_fox
     """
     wanted = Outputs.take(given)
-    wanted.deliver(classify_table(table, **given))
+    wanted.deliver(statistics.classify_table(table, **given))
+
+
+@click.command()
+@click.argument("table")
+@click.argument("columns", nargs=2, metavar="X Y")
+@options.JSON
+@options.INTERVAL
+@options.SAVE
+@options.LABELS
+def correlate(table: str, columns: tuple[str, str], **given: Any) -> None:
+    """Pearson, Spearman and Kendall correlation of two columns.
+
+    \b
+    Example:
+      detbench correlate objects.csv score iou
+    """
+    x, y = (column.numbers() for column in read_columns(table, columns))
+    Outputs.take(given).deliver(statistics.correlate(x, y))

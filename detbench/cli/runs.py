@@ -1,0 +1,101 @@
+"""`detbench cutoffs`, `report` and `suspects`, which look into saved runs."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import detbench
+from detbench.analysis.suspects import suspect_sheet, suspect_table
+from detbench.base.notes import kind_of
+from detbench.cli import options
+from detbench.cli.output import Outputs, announce_files, document, present
+from detbench.cli.progress import say
+from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import plain, show
+from detbench.regression.cutoffs import RATIOS, operating_points
+from detbench.report.tables import as_arrow, write_table
+
+_COUNTS = ("labels", "tp", "fp", "fn")
+
+
+def _cutoff_row(point: dict[str, Any]) -> list[Cell]:
+    # A rounded cut-off would keep other boxes.
+    row = [point["class"], "none" if point["cutoff"] is None else repr(point["cutoff"])]
+    row += [point[name] for name in _COUNTS]
+    for name in RATIOS:
+        low, high = point[f"{name}_low"], point[f"{name}_high"]
+        row += [point[name], "" if low is None else f"{show(low)} to {show(high)}"]
+    return row
+
+
+@click.command()
+@click.argument("run", type=options.PATH)
+@click.option("--precision", type=float, help="The minimum precision, above 0 and at most 1.")
+@click.option("--recall", type=float, help="The minimum recall, above 0 and at most 1.")
+@options.together(options.VIEW, options.RESAMPLING, options.JSON)
+def cutoffs(run: str, json: str | None, **settings: Any) -> None:
+    """Choose each class's score cut-off from a saved run, by default the best for F1.
+
+    \b
+    Examples:
+      detbench cutoffs tonight.run
+      detbench cutoffs tonight.run --precision 0.9 --json cutoffs.json
+    """
+    announce_files()
+    result = detbench.load_run(run)
+    view, table, notes = operating_points(result, **settings)
+    notes = [note for note in result.notes if kind_of(note).topic != "intervals"] + notes
+    points = as_arrow(table).to_pylist()
+    wanted = {name: settings[name] for name in RATIOS[:2]}
+    demands = [f"{name} of at least {show(v)}" for name, v in wanted.items() if v is not None]
+    aim = " and ".join(demands) or "the best F1"
+    ratios = [word for name in ("precision", "recall", "F1") for word in (name, "interval")]
+    header = ["class", "cut-off", "labels", "TP", "FP", "FN", *ratios]
+    rows = list(map(_cutoff_row, points))
+    sheet = Sheet(f"Cut-offs for {aim}, {view.title}, ratios in per cent", header, rows)
+    sections = {"signature": result.signature, "view": view.name, "wanted": wanted}
+    present(plain([sheet]), notes, json, document(**sections, cutoffs=points, notes=notes))
+
+
+@click.command()
+@click.argument("run")
+@options.path("--html", "Where to write the report. [default: beside RUN, ending in .html]")
+@options.together(options.PLOTS, options.OBJECTS, options.IDENTITIES, options.SUSPECTS)
+@options.together(options.EXPLAINING, options.INTERVAL)
+def report(run: str, **given: Any) -> None:
+    """Write the HTML report, figures or tables of a saved run.
+
+    \b
+    Examples:
+      detbench report tonight.run
+      detbench report tonight.run --html report.html --pictures image_2/ --view bbox
+      detbench report tonight.run --plots figures/ --plot-format pdf
+    """
+    if not any(given[name] for name in ("html", "plots", "objects", "identities", "suspects")):
+        given["html"] = f"{Path(run).with_suffix('')}.html"
+    Outputs.take(dict(given)).deliver(detbench.load_run(run))
+    if given["html"]:
+        say(f"Wrote {given['html']}", err=True)
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
+@click.option("--top", default=20, type=click.IntRange(min=1), help="Rows to print. [default: 20]")
+@options.together(options.SUSPECTS, options.VIEW)
+def suspects(runs: tuple[str, ...], top: int, suspects: str | None, view: str | None) -> None:
+    """Rank the labels that are probably missing, misplaced or misnamed.
+
+    Each RUN is a detection run written by --save, all on the same labels. The more models agree
+    against a label, the higher it ranks.
+
+    \b
+    Example:
+      detbench suspects pillars.run second.run voxel.run --suspects suspects.csv
+    """
+    announce_files()
+    first, *others = map(detbench.load_run, runs)
+    table = suspect_table(first, others=others, view=view)
+    if suspects:
+        write_table(table, suspects)
+    say(plain([suspect_sheet(table, top)]))
