@@ -11,7 +11,7 @@ import numpy as np
 
 from detbench.base.arrays import divide
 from detbench.core.detection.ledger import DetectionLedger, View, entry_table, label_table
-from detbench.core.detection.ranked import class_curves, mean_over_classes
+from detbench.core.detection.ranked import ClassCurves, mean_over_classes
 from detbench.core.detection.rules import DetectionRules
 from detbench.core.metrics import SCORE, Metric, MetricSpecs
 from detbench.core.rules import InputRequirements, Report
@@ -77,7 +77,7 @@ class Toy(DetectionRules, frozen=True):
         return DetectionLedger(self, paired.frames, entries, labels, {})
 
     def summarise(self, ledger, weights):
-        areas = class_curves(ledger, weights, np.zeros(1), 0.0)[:, :, 0, 1]
+        areas = ClassCurves(np.zeros(1), 0.0, slice(None)).of(ledger, weights)[:, :, 0, 1]
         hits = weights[:, ledger.entries["frame"]] * (
             ledger.entries["outcome_bits"][:, 0] & TRUE > 0
         )

@@ -1,1 +1,1 @@
-"""What every layer uses: errors, limits, arrays, files and threads."""
+"""The tools of every layer: errors, notes, limits, arrays, files and threads."""

@@ -20,7 +20,7 @@ Columns: TypeAlias = dict[str, Array]
 
 
 def group_offsets(group: Array, groups: int) -> Ints:
-    """Where each group starts, and the last one ends, in an array sorted by `group`."""
+    """The start of each group, and the end of the last, in an array sorted by `group`."""
     offsets = np.zeros(groups + 1, np.int64)
     np.cumsum(np.bincount(group, minlength=groups), out=offsets[1:])
     return offsets
@@ -42,14 +42,15 @@ def dense_codes(numbers: Array) -> tuple[Ints, Ints]:
 
 
 def mask_of(size: int, *rows: Array) -> Flags:
+    """A mask of this size that is true at the given rows."""
     flags = np.zeros(size, bool)
-    for each in rows:
-        flags[each] = True
+    for index in rows:
+        flags[index] = True
     return flags
 
 
 def add_counts(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
-    """The sum of several tallies. Unlike adding Counters, this keeps the keys that are 0."""
+    """The sum of several sets of counts. Unlike adding Counters, this keeps the keys that are 0."""
     total: Counter[str] = Counter()
     for part in parts:
         total.update(part)
@@ -105,9 +106,9 @@ class GrowingTable:
 
 
 def as_array(values: Any) -> Array:
-    """As `np.asarray`, also for tensors on any device or with gradients, and lists of them."""
+    """An array of the values, even of tensors on any device or with gradients, or lists of them."""
     if isinstance(values, (list, tuple)) and values and hasattr(values[0], "detach"):
-        return np.array([as_array(each) for each in values])
+        return np.array([as_array(item) for item in values])
     if not hasattr(values, "detach"):
         return np.asarray(values)
     tensor = values.detach().cpu()

@@ -24,10 +24,10 @@ def expect_path(name: str, value: object) -> None:
 
 
 def expect_strings(name: str, values: object) -> None:
-    """An iterator passes unread, since reading would use it up."""
+    """Refuse anything but strings. An iterator passes unread, since reading would use it up."""
     expect(name, values, Iterable, "a list of strings")
-    for each in values if isinstance(values, Collection) else ():
-        expect(f"each of {name}", each, str, "a string")
+    for value in values if isinstance(values, Collection) else ():
+        expect(f"each of {name}", value, str, "a string")
 
 
 def encodable(text: str) -> str:
@@ -46,7 +46,7 @@ def first_few(names: Iterable[object], most: int = 4) -> str:
 
 
 def pluralise(number: int, noun: str) -> str:
-    """`count(2, "box")` is "2 boxes"."""
+    """A number with its noun, as in "2 boxes"."""
     ending = "" if number == 1 else "es" if noun.endswith(("x", "s", "ch")) else "s"
     return f"{number:,} {noun}{ending}"
 
@@ -64,7 +64,7 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 
 def cause_of(error: BaseException) -> str:
-    """What to tell a user about any error."""
+    """The words that tell a user of any error."""
     if isinstance(error, DetbenchError):
         return str(error)
     return f"stopped by {error!r}; DETBENCH_TRACEBACK=1 shows where"

@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and never over an input."""
+"""Files written whole or not at all and never over an input, and paths cut short for messages."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _PATH_START = re.compile(rf"""(?<![^\s(\['"`=])[^\s(\['"`={_SLASH}]*{_SLASH}""")
 @dataclass(eq=False, repr=False)
 class _Record:
     named: set[str] = field(default_factory=set)
-    found: set[str] = field(default_factory=set)
+    listed: set[str] = field(default_factory=set)  # the files of folders
     outputs: dict[str, str] = field(default_factory=dict)  # by what a message calls them
 
 
@@ -51,15 +51,15 @@ def note_inputs(*paths: str) -> None:
 def note_found(paths: Iterable[str]) -> None:
     """Record files of a folder. Links among them must also go to `note_inputs`."""
     if record := _record.get():
-        found = list(paths)
-        record.found.update(found)
-        _refuse_clash(record.outputs, (), found)
+        listed = list(paths)
+        record.listed.update(listed)
+        _refuse_clash(record.outputs, (), listed)
 
 
 def note_read(path: str) -> None:
-    """As `note_found`, but cheap enough for every read, since only the writer checks it."""
+    """Record a file that is read. This is cheap, since only the writer checks for a clash."""
     if record := _record.get():
-        record.found.add(path)
+        record.listed.add(path)
 
 
 def declare_outputs(outputs: Mapping[str, str]) -> None:
@@ -71,31 +71,27 @@ def declare_outputs(outputs: Mapping[str, str]) -> None:
             raise DetbenchError(f"{label} is also another output, {taken[place]}")
     if record := _record.get():
         record.outputs |= outputs
-        _refuse_clash(outputs, record.named, record.found)
-
-
-def check_writable(path: str) -> None:
-    """Refuse if this path, or any declared output, is an input."""
-    if record := _record.get():
-        _refuse_clash({path: path} | record.outputs, record.named, record.found)
+        _refuse_clash(outputs, record.named, record.listed)
 
 
 def _refuse_clash(
-    outputs: Mapping[str, str], named: Collection[str], found: Collection[str]
+    outputs: Mapping[str, str], named: Collection[str], listed: Collection[str]
 ) -> None:
     for label, path in outputs.items():
-        if _is_among(path, named, found):
+        if _is_among(path, named, listed):
             raise DetbenchError(f"{label} is also an input, so it is not overwritten")
 
 
-def _is_among(path: str, named: Collection[str], found: Collection[str]) -> bool:
+def _is_among(path: str, named: Collection[str], listed: Collection[str]) -> bool:
     if not os.path.isfile(path):
-        absent = [each for each in named if not os.path.exists(each)]
+        absent = [other for other in named if not os.path.exists(other)]
         return bool(absent) and os.path.realpath(path) in map(os.path.realpath, absent)
     # A file that is no link has the name of the place, which spares thousands of system calls.
     name = os.path.basename(os.path.realpath(path)).lower()
-    alike = [each for each in found if each.lower().endswith(name)]
-    return any(os.path.exists(each) and os.path.samefile(each, path) for each in [*named, *alike])
+    alike = [other for other in listed if other.lower().endswith(name)]
+    return any(
+        os.path.exists(other) and os.path.samefile(other, path) for other in [*named, *alike]
+    )
 
 
 def _descriptor(path: PathLike) -> int | None:
@@ -131,7 +127,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
     expect_path("path", path)
     if path == "":
         raise DetbenchError("cannot write to an empty path")
-    check_writable(os.fspath(path))
+    if record := _record.get():
+        outputs = {os.fspath(path): os.fspath(path)} | record.outputs
+        _refuse_clash(outputs, record.named, record.listed)
     target = Path(path)
     try:
         if target.is_char_device() or target.is_fifo():
@@ -173,7 +171,7 @@ def file_name(name: str) -> str:
 
 
 def short_name(given: object) -> str:
-    """What a report calls an input: its last two parts, since the rest is nobody's business."""
+    """An input's name in a report: its last two parts, since the rest is nobody's business."""
     if not isinstance(given, (str, os.PathLike)):
         return "data in memory"
     return encodable("/".join(Path(os.path.abspath(given)).parts[1:][-2:]))
@@ -184,14 +182,14 @@ def without_paths(message: str) -> str:
 
     A folder's name may hold spaces, so the file system tells how far a path runs.
     """
-    kept, at = [], 0
-    while match := _PATH_START.search(message, at):
+    kept, done = [], 0
+    while match := _PATH_START.search(message, done):
         start = end = match.start()
         while (slash := message.find(os.sep, end) + 1) and os.path.isdir(message[start:slash]):
             end = slash
         if end == start:
             end = match.end()
-            kept.append(message[at:end])
+            kept.append(message[done:end])
         else:
             # The rest is a file's name, lies within an archive, or does not exist.
             end += len(re.split(r"\s", message[end:], maxsplit=1)[0])
@@ -200,9 +198,9 @@ def without_paths(message: str) -> str:
             size = 3 if parts[-2:-1] == ["gt"] and parts[-1].startswith("gt.txt") else 2
             is_short = len(list(filter(None, parts))) <= size
             short = message[start:end] if is_short else os.sep.join(parts[-size:])
-            kept.append(message[at:start] + short)
-        at = end
-    return "".join(kept) + message[at:]
+            kept.append(message[done:start] + short)
+        done = end
+    return "".join(kept) + message[done:]
 
 
 def is_stale(path: PathLike) -> bool:

@@ -77,7 +77,7 @@ class Unscorable(DetbenchError):
 
 
 class Kind(NamedTuple):
-    """What a finding leads to. docs/findings.md describes every code.
+    """The consequences of a finding. docs/findings.md describes every code.
 
     action: a settled finding's cure is applied, a refused one stops the run, and a fact is a note.
     doubtful: whether the score may say more about the files than about the model.

@@ -110,11 +110,11 @@ def as_they_come(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Gene
             waiting.append(pool.submit(work, item))
             if len(waiting) > 2 * threads:
                 yield waiting.popleft().result()
-        yield from (each.result() for each in waiting)
+        yield from (future.result() for future in waiting)
 
 
 def stop_if_abandoned() -> None:
-    """Long work calls this between its steps, so that an error beside it is reported at once."""
+    """Raise if an error beside this work has ended it. Long work calls this between its steps."""
     if any(ended.is_set() for ended in _pools_ended.get()):
         raise CancelledError
 

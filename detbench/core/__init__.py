@@ -1,1 +1,1 @@
-"""The arithmetic that benchmarks share, without any benchmark's rules."""
+"""The parts of scoring that benchmarks share: ledgers, rules, metric keys, slices, runs, tables."""

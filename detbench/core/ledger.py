@@ -1,16 +1,17 @@
-"""What every ledger offers. A ledger records what became of every box, by unit."""
+"""The interface of a ledger, which records the outcome of every box by frame or sequence."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import msgspec
+import numpy as np
 
 from detbench.base.arrays import Array, Columns, IntTable
 from detbench.base.errors import DetbenchError, first_few
-from detbench.core.metrics import in_slice
+from detbench.core.metrics import escape, in_slice
 from detbench.data.batch import Paired
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Counts(msgspec.Struct, frozen=True):
 
 
 class Presence(NamedTuple):
-    """How many labels and results take part."""
+    """The numbers of labels and results that take part."""
 
     labels: int
     results: int
@@ -74,6 +75,10 @@ class Ledger(Part):
     def detached(self) -> Ledger:
         return self
 
+    def equal_weights(self) -> IntTable:
+        """The one row of weights that takes each unit once."""
+        return np.ones((1, len(self.units)), np.int64)
+
     def metrics(self) -> Metrics:
         raise NotImplementedError
 
@@ -86,15 +91,15 @@ class Ledger(Part):
         return None
 
     def clues(self) -> Clues | None:
-        """What else the labels tell of which frames belong together."""
+        """The labels' further clues to which frames belong together."""
         return None
 
     def support(self, key: str) -> int:
-        """How many labels count towards a metric."""
+        """The number of labels that count towards a metric."""
         raise NotImplementedError
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Columns]]:
-        """What a saved run keeps: facts for its JSON, and tables. `Rules.restore` reads them."""
+        """The facts, for JSON, and the tables that a saved run keeps for `Rules.restore`."""
         raise NotImplementedError
 
     def attached(self, paired: Paired) -> Ledger:
@@ -130,7 +135,7 @@ class Ledger(Part):
         return {}
 
     def sequence_figures(self) -> dict[tuple[str, str], Metrics]:
-        """For each sequence and class, its main figures by field, the ranking one first."""
+        """The main figures of each sequence and class, by field, the ranking one first."""
         return {}
 
     def objects(self) -> Columns | None:
@@ -138,15 +143,44 @@ class Ledger(Part):
         return None
 
 
+class CountsLedger(Ledger):
+    """A tracking ledger of counts that add up. Each count has the axes [class, sequence, ...]."""
+
+    counts: Columns
+    table: Columns | None  # the outcome of every box
+    size_fields: ClassVar[tuple[str, str]]  # the counts of the labels and of the results
+
+    if TYPE_CHECKING:
+
+        @property
+        def classes(self) -> list[str]: ...
+
+    def pooled(self, weights: IntTable | None = None) -> Columns:
+        """The counts with the axes [class, resample]; without weights, of the data as they are."""
+        weights = self.equal_weights() if weights is None else weights
+        return {name: np.einsum("rs,cs...->cr...", weights, v) for name, v in self.counts.items()}
+
+    def support(self, key: str) -> int:
+        labels = {escape(name): presence.labels for name, presence in self.by_class().items()}
+        return labels.get(key.partition("/")[0], sum(labels.values()))
+
+    def _presence(self, names: list[str], axis: int) -> dict[str, Presence]:
+        labels, results = (self.counts[name].sum(axis).tolist() for name in self.size_fields)
+        return dict(zip(names, map(Presence, labels, results), strict=True))
+
+    def by_class(self) -> dict[str, Presence]:
+        return self._presence(self.classes, 1)
+
+    def by_sequence(self) -> dict[str, Presence]:
+        return self._presence(self.units.tolist(), 0)
+
+    def objects(self) -> Columns | None:
+        return self.table
+
+
 def defined(value: float) -> float | None:
     """The value of a metric, with None for NaN."""
     return value if math.isfinite(value) else None
-
-
-def needs_detections(purpose: str) -> DetbenchError:
-    return DetbenchError(
-        f"{purpose}: this needs the result of a detection benchmark, with its ledger"
-    )
 
 
 def needs_whole_ledger(purpose: str) -> DetbenchError:

@@ -1,4 +1,4 @@
-"""Metric keys: how names are escaped in them, and what the metric behind a key means."""
+"""Metric keys, the escaping of names within them, and the meaning of the metric behind a key."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _LONGEST = 200
 
 
 class Metric(NamedTuple):
-    """Which way a metric gets better, and its unit. Only ratios print in per cent."""
+    """The direction in which a metric gets better, and its unit. Only ratios print in per cent."""
 
     better: Literal["higher", "lower", "neither"]
     unit: Literal["ratio", "count", "metres", "radians", "number"]
@@ -49,7 +49,7 @@ class Metric(NamedTuple):
         return f"{100 * value:.2g}" if 0 < abs(value) < 1e-4 else f"{100 * value:.2f}"
 
     def signed(self, change: float) -> str:
-        return "+" * (change >= 0) + self.show(change + 0.0)
+        return ("+" if change >= 0 else "") + self.show(change + 0.0)
 
     def amount(self, size: float) -> str:
         units = {"ratio": " points", "metres": " m", "radians": " rad"}
@@ -71,11 +71,11 @@ SCORE = Metric("higher", "ratio")
 
 
 class MetricSpecs:
-    """What one protocol declares about its keys.
+    """One protocol's declaration of its keys.
 
     fields: the meaning of each last part of a key, or of a glob for several.
     aliases: other spellings that users may give for a part of a key.
-    quoted: globs for the keys to show of a JSON result, which has no headline.
+    default_keys: globs for the keys to show of a JSON result, which has no headline.
     otherwise: the meaning of any other field. Without one, an undeclared field is an error.
     between: what the parts of a key between its class and its field are called in a table.
     footnotes: what a table says of each of the protocol's caveats, by code.
@@ -90,17 +90,12 @@ class MetricSpecs:
         between: Sequence[str] = (),
         footnotes: Mapping[str, Footnote] = {},
     ) -> None:
-        self.fields, self.aliases, self.default_keys, self._otherwise = (
-            fields,
-            aliases,
-            default_keys,
-            otherwise,
-        )
-        self._between, self._footnotes = between, footnotes
+        self.fields, self.aliases, self.default_keys = fields, aliases, default_keys
+        self._otherwise, self._between, self._footnotes = otherwise, between, footnotes
 
     def __getitem__(self, key: str) -> Metric:
         name = field(key)
-        by_glob = (each for glob, each in self.fields.items() if fnmatchcase(name, glob))
+        by_glob = (spec for glob, spec in self.fields.items() if fnmatchcase(name, glob))
         metric = self.fields.get(name) or next(by_glob, self._otherwise)
         if metric is None:
             raise DetbenchError(f"the protocol does not declare the metric {name!r}")
@@ -138,9 +133,9 @@ class MetricSpecs:
 
     def small_sample_key(self, key: str) -> str:
         """The key to read where labels are few, as in a slice or a sample."""
-        name, at, within = key.partition("@")
+        name, mark, within = key.partition("@")
         other = self[key].on_few_labels
-        return f"{name.removesuffix(field(key))}{other}{at}{within}" if other else key
+        return f"{name.removesuffix(field(key))}{other}{mark}{within}" if other else key
 
     def canonical(self, name: str) -> str:
         """A key, or part of one, without aliases."""
@@ -180,8 +175,8 @@ def short_names(keys: list[str]) -> dict[str, str]:
     parts = [key.split("/") for key in keys]
     shared = set.intersection(*map(set, parts)) if parts else set()
     return {
-        key: " ".join(part for part in own if part not in shared) or own[-1]
-        for key, own in zip(keys, parts, strict=True)
+        key: " ".join(part for part in key_parts if part not in shared) or key_parts[-1]
+        for key, key_parts in zip(keys, parts, strict=True)
     }
 
 
@@ -195,7 +190,7 @@ def _logger_key(key: str) -> str:
 
 
 def scalars(metrics: Mapping[str, float | None]) -> dict[str, float]:
-    """Keys that would come out alike, or too long, end in a checksum of the original."""
+    """The metrics for a logger. Keys that would come out alike, or too long, end in a checksum."""
     names = {key: _logger_key(key) for key in metrics}
     uses = Counter(names.values())
     for key, name in names.items():

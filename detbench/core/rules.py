@@ -1,4 +1,4 @@
-"""What a benchmark's rules supply to the pipeline."""
+"""`Rules`, the interface of a protocol, and the records that it gives to the pipeline."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Reasons: TypeAlias = dict[str, Flags | bool]
 
 
 class InputRequirements(NamedTuple):
-    """What the rules make of the boxes, so that the diagnoses know what to look at."""
+    """The rules' use of the boxes, so that the diagnoses know what to look at."""
 
     geometries: tuple[str, ...]
     classes: Sequence[str] | None  # those scored: all if empty, and None if classes play no part
@@ -43,7 +43,7 @@ class InputRequirements(NamedTuple):
 
 
 class RowStatus(NamedTuple):
-    """Which rows of one side are scored. Any other takes the first of the reasons that holds."""
+    """The rows of one side that are scored. Any other takes the first of the reasons that holds."""
 
     scored: Flags
     reasons: Reasons
@@ -51,12 +51,13 @@ class RowStatus(NamedTuple):
     def counts(self) -> dict[str, int]:
         rest, counts = ~self.scored, {"scored": int(np.count_nonzero(self.scored))}
         for reason, holds in self.reasons.items():
-            counts[reason], rest = int(np.count_nonzero(rest & holds)), rest & np.logical_not(holds)
+            counts[reason] = int(np.count_nonzero(rest & holds))
+            rest = rest & np.logical_not(holds)
         return counts
 
 
 class ExclusionWarning(NamedTuple):
-    """What to tell a user when a reason leaves out more than this share of a side's rows.
+    """The advice for a user when a reason leaves out more than this share of a side's rows.
 
     cures: unless None, the loss of more than `refused_share` of them for this reason is refused.
     """

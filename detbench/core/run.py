@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 import msgspec
 
 from detbench.base.errors import DetbenchError, encodable, expect
-from detbench.core.ledger import caveats_in, needs_detections, needs_whole_ledger
+from detbench.core.ledger import caveats_in, needs_whole_ledger
 
 if TYPE_CHECKING:
     from detbench.base.arrays import Columns, Ints
@@ -150,14 +150,14 @@ def refuse_reduced(run: Run, purpose: str) -> None:
 
 def detection_ledger(run: Run, purpose: str, may_be_reduced: bool = False) -> DetectionLedger:
     """The ledger of a detection run. Any other run is refused, with `purpose` in the message."""
-    match run.matches:
-        case DetectionMatches(ledgers=ledgers):
-            return ledgers[""]
-        case ClusterTotals(ledger) if may_be_reduced:
-            return ledger
-        case ClusterTotals():
-            raise needs_whole_ledger(purpose)
-    raise needs_detections(purpose)
+    if isinstance(run.matches, DetectionMatches):
+        return run.matches.ledgers[""]
+    if isinstance(run.matches, ClusterTotals) and may_be_reduced:
+        return run.matches.ledger
+    refuse_reduced(run, purpose)
+    raise DetbenchError(
+        f"{purpose}: this needs the result of a detection benchmark, with its ledger"
+    )
 
 
 def refuse_for_tracking(run: Run, **options: object) -> None:
@@ -189,7 +189,7 @@ def as_json(document: object) -> str:
 def _encodable(value: object) -> object:
     """Plain data with any file name that is not UTF-8 spelt out."""
     if isinstance(value, dict):
-        return {_encodable(key): _encodable(each) for key, each in value.items()}
+        return {_encodable(key): _encodable(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_encodable(each) for each in value]
+        return [_encodable(item) for item in value]
     return encodable(value) if isinstance(value, str) else value

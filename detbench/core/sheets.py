@@ -48,7 +48,7 @@ class Marked(str):
 
 
 class Best(Marked):
-    """One that is set in bold."""
+    """A written figure that is set in bold."""
 
     __slots__ = ()
 

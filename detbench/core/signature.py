@@ -1,4 +1,4 @@
-"""When two results can be set side by side."""
+"""The check that two runs' signatures allow them to be compared."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _differences(before: Any, after: Any, path: str) -> Iterator[tuple[str, str,
             inner = f"{path}.{key}".lstrip(".")
             yield from _differences(before.get(key, absent), after.get(key, absent), inner)
     elif before != after:
-        old, new = ("not set" if each is None else str(each)[:60] for each in (before, after))
+        old, new = ("not set" if value is None else str(value)[:60] for value in (before, after))
         yield path, old, new
 
 
@@ -47,13 +47,15 @@ def check_comparable(
     """
     same = first.get("protocol") == second.get("protocol")
     keys = [key for key in first | second if key not in HOW_WRITTEN] if same else ["protocol"]
-    before, after = ({key: each[key] for key in keys if key in each} for each in (first, second))
-    found = {
+    before, after = ({key: side[key] for key in keys if key in side} for side in (first, second))
+    differences = {
         path: f"{path} is {old} in {names[0]} and {new} in {names[1]}"
         for path, old, new in _differences(before, after, "")
     }
-    settings = [text for path, text in found.items() if path not in _OF_THE_LABELS]
+    settings = [text for path, text in differences.items() if path not in _OF_THE_LABELS]
     if settings:
         raise NotComparable(f"the runs differ in their settings: {'; '.join(settings[:6])}")
-    if found and not other_labels:
-        raise OtherLabels(f"the runs differ in their ground truth: {'; '.join(found.values())}")
+    if differences and not other_labels:
+        raise OtherLabels(
+            f"the runs differ in their ground truth: {'; '.join(differences.values())}"
+        )

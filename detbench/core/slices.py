@@ -30,7 +30,7 @@ MOST_SLICES = 200
 
 
 class _Measure(NamedTuple):
-    """What boxes can be sliced by. A result that cannot be measured counts in every slice."""
+    """A quantity to slice boxes by. A result that cannot be measured counts in every slice."""
 
     column: str
     of: Callable[[Array], Array]
@@ -51,7 +51,7 @@ _COLUMN_WORDS = {"box3d": "3D boxes", "box2d": "image boxes", "velocity": "veloc
 
 @dataclass(frozen=True)
 class Slice:
-    """`bounds` is a range, an occlusion level, a polygon as WKT, or the tagged names."""
+    """A part of the data. `bounds` is a range, an occlusion level, WKT, or the tagged names."""
 
     name: str
     kind: str
@@ -59,13 +59,13 @@ class Slice:
 
     @classmethod
     def restored(cls, name: str, kind: str, bounds: Any) -> Slice:
-        """From JSON, which has lists for tuples and null for an open end."""
+        """A slice from JSON, which has lists for tuples and null for an open end."""
         if isinstance(bounds, list):
-            bounds = tuple(math.inf if each is None else each for each in bounds)
+            bounds = tuple(math.inf if bound is None else bound for bound in bounds)
         return cls(name, kind, bounds)
 
     def inside(self, paired: Paired, sequence: str | None = None) -> Inside:
-        """Distances and regions are reckoned from the ego vehicle."""
+        """The boxes within the slice. Distances and regions are reckoned from the ego vehicle."""
         if self.kind == "tags":
             tagged = self._tagged(paired, sequence)
             return Inside(tagged[paired.gt.frame], tagged[paired.results.frame])
@@ -75,8 +75,8 @@ class Slice:
             raise DetbenchError(f"cannot slice by {self.kind}: the labels do not have {lacking}")
         if self.kind == "size" and 0 < paired.gt["box2d"].max(initial=0) <= LARGEST_FRACTION:
             raise DetbenchError("cannot slice fractions of the image by size; give --image-size")
-        solid = (paired.results["box3d"][:, 3:6] > 0).all(axis=1)
-        if column == "box3d" and len(paired.results) and not solid.any():
+        is_3d = (paired.results["box3d"][:, 3:6] > 0).all(axis=1)
+        if column == "box3d" and len(paired.results) and not is_3d.any():
             raise DetbenchError(f"cannot slice by {self.kind}: the results do not have 3D boxes")
         labels = self._holds(measure(paired.seen.gt[column]))
         if not of_results:
@@ -85,7 +85,7 @@ class Slice:
         return Inside(labels, self._holds(values) | (values.ndim == 1 and np.isnan(values)))
 
     def _tagged(self, paired: Paired, sequence: str | None) -> Flags:
-        """In tracking, tags name sequences; in detection, frames or their scenes."""
+        """The tagged frames. In tracking, tags name sequences; in detection, frames or scenes."""
         if sequence is not None:
             return np.full(len(paired.frames), sequence in self.bounds)
         named = locate_typed(paired.frames, np.array(self.bounds))
@@ -146,7 +146,7 @@ def _tags(path: str) -> list[Slice]:
 
 
 def parse_slices(requests: Iterable[str] | str, edges: Mapping[str, str] = {}) -> list[Slice]:
-    """From what `--slice` takes. `edges` are a benchmark's usual ones, where it has its own."""
+    """The slices that `--slice` asks for. `edges` are a benchmark's own usual ones, if any."""
     slices: list[Slice] = []
     for request in [requests] if isinstance(requests, str) else dict.fromkeys(requests):
         kind, _, value = request.partition("=")
@@ -163,43 +163,41 @@ def parse_slices(requests: Iterable[str] | str, edges: Mapping[str, str] = {}) -
             )
     if len(slices) > MOST_SLICES:
         raise DetbenchError(f"{len(slices):,} slices; the limit is {MOST_SLICES}")
-    if len({each.name for each in slices}) < len(slices):
+    if len({part.name for part in slices}) < len(slices):
         raise DetbenchError("two slices have the same name")
     return slices
 
 
 def slice_signature(slices: list[Slice]) -> dict[str, object]:
     """A checksum of each slice's definition, since one name could mean different things."""
-    checksums = {each.name: f"{zlib.crc32(repr(each.bounds).encode()):08x}" for each in slices}
+    checksums = {part.name: f"{zlib.crc32(repr(part.bounds).encode()):08x}" for part in slices}
     return {"slices": checksums} if slices else {}
 
 
 def slice_sheets(
-    ledgers: Mapping[str, Ledger], metrics: Metrics, keys: list[str], metric_specs: MetricSpecs
+    ledgers: Mapping[str, Ledger], metrics: Metrics, keys: list[str], specs: MetricSpecs
 ) -> list[Sheet]:
     """The first few headline figures in each slice, with those to read where labels are few."""
     if len(ledgers) == 1:
         return []
-    shown = [
-        key for key in keys if metric_specs[key].unit != "count" and metric_specs[key].direction
-    ][:6]
-    capped = next((key for key in shown if metric_specs.small_sample_key(key) != key), None)
+    shown = [key for key in keys if specs[key].unit != "count" and specs[key].direction][:6]
+    capped = next((key for key in shown if specs.small_sample_key(key) != key), None)
     caveats = caveats_in(ledgers)
     rows: list[list[Cell]] = []
     for key, (name, ledger) in product(shown[:3] if capped else shown, ledgers.items()):
         sliced = in_slice(key, name)
-        columns = [sliced, metric_specs.small_sample_key(sliced)] if capped else [sliced]
-        values = [metric_specs.cell(column, metrics.get(column), caveats) for column in columns]
+        columns = [sliced, specs.small_sample_key(sliced)] if capped else [sliced]
+        values = [specs.cell(column, metrics.get(column), caveats) for column in columns]
         rows.append([key, name or "everything", ledger.support(key), *values])
     header = ["metric", "slice", "labels", "value"]
     caption = "What lies outside a slice is ignored. In the JSON, keys end in @<slice>."
     if capped:
-        header.append(field(metric_specs.small_sample_key(capped)))
+        header.append(field(specs.small_sample_key(capped)))
     return [Sheet("Slices, ratios in per cent", header, rows, caption, by_slice=True)]
 
 
 def _caveat_notes(ledgers: Mapping[str, Ledger]) -> Iterator[Note]:
-    """For each caveat that slices add to the whole's, the note of the first such slice."""
+    """The note of the first slice with each caveat that the whole does not have."""
     of_whole = ledgers[""].caveats()
     messages: dict[str, dict[str, str]] = {}
     for name in filter(None, ledgers):

@@ -14,8 +14,6 @@ from detbench.core.sheets import Best, Cell, Footnoted, Marked, Number, Sheet, S
 
 _TERMINAL_WIDTH = 100
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-
-
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 _LATEX |= {mark: "\\" + mark for mark in "&%$#_{}"}
 _LATEX |= {"±": r"$\pm$", "†": r"$^\dagger$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"}
@@ -47,6 +45,7 @@ def caption_lines(sheet: Sheet) -> list[str]:
 
 
 def show(cell: Cell) -> str:
+    """A cell as text, rounded."""
     if isinstance(cell, Footnoted):
         return show(cell.cell) + printable(_marks(cell))
     if cell is None:
@@ -73,7 +72,7 @@ def _width(text: str) -> int:
 
 
 def _cut(sheet: Sheet) -> Sheet:
-    """With only the rows that are shown at first, and the number of the others."""
+    """The sheet with only the rows that are shown at first, and the number of the others."""
     if sheet.shown is None or len(sheet.rows) <= sheet.shown:
         return sheet
     more = f"The HTML report has {pluralise(len(sheet.rows) - sheet.shown, 'more row')}."
@@ -100,13 +99,10 @@ def _plain(sheet: Sheet) -> str:
     widths = [max(map(_width, column)) for column in zip(*head, *body, strict=True)]
 
     def line(cells: Sequence[str]) -> str:
-        unsupported = [
-            " " * (width - _width(text)) for text, width in zip(cells, widths, strict=True)
-        ]
-        padded = (
-            g + t if right else t + g
-            for t, g, right in zip(cells, unsupported, numeric, strict=True)
-        )
+        padded = []
+        for text, width, right in zip(cells, widths, numeric, strict=True):
+            padding = " " * (width - _width(text))
+            padded.append(padding + text if right else text + padding)
         return "  ".join(padded).rstrip()
 
     rule = ["-" * width for width in widths]
@@ -119,7 +115,7 @@ def plain(sheets: Iterable[Sheet]) -> str:
 
 
 def markdown_text(text: str) -> str:
-    """Escapes markup, and what a code host would turn into a mention, reference or link."""
+    """Escape markup, and what a code host would turn into a mention, reference or link."""
     escaped = re.sub(r"([\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))
     return re.sub(r"((?<!\w)@|#(?=\d)|:(?=//)|(?<=www)\.)", "\\1&#8203;", escaped)
 
@@ -144,7 +140,7 @@ def markdown(sheets: Iterable[Sheet]) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """A leading quote keeps a spreadsheet from taking the text for a formula."""
+    """The text with a leading quote, if a spreadsheet would take it for a formula."""
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
@@ -165,18 +161,17 @@ def comma_separated(sheets: Iterable[Sheet]) -> str:
     import csv
     import io
 
+    def text(cell: Cell) -> str:
+        if cell is None:
+            return ""
+        return spreadsheet_text(show(cell)) if isinstance(cell, str) else show(cell)
+
     sheet, out = next(iter(sheets)), io.StringIO()
     rows: list[list[Cell]] = [[*sheet.header], *sheet.rows]
     if footnotes(sheet.rows):
         rows = [[*map(bare, row), _row_caveats(sheet.header, row)] for row in sheet.rows]
         rows.insert(0, [*sheet.header, "caveats"])
-    csv.writer(out, lineterminator="\n").writerows(
-        [
-            "" if c is None else spreadsheet_text(show(c)) if isinstance(c, str) else show(c)
-            for c in row
-        ]
-        for row in rows
-    )
+    csv.writer(out, lineterminator="\n").writerows(map(text, row) for row in rows)
     return out.getvalue().rstrip("\n")
 
 
@@ -219,7 +214,7 @@ def html_table(sheet: Sheet) -> str:
         texts = (re.sub(r"(?<=\w\w[/@])(?=\w)", "<wbr>", escape(show(cell))) for cell in cells)
         parts = (f"<{tag}{k}>{text}</{tag}>" for k, text in zip(kinds, texts, strict=True))
         is_summary = tag == "td" and not _SUMMARIES.isdisjoint(cells[:2])
-        return f"<tr{' class=summary' * is_summary}>{''.join(parts)}</tr>"
+        return f"<tr{' class=summary' if is_summary else ''}>{''.join(parts)}</tr>"
 
     body = "".join(line("td", row) for row in sheet.rows)
     return (

@@ -16,7 +16,7 @@ from detbench.data.overlaps import Pairs
 
 
 class Inside(NamedTuple):
-    """Which labels and results belong to a slice. The others are ignored, not penalised."""
+    """The labels and results that belong to a slice. The others are ignored, not penalised."""
 
     labels: Flags
     results: Flags
@@ -24,6 +24,8 @@ class Inside(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Paired:
+    """Labels and results on the same frames."""
+
     gt: Boxes
     results: Boxes
     # (result, label) overlaps that the boxes alone do not give: masks and keypoints.

@@ -75,11 +75,10 @@ class Boxes:
         given = {"box2d": box2d, "box3d": box3d, "score": score, "id": id, "alpha": alpha}
         given |= {"truncation": truncation, "occlusion": occlusion, "difficult": difficult}
         given |= {"crowd": crowd, "area": area, **others}
-        if not any(column(name).places for name, values in given.items() if values is not None):
+        present = {name: values for name, values in given.items() if values is not None}
+        if not any(column(name).places for name in present):
             raise DetbenchError("boxes need box2d, box3d or both, or else quad or mask")
-        columns = {
-            name: _checked(name, values) for name, values in given.items() if values is not None
-        }
+        columns = {name: _checked(name, values) for name, values in present.items()}
         size = len(next(iter(columns.values())))
         frame_names, labels = _per_box(frame, "frame", size), _per_box(label, "label", size)
         for name, values in {**columns, "frame": frame_names, "label": labels}.items():
@@ -96,7 +95,7 @@ class Boxes:
 
     @classmethod
     def from_table(cls, table: Any, *, frames: ArrayLike | None = None) -> Boxes:
-        """From a pandas, Polars or Arrow table, or a dict, with the columns of a Parquet data set.
+        """A table from a pandas, Polars or Arrow table, or a dict, with Parquet's columns.
 
         `frames` lists every frame, including those without a box.
         """
@@ -218,7 +217,7 @@ def _checksums(names: Iterable[str]) -> Ints:
 
 
 def _frame_checksums(frames: Array, scope: str) -> Ints:
-    """Of the scope and each name without its leading zeros."""
+    """The checksum of the scope and each name without its leading zeros."""
     if frames.dtype.kind != "i":
         return _checksums([scope + name.lstrip("0") for name in frames.tolist()])
     start = int(_checksums([scope])[0])
@@ -227,26 +226,24 @@ def _frame_checksums(frames: Array, scope: str) -> Ints:
     )
 
 
-def stable_order(codes: Array, distinct: int) -> Ints:
-    """A stable argsort of codes below `distinct`; NumPy radix-sorts 16-bit ones."""
-    return np.argsort(codes.astype(np.uint16) if distinct <= 1 << 16 else codes, kind="stable")
+def stable_order(codes: Array, size: int) -> Ints:
+    """A stable argsort of codes below `size`; NumPy radix-sorts 16-bit ones."""
+    return np.argsort(codes.astype(np.uint16) if size <= 1 << 16 else codes, kind="stable")
 
 
 def concatenate(parts: Sequence[Boxes]) -> Boxes:
     """One table of all the rows."""
     frames = distinct(*(part.frames for part in parts))
     classes = sorted({name for part in parts for name in part.classes})
-    names = dict.fromkeys(name for part in parts if len(part) for name in part.columns)
+    filled = [part for part in parts if len(part)] or parts[:1]
+    names = dict.fromkeys(name for part in filled for name in part.columns)
     return Boxes.build(
         frames,
         np.concatenate([locate(frames, part.frames)[part.frame] for part in parts]),
         classes,
         np.concatenate([part.class_index(classes) for part in parts]),
         np.concatenate([part.row for part in parts]),
-        {
-            name: np.concatenate([part[name] for part in parts])
-            for name in names or parts[0].columns
-        },
+        {name: np.concatenate([part[name] for part in parts]) for name in names},
     )
 
 
@@ -267,7 +264,7 @@ def locate(known: Array, names: Array) -> Ints:
 
 
 def locate_typed(known: Array, names: Array) -> Ints:
-    """As `locate`, also for text from which a spreadsheet has stripped the leading zeros."""
+    """The indices of `locate`, also for text whose leading zeros a spreadsheet has stripped."""
     index = locate(known, names)
     lost = np.flatnonzero(index < 0)
     if len(lost) and names.dtype.kind == "U":
@@ -312,16 +309,18 @@ def finite_array(
 
 def check_classes(classes: Array, label: Array, row: Array, where: str) -> None:
     if (void := np.isin(classes.astype(str), _NO_CLASS)).any():
-        at = void[label].argmax()
-        raise DetbenchError(f"{where}, row {row[at]}: {str(classes[label[at]])!r} is not a class")
+        first = void[label].argmax()
+        raise DetbenchError(
+            f"{where}, row {row[first]}: {str(classes[label[first]])!r} is not a class"
+        )
 
 
 def text_array(values: ArrayLike, name: str) -> Array:
     """A user's strings or bytes, one for each row, as an array of strings."""
     given = np.asarray(values, object)
-    if given.ndim != 1 or not all(isinstance(each, (str, bytes)) for each in given):
+    if given.ndim != 1 or not all(isinstance(text, (str, bytes)) for text in given):
         raise DetbenchError(f"{name} must hold a string for each row")
-    texts = [each if isinstance(each, str) else each.decode(errors="replace") for each in given]
+    texts = [text if isinstance(text, str) else text.decode(errors="replace") for text in given]
     return np.array(texts, object)
 
 

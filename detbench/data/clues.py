@@ -1,4 +1,4 @@
-"""What the labels tell of which frames belong together, in a form that outlives their boxes."""
+"""The labels' clues to which frames belong together, in a form that outlives their boxes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from detbench.kernels.digest import mix_rows
 
 
 class Clues(NamedTuple):
-    """Each frame's clues depend on its labels alone, so shards give the same as the whole.
+    """Clues by frame. Each frame's depend on its labels alone, so shards give those of the whole.
 
     profile: four numbers that sum up each frame's labels, or NaN if it has none. They are the shape
         and the bearing of its mean image box, which do not go by the image's size, and the mean x
@@ -43,12 +43,12 @@ class Clues(NamedTuple):
             return cls(profile, np.zeros(0, np.int32), np.zeros(0, np.int64))
         classes = scene_codes(name.casefold() for name in gt.classes)
         size = mix_rows(classes[gt.label], gt["box3d"][:, 3:6].view(np.int64))
-        solid = gt["box3d"][:, 3] > 0
-        return cls(profile, gt.frame[solid].astype(np.int32), size[solid])
+        is_3d = gt["box3d"][:, 3] > 0
+        return cls(profile, gt.frame[is_3d].astype(np.int32), size[is_3d])
 
     @classmethod
     def merge(cls, parts: Sequence[Clues], places: Sequence[Ints], frames: int) -> Clues:
-        """`places` gives the index of each part's frames among all."""
+        """The clues of all parts. `places` gives the index of each part's frames among all."""
         profile = np.full((frames, 4), np.nan, np.float32)
         frame = []
         for part, place in zip(parts, places, strict=True):
@@ -58,7 +58,7 @@ class Clues(NamedTuple):
 
     @classmethod
     def restored(cls, profile: Array, sizes: Columns) -> Clues:
-        """Raise ValueError if the columns of a saved run do not fit."""
+        """The clues of a saved run. Raises ValueError if its columns do not fit."""
         check_table({"profile": profile}, {"profile": (np.float32, (4,))})
         check_table(sizes, {"frame": (np.int32, ()), "size": (np.int64, ())})
         check_index(sizes["frame"], len(profile), "frame")

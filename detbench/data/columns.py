@@ -54,15 +54,15 @@ COLUMNS: dict[str, Column] = {}
 
 
 def declare(*columns: Column) -> None:
-    for each in columns:
+    for new in columns:
         # As text, because NaN is not equal to itself.
-        if repr(COLUMNS.setdefault(each.name, each)) != repr(each):
-            raise DetbenchError(f"the column {each.name!r} is already declared otherwise")
+        if repr(COLUMNS.setdefault(new.name, new)) != repr(new):
+            raise DetbenchError(f"the column {new.name!r} is already declared otherwise")
 
 
 def column(name: str) -> Column:
     if name not in COLUMNS:
-        known = ", ".join(each.name for each in COLUMNS.values() if each.given)
+        known = ", ".join(other.name for other in COLUMNS.values() if other.given)
         raise DetbenchError(f"unknown column {name!r}; the columns are {known}")
     return COLUMNS[name]
 
@@ -88,6 +88,9 @@ QUAD = Column(
 )
 MASK = Column("mask", missing="", text=True, places=True)  # COCO's run-length string
 MASK_SIZE = Column("mask_size", ("mask_height", "mask_width"), whole=True)
+LISTING = Column("listing", whole=True, usual=(0, 2))  # 0 for an object, else the list it is from
+FREQUENCY = Column("frequency", whole=True, usual=(1, 3))  # of a class, from rare to frequent
+IGNORE = Column("ignore", usual=(0, 1))
 
 declare(VELOCITY, POINTS, SCENE, TIMESTAMP, ATTRIBUTE, TILT, LEVEL, ZONE, CAMERA, IN_REGION)
 declare(QUAD, MASK, MASK_SIZE)
@@ -107,11 +110,6 @@ declare(
     Column("unlabelled", given=False),  # 1 for a person with no keypoints
     Column("position", given=False),  # the order in which the rows were read
 )
-
-LISTING = Column("listing", whole=True, usual=(0, 2))  # 0 for an object, else the list it is from
-FREQUENCY = Column("frequency", whole=True, usual=(1, 3))  # of a class, from rare to frequent
-IGNORE = Column("ignore", usual=(0, 1))
-
 declare(LISTING, FREQUENCY, IGNORE)
 
 

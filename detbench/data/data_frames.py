@@ -49,17 +49,21 @@ def arguments_of(table: Any) -> tuple[dict[str, Any], Ints]:
     """The arguments, and the rows that are boxes. A row with no class marks a frame without any."""
     names = column_names(table)
     present = set(names)
-    parts = {each.name: each.parts or (each.name,) for each in COLUMNS.values() if each.given}
+    parts = {
+        column.name: column.parts or (column.name,) for column in COLUMNS.values() if column.given
+    }
     if len(present) < len(names):
         raise DetbenchError("table has two columns of the same name")
     if "iscrowd" in present and "crowd" not in present:
         parts["crowd"] = ("iscrowd",)
     # Beside an image box, w and h alone are its sides, and no part of a 3D box.
     spare = {"w", "h"} if "x1" in present else set()
-    parts = {name: own for name, own in parts.items() if (present - spare).intersection(own)}
+    parts = {
+        name: fields for name, fields in parts.items() if (present - spare).intersection(fields)
+    }
     if not any(COLUMNS[name].places for name in parts):
         parts["box2d"] = COLUMNS["box2d"].parts
-    needed = ["frame", "class", *(part for own in parts.values() for part in own)]
+    needed = ["frame", "class", *(part for fields in parts.values() for part in fields)]
     if missing := [name for name in needed if name not in present]:
         raise DetbenchError(f"table has no column {missing[0]!r}")
     if "sequence" in present and len(set(np.asarray(table["sequence"]).tolist())) > 1:
@@ -73,8 +77,8 @@ def arguments_of(table: Any) -> tuple[dict[str, Any], Ints]:
         raise DetbenchError("table has empty cells in the column 'frame'")
     boxes = whole.take(rows)
     arguments = {"frame": boxes["frame"].to_pylist(), "label": boxes["class"].to_pylist()}
-    for name, own in parts.items():
-        values = np.column_stack([boxes[part].to_numpy() for part in own])
+    for name, fields in parts.items():
+        values = np.column_stack([boxes[part].to_numpy() for part in fields])
         arguments[name] = values if COLUMNS[name].parts else values[:, 0]
     frames = whole["frame"].to_pylist() if len(rows) < len(whole) else None
     return arguments | {"frames": frames}, rows

@@ -15,7 +15,7 @@ SEPARATOR = "+"
 
 
 def drive_of(frame: str | int) -> str:
-    """A name without a time is a drive of its own."""
+    """The drive of a frame. A name without a time is a drive of its own."""
     drive, separator, _ = str(frame).rpartition(SEPARATOR)
     return drive if separator else str(frame)
 
@@ -53,7 +53,7 @@ def centres(box3d: Array) -> Array:
 
 
 def lengths(points: Array) -> Array:
-    """As the official evaluators reckon them, since the last bit can decide."""
+    """The vectors' lengths as the official evaluators reckon them; the last bit can decide."""
     x, y, z = points.T
     with np.errstate(over="ignore"):
         length: Array = np.sqrt(x * x + y * y + z * z)

@@ -1,4 +1,4 @@
-"""Labels in a map's frame say where the ego vehicle is, in one row of each frame.
+"""The ego vehicle's pose, which labels in a map's frame hold in one row of each frame.
 
 Without such a row a frame is taken to be in the sensor's own coordinates.
 """
@@ -29,9 +29,9 @@ def poses(gt: Boxes) -> Array:
             f"frame {gt.frames[gt.frame[lacking.argmax()]]} has no label of class {EGO}, though "
             "others have one; give it in every frame or in none"
         )
-    found = np.tile(_AT_REST, (len(gt.frames), 1))
-    found[gt.frame[rows]] = gt["box3d"][rows]
-    return found
+    pose = np.tile(_AT_REST, (len(gt.frames), 1))
+    pose[gt.frame[rows]] = gt["box3d"][rows]
+    return pose
 
 
 def seen_from(pose: Array, boxes: Boxes) -> Boxes:
@@ -47,7 +47,7 @@ def seen_from(pose: Array, boxes: Boxes) -> Boxes:
 
 
 def scene_codes(names: Iterable[str]) -> Ints:
-    """What the column `scene` holds for scenes of these names."""
+    """The values of the column `scene` for scenes of these names."""
     return np.array([zlib.crc32(name.encode(errors="replace")) for name in names], np.int64)
 
 
@@ -55,13 +55,13 @@ def scenes(gt: Boxes) -> Ints | None:
     """The scene of each frame, if the labels tell it. A frame without labels has -1."""
     if "scene" not in gt:
         return None
-    found = np.full(len(gt.frames), -1)
-    found[gt.frame] = gt["scene"]
-    return found
+    scene = np.full(len(gt.frames), -1)
+    scene[gt.frame] = gt["scene"]
+    return scene
 
 
 def _angle(y: Floats, x: Floats) -> Floats:
-    """NumPy's last bit depends on the processor, and the labels' hash must not."""
+    """`arctan2` without NumPy, whose last bit depends on the processor, as no hash may."""
     return np.fromiter(map(math.atan2, y.tolist(), x.tolist()), float, len(x))
 
 

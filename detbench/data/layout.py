@@ -1,4 +1,4 @@
-"""How a source spells its boxes, and the conversion to the one convention used inside."""
+"""`Layout`, the way that a source writes boxes, and their conversion to the convention inside."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _BLOCK = 4096
 
 
 class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """How boxes are written. What is left out is the format's own way, and KITTI's for arrays.
+    """The way that boxes are written. What is left out is the format's, and KITTI's for arrays.
 
     size_order: the order of the three sizes.
     axes: "camera" (x right, y down, z ahead) or "lidar" (x ahead, y left, z up, yaw about z).
@@ -73,8 +73,7 @@ LIDAR = Layout(size_order="lwh", axes="lidar", origin="center")
 
 
 def as_layout(given: Layout | None, name: str = "layout") -> Layout:
-    if given is not None and not isinstance(given, Layout):
-        raise DetbenchError(f"{name} must be a detbench.Layout, not {type(given).__name__}")
+    expect(name, given, (Layout, type(None)), "a detbench.Layout")
     return given or Layout()
 
 

@@ -46,7 +46,7 @@ class Masks(NamedTuple):
         return Masks(spans, np.r_[0, np.cumsum(lengths[rows])], self.box[rows], self.area[rows])
 
     def shared(self, other: Masks, near: Pairs) -> Pairs:
-        """Those of the `near` pairs that share pixels, and how many."""
+        """The `near` pairs that share pixels, with the number of those."""
         sides = self.spans, self.offsets, other.spans, other.offsets
         pixels = shared_pixels(*sides, near.first, near.second)
         return near._replace(value=pixels).where(pixels > 0)
@@ -80,9 +80,11 @@ class Encoded:
 
     @classmethod
     def of(cls, texts: Iterable[str | bytes], sizes: Any) -> Encoded:
-        own = [each.encode(errors="replace") if isinstance(each, str) else each for each in texts]
-        bounds = bounds_of(np.cumsum([0, *map(len, own)]))
-        return cls(np.frombuffer(b"".join(own), np.uint8), bounds, np.reshape(sizes, (-1, 2)))
+        encoded = [
+            text.encode(errors="replace") if isinstance(text, str) else text for text in texts
+        ]
+        bounds = bounds_of(np.cumsum([0, *map(len, encoded)]))
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), bounds, np.reshape(sizes, (-1, 2)))
 
     @classmethod
     def joined(cls, parts: Iterable[Encoded]) -> Encoded:
@@ -102,7 +104,7 @@ class Encoded:
         return [str(text[start:end], "utf-8", "replace") for start, end in self.bounds.tolist()]
 
     def columns(self) -> Columns:
-        """As a box table holds them."""
+        """The masks as the columns of a box table."""
         return {"mask": np.array(self.texts(), object), "mask_size": self.sizes.astype(np.int64)}
 
     def decode(self, place: Place) -> Masks:
@@ -130,20 +132,18 @@ class Encoded:
 
 
 def _fault(mask: Encoded) -> str:
-    """What is wrong with a mask that cannot be decoded."""
+    """The fault of a mask that cannot be decoded."""
     (text,), ((height, width),) = mask.texts(), mask.sizes.astype(int)
     if text.startswith(("b'", 'b"')):
         return "is written as Python's b'...'; write counts.decode() in place of str(counts)"
-    if strays := [each for each in text if not 0 <= ord(each) - FIRST_CODE < CODES]:
+    if strays := [mark for mark in text if not 0 <= ord(mark) - FIRST_CODE < CODES]:
         return f"holds {strays[0]!r}, which is not a character of COCO's run-length strings"
     single = Encoded.of([text.replace("\\\\", "\\")], mask.sizes)
     is_escaped = decode_masks(single.text, single.bounds, single.sizes)[-1] < 0
-    cause = (
-        "its backslashes are doubled; write counts.decode()" if is_escaped else "is it cut short?"
-    )
-    return (
-        f"has run lengths that do not add up to its image, {height} high and {width} wide; {cause}"
-    )
+    fault = f"has run lengths that do not add up to its image, {height} high and {width} wide"
+    if is_escaped:
+        return f"{fault}; its backslashes are doubled; write counts.decode()"
+    return f"{fault}; is it cut short?"
 
 
 class Side(NamedTuple):
@@ -155,7 +155,7 @@ class Side(NamedTuple):
 
     @classmethod
     def of(cls, boxes: Boxes, where: str) -> Side:
-        """With the masks in the table's columns."""
+        """The side of a table that has its masks in its columns."""
         if len(boxes) and not ("mask" in boxes and "mask_size" in boxes):
             raise DetbenchError(f"{where}: masks need the columns mask and mask_size")
         masks = Encoded.of(boxes["mask"].tolist(), boxes["mask_size"])
@@ -186,16 +186,23 @@ def shared_masks(
 
     def compared(frames: slice) -> tuple[Pairs, Ints, Ints]:
         (start, a, boxes), (other_start, b, others) = first.decoded(frames), second.decoded(frames)
-        own = groups and (groups[0][start:][: len(boxes)], groups[1][other_start:][: len(others)])
-        found = a.shared(b, shared_rectangles(boxes, others, groups=own))
-        return Pairs(found.first + start, found.second + other_start, found.value), a.area, b.area
+        pairing = groups and (
+            groups[0][start:][: len(boxes)],
+            groups[1][other_start:][: len(others)],
+        )
+        shared = a.shared(b, shared_rectangles(boxes, others, groups=pairing))
+        return (
+            Pairs(shared.first + start, shared.second + other_start, shared.value),
+            a.area,
+            b.area,
+        )
 
     # A few frames at a time, since spans take several times the memory of their text.
     batch = (first.boxes.offsets + second.boxes.offsets)[:-1] // _MASKS_AT_ONCE
     cuts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), len(batch)]
     pairs, *areas = zip(*in_threads(compared, [*map(slice, cuts, cuts[1:])]), strict=True)
-    own, other = (np.concatenate(each).astype(float) for each in areas)
-    return chained(pairs), own, other
+    first_area, second_area = (np.concatenate(parts).astype(float) for parts in areas)
+    return chained(pairs), first_area, second_area
 
 
 def mask_ious(first: Boxes, second: Boxes, *wheres: str) -> tuple[Pairs, Floats]:
@@ -206,12 +213,12 @@ def mask_ious(first: Boxes, second: Boxes, *wheres: str) -> tuple[Pairs, Floats]
 
 
 def _check_alike(boxes: Boxes, labels: Boxes, where: str) -> None:
-    """Spans can be compared only within images of one size."""
+    """Refuse masks of another size than their image's labels, whose spans cannot be compared."""
     rows = np.flatnonzero(np.diff(labels.offsets)[boxes.frame])
-    own, usual = boxes["mask_size"][rows], labels["mask_size"][labels.offsets[boxes.frame[rows]]]
-    if (odd := (own != usual).any(axis=1)).any():
-        at = odd.argmax()
+    sizes, usual = boxes["mask_size"][rows], labels["mask_size"][labels.offsets[boxes.frame[rows]]]
+    if (odd := (sizes != usual).any(axis=1)).any():
+        first = odd.argmax()
         raise DetbenchError(
-            f"{where}, {boxes.row_word} {boxes.row[rows[at]]}: the mask has the size "
-            f"{own[at].tolist()}, and the labels of its image {usual[at].tolist()}"
+            f"{where}, {boxes.row_word} {boxes.row[rows[first]]}: the mask has the size "
+            f"{sizes[first].tolist()}, and the labels of its image {usual[first].tolist()}"
         )

@@ -44,15 +44,15 @@ def chained(parts: Sequence[Pairs]) -> Pairs:
     return Pairs(first, second, value)
 
 
-def checked(found: tuple[Ints, Ints, Floats, int], boxes: Boxes) -> Pairs:
+def checked(output: tuple[Ints, Ints, Floats, int], boxes: Boxes) -> Pairs:
     """A kernel's pairs, unless it stopped at a crowded frame."""
     stop_if_abandoned()
-    if found[3] >= 0:
+    if output[3] >= 0:
         raise DetbenchError(
-            f"frame {boxes.frames[found[3]]} has more than {limits.PAIRS_PER_FRAME:,} overlapping "
+            f"frame {boxes.frames[output[3]]} has more than {limits.PAIRS_PER_FRAME:,} overlapping "
             "pairs of boxes, which is the limit"
         )
-    return Pairs(*found[:3])
+    return Pairs(*output[:3])
 
 
 def union_ratio(shared: Pairs, first_size: Floats, second_size: Floats) -> Pairs:
@@ -66,7 +66,7 @@ def union_ratio(shared: Pairs, first_size: Floats, second_size: Floats) -> Pairs
 
 
 def covered(shared: Pairs, size: Floats, more_than: float) -> Flags:
-    """Which of the first table's boxes have more than this share of their size in one pair."""
+    """The first table's boxes that have more than this share of their size in one pair."""
     flags = np.zeros(len(size), bool)
     with np.errstate(all="ignore"):
         flags[shared.first[shared.value / size[shared.first] > more_than]] = True
@@ -84,17 +84,9 @@ def shared_rectangles(
 ) -> Pairs:
     """Shared image area. With `groups`, only boxes of the same group pair up."""
     groups = groups or (np.zeros(len(first), np.int64), np.zeros(len(second), np.int64))
-    found = rectangle_pairs(
-        first.offsets,
-        first["box2d"],
-        groups[0],
-        second.offsets,
-        second["box2d"],
-        groups[1],
-        pad,
-        limits.PAIRS_PER_FRAME,
-    )
-    return checked(found, first)
+    a = first.offsets, first["box2d"], groups[0]
+    b = second.offsets, second["box2d"], groups[1]
+    return checked(rectangle_pairs(*a, *b, pad, limits.PAIRS_PER_FRAME), first)
 
 
 def footprints(box3d: Array) -> Array:
@@ -116,8 +108,8 @@ def volume(box3d: Array) -> Floats:
 
 def shared_footprints(first: Boxes, second: Boxes) -> Pairs:
     a, b = footprints(first["box3d"]), footprints(second["box3d"])
-    found = footprint_pairs(first.offsets, a, second.offsets, b, limits.PAIRS_PER_FRAME)
-    return checked(found, first)
+    output = footprint_pairs(first.offsets, a, second.offsets, b, limits.PAIRS_PER_FRAME)
+    return checked(output, first)
 
 
 def shared_volumes(areas: Pairs, first: Array, second: Array) -> Pairs:
@@ -145,14 +137,14 @@ def ious(first: Boxes, second: Boxes, geometry: str, pad: float = 0.0) -> Pairs:
 def crowd_ious(shared: Pairs, result_size: Array, label_size: Array, crowd: Array) -> Pairs:
     """IoU, except that a crowd is judged by the share of the detection that it covers."""
     with np.errstate(all="ignore"):
-        own = result_size[shared.first]
-        union = own + label_size[shared.second] - shared.value
-        value = shared.value / np.where(crowd[shared.second], own, union)
+        dt_size = result_size[shared.first]
+        union = dt_size + label_size[shared.second] - shared.value
+        value = shared.value / np.where(crowd[shared.second], dt_size, union)
     return shared._replace(value=value).where(value > 0)
 
 
 def ground_length(x: Floats, z: Floats) -> Floats:
-    """As the devkits reckon it. `np.hypot` can differ in the last bit, which decides a match."""
+    """Lengths as the devkits reckon them. `np.hypot` can differ in a last bit that decides."""
     with np.errstate(over="ignore"):
         length: Floats = np.sqrt(z * z + x * x)
     return length
@@ -161,7 +153,7 @@ def ground_length(x: Floats, z: Floats) -> Floats:
 def centre_distances(
     first: Boxes, second: Boxes, reach: float, groups: tuple[Ints, Ints] | None = None
 ) -> Pairs:
-    """How far apart on the ground the centres are, for the pairs nearer than `reach`."""
+    """The distance on the ground between centres, for the pairs nearer than `reach`."""
     centres = [side["box3d"][:, [0, 2]] for side in (first, second)]
     # A hair wider, so that rounding in the search loses no pair.
     half = reach * (0.5 + 1e-9)
@@ -181,7 +173,7 @@ def nearness(first: Boxes, second: Boxes, reach: float) -> Pairs:
 
 
 def hulls(quads: Array) -> Array:
-    """The upright box around each."""
+    """The upright box around each quadrilateral."""
     xs, ys = quads.T[::2], quads.T[1::2]
     # Column by column, which NumPy does far faster than along short rows.
     return np.column_stack([reduce(end, v) for end in (np.minimum, np.maximum) for v in (xs, ys)])

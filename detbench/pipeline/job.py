@@ -239,8 +239,8 @@ class Job:
     def _diagnose_frames(
         self, sample: Paired, alternatives: Sequence[AlternativeParse]
     ) -> list[Note]:
-        def on_sample(read: Callable[[], Boxes]) -> Callable[[], Boxes]:
-            return lambda: self._converted(read().on_frames(sample.frames), self.dt_format)
+        def on_sample(parse_boxes: Callable[[], Boxes]) -> Callable[[], Boxes]:
+            return lambda: self._converted(parse_boxes().on_frames(sample.frames), self.dt_format)
 
         dt = self._converted(sample.results, self.dt_format)
         parses = [parse._replace(read=on_sample(parse.read)) for parse in alternatives]

@@ -94,8 +94,8 @@ def one_copy(gt: Array, dt: Array, video_of: Callable[[str], str]) -> KnownSplit
     """The sequences with results, if the labels hold copies and each video has just one of them."""
     units = gt[locate(dt, gt) >= 0]
     videos = {video_of(name) for name in gt.tolist()}
-    is_one_each = sorted(map(video_of, units.tolist())) == sorted(videos)
-    if is_one_each and len(units) < len(gt):
+    is_one_copy = sorted(map(video_of, units.tolist())) == sorted(videos)
+    if is_one_copy and len(units) < len(gt):
         return KnownSplit(units, "one copy of each video")
     return None
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client
@@ -62,6 +63,24 @@ def test_empty_and_missing_files_survive_conversion(command, tmp_path):
         found["notes"][0] == expected["notes"][0]
         and "No results for 1 of" in found["notes"][0]["message"]
     )
+
+
+def test_a_protocol_without_shards_keeps_its_boxes(tmp_path):
+    def events(*sources):
+        target = tmp_path / "events.csv"
+        run("kitti-tracking", *sources, "--protocol", "ab3dmot", "--events", target)
+        return pyarrow.csv.read_csv(target).drop_columns(["result_row", "label_row"])
+
+    paths, expected = converted("kitti-tracking", tmp_path), events(*KITTI_TRACKING)
+    assert len(expected) > 0 and events(*paths).equals(expected)
+
+
+@pytest.mark.parametrize("wanted", [["--events", "events.csv"], ["--explain"]])
+def test_shards_refuse_a_need_for_boxes_before_any_is_read(wanted, tmp_path, monkeypatch):
+    paths = converted("kitti-tracking", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr(units.Sequences, "reader")
+    assert refusal("kitti-tracking", *paths, *wanted).endswith("give one side as text\n")
 
 
 def test_any_partition_of_the_frames_will_do(tmp_path):

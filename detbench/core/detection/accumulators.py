@@ -48,7 +48,7 @@ class Accumulator:
         raise NotImplementedError
 
     def ascend(self, chunk: Chunk) -> None:
-        """Only what depends on the lower entries needs this."""
+        """Take a chunk on the way up. Only what depends on the lower entries needs this."""
 
     def result(self) -> Any:
         raise NotImplementedError
@@ -93,13 +93,13 @@ class Area:
 
     def __init__(self) -> None:
         # The width of the highest point so far is known only once the next has come.
-        self._sum, self._best, self._true = 0.0, 0.0, 0
+        self._sum, self._best, self._tp = 0.0, 0.0, 0
 
-    def ascend(self, precision: Floats, true: Ints) -> None:
+    def ascend(self, precision: Floats, tp: Ints) -> None:
         best = np.maximum.accumulate(np.append(self._best, precision[::-1]))
-        hits = np.append(self._true, true[::-1])
+        hits = np.append(self._tp, tp[::-1])
         self._sum = running_sums(self._sum, best[:-1] * (hits[:-1] - hits[1:]))[-1]
-        self._best, self._true = best[-1], hits[-1]
+        self._best, self._tp = best[-1], hits[-1]
 
     def over(self, labels: int) -> float:
-        return float((self._sum + self._best * self._true) / labels) if labels else 0.0
+        return float((self._sum + self._best * self._tp) / labels) if labels else 0.0

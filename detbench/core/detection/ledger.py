@@ -1,4 +1,4 @@
-"""The detection ledger: what changes as the score cut-off reaches each detection."""
+"""The detection ledger, which records what changes as the score cut-off reaches each detection."""
 
 from __future__ import annotations
 
@@ -25,7 +25,6 @@ from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.core.ledger import Counts, Ledger, Metrics, Plot, Presence, defined
-from detbench.core.metrics import escape
 from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, locate
 from detbench.data.clues import Clues
@@ -112,7 +111,7 @@ class DetectionLedger(Ledger):
         return Clues.of(self.gt) if isinstance(self.gt, Boxes) else self.gt
 
     def distinct_scenes(self) -> Ints:
-        """Empty if the labels name none."""
+        """The scenes that the labels name, if any."""
         return np.zeros(0, np.int64) if self.unit_scenes is None else distinct(self.unit_scenes)
 
     def __sizeof__(self) -> int:
@@ -149,9 +148,8 @@ class DetectionLedger(Ledger):
     @cached_property
     def _offsets(self) -> tuple[Ints, Ints]:
         classes = len(self.rules.class_names)
-        tables = self.entries, self.labels
-        first, second = (group_offsets(table["class"], classes) for table in tables)
-        return first, second
+        entries, labels = self.entries["class"], self.labels["class"]
+        return group_offsets(entries, classes), group_offsets(labels, classes)
 
     @cached_property
     def _cells(self) -> dict[str, tuple[int, int]]:
@@ -171,7 +169,7 @@ class DetectionLedger(Ledger):
 
     @property
     def all_labels(self) -> int:
-        """How many labels count in some variant."""
+        """The number of labels that count in some variant."""
         return int(self.class_sizes()[1].sum())
 
     def last_labels(self) -> Columns:
@@ -197,7 +195,7 @@ class DetectionLedger(Ledger):
         return self.label_count(*cell) if cell else self.all_labels
 
     def metrics(self) -> Metrics:
-        values = self.rules.summarise(self, np.ones((1, len(self.units)), np.int64))
+        values = self.rules.summarise(self, self.equal_weights())
         return {key: defined(value.item()) for key, value in values.items()}
 
     def resample(self, weights: IntTable) -> dict[str, Array]:
@@ -217,13 +215,13 @@ class DetectionLedger(Ledger):
         oriented = "similarity" in entries and variant < entries["similarity"].shape[1]
         similarity = entries["similarity"][:, variant] if oriented else np.zeros(0)
         totals = running_totals(entries["score"], entries["outcome_bits"][:, variant], similarity)
-        score, true, false, found, agreed = totals
+        score, tp, fp, recalled, agreed = totals
         labels = self.label_count(index, variant)
-        curve = {"score": score, "precision": divide(true, true + false)}
+        curve = {"score": score, "precision": divide(tp, tp + fp)}
         # Where a hit on a label of a harder level counts, that label is due as well.
-        due = labels + np.maximum(true - found, 0)
-        curve |= {"recall": divide(true, due), "tp": true, "fp": false, "fn": labels - found}
-        return curve | ({"orientation": divide(agreed, true + false)} if oriented else {})
+        due = labels + np.maximum(tp - recalled, 0)
+        curve |= {"recall": divide(tp, due), "tp": tp, "fp": fp, "fn": labels - recalled}
+        return curve | ({"orientation": divide(agreed, tp + fp)} if oriented else {})
 
     def curve(self, name: str) -> Columns:
         return self.points(*self.find(name))
@@ -269,7 +267,7 @@ def is_finite_number(value: Any) -> bool:
 
 
 def tie_order(rules: DetectionRules, table: Columns) -> Array:
-    """Among equal scores, the row with the least of these comes first."""
+    """The key that orders rows of equal score, the least first."""
     position = table.get("position", table["frame"])
     return -position if rules.later_wins_ties and "score" in table else position
 
@@ -304,16 +302,8 @@ def label_table(paired: Paired, class_index: Ints, counted: Array) -> Columns:
     return table | {"frame": paired.gt.frame[rows], "counted": counted[rows]}
 
 
-def cell_names(names: Sequence[str], variants: Sequence[str]) -> dict[str, tuple[int, int]]:
-    """Curve names for a protocol that reports every class in every variant."""
-    return {
-        f"{name}/{variant}".rstrip("/"): (index, column)
-        for index, name in enumerate(map(escape, names))
-        for column, variant in enumerate(variants)
-    }
-
-
 def best_point(curve: Columns, labels: int) -> int:
+    """The first point of a curve with the best F1."""
     due = np.maximum(labels, curve["tp"] + curve["fn"])
     return int(divide(curve["tp"], curve["tp"] + curve["fp"] + due, 0).argmax())
 
@@ -327,9 +317,9 @@ def counts_on(curve: Columns, labels: int, cutoff: float | None) -> Counts:
         cutoff = float(curve["score"][point])
     else:
         point = -1
-    true, false, missed = 0, 0, labels
+    tp, fp, fn = 0, 0, labels
     if point >= 0:
-        true, false, missed = (int(curve[name][point]) for name in ("tp", "fp", "fn"))
-        labels = max(labels, true + missed)
-    ratios = divide([true, true, 2 * true], [true + false, labels, true + false + labels])
-    return Counts(cutoff, labels, true, false, missed, *map(defined, ratios.tolist()))
+        tp, fp, fn = (int(curve[name][point]) for name in ("tp", "fp", "fn"))
+        labels = max(labels, tp + fn)
+    ratios = divide([tp, tp, 2 * tp], [tp + fp, labels, tp + fp + labels])
+    return Counts(cutoff, labels, tp, fp, fn, *map(defined, ratios.tolist()))

@@ -17,48 +17,37 @@ ELEVEN_LEVELS = np.array([level * 0.1 for level in range(11)])
 HUNDRED_AND_ONE_LEVELS = np.linspace(0, 1, 101)
 
 
-def class_curves(
-    ledger: DetectionLedger,
-    weights: IntTable,
-    levels: Floats,
-    epsilon: float,
-    variants: slice = slice(None),
-) -> Array:
-    """[class, resample, variant, (mean precision at the recall levels, area, recall)]."""
-
-    def of_class(index: int) -> Array:
-        entries, labels = ledger.of_class(index)
-        outcome_bits, counted = entries["outcome_bits"][:, variants], labels["counted"][:, variants]
-        tables = entries["frame"], outcome_bits, labels["frame"], counted
-        return with_mean(ranked_curves(*tables, weights, levels, epsilon))
-
-    rules, labelled = ledger.rules, distinct(ledger.labels["class"]).tolist()
-    found = np.full(
-        (len(rules.class_names), len(weights), len(rules.variants[variants]), 3), np.nan
-    )
-    for index, curves in zip(labelled, in_threads(of_class, labelled), strict=True):
-        found[index] = curves
-    return found
-
-
 def with_mean(curves: Array) -> Array:
     return np.dstack([curves[..., :-2].mean(axis=-1), curves[..., -2:]])
 
 
 @dataclass(frozen=True, eq=False)
 class ClassCurves(CurveSpec):
-    """`class_curves` with these settings."""
+    """Each class's mean precision at the recall `levels`, the area under its curve, and recall."""
 
     levels: Floats
     epsilon: float
     variants: slice
 
     def of(self, ledger: DetectionLedger, weights: IntTable) -> Array:
-        return class_curves(ledger, weights, self.levels, self.epsilon, self.variants)
+        """The figures with the axes [class, resample, variant, figure]."""
+
+        def of_class(index: int) -> Array:
+            entries, labels = ledger.of_class(index)
+            dt = entries["frame"], entries["outcome_bits"][:, self.variants]
+            gt = labels["frame"], labels["counted"][:, self.variants]
+            return with_mean(ranked_curves(*dt, *gt, weights, self.levels, self.epsilon))
+
+        rules, labelled = ledger.rules, distinct(ledger.labels["class"]).tolist()
+        shape = len(rules.class_names), len(weights), len(rules.variants[self.variants]), 3
+        figures = np.full(shape, np.nan)
+        for index, curves in zip(labelled, in_threads(of_class, labelled), strict=True):
+            figures[index] = curves
+        return figures
 
 
 def ranking_as_read(results: Boxes, class_index: Ints, classes: int) -> Ints:
-    """As `ranking`, with ties in file order, which in a file for each class runs across images."""
+    """The `ranking` with ties in file order, which in a file for each class runs across images."""
     as_read = np.argsort(results["position"], kind="stable")
     return as_read[ranking(class_index[as_read], results["score"][as_read], classes)]
 

@@ -1,4 +1,4 @@
-"""What a detection benchmark supplies: how to match, and how to sum the matches up."""
+"""`DetectionRules`, the base of the rules that match detections and sum the matches up."""
 
 from __future__ import annotations
 
@@ -10,16 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, IntTable, check_index, check_table, mask_of
+from detbench.base.arrays import Array, Columns, Flags, IntTable, check_index, check_table, mask_of
 from detbench.base.notes import Note
-from detbench.core.detection.ledger import (
-    STORED_NAMES,
-    CurveSpec,
-    DetectionLedger,
-    View,
-    cell_names,
-)
+from detbench.core.detection.ledger import STORED_NAMES, CurveSpec, DetectionLedger, View
 from detbench.core.ledger import Plot, Tables
+from detbench.core.metrics import escape
 from detbench.core.rules import Prepared, Reasons, RowStatus, Rules
 from detbench.data import ego
 from detbench.data.batch import Batch, Inside, Paired
@@ -30,7 +25,7 @@ _FEW_LABELS = 5  # a class with fewer is good or bad by chance
 
 
 class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
-    """Each class is matched in several variants, such as levels or IoU thresholds.
+    """Rules that match each class in several variants, such as levels or IoU thresholds.
 
     A subclass has `class_names`, as a field or a property. Saved runs store its fields.
     """
@@ -68,7 +63,11 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
 
     def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
         """The class and variant of every curve that is reported, by name."""
-        return cell_names(self.class_names, self.variants)
+        return {
+            f"{name}/{variant}".rstrip("/"): (index, column)
+            for index, name in enumerate(map(escape, self.class_names))
+            for column, variant in enumerate(self.variants)
+        }
 
     def views(self, ledger: DetectionLedger) -> list[View]:
         """The variants whose partners the ledger holds, the usual one first."""
@@ -82,7 +81,7 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
         return []
 
     def caveats(self, ledger: DetectionLedger) -> dict[Note, list[str]]:
-        """As `Ledger.caveats`. `metric_specs` has a footnote for each note's code."""
+        """The ledger's `caveats`. `metric_specs` has a footnote for each note's code."""
         return {}
 
     def plotted_column(self, curve: str) -> str:
@@ -99,8 +98,10 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
 
         for view in self.views(ledger)[:1]:
             cells = dict(ledger.view_cells(view))
-            labels = {name: ledger.label_count(at, view.variant) for at, name in cells.items()}
-            curves = {n: ledger.points(at, view.variant) for at, n in cells.items() if labels[n]}
+            labels = {
+                name: ledger.label_count(index, view.variant) for index, name in cells.items()
+            }
+            curves = {n: ledger.points(i, view.variant) for i, n in cells.items() if labels[n]}
             lines = {n: (curves[n], "recall", "precision") for n in sorted(curves, key=merit)}
             yield Plot(f"pr {view.title}", view.title, "recall", "precision", lines)
 
@@ -112,31 +113,23 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
         return DetectionLedger.merge(parts)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
-        """Why labels and results of a scored class are left out. The last reason holds for all."""
+        """The reasons to leave out labels and results of a scored class. The last holds for all."""
         return {"ignored": True}, {"on an ignored label": True}
 
     def _row_status(self, paired: Paired, ledger: DetectionLedger) -> tuple[RowStatus, RowStatus]:
-        """A box is scored if it counts in some variant."""
-        found = []
-        for boxes, table, column, reasons in zip(
-            (paired.gt, paired.results),
-            (ledger.labels, ledger.entries),
-            ("counted", "outcome_bits"),
-            self.reasons(paired, ledger),
-            strict=True,
-        ):
-            counts = table[column][:, 0] != 0
-            rest = np.flatnonzero(~counts)
-            counts[rest] = table[column][rest].any(axis=1)
-            others = {
-                "ego pose": boxes.is_class([ego.EGO]) & (boxes is paired.gt),
-                "ignored region": boxes.is_class(self.requirements.regions) & (boxes is paired.gt),
-                "class not scored": ~boxes.is_class(self.class_names),
-            }
-            found.append(
-                RowStatus(mask_of(len(boxes), table["box"][counts]), {**others, **reasons})
-            )
-        return found[0], found[1]
+        gt, dt = paired.gt, paired.results
+        gt_reasons, dt_reasons = self.reasons(paired, ledger)
+        gt_reasons = {
+            "ego pose": gt.is_class([ego.EGO]),
+            "ignored region": gt.is_class(self.requirements.regions),
+            "class not scored": ~gt.is_class(self.class_names),
+            **gt_reasons,
+        }
+        dt_reasons = {"class not scored": ~dt.is_class(self.class_names), **dt_reasons}
+        return (
+            RowStatus(_scored(len(gt), ledger.labels, "counted"), gt_reasons),
+            RowStatus(_scored(len(dt), ledger.entries, "outcome_bits"), dt_reasons),
+        )
 
     def matcher(self, paired: Paired) -> Callable[[Inside | None], DetectionLedger]:
         def match(inside: Inside | None) -> DetectionLedger:
@@ -170,3 +163,11 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
             check_index(columns["class"], len(rules.class_names), "class", rising=True)
         clues = Clues.restored(listed["profile"], table("sizes")) if "profile" in listed else None
         return DetectionLedger(rules, units, entries, labels, counters, is_slice, scenes, clues)
+
+
+def _scored(size: int, table: Columns, column: str) -> Flags:
+    """The boxes that count in some variant. Most do in the first, so that is tried first."""
+    counts = table[column][:, 0] != 0
+    rest = np.flatnonzero(~counts)
+    counts[rest] = table[column][rest].any(axis=1)
+    return mask_of(size, table["box"][counts])

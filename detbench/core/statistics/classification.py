@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -99,55 +99,57 @@ def score_classifier(
     expect("beta", beta, Real, "a number")
     if not (0 < beta < 1e100 and math.isfinite(threshold)):
         raise DetbenchError("beta must be above 0, and the threshold a finite number")
-    truth = _names(labels, "labels")
-    guesses = None if predicted is None else _names(predicted, "predicted")
-    if {"0", "1"} & {*truth, *(guesses or ())}:
-        truth, guesses = _as_digits(truth), guesses and _as_digits(guesses)
+    true_names = _names(labels, "labels")
+    pred_names = None if predicted is None else _names(predicted, "predicted")
+    if {"0", "1"} & {*true_names, *(pred_names or ())}:
+        true_names, pred_names = _as_digits(true_names), pred_names and _as_digits(pred_names)
     # Of several spellings of a class, the commonest comes first and names it.
-    seen = [name for name, _ in Counter([*truth, *(guesses or ())]).most_common()]
+    seen = [name for name, _ in Counter([*true_names, *(pred_names or ())]).most_common()]
     columns = _score_columns(scores)
     settings: dict[str, object] = {"protocol": "classify", "beta": beta}
     binary = None
     if list(columns) == [""]:
         binary = _binary_classes(seen, positive)
         columns = {binary[0]: columns[""]}
-        settings |= {"positive": binary[0], "threshold": threshold if guesses is None else None}
-    for length in [*map(len, columns.values()), len(guesses or truth)]:
-        if length != len(truth):
-            raise DetbenchError(f"there are {len(truth)} labels, but a column of {length} rows")
+        settings |= {"positive": binary[0], "threshold": threshold if pred_names is None else None}
+    for length in [*map(len, columns.values()), len(pred_names or true_names)]:
+        if length != len(true_names):
+            raise DetbenchError(
+                f"there are {len(true_names)} labels, but a column of {length} rows"
+            )
     spelling = {name.casefold(): name for name in [*columns, *(binary or ()), *seen[::-1]]}
     classes = sorted(spelling.values(), key=lambda n: (float(n) if is_number(n) else math.inf, n))
     if len(classes) > limits.CLASSIFIER_CLASSES:
         raise DetbenchError(f"{len(classes):,} classes; the limit is {limits.CLASSIFIER_CLASSES:,}")
     index = {name.casefold(): place for place, name in enumerate(classes)}
 
-    def coded(names: Any) -> Ints:
+    def coded(names: Iterable[str]) -> Ints:
         return np.array([index[name.casefold()] for name in names], np.int64)
 
-    actual, by_class = (
-        coded(truth),
-        dict(zip(coded(columns).tolist(), columns.values(), strict=True)),
-    )
+    y_true = coded(true_names)
+    by_class = dict(zip(coded(columns).tolist(), columns.values(), strict=True))
     if columns and not binary and len(by_class) < len(classes):
         lacking = first_few(name for place, name in enumerate(classes) if place not in by_class)
         raise DetbenchError(
             f"there is no score column for {lacking}; name each column's class, with "
             "--score CLASS=COLUMN or a dict of class to scores"
         )
-    if guesses is not None:
-        chosen = coded(guesses)
+    if pred_names is not None:
+        y_pred = coded(pred_names)
     elif binary:
         yes, no = coded(binary)
-        chosen = np.where(columns[binary[0]] >= threshold, yes, no)
+        y_pred = np.where(columns[binary[0]] >= threshold, yes, no)
     else:
-        chosen = np.argmax([by_class[place] for place in range(len(classes))], axis=0)
+        y_pred = np.argmax([by_class[place] for place in range(len(classes))], axis=0)
 
-    ranked, curves = _from_scores(actual, by_class, classes)
-    metrics, size = _from_predictions(actual, chosen, classes, beta) | ranked, len(classes)
-    matrix = np.bincount(actual * size + chosen, minlength=size * size).reshape(size, size)
+    ranked, curves = _from_scores(y_true, by_class, classes)
+    metrics, size = _from_predictions(y_true, y_pred, classes, beta) | ranked, len(classes)
+    matrix = np.bincount(y_true * size + y_pred, minlength=size * size).reshape(size, size)
     notes = _notes(metrics)
-    if guesses and len(classes) > 2 and set(actual).isdisjoint(chosen):
-        message = f"No prediction ({first_few(dict.fromkeys(guesses))}) is a class of the labels."
+    if pred_names and len(classes) > 2 and set(y_true).isdisjoint(y_pred):
+        message = (
+            f"No prediction ({first_few(dict.fromkeys(pred_names))}) is a class of the labels."
+        )
         notes.insert(0, Note("class-not-labelled", message))
     if odd := [name for name in classes if {name, name.lower()}.intersection(_PERHAPS_MISSING)]:
         message = (
@@ -156,9 +158,9 @@ def score_classifier(
         notes.insert(0, Note("missing-as-class", message))
     if binary:
         notes.insert(0, Note("positive-class", f"A high score stands for the class {binary[0]}."))
-    checksum = zlib.crc32("\n".join(sorted(map(str.casefold, truth))).encode(errors="replace"))
+    checksum = zlib.crc32("\n".join(sorted(map(str.casefold, true_names))).encode(errors="replace"))
     return Run(
-        settings | {"rows": len(truth), "ground_truth": f"{checksum:08x}"},
+        settings | {"rows": len(true_names), "ground_truth": f"{checksum:08x}"},
         metrics,
         tuple(notes),
         sheets=_sheets(metrics, classes, matrix, beta),
@@ -167,7 +169,7 @@ def score_classifier(
         ),
         details={"confusion": confusion_section(classes, matrix)},
         plain_curves=curves,
-        matches=TableRows(partial(_of_rows, actual, chosen, by_class, classes, beta)),
+        matches=TableRows(partial(_of_rows, y_true, y_pred, by_class, classes, beta)),
     )
 
 
@@ -185,54 +187,56 @@ def _score_columns(scores: Any) -> dict[str, Array]:
     return {"": finite_array(scores, "scores")}
 
 
-def _from_predictions(actual: Ints, chosen: Ints, classes: list[str], beta: float) -> Metrics:
-    rows, hits = len(actual), actual[actual == chosen]
-    true, labelled, guessed = (
-        np.bincount(v, None, len(classes)) * 1.0 for v in (hits, actual, chosen)
+def _from_predictions(y_true: Ints, y_pred: Ints, classes: list[str], beta: float) -> Metrics:
+    rows, hits = len(y_true), y_true[y_true == y_pred]
+    tp, labelled, predicted = (
+        np.bincount(v, None, len(classes)) * 1.0 for v in (hits, y_true, y_pred)
     )
-    spread = (rows**2 - (guessed**2).sum()) * (rows**2 - (labelled**2).sum())
-    mcc = divide(rows * len(hits) - (labelled * guessed).sum(), math.sqrt(spread))
+    spread = (rows**2 - (predicted**2).sum()) * (rows**2 - (labelled**2).sum())
+    mcc = divide(rows * len(hits) - (labelled * predicted).sum(), math.sqrt(spread))
     metrics: Metrics = {"all/accuracy": len(hits) / rows, "all/mcc": defined(mcc.item())}
-    parts = {"precision": (true, guessed), "recall": (true, labelled)}
+    parts = {"precision": (tp, predicted), "recall": (tp, labelled)}
     for field, weight in ({"f1": 1.0} | ({} if beta == 1 else {"fbeta": beta**2})).items():
-        parts[field] = (1 + weight) * true, weight * labelled + guessed
+        parts[field] = (1 + weight) * tp, weight * labelled + predicted
     names = [escape(name) for name in classes]
     for field, (top, bottom) in parts.items():
         values = divide(top, bottom).tolist()
         metrics |= {f"{name}/{field}": defined(v) for name, v in zip(names, values, strict=True)}
     # An average counts an undefined class as 0, so that never predicting it costs.
-    for average, weights in zip(_AVERAGES, (labelled + guessed > 0, None, labelled), strict=True):
+    for average, weights in zip(_AVERAGES, (labelled + predicted > 0, None, labelled), strict=True):
         for field, (top, bottom) in parts.items():
             pooled = divide(top.sum(), bottom.sum(), 0)
             mean = pooled if weights is None else np.average(divide(top, bottom, 0), None, weights)
             metrics[f"{average}/{field}"] = float(mean)
-    rates = divide(guessed - true, rows - labelled).tolist()
+    rates = divide(predicted - tp, rows - labelled).tolist()
     return metrics | {f"{name}/fpr": defined(v) for name, v in zip(names, rates, strict=True)}
 
 
 def _of_rows(
-    actual: Ints,
-    chosen: Ints,
+    y_true: Ints,
+    y_pred: Ints,
     scores: dict[int, Array],
     classes: list[str],
     beta: float,
     rows: Ints,
 ) -> Metrics:
-    ranked = _from_scores(actual[rows], {at: own[rows] for at, own in scores.items()}, classes)[0]
-    return _from_predictions(actual[rows], chosen[rows], classes, beta) | ranked
+    ranked = _from_scores(
+        y_true[rows], {place: column[rows] for place, column in scores.items()}, classes
+    )[0]
+    return _from_predictions(y_true[rows], y_pred[rows], classes, beta) | ranked
 
 
 def _from_scores(
-    actual: Ints, columns: dict[int, Array], classes: list[str]
+    y_true: Ints, columns: dict[int, Array], classes: list[str]
 ) -> tuple[Metrics, dict[str, Columns]]:
-    """One column stands for all. Several are each scored against the rest, and averaged."""
+    """The metrics and curves of scores. Several columns are each scored against the rest."""
     metrics: Metrics = {}
     curves: dict[str, Columns] = {}
     for place, column in sorted(columns.items()):
         name = "all" if len(columns) == 1 else escape(classes[place])
-        values, own_curves = separation(actual == place, column)
+        values, class_curves = separation(y_true == place, column)
         metrics |= {f"{name}/{k}": v for k, v in values.items() if name == "all" or k != "log_loss"}
-        curves |= {f"{name}/{kind}": curve for kind, curve in own_curves.items()}
+        curves |= {f"{name}/{kind}": curve for kind, curve in class_curves.items()}
     if len(columns) > 1:
         for field in ("roc_auc", "average_precision", "ks"):
             known = [v for name in classes if (v := metrics[f"{escape(name)}/{field}"]) is not None]
@@ -241,7 +245,7 @@ def _from_scores(
         sums = table.sum(axis=1, keepdims=True)
         metrics["all/log_loss"] = None
         if are_probabilities(table.ravel()) and np.abs(sums - 1).max() < _SUM_TOLERANCE:
-            metrics["all/log_loss"] = log_loss((table / sums)[np.arange(len(actual)), actual])
+            metrics["all/log_loss"] = log_loss((table / sums)[np.arange(len(y_true)), y_true])
     return metrics, curves
 
 
@@ -267,7 +271,7 @@ def _notes(metrics: Metrics) -> list[Note]:
 def _sheets(
     metrics: Metrics, classes: list[str], matrix: IntTable, beta: float
 ) -> tuple[Sheet, ...]:
-    fields = ["precision", "recall", "f1", *["fbeta"] * (beta != 1), "fpr"]
+    fields = ["precision", "recall", "f1", *(["fbeta"] if beta != 1 else []), "fpr"]
     sizes = matrix.sum(axis=1).tolist()
     named = [*zip(classes, map(escape, classes), sizes, strict=True)]
     named += [(f"{name} average", name, sum(sizes)) for name in _AVERAGES]

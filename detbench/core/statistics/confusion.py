@@ -10,7 +10,7 @@ _WIDEST, _LISTED = 8, 8
 
 
 def confusion_section(classes: list[str], matrix: IntTable) -> dict[str, object]:
-    """Rows are the true classes and columns the predicted ones."""
+    """The matrix for the JSON. Rows are the true classes and columns the predicted ones."""
     return {"classes": classes, "matrix": matrix.tolist()}
 
 

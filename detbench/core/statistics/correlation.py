@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detbench.base.arrays import Floats, Ints
+from detbench.base.arrays import Array, Floats, Ints
 from detbench.base.errors import DetbenchError
 from detbench.base.notes import Note
 from detbench.core.ledger import Metrics, defined
@@ -30,7 +30,7 @@ METRIC_SPECS = MetricSpecs(
 )
 
 
-def _ranks(values: Floats) -> tuple[Any, Any, Any]:
+def _ranks(values: Floats) -> tuple[Array, Array, Array]:
     """Each value's place among the distinct ones, its mean rank, and the size of each tie."""
     _, place, ties = np.unique(values, return_inverse=True, return_counts=True)
     return place, (np.cumsum(ties) - (ties - 1) / 2)[place], ties.astype(float)
@@ -47,7 +47,7 @@ def _chance_of(r: float, rows: int) -> float:
 
 
 def _linear(x: Floats, y: Floats) -> tuple[float, float]:
-    a, b = (own / np.abs(own).max() for own in (x - x.mean(), y - y.mean()))
+    a, b = (centred / np.abs(centred).max() for centred in (x - x.mean(), y - y.mean()))
     r = float(np.clip((a * b).sum() / math.sqrt((a * a).sum() * (b * b).sum()), -1, 1))
     return r, _chance_of(r, len(x)) if len(x) > 2 else math.nan
 
@@ -64,14 +64,14 @@ def _kendall(x: Ints, y: Ints, x_ties: Floats, y_ties: Floats) -> tuple[float, f
     size, joint = len(x), np.sort(x * len(y_ties) + y)
     discordant, pairs = count_inversions(joint % len(y_ties), len(y_ties)), size * (size - 1) / 2
     ties = x_ties, y_ties, np.unique(joint, return_counts=True)[1]
-    in_x, in_y, in_both = (float((each * (each - 1)).sum()) / 2 for each in ties)
+    in_x, in_y, in_both = (float((t * (t - 1)).sum()) / 2 for t in ties)
     surplus = pairs - in_x - in_y + in_both - 2 * discordant
     tau = float(np.clip(surplus / math.sqrt(pairs - in_x) / math.sqrt(pairs - in_y), -1, 1))
     fewer = int(min(discordant, pairs - discordant))
     if not in_x and not in_y and (size <= _EXACT_UP_TO or fewer <= 1):
         return tau, min(2 * _share_of_orders(size, fewer), 1.0)
-    triples = [(each * (each - 1) * (each - 2)).sum() for each in ties[:2]]
-    lost = sum((each * (each - 1) * (2 * each + 5)).sum() for each in ties[:2])
+    triples = [(t * (t - 1) * (t - 2)).sum() for t in ties[:2]]
+    lost = sum((t * (t - 1) * (2 * t + 5)).sum() for t in ties[:2])
     variance = (2 * pairs * (2 * size + 5) - lost) / 18 + in_x * in_y / pairs
     variance += triples[0] * triples[1] / (18 * pairs * (size - 2))
     return tau, math.erfc(abs(surplus) / math.sqrt(2 * variance))
@@ -79,16 +79,16 @@ def _kendall(x: Ints, y: Ints, x_ties: Floats, y_ties: Floats) -> tuple[float, f
 
 def correlations(x: Floats, y: Floats) -> Metrics:
     """Each coefficient and, under `<name>_p`, its two-sided p-value. Kendall's is tau-b."""
-    found = [(math.nan, math.nan)] * len(KINDS)
+    figures = [(math.nan, math.nan)] * len(KINDS)
     if len(x) > 1 and x.min() < x.max() and y.min() < y.max():
         places, ranks, ties = zip(_ranks(x), _ranks(y), strict=True)
         with np.errstate(all="ignore"):
-            found = [_linear(x, y), _linear(*ranks), _kendall(*places, *ties)]
+            figures = [_linear(x, y), _linear(*ranks), _kendall(*places, *ties)]
         # Any two points lie on a line.
-        found[0] = found[0] if len(x) > 2 else (found[0][0], 1.0)
+        figures[0] = figures[0] if len(x) > 2 else (figures[0][0], 1.0)
     return {
         key: defined(value)
-        for name, pair in zip(KINDS, found, strict=True)
+        for name, pair in zip(KINDS, figures, strict=True)
         for key, value in zip((name, f"{name}_p"), pair, strict=True)
     }
 

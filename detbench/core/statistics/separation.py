@@ -1,4 +1,7 @@
-"""How well scores separate two groups. scikit-learn takes longer to import than a whole run."""
+"""ROC AUC and other measures of how well scores separate two groups.
+
+scikit-learn has them too, and takes longer to import than a whole run.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +19,10 @@ def are_probabilities(scores: Floats) -> bool:
     return bool(len(scores) and scores.min() >= 0 and scores.max() <= 1)
 
 
-def log_loss(of_the_truth: Floats) -> float:
-    """From the probability that each row gives its true class."""
+def log_loss(probability: Floats) -> float:
+    """The log loss, from the probability that each row gives its true class."""
     # NumPy's own logarithm varies in the last bit with its version and the processor.
-    logarithms = map(math.log, of_the_truth.clip(_EPSILON, 1 - _EPSILON).tolist())
+    logarithms = map(math.log, probability.clip(_EPSILON, 1 - _EPSILON).tolist())
     return float(-np.fromiter(logarithms, float).mean())
 
 
@@ -33,14 +36,14 @@ def separation(positive: Flags, score: Floats) -> tuple[Metrics, dict[str, Colum
         return values, curves
     order = np.argsort(-score)
     ends = np.flatnonzero(np.append(np.diff(score[order]) != 0, True))
-    cutoff, true = score[order[ends]], np.cumsum(positive[order])[ends]
-    precision, recall = true / (ends + 1), true / true[-1]
+    cutoff, tp = score[order[ends]], np.cumsum(positive[order])[ends]
+    precision, recall = tp / (ends + 1), tp / tp[-1]
     # Summed from the lowest score, as scikit-learn does, so that the last bit is the same.
     values["average_precision"] = float((np.diff(recall, prepend=0) * precision)[::-1].sum())
     curves["pr"] = {"score": cutoff, "precision": precision, "recall": recall}
     if not positive.all():
-        false = ends + 1 - true
-        fpr, tpr = np.append(0, false / false[-1]), np.append(0, recall)
+        fp = ends + 1 - tp
+        fpr, tpr = np.append(0, fp / fp[-1]), np.append(0, recall)
         values["roc_auc"] = float((np.diff(fpr) * (tpr[1:] + tpr[:-1])).sum() / 2)
         values["ks"] = float(np.abs(tpr - fpr).max())
         curves["roc"] = {"score": np.append(np.inf, cutoff), "fpr": fpr, "tpr": tpr}

@@ -9,7 +9,7 @@ from detbench.core.tracking.sequence import EPSILON, Tracks
 ALPHAS = 0.05 + np.arange(19) * 0.05
 
 
-def _from_each_alpha(table: Array) -> Array:
+def _sums_from_alpha(table: Array) -> Array:
     """Sums of the last axis from each threshold up; position 0 is what passed none."""
     totals: Array = table[..., :0:-1].cumsum(axis=-1)[..., ::-1]
     return totals
@@ -29,7 +29,7 @@ def match(tracks: Tracks) -> Ints:
 
 
 def count(tracks: Tracks, chosen: Ints | None = None) -> Columns:
-    """For each alpha: the matches, and sums over them of association and overlap."""
+    """The matches at each alpha, and sums over them of association and overlap."""
     chosen, similarity = match(tracks) if chosen is None else chosen, tracks.pairs.value
     link, link_object, link_track = tracks.links
     object_boxes, track_boxes = tracks.gt.lengths[link_object], tracks.dt.lengths[link_track]
@@ -37,38 +37,36 @@ def count(tracks: Tracks, chosen: Ints | None = None) -> Columns:
     passed = np.searchsorted(ALPHAS - EPSILON, similarity[chosen], side="right")
     used = np.bincount(link[chosen], minlength=len(link_object)) > 0
     cell = (np.cumsum(used) - 1)[link[chosen]] * bins + passed
-    hits = _from_each_alpha(np.bincount(cell, minlength=used.sum() * bins).reshape(-1, bins))
-    objects, found, squared = object_boxes[used, None], track_boxes[used, None], hits * hits
+    hits = _sums_from_alpha(np.bincount(cell, minlength=used.sum() * bins).reshape(-1, bins))
+    gt_boxes, dt_boxes, squared = object_boxes[used, None], track_boxes[used, None], hits * hits
     return {
         "HOTA_TP": hits.sum(axis=0),
-        "AssA_sum": (squared / (objects + found - hits)).sum(axis=0),
-        "AssRe_sum": (squared / objects).sum(axis=0),
-        "AssPr_sum": (squared / found).sum(axis=0),
-        "LocA_sum": _from_each_alpha(np.bincount(passed, similarity[chosen], bins).astype(float)),
+        "AssA_sum": (squared / (gt_boxes + dt_boxes - hits)).sum(axis=0),
+        "AssRe_sum": (squared / gt_boxes).sum(axis=0),
+        "AssPr_sum": (squared / dt_boxes).sum(axis=0),
+        "LocA_sum": _sums_from_alpha(np.bincount(passed, similarity[chosen], bins).astype(float)),
     }
 
 
 def by_alpha(counts: Columns) -> dict[str, Array]:
     """Each field, with alpha as the last axis."""
-    true = counts["HOTA_TP"]
-    labels, found = counts["GT_Dets"][..., None], counts["Dets"][..., None]
-    detection, recall = true / np.maximum(1, labels + found - true), true / np.maximum(1, labels)
-    mean = {
-        name: counts[f"{name}_sum"] / np.maximum(1, true) for name in ("AssA", "AssRe", "AssPr")
-    }
+    tp = counts["HOTA_TP"]
+    gt_dets, dets = counts["GT_Dets"][..., None], counts["Dets"][..., None]
+    detection, recall = tp / np.maximum(1, gt_dets + dets - tp), tp / np.maximum(1, gt_dets)
+    mean = {name: counts[f"{name}_sum"] / np.maximum(1, tp) for name in ("AssA", "AssRe", "AssPr")}
     return {
         "HOTA": np.sqrt(detection * mean["AssA"]),
         "DetA": detection,
         "AssA": mean["AssA"],
         "DetRe": recall,
-        "DetPr": true / np.maximum(1, found),
+        "DetPr": tp / np.maximum(1, dets),
         "AssRe": mean["AssRe"],
         "AssPr": mean["AssPr"],
-        "LocA": np.maximum(1e-10, counts["LocA_sum"]) / np.maximum(1e-10, true),
+        "LocA": np.maximum(1e-10, counts["LocA_sum"]) / np.maximum(1e-10, tp),
         "OWTA": np.sqrt(recall * mean["AssA"]),
-        "HOTA_TP": true,
-        "HOTA_FN": labels - true,
-        "HOTA_FP": found - true,
+        "HOTA_TP": tp,
+        "HOTA_FN": gt_dets - tp,
+        "HOTA_FP": dets - tp,
     }
 
 

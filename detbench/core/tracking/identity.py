@@ -15,8 +15,8 @@ def match(tracks: Tracks, threshold: float) -> tuple[Columns, Ints]:
     frames = np.bincount(link[close], minlength=len(link_object))
     used = frames > 0
     offsets = group_offsets(link_object[used], len(tracks.gt.names))
-    total, own = largest_total(offsets, link_track[used], frames[used], len(tracks.dt.names))
-    kept = np.flatnonzero(close & (own[link_object] == link_track)[link])
+    total, track_of = largest_total(offsets, link_track[used], frames[used], len(tracks.dt.names))
+    kept = np.flatnonzero(close & (track_of[link_object] == link_track)[link])
     covering = np.full(len(tracks.gt), -1)
     covering[tracks.pairs.first[kept]] = tracks.pairs.second[kept]
     return {"IDTP": np.asarray(total)}, covering
@@ -27,13 +27,13 @@ def count(tracks: Tracks, threshold: float) -> Columns:
 
 
 def figures(counts: Columns) -> dict[str, Array]:
-    true = counts["IDTP"]
-    missed, false = counts["GT_Dets"] - true, counts["Dets"] - true
+    tp = counts["IDTP"]
+    fn, fp = counts["GT_Dets"] - tp, counts["Dets"] - tp
     return {
-        "IDF1": true / np.maximum(1, true + false / 2 + missed / 2),
-        "IDR": true / np.maximum(1, counts["GT_Dets"]),
-        "IDP": true / np.maximum(1, counts["Dets"]),
-        "IDTP": true,
-        "IDFN": missed,
-        "IDFP": false,
+        "IDF1": tp / np.maximum(1, tp + fp / 2 + fn / 2),
+        "IDR": tp / np.maximum(1, counts["GT_Dets"]),
+        "IDP": tp / np.maximum(1, counts["Dets"]),
+        "IDTP": tp,
+        "IDFN": fn,
+        "IDFP": fp,
     }

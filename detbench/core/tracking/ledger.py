@@ -11,7 +11,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, IntTable, add_counts
 from detbench.base.errors import DetbenchError
-from detbench.core.ledger import Ledger, Metrics, Plot, Presence
+from detbench.core.ledger import CountsLedger, Metrics, Plot
 from detbench.core.metrics import escape
 from detbench.core.tracking import clear, hota, identity
 from detbench.core.tracking.outcomes import ids_of, outcomes
@@ -43,8 +43,8 @@ def _figures(counts: Columns) -> dict[str, Array]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrackingLedger(Ledger):
-    """Every count has the axes [class, sequence], and HOTA's then alpha."""
+class TrackingLedger(CountsLedger):
+    """The counts of HOTA, CLEAR and Identity. HOTA's have alpha as a third axis."""
 
     classes: list[str]
     units: Array
@@ -56,10 +56,11 @@ class TrackingLedger(Ledger):
     # The outcome of every box, as (sequence, class, table). Merging makes one table of them.
     outcomes: Sequence[tuple[str, str, Columns]] | None = None
     table: Columns | None = None
+    size_fields = "GT_Dets", "Dets"
 
     @classmethod
     def merge(cls, parts: Sequence[TrackingLedger]) -> TrackingLedger:
-        """A class that a sequence lacks counts as empty there."""
+        """The ledger of all the sequences. A class that a sequence lacks counts as empty there."""
         first = parts[0]
         classes = list(dict.fromkeys(name for part in parts for name in part.classes))
         if not classes:
@@ -74,7 +75,7 @@ class TrackingLedger(Ledger):
             rows = [classes.index(name) for name in part.classes]
             for field, values in part.counts.items():
                 counts[field][rows, place] = values[:, 0]
-        found = [each for part in parts for each in part.outcomes or ()]
+        tables = [table for part in parts for table in part.outcomes or ()]
         return cls(
             classes,
             np.concatenate([part.units for part in parts]),
@@ -83,33 +84,26 @@ class TrackingLedger(Ledger):
             first.with_totals,
             first.is_slice,
             add_counts(part.counters for part in parts),
-            table=None if first.outcomes is None else outcome_table(found),
+            table=None if first.outcomes is None else outcome_table(tables),
         )
 
     def detached(self) -> TrackingLedger:
         return dataclasses.replace(self, outcomes=None, table=None)
-
-    def objects(self) -> Columns | None:
-        return self.table
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Columns]]:
         facts = {"kind": "tracking", "classes": self.classes, "with_totals": self.with_totals}
         counts = {name: values.swapaxes(0, 1) for name, values in self.counts.items()}
         return facts, {"units": {"name": self.units, "frames": self.frames}, "counts": counts}
 
-    def _pooled(self, weights: IntTable) -> Columns:
-        """Counts with the axes [class, resample]."""
-        return {name: np.einsum("rs,cs...->cr...", weights, v) for name, v in self.counts.items()}
-
     def _blank_without_labels(self, values: dict[str, Array]) -> dict[str, Array]:
-        """TrackEval gives 0 with no labels; in a slice that would read as a failure."""
+        """NaN for a slice without labels, where TrackEval's 0 would read as a failure."""
         if not self.is_slice:
             return values
         blank = np.where(values["GT_Dets"] == 0, np.nan, 0)
         return {name: v + blank if v.dtype.kind == "f" else v for name, v in values.items()}
 
     def resample(self, weights: IntTable) -> dict[str, Array]:
-        pooled = self._pooled(weights)
+        pooled = self.pooled(weights)
         by_class = self._blank_without_labels(_figures(pooled))
         rows = {
             escape(name): {field: values[index] for field, values in by_class.items()}
@@ -117,7 +111,7 @@ class TrackingLedger(Ledger):
         }
         if self.with_totals:
             # A class with nothing to score would enter the mean as a zero.
-            used = [any(each) for each in self.by_class().values()]
+            used = [any(presence) for presence in self.by_class().values()]
             rows[TOTALS[0]] = {
                 field: v.sum(axis=0)
                 if v.dtype.kind == "i" or field in _HOTA_COUNTS
@@ -133,7 +127,7 @@ class TrackingLedger(Ledger):
         }
 
     def metrics(self) -> Metrics:
-        combined = self.resample(np.ones((1, len(self.units)), np.int64))
+        combined = self.resample(self.equal_weights())
         metrics: Metrics = {
             key: None if np.isnan(values[0]) else values.item() for key, values in combined.items()
         }
@@ -148,14 +142,9 @@ class TrackingLedger(Ledger):
                 metrics |= {f"{prefix}/{field}": v[index][place] for field, v in listed.items()}
         return metrics
 
-    def support(self, key: str) -> int:
-        labels = self.counts["GT_Dets"].sum(axis=1).tolist()
-        by_name = dict(zip(map(escape, self.classes), labels, strict=True))
-        return int(by_name.get(key.partition("/")[0], sum(labels)))
-
     def curves(self) -> dict[str, Columns]:
         """HOTA and its parts by alpha, for each sequence and combined."""
-        pooled = self._pooled(np.ones((1, len(self.units)), np.int64))
+        pooled = self.pooled()
         sequences = [escape(name) for name in self.units.tolist()]
         return {
             f"{escape(name)}/{sequence}": {"alpha": hota.ALPHAS}
@@ -176,16 +165,6 @@ class TrackingLedger(Ledger):
             lines = {part: (curve, "alpha", part) for part in ("HOTA", "DetA", "AssA", "LocA")}
             title = f"HOTA by threshold: {name}"
             yield Plot(f"hota {name}", title, "similarity threshold", "value", lines, "HOTA")
-
-    def _presence(self, names: list[str], axis: int) -> dict[str, Presence]:
-        labels, results = (self.counts[name].sum(axis).tolist() for name in ("GT_Dets", "Dets"))
-        return dict(zip(names, map(Presence, labels, results), strict=True))
-
-    def by_class(self) -> dict[str, Presence]:
-        return self._presence(self.classes, 1)
-
-    def by_sequence(self) -> dict[str, Presence]:
-        return self._presence(self.units.tolist(), 0)
 
     def sequence_figures(self) -> dict[tuple[str, str], Metrics]:
         fields = clear.blank_empty(_figures(self.counts), self.counts)

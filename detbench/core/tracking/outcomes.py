@@ -1,4 +1,4 @@
-"""What became of every box in a sequence: a match, a switch, a miss or a false positive."""
+"""The outcome of every box in a sequence: a match, a switch, a miss or a false positive."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -39,40 +39,39 @@ def outcomes(
 
     identities: for each label, its value in the column `IDENTITY`.
     """
-    gt, found = tracks.gt, tracks.dt
-    missed, false = np.full(len(gt), labels), np.full(len(found), results)
-    missed[matches.first], false[matches.second] = False, False
-    misses, alarms = int(missed.sum()), int(false.sum())
-    frame = np.concatenate([gt.frame[matches.first], gt.frame[missed], found.frame[false]])
-    kind = np.repeat(
-        np.array([MATCH, MISS, FALSE_POSITIVE], np.uint8), [len(replaced), misses, alarms]
-    )
+    gt, dt = tracks.gt, tracks.dt
+    is_fn, is_fp = np.full(len(gt), labels), np.full(len(dt), results)
+    is_fn[matches.first], is_fp[matches.second] = False, False
+    fn, fp = int(is_fn.sum()), int(is_fp.sum())
+    frame = np.concatenate([gt.frame[matches.first], gt.frame[is_fn], dt.frame[is_fp]])
+    kind = np.repeat(np.array([MATCH, MISS, FALSE_POSITIVE], np.uint8), [len(replaced), fn, fp])
     switched = np.flatnonzero(replaced >= 0)
     kind[switched] = SWITCH
     previous = np.full(len(kind), NO_ID)
-    previous[switched] = found.names[replaced[switched]]
-    labelled = np.concatenate([matches.first, np.flatnonzero(missed)])
+    previous[switched] = dt.names[replaced[switched]]
+    labelled = np.concatenate([matches.first, np.flatnonzero(is_fn)])
     of_label = gt.rows[labelled]
-    matched, unmatched = found.rows[matches.second], found.rows[false]
+    matched, unmatched = dt.rows[matches.second], dt.rows[is_fp]
 
     def by_label(values: Ints) -> Ints:
-        return np.concatenate([values[of_label], np.full(alarms, NO_ID)])
+        return np.concatenate([values[of_label], np.full(fp, NO_ID)])
 
     def by_result(values: Ints) -> Ints:
-        return np.concatenate([values[matched], np.full(misses, NO_ID), values[unmatched]])
+        return np.concatenate([values[matched], np.full(fn, NO_ID), values[unmatched]])
 
-    own = {} if identities is None else {IDENTITY: identities[labelled]}
-    return {
+    columns = {
         "frame": gt.boxes.frames[frame],
         "outcome": kind,
         "gt_id": by_label(gt.boxes["id"]),
-        "track_id": by_result(found.boxes["id"]),
+        "track_id": by_result(dt.boxes["id"]),
         "previous_track_id": previous,
-        "similarity": np.concatenate([matches.value, np.full(misses + alarms, np.nan)]),
-        "result_row": by_result(found.boxes.row),
+        "similarity": np.concatenate([matches.value, np.full(fn + fp, np.nan)]),
+        "result_row": by_result(dt.boxes.row),
         "label_row": by_label(gt.boxes.row),
-        **{name: np.concatenate([ids, np.full(alarms, NO_ID)]) for name, ids in own.items()},
     }
+    if identities is not None:
+        columns[IDENTITY] = np.concatenate([identities[labelled], np.full(fp, NO_ID)])
+    return columns
 
 
 def table(parts: list[tuple[str, str, Columns]]) -> Columns:
@@ -112,7 +111,11 @@ def by_class(objects: Columns) -> Iterator[tuple[str, str, Columns]]:
     sequence, name = objects["sequence"], objects["class"]
     changes = np.flatnonzero((sequence[1:] != sequence[:-1]) | (name[1:] != name[:-1])) + 1
     for start, end in pairwise([0, *changes.tolist(), len(name)] if len(name) else []):
-        yield sequence[start], name[start], {n: own[start:end] for n, own in objects.items()}
+        yield (
+            sequence[start],
+            name[start],
+            {key: column[start:end] for key, column in objects.items()},
+        )
 
 
 def as_tracks(objects: Columns) -> Tracks:

@@ -1,4 +1,4 @@
-"""What a tracking benchmark supplies: the rules that turn a sequence into tracks."""
+"""`TrackingRules`, the base of the rules that turn a sequence into tracks and count them."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
         raise NotImplementedError
 
     def title(self, ledger: TrackingLedger) -> str:
-        """What to call these rules above a table."""
+        """The name of these rules above a table."""
         raise NotImplementedError
 
     def prepare(self, batch: Batch) -> Prepared[TrackingLedger]:
@@ -80,6 +80,9 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
         def match(inside: Inside | None) -> TrackingLedger:
             counted = {name: count(tracks, inside) for name, tracks in by_class.items()}
             rows = [counts for counts, _ in counted.values()]
+            outcomes = None
+            if batch.keeps_details and not inside:
+                outcomes = [(batch.name, name, table()) for name, (_, table) in counted.items()]
             return self.ledger_type(
                 list(by_class),
                 np.array([batch.name]),
@@ -88,15 +91,13 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
                 self.with_totals,
                 inside is not None,
                 counters,
-                [(batch.name, name, own[1]()) for name, own in counted.items()]
-                if batch.keeps_details and not inside
-                else None,
+                outcomes,
             )
 
         def row_status(ledger: TrackingLedger) -> tuple[RowStatus, RowStatus]:
-            labels = mask_of(len(paired.gt), *(each.gt.rows for each in by_class.values()))
-            found = mask_of(len(paired.results), *(each.dt.rows for each in by_class.values()))
-            return RowStatus(labels, reasons[0]), RowStatus(found, reasons[1])
+            gt = mask_of(len(paired.gt), *(tracks.gt.rows for tracks in by_class.values()))
+            dt = mask_of(len(paired.results), *(tracks.dt.rows for tracks in by_class.values()))
+            return RowStatus(gt, reasons[0]), RowStatus(dt, reasons[1])
 
         return Prepared(paired, match, row_status)
 
@@ -122,7 +123,7 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
 
         sheets = []
         for name in ledger.classes:
-            rows = [row(each, f"{escape(name)}/{escape(each)}") for each in ledger.units.tolist()]
+            rows = [row(unit, f"{escape(name)}/{escape(unit)}") for unit in ledger.units.tolist()]
             rows.append(row("COMBINED", f"{escape(name)}/COMBINED"))
             title = f"{name}: {self.title(ledger)}, ratios in per cent"
             sheets.append(Sheet(title, ["sequence", *header], rows))
@@ -150,6 +151,7 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
 def frame_count(sequence: Batch, first: int, spare: int = 0) -> int:
     """The number of frames scored. Every box must lie within the sequence, or `spare` beyond."""
     last = first - 1
+    end = None if sequence.length is None else first + sequence.length - 1
     for boxes, where, side in (
         (sequence.gt, sequence.gt_where, "gt_"),
         (sequence.results, sequence.results_where, ""),
@@ -157,24 +159,18 @@ def frame_count(sequence: Batch, first: int, spare: int = 0) -> int:
         if not len(boxes):
             continue
         low, high = boxes.frames[boxes.frame[[0, -1]]].tolist()
-        end = None if sequence.length is None else first + sequence.length - 1
+        renumber = Cure("renumber them", {f"{side}frame_offset": first - low})
         if low < first:
-            message = (
-                f"{where}, {boxes.row_word} {boxes.row[0]}: frame {low}, but frames count from "
-                f"{first}."
-            )
-            cure = Cure("renumber them", {f"{side}frame_offset": first - low})
-            raise Unscorable(Finding("frame-range", message, (cure,)))
+            place = f"{where}, {boxes.row_word} {boxes.row[0]}"
+            message = f"{place}: frame {low}, but frames count from {first}."
+            raise Unscorable(Finding("frame-range", message, (renumber,)))
         if end is not None and high > end + spare:
             message = (
                 f"{where}, {boxes.row_word} {boxes.row[-1]}: frames run from {low} to {high}, but "
                 f"{sequence.name} has frames {first} to {end}."
             )
-            is_shifted = high - end <= low - first
-            cure = Cure("renumber them", {f"{side}frame_offset": first - low})
-            raise Unscorable(
-                Finding("frame-range", message, (cure if is_shifted else COMMON_FRAMES,))
-            )
+            cure = renumber if high - end <= low - first else COMMON_FRAMES
+            raise Unscorable(Finding("frame-range", message, (cure,)))
         last = max(last, high)
     length = last - first + 1 if sequence.length is None else sequence.length
     return length - sequence.frames_left_out

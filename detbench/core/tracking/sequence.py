@@ -22,15 +22,15 @@ EPSILON = 2.0**-52
 def image_similarity(paired: Paired) -> overlaps.Pairs:
     """Image IoU of (label, result). A box with next to no area overlaps nothing."""
     areas = [overlaps.rectangle_area(side["box2d"]) for side in (paired.gt, paired.results)]
-    found = overlaps.union_ratio(overlaps.shared_rectangles(paired.gt, paired.results), *areas)
+    ious = overlaps.union_ratio(overlaps.shared_rectangles(paired.gt, paired.results), *areas)
     labels, results = (area > EPSILON for area in areas)
     if labels.all() and results.all():
-        return found
-    return found.where(labels[found.first] & results[found.second])
+        return ious
+    return ious.where(labels[ious.first] & results[ious.second])
 
 
 def repeated_ids(boxes: Boxes, rows: Ints, by_class: bool = False) -> list[tuple[int, int]]:
-    """Among `rows`, each box that repeats an id within its frame, after the earlier box."""
+    """The pairs of `rows`, the earlier first, that have one id within one frame."""
     # Files nearly always list a frame's ids in rising order, or are sorted by id.
     ids, frame = boxes["id"], boxes.frame
     if ((ids[1:] > ids[:-1]) | (frame[1:] != frame[:-1])).all():
@@ -108,20 +108,19 @@ class Tracks:
 
     @classmethod
     def of(cls, paired: Paired, pairs: Pairs) -> Tracks:
-        gt, found = (Side(side, np.arange(len(side))) for side in (paired.gt, paired.results))
-        return cls(gt, found, pairs)
+        gt, dt = (Side(side, np.arange(len(side))) for side in (paired.gt, paired.results))
+        return cls(gt, dt, pairs)
 
     @classmethod
-    def from_ids(cls, gt: tuple[Ints, Ints], found: tuple[Ints, Ints], pairs: Pairs) -> Tracks:
-        """From each side's frames and ids, and the pairs, all in any order."""
-        frames, index = dense_codes(np.concatenate([gt[0], found[0]]))
+    def from_ids(cls, gt: tuple[Ints, Ints], dt: tuple[Ints, Ints], pairs: Pairs) -> Tracks:
+        """Tracks from each side's frames and ids, and the pairs, all in any order."""
+        frames, index = dense_codes(np.concatenate([gt[0], dt[0]]))
         sides, places = [], []
-        for frame, ids in zip(np.split(index, [len(gt[0])]), (gt[1], found[1]), strict=True):
+        for frame, ids in zip(np.split(index, [len(gt[0])]), (gt[1], dt[1]), strict=True):
             order, place = stable_order(frame, len(frames)), np.empty_like(frame)
             place[order] = rows = np.arange(len(frame))
-            sides.append(
-                Side(Boxes(frames, frame[order], ("",), 0 * rows, order, {"id": ids[order]}), rows)
-            )
+            boxes = Boxes(frames, frame[order], ("",), 0 * rows, order, {"id": ids[order]})
+            sides.append(Side(boxes, rows))
             places.append(place)
         first, second = places[0][pairs.first], places[1][pairs.second]
         order = np.argsort(first * len(places[1]) + second, kind="stable")
@@ -135,8 +134,8 @@ class Tracks:
     def keep(self, labels: Flags, results: Flags) -> Tracks:
         if labels.all() and results.all():
             return self
-        gt, found = self.gt, self.dt
-        sides = Side(gt.boxes, gt.rows[labels]), Side(found.boxes, found.rows[results])
+        gt, dt = self.gt, self.dt
+        sides = Side(gt.boxes, gt.rows[labels]), Side(dt.boxes, dt.rows[results])
         return Tracks(*sides, self.pairs.among(labels, results))
 
     def close(self, threshold: float) -> Pairs:
@@ -150,7 +149,7 @@ class Tracks:
         return offsets, *places, pairs.value, *sizes
 
     def assign(self, pairs: Pairs) -> Flags:
-        """Which pairs make up the assignment of the largest total value in each frame."""
+        """The pairs that make up the assignment of the largest total value in each frame."""
         return assign_frames(*self.by_frame(pairs))
 
     def without_ignored(

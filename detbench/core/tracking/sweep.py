@@ -10,8 +10,14 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, IntTable, check_table
-from detbench.core.ledger import Ledger, Metrics, Part, Plot, Presence, Tables, defined
-from detbench.core.metrics import escape
+from detbench.core.ledger import (
+    CountsLedger,
+    Metrics,
+    Part,
+    Plot,
+    Tables,
+    defined,
+)
 from detbench.core.rules import Rules
 
 T = TypeVar("T")
@@ -32,7 +38,7 @@ class PreparedSequence(Part, Generic[T]):
 
 
 class SweepRules(Rules[PreparedSequence[T], "SweepLedger"], frozen=True):
-    """Tracks are matched afresh at each of several score thresholds.
+    """Rules that match the tracks afresh at each of several score thresholds.
 
     A subclass has `class_names`. Its `combine` chooses the thresholds, which may depend on all the
     sequences, and counts at each. Saved runs store its fields.
@@ -77,8 +83,8 @@ class SweepRules(Rules[PreparedSequence[T], "SweepLedger"], frozen=True):
 
 
 @dataclass(frozen=True, eq=False)
-class SweepLedger(Ledger):
-    """Every count has the axes [class, sequence], and most then the threshold.
+class SweepLedger(CountsLedger):
+    """Counts with the axes [class, sequence], and most of them then the threshold.
 
     thresholds: [class, threshold]; NaN where a class does not have one.
     table: the outcome of every box, at the threshold that is reported.
@@ -91,11 +97,11 @@ class SweepLedger(Ledger):
     counters: Mapping[str, int]
     is_slice: bool = False
     table: Columns | None = None
+    size_fields = "labels", "results"
 
-    def pooled(self, weights: IntTable | None = None) -> Columns:
-        """The counts with the axes [class, resample]; without weights, of the data as they are."""
-        weights = np.ones((1, len(self.units)), np.int64) if weights is None else weights
-        return {name: np.einsum("rs,cs...->cr...", weights, v) for name, v in self.counts.items()}
+    @property
+    def classes(self) -> list[str]:
+        return self.rules.class_names
 
     def detached(self) -> SweepLedger:
         return replace(self, table=None)
@@ -104,17 +110,13 @@ class SweepLedger(Ledger):
         return self.rules.summarise(self, weights)
 
     def metrics(self) -> Metrics:
-        found = self.resample(np.ones((1, len(self.units)), np.int64))
-        return {key: self._plain(key, values.item()) for key, values in found.items()}
+        metrics = self.resample(self.equal_weights())
+        return {key: self._plain(key, values.item()) for key, values in metrics.items()}
 
     def _plain(self, key: str, value: float) -> float | None:
-        """Counts pass through floats, so that they can be undefined."""
+        """A figure as a Python number. Counts pass through floats, so they can be undefined."""
         is_count = self.rules.metric_specs[key].unit == "count" and float(value).is_integer()
         return int(value) if is_count else defined(value)
-
-    def support(self, key: str) -> int:
-        by_name = {escape(name): each.labels for name, each in self.by_class().items()}
-        return by_name.get(key.partition("/")[0], sum(by_name.values()))
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Columns]]:
         facts = {"kind": "sweep", "protocol": self.rules, "tallies": dict(self.counters)}
@@ -128,19 +130,6 @@ class SweepLedger(Ledger):
     def plots(self) -> Iterable[Plot]:
         return self.rules.plots(self)
 
-    def objects(self) -> Columns | None:
-        return self.table
-
-    def _presence(self, names: list[str], axis: int) -> dict[str, Presence]:
-        labels, results = (self.counts[name].sum(axis).tolist() for name in Presence._fields)
-        return dict(zip(names, map(Presence, labels, results), strict=True))
-
-    def by_class(self) -> dict[str, Presence]:
-        return self._presence(self.rules.class_names, 1)
-
-    def by_sequence(self) -> dict[str, Presence]:
-        return self._presence(self.units.tolist(), 0)
-
     def sequence_figures(self) -> dict[tuple[str, str], Metrics]:
         figures = self.rules.by_sequence(self)
         return {
@@ -148,6 +137,6 @@ class SweepLedger(Ledger):
                 field: self._plain(field, values[index, place].item())
                 for field, values in figures.items()
             }
-            for index, name in enumerate(self.rules.class_names)
+            for index, name in enumerate(self.classes)
             for place, sequence in enumerate(self.units.tolist())
         }
