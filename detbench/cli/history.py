@@ -18,7 +18,7 @@ def _history(path: str) -> History:
 
 
 ENTRY = click.option("--entry", metavar="MODEL/DATASET", help="Only this entry.")
-STORE = click.argument("store", metavar="HISTORY", type=_history)
+STORE = click.argument("history", type=_history)
 
 
 @click.group()
@@ -36,9 +36,9 @@ def history() -> None:
 
 @history.command("list")
 @options.together(STORE, ENTRY, options.JSON)
-def list_runs(store: History, entry: str | None, json: str | None) -> None:
+def list_runs(history: History, entry: str | None, json: str | None) -> None:
     """List the runs that have not been pruned."""
-    records = [record for record in store.of_entry(entry) if not record.pruned]
+    records = [record for record in history.of_entry(entry) if not record.pruned]
     present(plain([trends.records_sheet(records)]), (), json, document(runs=records))
 
 
@@ -47,7 +47,7 @@ def list_runs(store: History, entry: str | None, json: str | None) -> None:
     STORE, click.argument("metric", required=False), ENTRY, options.JSON, options.PLOTS
 )
 def trend(
-    store: History,
+    history: History,
     metric: str | None,
     entry: str | None,
     json: str | None,
@@ -55,7 +55,7 @@ def trend(
     plot_format: str | None,
 ) -> None:
     """Show a metric, given as a key or a glob, run by run. The default is the main metric."""
-    records = store.of_entry(entry)
+    records = history.of_entry(entry)
     keys = trends.trend_keys(records, metric)
     points = [
         {"id": run.id, "entry": run.entry, "recorded": run.recorded, "status": run.status}
@@ -72,16 +72,16 @@ def trend(
 @history.command()
 @options.together(STORE, click.argument("run", type=int))
 @options.flag("--force", "Pin it even if some of its results are missing or empty.")
-def pin(store: History, run: int, force: bool) -> None:
+def pin(history: History, run: int, force: bool) -> None:
     """Make RUN the baseline of its entry."""
-    say(f"Run {run} is now the baseline of {printable(store.pin(run, force))}")
+    say(f"Run {run} is now the baseline of {printable(history.pin(run, force))}")
 
 
 @history.command()
 @options.together(STORE, click.argument("entry"))
-def unpin(store: History, entry: str) -> None:
+def unpin(history: History, entry: str) -> None:
     """Remove ENTRY's pin, so that its passing runs set the baseline."""
-    store.unpin(entry)
+    history.unpin(entry)
     say(f"{printable(entry)} has no pinned baseline now")
 
 
@@ -90,21 +90,21 @@ def unpin(store: History, entry: str) -> None:
 @click.option(
     "--keep", type=click.IntRange(min=0), required=True, help="Runs to keep for each entry."
 )
-def prune(store: History, entry: str | None, keep: int) -> None:
+def prune(history: History, entry: str | None, keep: int) -> None:
     """Delete the boxes of old runs, and keep their metrics.
 
     The pinned run, the last passing run and up to ten runs after it are kept in full.
     """
-    store.of_entry(entry)
-    say(f"Pruned {pluralise(store.prune(keep, entry), 'run')}")
+    history.of_entry(entry)
+    say(f"Pruned {pluralise(history.prune(keep, entry), 'run')}")
 
 
 @history.command()
 @options.together(STORE, click.argument("run", type=int), click.argument("target"))
 @click.option("--seed", type=click.IntRange(min=1), default=1, help="Which training seed's run.")
-def export(store: History, run: int, target: str, seed: int) -> None:
+def export(history: History, run: int, target: str, seed: int) -> None:
     """Write RUN to the file TARGET, for compare and report."""
-    seeds = store.saved(run)
+    seeds = history.saved(run)
     if seed > len(seeds):
         raise DetbenchError(f"run {run} has {pluralise(len(seeds), 'seed')}")
     write_file(target, seeds[seed - 1])

@@ -1,5 +1,6 @@
 """Parquet shards, in this process and on a Dask cluster on loopback."""
 
+import csv
 import shutil
 import socket
 import subprocess
@@ -9,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client
@@ -69,10 +69,11 @@ def test_a_protocol_without_shards_keeps_its_boxes(tmp_path):
     def events(*sources):
         target = tmp_path / "events.csv"
         run("kitti-tracking", *sources, "--protocol", "ab3dmot", "--events", target)
-        return pyarrow.csv.read_csv(target).drop_columns(["result_row", "label_row"])
+        rows = csv.DictReader(target.read_text().splitlines())
+        return [[row[name] for name in ("sequence", "frame", "outcome", "gt_id")] for row in rows]
 
     paths, expected = converted("kitti-tracking", tmp_path), events(*KITTI_TRACKING)
-    assert len(expected) > 0 and events(*paths).equals(expected)
+    assert len(expected) > 0 and events(*paths) == expected
 
 
 @pytest.mark.parametrize("wanted", [["--events", "events.csv"], ["--explain"]])
