@@ -1,5 +1,6 @@
 """Parquet shards, in this process and on a Dask cluster on loopback."""
 
+import csv
 import shutil
 import socket
 import subprocess
@@ -62,6 +63,25 @@ def test_empty_and_missing_files_survive_conversion(command, tmp_path):
         found["notes"][0] == expected["notes"][0]
         and "No results for 1 of" in found["notes"][0]["message"]
     )
+
+
+def test_a_protocol_without_shards_keeps_its_boxes(tmp_path):
+    def events(*sources):
+        target = tmp_path / "events.csv"
+        run("kitti-tracking", *sources, "--protocol", "ab3dmot", "--events", target)
+        rows = csv.DictReader(target.read_text().splitlines())
+        return [[row[name] for name in ("sequence", "frame", "outcome", "gt_id")] for row in rows]
+
+    paths, expected = converted("kitti-tracking", tmp_path), events(*KITTI_TRACKING)
+    assert len(expected) > 0 and events(*paths) == expected
+
+
+@pytest.mark.parametrize("wanted", [["--events", "events.csv"], ["--explain"]])
+def test_shards_refuse_a_need_for_boxes_before_any_is_read(wanted, tmp_path, monkeypatch):
+    paths = converted("kitti-tracking", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr(units.Sequences, "reader")
+    assert refusal("kitti-tracking", *paths, *wanted).endswith("give one side as text\n")
 
 
 def test_any_partition_of_the_frames_will_do(tmp_path):
