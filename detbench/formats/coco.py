@@ -1,4 +1,4 @@
-"""COCO's JSON: a ground-truth document and a list of results."""
+"""COCO's JSON: its records, their decoding, and the ground-truth document."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
+from detbench.formats.json_columns import decode_json, parse_error
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
@@ -30,7 +31,8 @@ Id = int | float | str
 Box = Annotated[tuple[float, ...], msgspec.Meta(max_length=4)]
 _NO_BOX = (math.nan,) * 4
 _JSON_LINES = re.compile(rb"\s*{[^\n]*}[ \t\r]*\n\s*{")
-_NOT_FINITE = re.compile(rb"[:,\[]\s*(NaN|-?Infinity)")
+# Stands in for NaN. With null, a field such as `area` or `iscrowd` would pass for absent.
+_NO_NUMBER = b'{"NaN": null}'
 
 
 class Placed(msgspec.Struct, gc=False):
@@ -41,9 +43,6 @@ class Placed(msgspec.Struct, gc=False):
 
 class Detection(Placed, gc=False):
     score: float = math.nan
-
-
-class ShapedDetection(Detection, gc=False):
     segmentation: coco_masks.Outline | None = None
     keypoints: list[float] = []
     file_name: str | None = None
@@ -104,42 +103,36 @@ def contents_of(source: Member | object) -> object:
 
 
 def decode(contents: object, kind: Any, where: str) -> Any:
+    """Decode the outcome of `contents_of` as `kind`."""
     try:
         if isinstance(contents, bytes):
-            return msgspec.json.decode(contents, type=kind, strict=False)
+            return decode_json(contents, kind, strict=False, nan=_NO_NUMBER)
         return msgspec.convert(contents, kind, strict=False)
     except RecursionError as error:
         raise DetbenchError(f"{where}: the JSON is nested too deeply") from error
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-        if not isinstance(contents, bytes):
-            raise DetbenchError(f"{where}: {error}") from error
-        member = Member(where, where, lambda: contents)
-        if not contents.strip():
-            raise DetbenchError(f"{where} is empty") from error
-        if _JSON_LINES.match(contents):
-            raise DetbenchError(
-                f"{where} has a JSON object on each line; put them in one list, with commas between"
-            ) from error
-        if not contents.lstrip().startswith((b"{", b"[")) and (other := looks_like(member)):
-            raise DetbenchError(f"{where} is not JSON. It looks like {other}") from error
-        # Text in another encoding has its own message.
-        text = member.text()
-        if _NOT_FINITE.search(contents):
-            import json
-
-            # Python writes NaN and Infinity, which are not JSON. Only a field that is read minds.
-            with suppress(json.JSONDecodeError, RecursionError, msgspec.ValidationError):
-                document = json.loads(text, parse_constant=lambda name: {name: None})
-                return msgspec.convert(document, kind, strict=False)
-        if "got `array`" in str(error) and " - at " not in str(error):
-            raise DetbenchError(
-                f"{where} is a list, as results are; the labels come first"
-            ) from error
-        if at := re.search(r"\(byte (\d+)\)", str(error)):
-            near = contents[int(at[1]) :][:12].decode(errors="replace")
-            line = contents.count(b"\n", 0, int(at[1])) + 1
-            where = f"{where}, line {line}, at {near!r}"
+        if isinstance(contents, bytes):
+            raise DetbenchError(_diagnosis(contents, error.__cause__ or error, where)) from error
         raise DetbenchError(f"{where}: {error}") from error
+
+
+def _diagnosis(text: bytes, error: BaseException, where: str) -> str:
+    member, fault = Member(where, where, lambda: text), parse_error(error)
+    if not text.strip():
+        return f"{where} is empty"
+    if _JSON_LINES.match(text):
+        return f"{where} has a JSON object on each line; put them in one list, with commas between"
+    if not text.lstrip().startswith((b"{", b"[")) and (kind := looks_like(member)):
+        return f"{where} is not JSON. It looks like {kind}"
+    # Text in another encoding has its own message.
+    member.text()
+    if fault.got == "array" and not fault.path:
+        return f"{where} is a list, as results are; the labels come first"
+    if fault.byte is None:
+        return f"{where}: {error}"
+    near = text[fault.byte : fault.byte + 12].decode(errors="replace")
+    line = text.count(b"\n", 0, fault.byte) + 1
+    return f"{where}, line {line}, at {near!r}: {error}"
 
 
 def _as_list(value: Any) -> Any:
@@ -172,12 +165,14 @@ def boxes_of(entries: Sequence[Any]) -> Array:
 
 
 def require(values: Array, what: str, where: str) -> None:
+    """Refuse the first entry whose values are not all finite."""
     if not np.isfinite(values).all():
         entry = np.argwhere(~np.isfinite(values))[0, 0]
         raise DetbenchError(f"{where}: entry {entry} (from 0) has no {what}")
 
 
 def points_of(entries: Sequence[Any], where: str) -> Array:
+    """The keypoints, as [entry, point, (x, y, visibility)]."""
     size = max(3, len(entries[0].keypoints) // 3 * 3) if entries else 3
     for place, entry in enumerate(entries):
         if len(entry.keypoints) != size:
@@ -191,6 +186,7 @@ def points_of(entries: Sequence[Any], where: str) -> Array:
 
 
 def class_names(categories: list[Category]) -> list[str]:
+    """The name of each category, with its id if another has that name too."""
     names = [
         str(category.id if category.name in (None, "") else category.name)
         for category in categories
@@ -203,42 +199,39 @@ def class_names(categories: list[Category]) -> list[str]:
 
 
 def _id_notes(entries: list[Annotation]) -> list[Note]:
-    ids = [entry.id for entry in entries if entry.id is not None]
-    causes = {
-        "An annotation has id 0, which pycocotools takes for 'no match'": 0 in ids,
-        "Annotation ids repeat, so pycocotools scores the last in place of each": (
-            len(set(ids)) < len(ids)
-        ),
-    }
-    return [
-        Note("pycocotools-differs", f"{cause}. Here every annotation is scored as written.")
-        for cause, holds in causes.items()
-        if holds
-    ]
+    ids, causes = [entry.id for entry in entries if entry.id is not None], []
+    if 0 in ids:
+        causes.append("An annotation has id 0, which pycocotools takes for 'no match'")
+    if len(set(ids)) < len(ids):
+        causes.append("Annotation ids repeat, so pycocotools scores the last in place of each")
+    ending = "Here every annotation is scored as written."
+    return [Note("pycocotools-differs", f"{cause}. {ending}") for cause in causes]
 
 
 def _side(given: object) -> float:
     return given if isinstance(given, int) and given < 2**53 else size_in([str(given)])[0]
 
 
-def read_document(source: Member | object, iou_type: str) -> Any:
+def read_document(source: Member | object, iou_type: str) -> tuple[Document[Any], ImageLabels]:
+    """A ground-truth document as decoded, and its labels."""
     kind = Document[Annotation] if iou_type == "bbox" else Document[ShapedAnnotation]
-    return decode(contents_of(source), kind, where_of(source, "the ground truth"))
+    where = where_of(source, "the ground truth")
+    document = decode(contents_of(source), kind, where)
+    return document, _labels_of(document, iou_type, where)
 
 
 def read_truth(source: Member | object, iou_type: str) -> ImageLabels:
-    document = read_document(source, iou_type)
-    truth = truth_of(document, iou_type, where_of(source, "the ground truth"))
+    document, gt = read_document(source, iou_type)
     if all(image.neg_category_ids is None for image in document.images):
-        return truth
+        return gt
     message = (
         "These are LVIS labels, in which each image is checked for only some categories. These "
         "rules count a result of any other as false; `detbench lvis` gives the official figures."
     )
-    return truth._replace(notes=[Note("lvis-labels", message), *truth.notes])
+    return gt._replace(notes=[Note("lvis-labels", message), *gt.notes])
 
 
-def truth_of(document: Any, iou_type: str, where: str) -> ImageLabels:
+def _labels_of(document: Document[Any], iou_type: str, where: str) -> ImageLabels:
     frames, first = np.unique(ids_of(document.images, "id", where), return_index=True)
     images = [document.images[place] for place in first]
     category_ids, first = np.unique(ids_of(document.categories, "id", where), return_index=True)

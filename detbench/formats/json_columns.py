@@ -1,23 +1,79 @@
-"""Long JSON lists of plain records, read into arrays by compiled code that leaves the GIL free."""
+"""Long JSON lists of records: cut into pieces, scanned by compiled code, or decoded by msgspec.
+
+The scan leaves the GIL free, but takes only plain records. msgspec decodes whatever it declines.
+"""
 
 from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Bytes
-from detbench.kernels.json_parser import FAILED, RECORD, scan_json
+from detbench.base.arrays import Array, Bytes, Ints
+from detbench.base.errors import DetbenchError
+from detbench.kernels.json_parser import FAILED, QUOTE, RECORD, scan_json
 from detbench.kernels.json_parser import NAME as NAME
 from detbench.kernels.json_parser import STRING as STRING
 
-PIECE_BYTES = 1 << 22
+Part = TypeVar("Part")
+
+_LONGEST_ENTRY = 1 << 24
 _BRACKETS = re.compile(rb"\s*\[")
 _BETWEEN_RECORDS = re.compile(rb"}\s*(,)\s*{")
+_NAN = re.compile(rb"NaN(?<=[\s:,\[]NaN)(?=\s*[,\]}])")
+_INFINITY = re.compile(rb"-?Infinity(?=\s*[,\]}])")
+_MESSAGE = re.compile(
+    r"(?P<cause>.*?(?:, got `(?P<got>\w+)`)?)(?: \(byte (?P<byte>\d+)\))?"
+    r"(?: - at `(?P<path>(?:\$\[(?P<entry>\d+)\])?(?P<field>.*))`)?$",
+    re.DOTALL,
+)
+
+
+class Fault(NamedTuple):
+    """The parts of one of msgspec's error messages.
+
+    got: the JSON type of a value that does not fit, as `cause` names it.
+    path: where that value is. In a list, this is the index `entry` and the path `field` in that.
+    byte: where the text stops being JSON.
+    """
+
+    cause: str
+    got: str
+    path: str
+    entry: int | None
+    field: str
+    byte: int | None
+
+
+def parse_error(error: BaseException) -> Fault:
+    """Take msgspec's message apart. A new release of it may change the wording."""
+    parts = next(_MESSAGE.finditer(str(error))).groupdict("")
+    entry, byte = (int(parts[name]) if parts[name] else None for name in ("entry", "byte"))
+    return Fault(parts["cause"], parts["got"], parts["path"], entry, parts["field"], byte)
+
+
+def decode_json(text: bytes, kind: Any, strict: bool = True, nan: bytes = b"null") -> Any:
+    """Decode JSON that may hold NaN and Infinity, as Python writes it.
+
+    They are read as `nan` and `true`, so only a field that is read can mind them. An error that
+    remains then has the error in the text as written for its cause.
+    """
+    try:
+        return msgspec.json.decode(text, type=kind, strict=strict)
+    except msgspec.DecodeError as first_error:
+        # A string may not hold a tab, so one that is changed by mistake is refused, not misread.
+        mended = _INFINITY.sub(b"true\t", text) if b"Infinity" in text else text
+        if (mended := _NAN.sub(nan + b"\t", mended)) == text:
+            raise
+        try:
+            return msgspec.json.decode(mended, type=kind, strict=strict)
+        except msgspec.DecodeError as error:
+            raise error from first_error
 
 
 class Scanned(NamedTuple):
@@ -33,9 +89,10 @@ class Scanned(NamedTuple):
 
 
 class Scanner:
-    """A field holds a `NAME`, a `STRING`, so many numbers, or a record of fields like those.
+    """The compiled scan for some fields. `columns` tells where each field's values go.
 
-    More numbers than one stand in a list. `columns` tells where each field's values go.
+    A field holds a `NAME`, a `STRING`, so many numbers, or a record of fields like those. More
+    numbers than one stand in a list.
     """
 
     def __init__(self, fields: Mapping[str, int | Mapping[str, int]]) -> None:
@@ -52,12 +109,12 @@ class Scanner:
         for name, holds in fields.items():
             place = len(table)
             add(name, holds if isinstance(holds, int) else RECORD, -1)
-            for inner, own in () if isinstance(holds, int) else holds.items():
-                add(inner, own, place)
+            for inner, inner_holds in () if isinstance(holds, int) else holds.items():
+                add(inner, inner_holds, place)
         self._fields = np.frombuffer(keys, np.uint8), np.array(table), self.width
 
     def scan(self, listing: Any) -> Scanned | None:
-        """A whole list, from any buffer. None unless it is plain enough."""
+        """Scan a whole list, from any buffer. None unless it is plain enough."""
         if (text := _within_brackets(listing)) is None:
             return None
         values, spans, strings, rows = scan_json(np.frombuffer(text, np.uint8), *self._fields)
@@ -73,8 +130,14 @@ class Scanner:
 def _within_brackets(listing: Any) -> memoryview | None:
     text = memoryview(listing)
     tail = bytes(text[-64:])
-    open_files, end = _BRACKETS.match(text), len(text) - len(tail) + len(tail.rstrip()) - 1
-    return text[open_files.end() : end] if open_files and tail.rstrip().endswith(b"]") else None
+    opening, end = _BRACKETS.match(text), len(text) - len(tail) + len(tail.rstrip()) - 1
+    return text[opening.end() : end] if opening and tail.rstrip().endswith(b"]") else None
+
+
+def list_pieces(pieces: Iterator[bytes]) -> Iterator[bytes] | None:
+    """The pieces of a file, or None if it does not start as a JSON list does."""
+    start = next(pieces, b"")
+    return chain([start], pieces) if _BRACKETS.match(start.removeprefix(codecs.BOM_UTF8)) else None
 
 
 def short_lists(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -87,3 +150,39 @@ def short_lists(pieces: Iterable[bytes]) -> Iterator[bytes]:
         else:
             held.append(piece if held else piece.removeprefix(codecs.BOM_UTF8))
     yield b"".join(held)
+
+
+def entry_commas(listing: bytes) -> Ints:
+    """The places of the commas between the entries of a list, which may be cut short anywhere."""
+    text = np.frombuffer(listing.replace(b"\\\\", b"  ").replace(b'\\"', b"  "), np.uint8)
+    places = np.flatnonzero(np.isin(text, [*b'"{}[],']))
+    places = places[~np.logical_xor.accumulate(text[places] == QUOTE)]
+    marks = text[places]
+    depth = np.cumsum(np.isin(marks, [*b"{["])) - np.cumsum(np.isin(marks, [*b"}]"]))
+    return np.asarray(places[(marks == ord(",")) & (depth == 1)])
+
+
+def decode_unscanned(
+    lists: Iterable[tuple[bytes, Part | None]], decode: Callable[[bytes], Part]
+) -> Iterator[Part]:
+    """The parts of a long list. Each of its `short_lists` comes with its scan, or is decoded."""
+    held = b""
+    for text, part in lists:
+        if held or part is None:
+            if held:
+                text, held = held[:-1] + b"," + text[1:], b""
+            try:
+                part = decode(text)
+            except DetbenchError as error:
+                # The cut may have fallen within an entry, which then waits for the next piece.
+                commas = entry_commas(text)
+                held = b"[" + text[commas[-1] + 1 :] if len(commas) else text
+                problem = error
+                if len(held) > _LONGEST_ENTRY:
+                    raise
+                if not len(commas):
+                    continue
+                part = decode(text[: commas[-1]] + b"]")
+        yield part
+    if held:
+        raise problem

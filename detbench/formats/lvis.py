@@ -20,8 +20,6 @@ from detbench.formats import coco, coco_masks, coco_results
 from detbench.formats.coco_results import Detections
 from detbench.formats.folders import Member
 from detbench.formats.image_labels import ImageLabels
-from detbench.formats.json_columns import PIECE_BYTES, short_lists
-from detbench.formats.records import whole_records
 from detbench.formats.source import LoadedBoxes
 
 # An entry of an image's two lists is a row of the labels, without a box.
@@ -29,13 +27,11 @@ OBJECT, ABSENT, NOT_EXHAUSTIVE = range(3)
 LISTS = {ABSENT: "neg_category_ids", NOT_EXHAUSTIVE: "not_exhaustive_category_ids"}
 FREQUENCIES = {"r": 1, "c": 2, "f": 3}
 
-_LONGEST_PIECE = 4 * PIECE_BYTES
-
 # Given the ids of images and categories, which of those results need their masks.
 Wanted = Callable[[Array, Array], Flags]
 
 
-def _listed(document: Any, field: str, truth: ImageLabels, where: str) -> tuple[Array, Array]:
+def _listed(document: coco.Document[Any], field: str, truth: ImageLabels, where: str) -> tuple[Array, Array]:
     """The frame and class of each entry of one of the images' lists."""
     lists = [getattr(image, field) for image in document.images]
     for image, own in zip(document.images, lists, strict=True):
@@ -50,7 +46,7 @@ def _listed(document: Any, field: str, truth: ImageLabels, where: str) -> tuple[
     return frame[label >= 0], label[label >= 0]
 
 
-def _frequencies(document: Any, where: str) -> Array:
+def _frequencies(document: coco.Document[Any], where: str) -> Array:
     given = {each.id: str(each.frequency).lower() for each in reversed(document.categories)}
     if lacking := [number for number, letter in given.items() if letter not in FREQUENCIES]:
         raise DetbenchError(
@@ -62,8 +58,7 @@ def _frequencies(document: Any, where: str) -> Array:
 
 def read_truth(source: Member | object, iou_type: str) -> ImageLabels:
     where = coco.where_of(source, "the ground truth")
-    document = coco.read_document(source, iou_type)
-    truth = coco.truth_of(document, iou_type, where)
+    document, truth = coco.read_document(source, iou_type)
     objects = truth.boxes
     lists = [_listed(document, field, truth, where) for field in LISTS.values()]
     frame, label = map(np.concatenate, zip((objects.frame, objects.label), *lists, strict=True))
@@ -95,91 +90,46 @@ def _padded(values: Array, size: int, rows: Array | None = None) -> Array:
     return whole
 
 
-def _pieces(
-    source: Member | list[Any], with_masks: bool, where: str
-) -> Iterator[tuple[int, Detections]]:
-    """Runs of entries, each with the number of those before it."""
-
-    def scanned(text: bytes) -> tuple[bytes, Detections | None]:
-        return text, coco_results.scanned(text, with_masks, where)
-
-    if isinstance(source, Member):
-        texts = short_lists(source.pieces(PIECE_BYTES))
-    else:
-        texts = iter([msgspec.json.encode(coco.contents_of(source))])
-    before, held, boxed = 0, b"", True
-    for text, found in as_they_come(scanned, texts):
-        if held or not found or not (boxed or found.masks):
-            text, held = held[:-1] + b"," + text[1:] if held else text, b""
-            counting = where + f", counting from its entry {before:,}" * bool(before)
-            try:
-                entries = coco.decode(text, list[coco.ShapedDetection], counting)
-            except DetbenchError as error:
-                # The cut may have fallen within an entry, which then waits for the next piece.
-                (text, held), problem = whole_records(text), error
-                is_invalid = isinstance(error.__cause__, msgspec.ValidationError)
-                if is_invalid or len(held) > _LONGEST_PIECE:
-                    raise
-                entries = coco.decode(text, list[coco.ShapedDetection], counting)
-            if held and not entries:
-                continue
-            found = Detections(where, *coco_results.columns_of(entries, where), entries)
-        yield before, found
-        boxed = boxed if before else coco_results.has_boxes(found)
-        before += len(found.box)
-    if held:
-        raise problem
-
-
-def _masks_of(found: Detections, rows: Array, truth: ImageLabels | None, place: Place) -> Encoded:
-    shaped = [found.shaped[row] for row in rows.tolist()] if found.shaped else []
-    chosen = found._replace(shaped=shaped, masks=found.masks and found.masks.take(rows))
-    sizes = _image_sizes(truth, found.image_ids[rows])
-    return coco_results.masks_in(chosen, sizes, lambda at: place(rows[at]))
+def _masks_of(dt: Detections, rows: Array, gt: ImageLabels | None, place: Place) -> Encoded:
+    """The masks of some rows. Where the labels do not tell an image's size, any is taken."""
+    sizes = np.full((len(rows), 2), np.nan)
+    if gt:
+        frame = locate(gt.boxes.frames, dt.image_ids[rows])
+        sizes[frame >= 0] = gt.image_sizes[frame[frame >= 0]]
+    entries = [dt.entries[row] for row in rows.tolist()] if dt.entries else []
+    chosen = dt._replace(entries=entries, masks=dt.masks and dt.masks.take(rows))
+    return coco_results.masks_in(chosen, sizes, lambda index: place(rows[index]))
 
 
 def read_results(
-    source: Member | list[Any],
-    truth: ImageLabels | None,
-    with_masks: bool,
-    wanted: Wanted | None,
+    source: Member | list[Any], gt: ImageLabels | None, with_masks: bool, wanted: Wanted | None
 ) -> LoadedBoxes:
     """A list of results, read in pieces. Only the `wanted` masks are kept."""
-    where, parts, boxed = coco.where_of(source, "the results"), list[Columns](), True
-    for before, found in _pieces(source, with_masks, where):
-        image, category, place = (
-            found.image_ids,
-            found.category_ids,
-            coco_masks.entries_of(where, before),
-        )
-        part = {"image": image, "category": category, "box2d": found.box, "score": found.score}
-        boxed, every = boxed if before else coco_results.has_boxes(found), np.arange(len(image))
-        if not boxed:
-            masks = _masks_of(found, every, truth, place)
-            part["box2d"], part["area"] = coco_results.sized_by_masks(found.box, masks, place)
+    if isinstance(source, Member):
+        pieces = source.pieces(coco_results.PIECE_BYTES)
+    else:
+        pieces = iter([msgspec.json.encode(coco.contents_of(source))])
+    where, parts = coco.where_of(source, "the results"), list[Columns]()
+    before, has_boxes = 0, True
+    for dt in coco_results.read_list(pieces, with_masks, where):
+        place, rows = coco_masks.entries_of(where, before), np.arange(len(dt.box))
+        has_boxes = has_boxes if before else dt.has_boxes
+        part = {"image": dt.image_ids, "class": dt.category_ids, "box2d": dt.box, "score": dt.score}
+        if not has_boxes:
+            masks = _masks_of(dt, rows, gt, place)
+            part["box2d"], part["area"] = coco_results.sized_by_masks(dt.box, masks, place)
         if with_masks:
-            rows = every[wanted(image, category)] if wanted else every
-            own = _masks_of(found, rows, truth, place).columns()
-            part |= {name: _padded(values, len(image), rows) for name, values in own.items()}
+            rows = rows[wanted(dt.image_ids, dt.category_ids)] if wanted else rows
+            for name, values in _masks_of(dt, rows, gt, place).columns().items():
+                part[name] = _padded(values, len(dt.box), rows)
         parts.append(part)
+        before += len(dt.box)
     columns = {name: np.concatenate([part.pop(name) for part in parts]) for name in [*parts[0]]}
     coco.require(columns["box2d"], "bbox of four numbers", where)
     coco.require(columns["score"], "score", where)
-    (frames, frame), (ids, label) = (_codes(columns.pop(name)) for name in ("image", "category"))
-    classes, row = map(coco_results.unnamed_category, ids.tolist()), np.arange(len(frame))
-    boxes = Boxes.build(frames, frame, classes, label, row, columns)
+    frames, frame = coco_results.id_codes(columns.pop("image"))
+    ids, label = coco_results.id_codes(columns.pop("class"))
+    classes = map(coco_results.unnamed_category, ids.tolist())
+    boxes = Boxes.build(frames, frame, classes, label, np.arange(len(frame)), columns)
     boxes = boxes.with_columns(position=boxes.row)
     return LoadedBoxes(replace(boxes, lists_empty_frames=False, row_word="entry"), where)
-
-
-def _image_sizes(truth: ImageLabels | None, images: Array) -> Array:
-    """Width and height, or NaN where the labels do not tell."""
-    sizes = np.full((len(images), 2), np.nan)
-    if truth:
-        frame = locate(truth.boxes.frames, images)
-        sizes[frame >= 0] = truth.image_sizes[frame[frame >= 0]]
-    return sizes
-
-
-def _codes(ids: Array) -> tuple[Array, Array]:
-    return dense_codes(ids) if ids.dtype.kind == "i" else np.unique(ids, return_inverse=True)

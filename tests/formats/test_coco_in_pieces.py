@@ -7,7 +7,8 @@ from coco_scenes import pycocotools, random_scene
 from support import LVIS, close, load, refusal, scored, write
 
 from detbench.data import masks
-from detbench.formats import coco_results, lvis
+from detbench.formats import coco_results, json_columns
+from detbench.formats.folders import one_file
 
 
 @pytest.fixture(autouse=True)
@@ -65,6 +66,32 @@ def test_an_odd_entry_in_a_late_piece_loses_nothing(tmp_path, odd):
     )
 
 
+@pytest.mark.parametrize("odd_row", [0, 200])
+@pytest.mark.parametrize("iou_type", ["bbox", "segm"])
+def test_scanned_and_decoded_pieces_join_without_boxes(tmp_path, iou_type, odd_row):
+    gt, results = scene(2, False)
+    results[odd_row]["loss"] = float("nan")
+    expected = pycocotools(gt, results, iou_type).stats.tolist()
+    assert figures(*files(tmp_path, gt, results), "--iou-type", iou_type) == close(expected)
+
+
+def test_ids_may_turn_to_text_in_a_late_piece(tmp_path):
+    results = [{"image_id": row, "category_id": 1, "bbox": [0, 0, 1, 1], "score": 1} for row in range(99)]
+    results[-1]["image_id"] = "last"
+    in_pieces, loaded = (
+        coco_results.read_detections(source, "bbox").image_ids.tolist()
+        for source in (one_file(files(tmp_path, {}, results)[1]), results)
+    )
+    assert in_pieces == loaded == [*map(str, range(98)), "last"]
+
+
+@pytest.mark.parametrize("field", ["area", "iscrowd"])
+def test_nan_does_not_pass_for_an_absent_value(tmp_path, field):
+    gt, results = scene(2, True)
+    gt["annotations"][3][field] = float("nan")
+    assert "at 'NaN" in refusal("coco", *files(tmp_path, gt, results))
+
+
 @pytest.mark.parametrize("with_boxes", [True, False])
 @pytest.mark.parametrize(
     ("change", "cause"),
@@ -102,8 +129,7 @@ def test_lvis_too_keeps_the_boxes_that_results_have(tmp_path):
 def test_lvis_entries_may_hold_what_looks_like_the_gap_between_entries(tmp_path, monkeypatch, more):
     gt, results = map(load, LVIS)
     expected = scored("lvis", *LVIS)["metrics"]
-    monkeypatch.setattr(lvis, "PIECE_BYTES", 2000)
-    monkeypatch.setattr(lvis, "_LONGEST_PIECE", 8000)
+    monkeypatch.setattr(json_columns, "_LONGEST_ENTRY", 8000)
     paths = files(tmp_path, gt, [each | {"more": more} for each in results])
     assert scored("lvis", *paths)["metrics"] == expected
     for end in (-1, -300):

@@ -23,7 +23,7 @@ from support import (
 )
 
 import detbench
-from detbench.formats import records
+from detbench.benchmarks.nuscenes import tables
 from detbench.formats.folders import one_file
 
 ROOT = NUSCENES[0]
@@ -80,14 +80,16 @@ def test_picking_records_loses_none_that_json_would_find(seed, tmp_path, monkeyp
         for at in range(300)
     ]
     text = json.dumps(rows, indent=[None, 0, 3][seed % 3], ensure_ascii=seed < 3)
-    monkeypatch.setattr(records, "_PIECE_BYTES", int(random.integers(5, 400)))
+    monkeypatch.setattr(tables, "_PIECE_BYTES", int(random.integers(5, 400)))
     wanted = ["a", '"', "é", ""]
-    found, numbers = records.read_records(
-        one_file(write(tmp_path / "t.json", text)), Row, {"key": wanted}
-    )
-    assert [row.number for row in found] == numbers.tolist()
-    assert {row["number"] for row in rows if row.get("key") in wanted} <= set(numbers.tolist())
-    assert not [row for row in found if row.key == "b"]
+    member = one_file(write(tmp_path / "t.json", text))
+    records, numbers = tables.read_records(member, Row, lambda row: row.key in wanted)
+    expected = [row["number"] for row in rows if row.get("key") in wanted]
+    assert [record.number for record in records] == numbers.tolist() == expected
+    rows[250]["number"] = "x"
+    write(tmp_path / "t.json", json.dumps(rows))
+    with pytest.raises(detbench.DetbenchError, match=r"row 251: Expected `int`.* in number"):
+        tables.read_records(member, Row, bool)
 
 
 @both_tasks

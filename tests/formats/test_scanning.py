@@ -4,10 +4,11 @@ import json
 import math
 import random
 
+import msgspec
 import numpy as np
 import pytest
 
-from detbench.formats.json_columns import NAME, STRING, Scanner, short_lists
+from detbench.formats.json_columns import NAME, STRING, Scanner, decode_json, parse_error, short_lists
 
 FIELDS = {"id": 1, "box": 2, "name": NAME}
 
@@ -127,3 +128,23 @@ def test_a_record_within_a_record_and_its_string():
         assert found.strings.tobytes() == b"a\\b\\" * 7
     for mask in ({"counts": "a\n"}, {"counts": 'a"'}, {"counts": [1]}, [[1, 2]], None, {}):
         assert scanner.scan(json.dumps([{"id": 1, "mask": mask}]).encode()) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        (b'[{}, {"a": 1}]', {"got": "int", "entry": 1, "field": "[...]", "byte": None}),
+        (b"{}", {"cause": "Expected `array`, got `object`", "path": "", "entry": None}),
+        (b"[{}, ?]", {"cause": "JSON is malformed: invalid character", "byte": 5}),
+    ],
+)
+def test_msgspecs_messages_are_understood(text, parts):
+    with pytest.raises(msgspec.DecodeError) as caught:
+        decode_json(text, list[dict[str, str]])
+    assert parts.items() <= parse_error(caught.value)._asdict().items()
+
+
+def test_reading_nan_never_changes_a_string():
+    assert decode_json(b'[NaN, -Infinity, "aNaN]"]', list) == [None, True, "aNaN]"]
+    with pytest.raises(msgspec.DecodeError):
+        decode_json(b'[NaN, "[NaN]"]', list)

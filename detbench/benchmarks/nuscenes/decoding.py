@@ -14,15 +14,17 @@ from detbench.base.arrays import Array, Columns, add_counts
 from detbench.base.errors import pluralise
 from detbench.base.parallel import in_threads, stop_if_abandoned
 from detbench.benchmarks.nuscenes.config import ATTRIBUTES
-from detbench.benchmarks.nuscenes.tables import Posed, solids
+from detbench.benchmarks.nuscenes.tables import Posed, pluck, solids
 from detbench.data.boxes import Boxes
-from detbench.formats.json_columns import NAME, Scanned, Scanner
+from detbench.formats.json_columns import NAME, Scanned, Scanner, decode_json, parse_error
 
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,14}")
 _SAMPLES_AT_ONCE = 32
 _NUMBERS = {"translation": 3, "size": 3, "rotation": 4, "velocity": 2, "num_pts": 1}
 # Among the columns of a scan: all that a box must have, and the three texts.
 _NEEDED, _TOKEN, _NAME, _LAST = [*range(10), 13, 14, 15, 16], 14, 15, 16
+# By now NaN and Infinity are written as these types.
+_STAND_INS = {"null": "got NaN or null", "bool": "got an infinite number or a boolean"}
 
 
 class _Box(Posed, gc=False, kw_only=True):
@@ -45,7 +47,7 @@ class _Track(_Box, gc=False, kw_only=True):
 
 
 class Decoded(NamedTuple):
-    """The boxes are sound only if there are no problems. `oddities` counts boxes, by note."""
+    """Boxes, which are sound only if there are no problems. `oddities` counts boxes, by note."""
 
     boxes: Boxes
     problems: list[str]
@@ -62,24 +64,24 @@ class _Part(NamedTuple):
     oddities: Counter[str]
 
 
+def _used(codes: Array) -> list[int]:
+    return [*np.flatnonzero(np.bincount(codes.astype(int, copy=False))).tolist()]
+
+
 class _Reader:
     def __init__(self, samples: Mapping[str, Any], as_tracks: bool, most: int, where: str) -> None:
         self.samples, self.as_tracks, self.most, self.where = samples, as_tracks, most, where
         task, last = ("tracking", "tracking_id") if as_tracks else ("detection", "attribute_name")
         texts = dict.fromkeys(("sample_token", f"{task}_name", last), NAME)
         self.scanner = Scanner({**_NUMBERS, f"{task}_score": 1, **texts})
-        self.decoder: Any = msgspec.json.Decoder(list[_Track] if as_tracks else list[_Detection])
+        self.kind = list[_Track] if as_tracks else list[_Detection]
 
     def _is_sound(self, found: Scanned, token: str) -> bool:
         values, texts, _ = found
         if len(values) > self.most or not np.isfinite(values[:, _NEEDED]).all():
             return False
         tokens, names, lasts = (
-            [
-                texts[at]
-                for at in np.flatnonzero(np.bincount(values[:, column].astype(int))).tolist()
-            ]
-            for column in (_TOKEN, _NAME, _LAST)
+            [texts[code] for code in _used(values[:, column])] for column in (_TOKEN, _NAME, _LAST)
         )
         return (
             tokens in ([], [token])
@@ -93,14 +95,13 @@ class _Reader:
         """The boxes as the library decodes them, with whatever is wrong added to `problems`."""
         where = f"{self.where}, sample {token}"
         try:
-            boxes: list[Any] = self.decoder.decode(self.samples[token])
+            boxes: list[Any] = decode_json(bytes(self.samples[token]), self.kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            told = str(error).replace("got `null`", "got NaN or null")
-            told = told.replace("got `bool`", "got an infinite number or a boolean")
-            cause, _, path = told.partition(" - at `$[")
-            place, _, field = path.rstrip("`").partition("]")
-            where += f", box {int(place) + 1}{field.replace('.', ', ')}" if place else ""
-            problems.append(f"{where}: {cause}")
+            fault = parse_error(error)
+            if fault.entry is not None:
+                where += f", box {fault.entry + 1}{fault.field.replace('.', ', ')}"
+            got = f"got `{fault.got}`"
+            problems.append(f"{where}: {fault.cause.replace(got, _STAND_INS.get(fault.got, got))}")
             return []
         if len(boxes) > self.most:
             problems.append(
@@ -127,36 +128,22 @@ class _Reader:
         if found and self._is_sound(found, token):
             return found
         boxes = self._explained(token, problems, oddities)
-        rows = [
-            (
-                *b.translation,
-                *b.size,
-                *b.rotation,
-                *b.velocity,
-                b.num_pts,
-                b.score,
-                0,
-                2 * at,
-                2 * at + 1,
-            )
-            for at, b in enumerate(boxes)
-        ]
-        values = np.array(rows, float).reshape(-1, self.scanner.width)
+        rows = [(*b.translation, *b.size, *b.rotation, *b.velocity, b.num_pts, b.score) for b in boxes]
+        values = np.zeros((len(boxes), self.scanner.width))
+        values[:, :_TOKEN] = np.array(rows, float).reshape(-1, _TOKEN)
+        values[:, _NAME:] = np.arange(2 * len(boxes)).reshape(-1, 2)
         return Scanned(values, [text for box in boxes for text in (box.name, box.last)])
 
     def part(self, tokens: Sequence[str]) -> _Part:
         stop_if_abandoned()
         problems, oddities, texts = list[str](), Counter[str](), list[Any]()
-        found = [self._sample(token, problems, oddities) for token in tokens]
-        for values, own, _ in found:
-            values[:, _TOKEN:] += len(texts)
-            texts += own
-        values = np.concatenate(
-            [np.zeros((0, self.scanner.width)), *(each.values for each in found)]
-        )
-        place, size, turns, velocity, points, score, *_ = (
-            values[:, at] for at in self.scanner.columns.values()
-        )
+        scans = [self._sample(token, problems, oddities) for token in tokens]
+        for scan in scans:
+            scan.values[:, _TOKEN:] += len(texts)
+            texts += scan.texts
+        values = np.concatenate([np.zeros((0, self.scanner.width)), *pluck(scans, "values")])
+        fields = (values[:, column] for column in self.scanner.columns.values())
+        place, size, turns, velocity, points, score, *_ = fields
         w, x, y, z = np.abs(turns.T)
         upright, upside_down = np.maximum(w, z), np.maximum(x, y)
         oddities["zero-rotation"] += int(np.count_nonzero(upright + upside_down == 0))
@@ -168,17 +155,14 @@ class _Reader:
         }
         columns["points"] = np.where(np.isinf(points), -1, points).clip(-1, 2**31).astype(np.int64)
         columns |= {"label": values[:, _NAME].astype(int), "last": values[:, _LAST].astype(int)}
-        return _Part(columns, texts, [len(each.values) for each in found], problems, oddities)
+        return _Part(columns, texts, [len(scan.values) for scan in scans], problems, oddities)
 
 
 def _recode(parts: list[_Part], column: str, known: dict[Any, int]) -> None:
-    """From places in each part's texts to places in `known`, which grows as values appear."""
+    """Turn places in each part's texts into places in `known`, which grows as values appear."""
     for part in parts:
-        used, codes = (
-            np.flatnonzero(np.bincount(part.columns[column])),
-            np.zeros(len(part.texts), int),
-        )
-        codes[used] = [known.setdefault(part.texts[at], len(known)) for at in used.tolist()]
+        used, codes = _used(part.columns[column]), np.zeros(len(part.texts), int)
+        codes[used] = [known.setdefault(part.texts[code], len(known)) for code in used]
         part.columns[column] = codes[part.columns[column]]
 
 
@@ -194,17 +178,15 @@ def decode(
     samples: Mapping[str, Any], tokens: Sequence[str], as_tracks: bool, most: int, where: str
 ) -> Decoded:
     """The boxes of these samples as written. The frames count through `tokens`."""
-    batches = [
-        tokens[at : at + _SAMPLES_AT_ONCE] for at in range(0, len(tokens) or 1, _SAMPLES_AT_ONCE)
-    ]
+    starts = range(0, len(tokens) or 1, _SAMPLES_AT_ONCE)
+    batches = [tokens[start : start + _SAMPLES_AT_ONCE] for start in starts]
     parts = in_threads(_Reader(samples, as_tracks, most, where).part, batches)
     classes: dict[Any, int] = {}
     lasts: dict[Any, int] = {} if as_tracks else {name: at for at, name in enumerate(ATTRIBUTES)}
     _recode(parts, "label", classes)
     _recode(parts, "last", lasts)
-    columns = {
-        n: np.concatenate([part.columns.pop(n) for part in parts]) for n in [*parts[0].columns]
-    }
+    names = list(parts[0].columns)
+    columns = {name: np.concatenate([part.columns.pop(name) for part in parts]) for name in names}
     frames, sizes = np.arange(len(tokens)), np.array([n for p in parts for n in p.sizes], np.int64)
     frame = np.repeat(frames, sizes)
     if as_tracks:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from detbench.formats.json_columns import decode_json
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
@@ -19,10 +20,6 @@ from detbench.formats.folders import Folder, Member, open_folder
 from detbench.formats.recognise import looks_like
 from detbench.formats.source import LoadedBoxes
 
-# Python writes an unknown velocity as this bare word, which is not JSON.
-_NAN = re.compile(rb"NaN(?=\s*[,\]}])")
-# These are never right, and as booleans they are refused with their place.
-_INFINITY = re.compile(rb"-?Infinity(?=\s*[,\]}])")
 _NULL_VELOCITY = re.compile(rb'"velocity"\s*:\s*\[[^\]]*null')
 COMMANDS = ("nuscenes", "nuscenes-tracking")
 
@@ -66,18 +63,13 @@ def results_file(folder: Folder) -> Member:
     return members[0]
 
 
-def _document(text: bytes) -> _Document:
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(text, type=_Document)
-    if b"Infinity" in text:
-        text = _INFINITY.sub(b"true", text)
-    return msgspec.json.decode(_NAN.sub(b"null", text), type=_Document)
 
 
 def load(member: Member) -> Results:
     text = b"".join(member.pieces(limits.FILE_BYTES)).removeprefix(codecs.BOM_UTF8)
     try:
-        document = _document(text)
+        # Python writes an unknown velocity as NaN, which is read as null.
+        document = decode_json(text, _Document)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         cause = f'{error}; expected {{"meta": ..., "results": {{sample token: [box, ...]}}}}'
         start = bytes(text[:200])
@@ -88,8 +80,9 @@ def load(member: Member) -> Results:
                 "them"
             )
         elif b"\0" in start[:4] or not start.lstrip().startswith(b"{"):
-            kind = looks_like(member._replace(unpack=lambda: start))
-            cause = "it is not a JSON object in UTF-8" + f". It looks like {kind}" * bool(kind)
+            cause = "it is not a JSON object in UTF-8"
+            if kind := looks_like(member._replace(unpack=lambda: start)):
+                cause += f". It looks like {kind}"
         raise DetbenchError(f"{member.where}: {cause}") from error
     return Results(member.where, document.results, document.meta, text)
 
@@ -119,17 +112,19 @@ def notes_on(decoded: Decoded) -> list[Note]:
 
 
 def read(results: Results, tokens: Sequence[str], as_tracks: bool, most: int) -> LoadedBoxes:
+    """Decode these samples, and refuse the file at its first problem."""
     decoded = decode(results.samples, tokens, as_tracks, most, results.where)
     if decoded.problems and results.holds_tracks != as_tracks and "_name`" in decoded.problems[0]:
         held = "detections" if as_tracks else "tracks"
         command = COMMANDS[not as_tracks]
         raise DetbenchError(f"{results.where} holds {held}: use `detbench {command}`")
+    if len(decoded.problems) > 1:
+        more = pluralise(len(decoded.problems) - 1, "more problem")
+        raise DetbenchError(f"{decoded.problems[0]} (and {more}, which `detbench check` lists)")
     if decoded.problems:
-        more = len(decoded.problems) - 1
-        rest = f" (and {pluralise(more, 'more problem')}, which `detbench check` lists)" * bool(
-            more
-        )
-        raise DetbenchError(decoded.problems[0] + rest)
-    message = f'{results.where} has no "meta". No score needs it, but the devkit and the server do.'
-    notes = notes_on(decoded) + [Note("no-meta", message)] * (results.meta is None)
+        raise DetbenchError(decoded.problems[0])
+    notes = notes_on(decoded)
+    if results.meta is None:
+        reason = "No score needs it, but the devkit and the server do."
+        notes.append(Note("no-meta", f'{results.where} has no "meta". {reason}'))
     return LoadedBoxes(decoded.boxes, results.where, notes)

@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError, first_few
-from detbench.base.parallel import run_pair
+from detbench.base.parallel import run_pair, stop_if_abandoned
 from detbench.benchmarks.nuscenes.config import ATTRIBUTES, CLASS_OF_CATEGORY, RACK
 from detbench.benchmarks.nuscenes.versions import Split, Version
 from detbench.data import ego
 from detbench.data.boxes import Boxes
 from detbench.data.columns import column
-from detbench.formats.records import read_records
+from detbench.formats import json_columns
+from detbench.formats.folders import Member
 
+Record = TypeVar("Record")
+
+_PIECE_BYTES = 1 << 20
 # A velocity is unknown if its annotations lie further apart than this many seconds a step.
 _LONGEST_STEP = 1.5
 
 
 class Posed(msgspec.Struct, gc=False):
+    """A record with a position, and a rotation as the quaternion w, x, y, z."""
+
     translation: tuple[float, float, float]
     rotation: tuple[float, float, float, float]
 
@@ -66,6 +72,41 @@ class _Recording(msgspec.Struct, gc=False):
     is_key_frame: bool
 
 
+def _row_fault(text: bytes, before: int, error: Exception) -> str:
+    """The row and the cause of an error in a part of a table. Rows count from 1."""
+    fault = json_columns.parse_error(error)
+    if fault.entry is not None:
+        field = f" in {fault.field.lstrip('.')}" if fault.field else ""
+        return f"row {before + fault.entry + 1:,}: {fault.cause}{field}"
+    if not isinstance(error, msgspec.DecodeError):
+        return f"from row {before + 1:,} on: {error}"
+    row = before + len(json_columns.entry_commas(text[: fault.byte])) + 1
+    return f"row {row:,}: the list is damaged or cut short"
+
+
+def read_records(
+    member: Member, kind: type[Record], is_wanted: Callable[[Record], bool]
+) -> tuple[list[Record], Ints]:
+    """The wanted records of a table that is too large to decode whole, and their rows from 1."""
+    pieces = json_columns.list_pieces(member.pieces(_PIECE_BYTES))
+    if pieces is None:
+        raise DetbenchError(f"{member.where} is not a JSON list in UTF-8")
+    wanted, before = dict[int, Record](), 0
+
+    def decode(text: bytes) -> Any:
+        stop_if_abandoned()
+        try:
+            return json_columns.decode_json(text, list[kind], strict=False)  # type: ignore[valid-type]
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise DetbenchError(f"{member.where}, {_row_fault(text, before, error)}") from error
+
+    lists = ((text, None) for text in json_columns.short_lists(pieces))
+    for part in json_columns.decode_unscanned(lists, decode):
+        wanted |= {row: record for row, record in enumerate(part, before + 1) if is_wanted(record)}
+        before += len(part)
+    return list(wanted.values()), np.fromiter(wanted, np.int64)
+
+
 def pluck(records: Sequence[Any], field: str) -> list[Any]:
     return list(map(attrgetter(field), records))
 
@@ -87,19 +128,20 @@ def _poses(version: Version, samples: list[str]) -> tuple[list[_Pose], Ints]:
     lidar = {s.token for s in version.whole("sensor", list[_Sensor]) if s.channel == "LIDAR_TOP"}
     calibrations = version.whole("calibrated_sensor", list[_Calibration])
     mounted = {row.token for row in calibrations if row.sensor_token in lidar}
-    wanted = {"sample_token": samples, "calibrated_sensor_token": mounted}
-    pose_of = {
-        row.sample_token: row.ego_pose_token
-        for row in read_records(version.member("sample_data"), _Recording, wanted)[0]
-        if row.is_key_frame and row.calibrated_sensor_token in mounted
-    }
+    recordings, _ = read_records(
+        version.member("sample_data"),
+        _Recording,
+        lambda row: row.is_key_frame and row.calibrated_sensor_token in mounted,
+    )
+    pose_of = {row.sample_token: row.ego_pose_token for row in recordings}
     if lacking := [token for token in samples if token not in pose_of]:
         raise DetbenchError(
             f"{version.where}: sample_data.json has no LIDAR_TOP key frame for "
             f"{first_few(lacking)}, so the ego vehicle's position is unknown"
         )
     tokens = [pose_of[token] for token in samples]
-    poses, rows = read_records(version.member("ego_pose"), _Pose, {"token": tokens})
+    wanted = set(tokens)
+    poses, rows = read_records(version.member("ego_pose"), _Pose, lambda row: row.token in wanted)
     places = version.follow(tokens, {pose.token: at for at, pose in enumerate(poses)}, "ego_pose")
     return [poses[at] for at in places], rows[places]
 
@@ -111,11 +153,11 @@ def _velocities(version: Version, found: list[_Annotation], box: Array, micros: 
         np.array(version.follow(pluck(found, link), places, "sample_annotation"), np.int64)
         for link in ("prev", "next")
     ]
-    outcome_bits = sum(end >= 0 for end in ends)
+    steps = sum(end >= 0 for end in ends)
     first, last = (np.where(end >= 0, end, own) for end in ends)
     # Subtracting the timestamps first would move AVE in its seventh digit.
     seconds = 1e-6 * micros[last] - 1e-6 * micros[first]
-    known = (seconds != 0) & (seconds <= _LONGEST_STEP * outcome_bits)
+    known = (seconds != 0) & (seconds <= _LONGEST_STEP * steps)
     velocity = np.full((len(found), 2), np.nan)
     velocity[known] = (box[last, :2] - box[first, :2])[known] / seconds[known, None]
     return velocity
@@ -165,14 +207,11 @@ def read_labels(split: Split, scored: Collection[str], as_tracks: bool) -> Boxes
     version, samples = split.version, split.samples
     tokens = pluck(samples, "token")
     frame_of = {token: at for at, token in enumerate(tokens)}
-
-    def annotations() -> tuple[list[_Annotation], Ints]:
-        member = version.member("sample_annotation")
-        found, rows = read_records(member, _Annotation, {"sample_token": tokens})
-        kept = [at for at, row in enumerate(found) if row.sample_token in frame_of]
-        return [found[at] for at in kept], rows[kept]
-
-    (poses, pose_rows), (found, rows) = run_pair(lambda: _poses(version, tokens), annotations)
+    member = version.member("sample_annotation")
+    (poses, pose_rows), (found, rows) = run_pair(
+        lambda: _poses(version, tokens),
+        lambda: read_records(member, _Annotation, lambda row: row.sample_token in frame_of),
+    )
     if not found and split.name == "test":
         raise DetbenchError(
             f"{version.where} holds no labels: those of the test split are not public"
@@ -197,7 +236,8 @@ def read_labels(split: Split, scored: Collection[str], as_tracks: bool) -> Boxes
         sizes = [len(version.scenes[scene]) for scene in split.scenes]
         of_frames["scene"] = np.repeat(ego.scene_codes(split.scenes), sizes)
         # The devkit breaks a custom split's ties in score by the order of this table.
-        of_frames |= {"position": np.array(pluck(samples, "row"), float)} if split.is_custom else {}
+        if split.is_custom:
+            of_frames["position"] = np.array(pluck(samples, "row"), float)
     frames = np.arange(len(samples))
     frame = np.concatenate([frame, frames])
     for name, values in columns.items():
