@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import argparse
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import write_file
@@ -63,35 +64,25 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 _FAMILY_BY_SPELLING = {name.lower(): name for name in FAMILIES} | {"id": "Identity"}
 
 
-def _value(flag: str, default: Any, words: list[str]) -> Any:
-    try:
-        if isinstance(default, list):
-            return [words[0], *words[1:]]
-        (word,) = words
-        return (
-            {"True": True, "False": False}[word]
-            if isinstance(default, bool)
-            else type(default)(word)
-        )
-    except (KeyError, ValueError, IndexError) as error:
-        wanted = "True or False" if isinstance(default, bool) else f"a value like {default!r}"
-        raise DetbenchError(f"--{flag} takes {wanted}, not {' '.join(words)!r}") from error
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise DetbenchError(message)
 
 
 def parse_flags(script: str, arguments: Sequence[str]) -> dict[str, Any]:
-    defaults, given = _COMMON | _DEFAULTS[script], dict[str, list[str]]()
-    words: list[str] | None = None
-    for argument in arguments:
-        if argument.startswith("--"):
-            flag, equals, value = argument[2:].partition("=")
-            words = given[flag] = [value] if equals else []
-        elif words is None:
-            raise DetbenchError(f"expected a flag such as --GT_FOLDER, not {argument!r}")
+    """The value of each of a script's flags."""
+    defaults, parser = _COMMON | _DEFAULTS[script], _Parser(add_help=False, allow_abbrev=False)
+    for flag, default in defaults.items():
+        if isinstance(default, bool):
+            parser.add_argument(f"--{flag}", default=str(default), choices=("True", "False"))
+        elif isinstance(default, list):
+            parser.add_argument(f"--{flag}", default=default, nargs="+")
         else:
-            words.append(argument)
-    if unknown := [f"--{flag}" for flag in given if flag not in defaults]:
-        raise DetbenchError(f"not supported: {', '.join(unknown)}")
-    flags = defaults | {flag: _value(flag, defaults[flag], each) for flag, each in given.items()}
+            parser.add_argument(f"--{flag}", default=default, type=type(default))
+    flags = {
+        flag: value == "True" if isinstance(defaults[flag], bool) else value
+        for flag, value in vars(parser.parse_args(arguments)).items()
+    }
     flags["CLASSES_TO_EVAL"] = [name.lower() for name in flags["CLASSES_TO_EVAL"]]
     if unknown := [n for n in flags["CLASSES_TO_EVAL"] if n not in defaults["CLASSES_TO_EVAL"]]:
         raise DetbenchError(f"not supported: --CLASSES_TO_EVAL {' '.join(unknown)}")
@@ -134,9 +125,8 @@ def _scorer(script: str, flags: dict[str, Any], stack: ExitStack) -> Scorer:
     zipped = flags["INPUT_AS_ZIP"] and archive.is_file()
     jobs = flags["NUM_PARALLEL_CORES"] if flags["USE_PARALLEL"] else None
     if script == "kitti":
-        lengths = kitti.read_seqmap(
-            one_file(truth / f"evaluate_tracking.seqmap.{flags['SPLIT_TO_EVAL']}")
-        )
+        seqmap = truth / f"evaluate_tracking.seqmap.{flags['SPLIT_TO_EVAL']}"
+        lengths = kitti.read_seqmap(one_file(seqmap))
         gt, classes = archive if zipped else truth / "label_02", flags["CLASSES_TO_EVAL"]
         return _evaluation("kitti-tracking", gt, stack, seqmap=lengths, classes=classes, jobs=jobs)
     seqmaps = Path(flags["SEQMAP_FOLDER"] or Path(flags["GT_FOLDER"], "seqmaps"))
@@ -172,8 +162,8 @@ def _plot(result: Run, name: str, folder: Path) -> None:
 def _run_tracker(score: Scorer, flags: dict[str, Any], tracker: str, shown: str) -> None:
     trackers, start = _split_folder(flags, "TRACKERS_FOLDER"), time.monotonic()
     print(f"\nEvaluating {printable(tracker)}\n")
-    data = trackers / tracker / (flags["TRACKER_SUB_FOLDER"] + ".zip" * flags["INPUT_AS_ZIP"])
-    result = score(data)
+    suffix = ".zip" if flags["INPUT_AS_ZIP"] else ""
+    result = score(trackers / tracker / (flags["TRACKER_SUB_FOLDER"] + suffix))
     for line in note_lines(result.notes):
         print(line, file=sys.stderr)
     if flags["TIME_PROGRESS"]:
@@ -214,15 +204,11 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
         message = f"Left out {', '.join(left_out)}; detbench computes {', '.join(FAMILIES)}."
         print(printable(f"note [metric-left-out] {message}"), file=sys.stderr)
     if flags["PRINT_CONFIG"]:
-        print(
-            "\nEval Config:",
-            *(printable(f"{flag:<20} : {v}") for flag, v in flags.items()),
-            sep="\n",
-        )
+        print("\nEval Config:")
+        for flag, value in flags.items():
+            print(printable(f"{flag:<20} : {value}"))
     folder = _split_folder(flags, "TRACKERS_FOLDER")
-    trackers = flags["TRACKERS_TO_EVAL"] or sorted(
-        each.name for each in folder.glob("*") if each.is_dir()
-    )
+    trackers = flags["TRACKERS_TO_EVAL"] or sorted(p.name for p in folder.glob("*") if p.is_dir())
     if not trackers:
         raise DetbenchError(f"{folder} holds no tracker folders")
     shown = flags["TRACKER_DISPLAY_NAMES"] or trackers
