@@ -1,8 +1,9 @@
-"""The columns of a data set's own Arrow table, as checked arrays."""
+"""Arrow tables from Parquet and Feather files, and their columns as arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +12,44 @@ from detbench.base import limits
 from detbench.base.arrays import Array, Ints
 from detbench.base.errors import DetbenchError, first_few
 from detbench.formats.folders import Member
-from detbench.formats.parquet import open_file, reading
 from detbench.formats.recognise import looks_like
 
 _PIECE = 1 << 28
 
 
+@contextmanager
+def reading(where: str) -> Iterator[None]:
+    """Turn pyarrow's errors into ones that say where they arose."""
+    import pyarrow as pa
+
+    try:
+        yield
+    except (OSError, pa.ArrowException, UnicodeError) as error:
+        raise DetbenchError(f"cannot read {where}: {error}") from error
+
+
+def open_file(source: Any) -> Any:
+    """A Parquet file whose pages are checked as they are read, if they have checksums."""
+    import pyarrow.parquet as pq
+
+    return pq.ParquetFile(source, page_checksum_verification=True)
+
+
+def plain(column: Any) -> Any:
+    """A column without its dictionary encoding, if it has one."""
+    import pyarrow as pa
+
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def encoded(column: Any) -> tuple[list[Any], Array]:
+    """The distinct values of a column, and each row's index among them or -1."""
+    coded = plain(column).combine_chunks().dictionary_encode()
+    return coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy()
+
+
 class Table(NamedTuple):
-    """Rows count from 0 in messages, as they do in a data frame."""
+    """An Arrow table with checked columns. Rows count from 0 in messages, as in a data frame."""
 
     arrow: Any
     where: str
@@ -42,7 +73,13 @@ class Table(NamedTuple):
             raise DetbenchError(f"{self.where}, row {row}: {name} is empty")
         return column.cast("double").fill_null(if_empty) if column.null_count else column
 
+    def floats(self, name: str) -> Array:
+        """A column as it is, with NaN for an empty cell."""
+        with reading(f"column {name!r} of {self.where}"):
+            return np.asarray(self.arrow[name].cast("double").to_numpy())
+
     def numbers(self, names: Sequence[str]) -> Array:
+        """Columns of finite numbers, side by side."""
         table = np.empty((self.size, len(names)))
         for place, name in enumerate(names):
             with reading(f"column {name!r} of {self.where}"):
@@ -69,8 +106,14 @@ class Table(NamedTuple):
     def names(self, name: str) -> tuple[list[str], Ints]:
         """The distinct texts of a column, and each row's index among them."""
         with reading(f"column {name!r} of {self.where}"):
-            encoded = self._column(name).cast("large_string").combine_chunks().dictionary_encode()
-            return encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(np.int64)
+            texts, index = encoded(self._column(name).cast("large_string"))
+        return texts, index.astype(np.int64)
+
+    def cells(self, name: str) -> list[str]:
+        """A column of any type as text, with "" for an empty cell."""
+        with reading(self.where):
+            values = self.arrow[name].to_pylist()
+        return ["" if value is None else str(value).strip() for value in values]
 
 
 def read_feather(member: Member) -> Table:
@@ -84,15 +127,15 @@ def read_feather(member: Member) -> Table:
         return Table(pa.ipc.open_file(pa.BufferReader(data)).read_all(), member.where)
 
 
-def read_parquet(member: Member) -> Table:
+def read_parquet(member: Member, choose: Callable[[list[str]], list[str]] | None = None) -> Table:
+    """Read a whole file, or the columns that `choose` picks from the names of all."""
     import pyarrow as pa
 
     with reading(member.where):
-        return Table(open_file(pa.BufferReader(member.read())).read(), member.where)
+        file = open_file(pa.BufferReader(member.read()))
+        return Table(file.read(choose(file.schema_arrow.names) if choose else None), member.where)
 
 
 def parquet_columns(path: str) -> list[str]:
-    import pyarrow.parquet as pq
-
-    with reading(path):
-        return list(pq.read_schema(path).names)
+    with reading(path), open_file(path) as file:
+        return list(file.schema_arrow.names)

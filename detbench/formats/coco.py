@@ -16,7 +16,6 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
-from detbench.formats.json_columns import decode_json, parse_error
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
@@ -24,6 +23,7 @@ from detbench.data.boxes import Boxes, locate, name_array
 from detbench.formats import coco_masks
 from detbench.formats.folders import Member
 from detbench.formats.image_labels import ImageLabels, stem_of
+from detbench.formats.json_columns import decode_json, parse_error
 from detbench.formats.recognise import looks_like
 from detbench.formats.voc import size_in
 

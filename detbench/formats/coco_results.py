@@ -129,7 +129,9 @@ def _joined(parts: Iterable[Detections], where: str) -> Detections:
     if not any(entries):
         return Detections(where, images, categories, box, score, masks=masks)
     # Beside decoded entries, each scanned one becomes an entry that holds only its mask.
-    outlines = map(coco_masks.RunLengths, masks.sizes.tolist(), masks.texts()) if masks else iter(())
+    outlines = (
+        map(coco_masks.RunLengths, masks.sizes.tolist(), masks.texts()) if masks else iter(())
+    )
     entries = [entry or Detection(0, 0, segmentation=next(outlines, None)) for entry in entries]
     return Detections(where, images, categories, box, score, entries)
 

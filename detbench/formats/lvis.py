@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -10,10 +10,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Columns, Flags, dense_codes
+from detbench.base.arrays import Array, Columns, Flags
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
-from detbench.base.parallel import as_they_come
 from detbench.data.boxes import Boxes, locate, name_array
 from detbench.data.masks import Encoded, Place
 from detbench.formats import coco, coco_masks, coco_results
@@ -31,7 +30,9 @@ FREQUENCIES = {"r": 1, "c": 2, "f": 3}
 Wanted = Callable[[Array, Array], Flags]
 
 
-def _listed(document: coco.Document[Any], field: str, truth: ImageLabels, where: str) -> tuple[Array, Array]:
+def _listed(
+    document: coco.Document[Any], field: str, truth: ImageLabels, where: str
+) -> tuple[Array, Array]:
     """The frame and class of each entry of one of the images' lists."""
     lists = [getattr(image, field) for image in document.images]
     for image, own in zip(document.images, lists, strict=True):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?")
 _WORD = re.compile(r"(?!(nan|inf|infinity|none|null|n/?a|true|false)$)[^\W\d][\w'’/&.-]*", re.I)  # noqa: RUF001
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _QUOTED, _QUOTED_OR_PLAIN = re.compile(r'"[^"]*"'), re.compile(r'"[^"]*"|\S+')
 
 
@@ -43,7 +43,7 @@ def _split(line: str) -> list[str]:
         if separator in (";", "\t"):
             return bool(_DECIMAL_COMMA.fullmatch(part))
         is_quoted = f'"{part}"' in line
-        return is_quoted and bool(_DECIMAL_COMMA.fullmatch(part)) and not _THOUSANDS.fullmatch(part)
+        return is_quoted and bool(_DECIMAL_COMMA.fullmatch(part)) and not THOUSANDS.fullmatch(part)
 
     return [part.replace(",", ".") if is_decimal(part) else part for part in parts]
 

@@ -6,11 +6,11 @@ docs/scale.md gives the schema.
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from detbench.data.boxes import Boxes, check_classes, text_array, whole_numbers
 from detbench.data.columns import COLUMNS
 from detbench.data.drives import SEPARATOR
 from detbench.data.ego import scene_codes
+from detbench.formats.arrow_columns import Table, encoded, open_file, plain, reading
 from detbench.formats.folders import ARCHIVES, Folder, Member, files_under, open_folder
 from detbench.formats.seal import add_seal, check_seal
 
@@ -31,7 +32,6 @@ _USUAL = ("box2d", "box3d", "score", "id", "alpha", "truncation", "occlusion", "
 _ROW_GROUP = 1 << 16
 # Spark and Hive keep unfinished work and markers under such names, and pyarrow.dataset skips them.
 _SKIPPED = ("_", ".")
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _OTHER_FORMATS = (".txt", ".xml", ".json", *ARCHIVES)
 
 
@@ -58,6 +58,7 @@ def _is_converted(path: str) -> bool:
 
 
 def _data_files(path: PathLike) -> list[Member]:
+    """List the files. pyarrow's own search has no limit on depth, and hides what it skips."""
     where = os.fspath(path)
     if not os.path.isdir(where):
         with open_folder(where) as source:
@@ -82,23 +83,6 @@ def _data_files(path: PathLike) -> list[Member]:
             "move one kind away, or give the path of the one that is meant"
         )
     return files
-
-
-@contextmanager
-def reading(where: str) -> Iterator[None]:
-    import pyarrow as pa
-
-    try:
-        yield
-    except (OSError, pa.ArrowException, UnicodeError) as error:
-        raise DetbenchError(f"cannot read {where}: {error}") from error
-
-
-def open_file(source: Any) -> Any:
-    """A Parquet file whose pages are checked as they are read, if they have checksums."""
-    import pyarrow.parquet as pq
-
-    return pq.ParquetFile(source, page_checksum_verification=True)
 
 
 class Part(NamedTuple):
@@ -156,7 +140,7 @@ class Shard:
             if self.low is None:
                 table = table.slice(0, 0)
             elif piece.low < self.low or piece.high > self.high:
-                key = _plain(table["frame" if self.key == FULL_NAME else self.key])
+                key = plain(table["frame" if self.key == FULL_NAME else self.key])
                 within = pc.and_(pc.greater_equal(key, self.low), pc.less_equal(key, self.high))
                 table = table.filter(within)
             tables.append(table)
@@ -164,7 +148,7 @@ class Shard:
             return pa.concat_tables(tables, promote_options="permissive") if tables else None
 
     def classes(self, path: str | None = None) -> list[str]:
-        """Those of the whole data set, or of one of its files."""
+        """The class names of the whole data set, or of one of its files."""
         import pyarrow.compute as pc
 
         names: set[str] = set()
@@ -174,7 +158,7 @@ class Shard:
             if "class" not in (table := piece.read(["class"])).column_names:
                 raise DetbenchError(f"{self.where}: there is no column 'class'")
             with reading(piece.path):
-                distinct = _plain(table["class"]).unique()
+                distinct = plain(table["class"]).unique()
                 distinct = distinct.filter(pc.invert(distinct.is_null(nan_is_null=True)))
                 names.update(distinct.cast("string").to_pylist())
         return sorted(names)
@@ -195,32 +179,36 @@ def _row_group(
     return pa.table(added | dict(zip(table.column_names, columns, strict=True)))
 
 
-def _plain(column: Any) -> Any:
-    import pyarrow as pa
-
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-
-
 def _keys(table: Any, key: str) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
 
     if key != FULL_NAME:
-        return _plain(table[key])
-    sequence, frame = (_plain(table[name]) for name in ("sequence", "frame"))
+        return plain(table[key])
+    sequence, frame = (plain(table[name]) for name in ("sequence", "frame"))
     # Padded, so that the frames sort by time and 7 has the name of "000007".
     width = 6 if pa.types.is_integer(frame.type) else 0
     frame = pc.utf8_lpad(frame.cast("string"), width, "0")
     return pc.binary_join_element_wise(sequence.cast("string"), frame, SEPARATOR)
 
 
+def _partition(path: str) -> dict[str, str | None]:
+    """The columns that the `name=value` folders in a path stand for."""
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+
+    # Left to infer the types, pyarrow would read the sequence 0001 as 1.
+    schema = pa.schema(dict.fromkeys(re.findall(r"([^/=]+)=[^/]*/", path), pa.string()))
+    return dict(ds.get_partition_keys(ds.HivePartitioning(schema).parse(path)))
+
+
 def list_parts(path: PathLike) -> list[Part]:
+    """The files of a data set, each checked against its seal."""
     parts = []
     for member in _data_files(path):
         where = os.path.abspath(member.where)
-        folders = [name.split("=", 1) for name in member.name.split("/")[:-1] if "=" in name]
-        partition = {name: None if v == _NULL_PARTITION else unquote(v) for name, v in folders}
         with reading(where), open_file(where) as file:
+            partition = _partition(member.name)
             columns = (*file.schema_arrow.names, *partition)
             origin = (file.schema_arrow.metadata or {}).get(METADATA_KEY, b"")
             check_seal(where)
@@ -256,12 +244,6 @@ def survey(where: str, parts: Sequence[Part], key: str) -> tuple[Shard, Array, I
     return Shard(where, key, pieces), names, rows
 
 
-def encoded(column: Any) -> tuple[list[Any], Array]:
-    """The distinct values of a column, and each row's index among them or -1."""
-    coded = _plain(column).combine_chunks().dictionary_encode()
-    return coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy()
-
-
 def scored_columns(further: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """The usual and the `further` columns of boxes, each with its columns in a file."""
     return {name: COLUMNS[name].parts or (name,) for name in (*_USUAL, *further)}
@@ -269,8 +251,6 @@ def scored_columns(further: Sequence[str]) -> dict[str, tuple[str, ...]]:
 
 def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
     """The usual and the `further` columns. A row with no class marks a frame without boxes."""
-    import pyarrow as pa
-
     from detbench.data.data_frames import box_rows
 
     if table is None:
@@ -279,21 +259,21 @@ def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
     names = set(table.column_names)
     parts = scored_columns(further)
     present = [name for name in parts if names.intersection(parts[name])]
-    present += [] if any(COLUMNS[name].places for name in present) else ["box2d"]
+    if not any(COLUMNS[name].places for name in present):
+        present.append("box2d")
     needed = ["frame", "class", *(part for name in present for part in parts[name])]
     if missing := [name for name in needed if name not in names]:
         raise DetbenchError(f"{where}: there is no column {missing[0]!r}")
     with reading(where):
         frames, frame = encoded(table["frame"])
         rows = box_rows(table, where)
-        classes, label = encoded(_plain(table["class"]).take(rows).cast(pa.string()))
+        classes, label = encoded(plain(table["class"]).take(rows).cast("string"))
     if (frame < 0).any() or {type(value) for value in frames} not in (set(), {str}, {int}):
         raise DetbenchError(f"{where}: column 'frame' must be all text or all whole numbers")
     check_classes(np.array(classes, str), label, rows + 1, where)
 
     def numbers(name: str, may_be_nan: bool) -> Array:
-        with reading(f"column {name!r} of {where}"):
-            values: Array = table[name].cast(pa.float64()).to_numpy()[rows]
+        values: Array = Table(table, where).floats(name)[rows]
         if (bad := np.isinf(values) if may_be_nan else ~np.isfinite(values)).any():
             at = frames[frame[rows[bad.argmax()]]]
             raise DetbenchError(f"{where}, frame {at}: {name} is empty or not a finite number")
@@ -303,7 +283,7 @@ def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
     for name in present:
         declared = COLUMNS[name]
         if declared.text:
-            columns[name] = text_array(_plain(table[name]).to_numpy()[rows], f"{where}: {name}")
+            columns[name] = text_array(plain(table[name]).to_numpy()[rows], f"{where}: {name}")
             continue
         found = [numbers(part, declared.may_be_nan) for part in parts[name]]
         values = np.column_stack(found) if declared.parts else found[0]

@@ -17,9 +17,10 @@ import numpy as np
 from detbench.base.arrays import Floats
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
+from detbench.formats.arrow_columns import read_parquet
 from detbench.formats.delimited import CONTROL, is_number
 from detbench.formats.folders import Member, one_file
-from detbench.formats.parquet import open_file
+from detbench.formats.normalise import THOUSANDS
 
 # These name the unit only in the first column, since elsewhere they are likely to be tags.
 _FIRST_HEADINGS = ("sample", "sample_token", "scene")
@@ -39,7 +40,6 @@ _EXTENSION = re.compile(r"\.(txt|xml|png|jpe?g)$", re.IGNORECASE)
 # How NumPy, pandas and spreadsheets spell a missing value. "NA" and "none" can be real names.
 MISSING = re.compile(r"(?i:[+-]?nan)|<NA>|NaT|#N/A|")
 _TOTALS = ("total", "totals", "grand total", "sum")
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _WHOLE_WITH_COMMA = re.compile(r"^([+-]?[0-9]+),00?$")
 
 
@@ -82,7 +82,7 @@ class Column(NamedTuple):
         commas = [row for row, text in enumerate(self.cells) if "," in text]
         if commas and (
             any("." in text for text in self.cells)
-            or all(_THOUSANDS.fullmatch(self.cells[row]) for row in commas)
+            or all(THOUSANDS.fullmatch(self.cells[row]) for row in commas)
         ):
             raise self._refuse(
                 commas[0],
@@ -169,19 +169,14 @@ def _places(header: Sequence[str], names: Sequence[str], where: str) -> list[int
 
 
 def _parquet_columns(member: Member, names: Sequence[str]) -> list[Column]:
-    import pyarrow as pa
+    def spelt(header: list[str]) -> list[str]:
+        return [header[place] for place in _places(header, names, member.where)]
 
-    try:
-        file = open_file(pa.BufferReader(member.read()))
-        header = file.schema_arrow.names
-        wanted = [header[place] for place in _places(header, names, member.where)]
-        table = file.read(list(dict.fromkeys(wanted)))
-        values = [table[name].to_pylist() for name in wanted]
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise DetbenchError(f"cannot read {member.where}: {error}") from error
-    texts = [["" if value is None else str(value).strip() for value in each] for each in values]
-    rows = range(1, len(table) + 1)
-    return [Column(f"{member.where}, row", *pair, rows) for pair in zip(names, texts, strict=True)]
+    table = read_parquet(member, lambda header: list(dict.fromkeys(spelt(header))))
+    return [
+        Column(f"{member.where}, row", name, table.cells(heading), range(1, table.size + 1))
+        for name, heading in zip(names, spelt(table.arrow.column_names), strict=True)
+    ]
 
 
 def read_columns(path: PathLike, names: Sequence[str]) -> list[Column]:

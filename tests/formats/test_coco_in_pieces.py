@@ -76,7 +76,9 @@ def test_scanned_and_decoded_pieces_join_without_boxes(tmp_path, iou_type, odd_r
 
 
 def test_ids_may_turn_to_text_in_a_late_piece(tmp_path):
-    results = [{"image_id": row, "category_id": 1, "bbox": [0, 0, 1, 1], "score": 1} for row in range(99)]
+    results = [
+        {"image_id": row, "category_id": 1, "bbox": [0, 0, 1, 1], "score": 1} for row in range(99)
+    ]
     results[-1]["image_id"] = "last"
     in_pieces, loaded = (
         coco_results.read_detections(source, "bbox").image_ids.tolist()

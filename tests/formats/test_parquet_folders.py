@@ -57,3 +57,11 @@ def test_hives_null_partition_marks_frames_without_boxes(labels, tmp_path):
     result = scored("voc", labels, tmp_path / "r")
     assert result["metrics"]["car/AP_all"] == 0.5
     assert "HIVE" not in str([result, scored("voc", tmp_path / "r", labels)])
+
+
+def test_a_partition_is_text_as_written(tmp_path):
+    labels = part(tmp_path / "gt.parquet", ["007", "a b"], **{"class": "car"})
+    for folder in ("frame=007", "frame=a%20b"):
+        path = part(tmp_path / "r" / folder / "0.parquet", ["x"], **{"class": "car"})
+        pq.write_table(pq.ParquetFile(path).read().drop_columns("frame"), path)
+    assert scored("voc", labels, tmp_path / "r")["metrics"]["car/AP_all"] == 1

@@ -8,7 +8,14 @@ import msgspec
 import numpy as np
 import pytest
 
-from detbench.formats.json_columns import NAME, STRING, Scanner, decode_json, parse_error, short_lists
+from detbench.formats.json_columns import (
+    NAME,
+    STRING,
+    Scanner,
+    decode_json,
+    parse_error,
+    short_lists,
+)
 
 FIELDS = {"id": 1, "box": 2, "name": NAME}
 

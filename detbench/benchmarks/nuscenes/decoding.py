@@ -128,7 +128,9 @@ class _Reader:
         if found and self._is_sound(found, token):
             return found
         boxes = self._explained(token, problems, oddities)
-        rows = [(*b.translation, *b.size, *b.rotation, *b.velocity, b.num_pts, b.score) for b in boxes]
+        rows = [
+            (*b.translation, *b.size, *b.rotation, *b.velocity, b.num_pts, b.score) for b in boxes
+        ]
         values = np.zeros((len(boxes), self.scanner.width))
         values[:, :_TOKEN] = np.array(rows, float).reshape(-1, _TOKEN)
         values[:, _NAME:] = np.arange(2 * len(boxes)).reshape(-1, 2)

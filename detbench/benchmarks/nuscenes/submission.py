@@ -5,18 +5,17 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 
-from detbench.formats.json_columns import decode_json
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes.decoding import Decoded, decode
 from detbench.formats.folders import Folder, Member, open_folder
+from detbench.formats.json_columns import decode_json
 from detbench.formats.recognise import looks_like
 from detbench.formats.source import LoadedBoxes
 
@@ -61,8 +60,6 @@ def results_file(folder: Folder) -> Member:
         found = first_few(each.name for each in members) or "none"
         raise DetbenchError(f"{folder.where} must hold one .json file of results; it has {found}")
     return members[0]
-
-
 
 
 def load(member: Member) -> Results:
