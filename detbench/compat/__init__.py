@@ -1,1 +1,1 @@
-"""Other tools' call signatures and output files, as thin adapters."""
+"""Drop-ins for other evaluators, with their call signatures, their quirks and their output."""

@@ -39,13 +39,7 @@ _NEIGHBOURS = {"Car": ["Van"], "Pedestrian": ["Person_sitting"]}
 _WIDTHS = {"bbox": 4, "dimensions": 3, "location": 3}
 
 
-def rows(columns: Columns) -> Flags:
-    """The boxes with a value that is NaN or infinite."""
-    flags: Flags = ~np.isfinite(np.column_stack(list(columns.values()))).all(axis=1)
-    return flags
-
-
-def substitutes(columns: Columns, is_result: bool) -> Columns:
+def _substitutes(columns: Columns, is_result: bool) -> Columns:
     """The columns, all finite. A NaN score passes every cut-off, so it becomes the highest."""
     finite = {
         name: np.nan_to_num(values, nan=_LARGEST if name == "score" else 0.0)
@@ -61,7 +55,7 @@ def substitutes(columns: Columns, is_result: bool) -> Columns:
 
 
 def _stretched(box2d: Array, reach: float) -> Array:
-    """An unknown side moves far out, which leaves no IoU and is never too small for a level."""
+    """Move unknown sides far out, which leaves no IoU and is never too small for a level."""
     unknown = np.isnan(box2d)
     # Two equal infinities give no height, and an infinity may meet the side that moved out.
     with np.errstate(all="ignore"):
@@ -71,24 +65,21 @@ def _stretched(box2d: Array, reach: float) -> Array:
     return np.where(unknown, [-reach, -reach, reach, reach], bounded)
 
 
-def ranked_last(results: Boxes, chosen: Flags) -> Boxes:
-    """The results, with the chosen ones scored too low to give a cut-off."""
-    return results.with_columns(score=np.where(chosen, -_LARGEST, results["score"]))
-
-
-def with_cutoffs_of(ledger: DetectionLedger, other: DetectionLedger) -> DetectionLedger:
+def _with_cutoffs_of(ledger: DetectionLedger, other: DetectionLedger) -> DetectionLedger:
     """The counts of one ledger, sampled where another of the same boxes samples its own.
 
     A NaN score counts at every cut-off but never gives one, which no single number does.
     """
-    own, theirs = (np.lexsort((e["box"], e["class"])) for e in (ledger.entries, other.entries))
-    steps = ledger.entries["outcome_bits"] & ~np.uint8(RECORDED)
-    steps[own] |= other.entries["outcome_bits"][theirs] & RECORDED
-    return replace(ledger, entries={**ledger.entries, "outcome_bits": steps})
+    order, other_order = (
+        np.lexsort((e["box"], e["class"])) for e in (ledger.entries, other.entries)
+    )
+    outcomes = ledger.entries["outcome_bits"] & ~np.uint8(RECORDED)
+    outcomes[order] |= other.entries["outcome_bits"][other_order] & RECORDED
+    return replace(ledger, entries={**ledger.entries, "outcome_bits": outcomes})
 
 
 class Curves(NamedTuple):
-    """`samples` is by metric, [class, level, strict or loose, 41]; 0 where not scored."""
+    """Precision samples by metric, as [class, level, strict or loose, 41]; 0 where not scored."""
 
     classes: list[str]
     samples: dict[str, Array]
@@ -101,8 +92,9 @@ class Curves(NamedTuple):
         return average
 
     def thresholds(self, index: int, loose: int) -> str:
-        strict, flat, solid = _THRESHOLDS[self.classes[index]]
-        return ", ".join(f"{iou:.2f}" for iou in ((flat, solid, solid) if loose else [strict] * 3))
+        strict, loose_2d, loose_3d = _THRESHOLDS[self.classes[index]]
+        ious = (loose_2d, loose_3d, loose_3d) if loose else (strict,) * 3
+        return ", ".join(f"{iou:.2f}" for iou in ious)
 
 
 def metric_line(metric: str, label: str, values: Array) -> str:
@@ -118,10 +110,11 @@ def _columns(frames: Annotations, is_result: bool) -> Columns:
         parts = [np.asarray(frame[key], float).reshape(len(frame["name"]), *tail) for frame in used]
         return np.concatenate(parts) if parts else np.zeros((0, *tail))
 
-    own = {"score": "score"} if is_result else {"truncation": "truncated", "occlusion": "occluded"}
-    columns = {
-        name: column(key) for name, key in {"box2d": "bbox", "alpha": "alpha", **own}.items()
-    }
+    keys = {"box2d": "bbox", "alpha": "alpha"}
+    keys |= (
+        {"score": "score"} if is_result else {"truncation": "truncated", "occlusion": "occluded"}
+    )
+    columns = {name: column(key) for name, key in keys.items()}
     if any("location" in frame for frame in used):
         # The dicts hold l, h, w.
         sizes = column("dimensions")[:, [1, 2, 0]]
@@ -142,12 +135,13 @@ def _side(frames: Annotations, is_result: bool) -> _Side:
         np.repeat(np.arange(len(frames)), [len(frame["name"]) for frame in frames]),
         np.concatenate(names or [np.zeros(0, str)]),
         frames=np.arange(len(frames)),
-        **substitutes(columns, is_result),
+        **_substitutes(columns, is_result),
     )
     # No number can stand for an unknown angle: once its box is matched, AOS is NaN.
     alpha = np.where(np.isfinite(columns["alpha"]), columns["alpha"], np.nan)
     nan_score = np.isnan(columns.get("score", np.zeros(len(boxes))))
-    return _Side(boxes.with_columns(alpha=alpha), rows(columns), nan_score)
+    not_finite = ~np.isfinite(np.column_stack(list(columns.values()))).all(axis=1)
+    return _Side(boxes.with_columns(alpha=alpha), not_finite, nan_score)
 
 
 def _ledger(result: Run) -> DetectionLedger:
@@ -155,62 +149,55 @@ def _ledger(result: Run) -> DetectionLedger:
 
 
 def _samples(
-    gt: Boxes, results: _Side, classes: list[str], loose: bool, diagnose: bool
+    gt: Boxes, dt: _Side, classes: list[str], loose: bool, diagnose: bool
 ) -> tuple[dict[str, list[float]], list[str]]:
     """The curves by key at one set of thresholds, and the warnings."""
     rules = {
         name: {
-            "iou": {"bbox": flat, "bev": solid, "3d": solid} if loose else strict,
+            "iou": {"bbox": loose_2d, "bev": loose_3d, "3d": loose_3d} if loose else strict,
             "neighbours": _NEIGHBOURS.get(name, []),
         }
-        for name, (strict, flat, solid) in _THRESHOLDS.items()
+        for name, (strict, loose_2d, loose_3d) in _THRESHOLDS.items()
         if name in classes
     }
-    result = evaluate_kitti(
-        gt, results.boxes, config={"classes": rules}, as_is=True, diagnose=diagnose
-    )
+    result = evaluate_kitti(gt, dt.boxes, config={"classes": rules}, as_is=True, diagnose=diagnose)
     ledger = _ledger(result)
-    if results.nan_score.any():
-        last = ranked_last(results.boxes, results.nan_score)
+    if dt.nan_score.any():
+        # Scored this low, a result gives no cut-off.
+        score = np.where(dt.nan_score, -_LARGEST, dt.boxes["score"])
+        last = dt.boxes.with_columns(score=score)
         without = evaluate_kitti(gt, last, config={"classes": rules}, as_is=True, diagnose=False)
-        ledger = with_cutoffs_of(ledger, _ledger(without))
+        ledger = _with_cutoffs_of(ledger, _ledger(without))
     ledger = replace(ledger, counters=all_usable(ledger.counters))
     samples: Any = ledger.rules.report(ledger, ledger.metrics()).details["samples"]
     return samples, [note.message for note in result.notes if kind_of(note).action == "refused"]
 
 
 def kitti_curves(gt_annos: Annotations, dt_annos: Annotations, current_classes: Any) -> Curves:
-    """Frames are paired by position, as in the originals. An unknown class is a KeyError."""
+    """Score frames paired by position, as the originals do. An unknown class is a KeyError."""
     given = current_classes if isinstance(current_classes, (list, tuple)) else [current_classes]
     known = dict(enumerate(_THRESHOLDS)) | {name: name for name in _THRESHOLDS}
-    classes = [known[each] for each in given]
+    classes = [known[name] for name in given]
     if len(gt_annos) != len(dt_annos):
         raise DetbenchError(f"{len(gt_annos)} frames of labels, but {len(dt_annos)} of results")
     try:
-        gt, results = _side(gt_annos, False), _side(dt_annos, True)
+        gt, dt = _side(gt_annos, False), _side(dt_annos, True)
     except (KeyError, ValueError) as error:
         raise DetbenchError(f"the annotations cannot be read: {error!r}") from error
     messages = [
         f"NaN or infinity in {pluralise(int(side.not_finite.sum()), noun)}, first in frame "
         f"{side.boxes.frame[side.not_finite][0]}; a box with such a value overlaps nothing."
-        for side, noun in ((gt, "label"), (results, "result"))
+        for side, noun in ((gt, "label"), (dt, "result"))
         if side.not_finite.any()
     ]
     # The substitutes for such values would mislead the diagnoses.
-    strict, mistakes = _samples(gt.boxes, results, classes, loose=False, diagnose=not messages)
-    found = [strict, _samples(gt.boxes, results, classes, loose=True, diagnose=False)[0]]
+    strict, mistakes = _samples(gt.boxes, dt, classes, loose=False, diagnose=not messages)
+    loose, _ = _samples(gt.boxes, dt, classes, loose=True, diagnose=False)
     for message in dict.fromkeys(messages + mistakes):
         warnings.warn(message, stacklevel=3)
-    samples = {
-        metric: np.array(
-            [
-                [
-                    [each.get(f"{name}/{metric}/{level}", [0.0] * 41) for each in found]
-                    for level in LEVELS
-                ]
-                for name in classes
-            ]
-        )
-        for metric in METRICS
-    }
-    return Curves(classes, samples, any("/aos/" in name for name in found[0]))
+    samples = {}
+    for metric in METRICS:
+        keys = [f"{name}/{metric}/{level}" for name in classes for level in LEVELS]
+        table = [[curves.get(key, [0.0] * 41) for curves in (strict, loose)] for key in keys]
+        samples[metric] = np.reshape(table, (len(classes), len(LEVELS), 2, 41))
+    return Curves(classes, samples, any("/aos/" in key for key in strict))

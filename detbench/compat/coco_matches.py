@@ -41,13 +41,15 @@ def chosen(coco: Any, params: Any) -> list[Annotation]:
     """The annotations of the chosen images and categories, as the index of `coco` has them."""
     categories = set(np.asarray(params.catIds).tolist()) if params.useCats else []
     images = np.unique(params.imgIds).tolist()
-    found: list[Annotation] = coco.loadAnns(coco.getAnnIds(images, categories)) if images else []
-    return found
+    annotations: list[Annotation] = (
+        coco.loadAnns(coco.getAnnIds(images, categories)) if images else []
+    )
+    return annotations
 
 
 def _places(field: str, ids: Iterable[Any]) -> Reader:
-    """Reads where each annotation's id stands among `ids`, or -1."""
-    place = {each: index for index, each in enumerate(np.asarray(ids).tolist())}
+    """A reader of where each annotation's id stands among `ids`, or -1."""
+    place = {value: index for index, value in enumerate(np.asarray(ids).tolist())}
     return lambda block: np.fromiter(
         map(place.get, map(itemgetter(field), block), repeat(-1)), np.int64, len(block)
     )
@@ -100,11 +102,15 @@ class Side(NamedTuple):
         readers["image"] = _places("image_id", params.imgIds)
         readers["category"] = _places("category_id", params.catIds)
         # All fields of a block are read while it is still in the processor's cache.
-        blocks = (annotations[at : at + _BLOCK] for at in range(0, len(annotations) or 1, _BLOCK))
-        parts = zip(*([read(block) for read in readers.values()] for block in blocks), strict=True)
+        blocks = (
+            annotations[start : start + _BLOCK] for start in range(0, len(annotations) or 1, _BLOCK)
+        )
+        parts = zip(
+            *([reader(block) for reader in readers.values()] for block in blocks), strict=True
+        )
         numbers = dict(zip(readers, map(np.concatenate, parts), strict=True))
         image, category = numbers.pop("image"), numbers.pop("category")
-        cell = image + category * len(params.imgIds) * bool(params.useCats)
+        cell = image + category * len(params.imgIds) if params.useCats else image
         rows = np.flatnonzero((image >= 0) & (category >= 0))
         # Stable sorts, the least significant key first.
         rows = rows if params.useCats else rows[np.argsort(category[rows], kind="stable")]
@@ -125,7 +131,7 @@ class Side(NamedTuple):
         return np.asarray(~((area < low) | (area > high)))
 
     def table(self, cells: Ints) -> Boxes:
-        """Each cell is a frame, so that only its own annotations are paired."""
+        """A table in which each cell is a frame, so that only its own annotations are paired."""
         columns, frame = {}, np.searchsorted(cells, self.cell)
         if "bbox" in self.numbers:
             box = _finite(self.numbers["bbox"])
@@ -141,131 +147,132 @@ def _finite(values: Array) -> Array:
     return values
 
 
-def _overlaps(labels: Side, found: Side, crowd: Flags, params: Any) -> Pairs:
-    cells, kind = distinct(labels.cell, found.cell), params.iouType
-    gt, results = labels.table(cells).with_columns(crowd=crowd), found.table(cells)
+def _overlaps(gt: Side, dt: Side, crowd: Flags, params: Any) -> Pairs:
+    cells, kind = distinct(gt.cell, dt.cell), params.iouType
+    gt_boxes, dt_boxes = gt.table(cells).with_columns(crowd=crowd), dt.table(cells)
     if kind == "bbox":
-        shared = shared_rectangles(results, gt)
-        return crowd_ious(shared, results["box_area"], gt["box_area"], crowd)
+        shared = shared_rectangles(dt_boxes, gt_boxes)
+        return crowd_ious(shared, dt_boxes["box_area"], gt_boxes["box_area"], crowd)
     if kind == "segm":
         from pycocotools.mask import iou
 
         # Its own code measures its own masks, so that damaged ones fare as they do there.
-        own, other = (list(map(side.coco.annToRLE, side.listed())) for side in (found, labels))
-        own, other, crowds = (
-            [own[at] for at in results.row],
-            [other[at] for at in gt.row],
-            crowd.astype(np.uint8),
+        dt_masks, gt_masks = (list(map(side.coco.annToRLE, side.listed())) for side in (dt, gt))
+        crowds = crowd.astype(np.uint8)
+        return shapes.by_frame(
+            Paired(gt_boxes, dt_boxes), lambda a, b: iou(dt_masks[a], gt_masks[b], crowds[b])
         )
-        return shapes.by_frame(Paired(gt, results), lambda a, b: iou(own[a], other[b], crowds[b]))
     sigmas = np.ravel(params.kpt_oks_sigmas).tolist()
-    points = [
-        _finite(side.numbers["keypoints"]).reshape(-1, len(sigmas), 3) for side in (labels, found)
-    ]
-    paired = Paired(gt.with_columns(area=_finite(labels.numbers["area"])), results)
+    points = [_finite(side.numbers["keypoints"]).reshape(-1, len(sigmas), 3) for side in (gt, dt)]
+    paired = Paired(gt_boxes.with_columns(area=_finite(gt.numbers["area"])), dt_boxes)
     return shapes.keypoint_overlaps(paired, points[0], points[1], sigmas)
 
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """`counted` is [label, size], and `inside` [detection, size]."""
+    """Two sides with overlaps. `counted` is [label, size], and `inside` [detection, size]."""
 
     params: Any
-    labels: Side
-    found: Side
+    gt: Side
+    dt: Side
     overlaps: Pairs
     crowd: Flags
     counted: Array
     inside: Array
 
     @classmethod
-    def of(cls, gt: Any, results: Any, params: Any) -> Matches:
-        """`params` has its images, categories and caps in order, and is not changed later."""
+    def of(cls, coco_gt: Any, coco_dt: Any, params: Any) -> Matches:
+        """Measure overlaps. `params` has its images, categories and caps in order, and stays so."""
         thresholds, categories = np.asarray(params.iouThrs, float), params.catIds
         is_pose = params.iouType == "keypoints"
         repeats = len(set(categories)) < len(categories)
         if not (thresholds > 0).all() or repeats or (is_pose and not params.useCats):
             raise Irregular
-        labels, found = Side.of(gt, params, True), Side.of(results, params, False)
+        gt, dt = Side.of(coco_gt, params, True), Side.of(coco_dt, params, False)
         # A label stays free after a match with such an id.
-        if (found.numbers["id"] <= 0).any():
+        if (dt.numbers["id"] <= 0).any():
             raise Irregular
-        crowd = np.array([bool(each.get("iscrowd")) for each in labels.listed()], bool)
-        ignored = crowd | (labels.numbers["num_keypoints"] == 0) if is_pose else crowd
-        counted = labels.in_ranges(params.areaRng) & ~ignored[:, None]
-        overlaps = _overlaps(labels, found, crowd, params)
-        return cls(params, labels, found, overlaps, crowd, counted, found.in_ranges(params.areaRng))
+        crowd = np.array([bool(label.get("iscrowd")) for label in gt.listed()], bool)
+        ignored = crowd | (gt.numbers["num_keypoints"] == 0) if is_pose else crowd
+        counted = gt.in_ranges(params.areaRng) & ~ignored[:, None]
+        overlaps = _overlaps(gt, dt, crowd, params)
+        return cls(params, gt, dt, overlaps, crowd, counted, dt.in_ranges(params.areaRng))
 
-    def _matched(self, with_partners: bool) -> tuple[Array, Array]:
-        """The steps, and if wanted the labels taken, as [detection, size, threshold]."""
-        thresholds, zero = np.array(self.params.iouThrs, float), self.labels.numbers["id"] == 0
+    def _matched(self, with_matched_gt: bool) -> tuple[Array, Array]:
+        """The outcomes, and if wanted the labels taken, as [detection, size, threshold]."""
+        thresholds, zero = np.array(self.params.iouThrs, float), self.gt.numbers["id"] == 0
         rising, rows, sizes = np.sort(thresholds), len(self.inside), len(self.params.areaRng)
-        recorded = sizes * (with_partners or bool(zero.any()))
+        recorded = sizes if with_matched_gt or zero.any() else 0
         pairs, roles = self.overlaps.by_first(rows), (self.crowd, self.counted, self.inside)
-        steps, partner = match_coco(np.arange(rows), *pairs, rising, *roles, recorded * len(rising))
+        outcomes, matched_gt = match_coco(
+            np.arange(rows), *pairs, rising, *roles, recorded * len(rising)
+        )
         place = slice(None) if (rising == thresholds).all() else rising.searchsorted(thresholds)
-        steps = steps.reshape(rows, sizes, len(rising))[..., place]
-        partner = partner.reshape(rows, recorded, len(rising))[..., place]
+        outcomes = outcomes.reshape(rows, sizes, len(rising))[..., place]
+        matched_gt = matched_gt.reshape(rows, recorded, len(rising))[..., place]
         # pycocotools records a match as the label's id, and takes 0 for none.
         for row in np.flatnonzero(zero):
-            lost = np.nonzero((partner == row) & (steps == HIT))
-            steps[lost] = FALSE * self.inside[lost[:2]]
+            lost = np.nonzero((matched_gt == row) & (outcomes == HIT))
+            outcomes[lost] = FALSE * self.inside[lost[:2]]
             if len(lost[0]):
                 warnings.warn(_LOST_LABEL, stacklevel=1)
-        return steps, partner
+        return outcomes, matched_gt
 
     @property
     def _categories(self) -> list[Any]:
         return list(self.params.catIds) if self.params.useCats else [-1]
 
     def ranked(self) -> Iterator[Ranked]:
-        """For each category and then each size range."""
+        """The ranked detections of each category, in each size range."""
         edges = np.arange(len(self._categories) + 1) * len(self.params.imgIds)
-        own, labelled = self.found.cell.searchsorted(edges), self.labels.cell.searchsorted(edges)
-        score, steps = self.found.numbers["score"], self._matched(False)[0]
-        for at in range(len(edges) - 1):
-            rows = own[at] + np.argsort(-score[own[at] : own[at + 1]], kind="stable")
-            totals = self.counted[labelled[at] : labelled[at + 1]].sum(axis=0).tolist()
-            for each, total in zip(steps[rows].transpose(1, 2, 0), totals, strict=True):
-                yield Ranked(score[rows], self.found.rank[rows], each, total)
+        dt_edges, gt_edges = self.dt.cell.searchsorted(edges), self.gt.cell.searchsorted(edges)
+        score, outcomes = self.dt.numbers["score"], self._matched(False)[0]
+        for dt_span, gt_span in zip(_spans(dt_edges), _spans(gt_edges), strict=True):
+            rows = dt_span.start + np.argsort(-score[dt_span], kind="stable")
+            totals = self.counted[gt_span].sum(axis=0).tolist()
+            for of_size, total in zip(outcomes[rows].transpose(1, 2, 0), totals, strict=True):
+                yield Ranked(score[rows], self.dt.rank[rows], of_size, total)
 
     def entries(self) -> list[dict[str, Any] | None]:
         """`evalImgs`: by category, size range and image, with None for an empty cell."""
-        params, labels, found = self.params, self.labels, self.found
+        params, gt, dt = self.params, self.gt, self.dt
         images, categories, sizes = params.imgIds, self._categories, len(params.areaRng)
-        cells, detections = distinct(labels.cell, found.cell), found.listed()
-        own, labelled = (
-            _spans(group_offsets(cells.searchsorted(side.cell), len(cells)))
-            for side in (found, labels)
+        cells, detections = distinct(gt.cell, dt.cell), dt.listed()
+        dt_spans, gt_spans = (
+            _spans(group_offsets(cells.searchsorted(side.cell), len(cells))) for side in (dt, gt)
         )
-        ids, label_ids = ([each["id"] for each in side] for side in (detections, labels.listed()))
-        scores, members = found.numbers["score"].tolist(), [detections[span] for span in own]
-        steps, partners = self._matched(True)
+        dt_ids, gt_ids = (
+            [annotation["id"] for annotation in side] for side in (detections, gt.listed())
+        )
+        scores, members = dt.numbers["score"].tolist(), [detections[span] for span in dt_spans]
+        outcomes, matched_by_size = self._matched(True)
         entries: list[Any] = [None] * (len(categories) * sizes * len(images))
         for size, bounds in enumerate(params.areaRng):
-            partner, ignored = partners[:, size].T, ~self.counted[:, size]
-            taken = np.append(labels.numbers["id"], 0)[partner]
-            takers = np.zeros((len(partner), len(label_ids) + 1))
-            takers[np.arange(len(partner))[:, None], partner] = found.numbers["id"]
+            matched_gt, ignored = matched_by_size[:, size].T, ~self.counted[:, size]
+            taken = np.append(gt.numbers["id"], 0)[matched_gt]
+            takers = np.zeros((len(matched_gt), len(gt_ids) + 1))
+            takers[np.arange(len(matched_gt))[:, None], matched_gt] = dt.numbers["id"]
             # Within a cell, the labels that count come first.
-            order = np.lexsort((ignored, labels.cell))
+            order = np.lexsort((ignored, gt.cell))
             takers, ignored = takers[:, order], ignored[order].astype(np.int64)
-            ordered_ids = [label_ids[row] for row in order.tolist()]
-            excused = steps[:, size].T == 0
-            for cell, dt, gt, held in zip(cells.tolist(), own, labelled, members, strict=True):
+            ordered_ids = [gt_ids[row] for row in order.tolist()]
+            excused = outcomes[:, size].T == 0
+            for cell, dt_span, gt_span, held in zip(
+                cells.tolist(), dt_spans, gt_spans, members, strict=True
+            ):
                 category, image = divmod(cell, len(images))
                 entries[(category * sizes + size) * len(images) + image] = {
                     "image_id": images[image],
                     "category_id": categories[category],
                     "aRng": bounds,
                     "maxDet": params.maxDets[-1],
-                    "dtIds": ids[dt],
-                    "gtIds": ordered_ids[gt],
-                    "dtMatches": taken[:, dt],
-                    "gtMatches": takers[:, gt],
-                    "dtScores": scores[dt],
-                    "gtIgnore": ignored[gt],
-                    "dtIgnore": excused[:, dt],
+                    "dtIds": dt_ids[dt_span],
+                    "gtIds": ordered_ids[gt_span],
+                    "dtMatches": taken[:, dt_span],
+                    "gtMatches": takers[:, gt_span],
+                    "dtScores": scores[dt_span],
+                    "gtIgnore": ignored[gt_span],
+                    "dtIgnore": excused[:, dt_span],
                     DETECTIONS: held,
                 }
         return entries

@@ -14,12 +14,12 @@ __all__ = ["kitti_eval"]
 _KEY_NAMES = {"3d": "3D", "bev": "BEV", "bbox": "2D"}
 
 
-def _block(
-    heading: str, name: str, label: str, ending: str, rows: dict[str, Array]
-) -> tuple[str, dict[str, float]]:
-    """One block of text, and its values by key."""
-    text = heading + "".join(metric_line(metric, label, row) for metric, row in rows.items())
-    return text, {
+def _lines(label: str, rows: dict[str, Array]) -> str:
+    return "".join(metric_line(metric, label, row) for metric, row in rows.items())
+
+
+def _values(name: str, label: str, ending: str, rows: dict[str, Array]) -> dict[str, float]:
+    return {
         f"KITTI/{name}_{short}_{label}_{level}{ending}": float(rows[metric][place])
         for (place, level), (metric, short) in product(enumerate(LEVELS), _KEY_NAMES.items())
         if metric in rows
@@ -37,23 +37,19 @@ def kitti_eval(
         raise DetbenchError(f"eval_types must be some of {', '.join(METRICS)}")
     curves = kitti_curves(gt_annos, dt_annos, current_classes)
     metrics = [metric for metric in METRICS[:3] if metric in eval_types]
-    metrics += ["aos"] if curves.has_aos and "bbox" in metrics else []
-    blocks: list[tuple[str, dict[str, float]]] = []
+    if curves.has_aos and "bbox" in metrics:
+        metrics.append("aos")
+    text, values = "", dict[str, float]()
     for points in (11, 40):
-        label, tables = (
-            f"AP{points}",
-            {metric: curves.percent(metric, points) for metric in metrics},
-        )
-        blocks.append((f"\n{'-' * 11} {label} Results {'-' * 12}\n\n", {}))
+        label = f"AP{points}"
+        tables = {metric: curves.percent(metric, points) for metric in metrics}
+        text += f"\n{'-' * 11} {label} Results {'-' * 12}\n\n"
         for (index, name), loose in product(enumerate(curves.classes), (0, 1)):
-            heading = f"{name} {label}@{curves.thresholds(index, loose)}:\n"
             rows = {metric: table[index, :, loose] for metric, table in tables.items()}
-            blocks.append(_block(heading, name, label, ("_strict", "_loose")[loose], rows))
+            text += f"{name} {label}@{curves.thresholds(index, loose)}:\n{_lines(label, rows)}"
+            values |= _values(name, label, "_loose" if loose else "_strict", rows)
         if len(curves.classes) > 1:
             rows = {metric: table[:, :, 0].mean(axis=0) for metric, table in tables.items()}
-            blocks.append(
-                _block(f"\nOverall {label}@{', '.join(LEVELS)}:\n", "Overall", label, "", rows)
-            )
-    return "".join(text for text, _ in blocks), {
-        k: v for _, each in blocks for k, v in each.items()
-    }
+            text += f"\nOverall {label}@{', '.join(LEVELS)}:\n{_lines(label, rows)}"
+            values |= _values("Overall", label, "", rows)
+    return text, values

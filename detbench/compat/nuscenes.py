@@ -26,6 +26,8 @@ from detbench.core.metrics import escape
 from detbench.core.run import Run
 from detbench.pipeline.join import MISSING_RESULTS
 
+__all__ = ["DetectionEval", "NuScenesEval", "TrackingEval", "config_factory"]
+
 Json = dict[str, Any]
 
 ERROR_NAMES = dict(
@@ -33,13 +35,11 @@ ERROR_NAMES = dict(
 )
 # What a class gets that reaches no recall; -1 where that depends on the labels.
 WORST = {"amota": 0.0, "amotp": 2.0, "recall": 0.0, "motar": 0.0, "gt": -1, "mota": 0.0}
-__all__ = ["DetectionEval", "NuScenesEval", "TrackingEval", "config_factory"]
-
 WORST |= {"motp": 2.0, "mt": 0.0, "ml": -1.0, "faf": 500, "tp": 0.0}
 WORST |= dict.fromkeys(("fp", "fn", "ids", "frag"), -1.0) | {"tid": 20, "lgd": 20}
 
 
-def official_configs() -> dict[str, Json]:
+def _official_configs() -> dict[str, Json]:
     usual = Config()
     ranges = {name: int(rule.range or 0) for name, rule in DETECTED.items()}
     shared = {"dist_fcn": "center_distance", "dist_th_tp": usual.distance}
@@ -63,7 +63,8 @@ def _value(result: Run, name: str, field: str) -> float:
     return math.nan if value is None else float(value)
 
 
-def of_detection(result: Run) -> tuple[Json, Json]:
+def _detection_files(result: Run) -> tuple[Json, Json]:
+    """The contents of the devkit's summary and details."""
     ledger: Any = result.ledgers[""]
     rules, names = ledger.rules, ERROR_NAMES
     classes = {name: escape(name) for name in rules.classes}
@@ -73,7 +74,7 @@ def of_detection(result: Run) -> tuple[Json, Json]:
     known = weight - sum(map(math.isnan, errors.values()))
     summary = {
         "label_aps": {
-            name: {each: _value(result, key, f"AP_{each}m") for each in rules.distances}
+            name: {metres: _value(result, key, f"AP_{metres}m") for metres in rules.distances}
             for name, key in classes.items()
         },
         "mean_dist_aps": {name: _value(result, key, "AP") for name, key in classes.items()},
@@ -86,24 +87,24 @@ def of_detection(result: Run) -> tuple[Json, Json]:
         "tp_scores": {name: max(0.0, 1 - value) for name, value in errors.items()},
         "nd_score": _value(result, "all", "NDS") * (known / weight),
     }
-    details: Json = {f"{name}:{each}": None for name in classes for each in rules.distances}
+    details: Json = {f"{name}:{metres}": None for name in classes for metres in rules.distances}
     for variant, distance in enumerate(rules.distances):
         # The ledger holds the errors at one distance only.
-        own = msgspec.structs.replace(rules, distance=distance)
-        matched = ledger if own == rules else own.matcher(result.boxes)(None)
+        at_distance = msgspec.structs.replace(rules, distance=distance)
+        matched = ledger if at_distance == rules else at_distance.matcher(result.boxes)(None)
         for index, name in enumerate(classes):
             weights = np.ones((1, len(ledger.units)), np.int64)
-            _, precision, confidence, sampled = own.sampling.of_class(matched, index, weights)
+            _, precision, confidence, sampled = at_distance.sampling.of_class(
+                matched, index, weights
+            )
             curves = {"recall": RECALLS, "precision": precision[0, variant]}
-            curves |= {
-                "confidence": confidence[0, variant],
-                **dict(zip(names, sampled[0], strict=True)),
-            }
+            curves["confidence"] = confidence[0, variant]
+            curves |= zip(names, sampled[0], strict=True)
             details[f"{name}:{distance}"] = {key: curve.tolist() for key, curve in curves.items()}
     return summary, details
 
 
-def of_tracking(result: Run) -> tuple[Json, Json]:
+def _tracking_files(result: Run) -> tuple[Json, Json]:
     ledger: Any = result.ledgers[""]
     rules, curves = ledger.rules, ledger.curves()
     by_class = {
@@ -141,7 +142,7 @@ class _Metrics(SimpleNamespace):
 
 def config_factory(configuration_name: str) -> Any:
     """The settings `detection_cvpr_2019` or `tracking_nips_2019`, under the devkit's names."""
-    known = official_configs()
+    known = _official_configs()
     if configuration_name not in known:
         raise DetbenchError(f"configuration_name must be one of {', '.join(known)}")
     settings = known[configuration_name]
@@ -149,7 +150,7 @@ def config_factory(configuration_name: str) -> Any:
 
 
 class _Evaluator:
-    """`result` is detbench's own, once `evaluate` has run."""
+    """The part that both evaluators share. `result` is detbench's, once `evaluate` has run."""
 
     _BENCHMARK: ClassVar[str]
     result: Result
@@ -178,7 +179,7 @@ class _Evaluator:
             raise DetbenchError(f"config: class_range must give a range for {first_few(lacking)}")
         return names
 
-    def _score(self, root: str, version: str, names: list[str], **own: Any) -> dict[str, Any]:
+    def _score(self, root: str, version: str, names: list[str], **settings: Any) -> dict[str, Any]:
         """Score, and return what the summary says of the run itself."""
         start, given = time.perf_counter(), self.cfg.serialize()
         if given["dist_fcn"] != "center_distance":
@@ -191,13 +192,10 @@ class _Evaluator:
         }
         config = {"classes": msgspec.to_builtins(classes), "distance": given["dist_th_tp"]}
         config |= {"min_recall": given["min_recall"], "max_boxes": given["max_boxes_per_sample"]}
-        options: dict[str, Any] = {
-            "version": version,
-            "split": self.eval_set,
-            "config": config | own,
-        }
-        options["as_is"] = True
-        self.result = evaluate(self._BENCHMARK, root, self.result_path, **options, **self._options)
+        options = self._options | {"version": version, "split": self.eval_set, "as_is": True}
+        self.result = evaluate(
+            self._BENCHMARK, root, self.result_path, config=config | settings, **options
+        )
         for note in self.result.notes:
             # The devkit refuses these too, and a framework would log the lower score as real.
             if note.code == MISSING_RESULTS:
@@ -217,7 +215,7 @@ class _Evaluator:
 
 
 class DetectionEval(_Evaluator):
-    """Of `nusc` only `dataroot` and `version` are used."""
+    """The devkit's detection evaluator. Of `nusc` only `dataroot` and `version` are used."""
 
     _BENCHMARK = "nuscenes"
 
@@ -238,11 +236,11 @@ class DetectionEval(_Evaluator):
     def evaluate(self) -> tuple[Any, Any]:
         """The summary and the details, each with `serialize()`."""
         given = self.cfg.serialize()
-        own = {"distances": given["dist_ths"], "min_precision": given["min_precision"]}
-        own["ap_weight"] = given["mean_ap_weight"]
+        settings = {"distances": given["dist_ths"], "min_precision": given["min_precision"]}
+        settings["ap_weight"] = given["mean_ap_weight"]
         names = self._class_names(DETECTED, given["class_range"])
-        run = self._score(self.nusc.dataroot, self.nusc.version, names, **own)
-        summary, details = of_detection(self.result)
+        run = self._score(self.nusc.dataroot, self.nusc.version, names, **settings)
+        summary, details = _detection_files(self.result)
         return _Metrics(**summary, **run), _Metrics(**details)
 
     def main(self, plot_examples: int = 0, render_curves: bool = True) -> dict[str, Any]:
@@ -261,7 +259,7 @@ class NuScenesEval(DetectionEval):
 
 
 class TrackingEval(_Evaluator):
-    """`devkit` is detbench's own argument: "1.1" gives the numbers of devkit 1.1."""
+    """The devkit's tracking evaluator. Our own `devkit="1.1"` gives the numbers of devkit 1.1."""
 
     _BENCHMARK = "nuscenes-tracking"
 
@@ -291,7 +289,7 @@ class TrackingEval(_Evaluator):
             )
         names = self._class_names(TRACKED, given["tracking_names"])
         run = self._score(*self._data, names, thresholds=given["num_thresholds"])
-        summary, details = of_tracking(self.result)
+        summary, details = _tracking_files(self.result)
         return _Metrics(**summary, **run), _Metrics(**details)
 
     def main(self, render_curves: bool = True) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def _extent(params: Any) -> list[Any]:
     """The settings that decide which entry of `evalImgs` is which."""
     categories = params.catIds if params.useCats else [-1]
     lists = (params.imgIds, categories, params.areaRng, params.maxDets, params.iouThrs)
-    return [np.asarray(each).tolist() for each in lists]
+    return [np.asarray(values).tolist() for values in lists]
 
 
 class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
@@ -105,7 +105,7 @@ class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
     def _prepared(self) -> Any:
         """A scorer of pycocotools' that has grouped the annotations of the last `evaluate`."""
         twin = copy.copy(self)
-        twin.cocoGt, twin.cocoDt = self._matches.labels.coco, self._matches.found.coco
+        twin.cocoGt, twin.cocoDt = self._matches.gt.coco, self._matches.dt.coco
         twin.params = self._matches.params
         twin._prepare()
         return twin
@@ -180,29 +180,29 @@ class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
             raise DetbenchError("result() cannot follow a matching that a subclass has changed")
         images, categories = (np.unique(ids).tolist() for ids in (params.imgIds, params.catIds))
         gt = {
-            "images": [self.cocoGt.imgs.get(each, {"id": each}) for each in images],
-            "categories": [self.cocoGt.cats.get(each, {"id": each}) for each in categories],
+            "images": [self.cocoGt.imgs.get(image, {"id": image}) for image in images],
+            "categories": [self.cocoGt.cats.get(number, {"id": number}) for number in categories],
             "annotations": _among(self.cocoGt.dataset["annotations"], images, categories),
         }
-        found = _among(self._detections(params), images, categories)
+        dt = _among(self._detections(params), images, categories)
         options = {"iou_thresholds": params.iouThrs, "max_dets": params.maxDets}
         if params.iouType == "keypoints":
             is_usual = np.array_equal(params.kpt_oks_sigmas, usual.kpt_oks_sigmas)
             options["sigmas"] = None if is_usual else params.kpt_oks_sigmas
-        results = SimpleNamespace(dataset={"annotations": found})
+        results = SimpleNamespace(dataset={"annotations": dt})
         return evaluate("coco", gt, results, iou_type=params.iouType, as_is=True, **options)
 
     def _detections(self, params: Any) -> list[Annotation]:
-        """After batches, `cocoDt` holds only the last one, and `evalImgs` all."""
+        """The matched detections. After batches, `cocoDt` has only the last, and `evalImgs` all."""
         entries = vars(self).get("evalImgs")
         if entries is None or not len(entries):
             _check_index("cocoDt", self.cocoDt)
             return chosen(self.cocoDt, params)
         whole = list(params.areaRng[0])
-        own = [entry for entry in entries if entry and list(entry["aRng"]) == whole]
-        if not all(DETECTIONS in entry for entry in own):
+        of_any_size = [entry for entry in entries if entry and list(entry["aRng"]) == whole]
+        if not all(DETECTIONS in entry for entry in of_any_size):
             raise DetbenchError("result() needs the evalImgs that this class makes")
-        return [each for entry in own for each in entry[DETECTIONS]]
+        return [detection for entry in of_any_size for detection in entry[DETECTIONS]]
 
 
 _STEP_NAMES = ("_prepare", "computeIoU", "computeOks", "evaluateImg")
@@ -211,7 +211,7 @@ _STEPS = {name: getattr(COCOeval, name) for name in _STEP_NAMES}
 
 def _among(annotations: list[Annotation], images: list[Any], categories: list[Any]) -> list[Any]:
     on, of = set(images), set(categories)
-    return [each for each in annotations if each["image_id"] in on and each["category_id"] in of]
+    return [a for a in annotations if a["image_id"] in on and a["category_id"] in of]
 
 
 def install() -> None:

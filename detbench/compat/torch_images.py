@@ -1,4 +1,4 @@
-"""What the torchmetrics drop-in keeps of each image, and its form as COCO objects."""
+"""The record that the torchmetrics drop-in keeps of each image, and its form as COCO objects."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Objects(msgspec.Struct, array_like=True):
 
 
 class Image(msgspec.Struct, array_like=True):
-    """`place` counts the images that its process was given before it."""
+    """Both sides of an image. `place` counts the images that its process was given before it."""
 
     place: int
     preds: Objects
@@ -52,7 +52,7 @@ def unpacked(data: bytes) -> list[Image]:
 
 
 def _sized(boxes: Any, box_format: str) -> list[list[float]]:
-    """In the tensor's own type, since its rounding can decide a match."""
+    """Boxes as x, y, width and height, in the tensor's type, whose rounding can decide a match."""
     if not len(boxes) or not boxes.numel():
         return []
     if boxes.shape[1:] != (4,):
@@ -66,8 +66,9 @@ def _sized(boxes: Any, box_format: str) -> list[list[float]]:
 
 
 def objects_of(item: Any, iou_types: Sequence[str], box_format: str, is_scored: bool) -> Objects:
-    needed = ["labels", *({"bbox": "boxes", "segm": "masks"}[each] for each in iou_types)]
-    needed += ["scores"] * is_scored
+    needed = ["labels", *({"bbox": "boxes", "segm": "masks"}[kind] for kind in iou_types)]
+    if is_scored:
+        needed.append("scores")
     if not isinstance(item, Mapping):
         raise DetbenchError(f"expected a dict of tensors, not {type(item).__name__}")
     for key in needed:
@@ -95,12 +96,16 @@ def objects_of(item: Any, iou_types: Sequence[str], box_format: str, is_scored: 
 
 def _annotations(objects: Objects, by_mask: bool) -> Iterator[dict[str, Any]]:
     for row, (label, area) in enumerate(zip(objects.labels, objects.areas, strict=True)):
-        each = {"category_id": label, "score": objects.scores[row], "iscrowd": objects.crowds[row]}
+        annotation = {
+            "category_id": label,
+            "score": objects.scores[row],
+            "iscrowd": objects.crowds[row],
+        }
         box = objects.boxes[row] if objects.boxes else []
         outline = objects.masks[row] if objects.masks else None
         if not area > 0:
             area = float(mask.area(outline)) if by_mask else box[2] * box[3]
-        yield each | {"bbox": box, "segmentation": outline, "area": area}
+        yield annotation | {"bbox": box, "segmentation": outline, "area": area}
 
 
 def indexed(sides: Sequence[Objects], classes: list[int] | None, by_mask: bool) -> Any:
@@ -112,11 +117,12 @@ def indexed(sides: Sequence[Objects], classes: list[int] | None, by_mask: bool) 
             continue
         height, width = objects.masks[0]["size"] if objects.masks else (0, 0)
         images.append({"id": image, "height": height, "width": width})
-        for each in _annotations(objects, by_mask):
-            each["id"], each["image_id"] = len(annotations) + 1, image
-            each["category_id"] *= classes is not None
-            annotations.append(each)
-    categories = [{"id": each} for each in ([0] if classes is None else classes)]
+        for annotation in _annotations(objects, by_mask):
+            annotation["id"], annotation["image_id"] = len(annotations) + 1, image
+            if classes is None:
+                annotation["category_id"] = 0
+            annotations.append(annotation)
+    categories = [{"id": label} for label in ([0] if classes is None else classes)]
     coco = COCO()
     coco.dataset = {"images": images, "annotations": annotations, "categories": categories}
     coco.createIndex()

@@ -28,13 +28,13 @@ _SIZES = ("small", "medium", "large")
 
 
 def _one_of(name: str, value: Any, choices: Sequence[object]) -> Any:
-    if not any(type(value) is type(each) and value == each for each in choices):
+    if not any(type(value) is type(choice) and value == choice for choice in choices):
         raise DetbenchError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
     return value
 
 
 def _grid(name: str, given: Any, *usual: float) -> list[float]:
-    """The usual grids are torchmetrics' own, in float32."""
+    """The given thresholds, or else torchmetrics' own grid, in float32."""
     listed: list[float] = [] if given is None else finite_array(given, name).tolist()
     return listed or torch.linspace(*usual).tolist()
 
@@ -75,7 +75,7 @@ class MeanAveragePrecision(Metric):  # type: ignore[misc]
         except ValueError as error:
             raise DetbenchError(str(error)) from error
         kinds = iou_type if isinstance(iou_type, (tuple, list)) and iou_type else [iou_type]
-        self.iou_type = tuple(_one_of("iou_type", each, ("bbox", "segm")) for each in kinds)
+        self.iou_type = tuple(_one_of("iou_type", kind, ("bbox", "segm")) for kind in kinds)
         self.box_format = _one_of("box_format", box_format, CHOICES["box_format"])
         self.iou_thresholds = _grid("iou_thresholds", iou_thresholds, 0.5, 0.95, 10)
         self.rec_thresholds = _grid("rec_thresholds", rec_thresholds, 0.0, 1.0, 101)
@@ -101,56 +101,58 @@ class MeanAveragePrecision(Metric):  # type: ignore[misc]
         self, preds: Sequence[Mapping[str, Any]], target: Sequence[Mapping[str, Any]]
     ) -> None:
         """Add a batch: for each image, a dict of tensors on each side."""
-        found, truth = self._read("preds", preds), self._read("target", target)
-        if len(found) != len(truth):
-            raise DetbenchError(f"preds has {len(found)} images, and target {len(truth)}")
+        dt, gt = self._read("preds", preds), self._read("target", target)
+        if len(dt) != len(gt):
+            raise DetbenchError(f"preds has {len(dt)} images, and target {len(gt)}")
         most = self.max_detection_thresholds[-1]
-        if self.warn_on_many_detections and any(len(each.labels) > most for each in found):
+        if self.warn_on_many_detections and any(len(objects.labels) > most for objects in dt):
             warnings.warn(
                 f"An image has more than {most} detections, and only the best {most} of each class "
                 "count. Raise max_detection_thresholds, or set warn_on_many_detections to False.",
                 stacklevel=3,
             )
-        for sides in zip(found, truth, strict=True):
+        for sides in zip(dt, gt, strict=True):
             packed = Image(len(self.images), *sides).packed()
             self.images.append(torch.frombuffer(packed, dtype=torch.uint8).to(self.device))
 
     def _read(self, name: str, items: Any) -> list[Objects]:
         if not isinstance(items, Sequence):
             raise DetbenchError(f"{name} must be a list of dicts, not {type(items).__name__}")
-        read = list[Objects]()
+        sides = list[Objects]()
         try:
             for item in items:
-                read.append(objects_of(item, self.iou_type, self.box_format, name == "preds"))
+                sides.append(objects_of(item, self.iou_type, self.box_format, name == "preds"))
         except DetbenchError as error:
-            raise DetbenchError(f"{name}[{len(read)}]: {error}") from error
-        return read
+            raise DetbenchError(f"{name}[{len(sides)}]: {error}") from error
+        return sides
 
     def compute(self) -> dict[str, Any]:
         """Float32 tensors, with -1 for what is undefined."""
         images = unpacked(dim_zero_cat(self.images).cpu().numpy().tobytes())
-        classes = sorted({n for each in images for n in (*each.preds.labels, *each.target.labels)})
-        found: dict[str, Any] = {}
+        classes = sorted(
+            {n for image in images for n in (*image.preds.labels, *image.target.labels)}
+        )
+        values: dict[str, Any] = {}
         with contextlib.redirect_stdout(io.StringIO()):
             for kind in self.iou_type:
-                prefix = f"{kind}_" * (len(self.iou_type) > 1)
+                prefix = f"{kind}_" if len(self.iou_type) > 1 else ""
                 figures = self._figures(images, classes, kind)
-                found |= {prefix + key: value for key, value in figures.items()}
-        return found | {"classes": torch.tensor(classes, dtype=torch.int32)}
+                values |= {prefix + key: value for key, value in figures.items()}
+        return values | {"classes": torch.tensor(classes, dtype=torch.int32)}
 
     def _scorer(self, images: list[Image], classes: list[int] | None, kind: str) -> COCOeval | None:
-        """None if a side has no image."""
-        gt = indexed([each.target for each in images], classes, "segm" in self.iou_type)
-        results = indexed([each.preds for each in images], classes, kind == "segm")
-        if not gt.imgs or not results.imgs:
+        """A scorer that has run, or None if a side has no image."""
+        gt = indexed([image.target for image in images], classes, "segm" in self.iou_type)
+        dt = indexed([image.preds for image in images], classes, kind == "segm")
+        if not gt.imgs or not dt.imgs:
             return None
-        if unseen := len(results.imgs.keys() - gt.imgs.keys()):
+        if unseen := len(dt.imgs.keys() - gt.imgs.keys()):
             warnings.warn(
                 f"As in torchmetrics, the masks predicted on {pluralise(unseen, 'image')} with no "
                 'target do not count as false. With iou_type=("bbox", "segm") they do.',
                 stacklevel=2,
             )
-        scorer = COCOeval(gt, results, kind)
+        scorer = COCOeval(gt, dt, kind)
         scorer.params.iouThrs = np.array(self.iou_thresholds)
         scorer.params.recThrs = np.array(self.rec_thresholds)
         scorer.params.maxDets = self.max_detection_thresholds
@@ -160,15 +162,15 @@ class MeanAveragePrecision(Metric):  # type: ignore[misc]
         return scorer
 
     def _precision(self, scorer: COCOeval) -> Array:
-        """[threshold, level, class, cap]. pycocotools reads only a cap of 100, if there is one."""
+        """Precision [threshold, level, class, cap]. pycocotools reads only a cap of 100."""
         caps = np.array(self.max_detection_thresholds)
         wanted = 100 if self.backend == "pycocotools" else caps[-1]
         return np.asarray(scorer.eval["precision"][:, :, :, 0][..., caps == wanted])
 
     def _figures(self, images: list[Image], classes: list[int], kind: str) -> dict[str, Any]:
         caps, is_macro = self.max_detection_thresholds, self.average == "macro"
-        keys = ["map", *(f"map_{each}" for each in (50, 75, *_SIZES))]
-        keys += [f"mar_{each}" for each in (*caps, *_SIZES)]
+        keys = ["map", *(f"map_{ending}" for ending in (50, 75, *_SIZES))]
+        keys += [f"mar_{ending}" for ending in (*caps, *_SIZES)]
         scorer = self._scorer(images, classes if is_macro else None, kind)
         if scorer is None:
             return {key: _floats(-1) for key in keys}
@@ -180,11 +182,9 @@ class MeanAveragePrecision(Metric):  # type: ignore[misc]
         by_class: list[Any] = [-1, -1]
         if self.class_metrics:
             apart = scorer if is_macro else self._scorer(images, classes, kind) or scorer
-            tables = (
-                self._precision(apart).transpose(2, 0, 1, 3),
-                apart.eval["recall"][..., 0, -1].T,
-            )
-            by_class = [list(map(_mean, table)) for table in tables]
+            precision = self._precision(apart).transpose(2, 0, 1, 3)
+            recall = apart.eval["recall"][..., 0, -1].T
+            by_class = [list(map(_mean, table)) for table in (precision, recall)]
         names = "map_per_class", f"mar_{caps[-1]}_per_class"
         return figures | dict(zip(names, map(_floats, by_class), strict=True))
 

@@ -46,14 +46,19 @@ def _delimited(rows: Iterable[Iterable[object]], separator: str) -> str:
     return out.getvalue()
 
 
+def _line(name: str, cells: Iterable[str]) -> str:
+    return f"{name:<35}" + "".join(f"{cell:<10}" for cell in cells)
+
+
 class Tables:
-    """One class of one result."""
+    """The tables of one class of one result."""
 
     def __init__(self, result: Run, name: str, families: Sequence[str]) -> None:
         self.result, self.name, self.families = result, name, families
         sequences = result.ledgers[""].units.tolist()
-        self.rows = {each: f"{name}/{escape(each)}" for each in sequences}
         self.combined = f"{name}/COMBINED"
+        self.rows = [(sequence, f"{name}/{escape(sequence)}") for sequence in sequences]
+        self.rows.append(("COMBINED", self.combined))
 
     def _summary(self, family: Family, prefix: str) -> dict[str, str]:
         def value(field: str) -> float:
@@ -65,31 +70,24 @@ class Tables:
     def console(self, tracker: str, only_combined: bool) -> str:
         lines = []
         for title in self.families:
-            rows = [*({} if only_combined else self.rows).items(), ("COMBINED", self.combined)]
-            table = [
-                (name, self._summary(FAMILIES[title], prefix).values()) for name, prefix in rows
-            ]
-            head = (
-                f"{title}: {tracker}-{self.name}",
-                self._summary(FAMILIES[title], self.combined),
-            )
-            lines.append("")
-            lines += [
-                f"{name:<35}" + "".join(f"{c:<10}" for c in cells) for name, cells in [head, *table]
-            ]
+            family = FAMILIES[title]
+            fields = self._summary(family, self.combined)
+            lines += ["", _line(f"{title}: {tracker}-{self.name}", fields)]
+            for name, prefix in self.rows[-1:] if only_combined else self.rows:
+                lines.append(_line(name, self._summary(family, prefix).values()))
         return "\n".join(lines)
 
     def summary(self) -> str:
         values: dict[str, str] = {}
         for title in self.families:
-            own = self._summary(FAMILIES[title], self.combined)
+            cells = self._summary(FAMILIES[title], self.combined)
             # In the file, unlike on the console, sMOTA comes last in its family.
-            values |= dict(sorted(own.items(), key=lambda item: item[0] == "sMOTA"))
+            values |= dict(sorted(cells.items(), key=lambda item: item[0] == "sMOTA"))
         return _delimited([values, values.values()], " ")
 
     def detailed(self) -> str:
         curves, table = self.result.ledgers[""].curves(), []
-        for name, prefix in [*self.rows.items(), ("COMBINED", self.combined)]:
+        for name, prefix in self.rows:
             row: dict[str, object] = {"seq": name}
             for family in map(FAMILIES.__getitem__, self.families):
                 plain = f"{family.ratios} {family.detailed_ratios} "

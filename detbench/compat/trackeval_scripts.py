@@ -110,7 +110,7 @@ def _evaluation(name: str, gt: object, stack: ExitStack, **options: Any) -> Scor
         # TrackEval stops at a missing file, where our own commands score it as empty.
         with open_folder(results) as folder:
             files = folder.by_stem(".txt", ["data"], options["seqmap"])
-        if missing := [each for each in options["seqmap"] if each not in files]:
+        if missing := [sequence for sequence in options["seqmap"] if sequence not in files]:
             how_many = pluralise(len(missing), "sequence")
             raise DetbenchError(f"{results}: No results for {how_many} ({first_few(missing)})")
         return evaluation.score(results)
@@ -119,15 +119,15 @@ def _evaluation(name: str, gt: object, stack: ExitStack, **options: Any) -> Scor
 
 
 def _scorer(script: str, flags: dict[str, Any], stack: ExitStack) -> Scorer:
-    truth = _split_folder(flags, "GT_FOLDER")
+    gt_folder = _split_folder(flags, "GT_FOLDER")
     # With zipped results, TrackEval reads the labels from a zip too.
-    archive = truth / "data.zip"
+    archive = gt_folder / "data.zip"
     zipped = flags["INPUT_AS_ZIP"] and archive.is_file()
     jobs = flags["NUM_PARALLEL_CORES"] if flags["USE_PARALLEL"] else None
     if script == "kitti":
-        seqmap = truth / f"evaluate_tracking.seqmap.{flags['SPLIT_TO_EVAL']}"
+        seqmap = gt_folder / f"evaluate_tracking.seqmap.{flags['SPLIT_TO_EVAL']}"
         lengths = kitti.read_seqmap(one_file(seqmap))
-        gt, classes = archive if zipped else truth / "label_02", flags["CLASSES_TO_EVAL"]
+        gt, classes = archive if zipped else gt_folder / "label_02", flags["CLASSES_TO_EVAL"]
         return _evaluation("kitti-tracking", gt, stack, seqmap=lengths, classes=classes, jobs=jobs)
     seqmaps = Path(flags["SEQMAP_FOLDER"] or Path(flags["GT_FOLDER"], "seqmaps"))
     seqmap = flags["SEQMAP_FILE"] or seqmaps / f"{flags['BENCHMARK']}-{flags['SPLIT_TO_EVAL']}.txt"
@@ -135,8 +135,8 @@ def _scorer(script: str, flags: dict[str, Any], stack: ExitStack) -> Scorer:
     files = TruthByName()
     members = stack.enter_context(open_folder(archive)).by_stem(".txt") if zipped else {}
     for name in names:
-        rows = flags["GT_LOC_FORMAT"].replace("{gt_folder}", str(truth)).replace("{seq}", name)
-        seqinfo = truth / name / "seqinfo.ini"
+        rows = flags["GT_LOC_FORMAT"].replace("{gt_folder}", str(gt_folder)).replace("{seq}", name)
+        seqinfo = gt_folder / name / "seqinfo.ini"
         files[name] = mot.TruthFiles(
             members.get(name) or one_file(rows), one_file(seqinfo) if seqinfo.is_file() else None
         )

@@ -1,1 +1,1 @@
-"""Readers: one module per file format, and `sources`, which opens folders and archives."""
+"""File formats: a module for each, the parsers that they share, and `folders` to open files."""

@@ -13,7 +13,7 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import IO, NamedTuple, NoReturn
 
@@ -39,12 +39,12 @@ class Entry(NamedTuple):
 
 
 @contextmanager
-def reading(where: str, own_error: type[Exception]) -> Iterator[None]:
+def reading(where: str, format_error: type[Exception]) -> Iterator[None]:
     try:
         yield
     except DetbenchError:
         raise
-    except (*DAMAGE, own_error) as error:
+    except (*DAMAGE, format_error) as error:
         raise unreadable(where, error) from error
 
 
@@ -126,7 +126,7 @@ def unpacked(
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
-    """Info-ZIP and macOS write UTF-8 without the flag, which zipfile then reads as cp437."""
+    """A name. Info-ZIP and macOS write UTF-8 without the flag, so zipfile reads cp437."""
     if not info.flag_bits & _UTF8_FLAG and not info.filename.isascii():
         with suppress(UnicodeError):
             return info.filename.encode("cp437").decode()
@@ -171,12 +171,8 @@ def open_zip(file: IO[bytes], where: str) -> Iterator[list[Entry]]:
         yield list(map(entry, infos))
 
 
-def _reading_tar(where: str) -> AbstractContextManager[None]:
-    return reading(where, tarfile.TarError)
-
-
 def _listing(archive: tarfile.TarFile, where: str, file_limit: int) -> list[tarfile.TarInfo]:
-    """A tar has no index, so each header is checked before what follows it is unpacked."""
+    """The headers. A tar has no index, so each is checked before what follows it is unpacked."""
     infos, total = [], 0
     for info in archive:
         total += info.size
@@ -202,7 +198,7 @@ def open_tar(file: IO[bytes], where: str, file_limit: int) -> Iterator[list[Entr
         return b"".join(pieces(info, -1))
 
     def pieces(info: tarfile.TarInfo, size: int) -> Iterator[bytes]:
-        with _reading_tar(f"{where}/{info.name}"):
+        with reading(f"{where}/{info.name}", tarfile.TarError):
             with one_at_a_time:
                 stream = archive.extractfile(info)
             if stream is None:
@@ -219,7 +215,7 @@ def open_tar(file: IO[bytes], where: str, file_limit: int) -> Iterator[list[Entr
         return Entry(info.name, partial(load, info), partial(pieces, info), link, info.isdir())
 
     with ExitStack() as stack:
-        with _reading_tar(where):
+        with reading(where, tarfile.TarError):
             try:
                 listed = stack.enter_context(tarfile.open(fileobj=file, encoding="utf-8"))
             except tarfile.ReadError as error:

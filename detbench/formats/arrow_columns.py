@@ -64,8 +64,8 @@ class Table(NamedTuple):
     def _column(self, name: str, if_empty: int | None = None) -> Any:
         names = self.arrow.column_names
         if names.count(name) != 1:
-            found = "two columns" if name in names else "no column"
-            raise DetbenchError(f"{self.where} has {found} {name!r}; it has {first_few(names, 16)}")
+            fault = "two columns" if name in names else "no column"
+            raise DetbenchError(f"{self.where} has {fault} {name!r}; it has {first_few(names, 16)}")
         column = self.arrow[name]
         column.validate(full=True)
         if column.null_count and if_empty is None:

@@ -20,7 +20,7 @@ class Masked(NamedTuple):
 
 
 def encoded(masks: Any, name: str = "masks") -> list[Any]:
-    """From (N, H, W) or (N, 1, H, W). Floats are probabilities, which count above 0.5."""
+    """Encode (N, H, W) or (N, 1, H, W). Floats are probabilities, which count above 0.5."""
     from pycocotools import mask
 
     try:
@@ -34,4 +34,4 @@ def encoded(masks: Any, name: str = "masks") -> list[Any]:
         raise DetbenchError(f"{name} must be numbers of shape (N, H, W), not {stack.shape}")
     if stack.dtype.kind == "f" and not 0 <= stack.min() <= stack.max() <= 1:
         raise DetbenchError(f"{name} of floats must lie from 0 to 1; for logits, pass {name} > 0")
-    return [mask.encode(np.asfortranarray(each > 0.5).view(np.uint8)) for each in stack]
+    return [mask.encode(np.asfortranarray(bitmap > 0.5).view(np.uint8)) for bitmap in stack]

@@ -29,7 +29,7 @@ Outline = list[list[float]] | RunLengths
 
 
 def with_text_counts(document: Any) -> Any:
-    """pycocotools hands out run lengths as bytes, where JSON has text."""
+    """The document with its run lengths as text, as in JSON. pycocotools hands out bytes."""
     entries = document.get("annotations") if isinstance(document, dict) else document
     for entry in entries if isinstance(entries, list) else ():
         outline = entry.get("segmentation") if isinstance(entry, dict) else None
@@ -39,6 +39,7 @@ def with_text_counts(document: Any) -> Any:
 
 
 def entries_of(where: str, before: int = 0) -> Place:
+    """Name the rows of a JSON list in messages, counting on from `before`."""
     return lambda row: f"{where}: entry {before + row} (from 0)"
 
 
@@ -48,13 +49,12 @@ def _refuse(bad: Any, place: Place, cause: str) -> None:
 
 
 def check_sizes(sizes: Array, image_sizes: Array, place: Place) -> None:
-    """Masks state a height and a width. Images have a width and a height, or NaN."""
+    """Check masks' heights and widths against their images' widths and heights, or NaN."""
     if (unlike := sizes != image_sizes[:, ::-1]).any():
         unlike = unlike.any(axis=1) & ~np.isnan(image_sizes).any(axis=1)
-        own = ", ".join(f"{side:.0f}" for side in sizes[unlike.argmax()])
-        _refuse(
-            unlike & ~np.isnan(sizes[:, 0]), place, f"has a mask of size [{own}], unlike its image"
-        )
+        size = ", ".join(f"{side:.0f}" for side in sizes[unlike.argmax()])
+        unlike &= ~np.isnan(sizes[:, 0])
+        _refuse(unlike, place, f"has a mask of size [{size}], unlike its image")
     if not (fits := (sizes >= 1) & (sizes <= MASK_SIDE)).all():
         _refuse(~fits.all(axis=1), place, f"needs an image width and height of 1 to {MASK_SIDE:,}")
 
@@ -78,8 +78,8 @@ def _filled(outlines: Sequence[Any], sizes: Array, place: Place) -> Encoded:
     corners = np.fromiter(chain.from_iterable(polygons), float, 2 * offsets[-1]).reshape(-1, 2)
     if not (near := np.abs(corners) <= 2 * MASK_SIDE).all():
         rows = np.repeat(drawn, np.diff(offsets))
-        _refuse(
-            ~near.all(axis=1), lambda at: place(rows[at]), "has a polygon far outside any image"
+        raise DetbenchError(
+            f"{place(rows[near.all(axis=1).argmin()])} has a polygon far outside any image"
         )
     flips, ends = polygon_flips(corners, offsets, sizes[drawn])
     ends = np.cumsum([0, *np.diff(ends).tolist(), *map(len, counted.values())])
@@ -104,8 +104,8 @@ def encode(outlines: Sequence[Outline | None], image_sizes: Array, place: Place)
 
     def filled(start: int) -> Encoded:
         rows = others[start : start + _FILLED_AT_ONCE]
-        own = [outlines[row] for row in rows.tolist()]
-        return _filled(own, sizes[rows], lambda at: place(rows[at]))
+        chosen = [outlines[row] for row in rows.tolist()]
+        return _filled(chosen, sizes[rows], lambda index: place(rows[index]))
 
     parts = in_threads(filled, range(0, len(others), _FILLED_AT_ONCE))
     whole = Encoded.joined([Encoded.of(texts.values(), sizes[given]), *parts])
@@ -113,13 +113,13 @@ def encode(outlines: Sequence[Outline | None], image_sizes: Array, place: Place)
 
 
 def from_dicts(masks: Sequence[Any]) -> Encoded:
-    """From what pycocotools encodes."""
-    sizes = np.array([each["size"] for each in masks], np.int64)
-    return Encoded.of([each["counts"] for each in masks], sizes)
+    """Masks from the dicts that pycocotools encodes."""
+    sizes = np.array([mask["size"] for mask in masks], np.int64)
+    return Encoded.of([mask["counts"] for mask in masks], sizes)
 
 
 def of_rows(boxes: Boxes, masks: Encoded | Mapping[Any, list[Any]]) -> Encoded:
-    """`masks` is in source order, or has a list as from pycocotools for each frame."""
+    """The mask of each box. `masks` is in source order, or has pycocotools' dicts by frame."""
     if isinstance(masks, Encoded):
         return masks.take(boxes.row)
     frames = boxes.frames[boxes.frame].tolist()

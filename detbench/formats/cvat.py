@@ -72,13 +72,11 @@ def read_truth(member: Member) -> ImageLabels:
             raise DetbenchError(f"{member.where}, image {stem}: {cause}") from error
     sizes = [size_in(images[stem].get(side, "") for side in ("width", "height")) for stem in stems]
     others = {kind: size for kind, size in kinds.items() if kind not in ("box", "polygon", "tag")}
-    messages = {
-        "rows-reshaped": kinds["polygon"]
-        and f"{pluralise(kinds['polygon'], 'polygon')} scored by the bounding box.",
-        "unlisted-labels": others
-        and f"Left out {pluralise(sum(others.values()), 'shape')} of another kind: "
-        f"{first_few(others)}.",
-    }
-    notes = [Note(code, message) for code, message in messages.items() if isinstance(message, str)]
-    left_out = {"not a box": sum(others.values())}
+    notes, left_out = [], {"not a box": sum(others.values())}
+    if kinds["polygon"]:
+        polygons = pluralise(kinds["polygon"], "polygon")
+        notes.append(Note("rows-reshaped", f"{polygons} scored by the bounding box."))
+    if others:
+        lost = f"{pluralise(sum(others.values()), 'shape')} of another kind"
+        notes.append(Note("unlisted-labels", f"Left out {lost}: {first_few(others)}."))
     return from_lists(stems, names, rows, sizes)._replace(notes=notes, left_out=left_out)

@@ -66,7 +66,7 @@ def _merged(first: Origin, second: Origin) -> Origin:
 def _check_columns(
     whole: parquet.Shard, parts: Sequence[parquet.Part], further: Sequence[str]
 ) -> None:
-    """A part without a column would get its default, or be refused, by how the shards fall."""
+    """Refuse a part without a column, which would get its default or not by how shards fall."""
     columns = parquet.scored_columns(further)
     scored = {n for name in columns if not COLUMNS[name].may_be_nan for n in columns[name]}
     if len({frozenset(scored.intersection(part.columns)) for part in parts}) > 1:
@@ -104,7 +104,7 @@ def _described(
 
 
 def open_frames(path: PathLike, columns: Sequence[str]) -> Source:
-    """If two sequences have a frame of one name, every frame is called `sequence+frame`."""
+    """A source of frames. If two sequences share a frame's name, each is `sequence+frame`."""
     where, parts = os.fspath(path), parquet.list_parts(path)
     whole, units, rows = parquet.survey(where, parts, "frame")
     origin, sizes = _described(whole, parts, columns)
@@ -118,8 +118,10 @@ def open_frames(path: PathLike, columns: Sequence[str]) -> Source:
         data, names = whole, units
         if in_full and (locate(full_names, frames) >= 0).any():
             data, names = in_full, full_names
-        own = names[locate(frames, names) >= 0] if frames.dtype.kind != names.dtype.kind else frames
-        shard = data.between(*own[[0, -1]].tolist()) if len(own) else data.between(None, None)
+        chosen = (
+            names[locate(frames, names) >= 0] if frames.dtype.kind != names.dtype.kind else frames
+        )
+        shard = data.between(*chosen[[0, -1]].tolist()) if len(chosen) else data.between(None, None)
         return partial(_read_frames, shard, columns, frames)
 
     shards = Shards(rows, whole.classes, (full_names, full_rows) if in_full else None)
@@ -182,7 +184,7 @@ def open_sequences(path: PathLike, columns: Sequence[str]) -> Source:
 
 def _read_sequence(shard: parquet.Shard, columns: Sequence[str]) -> LoadedBoxes:
     table, where = shard.table(), f"{shard.where}, sequence {shard.low}"
-    read = as_tracks(parquet.to_boxes(table, where, columns), where, 0)
+    loaded = as_tracks(parquet.to_boxes(table, where, columns), where, 0)
     # Each part of a sequence may state the length up to its own end.
     stated = table["sequence_length"].unique() if "sequence_length" in table.column_names else []
-    return read._replace(length=max((int(n.as_py() or 0) for n in stated), default=0) or None)
+    return loaded._replace(length=max((int(n.as_py() or 0) for n in stated), default=0) or None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detbench.base import limits
-from detbench.base.arrays import Array, Flags, Floats, Ints, IntTable
+from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, IntTable
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import ForkSafeLock
@@ -37,7 +37,7 @@ _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 # than reading in turn. The first can parse while the second reads.
 _reading_many = ForkSafeLock()
 _MANY_FILES = 100
-_LONGEST_RESPELT = 100 * limits.LINE_BYTES  # polygons make long lines
+_LONGEST_NORMALISED = 100 * limits.LINE_BYTES  # polygons make long lines
 
 
 def fields_of(line: str) -> list[str]:
@@ -46,7 +46,7 @@ def fields_of(line: str) -> list[str]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RowFormat:
-    """A row has `least` to `most` fields, of which those named in `fields` are read.
+    """The shape of a row: `least` to `most` fields, of which those named in `fields` are read.
 
     usual: the counts of fields that settle where a name with spaces ends.
     unused: fields that no score depends on, which may hold anything.
@@ -105,18 +105,21 @@ class Rows:
         message = f"{self.files[file].where}, line {line}: {cause}"
         self.problems.append(Problem(file, line, message))
 
-    def reject(self, bad: Flags, cause: Callable[[int], str]) -> None:
-        """Record a problem for each flagged row."""
+    def reject(self, bad: Flags, cause: str | Callable[[int], str]) -> None:
+        """Record a problem for each flagged row. The cause may depend on the row."""
         for row in np.flatnonzero(bad)[: limits.PROBLEMS_LISTED].tolist():
-            self.report(self.file[row], self.line[row], cause(row))
+            self.report(self.file[row], self.line[row], cause(row) if callable(cause) else cause)
+
+    def by_file(self, frames: Iterable[str], columns: Columns) -> Boxes:
+        """The boxes, where each file is one of `frames` and the text field is the class."""
+        names = np.array(list(frames), str)
+        return Boxes.build(names, self.file, self.names, self.name, self.line, columns)
 
     def as_read(self, boxes: Boxes, where: str, **more: Any) -> LoadedBoxes:
         """The boxes made of these rows, once it is sure that there is no problem."""
         self.stop_at_problems()
-        left_out = {"header": self.headers}
-        return LoadedBoxes(
-            replace(boxes, row_word="line"), where, self.notes, left_out=left_out, **more
-        )
+        boxes = replace(boxes, row_word="line")
+        return LoadedBoxes(boxes, where, self.notes, left_out={"header": self.headers}, **more)
 
     def note_headers(self, places: list[str]) -> None:
         self.headers = len(places)
@@ -154,13 +157,13 @@ def parse(files: Sequence[Member], form: RowFormat) -> Rows:
     file, line, _ = min(rows.problems)
     texts = [joined[start : end - 1] for start, end in pairwise([0, *ends.tolist()])]
     first = texts[file].splitlines()[line - 1].decode()
-    if len(first) > _LONGEST_RESPELT or normalise_line(first, form)[0] == first:
+    if len(first) > _LONGEST_NORMALISED or normalise_line(first, form)[0] == first:
         return rows
-    return _parse_respelt(files, texts, form)
+    return _parse_normalised(files, texts, form)
 
 
 def _normalised_lines(text: bytes, form: RowFormat) -> list[tuple[str, bool]]:
-    """A line with an empty first cell stays as it is, unless all have such a margin."""
+    """Normalise each line. One with an empty first cell stays, unless all have such a margin."""
     written = [line.decode() for line in text.splitlines()]
     has_margin = all(_INDENT.match(line) for line in written if _NUMBER_CELL.search(line))
     return [
@@ -169,11 +172,11 @@ def _normalised_lines(text: bytes, form: RowFormat) -> list[tuple[str, bool]]:
     ]
 
 
-def _parse_respelt(files: Sequence[Member], texts: list[bytes], form: RowFormat) -> Rows:
-    read = [_normalised_lines(text, form) for text in texts]
-    texts = ["".join(f"{line}\n" for line, _ in own).encode() + b"\n" for own in read]
+def _parse_normalised(files: Sequence[Member], texts: list[bytes], form: RowFormat) -> Rows:
+    by_file = [_normalised_lines(text, form) for text in texts]
+    texts = ["".join(f"{line}\n" for line, _ in pairs).encode() + b"\n" for pairs in by_file]
     rows = _parse(files, b"".join(texts), np.cumsum([len(text) for text in texts]), form)
-    if reshaped := sum(changed for own in read for _, changed in own):
+    if reshaped := sum(changed for pairs in by_file for _, changed in pairs):
         rows.notes.append(Note("rows-reshaped", f"{pluralise(reshaped, 'row')}: {form.reshaped}"))
     return rows
 
@@ -206,9 +209,10 @@ def _parse(files: Sequence[Member], joined: bytes, ends: Ints, form: RowFormat) 
 
 
 def _reject_blank_cells(rows: Rows, joined: bytes, ends: Ints, form: RowFormat) -> None:
-    """The kernel takes a run of tabs for one, which would move the later cells to the left.
+    """Refuse empty cells between tabs, which would move the later cells to the left.
 
-    Tabs only align the columns if every row is indented, or as cells there would be too many.
+    The kernel takes a run of tabs for one. Tabs only align the columns if every row is indented,
+    or as cells there would be too many.
     """
     texts = [joined[start:end].splitlines() for start, end in pairwise([0, *ends.tolist()])]
     places = zip(rows.file.tolist(), rows.line.tolist(), strict=True)
@@ -238,7 +242,7 @@ def _read_the_rest(
         if b'""' in line.rstrip(b'\t ,;"'):
             rows.report(rows.file[row], rows.line[row], _cause(lines.EMPTY_FIELD, 0, form))
         written = (quoted or plain for quoted, plain in _QUOTED_OR_PLAIN.findall(line))
-        fields = [each.decode().replace("\t", " ") for each in written if each][: len(values)]
+        fields = [cell.decode().replace("\t", " ") for cell in written if cell][: len(values)]
         for index in np.flatnonzero(np.isnan(values[: len(fields), row])).tolist():
             if not (is_number(text := fields[index]) or _NOT_FINITE.fullmatch(text.strip(" "))):
                 cause = f"field {index + 1} ({form.fields[index]}) is {text[:40]!r}, not a number"
@@ -284,7 +288,7 @@ def _hint(form: RowFormat, fields: list[str]) -> str:
     return hint and f". {hint}"
 
 
-def _cause(cause: int, found: int, form: RowFormat) -> str:
+def _cause(cause: int, field_count: int, form: RowFormat) -> str:
     if cause == lines.TOO_LONG:
         return f"longer than the limit of {limits.LINE_BYTES:,} bytes"
     if cause == lines.MIXED:
@@ -295,7 +299,7 @@ def _cause(cause: int, found: int, form: RowFormat) -> str:
     if cause == lines.EMPTY_FIELD:
         return "has an empty field"
     wanted = str(form.least) if form.least == form.most else f"{form.least} to {form.most}"
-    return f"has {pluralise(found, 'field')}, but a {form.name} row has {wanted}"
+    return f"has {pluralise(field_count, 'field')}, but a {form.name} row has {wanted}"
 
 
 def _explain_aside(rows: Rows, aside: IntTable, joined: bytes, form: RowFormat) -> None:
@@ -304,24 +308,20 @@ def _explain_aside(rows: Rows, aside: IntTable, joined: bytes, form: RowFormat) 
     has_rows = np.bincount(rows.file, minlength=len(rows.files)) > 0
     # A file of several lines and no row is not a file of headers.
     lone = np.bincount(aside[aside[:, 2] >= form.least, 0], minlength=len(rows.files)) == 1
-    for file, line, found, cause, start, end in aside.tolist():
+    for file, line, field_count, cause, start, end in aside.tolist():
         fields = fields_of(joined[start : min(end, start + 1000)].decode(errors="replace"))
-        if cause == lines.HEADER:
-            cut_short = found == 1 and "".join(fields) in rows.names
-            if any(map(_NOT_FINITE.fullmatch, fields)):
-                rows.report(file, line, "holds no finite number")
-                continue
-            if wrapped := next(filter(_WRAPPED.search, fields), None):
-                cause_text = (
-                    f"holds {wrapped[:40]!r} for a number; convert with float() when writing"
-                )
-                rows.report(file, line, cause_text)
-                continue
-            if not cut_short and (has_rows[file] or (found >= form.least and lone[file])):
-                headers.append(f"{rows.files[file].where}, line {line}")
-                continue
-        fault = "holds no number" if cause == lines.HEADER and found >= form.least else ""
-        rows.report(file, line, (fault or _cause(cause, found, form)) + _hint(form, fields))
+        is_wordy, is_full = cause == lines.HEADER, field_count >= form.least
+        cut_short = field_count == 1 and "".join(fields) in rows.names
+        if is_wordy and any(map(_NOT_FINITE.fullmatch, fields)):
+            rows.report(file, line, "holds no finite number")
+        elif is_wordy and (wrapped := next(filter(_WRAPPED.search, fields), None)):
+            advice = "convert with float() when writing"
+            rows.report(file, line, f"holds {wrapped[:40]!r} for a number; {advice}")
+        elif is_wordy and not cut_short and (has_rows[file] or (is_full and lone[file])):
+            headers.append(f"{rows.files[file].where}, line {line}")
+        else:
+            fault = "holds no number" if is_wordy and is_full else _cause(cause, field_count, form)
+            rows.report(file, line, fault + _hint(form, fields))
     rows.note_headers(headers)
 
 

@@ -43,7 +43,7 @@ class Member(NamedTuple):
             raise unreadable(self.where, error) from error
 
     def rereadable(self) -> Member:
-        """A pipe can be read only once, so it is read now."""
+        """The file in a form that can be read twice. A pipe cannot, so it is read now."""
         if self.unpack or os.path.isfile(self.where):
             return self
         contents = self.read()
@@ -84,9 +84,9 @@ class Folder(NamedTuple):
 
     def ending(self, suffix: str) -> list[Member]:
         """The files of this kind. They count as inputs from now on, even if they stay unread."""
-        found = _ending(self.members, suffix)
-        note_found(member.where for member in found)
-        return found
+        members = _ending(self.members, suffix)
+        note_found(member.where for member in members)
+        return members
 
     def by_stem(
         self, suffix: str, preferred: Collection[str] = (), wanted: Collection[str] = ()
@@ -109,9 +109,9 @@ class Folder(NamedTuple):
             names = [name for name in names if not folders[name].keys().isdisjoint(wanted)] or names
             names = [name for name in names if posixpath.basename(name) in preferred] or names
         if len(names) > 1:
-            found = first_few(name or "." for name in sorted(names))
+            listed = first_few(name or "." for name in sorted(names))
             raise DetbenchError(
-                f"{self.where} has {suffix} files in several folders ({found}); give one of them"
+                f"{self.where} has {suffix} files in several folders ({listed}); give one of them"
             )
         files = folders[names[0]] if names else {}
         note_found([member.where for member in files.values()])
@@ -120,7 +120,7 @@ class Folder(NamedTuple):
     def text_files(
         self, preferred: Collection[str] = (), wanted: Collection[str] = ()
     ) -> dict[str, Member]:
-        """As `by_stem` for .txt files, of which there must be at least one."""
+        """The .txt files as `by_stem` chooses them, of which there must be at least one."""
         files = self.by_stem(".txt", preferred, wanted)
         if not files:
             raise DetbenchError(f"{self.where} holds no .txt files")
@@ -212,14 +212,16 @@ def one_file(path: PathLike) -> Member:
     return Member(encodable(_without_gz(os.path.basename(where))), where)
 
 
-def listing(found: Iterable[Member]) -> list[Member]:
+def listing(files: Iterable[Member]) -> list[Member]:
     """The members in order. Neither of a file and its gzipped namesake can be read."""
-    members = sorted(found, key=itemgetter(0))
+    members = sorted(files, key=itemgetter(0))
     if len(set(map(itemgetter(0), members))) < len(members):
-        for at, (first, second) in enumerate(pairwise(members.copy())):
+        for place, (first, second) in enumerate(pairwise(members.copy())):
             if first.name == second.name:
                 refuse = partial(_refuse_namesakes, first, second)
-                members[at : at + 2] = [Member(*m[:2], refuse, refuse) for m in (first, second)]
+                members[place : place + 2] = [
+                    Member(*m[:2], refuse, refuse) for m in (first, second)
+                ]
     return members
 
 
@@ -278,7 +280,7 @@ def _archived(
 
 
 def _open_archive(archive: Member, file_limit: int, stack: ExitStack) -> Folder:
-    from detbench.formats.archives import reading, unpacked
+    from detbench.formats.archives import open_tar, open_zip, reading, unpacked
 
     where, shown = archive.where, encodable(archive.where)
     note_inputs(where)
@@ -286,12 +288,8 @@ def _open_archive(archive: Member, file_limit: int, stack: ExitStack) -> Folder:
         file = io.BytesIO(archive.read()) if archive.unpack else open(where, "rb")  # noqa: SIM115
     stack.enter_context(file)
     if where.lower().endswith(".zip"):
-        from detbench.formats.archives import open_zip
-
         entries = stack.enter_context(open_zip(file, where))
     else:
-        from detbench.formats.archives import open_tar
-
         entries = stack.enter_context(open_tar(file, where, file_limit))
     files = unpacked(entries, where, _is_stray)
     return Folder(where, listing(_archived(shown, path, e.load, e.pieces) for path, e in files))
@@ -314,7 +312,7 @@ def _share_data(*folders: Folder) -> bool:
 
 @contextmanager
 def open_folder(path: PathLike, streamed: bool = False) -> Iterator[Folder]:
-    """Whatever is at `path`. What holds a zip and no loose data, or only a tar, stands for it.
+    """Open a file, folder or archive. One within it is entered, if no loose data lies beside it.
 
     `streamed` says that its files will be read in pieces, which allows larger ones.
     """

@@ -37,10 +37,10 @@ def read_video(files: Mapping[int, Member], where: str) -> LoadedBoxes:
     ids = np.where(rows.field_count == 7, rows.numbers[6], rows.numbers[5])
     untracked = ~is_whole(np.nan_to_num(ids, nan=0.5))
     cause = "has no track id as its last field; these are detections, so run `yolo track`"
-    rows.reject(untracked, lambda row: cause)
+    rows.reject(untracked, cause)
     box = rows.block(1, 2, 3, 4)
     in_pixels = np.abs(box).max(axis=1) > LARGEST_FRACTION
-    rows.reject(in_pixels, lambda row: "YOLO boxes are fractions, not pixels")
+    rows.reject(in_pixels, "YOLO boxes are fractions, not pixels")
     rows.stop_at_problems()
     columns = {"id": ids.astype(np.int64), "box2d": box}
     frame = np.array(list(files))[rows.file]

@@ -41,12 +41,17 @@ def stem_of(file_name: str) -> str:
 def from_lists(
     stems: Sequence[str], names: Sequence[Sequence[str]], rows: Sequence[Any], sizes: Sequence[Any]
 ) -> ImageLabels:
-    """For each image, sorted: class names, rows of corners, difficult and occluded, and size."""
-    frame = np.repeat(np.arange(len(stems)), [len(each) for each in names])
-    spelling = {name.casefold(): name for name in sorted({n for each in names for n in each})}
+    """Labels from each image's classes, rows of corners, difficult and occluded, and size.
+
+    The images come sorted by their stems.
+    """
+    frame = np.repeat(np.arange(len(stems)), [len(of_image) for of_image in names])
+    spelling = {
+        name.casefold(): name for name in sorted({n for of_image in names for n in of_image})
+    }
     index = {name: place for place, name in enumerate(sorted(spelling))}
-    label = np.array([index[name.casefold()] for each in names for name in each], np.int64)
-    table = np.array([row for each in rows for row in each]).reshape(-1, 6)
+    label = np.array([index[name.casefold()] for of_image in names for name in of_image], np.int64)
+    table = np.array([row for of_image in rows for row in of_image]).reshape(-1, 6)
     columns = {"box2d": table[:, :4].copy(), "difficult": table[:, 4], "occlusion": table[:, 5]}
     classes = [spelling[name] for name in index]
     boxes = Boxes.build(np.array(stems, str), frame, classes, label, np.arange(len(frame)), columns)

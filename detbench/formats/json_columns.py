@@ -158,7 +158,7 @@ def entry_commas(listing: bytes) -> Ints:
     places = np.flatnonzero(np.isin(text, [*b'"{}[],']))
     places = places[~np.logical_xor.accumulate(text[places] == QUOTE)]
     marks = text[places]
-    depth = np.cumsum(np.isin(marks, [*b"{["])) - np.cumsum(np.isin(marks, [*b"}]"]))
+    depth: Ints = np.cumsum(np.isin(marks, [*b"{["])) - np.cumsum(np.isin(marks, [*b"}]"]))
     return np.asarray(places[(marks == ord(",")) & (depth == 1)])
 
 

@@ -18,6 +18,8 @@ from detbench.formats.folders import Member, one_file
 LABEL_FOLDERS = ("label_2", "label_02", "labels", "label")
 RESULT_FOLDERS = ("data", "submit")
 _AB3DMOT_HINT = "This looks like AB3DMOT's input detections, which are not in KITTI's order"
+_MOT_HINT = "This looks like a MOTChallenge file: use `detbench mot`"
+_DEEPSTREAM_HINT = "field 2 looks like a track id, as DeepStream's tracker writes it"
 _FIELDS = (
     "type",
     "truncation",
@@ -55,7 +57,7 @@ def _tracking_hint(fields: list[str]) -> str:
     if len(fields) in (15, 16) and not is_number(fields[0]):
         return "This looks like a KITTI object file: use `detbench kitti`"
     if 6 <= len(fields) <= 10 and all(map(is_number, fields)):
-        return "This looks like a MOTChallenge file: use `detbench mot`"
+        return _MOT_HINT
     return ""
 
 
@@ -79,13 +81,13 @@ TRACK_ROWS = (
 )
 
 
-def _kitti_columns(rows: Rows, first: int, is_result: bool, solid: bool = True) -> Columns:
+def _kitti_columns(rows: Rows, first: int, is_result: bool, is_3d: bool = True) -> Columns:
     """The columns of a KITTI row whose type is field `first`."""
     columns = {
         "alpha": rows.column(first + 3),
         "box2d": rows.block(*range(first + 4, first + 8)),
     }
-    if solid:
+    if is_3d:
         columns["box3d"] = rows.block(*(first + index for index in (11, 12, 13, 8, 9, 10, 14)))
     if not is_result:
         columns |= {"truncation": rows.column(first + 1), "occlusion": rows.column(first + 2)}
@@ -97,14 +99,14 @@ def _scores(rows: Rows, index: int) -> Columns:
     absent = rows.field_count <= index
     if len(rows) and absent.all():
         return {}
-    rows.reject(absent, lambda row: "has no score, unlike other rows; is it cut short?")
+    rows.reject(absent, "has no score, unlike other rows; is it cut short?")
     return {"score": rows.column(index)}
 
 
 def parse_objects(
     files: Mapping[str, Member], is_result: bool, text_format: str = "kitti"
 ) -> tuple[Boxes, Rows]:
-    """One file per frame. The boxes are as written, and sound only if the rows have no problems."""
+    """Parse a file for each frame. The boxes are as written, and sound if there are no problems."""
     form = OBJECT_ROWS[text_format][is_result]
     rows = parse(list(files.values()), form)
     if text_format == "openpcdet":
@@ -114,12 +116,12 @@ def parse_objects(
     else:
         columns = _kitti_columns(rows, 0, is_result)
         _reject_shifted(rows)
-        _reject_track_ids(rows)
+        if _has_track_ids(rows):
+            rows.reject(np.arange(len(rows)) == 0, f"has 17 fields, and {_DEEPSTREAM_HINT}")
         rows.note_spare_fields(16)
     if is_result:
         columns |= _scores(rows, len(form.fields) - 1)
-    frames = np.array(list(files), str)
-    return Boxes.build(frames, rows.file, rows.names, rows.name, rows.line, columns), rows
+    return rows.by_file(files, columns), rows
 
 
 def has_scores(rows: Rows, form: RowFormat) -> bool:
@@ -138,58 +140,45 @@ def other_format(files: Mapping[str, Member], is_result: bool, text_format: str)
 
 
 def _reject_shifted(rows: Rows) -> None:
-    """Numbered classes are fine, but a number for the type can also mean another layout."""
+    """Refuse rows whose type is a number not for a numbered class, but for another layout."""
     numbered = np.array([is_number(name) for name in rows.names], bool)[rows.name]
     # In AB3DMOT's detections the third field is x1, which is no occlusion level.
     occlusion = rows.numbers[2]
     shifted = numbered & ((occlusion > 4) | (occlusion != np.trunc(occlusion)))
     cause = f"the type is a number and so is every other field. {_AB3DMOT_HINT}"
-    rows.reject(shifted, lambda row: cause)
+    rows.reject(shifted, cause)
 
 
 def _has_track_ids(rows: Rows) -> bool:
-    """With an id after the type, alpha stands where x1 belongs, and the box one field later."""
+    """Whether an id follows the type, so that alpha stands where x1 belongs, and then the box."""
     if not len(rows) or (rows.field_count != 17).any():
         return False
     track, alpha, x1, y1, x2, y2 = (rows.numbers[index] for index in (1, 4, 5, 6, 7, 8))
     return bool(((track % 1 == 0) & (np.abs(alpha) <= 10) & (x1 <= x2) & (y1 <= y2)).all())
 
 
-def _reject_track_ids(rows: Rows) -> None:
-    if _has_track_ids(rows):
-        cause = (
-            "has 17 fields, and field 2 looks like a track id, as DeepStream's tracker writes it"
-        )
-        rows.reject(np.arange(len(rows)) == 0, lambda row: cause)
-
-
 def _reject_mot_rows(rows: Rows) -> None:
-    """MOTChallenge's rows have ten fields too: a left edge for the type, and no box at the end."""
+    """Refuse MOTChallenge's ten fields: a left edge for the type, and no box at the end."""
     x1, y1, x2, y2 = (rows.numbers[index] for index in range(6, 10))
     if all(map(is_number, rows.names)) and ((x2 <= x1) | (y2 <= y1)).all():
-        cause = (
-            "has no type and no image box. This looks like a MOTChallenge file: use `detbench mot`"
-        )
-        rows.reject(np.arange(len(rows)) == 0, lambda row: cause)
+        rows.reject(np.arange(len(rows)) == 0, f"has no type and no image box. {_MOT_HINT}")
 
 
 def parse_tracks(member: Member, is_result: bool) -> tuple[Boxes, Rows]:
-    """One sequence. Rows of ten fields have an image box only."""
+    """Parse one sequence. Rows of ten fields have an image box only."""
     rows = parse([member], TRACK_ROWS[is_result])
     # Some trackers add a field after the score, which is harmless while the score looks like one.
     if ((rows.numbers[17] < 0) | (rows.numbers[17] > 1)).any():
         rows.note_spare_fields(18)
-    solid = not len(rows) or rows.field_count.max() > 10
-    if solid:
+    is_3d = not len(rows) or rows.field_count.max() > 10
+    if is_3d:
+        rule = "a KITTI tracking row has 17 or 18"
         rows.reject(
-            rows.field_count < 17,
-            lambda row: (
-                f"has {rows.field_count[row]} fields, but a KITTI tracking row has 17 or 18"
-            ),
+            rows.field_count < 17, lambda row: f"has {rows.field_count[row]} fields, but {rule}"
         )
     else:
         _reject_mot_rows(rows)
-    columns = _kitti_columns(rows, 2, is_result, solid) | {"id": rows.numbers[1].astype(np.int64)}
+    columns = _kitti_columns(rows, 2, is_result, is_3d) | {"id": rows.numbers[1].astype(np.int64)}
     if is_result:
         columns |= _scores(rows, 17)
     return numbered_frames(rows.numbers[0], rows.names, rows.name, rows.line, columns), rows

@@ -31,55 +31,57 @@ Wanted = Callable[[Array, Array], Flags]
 
 
 def _listed(
-    document: coco.Document[Any], field: str, truth: ImageLabels, where: str
+    document: coco.Document[Any], field: str, gt: ImageLabels, where: str
 ) -> tuple[Array, Array]:
     """The frame and class of each entry of one of the images' lists."""
     lists = [getattr(image, field) for image in document.images]
-    for image, own in zip(document.images, lists, strict=True):
-        if not isinstance(own, list):
+    for image, ids in zip(document.images, lists, strict=True):
+        if not isinstance(ids, list):
             raise DetbenchError(
                 f"{where}: image {image.id} has no list {field}, which LVIS's rules need. Labels "
                 "without such lists are scored by `detbench coco`"
             )
-    frame = locate(truth.boxes.frames, coco.ids_of(document.images, "id", where))
+    frame = locate(gt.boxes.frames, coco.ids_of(document.images, "id", where))
     frame = np.repeat(frame, list(map(len, lists)))
-    label = locate(truth.category_ids, name_array([*chain(*lists)], f"{where}: {field}"))
+    label = locate(gt.category_ids, name_array([*chain(*lists)], f"{where}: {field}"))
     return frame[label >= 0], label[label >= 0]
 
 
 def _frequencies(document: coco.Document[Any], where: str) -> Array:
-    given = {each.id: str(each.frequency).lower() for each in reversed(document.categories)}
+    given = {
+        category.id: str(category.frequency).lower() for category in reversed(document.categories)
+    }
     if lacking := [number for number, letter in given.items() if letter not in FREQUENCIES]:
         raise DetbenchError(
             f"{where}: the frequency of category {first_few(lacking)} is not r, c or f"
         )
     ids = name_array(list(given), where)
-    return np.array([FREQUENCIES[each] for each in given.values()], np.int64)[np.argsort(ids)]
+    return np.array([FREQUENCIES[letter] for letter in given.values()], np.int64)[np.argsort(ids)]
 
 
 def read_truth(source: Member | object, iou_type: str) -> ImageLabels:
     where = coco.where_of(source, "the ground truth")
-    document, truth = coco.read_document(source, iou_type)
-    objects = truth.boxes
-    lists = [_listed(document, field, truth, where) for field in LISTS.values()]
+    document, gt = coco.read_document(source, iou_type)
+    objects = gt.boxes
+    lists = [_listed(document, field, gt, where) for field in LISTS.values()]
     frame, label = map(np.concatenate, zip((objects.frame, objects.label), *lists, strict=True))
-    sizes = [len(objects), *(len(own) for own, _ in lists)]
+    sizes = [len(objects), *(len(rows) for rows, _ in lists)]
     kept = locate(objects.frames, coco.ids_of(document.annotations, "image_id", where)) >= 0
-    kept &= locate(truth.category_ids, coco.ids_of(document.annotations, "category_id", where)) >= 0
+    kept &= locate(gt.category_ids, coco.ids_of(document.annotations, "category_id", where)) >= 0
     ignored = np.array([bool(entry.ignore) for entry in document.annotations], float)
     columns = {**objects.columns, "ignore": ignored[kept][objects.row]}
-    if truth.shapes is not None:
-        columns |= coco_masks.of_rows(objects, truth.shapes).columns()
+    if gt.shapes is not None:
+        columns |= coco_masks.of_rows(objects, gt.shapes).columns()
     columns = {name: _padded(values, len(frame)) for name, values in columns.items()}
     columns["listing"] = np.repeat([OBJECT, *LISTS], sizes)
     columns["frequency"] = _frequencies(document, where)[label]
     row = np.concatenate([objects.row, np.arange(len(objects), len(frame))])
     boxes = Boxes.build(objects.frames, frame, objects.classes, label, row, columns)
-    notes = [note for note in truth.notes if note.code != "pycocotools-differs"]
+    notes = [note for note in gt.notes if note.code != "pycocotools-differs"]
     if any(entry.id == 0 for entry in document.annotations):
         message = "An annotation has id 0, which the lvis package never matches. Here it counts."
         notes.append(Note("lvis-differs", message))
-    return truth._replace(boxes=boxes, shapes=None, notes=notes)
+    return gt._replace(boxes=boxes, shapes=None, notes=notes)
 
 
 def _padded(values: Array, size: int, rows: Array | None = None) -> Array:

@@ -38,6 +38,8 @@ _WORLD = replace(_LABELS, fields=(*_FIELDS[:7], "x", "y", "z"), least=9, unused=
 
 
 class TruthFiles(NamedTuple):
+    """The labels of one sequence, and any seqinfo.ini, class list and ignored regions."""
+
     rows: Member
     seqinfo: Member | None = None
     names: Member | None = None
@@ -61,7 +63,7 @@ def _has_no_boxes(columns: Mapping[int, Array]) -> bool:
 
 
 def _table(columns: dict[int, Array], row: Ints, is_result: bool) -> Boxes:
-    """With columns past the class, a table of world positions in place of boxes."""
+    """A table of boxes, or of world positions if there are columns past the class."""
     named: Columns = {"id": columns[1].astype(np.int64)}
     if not is_result:
         named["flag"] = np.where(np.isnan(columns[6]), 1.0, columns[6])
@@ -91,14 +93,14 @@ def parse_tracks(member: Member, is_result: bool, in_world: bool = False) -> tup
         nowhere = (rows.numbers[7] == -1) & (rows.numbers[8] == -1)
         # Beside a box, nine fields end in a class and a visibility.
         nowhere |= (rows.field_count < 10) & (rows.numbers[4] > 0)
-        rows.reject(nowhere & nowhere.all(), lambda row: "has no world position in columns 8 to 10")
+        rows.reject(nowhere & nowhere.all(), "has no world position in columns 8 to 10")
     _reject_split_decimals(rows)
     reject_high_frames(rows)
     return _table(rows.numbers, rows.line, is_result), rows
 
 
 def _reject_split_decimals(rows: Rows) -> None:
-    """Decimal commas between commas make more fields, all whole, and push a size into field 7."""
+    """Refuse decimal commas between commas: more fields, all whole, and a size in field 7."""
     if (long := rows.field_count > 10).any():
         whole = is_whole(rows.block(2, 3, 4, 5, 6)).all(axis=1)
         rows.reject(
@@ -114,7 +116,7 @@ def _reject_split_decimals(rows: Rows) -> None:
 def reject_high_frames(rows: Rows) -> None:
     rows.reject(
         rows.numbers[0] > limits.FRAME_NUMBER,
-        lambda row: f"the frame number is above the limit of {limits.FRAME_NUMBER:,}",
+        f"the frame number is above the limit of {limits.FRAME_NUMBER:,}",
     )
 
 
@@ -138,17 +140,17 @@ def from_rows(values: object, name: str, is_result: bool, in_world: bool = False
 
 
 def class_names(names: Member) -> dict[str, str]:
-    """CVAT numbers its classes from 1, in the order of labels.txt."""
+    """The class of each number. CVAT counts from 1, in the order of labels.txt."""
     listed = [line.strip() for line in names.text().splitlines() if line.strip()]
     return {str(number): name for number, name in enumerate(listed, 1)}
 
 
 def sequence_length(seqinfo: Member) -> int:
     pattern = r"""(?:^|\s)seqLength\s*[=:]\s*["']?([0-9]{1,10})(?![\w.,])"""
-    found = re.search(pattern, seqinfo.text(), re.IGNORECASE)
-    if not found:
+    stated = re.search(pattern, seqinfo.text(), re.IGNORECASE)
+    if not stated:
         raise DetbenchError(f"{seqinfo.where}: no line of the form seqLength=<number of frames>")
-    return int(found[1])
+    return int(stated[1])
 
 
 def read_seqmap(member: Member) -> list[str]:
@@ -156,18 +158,17 @@ def read_seqmap(member: Member) -> list[str]:
     return names[1:] if names and names[0].lower() == "name" else names
 
 
+def _if_present(*parts: str) -> Member | None:
+    return one_file(path) if os.path.isfile(path := os.path.join(*parts)) else None
+
+
 def _beside_one_file(member: Member) -> dict[str, TruthFiles]:
     folder = os.path.dirname(os.path.abspath(member.where))
     if os.path.basename(folder) != "gt":
-        beside = member.where.removesuffix(".txt") + "_ignore.txt"
-        return {
-            member.stem: TruthFiles(
-                member, regions=one_file(beside) if os.path.isfile(beside) else None
-            )
-        }
+        regions = _if_present(member.where.removesuffix(".txt") + "_ignore.txt")
+        return {member.stem: TruthFiles(member, regions=regions)}
     sequence = os.path.dirname(folder)
-    extras = [os.path.join(sequence, "seqinfo.ini"), os.path.join(folder, "labels.txt")]
-    seqinfo, names = (one_file(path) if os.path.isfile(path) else None for path in extras)
+    seqinfo, names = _if_present(sequence, "seqinfo.ini"), _if_present(folder, "labels.txt")
     return {encodable(os.path.basename(sequence)): TruthFiles(member, seqinfo, names)}
 
 
@@ -194,9 +195,7 @@ def find_truth(source: Folder, wanted: Collection[str], val_half: bool) -> dict[
             split, sequence_name = posixpath.split(sequence)
             seqinfo = by_path.get(posixpath.join(sequence, "seqinfo.ini"))
             files = TruthFiles(member, seqinfo, by_path.get(posixpath.join(folder, "labels.txt")))
-            own_name = encodable(os.path.basename(os.path.abspath(source.where)))
-            own_name = re.sub(r"\.(zip|tgz|tar(\.\w+)?)$", "", own_name)
-            splits.setdefault(split, {}).setdefault(sequence_name or own_name, files)
+            splits.setdefault(split, {}).setdefault(sequence_name or source.name, files)
     if not splits:
         return _by_file(source.by_stem(".txt", (), [*wanted, *(f"{n}_gt" for n in wanted)]), wanted)
     chosen = [name for name in splits if not splits[name].keys().isdisjoint(wanted)] or list(splits)

@@ -21,7 +21,7 @@ _BY_SEMICOLONS = re.compile(r"\s*(\w+|[\d.]+(,\d+)?)\s*;")
 
 
 def _fields(line: str) -> list[str]:
-    """A mask may hold semicolons, so they separate only if one follows the first field."""
+    """Split a line. A mask may hold semicolons, so they separate only if one follows field 1."""
     line = line.replace('"', "")
     if _BY_SEMICOLONS.match(line):
         return [part.strip().replace(",", ".") for part in line.split(";", len(_NUMBERS))]
@@ -33,10 +33,10 @@ def _fault(fields: list[str]) -> str:
         return "holds a box, not a mask: use `detbench mot` or `detbench kitti-tracking`"
     if len(fields) <= len(_NUMBERS) or not fields[5]:
         return f"has {len(fields)} fields, but a MOTS row is `{' '.join(_NUMBERS)} mask`"
-    for at, name in enumerate(_NUMBERS):
-        value = float(fields[at]) if is_number(fields[at]) else 0.5
+    for number, (name, text) in enumerate(zip(_NUMBERS, fields, strict=False), 1):
+        value = float(text) if is_number(text) else 0.5
         if not value.is_integer() or abs(value) >= limits.WHOLE_NUMBER:
-            return f"field {at + 1} ({name}) is {fields[at][:40]!r}, not a whole number below 2^53"
+            return f"field {number} ({name}) is {text[:40]!r}, not a whole number below 2^53"
     return ""
 
 
@@ -54,7 +54,7 @@ def _read_plain(lines: list[str]) -> tuple[Array, list[str], Array] | None:
 
 
 def _read_loose(lines: list[str], where: str) -> tuple[Array, list[str], Array, int]:
-    """As `_read_plain` for any spelling, with the number of header lines."""
+    """The outcome of `_read_plain` for any spelling, and the number of header lines."""
     numbers, masks, places, headers = [], [], list[int](), 0
     for place, line in enumerate(lines, 1):
         if not line.strip(' \t,;"'):
@@ -76,7 +76,7 @@ def _read_loose(lines: list[str], where: str) -> tuple[Array, list[str], Array, 
 
 
 def read_tracks(member: Member) -> LoadedBoxes:
-    """One sequence. The masks are not checked here."""
+    """Read one sequence. The masks are not checked here."""
     text = member.text()
     # Splitting at one character is several times as fast.
     lines = text.splitlines() if "\r" in text else text.rstrip("\n").split("\n")

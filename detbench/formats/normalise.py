@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from detbench.formats.delimited import RowFormat
 
 # What the strict parser takes for a finite number.
-NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
+_NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?")
 _WORD = re.compile(r"(?!(nan|inf|infinity|none|null|n/?a|true|false)$)[^\W\d][\w'’/&.-]*", re.I)  # noqa: RUF001
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
@@ -19,7 +19,7 @@ _QUOTED, _QUOTED_OR_PLAIN = re.compile(r'"[^"]*"'), re.compile(r'"[^"]*"|\S+')
 
 
 def is_number(text: str) -> bool:
-    return NUMBER.fullmatch(text) is not None
+    return _NUMBER.fullmatch(text) is not None
 
 
 def _unquoted(text: str) -> str:
@@ -28,7 +28,7 @@ def _unquoted(text: str) -> str:
 
 
 def _split(line: str) -> list[str]:
-    """By the strongest separator outside quotes. A comma within a number is then a decimal."""
+    """Split at the strongest separator outside quotes. A comma in a number is then a decimal."""
     # A spreadsheet that has a whole row in one cell quotes it all.
     line = _unquoted(line)
     separator = next((mark for mark in ";\t," if mark in _QUOTED.sub("", line)), None)
@@ -37,7 +37,7 @@ def _split(line: str) -> list[str]:
     else:
         cell = rf'( *"[^"]*" *|[^{separator}]*){separator}'
         cells = re.findall(cell, line.rstrip(separator) + separator)
-        parts = [_unquoted(each) for each in cells]
+        parts = [_unquoted(written) for written in cells]
 
     def is_decimal(part: str) -> bool:
         if separator in (";", "\t"):
@@ -65,19 +65,23 @@ def normalise_line(line: str, form: RowFormat) -> tuple[str, bool]:
     fields = _with_whole_name(_split(line), form)
     if sum(map(is_number, fields)) < 4:
         return line, False
-    fields = [form.words.get(text.lower(), text) if at else text for at, text in enumerate(fields)]
+    fields = [
+        form.words.get(text.lower(), text) if index else text for index, text in enumerate(fields)
+    ]
     reshaped = form.reshape(fields)
     if len(line) > limits.LINE_BYTES and not reshaped:
         return line, False
     fields = reshaped or fields
-    for at, text in enumerate(fields):
-        if at == form.text_field or is_number(text):
+    for index, text in enumerate(fields):
+        if index == form.text_field or is_number(text):
             continue
         # A word with a blank in it may be two numbers that lack their separator.
-        if (at not in form.unused and at < len(form.fields)) or len(text.split()) > 1:
+        if (index not in form.unused and index < len(form.fields)) or len(text.split()) > 1:
             return line, False
-        if at < len(form.fields) - 1 and form.usual and len(fields) not in form.usual:
+        if index < len(form.fields) - 1 and form.usual and len(fields) not in form.usual:
             return line, False
-        fields[at] = "-1"
-    quoted = [f'"{text}"' if at == form.text_field else text for at, text in enumerate(fields)]
+        fields[index] = "-1"
+    quoted = [
+        f'"{text}"' if index == form.text_field else text for index, text in enumerate(fields)
+    ]
     return " ".join(quoted), reshaped is not None

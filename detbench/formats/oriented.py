@@ -57,16 +57,16 @@ _YOLO_RESULTS = RowFormat("YOLO-OBB result", ("class", *_CORNERS, "score"), 10, 
 
 
 def _without_heading(member: Member) -> Member:
-    """The kit's heading belongs to the format. Its lines stay, empty, so that numbers hold."""
+    """The file with the kit's heading blanked. Its lines stay, so that line numbers hold."""
 
-    def blank(found: re.Match[bytes]) -> bytes:
-        return re.sub(rb"[^\r\n]+", b"", found[0])
+    def blank(heading: re.Match[bytes]) -> bytes:
+        return re.sub(rb"[^\r\n]+", b"", heading[0])
 
     return member._replace(unpack=lambda: _HEADING.sub(blank, member.read()))
 
 
 def read_labels(files: Mapping[str, Member], where: str) -> LoadedBoxes:
-    """A file for each image, of `x1 y1 ... x4 y4 class difficult`."""
+    """Read a file for each image, of `x1 y1 ... x4 y4 class difficult`."""
     files = {name: file for name, file in files.items() if not is_companion(file)}
     rows = parse([_without_heading(member) for member in files.values()], _LABELS)
     is_fraction = np.array([is_number(name) and "." in name for name in rows.names], bool)
@@ -76,12 +76,11 @@ def read_labels(files: Mapping[str, Member], where: str) -> LoadedBoxes:
         lambda row: f"field 9 (class) is {rows.names[rows.name[row]]}. {_AS_YOLO}",
     )
     columns = {"quad": quad, "difficult": np.nan_to_num(rows.numbers[9])}
-    boxes = Boxes.build(np.array(list(files)), rows.file, rows.names, rows.name, rows.line, columns)
-    return rows.as_read(boxes, where)
+    return rows.as_read(rows.by_file(files, columns), where)
 
 
 def read_results(files: Mapping[str, Member], images: Collection[str], where: str) -> LoadedBoxes:
-    """A file for each class, of `image score x1 y1 ... x4 y4`."""
+    """Read a file for each class, of `image score x1 y1 ... x4 y4`."""
     if any(map(_TASK.match, files)):
         # Beside them may lie a read-me, and the upright boxes of task 2.
         files = {s: f for s, f in files.items() if _TASK.match(s) or holds_rows(f, least=9)}
@@ -102,17 +101,16 @@ def read_results(files: Mapping[str, Member], images: Collection[str], where: st
 
 
 def read_yolo(files: Mapping[str, Member], is_result: bool, where: str) -> LoadedBoxes:
-    """A file for each image, of `class x1 y1 ... x4 y4` in fractions, and in results the score."""
+    """Read a file for each image, of `class x1 y1 ... x4 y4` in fractions, and any score."""
     files = {name: file for name, file in files.items() if not is_companion(file)}
     form = replace(_YOLO_RESULTS if is_result else _YOLO_LABELS, hint=_yolo_hint)
     rows = parse(list(files.values()), form)
     columns = {"quad": rows.block(*range(1, 9))}
     rows.reject(
         np.median(np.abs(columns["quad"]), axis=1) > LARGEST_FRACTION,
-        lambda row: "YOLO-OBB corners are fractions of the image, not pixels",
+        "YOLO-OBB corners are fractions of the image, not pixels",
     )
-    columns |= {"score": rows.numbers[9]} if is_result else {}
-    frames = np.array(list(files), str)
-    boxes = Boxes.build(frames, rows.file, rows.names, rows.name, rows.line, columns)
+    if is_result:
+        columns["score"] = rows.numbers[9]
     # No file means no box.
-    return rows.as_read(replace(boxes, lists_empty_frames=False), where)
+    return rows.as_read(replace(rows.by_file(files, columns), lists_empty_frames=False), where)

@@ -275,8 +275,10 @@ def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
     def numbers(name: str, may_be_nan: bool) -> Array:
         values: Array = Table(table, where).floats(name)[rows]
         if (bad := np.isinf(values) if may_be_nan else ~np.isfinite(values)).any():
-            at = frames[frame[rows[bad.argmax()]]]
-            raise DetbenchError(f"{where}, frame {at}: {name} is empty or not a finite number")
+            name_of_frame = frames[frame[rows[bad.argmax()]]]
+            raise DetbenchError(
+                f"{where}, frame {name_of_frame}: {name} is empty or not a finite number"
+            )
         return values
 
     columns = {}
@@ -285,8 +287,8 @@ def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
         if declared.text:
             columns[name] = text_array(plain(table[name]).to_numpy()[rows], f"{where}: {name}")
             continue
-        found = [numbers(part, declared.may_be_nan) for part in parts[name]]
-        values = np.column_stack(found) if declared.parts else found[0]
+        by_part = [numbers(part, declared.may_be_nan) for part in parts[name]]
+        values = np.column_stack(by_part) if declared.parts else by_part[0]
         columns[name] = whole_numbers(values, f"{where}: {name}") if declared.whole else values
     listed = np.array(frames) if frames else np.zeros(0, np.int64)
     return Boxes.build(listed, frame[rows], classes, label, rows + 1, columns)
@@ -303,9 +305,9 @@ def scenes(table: Any) -> Ints | None:
             values, index = encoded(table[name])
             codes = scene_codes(map(str, values))
             # A whole number stands for itself, as it does in arrays.
-            for at, value in enumerate(values):
+            for place, value in enumerate(values):
                 if isinstance(value, (int, float)) and value % 1 == 0 and abs(value) < 2**53:
-                    codes[at] = value
+                    codes[place] = value
             return np.asarray(np.append(codes, -1)[index])
     return None
 

@@ -10,6 +10,7 @@ from itertools import islice
 
 import numpy as np
 
+from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, first_few
 from detbench.data.boxes import Boxes, locate_typed
 from detbench.data.layout import LARGEST_FRACTION
@@ -61,20 +62,18 @@ def read_labels(files: Mapping[str, Member], where: str) -> LoadedBoxes:
     rows = parse(list(files.values()), _LABELS)
     difficult = np.nan_to_num(rows.numbers[5])
     cause = "field 6 is neither `difficult`, 0 nor 1; are these results, with a score?"
-    rows.reject((difficult != 0) & (difficult != 1), lambda row: cause)
+    rows.reject((difficult != 0) & (difficult != 1), cause)
     box = rows.block(1, 2, 3, 4)
     in_fractions = (box.min(axis=1) > 0) & (box.min(axis=1) < 1) & (box.max(axis=1) <= 1)
-    rows.reject(in_fractions, lambda row: "is in fractions of the image, unlike the first rows")
-    columns = {"box2d": box, "difficult": difficult}
-    boxes = Boxes.build(np.array(list(files)), rows.file, rows.names, rows.name, rows.line, columns)
-    return rows.as_read(boxes, where)
+    rows.reject(in_fractions, "is in fractions of the image, unlike the first rows")
+    return rows.as_read(rows.by_file(files, {"box2d": box, "difficult": difficult}), where)
 
 
 def _table(rows: Rows, stems: list[str], by_image: bool, score_last: bool) -> Boxes:
     score, *box = (5, 1, 2, 3, 4) if score_last else (1, 2, 3, 4, 5)
     columns = {"score": rows.numbers[score], "box2d": rows.block(*box)}
     if by_image:
-        return Boxes.build(np.array(stems), rows.file, rows.names, rows.name, rows.line, columns)
+        return rows.by_file(stems, columns)
     classes = [CLASS_FILE.sub("", stem) for stem in stems]
     columns["position"] = np.arange(len(rows), dtype=float)
     frames = np.array(rows.names, str)
@@ -82,27 +81,24 @@ def _table(rows: Rows, stems: list[str], by_image: bool, score_last: bool) -> Bo
     return replace(boxes, lists_empty_frames=False)
 
 
+def _names_any(images: Array, names: Collection[str]) -> bool:
+    return bool((locate_typed(images, np.array(list(names), str)) >= 0).any())
+
+
 def read_results(
     files: Mapping[str, Member], images: Collection[str], score_last: bool, where: str
 ) -> LoadedBoxes:
-    """Files named after images hold one image each; any others hold one class each."""
+    """Read a file for each image if they are named after images, and else for each class."""
     files = {name: file for name, file in files.items() if not is_companion(file)}
     known = np.array(sorted(images), str)
-    by_image = bool((locate_typed(known, np.array(list(files), str)) >= 0).any())
+    by_image = _names_any(known, files)
     rows = parse(list(files.values()), _RESULTS)
     rows.stop_at_problems()
-    if (
-        images
-        and not by_image
-        and len(rows)
-        and (locate_typed(known, np.array(rows.names)) < 0).all()
-    ):
+    if len(rows) and images and not by_image and not _names_any(known, rows.names):
         raise DetbenchError(
             f"{where}: neither its files ({first_few(files)}) nor the first fields of their rows "
             f"({first_few(rows.names)}) name an image of the labels ({first_few(known)})"
         )
     table = partial(_table, rows, list(files), by_image)
-    alternatives = (
-        [] if score_last else [score_elsewhere({"score_last": True}, partial(table, True))]
-    )
-    return rows.as_read(table(score_last), where, alternatives=alternatives)
+    other = score_elsewhere({"score_last": True}, partial(table, True))
+    return rows.as_read(table(score_last), where, alternatives=[] if score_last else [other])

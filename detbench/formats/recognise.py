@@ -1,4 +1,4 @@
-"""What a file that cannot be read looks like, and what to do with it."""
+"""Guesses at the kind of a file that cannot be read, with advice for each kind."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def is_companion(member: Member) -> bool:
 
 
 def looks_like(member: Member) -> str | None:
-    """None for what may be delimited text."""
+    """The kind of a file, with advice. None for what may be delimited text."""
     start = member.read()[:200].removeprefix(b"\xef\xbb\xbf")
     if member.name.lower().endswith((".pkl", ".pickle")):
         return _PICKLE
@@ -63,7 +63,7 @@ def looks_like(member: Member) -> str | None:
 def text_files(
     folder: Folder, preferred: Collection[str] = (), wanted: Collection[str] = ()
 ) -> dict[str, Member]:
-    """As `Folder.by_stem` for .txt files. If there are none, the error says what there is."""
+    """The .txt files that `Folder.by_stem` chooses. Without any, the error says what there is."""
     files = folder.by_stem(".txt", preferred, wanted)
     # A pipe can be read only once, so only a file with a telling name is looked at beforehand.
     if folder.is_one_file and "." in (only := folder.members[0]).name:
@@ -72,9 +72,9 @@ def text_files(
             raise DetbenchError(f"{only.where} is not delimited text. It looks like {kind}")
     if files:
         return files
-    found = f"{folder.where} holds no .txt files"
-    for member in sorted(folder.members, key=lambda each: each.name)[:5]:
+    lack = f"{folder.where} holds no .txt files"
+    for member in folder.members[:5]:
         if kind := looks_like(member):
-            raise DetbenchError(f"{found}. Its {member.name} looks like {kind}")
+            raise DetbenchError(f"{lack}. Its {member.name} looks like {kind}")
     others = first_few(member.name for member in folder.members)
-    raise DetbenchError(f"{found}, only {others}" if folder.members else found)
+    raise DetbenchError(f"{lack}, only {others}" if folder.members else lack)

@@ -22,7 +22,7 @@ def read_settings(path: PathLike, kind: type[Settings]) -> Settings:
 
 
 def read_config(config: PathLike | dict[str, object] | None, kind: type) -> dict[str, Any]:
-    """What a file or a dict states, once it has been checked to be settings of this kind."""
+    """The settings that a dict states, or a file once it is checked to be of this kind."""
     if config is None or isinstance(config, dict):
         return dict(config or {})
     expect_path("config", config)

@@ -39,7 +39,7 @@ class LoadedBoxes(NamedTuple):
     length: the number of frames of a sequence, where the source states it.
     extra: what only the benchmark's own rules understand, such as masks.
     left_out: rows that the reader dropped, by reason.
-    rivals: other readings of the same rows, for the diagnoses to try.
+    alternatives: other readings of the same rows, for the diagnoses to try.
     like_results: whether the rows look like a model's, where the reader can tell more than the
         column of scores does.
     """
@@ -170,7 +170,7 @@ class Source:
         return replace(self, units=units, reader=reader, storage=storage)
 
     def layout(self, given: Layout) -> Layout:
-        """What is left to apply, if the user says that the boxes are written as `given`."""
+        """The layout that is left to apply, if the user says that boxes are written as `given`."""
         applied, implied = self.origin.applied, self.origin.implied
         done, whole = changes(applied), overlay(implied, given)
         if self.size_columns:

@@ -130,13 +130,13 @@ def _body(header: list[str], rows: Rows, where: str) -> Rows:
         folded = [cell.casefold() for cell in cells]
         if not named.issubset(folded):
             body.append((line, cells))
-        elif any(own and own != cell for own, cell in zip_longest(headings, folded)):
+        elif any(heading and heading != cell for heading, cell in zip_longest(headings, folded)):
             raise DetbenchError(f"{where}, line {line}: a second header, in another order")
     return body
 
 
 def _check_no_total(rows: Rows, where: str) -> None:
-    """A spreadsheet's last row may sum the others. A name that recurs above it is data."""
+    """Refuse a spreadsheet's last row that sums the others. A name that recurs above is data."""
     line, cells = rows[-1]
     word = next(filter(None, cells))
     if word.lower().rstrip(":") in _TOTALS and not any(word in above for _, above in rows[:-1]):
@@ -160,8 +160,8 @@ def _find(header: Sequence[str], name: str) -> list[int]:
 
 def _places(header: Sequence[str], names: Sequence[str], where: str) -> list[int]:
     for name in names:
-        if len(found := _find(header, name)) != 1:
-            fault = "several columns are named" if found else "there is no column"
+        if len(matches := _find(header, name)) != 1:
+            fault = "several columns are named" if matches else "there is no column"
             raise DetbenchError(
                 f"{where}: {fault} {name!r}; the columns are {first_few(header, 12)}"
             )
@@ -188,7 +188,7 @@ def read_columns(path: PathLike, names: Sequence[str]) -> list[Column]:
     if not rows:
         raise DetbenchError(f"{member.where} is empty")
     top = range(min(len(rows), 20))
-    start = max(top, key=lambda at: sum(bool(_find(rows[at][1], name)) for name in names))
+    start = max(top, key=lambda row: sum(bool(_find(rows[row][1], name)) for name in names))
     header = rows[start][1]
     places = _places(header, names, member.where)
     body = _body(header, rows[start + 1 :], member.where)
@@ -216,15 +216,20 @@ def read_unit_table(path: PathLike) -> tuple[list[str], list[list[str]]]:
     header, unit = list[str](), 0
     for place, (_, cells) in enumerate(lines[:20]):
         headings = [cell.lower() for cell in cells]
-        found = [headings.index(name) for name in _UNIT_HEADINGS if name in headings]
-        if found := found or [0 for name in headings[:1] if name in _FIRST_HEADINGS]:
-            header, lines, unit = cells, _body(cells, lines[place + 1 :], member.where), found[0]
+        units = [headings.index(name) for name in _UNIT_HEADINGS if name in headings]
+        if units := units or [0 for name in headings[:1] if name in _FIRST_HEADINGS]:
+            header, lines, unit = cells, _body(cells, lines[place + 1 :], member.where), units[0]
             break
     for line, cells in lines:
         _check_one_line(cells[unit : unit + 1], line, member.where)
     rows = [cells for _, cells in lines]
     # Columns with no heading are a spreadsheet's margin, or a data frame's index.
-    others = [at for at in range(max(map(len, rows), default=0)) if at != unit]
-    order = [unit, *(at for at in others if not header or "".join(header[at : at + 1]))]
-    header, *rows = (["".join(cells[at : at + 1]) for at in order] for cells in [header, *rows])
+    others = [column for column in range(max(map(len, rows), default=0)) if column != unit]
+    order = [
+        unit,
+        *(column for column in others if not header or "".join(header[column : column + 1])),
+    ]
+    header, *rows = (
+        ["".join(cells[column : column + 1]) for column in order] for cells in [header, *rows]
+    )
     return header, [[_EXTENSION.sub("", name), *rest] for name, *rest in rows if name and any(rest)]

@@ -31,6 +31,7 @@ def number_in(text: str, name: str, is_flag: bool = False) -> float:
 
 
 def size_in(sides: Iterable[str]) -> list[float]:
+    """The sides of an image, with NaN for any that is no number."""
     return [float(side) if is_number(side.strip()) else math.nan for side in sides]
 
 
@@ -76,6 +77,6 @@ def _read_xml(member: Member) -> tuple[list[str], list[list[float]], list[float]
 
 
 def read_truth(files: Mapping[str, Member]) -> ImageLabels:
-    """The files come sorted by image name."""
+    """Read the files, which come sorted by image name."""
     names, rows, sizes = zip(*map(_read_xml, files.values()), strict=True)
     return from_lists(list(files), names, rows, sizes)

@@ -40,7 +40,10 @@ _TASK, _RESULTS, _IMAGE_TASKS = 1, 11, (1, 3)
 
 
 class Wanted(NamedTuple):
-    """Tracks have ids, their own level and no camera; camera-only labels their box and count."""
+    """The fields to read.
+
+    Tracks have ids, their own level and no camera; camera-only labels their own box and count.
+    """
 
     tracks: bool = False
     camera_labels: bool = False
@@ -59,7 +62,7 @@ class Objects(NamedTuple):
 
     @classmethod
     def of(cls, frames: Iterable[tuple[str, int, int]], parts: list[Columns]) -> Objects:
-        """The parts go straight to their places and are emptied, which spares a copy."""
+        """Sort the parts. They go straight to their places and are emptied, which spares a copy."""
         keys = list(frames)
         by_key = sorted(range(len(keys)), key=keys.__getitem__)
         frame = np.argsort(by_key)[np.concatenate([part.pop("frame") for part in parts])]
@@ -67,15 +70,21 @@ class Objects(NamedTuple):
         place[order] = np.arange(len(frame))
         columns = {n: np.empty((len(frame), *v.shape[1:]), v.dtype) for n, v in parts[0].items()}
         for part in parts:
-            own, place = np.split(place, [len(part["type"])])
-            rows = slice(own[0], own[-1] + 1) if len(own) and (np.diff(own) == 1).all() else own
+            places, place = np.split(place, [len(part["type"])])
+            rows = (
+                slice(places[0], places[-1] + 1)
+                if len(places) and (np.diff(places) == 1).all()
+                else places
+            )
             for name, values in columns.items():
                 values[rows] = part.pop(name)
-        return cls([keys[at] for at in by_key], columns | {"frame": frame[order], "row": order + 1})
+        return cls(
+            [keys[index] for index in by_key], columns | {"frame": frame[order], "row": order + 1}
+        )
 
 
 def _schema(wanted: Wanted) -> IntTable:
-    box = {n: (EIGHT_BYTES, _NUMBERS + at, 0) for at, n in enumerate((1, 2, 3, 5, 4, 6, 7))}
+    box = {n: (EIGHT_BYTES, _NUMBERS + slot, 0) for slot, n in enumerate((1, 2, 3, 5, 4, 6, 7))}
     label = {3: (VARINT, _TYPE, 4), 6 if wanted.tracks else 5: (VARINT, _LEVEL, 2)}
     label |= {4: (DELIMITED, _TEXT, 0)} if wanted.tracks else {}
     if wanted.camera_labels:
@@ -94,46 +103,46 @@ def _schema(wanted: Wanted) -> IntTable:
     return schema.reshape(-1, 3)
 
 
-def _varint(data: Bytes, at: int) -> tuple[int, int]:
-    """Raises IndexError where the data ends within the number."""
+def _varint(data: Bytes, start: int) -> tuple[int, int]:
+    """A number and its end. Raises IndexError where the data ends within it."""
     value = 0
     for place in range(10):
-        value |= (int(data[at + place]) & 127) << 7 * place
-        if data[at + place] < 128:
-            return value, at + place + 1
-    return -1, at
+        value |= (int(data[start + place]) & 127) << 7 * place
+        if data[start + place] < 128:
+            return value, start + place + 1
+    return -1, start
 
 
-def _refusal(member: Member, fault: str, at: int) -> DetbenchError:
-    kind = looks_like(member) if at == 0 else None
+def _refusal(member: Member, fault: str, byte: int) -> DetbenchError:
+    kind = looks_like(member) if byte == 0 else None
     what = f"It looks like {kind}" if kind else "It is damaged, or another kind of file"
     return DetbenchError(
         f"{member.where} is not a whole Waymo Objects or Submission message: {fault} at byte "
-        f"{at:,}. {what}"
+        f"{byte:,}. {what}"
     )
 
 
-def _past_other_field(member: Member, data: Bytes, at: int, offset: int) -> tuple[int, int]:
+def _past_other_field(member: Member, data: Bytes, start: int, offset: int) -> tuple[int, int]:
     """Step over a field of a Submission, or into its results.
 
-    Gives the next place, which is `at` if more data is needed, and the size of results entered.
+    Gives the next place, which is `start` if more data is needed, and the size of results entered.
     """
     try:
-        tag, after = _varint(data, at)
+        tag, after = _varint(data, start)
         field, wire = tag >> 3, tag & 7
         is_record = field in (1, 2) and wire == DELIMITED
         if not is_record and wire not in _SUBMISSION.get(field, ()):
-            raise _refusal(member, "an unknown field", offset + at)
+            raise _refusal(member, "an unknown field", offset + start)
         value, after = (4, after) if wire == FOUR_BYTES else _varint(data, after)
     except IndexError:
-        return at, 0
+        return start, 0
     size = 0 if wire == VARINT or field == _RESULTS else value
     # The scan has refused any record that is here in full.
     if value < 0 or size > _LONGEST_FIELD or (is_record and after + size <= len(data)):
-        raise _refusal(member, "an impossible length", offset + at)
+        raise _refusal(member, "an impossible length", offset + start)
     if (field, wire) == (_TASK, VARINT) and value in _IMAGE_TASKS:
         raise DetbenchError(f"{member.where} is a submission of image boxes; only 3D is scored")
-    return after + size if after + size <= len(data) else at, value * (field == _RESULTS)
+    return after + size if after + size <= len(data) else start, value * (field == _RESULTS)
 
 
 def _scans(member: Member, schema: IntTable) -> Iterator[tuple[Bytes, IntTable]]:
@@ -143,24 +152,24 @@ def _scans(member: Member, schema: IntTable) -> Iterator[tuple[Bytes, IntTable]]
     offset = results_end = 0
     for piece in member.pieces(_PIECE):
         stop_if_abandoned()
-        data, at = np.frombuffer(rest + piece, np.uint8), 0
-        while at < len(data):
-            table, stop, status = scan_records(data, at, schema, blank, _ROWS_PER_SCAN)
+        data, start = np.frombuffer(rest + piece, np.uint8), 0
+        while start < len(data):
+            table, stop, status = scan_records(data, start, schema, blank, _ROWS_PER_SCAN)
             if status != PAUSED:
                 raise _refusal(member, "an object that cannot be read", offset + stop)
             if not table[:, _HAS_BOX].all():
                 raise _refusal(member, "an object without a box in the part that starts", offset)
             if len(table):
                 yield data, table
-            if stop == at:
-                stop, entered = _past_other_field(member, data, at, offset)
-                if stop == at:
+            if stop == start:
+                stop, entered = _past_other_field(member, data, start, offset)
+                if stop == start:
                     break
-                if offset + at < results_end:
-                    raise _refusal(member, "a field that is no object", offset + at)
+                if offset + start < results_end:
+                    raise _refusal(member, "a field that is no object", offset + start)
                 results_end = offset + stop + entered
-            at = stop
-        rest, offset = data[at:].tobytes(), offset + at
+            start = stop
+        rest, offset = data[start:].tobytes(), offset + start
     if rest or offset < results_end:
         raise _refusal(member, "it is cut short", offset)
 
@@ -176,7 +185,7 @@ def _codes(data: Bytes, table: IntTable, slot: int) -> Array:
 def _cameras(member: Member, data: Bytes, table: IntTable) -> Array:
     """Each label's most visible camera; 0 if it has none, and past the cameras if UNKNOWN."""
     rows, index = first_rows([_codes(data, table, _TEXT)])
-    numbers = {name: at or len(CAMERAS) for at, name in enumerate(CAMERAS)} | {"": 0}
+    numbers = {name: number or len(CAMERAS) for number, name in enumerate(CAMERAS)} | {"": 0}
     names = [_text(data, *span) for span in table[rows, _TEXT : _TEXT + 2]]
     if unknown := set(names) - numbers.keys():
         raise DetbenchError(f"{member.where}: {min(unknown)[:40]!r} is not a camera's name")
@@ -196,12 +205,12 @@ def read_objects(members: Sequence[Member], wanted: Wanted) -> Objects:
             rows, index = first_rows([_codes(data, table, _CONTEXT), *table.T[[_TIME, _CAMERA]]])
             heads = table[rows][:, [_CONTEXT, _CONTEXT + 1, _TIME, _CAMERA]].tolist()
             keys = [(_text(data, start, end), time, camera) for start, end, time, camera in heads]
-            own = [frames.setdefault(key, len(frames)) for key in keys]
+            codes = [frames.setdefault(key, len(frames)) for key in keys]
             score = table[:, _SCORE].astype(np.uint32).view(np.float32)
             # The bits of "absent" are a NaN too, so one that is written is told by infinity.
             score[np.isnan(score) & (table[:, _SCORE] != _NO_SCORE)] = np.inf
             columns = {
-                "frame": np.array(own, np.int32)[index],
+                "frame": np.array(codes, np.int32)[index],
                 "type": table[:, _TYPE].astype(np.int8),
                 "box3d": table[:, _NUMBERS:].copy().view(np.float64),
                 "level": table[:, _LEVEL].astype(np.int8),

@@ -25,11 +25,13 @@ SCORE_COLUMNS = ("score-last", "score-second")
 PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _BOX = ("cx", "cy", "w", "h")
 _EXIF_ORIENTATION = 274
+# The errors of reading a document that has another shape than expected.
+_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
 class Yolo:
-    """What YOLO files leave unsaid.
+    """The facts that YOLO files leave unsaid.
 
     results: "score-last" or "score-second" if the results are YOLO files.
     names, gt_names: the class lists of numbered results and labels; either serves for both.
@@ -57,7 +59,7 @@ def _hint(fields: list[str], scored: bool) -> str:
 
 
 def _is_pose(points: Array) -> bool:
-    """A pose's row may have a polygon's number of fields: a box, and then points within it."""
+    """Whether these are a box and then points within it, and not the corners of a polygon."""
     if points.max() >= LARGEST_FRACTION:
         return True
     centre, size, others = points[0], points[1], points[2:].ravel()
@@ -89,8 +91,8 @@ def _rows(name: str, fields: tuple[str, ...], most: int) -> RowFormat:
     reshape = partial(_bounding_box, scored="score" in fields)
     hint = partial(_hint, scored="score" in fields)
     form = RowFormat(name, fields, len(fields), most, 0, usual=(len(fields),), hint=hint)
-    told = "polygons, scored by their bounding boxes."
-    return form if fields[1] == "score" else replace(form, reshape=reshape, reshaped=told)
+    note = "polygons, scored by their bounding boxes."
+    return form if fields[1] == "score" else replace(form, reshape=reshape, reshaped=note)
 
 
 _FORMATS = {
@@ -110,15 +112,10 @@ def _yaml_names(member: Member) -> dict[int, str]:
         names = settings["names"]
         numbered = enumerate(names) if isinstance(names, list) else names.items()
         return {int(number): name.strip() for number, name in numbered}
-    except (
-        yaml.YAMLError,
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        RecursionError,
-    ) as e:
-        raise DetbenchError(f"{member.where}: no usable `names` list or mapping ({e})") from e
+    except (yaml.YAMLError, *_MISSHAPEN) as error:
+        raise DetbenchError(
+            f"{member.where}: no usable `names` list or mapping ({error})"
+        ) from error
 
 
 def read_class_list(given: PathLike | Member) -> dict[int, str]:
@@ -151,14 +148,13 @@ def name_classes(boxes: Boxes, known: Mapping[int, str] | None) -> Boxes:
     return replace(boxes, classes=tuple(class_name(name, known) for name in boxes.classes))
 
 
-def _table(rows: Rows, frames: Array, score_column: str | None) -> Boxes:
+def _table(rows: Rows, frames: list[str], score_column: str | None) -> Boxes:
     fields = _FORMATS[score_column].fields
     columns = {"box2d": rows.block(*map(fields.index, _BOX))}
     if score_column:
         columns["score"] = rows.numbers[fields.index("score")]
-    boxes = Boxes.build(frames, rows.file, rows.names, rows.name, rows.line, columns)
     # No file means no box.
-    return replace(boxes, lists_empty_frames=False)
+    return replace(rows.by_file(frames, columns), lists_empty_frames=False)
 
 
 def read_fractions(
@@ -169,11 +165,11 @@ def read_fractions(
     form = _FORMATS[score_column]
     rows = parse(list(files.values()), form)
     too_large = np.abs(rows.block(*map(form.fields.index, _BOX))).max(axis=1) > LARGEST_FRACTION
-    advice = "; leave out --yolo for pixels" * bool(score_column)
-    rows.reject(too_large, lambda row: f"YOLO boxes are fractions, not pixels{advice}")
-    table = partial(_table, rows, np.array(list(files), str))
-    others = [each for each in SCORE_COLUMNS if score_column and each != score_column]
-    alternatives = [score_elsewhere({"yolo": each}, partial(table, each)) for each in others]
+    advice = "; leave out --yolo for pixels" if score_column else ""
+    rows.reject(too_large, f"YOLO boxes are fractions, not pixels{advice}")
+    table = partial(_table, rows, list(files))
+    others = [other for other in SCORE_COLUMNS if score_column and other != score_column]
+    alternatives = [score_elsewhere({"yolo": other}, partial(table, other)) for other in others]
     return rows.as_read(table(score_column), where, alternatives=alternatives)
 
 

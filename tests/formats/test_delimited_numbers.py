@@ -1,11 +1,17 @@
 """Numbers in delimited text are read exactly as `float` reads them."""
 
+import math
+import random
+from functools import partial
+
 import numpy as np
 import pytest
 
 from detbench.formats import kitti, mot
-from detbench.formats.delimited import RowFormat, parse
+from detbench.formats.delimited import RowFormat, fields_of, parse
 from detbench.formats.folders import Member
+from detbench.formats.normalise import is_number, normalise_line
+from detbench.kernels.text import read_rows
 
 FORM = RowFormat("test", ("first", "name", "value"), 3, 3, text_field=1)
 
@@ -74,3 +80,48 @@ def test_a_blank_cell_does_not_shift_the_columns(separator, blank):
     text = separator.join(["Car", "0", "0", blank, *"123456789123"]).encode()
     _, rows = kitti.parse_objects({"0": Member("a", "a", lambda: text)}, is_result=True)
     assert rows.problems[0].message == "a, line 1: has an empty field"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_kernel_and_both_python_readings_know_the_same_numbers(seed):
+    rng = random.Random(seed)
+    marks = [*"0123456789", *"..++--eE", "", "_", "x", "\u0663", "12345678", "0" * 20]
+    for _ in range(1500):
+        text = "".join(rng.choices(marks, k=rng.randint(1, 6))) or "0"
+        ((_, value),) = read_by_kernel(f"1 {text}\n")
+        rows = rows_of([text], "1 car {}\n")
+        if is_number(text) and math.isfinite(float(text)):
+            # The kernel may leave a number to Python, but never reads it otherwise.
+            assert math.isnan(value) or repr(value) == repr(float(text)), text
+            assert not rows.problems and rows.numbers[2].tolist() == [float(text)], text
+        else:
+            assert math.isnan(value) and rows.problems, text
+
+
+def read_by_kernel(text, width=2):
+    """The first fields of each row, with NaN for what the kernel leaves to Python."""
+    data = np.frombuffer(text.encode(), np.uint8)
+    values, _, size, _, _ = read_rows(data, [len(data)], width, -1, width, width, 10_000, 10)
+    return values[:, :size].T.tolist()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_kernel_and_both_python_readings_split_lines_alike(seed):
+    rng, form = random.Random(seed), RowFormat("test", tuple("abcde"), 5, 5)
+    # The last two are left to Python, which must find them in the same field.
+    numbers = ["1", "-2.5", ".5", "+3e2", "007", "1e-300", "1234567890123456789012"]
+    for _ in range(300):
+        fields, gap = (
+            rng.choices(numbers, k=5),
+            rng.choice([" ", "  ", "\t", ",", ", ", ";", " ; "]),
+        )
+        line = gap.join(rng.choice(["{}", '"{}"']).format(text) for text in fields)
+        line = rng.choice(["", " "]) + line + rng.choice(["", " ", gap.strip(" ")])
+        expected = list(map(float, fields))
+        (by_kernel,) = read_by_kernel(line + "\n", 5)
+        assert all(math.isnan(a) or a == b for a, b in zip(by_kernel, expected, strict=True)), line
+        assert fields_of(line) == fields, line
+        assert normalise_line(line, form)[0] == " ".join(fields), line
+        data = (line + rng.choice(["", "\n", "\r", "\r\n"])).encode()
+        rows = parse([Member("a", "a", partial(bytes, data))], form)
+        assert not rows.problems and rows.block(*range(5)).tolist() == [expected], line

@@ -76,8 +76,8 @@ class _Reader:
         self.scanner = Scanner({**_NUMBERS, f"{task}_score": 1, **texts})
         self.kind = list[_Track] if as_tracks else list[_Detection]
 
-    def _is_sound(self, found: Scanned, token: str) -> bool:
-        values, texts, _ = found
+    def _is_sound(self, scan: Scanned, token: str) -> bool:
+        values, texts, _ = scan
         if len(values) > self.most or not np.isfinite(values[:, _NEEDED]).all():
             return False
         tokens, names, lasts = (
@@ -124,9 +124,9 @@ class _Reader:
         return boxes
 
     def _sample(self, token: str, problems: list[str], oddities: Counter[str]) -> Scanned:
-        found = self.scanner.scan(self.samples.get(token, b"[]"))
-        if found and self._is_sound(found, token):
-            return found
+        scan = self.scanner.scan(self.samples.get(token, b"[]"))
+        if scan and self._is_sound(scan, token):
+            return scan
         boxes = self._explained(token, problems, oddities)
         rows = [
             (*b.translation, *b.size, *b.rotation, *b.velocity, b.num_pts, b.score) for b in boxes
@@ -184,7 +184,9 @@ def decode(
     batches = [tokens[start : start + _SAMPLES_AT_ONCE] for start in starts]
     parts = in_threads(_Reader(samples, as_tracks, most, where).part, batches)
     classes: dict[Any, int] = {}
-    lasts: dict[Any, int] = {} if as_tracks else {name: at for at, name in enumerate(ATTRIBUTES)}
+    lasts: dict[Any, int] = (
+        {} if as_tracks else {name: place for place, name in enumerate(ATTRIBUTES)}
+    )
     _recode(parts, "label", classes)
     _recode(parts, "last", lasts)
     names = list(parts[0].columns)
@@ -194,7 +196,7 @@ def decode(
     if as_tracks:
         columns["id"] = _track_numbers(list(lasts))[columns.pop("last")]
     else:
-        in_file = {token: at for at, token in enumerate(samples)}
+        in_file = {token: place for place, token in enumerate(samples)}
         columns["attribute"] = columns.pop("last")
         columns["position"] = np.array([in_file.get(token, -1) for token in tokens], float)[frame]
     if (columns["points"] == -1).all():

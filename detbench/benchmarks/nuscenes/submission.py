@@ -43,7 +43,7 @@ class Results(NamedTuple):
     @property
     def holds_tracks(self) -> bool:
         """Whether the first box, if any, is a tracker's."""
-        first = next((own for own in map(bytes, self.samples.values()) if b"{" in own), b"")
+        first = next((boxes for boxes in map(bytes, self.samples.values()) if b"{" in boxes), b"")
         return b'"tracking_name"' in first
 
 
@@ -57,8 +57,8 @@ def results_file(folder: Folder) -> Member:
         # The devkit writes its metrics beside the results.
         members = list(filter(_holds_results, members)) or members
     if len(members) != 1:
-        found = first_few(each.name for each in members) or "none"
-        raise DetbenchError(f"{folder.where} must hold one .json file of results; it has {found}")
+        names = first_few(member.name for member in members) or "none"
+        raise DetbenchError(f"{folder.where} must hold one .json file of results; it has {names}")
     return members[0]
 
 
