@@ -46,9 +46,7 @@ def from_entries(entries: Sequence[Any], images: int) -> Iterator[Ranked | None]
         yield Ranked(score[order], rank[order], outcomes[:, order], int((~ignored).sum()))
 
 
-def _curve(
-    outcomes: Array, score: Floats, labels: int, levels: Floats
-) -> tuple[Array, Array, float]:
+def _curve(outcomes: Array, score: Floats, gt: int, levels: Floats) -> tuple[Array, Array, float]:
     """The precision and the score at each recall level, and the final recall."""
     judged = np.flatnonzero(outcomes != 0)
     hits = np.flatnonzero(outcomes[judged] == HIT)
@@ -57,10 +55,10 @@ def _curve(
     precision, cutoff = np.zeros((2, len(hits) + 2))
     precision[1:-1] = tp[1:] / (hits + 1 + 2.0**-52)
     cutoff[0], cutoff[1:-1] = score[0] if len(score) else 0, score[judged[hits]]
-    point = np.searchsorted(tp / labels, levels)
+    point = np.searchsorted(tp / gt, levels)
     # pycocotools stops at the first level that is never reached, even if lower ones follow.
     point[np.logical_or.accumulate(point > len(hits))] = -1
-    return np.maximum.accumulate(precision[::-1])[::-1][point], cutoff[point], len(hits) / labels
+    return np.maximum.accumulate(precision[::-1])[::-1][point], cutoff[point], len(hits) / gt
 
 
 def curves(groups: Iterable[Ranked | None], params: Any, counts: Sequence[int]) -> Columns:

@@ -41,10 +41,7 @@ def chosen(coco: Any, params: Any) -> list[Annotation]:
     """The annotations of the chosen images and categories, as the index of `coco` has them."""
     categories = set(np.asarray(params.catIds).tolist()) if params.useCats else []
     images = np.unique(params.imgIds).tolist()
-    annotations: list[Annotation] = (
-        coco.loadAnns(coco.getAnnIds(images, categories)) if images else []
-    )
-    return annotations
+    return list(coco.loadAnns(coco.getAnnIds(images, categories))) if images else []
 
 
 def _places(field: str, ids: Iterable[Any]) -> Reader:
@@ -102,12 +99,9 @@ class Side(NamedTuple):
         readers["image"] = _places("image_id", params.imgIds)
         readers["category"] = _places("category_id", params.catIds)
         # All fields of a block are read while it is still in the processor's cache.
-        blocks = (
-            annotations[start : start + _BLOCK] for start in range(0, len(annotations) or 1, _BLOCK)
-        )
-        parts = zip(
-            *([reader(block) for reader in readers.values()] for block in blocks), strict=True
-        )
+        starts = range(0, len(annotations) or 1, _BLOCK)
+        blocks = (annotations[start : start + _BLOCK] for start in starts)
+        parts = zip(*([read(block) for read in readers.values()] for block in blocks), strict=True)
         numbers = dict(zip(readers, map(np.concatenate, parts), strict=True))
         image, category = numbers.pop("image"), numbers.pop("category")
         cell = image + category * len(params.imgIds) if params.useCats else image
@@ -204,9 +198,8 @@ class Matches:
         rising, rows, sizes = np.sort(thresholds), len(self.inside), len(self.params.areaRng)
         recorded = sizes if with_matched_gt or zero.any() else 0
         pairs, roles = self.overlaps.by_first(rows), (self.crowd, self.counted, self.inside)
-        outcomes, matched_gt = match_coco(
-            np.arange(rows), *pairs, rising, *roles, recorded * len(rising)
-        )
+        width = recorded * len(rising)
+        outcomes, matched_gt = match_coco(np.arange(rows), *pairs, rising, *roles, width)
         place = slice(None) if (rising == thresholds).all() else rising.searchsorted(thresholds)
         outcomes = outcomes.reshape(rows, sizes, len(rising))[..., place]
         matched_gt = matched_gt.reshape(rows, recorded, len(rising))[..., place]
@@ -241,9 +234,8 @@ class Matches:
         dt_spans, gt_spans = (
             _spans(group_offsets(cells.searchsorted(side.cell), len(cells))) for side in (dt, gt)
         )
-        dt_ids, gt_ids = (
-            [annotation["id"] for annotation in side] for side in (detections, gt.listed())
-        )
+        dt_ids = [detection["id"] for detection in detections]
+        gt_ids = [label["id"] for label in gt.listed()]
         scores, members = dt.numbers["score"].tolist(), [detections[span] for span in dt_spans]
         outcomes, matched_by_size = self._matched(True)
         entries: list[Any] = [None] * (len(categories) * sizes * len(images))
@@ -257,9 +249,8 @@ class Matches:
             takers, ignored = takers[:, order], ignored[order].astype(np.int64)
             ordered_ids = [gt_ids[row] for row in order.tolist()]
             excused = outcomes[:, size].T == 0
-            for cell, dt_span, gt_span, held in zip(
-                cells.tolist(), dt_spans, gt_spans, members, strict=True
-            ):
+            by_cell = zip(cells.tolist(), dt_spans, gt_spans, members, strict=True)
+            for cell, dt_span, gt_span, held in by_cell:
                 category, image = divmod(cell, len(images))
                 entries[(category * sizes + size) * len(images) + image] = {
                     "image_id": images[image],

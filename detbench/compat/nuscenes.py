@@ -90,13 +90,11 @@ def _detection_files(result: Run) -> tuple[Json, Json]:
     details: Json = {f"{name}:{metres}": None for name in classes for metres in rules.distances}
     for variant, distance in enumerate(rules.distances):
         # The ledger holds the errors at one distance only.
-        at_distance = msgspec.structs.replace(rules, distance=distance)
-        matched = ledger if at_distance == rules else at_distance.matcher(result.boxes)(None)
+        moved = msgspec.structs.replace(rules, distance=distance)
+        matched = ledger if moved == rules else moved.matcher(result.boxes)(None)
         for index, name in enumerate(classes):
             weights = np.ones((1, len(ledger.units)), np.int64)
-            _, precision, confidence, sampled = at_distance.sampling.of_class(
-                matched, index, weights
-            )
+            _, precision, confidence, sampled = moved.sampling.of_class(matched, index, weights)
             curves = {"recall": RECALLS, "precision": precision[0, variant]}
             curves["confidence"] = confidence[0, variant]
             curves |= zip(names, sampled[0], strict=True)

@@ -219,9 +219,8 @@ def listing(files: Iterable[Member]) -> list[Member]:
         for place, (first, second) in enumerate(pairwise(members.copy())):
             if first.name == second.name:
                 refuse = partial(_refuse_namesakes, first, second)
-                members[place : place + 2] = [
-                    Member(*m[:2], refuse, refuse) for m in (first, second)
-                ]
+                members[place] = Member(first.name, first.where, refuse, refuse)
+                members[place + 1] = Member(second.name, second.where, refuse, refuse)
     return members
 
 
@@ -312,8 +311,9 @@ def _share_data(*folders: Folder) -> bool:
 
 @contextmanager
 def open_folder(path: PathLike, streamed: bool = False) -> Iterator[Folder]:
-    """Open a file, folder or archive. One within it is entered, if no loose data lies beside it.
+    """Open a file, a folder or an archive.
 
+    What holds a zip and no loose data, or only a tar, stands for that archive.
     `streamed` says that its files will be read in pieces, which allows larger ones.
     """
     if not isinstance(path, (str, os.PathLike)):

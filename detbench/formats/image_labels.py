@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,13 +46,11 @@ def from_lists(
 
     The images come sorted by their stems.
     """
-    frame = np.repeat(np.arange(len(stems)), [len(of_image) for of_image in names])
-    spelling = {
-        name.casefold(): name for name in sorted({n for of_image in names for n in of_image})
-    }
+    frame = np.repeat(np.arange(len(stems)), list(map(len, names)))
+    spelling = {name.casefold(): name for name in sorted(set(chain(*names)))}
     index = {name: place for place, name in enumerate(sorted(spelling))}
-    label = np.array([index[name.casefold()] for of_image in names for name in of_image], np.int64)
-    table = np.array([row for of_image in rows for row in of_image]).reshape(-1, 6)
+    label = np.array([index[name.casefold()] for name in chain(*names)], np.int64)
+    table = np.array([*chain(*rows)]).reshape(-1, 6)
     columns = {"box2d": table[:, :4].copy(), "difficult": table[:, 4], "occlusion": table[:, 5]}
     classes = [spelling[name] for name in index]
     boxes = Boxes.build(np.array(stems, str), frame, classes, label, np.arange(len(frame)), columns)

@@ -27,8 +27,10 @@ _BRACKETS = re.compile(rb"\s*\[")
 _BETWEEN_RECORDS = re.compile(rb"}\s*(,)\s*{")
 _NAN = re.compile(rb"NaN(?<=[\s:,\[]NaN)(?=\s*[,\]}])")
 _INFINITY = re.compile(rb"-?Infinity(?=\s*[,\]}])")
+# `decode_json` hands NaN and Infinity to msgspec as these types.
+_STAND_INS = {"`null`": "NaN or null", "`bool`": "an infinite number or a boolean"}
 _MESSAGE = re.compile(
-    r"(?P<cause>.*?(?:, got `(?P<got>\w+)`)?)(?: \(byte (?P<byte>\d+)\))?"
+    r"(?P<cause>.*?)(?:(?<=, got )(?P<got>`\w+`))?(?: \(byte (?P<byte>\d+)\))?"
     r"(?: - at `(?P<path>(?:\$\[(?P<entry>\d+)\])?(?P<field>.*))`)?$",
     re.DOTALL,
 )
@@ -37,7 +39,7 @@ _MESSAGE = re.compile(
 class Fault(NamedTuple):
     """The parts of one of msgspec's error messages.
 
-    got: the JSON type of a value that does not fit, as `cause` names it.
+    got: the JSON type of a value that does not fit.
     path: where that value is. In a list, this is the index `entry` and the path `field` in that.
     byte: where the text stops being JSON.
     """
@@ -54,7 +56,8 @@ def parse_error(error: BaseException) -> Fault:
     """Take msgspec's message apart. A new release of it may change the wording."""
     parts = next(_MESSAGE.finditer(str(error))).groupdict("")
     entry, byte = (int(parts[name]) if parts[name] else None for name in ("entry", "byte"))
-    return Fault(parts["cause"], parts["got"], parts["path"], entry, parts["field"], byte)
+    cause = parts["cause"] + _STAND_INS.get(parts["got"], parts["got"])
+    return Fault(cause, parts["got"].strip("`"), parts["path"], entry, parts["field"], byte)
 
 
 def decode_json(text: bytes, kind: Any, strict: bool = True, nan: bytes = b"null") -> Any:

@@ -48,9 +48,8 @@ def _listed(
 
 
 def _frequencies(document: coco.Document[Any], where: str) -> Array:
-    given = {
-        category.id: str(category.frequency).lower() for category in reversed(document.categories)
-    }
+    categories = reversed(document.categories)
+    given = {category.id: str(category.frequency).lower() for category in categories}
     if lacking := [number for number, letter in given.items() if letter not in FREQUENCIES]:
         raise DetbenchError(
             f"{where}: the frequency of category {first_few(lacking)} is not r, c or f"

@@ -114,10 +114,8 @@ def _reject_split_decimals(rows: Rows) -> None:
 
 
 def reject_high_frames(rows: Rows) -> None:
-    rows.reject(
-        rows.numbers[0] > limits.FRAME_NUMBER,
-        f"the frame number is above the limit of {limits.FRAME_NUMBER:,}",
-    )
+    limit = limits.FRAME_NUMBER
+    rows.reject(rows.numbers[0] > limit, f"the frame number is above the limit of {limit:,}")
 
 
 def from_rows(values: object, name: str, is_result: bool, in_world: bool = False) -> Boxes:
@@ -127,9 +125,8 @@ def from_rows(values: object, name: str, is_result: bool, in_world: bool = False
         raise DetbenchError(
             f"{name} must have shape (N, 6 or more), not {array.shape}; np.loadtxt needs ndmin=2"
         )
-    array = (
-        finite_array(array[:, :9], name, min(array.shape[1], 9)) if array.size else np.zeros((0, 9))
-    )
+    width = min(array.shape[1], 9) if array.size else 0
+    array = finite_array(array[:, :9], name, width) if width else np.zeros((0, 9))
     absent = np.full(len(array), np.nan)
     columns = {index: array[:, index] if index < array.shape[1] else absent for index in range(9)}
     if not (in_world or _has_no_boxes(columns)) or array.shape[1] < 9:

@@ -65,9 +65,7 @@ def normalise_line(line: str, form: RowFormat) -> tuple[str, bool]:
     fields = _with_whole_name(_split(line), form)
     if sum(map(is_number, fields)) < 4:
         return line, False
-    fields = [
-        form.words.get(text.lower(), text) if index else text for index, text in enumerate(fields)
-    ]
+    fields[1:] = [form.words.get(text.lower(), text) for text in fields[1:]]
     reshaped = form.reshape(fields)
     if len(line) > limits.LINE_BYTES and not reshaped:
         return line, False
@@ -81,7 +79,6 @@ def normalise_line(line: str, form: RowFormat) -> tuple[str, bool]:
         if index < len(form.fields) - 1 and form.usual and len(fields) not in form.usual:
             return line, False
         fields[index] = "-1"
-    quoted = [
-        f'"{text}"' if index == form.text_field else text for index, text in enumerate(fields)
-    ]
-    return " ".join(quoted), reshaped is not None
+    if form.text_field is not None and form.text_field < len(fields):
+        fields[form.text_field] = f'"{fields[form.text_field]}"'
+    return " ".join(fields), reshaped is not None

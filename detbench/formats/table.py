@@ -207,6 +207,10 @@ def read_columns(path: PathLike, names: Sequence[str]) -> list[Column]:
     ]
 
 
+def _cell(cells: list[str], column: int) -> str:
+    return cells[column] if column < len(cells) else ""
+
+
 def read_unit_table(path: PathLike) -> tuple[list[str], list[list[str]]]:
     """The header (blank if there is none) and the rows, with the frame or sequence first."""
     member = one_file(path)
@@ -224,12 +228,8 @@ def read_unit_table(path: PathLike) -> tuple[list[str], list[list[str]]]:
         _check_one_line(cells[unit : unit + 1], line, member.where)
     rows = [cells for _, cells in lines]
     # Columns with no heading are a spreadsheet's margin, or a data frame's index.
-    others = [column for column in range(max(map(len, rows), default=0)) if column != unit]
-    order = [
-        unit,
-        *(column for column in others if not header or "".join(header[column : column + 1])),
-    ]
-    header, *rows = (
-        ["".join(cells[column : column + 1]) for column in order] for cells in [header, *rows]
-    )
+    width = max(map(len, rows), default=0)
+    headed = (column for column in range(width) if not header or _cell(header, column))
+    order = [unit, *(column for column in headed if column != unit)]
+    header, *rows = ([_cell(cells, column) for column in order] for cells in [header, *rows])
     return header, [[_EXTENSION.sub("", name), *rest] for name, *rest in rows if name and any(rest)]

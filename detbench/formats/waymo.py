@@ -71,16 +71,12 @@ class Objects(NamedTuple):
         columns = {n: np.empty((len(frame), *v.shape[1:]), v.dtype) for n, v in parts[0].items()}
         for part in parts:
             places, place = np.split(place, [len(part["type"])])
-            rows = (
-                slice(places[0], places[-1] + 1)
-                if len(places) and (np.diff(places) == 1).all()
-                else places
-            )
+            is_run = len(places) and (np.diff(places) == 1).all()
+            rows = slice(places[0], places[-1] + 1) if is_run else places
             for name, values in columns.items():
                 values[rows] = part.pop(name)
-        return cls(
-            [keys[index] for index in by_key], columns | {"frame": frame[order], "row": order + 1}
-        )
+        columns |= {"frame": frame[order], "row": order + 1}
+        return cls([keys[index] for index in by_key], columns)
 
 
 def _schema(wanted: Wanted) -> IntTable:

@@ -116,6 +116,7 @@ def test_every_way_to_give_the_files_scores_alike(task, root, tmp_path):
         ("sample_annotation", lambda rows: rows[7].update(size=[1, 2]), "row 8: Expected `array`"),
         ("sample_annotation", lambda rows: rows[0].update(next="gone"), "'gone'"),
         ("sample_annotation", lambda r: r[2]["attribute_tokens"].append("vehicle.parked"), "row 3"),
+        ("ego_pose", lambda rows: rows[1].update(rotation=[math.inf] * 4), "got an infinite"),
         ("sample_data", lambda rows: rows[1:], "no LIDAR_TOP key frame for s12-0"),
         ("ego_pose", lambda rows: rows[1:], "which ego_pose.json lacks"),
         ("instance", lambda rows: rows[1:], "which instance.json lacks"),

@@ -23,8 +23,6 @@ _SAMPLES_AT_ONCE = 32
 _NUMBERS = {"translation": 3, "size": 3, "rotation": 4, "velocity": 2, "num_pts": 1}
 # Among the columns of a scan: all that a box must have, and the three texts.
 _NEEDED, _TOKEN, _NAME, _LAST = [*range(10), 13, 14, 15, 16], 14, 15, 16
-# By now NaN and Infinity are written as these types.
-_STAND_INS = {"null": "got NaN or null", "bool": "got an infinite number or a boolean"}
 
 
 class _Box(Posed, gc=False, kw_only=True):
@@ -100,8 +98,7 @@ class _Reader:
             fault = parse_error(error)
             if fault.entry is not None:
                 where += f", box {fault.entry + 1}{fault.field.replace('.', ', ')}"
-            got = f"got `{fault.got}`"
-            problems.append(f"{where}: {fault.cause.replace(got, _STAND_INS.get(fault.got, got))}")
+            problems.append(f"{where}: {fault.cause}")
             return []
         if len(boxes) > self.most:
             problems.append(

@@ -142,19 +142,16 @@ def _poses(version: Version, samples: list[str]) -> tuple[list[_Pose], Ints]:
     tokens = [pose_of[token] for token in samples]
     wanted = set(tokens)
     poses, rows = read_records(version.member("ego_pose"), _Pose, lambda row: row.token in wanted)
-    places = version.follow(
-        tokens, {pose.token: place for place, pose in enumerate(poses)}, "ego_pose"
-    )
+    place_of = {pose.token: place for place, pose in enumerate(poses)}
+    places = version.follow(tokens, place_of, "ego_pose")
     return [poses[place] for place in places], rows[places]
 
 
-def _velocities(
-    version: Version, annotations: list[_Annotation], box: Array, micros: Ints
-) -> Array:
-    rows = np.arange(len(annotations))
-    places = {"": -1} | dict(zip(pluck(annotations, "token"), rows.tolist(), strict=True))
+def _velocities(version: Version, gt: list[_Annotation], box: Array, micros: Ints) -> Array:
+    rows = np.arange(len(gt))
+    places = {"": -1} | dict(zip(pluck(gt, "token"), rows.tolist(), strict=True))
     ends = [
-        np.array(version.follow(pluck(annotations, link), places, "sample_annotation"), np.int64)
+        np.array(version.follow(pluck(gt, link), places, "sample_annotation"), np.int64)
         for link in ("prev", "next")
     ]
     steps = sum(end >= 0 for end in ends)
@@ -162,21 +159,18 @@ def _velocities(
     # Subtracting the timestamps first would move AVE in its seventh digit.
     seconds = 1e-6 * micros[last] - 1e-6 * micros[first]
     known = (seconds != 0) & (seconds <= _LONGEST_STEP * steps)
-    velocity = np.full((len(annotations), 2), np.nan)
+    velocity = np.full((len(gt), 2), np.nan)
     velocity[known] = (box[last, :2] - box[first, :2])[known] / seconds[known, None]
     return velocity
 
 
-def _attributes(
-    version: Version, annotations: list[_Annotation], scored: Array, rows: Ints
-) -> Ints:
-    names, tokens = version.names("attribute"), pluck(annotations, "attribute_tokens")
+def _attributes(version: Version, gt: list[_Annotation], scored: Array, rows: Ints) -> Ints:
+    names, tokens = version.names("attribute"), pluck(gt, "attribute_tokens")
     codes: dict[tuple[str, ...], int] = {}
     for of_label in set(tokens):
         listed = version.follow(of_label, names, "attribute") or [""]
-        codes[of_label] = (
-            ATTRIBUTES.index(*listed) if len(listed) == 1 and listed[0] in ATTRIBUTES else -1
-        )
+        is_official = len(listed) == 1 and listed[0] in ATTRIBUTES
+        codes[of_label] = ATTRIBUTES.index(listed[0]) if is_official else -1
     values = np.array([codes[of_label] for of_label in tokens], np.int64)
     if (bad := np.flatnonzero(scored & (values < 0))).size:
         raise DetbenchError(
@@ -188,24 +182,20 @@ def _attributes(
 
 
 def _classes(
-    version: Version, annotations: list[_Annotation], scored: Collection[str]
+    version: Version, gt: list[_Annotation], scored: Collection[str]
 ) -> tuple[list[str], Ints, Ints]:
     """The class names, each label's class, and its instance's row. A scored category is a class."""
     categories, instances = version.names("category"), version.whole("instance", list[_Instance])
     places = {instance.token: place for place, instance in enumerate(instances)}
-    instance = np.array(
-        version.follow(pluck(annotations, "instance_token"), places, "instance"), np.int64
-    )
+    instance = np.array(version.follow(pluck(gt, "instance_token"), places, "instance"), np.int64)
     class_of = {
         token: name if name in scored else CLASS_OF_CATEGORY.get(name, name)
         for token, name in categories.items()
     }
     names = list(dict.fromkeys([ego.EGO, *class_of.values()]))
     codes = {token: names.index(name) for token, name in class_of.items()}
-    label = np.array(
-        version.follow(pluck(instances, "category_token"), codes, "category"), np.int64
-    )
-    return names, label[instance], instance + 1
+    label = version.follow(pluck(instances, "category_token"), codes, "category")
+    return names, np.array(label, np.int64)[instance], instance + 1
 
 
 def read_labels(split: Split, scored: Collection[str], as_tracks: bool) -> Boxes:
@@ -214,33 +204,31 @@ def read_labels(split: Split, scored: Collection[str], as_tracks: bool) -> Boxes
     tokens = pluck(samples, "token")
     frame_of = {token: place for place, token in enumerate(tokens)}
     member = version.member("sample_annotation")
-    (poses, pose_rows), (annotations, rows) = run_pair(
+    (poses, pose_rows), (gt, rows) = run_pair(
         lambda: _poses(version, tokens),
         lambda: read_records(member, _Annotation, lambda row: row.sample_token in frame_of),
     )
-    if not annotations and split.name == "test":
+    if not gt and split.name == "test":
         raise DetbenchError(
             f"{version.where} holds no labels: those of the test split are not public"
         )
-    frame = np.array([frame_of[row.sample_token] for row in annotations], np.int64)
+    frame = np.array([frame_of[row.sample_token] for row in gt], np.int64)
     micros = np.array(pluck(samples, "timestamp"), np.int64)
-    names, label, instance = _classes(version, annotations, scored)
-    turns, is_rack = vectors(annotations, "rotation", 4), np.array(names)[label] == RACK
-    tilt = np.zeros((len(annotations), 2))
+    names, label, instance = _classes(version, gt, scored)
+    turns, is_rack = vectors(gt, "rotation", 4), np.array(names)[label] == RACK
+    tilt = np.zeros((len(gt), 2))
     tilt[is_rack] = ego.tilt(turns[is_rack])
-    box = solids(vectors(annotations, "translation", 3), vectors(annotations, "size", 3), turns)
-    points = np.array([row.num_lidar_pts + row.num_radar_pts for row in annotations], np.int64)
+    box = solids(vectors(gt, "translation", 3), vectors(gt, "size", 3), turns)
+    points = np.array([row.num_lidar_pts + row.num_radar_pts for row in gt], np.int64)
     columns: Columns = {"box3d": box, "tilt": tilt, "points": points}
-    columns["velocity"] = _velocities(version, annotations, box, micros[frame])
+    columns["velocity"] = _velocities(version, gt, box, micros[frame])
     places = vectors(poses, "translation", 3)
     of_poses = {"box3d": solids(places, np.zeros_like(places), vectors(poses, "rotation", 4))}
     of_frames: Columns = {}
     if as_tracks:
         columns["id"], of_frames["timestamp"] = instance, micros
     else:
-        columns["attribute"] = _attributes(
-            version, annotations, np.isin(names, [*scored])[label], rows
-        )
+        columns["attribute"] = _attributes(version, gt, np.isin(names, [*scored])[label], rows)
         sizes = [len(version.scenes[scene]) for scene in split.scenes]
         of_frames["scene"] = np.repeat(ego.scene_codes(split.scenes), sizes)
         # The devkit breaks a custom split's ties in score by the order of this table.
