@@ -12,7 +12,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError, first_few
-from detbench.base.parallel import run_pair, stop_if_abandoned
+from detbench.base.parallel import stop_if_abandoned
 from detbench.benchmarks.nuscenes.config import ATTRIBUTES, CLASS_OF_CATEGORY, RACK
 from detbench.benchmarks.nuscenes.versions import Split, Version
 from detbench.data import ego
@@ -23,7 +23,7 @@ from detbench.formats.folders import Member
 
 Record = TypeVar("Record")
 
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 1 << 17  # the records of a piece stay in the processor's cache
 # A velocity is unknown if its annotations lie further apart than this many seconds a step.
 _LONGEST_STEP = 1.5
 
@@ -203,11 +203,10 @@ def read_labels(split: Split, scored: Collection[str], as_tracks: bool) -> Boxes
     version, samples = split.version, split.samples
     tokens = pluck(samples, "token")
     frame_of = {token: place for place, token in enumerate(tokens)}
+    # msgspec holds the GIL, so a second thread would gain nothing.
+    poses, pose_rows = _poses(version, tokens)
     member = version.member("sample_annotation")
-    (poses, pose_rows), (gt, rows) = run_pair(
-        lambda: _poses(version, tokens),
-        lambda: read_records(member, _Annotation, lambda row: row.sample_token in frame_of),
-    )
+    gt, rows = read_records(member, _Annotation, lambda row: row.sample_token in frame_of)
     if not gt and split.name == "test":
         raise DetbenchError(
             f"{version.where} holds no labels: those of the test split are not public"
