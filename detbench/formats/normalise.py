@@ -11,15 +11,15 @@ if TYPE_CHECKING:
     from detbench.formats.delimited import RowFormat
 
 # What the strict parser takes for a finite number.
-NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
+_NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?")
 _WORD = re.compile(r"(?!(nan|inf|infinity|none|null|n/?a|true|false)$)[^\W\d][\w'’/&.-]*", re.I)  # noqa: RUF001
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _QUOTED, _QUOTED_OR_PLAIN = re.compile(r'"[^"]*"'), re.compile(r'"[^"]*"|\S+')
 
 
 def is_number(text: str) -> bool:
-    return NUMBER.fullmatch(text) is not None
+    return _NUMBER.fullmatch(text) is not None
 
 
 def _unquoted(text: str) -> str:
@@ -28,7 +28,7 @@ def _unquoted(text: str) -> str:
 
 
 def _split(line: str) -> list[str]:
-    """By the strongest separator outside quotes. A comma within a number is then a decimal."""
+    """Split at the strongest separator outside quotes. A comma in a number is then a decimal."""
     # A spreadsheet that has a whole row in one cell quotes it all.
     line = _unquoted(line)
     separator = next((mark for mark in ";\t," if mark in _QUOTED.sub("", line)), None)
@@ -37,13 +37,13 @@ def _split(line: str) -> list[str]:
     else:
         cell = rf'( *"[^"]*" *|[^{separator}]*){separator}'
         cells = re.findall(cell, line.rstrip(separator) + separator)
-        parts = [_unquoted(each) for each in cells]
+        parts = [_unquoted(written) for written in cells]
 
     def is_decimal(part: str) -> bool:
         if separator in (";", "\t"):
             return bool(_DECIMAL_COMMA.fullmatch(part))
         is_quoted = f'"{part}"' in line
-        return is_quoted and bool(_DECIMAL_COMMA.fullmatch(part)) and not _THOUSANDS.fullmatch(part)
+        return is_quoted and bool(_DECIMAL_COMMA.fullmatch(part)) and not THOUSANDS.fullmatch(part)
 
     return [part.replace(",", ".") if is_decimal(part) else part for part in parts]
 
@@ -65,19 +65,20 @@ def normalise_line(line: str, form: RowFormat) -> tuple[str, bool]:
     fields = _with_whole_name(_split(line), form)
     if sum(map(is_number, fields)) < 4:
         return line, False
-    fields = [form.words.get(text.lower(), text) if at else text for at, text in enumerate(fields)]
+    fields[1:] = [form.words.get(text.lower(), text) for text in fields[1:]]
     reshaped = form.reshape(fields)
     if len(line) > limits.LINE_BYTES and not reshaped:
         return line, False
     fields = reshaped or fields
-    for at, text in enumerate(fields):
-        if at == form.text_field or is_number(text):
+    for index, text in enumerate(fields):
+        if index == form.text_field or is_number(text):
             continue
         # A word with a blank in it may be two numbers that lack their separator.
-        if (at not in form.unused and at < len(form.fields)) or len(text.split()) > 1:
+        if (index not in form.unused and index < len(form.fields)) or len(text.split()) > 1:
             return line, False
-        if at < len(form.fields) - 1 and form.usual and len(fields) not in form.usual:
+        if index < len(form.fields) - 1 and form.usual and len(fields) not in form.usual:
             return line, False
-        fields[at] = "-1"
-    quoted = [f'"{text}"' if at == form.text_field else text for at, text in enumerate(fields)]
-    return " ".join(quoted), reshaped is not None
+        fields[index] = "-1"
+    if form.text_field is not None and form.text_field < len(fields):
+        fields[form.text_field] = f'"{fields[form.text_field]}"'
+    return " ".join(fields), reshaped is not None

@@ -17,9 +17,10 @@ import numpy as np
 from detbench.base.arrays import Floats
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
+from detbench.formats.arrow_columns import read_parquet
 from detbench.formats.delimited import CONTROL, is_number
 from detbench.formats.folders import Member, one_file
-from detbench.formats.parquet import open_file
+from detbench.formats.normalise import THOUSANDS
 
 # These name the unit only in the first column, since elsewhere they are likely to be tags.
 _FIRST_HEADINGS = ("sample", "sample_token", "scene")
@@ -39,7 +40,6 @@ _EXTENSION = re.compile(r"\.(txt|xml|png|jpe?g)$", re.IGNORECASE)
 # How NumPy, pandas and spreadsheets spell a missing value. "NA" and "none" can be real names.
 MISSING = re.compile(r"(?i:[+-]?nan)|<NA>|NaT|#N/A|")
 _TOTALS = ("total", "totals", "grand total", "sum")
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _WHOLE_WITH_COMMA = re.compile(r"^([+-]?[0-9]+),00?$")
 
 
@@ -82,7 +82,7 @@ class Column(NamedTuple):
         commas = [row for row, text in enumerate(self.cells) if "," in text]
         if commas and (
             any("." in text for text in self.cells)
-            or all(_THOUSANDS.fullmatch(self.cells[row]) for row in commas)
+            or all(THOUSANDS.fullmatch(self.cells[row]) for row in commas)
         ):
             raise self._refuse(
                 commas[0],
@@ -130,13 +130,13 @@ def _body(header: list[str], rows: Rows, where: str) -> Rows:
         folded = [cell.casefold() for cell in cells]
         if not named.issubset(folded):
             body.append((line, cells))
-        elif any(own and own != cell for own, cell in zip_longest(headings, folded)):
+        elif any(heading and heading != cell for heading, cell in zip_longest(headings, folded)):
             raise DetbenchError(f"{where}, line {line}: a second header, in another order")
     return body
 
 
 def _check_no_total(rows: Rows, where: str) -> None:
-    """A spreadsheet's last row may sum the others. A name that recurs above it is data."""
+    """Refuse a spreadsheet's last row that sums the others. A name that recurs above is data."""
     line, cells = rows[-1]
     word = next(filter(None, cells))
     if word.lower().rstrip(":") in _TOTALS and not any(word in above for _, above in rows[:-1]):
@@ -160,8 +160,8 @@ def _find(header: Sequence[str], name: str) -> list[int]:
 
 def _places(header: Sequence[str], names: Sequence[str], where: str) -> list[int]:
     for name in names:
-        if len(found := _find(header, name)) != 1:
-            fault = "several columns are named" if found else "there is no column"
+        if len(matches := _find(header, name)) != 1:
+            fault = "several columns are named" if matches else "there is no column"
             raise DetbenchError(
                 f"{where}: {fault} {name!r}; the columns are {first_few(header, 12)}"
             )
@@ -169,19 +169,14 @@ def _places(header: Sequence[str], names: Sequence[str], where: str) -> list[int
 
 
 def _parquet_columns(member: Member, names: Sequence[str]) -> list[Column]:
-    import pyarrow as pa
+    def spelt(header: list[str]) -> list[str]:
+        return [header[place] for place in _places(header, names, member.where)]
 
-    try:
-        file = open_file(pa.BufferReader(member.read()))
-        header = file.schema_arrow.names
-        wanted = [header[place] for place in _places(header, names, member.where)]
-        table = file.read(list(dict.fromkeys(wanted)))
-        values = [table[name].to_pylist() for name in wanted]
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise DetbenchError(f"cannot read {member.where}: {error}") from error
-    texts = [["" if value is None else str(value).strip() for value in each] for each in values]
-    rows = range(1, len(table) + 1)
-    return [Column(f"{member.where}, row", *pair, rows) for pair in zip(names, texts, strict=True)]
+    table = read_parquet(member, lambda header: list(dict.fromkeys(spelt(header))))
+    return [
+        Column(f"{member.where}, row", name, table.cells(heading), range(1, table.size + 1))
+        for name, heading in zip(names, spelt(table.arrow.column_names), strict=True)
+    ]
 
 
 def read_columns(path: PathLike, names: Sequence[str]) -> list[Column]:
@@ -193,7 +188,7 @@ def read_columns(path: PathLike, names: Sequence[str]) -> list[Column]:
     if not rows:
         raise DetbenchError(f"{member.where} is empty")
     top = range(min(len(rows), 20))
-    start = max(top, key=lambda at: sum(bool(_find(rows[at][1], name)) for name in names))
+    start = max(top, key=lambda row: sum(bool(_find(rows[row][1], name)) for name in names))
     header = rows[start][1]
     places = _places(header, names, member.where)
     body = _body(header, rows[start + 1 :], member.where)
@@ -212,6 +207,10 @@ def read_columns(path: PathLike, names: Sequence[str]) -> list[Column]:
     ]
 
 
+def _cell(cells: list[str], column: int) -> str:
+    return cells[column] if column < len(cells) else ""
+
+
 def read_unit_table(path: PathLike) -> tuple[list[str], list[list[str]]]:
     """The header (blank if there is none) and the rows, with the frame or sequence first."""
     member = one_file(path)
@@ -221,15 +220,16 @@ def read_unit_table(path: PathLike) -> tuple[list[str], list[list[str]]]:
     header, unit = list[str](), 0
     for place, (_, cells) in enumerate(lines[:20]):
         headings = [cell.lower() for cell in cells]
-        found = [headings.index(name) for name in _UNIT_HEADINGS if name in headings]
-        if found := found or [0 for name in headings[:1] if name in _FIRST_HEADINGS]:
-            header, lines, unit = cells, _body(cells, lines[place + 1 :], member.where), found[0]
+        units = [headings.index(name) for name in _UNIT_HEADINGS if name in headings]
+        if units := units or [0 for name in headings[:1] if name in _FIRST_HEADINGS]:
+            header, lines, unit = cells, _body(cells, lines[place + 1 :], member.where), units[0]
             break
     for line, cells in lines:
         _check_one_line(cells[unit : unit + 1], line, member.where)
     rows = [cells for _, cells in lines]
     # Columns with no heading are a spreadsheet's margin, or a data frame's index.
-    others = [at for at in range(max(map(len, rows), default=0)) if at != unit]
-    order = [unit, *(at for at in others if not header or "".join(header[at : at + 1]))]
-    header, *rows = (["".join(cells[at : at + 1]) for at in order] for cells in [header, *rows])
+    width = max(map(len, rows), default=0)
+    headed = (column for column in range(width) if not header or _cell(header, column))
+    order = [unit, *(column for column in headed if column != unit)]
+    header, *rows = ([_cell(cells, column) for column in order] for cells in [header, *rows])
     return header, [[_EXTENSION.sub("", name), *rest] for name, *rest in rows if name and any(rest)]

@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError, first_few
-from detbench.base.parallel import run_pair
+from detbench.base.parallel import stop_if_abandoned
 from detbench.benchmarks.nuscenes.config import ATTRIBUTES, CLASS_OF_CATEGORY, RACK
 from detbench.benchmarks.nuscenes.versions import Split, Version
 from detbench.data import ego
 from detbench.data.boxes import Boxes
 from detbench.data.columns import column
-from detbench.formats.records import read_records
+from detbench.formats import json_columns
+from detbench.formats.folders import Member
 
+Record = TypeVar("Record")
+
+_PIECE_BYTES = 1 << 17  # the records of a piece stay in the processor's cache
 # A velocity is unknown if its annotations lie further apart than this many seconds a step.
 _LONGEST_STEP = 1.5
 
 
 class Posed(msgspec.Struct, gc=False):
+    """A record with a position, and a rotation as the quaternion w, x, y, z."""
+
     translation: tuple[float, float, float]
     rotation: tuple[float, float, float, float]
 
@@ -66,6 +72,41 @@ class _Recording(msgspec.Struct, gc=False):
     is_key_frame: bool
 
 
+def _row_fault(text: bytes, before: int, error: Exception) -> str:
+    """The row and the cause of an error in a part of a table. Rows count from 1."""
+    fault = json_columns.parse_error(error)
+    if fault.entry is not None:
+        field = f" in {fault.field.lstrip('.')}" if fault.field else ""
+        return f"row {before + fault.entry + 1:,}: {fault.cause}{field}"
+    if not isinstance(error, msgspec.DecodeError):
+        return f"from row {before + 1:,} on: {error}"
+    row = before + len(json_columns.entry_commas(text[: fault.byte])) + 1
+    return f"row {row:,}: the list is damaged or cut short"
+
+
+def read_records(
+    member: Member, kind: type[Record], is_wanted: Callable[[Record], bool]
+) -> tuple[list[Record], Ints]:
+    """The wanted records of a table that is too large to decode whole, and their rows from 1."""
+    pieces = json_columns.list_pieces(member.pieces(_PIECE_BYTES))
+    if pieces is None:
+        raise DetbenchError(f"{member.where} is not a JSON list in UTF-8")
+    wanted, before = dict[int, Record](), 0
+
+    def decode(text: bytes) -> Any:
+        stop_if_abandoned()
+        try:
+            return json_columns.decode_json(text, list[kind], strict=False)  # type: ignore[valid-type]
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise DetbenchError(f"{member.where}, {_row_fault(text, before, error)}") from error
+
+    lists = ((text, None) for text in json_columns.short_lists(pieces))
+    for part in json_columns.decode_unscanned(lists, decode):
+        wanted |= {row: record for row, record in enumerate(part, before + 1) if is_wanted(record)}
+        before += len(part)
+    return list(wanted.values()), np.fromiter(wanted, np.int64)
+
+
 def pluck(records: Sequence[Any], field: str) -> list[Any]:
     return list(map(attrgetter(field), records))
 
@@ -87,49 +128,50 @@ def _poses(version: Version, samples: list[str]) -> tuple[list[_Pose], Ints]:
     lidar = {s.token for s in version.whole("sensor", list[_Sensor]) if s.channel == "LIDAR_TOP"}
     calibrations = version.whole("calibrated_sensor", list[_Calibration])
     mounted = {row.token for row in calibrations if row.sensor_token in lidar}
-    wanted = {"sample_token": samples, "calibrated_sensor_token": mounted}
-    pose_of = {
-        row.sample_token: row.ego_pose_token
-        for row in read_records(version.member("sample_data"), _Recording, wanted)[0]
-        if row.is_key_frame and row.calibrated_sensor_token in mounted
-    }
+    recordings, _ = read_records(
+        version.member("sample_data"),
+        _Recording,
+        lambda row: row.is_key_frame and row.calibrated_sensor_token in mounted,
+    )
+    pose_of = {row.sample_token: row.ego_pose_token for row in recordings}
     if lacking := [token for token in samples if token not in pose_of]:
         raise DetbenchError(
             f"{version.where}: sample_data.json has no LIDAR_TOP key frame for "
             f"{first_few(lacking)}, so the ego vehicle's position is unknown"
         )
     tokens = [pose_of[token] for token in samples]
-    poses, rows = read_records(version.member("ego_pose"), _Pose, {"token": tokens})
-    places = version.follow(tokens, {pose.token: at for at, pose in enumerate(poses)}, "ego_pose")
-    return [poses[at] for at in places], rows[places]
+    wanted = set(tokens)
+    poses, rows = read_records(version.member("ego_pose"), _Pose, lambda row: row.token in wanted)
+    place_of = {pose.token: place for place, pose in enumerate(poses)}
+    places = version.follow(tokens, place_of, "ego_pose")
+    return [poses[place] for place in places], rows[places]
 
 
-def _velocities(version: Version, found: list[_Annotation], box: Array, micros: Ints) -> Array:
-    own = np.arange(len(found))
-    places = {"": -1} | dict(zip(pluck(found, "token"), own.tolist(), strict=True))
+def _velocities(version: Version, gt: list[_Annotation], box: Array, micros: Ints) -> Array:
+    rows = np.arange(len(gt))
+    places = {"": -1} | dict(zip(pluck(gt, "token"), rows.tolist(), strict=True))
     ends = [
-        np.array(version.follow(pluck(found, link), places, "sample_annotation"), np.int64)
+        np.array(version.follow(pluck(gt, link), places, "sample_annotation"), np.int64)
         for link in ("prev", "next")
     ]
-    outcome_bits = sum(end >= 0 for end in ends)
-    first, last = (np.where(end >= 0, end, own) for end in ends)
+    steps = sum(end >= 0 for end in ends)
+    first, last = (np.where(end >= 0, end, rows) for end in ends)
     # Subtracting the timestamps first would move AVE in its seventh digit.
     seconds = 1e-6 * micros[last] - 1e-6 * micros[first]
-    known = (seconds != 0) & (seconds <= _LONGEST_STEP * outcome_bits)
-    velocity = np.full((len(found), 2), np.nan)
+    known = (seconds != 0) & (seconds <= _LONGEST_STEP * steps)
+    velocity = np.full((len(gt), 2), np.nan)
     velocity[known] = (box[last, :2] - box[first, :2])[known] / seconds[known, None]
     return velocity
 
 
-def _attributes(version: Version, found: list[_Annotation], scored: Array, rows: Ints) -> Ints:
-    names, tokens = version.names("attribute"), pluck(found, "attribute_tokens")
+def _attributes(version: Version, gt: list[_Annotation], scored: Array, rows: Ints) -> Ints:
+    names, tokens = version.names("attribute"), pluck(gt, "attribute_tokens")
     codes: dict[tuple[str, ...], int] = {}
-    for own in set(tokens):
-        listed = version.follow(own, names, "attribute") or [""]
-        codes[own] = (
-            ATTRIBUTES.index(*listed) if len(listed) == 1 and listed[0] in ATTRIBUTES else -1
-        )
-    values = np.array([codes[own] for own in tokens], np.int64)
+    for of_label in set(tokens):
+        listed = version.follow(of_label, names, "attribute") or [""]
+        is_official = len(listed) == 1 and listed[0] in ATTRIBUTES
+        codes[of_label] = ATTRIBUTES.index(listed[0]) if is_official else -1
+    values = np.array([codes[of_label] for of_label in tokens], np.int64)
     if (bad := np.flatnonzero(scored & (values < 0))).size:
         raise DetbenchError(
             f"{version.member('sample_annotation').where}, row {rows[bad[0]]:,}: a label may have "
@@ -140,64 +182,57 @@ def _attributes(version: Version, found: list[_Annotation], scored: Array, rows:
 
 
 def _classes(
-    version: Version, found: list[_Annotation], scored: Collection[str]
+    version: Version, gt: list[_Annotation], scored: Collection[str]
 ) -> tuple[list[str], Ints, Ints]:
     """The class names, each label's class, and its instance's row. A scored category is a class."""
     categories, instances = version.names("category"), version.whole("instance", list[_Instance])
-    places = {instance.token: at for at, instance in enumerate(instances)}
-    instance = np.array(
-        version.follow(pluck(found, "instance_token"), places, "instance"), np.int64
-    )
+    places = {instance.token: place for place, instance in enumerate(instances)}
+    instance = np.array(version.follow(pluck(gt, "instance_token"), places, "instance"), np.int64)
     class_of = {
         token: name if name in scored else CLASS_OF_CATEGORY.get(name, name)
         for token, name in categories.items()
     }
     names = list(dict.fromkeys([ego.EGO, *class_of.values()]))
     codes = {token: names.index(name) for token, name in class_of.items()}
-    label = np.array(
-        version.follow(pluck(instances, "category_token"), codes, "category"), np.int64
-    )
-    return names, label[instance], instance + 1
+    label = version.follow(pluck(instances, "category_token"), codes, "category")
+    return names, np.array(label, np.int64)[instance], instance + 1
 
 
 def read_labels(split: Split, scored: Collection[str], as_tracks: bool) -> Boxes:
     """The annotations and ego poses as written. The frames count through `split.samples`."""
     version, samples = split.version, split.samples
     tokens = pluck(samples, "token")
-    frame_of = {token: at for at, token in enumerate(tokens)}
-
-    def annotations() -> tuple[list[_Annotation], Ints]:
-        member = version.member("sample_annotation")
-        found, rows = read_records(member, _Annotation, {"sample_token": tokens})
-        kept = [at for at, row in enumerate(found) if row.sample_token in frame_of]
-        return [found[at] for at in kept], rows[kept]
-
-    (poses, pose_rows), (found, rows) = run_pair(lambda: _poses(version, tokens), annotations)
-    if not found and split.name == "test":
+    frame_of = {token: place for place, token in enumerate(tokens)}
+    # msgspec holds the GIL, so a second thread would gain nothing.
+    poses, pose_rows = _poses(version, tokens)
+    member = version.member("sample_annotation")
+    gt, rows = read_records(member, _Annotation, lambda row: row.sample_token in frame_of)
+    if not gt and split.name == "test":
         raise DetbenchError(
             f"{version.where} holds no labels: those of the test split are not public"
         )
-    frame = np.array([frame_of[row.sample_token] for row in found], np.int64)
+    frame = np.array([frame_of[row.sample_token] for row in gt], np.int64)
     micros = np.array(pluck(samples, "timestamp"), np.int64)
-    names, label, instance = _classes(version, found, scored)
-    turns, is_rack = vectors(found, "rotation", 4), np.array(names)[label] == RACK
-    tilt = np.zeros((len(found), 2))
+    names, label, instance = _classes(version, gt, scored)
+    turns, is_rack = vectors(gt, "rotation", 4), np.array(names)[label] == RACK
+    tilt = np.zeros((len(gt), 2))
     tilt[is_rack] = ego.tilt(turns[is_rack])
-    box = solids(vectors(found, "translation", 3), vectors(found, "size", 3), turns)
-    points = np.array([row.num_lidar_pts + row.num_radar_pts for row in found], np.int64)
+    box = solids(vectors(gt, "translation", 3), vectors(gt, "size", 3), turns)
+    points = np.array([row.num_lidar_pts + row.num_radar_pts for row in gt], np.int64)
     columns: Columns = {"box3d": box, "tilt": tilt, "points": points}
-    columns["velocity"] = _velocities(version, found, box, micros[frame])
+    columns["velocity"] = _velocities(version, gt, box, micros[frame])
     places = vectors(poses, "translation", 3)
     of_poses = {"box3d": solids(places, np.zeros_like(places), vectors(poses, "rotation", 4))}
     of_frames: Columns = {}
     if as_tracks:
         columns["id"], of_frames["timestamp"] = instance, micros
     else:
-        columns["attribute"] = _attributes(version, found, np.isin(names, [*scored])[label], rows)
+        columns["attribute"] = _attributes(version, gt, np.isin(names, [*scored])[label], rows)
         sizes = [len(version.scenes[scene]) for scene in split.scenes]
         of_frames["scene"] = np.repeat(ego.scene_codes(split.scenes), sizes)
         # The devkit breaks a custom split's ties in score by the order of this table.
-        of_frames |= {"position": np.array(pluck(samples, "row"), float)} if split.is_custom else {}
+        if split.is_custom:
+            of_frames["position"] = np.array(pluck(samples, "row"), float)
     frames = np.arange(len(samples))
     frame = np.concatenate([frame, frames])
     for name, values in columns.items():
