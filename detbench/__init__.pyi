@@ -27,7 +27,7 @@ from .data.layout import Layout as Layout
 from .formats.yolo import Yolo as Yolo
 from .regression.runs import save_run as save_run
 from .report.figures import write_plots as write_plots
-from .report.html import write_html as write_html
+from .report.pages import write_html as write_html
 from .report.tables import history_table as history_table
 from .report.tables import write_objects as write_objects
 

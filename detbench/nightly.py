@@ -15,8 +15,7 @@ from detbench.base.notes import Note
 from detbench.base.parallel import using_jobs
 from detbench.benchmarks.registry import find, metric_specs_of
 from detbench.cluster import executor
-from detbench.core.run import Run, caveats_of
-from detbench.core.signature import NotComparable
+from detbench.core.run import NotComparable, Run, caveats_of
 from detbench.formats.parquet import is_parquet
 from detbench.pipeline.evaluation import Evaluation
 from detbench.pipeline.hints import called_from

@@ -11,8 +11,7 @@ import numpy as np
 
 from detbench.base.arrays import divide
 from detbench.core.detection.ledger import DetectionLedger, View, entry_table, label_table
-from detbench.core.detection.ranked import ClassCurves, mean_over_classes
-from detbench.core.detection.rules import DetectionRules
+from detbench.core.detection.rules import ClassCurves, DetectionRules, mean_over_classes
 from detbench.core.metrics import SCORE, Metric, MetricSpecs
 from detbench.core.rules import InputRequirements, Report
 from detbench.core.sheets import Sheet

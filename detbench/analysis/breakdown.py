@@ -14,7 +14,7 @@ from detbench.base.arrays import Array, Columns, Flags, Ints, IntTable, group_of
 from detbench.core.detection.accumulators import Accumulator, Area, Chunk, Sum, accumulated
 from detbench.core.detection.ledger import DetectionLedger, View
 from detbench.core.detection.rules import DetectionRules
-from detbench.core.statistics import confusion
+from detbench.core.statistics import separation
 from detbench.kernels.ranks import ranking
 
 _RIGHT, _IGNORED, _MISNAMED = -1, -2, -3
@@ -177,4 +177,4 @@ def class_confusion(outcomes: Outcomes, cutoff: float | None) -> tuple[list[str]
     np.add.at(matrix, (gt_class[shown], outcomes.result_class[shown]), 1)
     matrix[:, background] += np.bincount(outcomes.label_class[missed], minlength=background + 1)
     used = np.append((matrix.sum(axis=0) + matrix.sum(axis=1))[:-1] > 0, True)
-    return list(compress([*names, confusion.BACKGROUND], used)), matrix[np.ix_(used, used)]
+    return list(compress([*names, separation.BACKGROUND], used)), matrix[np.ix_(used, used)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.analysis.layout_search import mirrored_yaw, search_layouts
-from detbench.analysis.plausibility import NO_LEVELS, has_3d_box
+from detbench.analysis.plausibility import has_3d_box
 from detbench.base.arrays import Ints, distinct
 from detbench.base.errors import first_few
 from detbench.base.notes import Cure, Finding, Note
@@ -22,7 +22,6 @@ from detbench.data.layout import BoxFormat, Layout, convert
 _LEAST_BOXES, _NEARLY_ALL, _MOST_RENAMES = 5, 0.8, 20
 # Whole numbers are taken for confidences if they rank this share of true above false results.
 _LEAST_AUC, _LEAST_WHOLE_SCORES = 0.65, 20
-_IN_3D = Cure("score the 3D boxes", {"protocol": "3d"}, "3D boxes")
 
 
 def _confusion(paired: Paired, geometry: str) -> Counter[tuple[str, str]]:
@@ -119,7 +118,7 @@ def _is_dummy(boxes: Boxes) -> bool:
 
 def _image_boxes(paired: Paired, requirements: InputRequirements) -> list[Note]:
     """Findings on image boxes that are dummies, or that the height filter removes one and all."""
-    lowest = requirements.min_height
+    lowest, cures = requirements.min_height, requirements.cures_for_3d
     for side, boxes in (("labels", paired.gt), ("results", paired.results)):
         heights = np.abs(boxes["box2d"][:, 3] - boxes["box2d"][:, 1])
         all_low = lowest is not None and len(boxes) and (heights < lowest).all()
@@ -129,15 +128,15 @@ def _image_boxes(paired: Paired, requirements: InputRequirements) -> list[Note]:
         low = f"No image box of the {side} is {lowest or 0:g} pixels high"
         if all_low and requirements.small_is_excused:
             if only_3d and requirements.geometries == ("bbox",):
-                return [Finding("only-3d", "The labels have only 3D boxes.", (_IN_3D,))]
+                return [Finding("only-3d", "The labels have only 3D boxes.", cures)]
             message = f"{low}, so every unmatched box is excused and false positives go uncounted."
             if side == "results":
-                return [Finding("placeholder-2d-boxes", message, (_IN_3D,))]
+                return [Finding("placeholder-2d-boxes", message, cures)]
         elif all_low and only_3d:
-            return [Finding("no-levels", "The labels have only 3D boxes.", (NO_LEVELS,))]
+            return [Finding("no-levels", "The labels have only 3D boxes.", cures)]
         elif all_low:
             message = f"{low}, so the height filter removes them all, in 3D too."
-            return [Finding("no-2d-boxes", message, (NO_LEVELS,))]
+            return [Finding("no-2d-boxes", message, cures)]
         # Only beside 3D boxes is an image box a field that people fill with anything.
         elif set(requirements.geometries) == {"bbox", "3d"} and _is_dummy(boxes) and heights[0] > 0:
             message = f"All {side} have the same image box, so the 2D metrics mean nothing"

@@ -27,9 +27,8 @@ from detbench.core.run import (
 )
 from detbench.core.sheets import Cell, Number, Sheet, number
 from detbench.core.slices import parse_slices, slice_sheets
-from detbench.core.statistics.confusion import confusion_section, confusion_sheet
 from detbench.core.statistics.correlation import KINDS, correlations
-from detbench.core.statistics.separation import separation
+from detbench.core.statistics.separation import confusion_section, confusion_sheet, separation
 
 _MOST_CLASSES_SHOWN, _ROWS_OF_CLASSES, _FEW_ERRORS = 12, 8, 5
 

@@ -13,7 +13,7 @@ from detbench.base.arrays import Array, Columns, Floats, Ints, distinct, mask_of
 from detbench.base.errors import DetbenchError, first_few
 from detbench.core.detection.ledger import DetectionLedger, View, is_finite_number
 from detbench.core.tracking.outcomes import KINDS, NO_ID
-from detbench.data import ego
+from detbench.data import drives
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import NO_BOX3D, column
@@ -108,7 +108,7 @@ def _known(boxes: Boxes, name: str, rows: Ints) -> Array:
 
 def _poses(gt: Boxes, *sides: Boxes) -> list[Array]:
     """The ego vehicle's pose in each frame of each side."""
-    return [ego.poses(gt.on_frames(side.frames)) for side in sides]
+    return [drives.poses(gt.on_frames(side.frames)) for side in sides]
 
 
 def placed(parts: Sequence[tuple[Boxes, Ints]], poses: Sequence[Array]) -> Columns:

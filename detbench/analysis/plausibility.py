@@ -16,7 +16,6 @@ from detbench.data.boxes import Boxes
 from detbench.data.columns import COLUMNS, NO_ANGLE, NO_BOX3D, column
 from detbench.formats.source import LoadedBoxes
 
-NO_LEVELS = Cure("count every label, without levels", {"no_levels": True}, "no levels")
 _IGNORING = [name for name, spec in COLUMNS.items() if spec.marks_ignored]
 _MOST_NAMED, _LEAST_ROWS = 10, 20
 

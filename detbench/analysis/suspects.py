@@ -11,11 +11,10 @@ from detbench.analysis.identities import as_records
 from detbench.analysis.object_tables import placed, taken
 from detbench.base.arrays import Columns, Floats, Ints
 from detbench.base.errors import DetbenchError, expect
-from detbench.core.run import Run, TrackingMatches
+from detbench.core.run import Run, TrackingMatches, check_comparable
 from detbench.core.sheets import Cell, Number, Sheet
-from detbench.core.signature import check_comparable
 from detbench.core.tracking.outcomes import NO_ID
-from detbench.data import ego, overlaps
+from detbench.data import drives, overlaps
 from detbench.data.boxes import concatenate
 
 KINDS = np.array(["missing", "misplaced", "misnamed"], object)
@@ -148,7 +147,7 @@ def suspects_in(runs: Sequence[Outcomes]) -> Columns:
         "label_row": np.append(gt.row, NO_ID)[evidence["label"]],
         "class": np.concatenate(names),
         "score": np.concatenate([side["score"][rows] for side, rows in boxes]),
-        **placed(boxes, [ego.poses(gt)] * len(runs)),
+        **placed(boxes, [drives.poses(gt)] * len(runs)),
     }
     return taken(table, np.argsort(-table["suspicion"], kind="stable"))
 

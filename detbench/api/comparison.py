@@ -11,8 +11,7 @@ from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
 from detbench.base.parallel import using_jobs
 from detbench.core import text
-from detbench.core.run import Run
-from detbench.core.signature import OtherLabels
+from detbench.core.run import OtherLabels, Run
 from detbench.regression import bootstrap
 from detbench.regression.comparison import RunComparison, Settings, judge
 from detbench.regression.gates import read_gate
@@ -70,6 +69,7 @@ def compare(
     bootstrap.check_settings(resamples, seed)
     for name, run in (("baseline", baseline), ("candidate", candidate)):
         expect(name, run, (Run, str, os.PathLike), "a detbench.Result or a path")
+    expect("rescore", rescore, bool, "True or False")
     expect("gate", gate, (str, os.PathLike, type(None)), "a path")
     rules = None if gate is None else read_gate(gate)
     settings = Settings(rules, groups, resamples, seed, cutoff, rescore)

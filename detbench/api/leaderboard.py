@@ -17,16 +17,14 @@ from detbench.base.parallel import using_jobs
 from detbench.benchmarks.registry import find
 from detbench.cluster import executor
 from detbench.core import text
-from detbench.core.run import DetectionMatches, Run, TrackingMatches
-from detbench.core.signature import OtherLabels, check_comparable
+from detbench.core.run import DetectionMatches, OtherLabels, Run, TrackingMatches, check_comparable
 from detbench.data.layout import Layout, stated
 from detbench.formats.settings import read_settings
 from detbench.pipeline.evaluation import Evaluation
 from detbench.pipeline.options import Options, checked
 from detbench.regression import bootstrap
 from detbench.regression.groups import Groups
-from detbench.regression.leaderboard import Ranking, rank
-from detbench.regression.published import Expectations
+from detbench.regression.leaderboard import Expectations, Ranking, rank
 from detbench.report.rankings import ranking_sheets
 
 EntryLayout = Layout | Mapping[str, Any]

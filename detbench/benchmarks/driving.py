@@ -1,23 +1,28 @@
-"""The driving benchmarks' checks of input: for 3D boxes, and for the frames and sector covered."""
+"""The rules and checks of input that the driving benchmarks share."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from detbench.base.arrays import Array, Ints
+from detbench.base.arrays import Array, Ints, check_table
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import COMMON_FRAMES, Finding, Note
-from detbench.data import ego
+from detbench.core.detection.ledger import DetectionLedger, View
+from detbench.core.detection.rules import DetectionRules
+from detbench.core.ledger import Tables
+from detbench.data import drives
 from detbench.data.batch import Paired
 from detbench.data.drives import SEPARATOR
 from detbench.pipeline.join import missing_results
 from detbench.pipeline.splits import USUAL_GAPS
 
+# In this form, because 70 * 0.01 is above 0.7, and a recall of 0.7 does not reach it.
+RECALLS: Array = np.arange(101) * 0.01
 _SIDES = ("labels", "results")
 # The starts of the names of counters, which saved runs hold. A drive's name follows.
 _LABELLED, _COVERED, _STRAY = "labelled frames of ", "answered frames of ", "stray frames of "
@@ -26,6 +31,44 @@ _STEP = 5  # degrees; a bin is centred on each multiple, clockwise from straight
 _BINS = 360 // _STEP
 _LEAST_BOXES, _STRAYS, _LEAST_OUTSIDE, _WIDEST = 20, 0.01, 0.2, 270
 _RADIUS = 1000  # metres; with corners a right angle apart, the polygon still reaches 700
+
+
+class CentreDistanceRules(DetectionRules, frozen=True):
+    """Matching by centres, with a variant for each of the subclass's `distances`.
+
+    The matches at its `distance`, which is one of those, have `error_kinds` errors each.
+    """
+
+    error_kinds: ClassVar[int]
+
+    if TYPE_CHECKING:
+
+        @property
+        def distances(self) -> tuple[float, ...]: ...
+        @property
+        def distance(self) -> float: ...
+
+    @property
+    def variants(self) -> list[str]:
+        return ["" if limit == self.distance else f"{limit}m" for limit in self.distances]
+
+    @property
+    def reach(self) -> float:
+        """A distance past the widest limit, so that the breakdown sees near misses there too."""
+        return 1.25 * max(self.distances)
+
+    def views(self, ledger: DetectionLedger) -> list[View]:
+        views = []
+        for variant, limit in enumerate(self.distances):
+            least, title = [1 - limit / self.reach] * len(self.class_names), f"within {limit:g} m"
+            views.append(View(variant, f"{limit}m", "bev", least, title, self.reach))
+        return sorted(views, key=lambda view: self.distances[view.variant] != self.distance)
+
+    @classmethod
+    def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> DetectionLedger:
+        ledger = super().restore(facts, table, is_slice)
+        check_table(ledger.entries, {"errors": (np.float64, (cls.error_kinds,))})
+        return ledger
 
 
 def require_3d_boxes(paired: Paired, data_set: str) -> None:
@@ -106,7 +149,7 @@ def key_notes(counters: Mapping[str, int], words: KeyWords) -> list[Note]:
 
 def sector_counters(paired: Paired, label_rows: Array, result_rows: Array) -> dict[str, int]:
     """Counts of these labels and results at each bearing. They add up across shards."""
-    pose = ego.poses(paired.gt) if paired.gt.is_class([ego.EGO]).any() else None
+    pose = drives.poses(paired.gt) if paired.gt.is_class([drives.EGO]).any() else None
     counters: dict[str, int] = {}
     for side, boxes, rows in zip(
         _SIDES, (paired.gt, paired.results), (label_rows, result_rows), strict=True

@@ -30,7 +30,7 @@ COMMANDS = {
     "suspects": "runs",
     "check": "files",
     "convert": "files",
-    "trackeval": "trackeval",
+    "trackeval": "files",
 }
 COULD_NOT_EVALUATE = 2
 
@@ -41,7 +41,7 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in MODULES:
-            from detbench.cli.scoring import scoring_command
+            from detbench.cli.output import scoring_command
 
             return scoring_command(cmd_name)
         if cmd_name not in COMMANDS:

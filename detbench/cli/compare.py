@@ -39,8 +39,7 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
     if wanted("markdown"):
         write_file(given["markdown"], changes.refusal_markdown(cause))
     if wanted("html"):
-        from detbench.report.html import write_page
-        from detbench.report.pages import refusal_page
+        from detbench.report.pages import refusal_page, write_page
 
         write_page(refusal_page("Comparison", cause, time, {}), given["html"])
 

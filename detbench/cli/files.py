@@ -1,4 +1,4 @@
-"""`detbench convert` and `check`, which read a benchmark's files without scoring them."""
+"""`detbench convert`, `check` and `trackeval`, which work on a benchmark's own files."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from detbench.benchmarks.images.options import YOLO_FLAGS, ImageOptions
 from detbench.cli import COULD_NOT_EVALUATE, options
 from detbench.cli.options import as_options, gathered
 from detbench.cli.output import document, present
+from detbench.compat.trackeval_scripts import run_script
 from detbench.core.text import printable
 from detbench.formats.yolo import Yolo
 from detbench.pipeline.options import LAYOUT_FLAGS
@@ -88,3 +89,19 @@ def check(
     )
     present(lines, findings.notes, json, document(**shared._asdict()))
     click.get_current_context().exit(COULD_NOT_EVALUATE if findings.problems else 0)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("script", type=click.Choice(["mot", "kitti"]))
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED)
+def trackeval(script: str, flags: tuple[str, ...]) -> None:
+    """Stand in for TrackEval's run_mot_challenge.py or run_kitti.py.
+
+    It takes their flags and folder trees, and writes their files and tables.
+
+    \b
+    Example:
+      detbench trackeval mot --GT_FOLDER data/gt/mot_challenge \\
+          --TRACKERS_FOLDER data/trackers/mot_challenge --BENCHMARK MOT17 --METRICS HOTA CLEAR
+    """
+    run_script(script, flags)

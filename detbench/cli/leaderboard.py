@@ -121,9 +121,9 @@ def _rank(
         board = detbench.leaderboard(name, gt, _by_name(results), **settings)
     if figure:
         from detbench.report.figures import save_panels
-        from detbench.report.leaderboard_plots import rival_charts
+        from detbench.report.leaderboard_plots import leaderboard_charts
 
-        save_panels(rival_charts(board), figure)
+        save_panels(leaderboard_charts(board), figure)
     sheets = ranking_sheets(board, style)
     present(text.RENDERERS[style](sheets), board.notes, json, board.to_json)
     if style == "csv" and sheets[1:]:

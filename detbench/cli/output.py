@@ -1,4 +1,4 @@
-"""The delivery of a result: tables to standard output, notes to standard error, and files."""
+"""A benchmark's command, and the delivery of a result as tables, notes and files."""
 
 from __future__ import annotations
 
@@ -14,10 +14,16 @@ from detbench.api.result import Result
 from detbench.base.errors import DetbenchError
 from detbench.base.files import declare_outputs, write_file
 from detbench.base.notes import Note
-from detbench.cli.options import labels_of
+from detbench.base.parallel import using_jobs
+from detbench.benchmarks.registry import find
+from detbench.cli import options
+from detbench.cli.options import LABEL_LAYOUT, as_options, gathered, labels_of
 from detbench.cli.progress import say
+from detbench.cluster import executor
 from detbench.core.run import FORMAT, Run, as_json
 from detbench.core.text import note_lines, plain
+from detbench.pipeline.evaluation import Evaluation
+from detbench.pipeline.hints import called_from
 
 # The options, of any command, that name a file to write.
 _FILES = "json save curves objects events identities suspects html markdown junit figure"
@@ -154,3 +160,48 @@ class Outputs:
             detbench.write_plots(result, self.plots, file_format=self.plot_format or "png")
         if self.html:
             detbench.write_html(result, self.html, pictures=self.pictures)
+
+
+def scoring_command(name: str) -> click.Command:
+    benchmark = find(name)
+    exports = [
+        options.path(f"--{flag.replace('_', '-')}", export.help, export.metavar)
+        for flag, export in benchmark.extras.exports.items()
+    ]
+    if benchmark.extras.official_lines:
+        text = "Print the official program's lines in place of the tables."
+        exports.append(options.flag("--official-lines", text))
+
+    by_frame = options.EXPLAINING, options.SUSPECTS
+    by_sequence = options.EXPLAIN, options.EVENTS, options.IDENTITIES
+
+    @click.command(name, help=benchmark.help, epilog=LABEL_LAYOUT)
+    @click.argument("gt")
+    @click.argument("results")
+    @as_options(benchmark.options.flags())
+    @options.OUTPUTS
+    @options.OBJECTS
+    @options.together(*(by_sequence if benchmark.unit.is_sequence else by_frame), *exports)
+    def command(gt: str, results: str, **given: Any) -> None:
+        wanted = Outputs.take(given)
+        paths = {flag: given.pop(flag) for flag in benchmark.extras.exports}
+        lines = benchmark.extras.official_lines if given.pop("official_lines", False) else None
+        chosen = gathered(benchmark.options, given) | {"keep_ledger": wanted.needs_ledger}
+        settings = benchmark.options.of(name, chosen)
+        evaluation = Evaluation(
+            benchmark,
+            gt,
+            settings,
+            keep_details=wanted.needs_details,
+            cluster=executor(settings),
+            needs_boxes=wanted.needs_boxes or (wanted.explain and benchmark.unit.is_sequence),
+        )
+        with called_from("command"), evaluation:
+            result = evaluation.score(results)
+        for flag, path in paths.items():
+            if path:
+                benchmark.extras.exports[flag].write(result, path)
+        with using_jobs(settings.jobs):
+            wanted.deliver(result, lines)
+
+    return command

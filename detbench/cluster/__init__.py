@@ -14,6 +14,6 @@ def executor(options: Options) -> Executor | None:
     """The function that scores shards on the options' scheduler, if they name one."""
     if options.scheduler is None:
         return None
-    from detbench.cluster.remote import score_on
+    from detbench.cluster.reduction import score_on
 
     return partial(score_on, options.scheduler, options.keep_ledger)

@@ -13,10 +13,11 @@ import numpy as np
 
 from detbench.base.arrays import Array, Floats, Ints, divide
 from detbench.benchmarks.argoverse2 import rules as argoverse
-from detbench.benchmarks.coco.rules import CappedRecall, hit_counts
+from detbench.benchmarks.coco.benchmark import CappedRecall, hit_counts
+from detbench.benchmarks.driving import RECALLS
 from detbench.benchmarks.kitti.matching import Samples
 from detbench.benchmarks.nuscenes.config import ERRORS
-from detbench.benchmarks.nuscenes.detection import RECALLS, Sampling
+from detbench.benchmarks.nuscenes.detection import Sampling
 from detbench.benchmarks.waymo.breakdowns import CUTOFFS, last_cutoffs
 from detbench.benchmarks.waymo.curves import Areas, Grouped, weight_columns
 from detbench.core.detection.accumulators import (
@@ -27,7 +28,7 @@ from detbench.core.detection.accumulators import (
     running_sums,
 )
 from detbench.core.detection.ledger import CurveSpec, best_point, counts_on
-from detbench.core.detection.ranked import ClassCurves, with_mean
+from detbench.core.detection.rules import ClassCurves, with_mean
 from detbench.core.ledger import Counts
 from detbench.kernels.curves import KITTI_SLOTS, raise_to_best_after, slot_ranks
 from detbench.kernels.matching import FALSE, FOUND, RECORDED, TRUE
@@ -329,15 +330,15 @@ class _ArgoversePrecision(RecallSampler):
         here = np.maximum(self.best, done / (done + wrong + argoverse.EPSILON))
         low = done / self.labels
         slope = (self.best - here) / ((done + 1) / self.labels - low)
-        shares = (slope * (argoverse.RECALLS - low) + here) / len(argoverse.RECALLS)
-        return float(running_sums(0.0, shares[is_passed | (low == argoverse.RECALLS)][::-1])[-1])
+        shares = (slope * (RECALLS - low) + here) / len(RECALLS)
+        return float(running_sums(0.0, shares[is_passed | (low == RECALLS)][::-1])[-1])
 
 
 class _Argoverse(AccumulatorGroup):
     def __init__(self, spec: argoverse.Figures, sizes: Ints) -> None:
         variants, labels = len(sizes), int(sizes[0])
         samplers = [
-            _ArgoversePrecision(variant, labels, argoverse.RECALLS, "right", argoverse.EPSILON)
+            _ArgoversePrecision(variant, labels, RECALLS, "right", argoverse.EPSILON)
             for variant in range(variants)
         ]
         super().__init__(samplers)

@@ -19,9 +19,9 @@ from detbench.api.evaluate import evaluate
 from detbench.api.result import Result
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import write_file
+from detbench.benchmarks.driving import RECALLS
 from detbench.benchmarks.nuscenes import submission
 from detbench.benchmarks.nuscenes.config import DETECTED, ERRORS, TRACKED, ClassRule, Config
-from detbench.benchmarks.nuscenes.detection import RECALLS
 from detbench.core.metrics import escape
 from detbench.core.run import Run
 from detbench.pipeline.join import MISSING_RESULTS

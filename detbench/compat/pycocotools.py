@@ -15,8 +15,8 @@ from pycocotools.coco import COCO
 from detbench.api.evaluate import evaluate
 from detbench.api.result import Result
 from detbench.base.errors import DetbenchError
-from detbench.benchmarks.coco.rules import IOU_TYPES
-from detbench.compat import coco_curves
+from detbench.benchmarks.coco.benchmark import IOU_TYPES
+from detbench.compat import coco_matches
 from detbench.compat.coco_matches import DETECTIONS, Annotation, Irregular, Matches, chosen
 from detbench.data.boxes import finite_array
 
@@ -146,14 +146,14 @@ class COCOeval(cocoeval.COCOeval):  # type: ignore[misc]
         if "evalImgs" not in vars(self):
             groups = self._matches.ranked()
         elif len(self.evalImgs) == (wanted := counts[2] * counts[3] * images):
-            groups = coco_curves.from_entries(self.evalImgs, images)
+            groups = coco_matches.from_entries(self.evalImgs, images)
         else:
             raise DetbenchError(
                 f"evalImgs has {len(self.evalImgs):,} entries, but the categories, size ranges "
                 f"and images of params make {wanted:,}"
             )
         self.eval = {"params": params, "counts": counts, "date": time.strftime("%Y-%m-%d %H:%M:%S")}
-        self.eval |= coco_curves.curves(groups, params, counts)
+        self.eval |= coco_matches.curves(groups, params, counts)
         print(f"Accumulated in {time.perf_counter() - start:.2f} s.")
 
     def summarize(self) -> None:

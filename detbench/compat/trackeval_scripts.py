@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import write_file
-from detbench.benchmarks.mot.benchmark import TruthByName
+from detbench.benchmarks.mot.benchmark import GtByName
 from detbench.benchmarks.registry import find
 from detbench.compat.trackeval_output import FAMILIES, Tables
 from detbench.core.run import Run
@@ -132,12 +132,12 @@ def _scorer(script: str, flags: dict[str, Any], stack: ExitStack) -> Scorer:
     seqmaps = Path(flags["SEQMAP_FOLDER"] or Path(flags["GT_FOLDER"], "seqmaps"))
     seqmap = flags["SEQMAP_FILE"] or seqmaps / f"{flags['BENCHMARK']}-{flags['SPLIT_TO_EVAL']}.txt"
     names = flags["SEQ_INFO"] or mot.read_seqmap(one_file(seqmap))
-    files = TruthByName()
+    files = GtByName()
     members = stack.enter_context(open_folder(archive)).by_stem(".txt") if zipped else {}
     for name in names:
         rows = flags["GT_LOC_FORMAT"].replace("{gt_folder}", str(gt_folder)).replace("{seq}", name)
         seqinfo = gt_folder / name / "seqinfo.ini"
-        files[name] = mot.TruthFiles(
+        files[name] = mot.GtFiles(
             members.get(name) or one_file(rows), one_file(seqinfo) if seqinfo.is_file() else None
         )
     rules = flags["BENCHMARK"] if flags["BENCHMARK"] in ("MOT15", "MOT20") else "MOT17"

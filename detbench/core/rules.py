@@ -40,6 +40,7 @@ class InputRequirements(NamedTuple):
     by_centres: bool = False  # whether boxes match by distance, whatever their size
     takes_class_list: bool = False  # whether --names can name numbered classes
     cures_for_2d: tuple[Cure, ...] = ()  # for results that have only image boxes
+    cures_for_3d: tuple[Cure, ...] = ()  # for a side whose image boxes are only placeholders
 
 
 class RowStatus(NamedTuple):

@@ -18,7 +18,7 @@ from detbench.base.notes import Note
 from detbench.core.ledger import Ledger, Metrics, caveats_in
 from detbench.core.metrics import MetricSpecs, field, in_slice
 from detbench.core.sheets import Cell, Sheet
-from detbench.data import ego
+from detbench.data import drives
 from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import locate_typed
 from detbench.data.layout import LARGEST_FRACTION
@@ -90,8 +90,10 @@ class Slice:
             return np.full(len(paired.frames), sequence in self.bounds)
         named = locate_typed(paired.frames, np.array(self.bounds))
         tagged = mask_of(len(paired.frames), named[named >= 0])
-        scenes = ego.scenes(paired.gt)
-        return tagged if scenes is None else tagged | np.isin(scenes, ego.scene_codes(self.bounds))
+        scenes = drives.scenes(paired.gt)
+        return (
+            tagged if scenes is None else tagged | np.isin(scenes, drives.scene_codes(self.bounds))
+        )
 
     def _holds(self, values: Array) -> Flags:
         if self.kind == "region":

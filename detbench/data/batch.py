@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detbench.base.arrays import Array, Flags, distinct
-from detbench.data import ego
+from detbench.data import drives
 from detbench.data.boxes import Boxes, locate
 from detbench.data.overlaps import Pairs
 
@@ -38,10 +38,10 @@ class Paired:
     @cached_property
     def seen(self) -> Paired:
         """The same rows with their 3D boxes in the axes of the ego vehicle."""
-        if not self.gt.is_class([ego.EGO]).any():
+        if not self.gt.is_class([drives.EGO]).any():
             return self
-        pose = ego.poses(self.gt)
-        return Paired(ego.seen_from(pose, self.gt), ego.seen_from(pose, self.results))
+        pose = drives.poses(self.gt)
+        return Paired(drives.seen_from(pose, self.gt), drives.seen_from(pose, self.results))
 
     def everything(self) -> Inside:
         return Inside(np.ones(len(self.gt), bool), np.ones(len(self.results), bool))

@@ -9,7 +9,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, Ints, check_index, check_table
 from detbench.data.boxes import Boxes
-from detbench.data.ego import scene_codes
+from detbench.data.drives import scene_codes
 from detbench.kernels.digest import mix_rows
 
 

@@ -1,17 +1,22 @@
-"""Frames that are named by their drive (a segment or a log) and their time."""
+"""Drives: the names of their frames, their scenes, and the ego vehicle's pose."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import zlib
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from detbench.base.arrays import Array, Ints
+from detbench.base.arrays import Array, Floats, Ints, mask_of
+from detbench.base.errors import DetbenchError
 from detbench.data.boxes import Boxes
-from detbench.data.ego import scene_codes
 
 # It sorts before digits, letters, dots and hyphens, so frames sort as their drives do.
 SEPARATOR = "+"
+EGO = "ego_pose"
+# At the origin, looking along z.
+_AT_REST = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -math.pi / 2)
 
 
 def drive_of(frame: str | int) -> str:
@@ -58,3 +63,73 @@ def lengths(points: Array) -> Array:
     with np.errstate(over="ignore"):
         length: Array = np.sqrt(x * x + y * y + z * z)
     return length
+
+
+def poses(gt: Boxes) -> Array:
+    """The ego vehicle's 3D box in each frame."""
+    rows = np.flatnonzero(gt.is_class([EGO]))
+    lacking = ~mask_of(len(gt.frames), gt.frame[rows])[gt.frame]
+    if len(rows) and lacking.any():
+        raise DetbenchError(
+            f"frame {gt.frames[gt.frame[lacking.argmax()]]} has no label of class {EGO}, though "
+            "others have one; give it in every frame or in none"
+        )
+    pose = np.tile(_AT_REST, (len(gt.frames), 1))
+    pose[gt.frame[rows]] = gt["box3d"][rows]
+    return pose
+
+
+def seen_from(pose: Array, boxes: Boxes) -> Boxes:
+    """The boxes in the axes of the ego vehicle, given its pose in each frame."""
+    if "box3d" not in boxes:
+        return boxes
+    box, turn = boxes["box3d"].copy(), _AT_REST[6] - pose[:, 6]
+    cos, sin = np.cos(turn)[boxes.frame], np.sin(turn)[boxes.frame]
+    x, y, z = (box[:, :3] - pose[boxes.frame, :3]).T
+    box[:, 0], box[:, 1], box[:, 2] = x * cos + z * sin, y, z * cos - x * sin
+    box[:, 6] += turn[boxes.frame]
+    return boxes.with_columns(box3d=box)
+
+
+def scene_codes(names: Iterable[str]) -> Ints:
+    """The values of the column `scene` for scenes of these names."""
+    return np.array([zlib.crc32(name.encode(errors="replace")) for name in names], np.int64)
+
+
+def scenes(gt: Boxes) -> Ints | None:
+    """The scene of each frame, if the labels tell it. A frame without labels has -1."""
+    if "scene" not in gt:
+        return None
+    scene = np.full(len(gt.frames), -1)
+    scene[gt.frame] = gt["scene"]
+    return scene
+
+
+def _angle(y: Floats, x: Floats) -> Floats:
+    """`arctan2` without NumPy, whose last bit depends on the processor, as no hash may."""
+    return np.fromiter(map(math.atan2, y.tolist(), x.tolist()), float, len(x))
+
+
+def heading(quaternion: Array) -> Floats:
+    """The direction on the ground of the rotated x axis. Rows are w, x, y, z, of any length."""
+    w, x, y, z = quaternion.T
+    return _angle(2 * (x * y + w * z), w * w + x * x - y * y - z * z)
+
+
+def tilt(quaternion: Array) -> Array:
+    """Pitch about y and roll about x. A box is rolled, then pitched, then turned."""
+    w, x, y, z = quaternion.T
+    across, up = 2 * (y * z + w * x), w * w - x * x - y * y + z * z
+    return np.column_stack(
+        [_angle(2 * (w * y - x * z), np.sqrt(across**2 + up**2)), _angle(across, up)]
+    )
+
+
+def in_own_axes(offset: Array, yaw: Floats, tilts: Array) -> Array:
+    """Offsets from the centres of boxes, along each box's length, width and height."""
+    x, y, z = offset.T
+    pitch, roll = tilts.T
+    x, y = x * np.cos(yaw) + y * np.sin(yaw), y * np.cos(yaw) - x * np.sin(yaw)
+    x, z = x * np.cos(pitch) - z * np.sin(pitch), z * np.cos(pitch) + x * np.sin(pitch)
+    y, z = y * np.cos(roll) + z * np.sin(roll), z * np.cos(roll) - y * np.sin(roll)
+    return np.column_stack([x, y, z])

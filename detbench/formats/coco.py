@@ -220,7 +220,7 @@ def read_document(source: Member | object, iou_type: str) -> tuple[Document[Any]
     return document, _labels_of(document, iou_type, where)
 
 
-def read_truth(source: Member | object, iou_type: str) -> ImageLabels:
+def read_gt(source: Member | object, iou_type: str) -> ImageLabels:
     document, gt = read_document(source, iou_type)
     if all(image.neg_category_ids is None for image in document.images):
         return gt

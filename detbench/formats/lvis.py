@@ -58,7 +58,7 @@ def _frequencies(document: coco.Document[Any], where: str) -> Array:
     return np.array([FREQUENCIES[letter] for letter in given.values()], np.int64)[np.argsort(ids)]
 
 
-def read_truth(source: Member | object, iou_type: str) -> ImageLabels:
+def read_gt(source: Member | object, iou_type: str) -> ImageLabels:
     where = coco.where_of(source, "the ground truth")
     document, gt = coco.read_document(source, iou_type)
     objects = gt.boxes

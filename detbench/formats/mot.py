@@ -37,7 +37,7 @@ _RESULTS = replace(_LABELS, unused=(6,))
 _WORLD = replace(_LABELS, fields=(*_FIELDS[:7], "x", "y", "z"), least=9, unused=(2, 3, 4, 5, 9))
 
 
-class TruthFiles(NamedTuple):
+class GtFiles(NamedTuple):
     """The labels of one sequence, and any seqinfo.ini, class list and ignored regions."""
 
     rows: Member
@@ -159,30 +159,30 @@ def _if_present(*parts: str) -> Member | None:
     return one_file(path) if os.path.isfile(path := os.path.join(*parts)) else None
 
 
-def _beside_one_file(member: Member) -> dict[str, TruthFiles]:
+def _beside_one_file(member: Member) -> dict[str, GtFiles]:
     folder = os.path.dirname(os.path.abspath(member.where))
     if os.path.basename(folder) != "gt":
         regions = _if_present(member.where.removesuffix(".txt") + "_ignore.txt")
-        return {member.stem: TruthFiles(member, regions=regions)}
+        return {member.stem: GtFiles(member, regions=regions)}
     sequence = os.path.dirname(folder)
     seqinfo, names = _if_present(sequence, "seqinfo.ini"), _if_present(folder, "labels.txt")
-    return {encodable(os.path.basename(sequence)): TruthFiles(member, seqinfo, names)}
+    return {encodable(os.path.basename(sequence)): GtFiles(member, seqinfo, names)}
 
 
-def _by_file(files: Mapping[str, Member], wanted: Collection[str]) -> dict[str, TruthFiles]:
+def _by_file(files: Mapping[str, Member], wanted: Collection[str]) -> dict[str, GtFiles]:
     """A file for each sequence. UAVDT has <name>_gt.txt, and regions in <name>_gt_ignore.txt."""
     marked = [stem.removesuffix("_gt") for stem in files if stem.endswith("_gt")]
     if not marked or not files.keys().isdisjoint(wanted):
-        return {name: TruthFiles(file) for name, file in files.items()}
-    return {n: TruthFiles(files[f"{n}_gt"], regions=files.get(f"{n}_gt_ignore")) for n in marked}
+        return {name: GtFiles(file) for name, file in files.items()}
+    return {n: GtFiles(files[f"{n}_gt"], regions=files.get(f"{n}_gt_ignore")) for n in marked}
 
 
-def find_truth(source: Folder, wanted: Collection[str], val_half: bool) -> dict[str, TruthFiles]:
+def find_gt(source: Folder, wanted: Collection[str], val_half: bool) -> dict[str, GtFiles]:
     """Each sequence's files. In a tree of several splits, take the one with `wanted` sequences."""
     if source.is_one_file:
         return _beside_one_file(source.members[0])
     by_path = {member.name: member for member in source.members}
-    splits: dict[str, dict[str, TruthFiles]] = {}
+    splits: dict[str, dict[str, GtFiles]] = {}
     for file_name in ("gt_val_half.txt", "gt.txt")[:: 1 if val_half else -1]:
         for member in source.ending(file_name):
             folder, name = posixpath.split(member.name)
@@ -191,7 +191,7 @@ def find_truth(source: Folder, wanted: Collection[str], val_half: bool) -> dict[
             sequence = posixpath.dirname(folder) if posixpath.basename(folder) == "gt" else folder
             split, sequence_name = posixpath.split(sequence)
             seqinfo = by_path.get(posixpath.join(sequence, "seqinfo.ini"))
-            files = TruthFiles(member, seqinfo, by_path.get(posixpath.join(folder, "labels.txt")))
+            files = GtFiles(member, seqinfo, by_path.get(posixpath.join(folder, "labels.txt")))
             splits.setdefault(split, {}).setdefault(sequence_name or source.name, files)
     if not splits:
         return _by_file(source.by_stem(".txt", (), [*wanted, *(f"{n}_gt" for n in wanted)]), wanted)

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import os
 import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +20,12 @@ from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.data.boxes import Boxes, check_classes, text_array, whole_numbers
 from detbench.data.columns import COLUMNS
-from detbench.data.drives import SEPARATOR
-from detbench.data.ego import scene_codes
+from detbench.data.drives import SEPARATOR, scene_codes
 from detbench.formats.arrow_columns import Table, encoded, open_file, plain, reading
 from detbench.formats.folders import ARCHIVES, Folder, Member, files_under, open_folder
-from detbench.formats.seal import add_seal, check_seal
 
+_MARK, _CHUNK = b"detbench crc32 ", 1 << 22
+_SIZE = len(_MARK) + 8
 METADATA_KEY = b"detbench"
 # The key of frames whose names are distinct only within a sequence. No file has such a column.
 FULL_NAME = "sequence+frame"
@@ -33,6 +34,37 @@ _ROW_GROUP = 1 << 16
 # Spark and Hive keep unfinished work and markers under such names, and pyarrow.dataset skips them.
 _SKIPPED = ("_", ".")
 _OTHER_FORMATS = (".txt", ".xml", ".json", *ARCHIVES)
+
+
+def _footer(file: IO[bytes]) -> tuple[int, bytes]:
+    """Where the footer starts, and all from there on. A file ends in its length and `PAR1`."""
+    end = file.seek(-8, os.SEEK_END)
+    return file.seek(max(0, end - int.from_bytes(file.read(4), "little"))), file.read()
+
+
+def _seal_of(file: IO[bytes], body: int, footer: bytes) -> bytes:
+    checksum = file.seek(0)
+    for start in range(0, body, _CHUNK):
+        checksum = zlib.crc32(file.read(min(_CHUNK, body - start)), checksum)
+    return _MARK + b"%08x" % zlib.crc32(footer, checksum)
+
+
+def add_seal(path: PathLike) -> None:
+    with open(path, "rb+") as file:
+        start, footer = _footer(file)
+        seal = _seal_of(file, start, footer)
+        file.seek(start)
+        file.write(seal + footer)
+
+
+def check_seal(path: str) -> None:
+    """Refuse a file that has changed since it was sealed. One without a seal passes."""
+    with open(path, "rb") as file:
+        start, footer = _footer(file)
+        body = file.seek(max(0, start - _SIZE))
+        seal = file.read(_SIZE)
+        if seal.startswith(_MARK) and seal != _seal_of(file, body, footer):
+            raise DetbenchError(f"{path} is damaged: it fails its checksum; convert it again")
 
 
 def is_parquet(path: object) -> bool:

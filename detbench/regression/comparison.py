@@ -13,8 +13,7 @@ from detbench.base.notes import Note, kind_of
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import MetricSpecs
-from detbench.core.run import FORMAT, Run, as_json
-from detbench.core.signature import OtherLabels, check_comparable
+from detbench.core.run import FORMAT, OtherLabels, Run, as_json, check_comparable
 from detbench.regression import bootstrap, completeness, gates
 from detbench.regression.gates import Change, Check, Rule, Status
 from detbench.regression.groups import Groups

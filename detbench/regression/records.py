@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from detbench.core.ledger import Metrics
-from detbench.core.signature import HOW_WRITTEN
+from detbench.core.run import HOW_WRITTEN
 from detbench.regression.gates import Status
 
 

@@ -14,8 +14,7 @@ from detbench.base.arrays import Ints, distinct
 from detbench.base.errors import first_few, pluralise
 from detbench.benchmarks.registry import benchmark_for, metric_specs_of
 from detbench.core.rules import AnyRules
-from detbench.core.run import DetectionMatches, Run, TrackingMatches
-from detbench.core.signature import NotComparable
+from detbench.core.run import DetectionMatches, NotComparable, Run, TrackingMatches
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import column

@@ -13,7 +13,7 @@ from detbench.benchmarks.registry import benchmark_for, metric_specs_of
 from detbench.core.ledger import Plot
 from detbench.core.metrics import in_slice, short_names
 from detbench.core.run import Run
-from detbench.core.statistics.confusion import BACKGROUND, confusions
+from detbench.core.statistics.separation import BACKGROUND, confusions
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart; dashes help in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")

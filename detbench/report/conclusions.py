@@ -16,7 +16,7 @@ from detbench.base.notes import kind_of
 from detbench.benchmarks.registry import benchmark_for, metric_specs_of
 from detbench.core.metrics import escape, in_slice
 from detbench.core.run import Run, TrackingMatches, caveats_of, detection_ledger
-from detbench.core.statistics.confusion import confusions
+from detbench.core.statistics.separation import confusions
 from detbench.regression.comparison import RunComparison
 from detbench.report.changes import finding, main_keys
 from detbench.report.charts import Confusion

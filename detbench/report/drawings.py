@@ -1,24 +1,27 @@
-"""Frames as shapes, which the report's template turns into SVG."""
+"""Frames and the timelines of identities as shapes, which the report's template turns into SVG."""
 
 from __future__ import annotations
 
 import base64
 import io
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from detbench.analysis import identities
 from detbench.analysis.causes import CAUSES, WRONG_CLASS, Outcomes, telling_cutoffs
 from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
 from detbench.core.run import Run
+from detbench.core.tracking import outcomes
+from detbench.core.tracking.outcomes import NO_ID
 from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import NO_BOX3D
-from detbench.data.ego import EGO
+from detbench.data.drives import EGO
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.data.masks import masks_of
 from detbench.data.overlaps import footprints
@@ -44,6 +47,9 @@ _SIDES = (
     ("label_row", "object", {"match": "label", "switch": "label", "miss": "miss"}),
     ("result_row", "track", {"match": "hit", "switch": "hit", "false_positive": "false"}),
 )
+MOST_ROWS = 12
+_MOST_SEGMENTS = 150
+Place = tuple[str, str]  # a sequence and a class
 
 
 def outlines(boxes: Boxes, row: int) -> list[Array]:
@@ -309,3 +315,63 @@ def worst_tracked_frames(result: Run, most: int) -> list[Drawing]:
         for frame in np.flatnonzero(paired.frames == number).tolist():
             drawings.append(_drawing(paired, frame, outcomes, f"{name}, frame {number}"))
     return [drawing for drawing in drawings if drawing.panels]
+
+
+class Segment(NamedTuple):
+    """Frames `first` to `last` of an object, followed by one track or by none.
+
+    replaces: the track that it took over from, if it begins with a switch.
+    """
+
+    first: int
+    last: int
+    track: int | None
+    replaces: int | None
+
+
+class Row(NamedTuple):
+    item: int
+    lost: int
+    segments: list[Segment]
+    undrawn: int
+
+
+class Timeline(NamedTuple):
+    title: str
+    first: int
+    last: int
+    rows: list[Row]
+
+
+def _row(objects: Columns, gt_id: int, lost: int) -> Row:
+    rows = np.flatnonzero(objects["gt_id"] == gt_id)
+    rows = rows[np.argsort(objects["frame"][rows], kind="stable")]
+    frame, track, previous = (objects[n][rows] for n in ("frame", "track_id", "previous_track_id"))
+    starts = np.flatnonzero(np.r_[True, (np.diff(frame) > 1) | (track[1:] != track[:-1])])
+    ends = np.r_[starts[1:], len(frame)] - 1
+    columns = frame[starts], frame[ends], track[starts], previous[starts]
+    segments = [
+        Segment(first, last, *(None if track_id == NO_ID else track_id for track_id in ids))
+        for first, last, *ids in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+    return Row(gt_id, lost, segments[:_MOST_SEGMENTS], len(segments[_MOST_SEGMENTS:]))
+
+
+def timelines(
+    objects: Columns, wanted: Mapping[Place, Sequence[int]] | None = None
+) -> dict[Place, Timeline]:
+    """Timelines of the `wanted` ids, or of those that lost most, the worst sequence first."""
+    lines, share_lost = {}, {}
+    for sequence, name, of_class in outcomes.by_class(objects):
+        if wanted is not None and (sequence, name) not in wanted:
+            continue
+        table = identities.losses(of_class)
+        lost = dict(zip(table["id"].tolist(), table["idfn"].tolist(), strict=True))
+        ids = wanted[sequence, name] if wanted else sorted(lost, key=lambda gt_id: -lost[gt_id])
+        if rows := [_row(of_class, i, lost[i]) for i in ids[:MOST_ROWS] if i in lost]:
+            share = share_lost[sequence, name] = table["idfn"].sum() / table["frames"].sum()
+            drawn = f"{len(rows)} of {len(lost)} ids"
+            title = f"{sequence}, {name}: {share:.0%} of the labels are lost; {drawn}"
+            frames = of_class["frame"][of_class["gt_id"] != NO_ID]
+            lines[sequence, name] = Timeline(title, int(frames.min()), int(frames.max()), rows)
+    return {place: lines[place] for place in sorted(lines, key=lambda place: -share_lost[place])}

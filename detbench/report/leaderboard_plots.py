@@ -72,7 +72,7 @@ def _panels_by_slice(result: Run, columns: list[str]) -> Iterator[Chart]:
                 yield chart._replace(subtitle=name)
 
 
-def rival_charts(board: Ranking) -> list[Chart]:
+def leaderboard_charts(board: Ranking) -> list[Chart]:
     """The panels, each with a line for every seed of every entry, under the entry's name."""
     charts: dict[tuple[str, str], Chart] = {}
     captioned: dict[tuple[str, str], dict[str, str]] = {}

@@ -1,10 +1,12 @@
-"""The contents of the HTML reports, section by section."""
+"""The HTML reports of a result, a comparison or a night, each one offline file."""
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from importlib import resources
 from typing import Any
 
 import numpy as np
@@ -17,9 +19,10 @@ from detbench.analysis.row_counts import row_count_sheet
 from detbench.analysis.suspects import suspect_sheet, suspects_in
 from detbench.analysis.track_explanation import CAUSE_LINES, identity_sheet
 from detbench.base.arrays import Columns
-from detbench.base.errors import DetbenchError, first_few, pluralise
-from detbench.base.files import PathLike
+from detbench.base.errors import DetbenchError, expect, first_few, needs_extra, pluralise
+from detbench.base.files import PathLike, write_file
 from detbench.base.notes import Note
+from detbench.base.version import VERSION
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core import text
 from detbench.core.run import DetectionMatches, Run, TrackingMatches, caveats_of
@@ -29,10 +32,9 @@ from detbench.regression.comparison import RunComparison
 from detbench.regression.history import History
 from detbench.regression.night import Night, Verdict
 from detbench.report import changes, charts, conclusions, drawings, nights
-from detbench.report.charts import Chart
-from detbench.report.drawings import Drawing, Painter, worst_tracked_frames
+from detbench.report.charts import Chart, Series
+from detbench.report.drawings import Drawing, Painter, Timeline, timelines, worst_tracked_frames
 from detbench.report.summary import VERDICTS, findings
-from detbench.report.timelines import Timeline, timelines
 from detbench.report.trends import MOST_TRENDS, trend_charts
 
 _FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 12
@@ -291,3 +293,58 @@ def night_page(night: Night) -> Page:
     word = nights.night_word(night)
     style = night.status if word in VERDICTS.values() else "unjudged"
     return Page(title, facts, sections, style, word, answer=answer, footnotes=footnotes)
+
+
+def _chart_data(chart: Chart) -> str:
+    def short(values: list[Any] | None) -> list[Any] | None:
+        return values and [
+            (float(f"{v:.5g}") if np.isfinite(v) else None) if isinstance(v, float) else v
+            for v in values
+        ]
+
+    def listed(series: Series) -> dict[str, object]:
+        x, y, score = map(short, (series.x, series.y, series.score))
+        return {"name": series.name, "x": x, "y": y, "score": score}
+
+    lines = {"series": [*map(listed, chart.series)], "band": [*map(listed, chart.band)]}
+    marks = chart.marks and listed(chart.marks)
+    return json.dumps(chart._asdict() | lines | {"marks": marks, "colours": charts.COLOURS})
+
+
+def write_html(
+    subject: Run | RunComparison | Night, path: PathLike, *, pictures: PathLike | None = None
+) -> None:
+    """Write a report that needs no network. `pictures` is a folder of images named by frame."""
+    expect("subject", subject, (Run, RunComparison, Night), "a result, a comparison or a night")
+    if isinstance(subject, Run):
+        write_page(result_page(subject, pictures), path)
+    elif isinstance(subject, Night):
+        write_page(night_page(subject), path)
+    else:
+        write_page(comparison_page(subject, pictures), path)
+
+
+def write_page(page: Page, path: PathLike) -> None:
+    with needs_extra("report"):
+        import jinja2
+        from plotly.offline import get_plotlyjs
+    sections = [section for section in page.sections if section]
+    templates = resources.files("detbench.report") / "templates"
+    style, script, template = (
+        (templates / name).read_text("utf-8") for name in ("report.css", "report.js", "report.html")
+    )
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {
+        "table": text.html_table,
+        "caption_lines": text.caption_lines,
+        "chart_data": _chart_data,
+    }
+    document = environment.from_string(template).render(
+        page=page,
+        sections=sections,
+        style=style,
+        script=script,
+        plotly=get_plotlyjs() if any(section.charts for section in sections) else "",
+        version=VERSION,
+    )
+    write_file(path, document)

@@ -185,6 +185,7 @@ def write_objects(
     errors_only: only the misses, false positives and switches.
     """
     expect_result(result)
+    expect("errors_only", errors_only, bool, "True or False")
     if result.outcomes is not None:
         table = in_time_order(result.outcomes, errors_only)
         table = {name: table[name] for name in table if name not in (*SOURCE_ROWS, IDENTITY)}

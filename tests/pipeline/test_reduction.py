@@ -27,7 +27,7 @@ import detbench
 from detbench.base import parallel
 from detbench.benchmarks import registry
 from detbench.benchmarks.voc.benchmark import Voc
-from detbench.cluster import exchange, remote, workers
+from detbench.cluster import exchange, reduction, workers
 from detbench.core.detection.rules import DetectionRules
 from detbench.pipeline import units
 
@@ -236,7 +236,7 @@ def test_python_gathers_the_ledger_if_there_is_room(parquet, monkeypatch):
     expected = detbench.evaluate("voc", *paths)
     found = detbench.evaluate("voc", *paths, scheduler="stand-in")
     assert found.intervals(resamples=100) == expected.intervals(resamples=100)
-    monkeypatch.setattr(remote, "client_memory", lambda: 1000)
+    monkeypatch.setattr(reduction, "client_memory", lambda: 1000)
     assert_same(detbench.evaluate("voc", *paths, scheduler="stand-in"), expected)
     assert "whole ledger would take" in refusal("voc", *paths, "--scheduler", "x", "--interval")
     with pytest.raises(detbench.DetbenchError, match="keep_ledger must be"):
@@ -285,7 +285,7 @@ def test_a_reduced_result_is_saved_compared_and_reported(parquet, tmp_path):
 
 
 def test_a_nightly_without_room_still_gates(parquet, tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "client_memory", lambda: 1000)
+    monkeypatch.setattr(reduction, "client_memory", lambda: 1000)
     gt, results = parquet("voc")
     worse = shaken((gt, results), tmp_path, "distinct", seed=0)[1]
     write(tmp_path / "gate.toml", '[[rule]]\nmetric = "all/AP_all"\nmax_drop = 0.01')

@@ -7,7 +7,7 @@ import pytest
 from support import COCO, MOT, advice, close, codes, run, scored, write
 
 import detbench
-from detbench.report.leaderboard_plots import rival_charts
+from detbench.report.leaderboard_plots import leaderboard_charts
 
 CAP, ALPHA = "‡ R40 and R11 cannot reach 100", "§ Every alpha is the same"
 R40 = "Car/3d/moderate/AP_R40"
@@ -116,7 +116,7 @@ def test_only_aos_from_one_alpha_is_marked(gt, tmp_path):
     board = detbench.leaderboard("kitti", gt, entries, metrics=["Car/aos/moderate/AP_R40"])
     rows = {line.split()[1]: line for line in str(board).splitlines()}
     assert "§" in rows["flat"] and "§" not in rows["real"] and ALPHA in str(board)
-    assert rival_charts(board)[0].caption.startswith(f"flat: {ALPHA[2:]}")
+    assert leaderboard_charts(board)[0].caption.startswith(f"flat: {ALPHA[2:]}")
 
 
 def test_a_slice_s_figure_draws_that_slice(gt, tmp_path):
@@ -128,7 +128,7 @@ def test_a_slice_s_figure_draws_that_slice(gt, tmp_path):
     )
     recalls = {
         chart.subtitle: {line.name: max(line.x, default=0) for line in chart.series}
-        for chart in rival_charts(board)
+        for chart in leaderboard_charts(board)
     }
     assert recalls == {
         "": {"near": 0.8, "far": 0.2},
@@ -146,7 +146,7 @@ def test_other_benchmarks_draw_their_slices_too(benchmark, files, key):
         benchmark, files[0], {"a": files[1]}, metrics=[f"{key}@*"], slices=["size=0,64"]
     )
     small, large = (
-        [chart.series for chart in rival_charts(board) if chart.subtitle == name]
+        [chart.series for chart in leaderboard_charts(board) if chart.subtitle == name]
         for name in ("size=0-64", "size=64+")
     )
     assert small and large and small != large

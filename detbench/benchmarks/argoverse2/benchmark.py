@@ -17,9 +17,16 @@ import numpy as np
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.argoverse2.region import Maps, from_kept, in_region, read_log, to_keep
+from detbench.benchmarks.argoverse2.region import (
+    Maps,
+    from_kept,
+    in_region,
+    log_of,
+    read_log,
+    to_boxes,
+    to_keep,
+)
 from detbench.benchmarks.argoverse2.rules import CATEGORIES, USUAL_RANGE, WITHOUT_REGION, Argoverse
-from detbench.benchmarks.argoverse2.tables import log_of, to_boxes
 from detbench.data.columns import IN_REGION, POINTS, SCENE, TILT
 from detbench.data.drives import drive_of, drives_of, with_scenes
 from detbench.data.layout import LIDAR, Layout, convert

@@ -13,11 +13,10 @@ from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks import driving
-from detbench.benchmarks.centre_distance import RECALLS as RECALLS
-from detbench.benchmarks.centre_distance import CentreDistanceRules
+from detbench.benchmarks.driving import RECALLS, CentreDistanceRules
 from detbench.benchmarks.summaries import absent_classes, blank_in_slice, class_metrics, class_rows
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, entry_table, label_table
-from detbench.core.detection.ranked import mean_over_classes
+from detbench.core.detection.rules import mean_over_classes
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import SCORE, Metric, MetricSpecs
 from detbench.core.rules import (

@@ -14,14 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detbench.analysis import priors
 from detbench.analysis.plausibility import anomaly_notes, class_sizes, count_anomalies
 from detbench.base import limits
 from detbench.base.arrays import add_counts
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
-from detbench.benchmarks.checks import Findings, Submission
+from detbench.benchmarks.checks import Findings, Submission, priors
 from detbench.core.rules import InputRequirements
 from detbench.data.boxes import Boxes, locate_typed
 from detbench.data.layout import BoxFormat, Layout, convert

@@ -10,8 +10,7 @@ import numpy as np
 from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, IntTable
 from detbench.base.errors import DetbenchError
 from detbench.core.detection.ledger import DetectionLedger, View
-from detbench.core.detection.ranked import HUNDRED_AND_ONE_LEVELS, ClassCurves
-from detbench.core.detection.rules import DetectionRules
+from detbench.core.detection.rules import HUNDRED_AND_ONE_LEVELS, ClassCurves, DetectionRules
 from detbench.core.ledger import Metrics
 from detbench.core.rules import InputRequirements
 from detbench.core.sheets import Sheet

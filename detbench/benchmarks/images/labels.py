@@ -17,7 +17,7 @@ from detbench.base.notes import Note
 from detbench.benchmarks.images.options import ImageOptions
 from detbench.data.boxes import Boxes
 from detbench.data.layout import Layout
-from detbench.formats import coco, cvat, pixel_text, voc, yolo
+from detbench.formats import coco, pixel_text, voc, yolo
 from detbench.formats.coco_results import unnamed_category
 from detbench.formats.folders import Folder, Member
 from detbench.formats.image_labels import ImageLabels, stem_of
@@ -111,11 +111,11 @@ def _json_source(read_json: JsonReader, options: ImageOptions, given: Any) -> Op
 
 def _from_xml(folder: Folder, results: Input | None) -> OpenLabels:
     members = folder.members if folder.is_one_file else folder.ending(".xml")
-    if cvat.is_cvat(members[0]):
-        return _opened(cvat.read_truth(_one_of(members, folder, results, "bbox")), folder.where)
+    if voc.is_cvat(members[0]):
+        return _opened(voc.read_cvat(_one_of(members, folder, results, "bbox")), folder.where)
     several = posixpath.dirname(members[0].name) != posixpath.dirname(members[-1].name)
     files = folder.by_stem(".xml", ["Annotations"], _offered(results) if several else ())
-    return _opened(voc.read_truth(files), folder.where)
+    return _opened(voc.read_gt(files), folder.where)
 
 
 def _pictures_beside(folder: Folder, label_file: Member, open_files: OpenFiles) -> list[Member]:
@@ -176,7 +176,7 @@ def _sorted_classes(boxes: Boxes) -> Boxes:
 
 
 def open_labels(
-    gt: Input, results: Input | None, options: ImageOptions, read_json: JsonReader = coco.read_truth
+    gt: Input, results: Input | None, options: ImageOptions, read_json: JsonReader = coco.read_gt
 ) -> OpenLabels:
     """Open labels in any format. The results tell which split of an export is meant."""
     iou_type, from_json = options.shape, partial(_json_source, read_json, options)

@@ -1,24 +1,27 @@
-"""The steps that join results in any format to the labels: by picture, by class, and in size."""
+"""The joining of results to the labels: by ids where those mean the same, and else by names."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from detbench.base.arrays import Array
-from detbench.base.errors import DetbenchError, first_few
+from detbench.base.arrays import Array, distinct
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Note
 from detbench.benchmarks.images.options import ImageOptions
-from detbench.data.boxes import Boxes, locate_typed
+from detbench.data.boxes import Boxes, finite_array, locate, locate_typed
 from detbench.data.layout import LARGEST_FRACTION, Layout, renamed
-from detbench.formats import yolo
-from detbench.formats.coco_results import unnamed_category
+from detbench.formats import coco_results, yolo
+from detbench.formats.coco_results import Detections, unnamed_category
 from detbench.formats.image_labels import ImageLabels
-from detbench.formats.source import LoadedBoxes, Source
+from detbench.formats.source import AlternativeParse, LoadedBoxes, Source, of_frames
+
+# COCO's 80 classes have the ids 1 to 90 less these, and Ultralytics writes those ids for them.
+_COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
 def by_file_name(gt: ImageLabels, stems: Array) -> Array:
@@ -77,3 +80,145 @@ def _numbered(ids: set[str], note: Note, loaded: LoadedBoxes) -> LoadedBoxes:
     return loaded._replace(
         boxes=replace(loaded.boxes, classes=classes), notes=[*loaded.notes, note]
     )
+
+
+def _frames_of(dt: Detections, gt: ImageLabels, has_ids: bool) -> tuple[Array, list[Note]]:
+    """Each result's image as the labels name it. File names outrank ids, which may be another's."""
+    same_kind = dt.image_ids.dtype.kind == gt.boxes.frames.dtype.kind
+    if dt.file_stems is None and has_ids and same_kind:
+        return dt.image_ids, []
+    names, index = np.unique(dt.image_ids if dt.file_stems is None else dt.file_stems, False, True)
+    place = by_file_name(gt, names)
+    if has_ids and not (place >= 0).any():
+        return dt.image_ids, []
+    if (place < 0).any() and gt.boxes.lists_empty_frames:
+        refuse_unlabelled(names[place < 0], dt.where)
+    if (place < 0).any():
+        return names[index], []
+    frames = gt.boxes.frames[place[index]]
+    moved = len(np.unique(dt.image_ids[frames.astype(str) != dt.image_ids.astype(str)]))
+    message = (
+        f"The two sides give {pluralise(moved, 'image')} different ids, so file names join them."
+    )
+    return frames, [Note("joined-by-name", message)] if moved and has_ids else []
+
+
+def _numbered_by_list(
+    ids: list[Any], names: Mapping[int, str], where: str
+) -> tuple[list[str], Note]:
+    """The ids' classes. Ultralytics has counted from 0 and from 1, and writes COCO's own ids."""
+    ways = {
+        "count from 1": {number + 1: name for number, name in names.items()},
+        "count from 0": names,
+    }
+    if len(names) == len(_COCO_IDS):
+        ways["are COCO's"] = dict(zip(_COCO_IDS, names.values(), strict=True))
+    for way, known in ways.items():
+        if all(category in known for category in ids):
+            example = "".join(f", so {category} is {known[category]}" for category in ids[:1])
+            note = Note("joined-by-name", f"The results' category ids {way}{example}.")
+            return [known[category] for category in ids], note
+    raise DetbenchError(
+        f"{where}: category ids {first_few(ids, 12)} do not fit a list of {len(names)} classes"
+    )
+
+
+def _classes_of(
+    dt: Detections, ids: list[Any], options: ImageOptions, gt: ImageLabels
+) -> tuple[list[str], list[Note]]:
+    """The class of each category id. Those left as numbers get their names from COCO labels."""
+    numbering, stated = gt.numbering or {}, dt.categories
+    numbers = list(map(coco_results.unnamed_category, ids))
+    known = {name.casefold() for name in gt.boxes.classes}
+    if stated and (not numbering or any(name.casefold() in known for name in stated.values())):
+        names = [stated.get(key, number) for key, number in zip(ids, numbers, strict=True)]
+        if not numbering or names != [numbering.get(number, number) for number in numbers]:
+            message = "The two sides number their categories differently, so names join them."
+            return names, [Note("joined-by-name", message)] if numbering else []
+    by_ultralytics = dt.file_stems is not None or dt.image_ids.dtype.kind == "U"
+    listed = class_list(options, gt)
+    if numbering and not (listed and (by_ultralytics or not numbering.keys() >= set(numbers))):
+        message = (
+            "The class list is not used, since the results are taken to have the labels' own ids. "
+            "For Ultralytics' predictions.json, pass --by-file-name."
+        )
+        return numbers, [Note("joined-by-name", message)] if listed else []
+    if not listed and all(map(str.isdigit, gt.boxes.classes)):
+        largest = max([0, *map(int, gt.boxes.classes), *(n for n in ids if isinstance(n, int))])
+        listed = {number: str(number) for number in range(largest + 1)}
+    if not listed:
+        raise DetbenchError(
+            f"{dt.where} numbers its classes, and the labels name theirs; pass --names with "
+            "the model's class list"
+        )
+    names, note = _numbered_by_list(ids, listed, dt.where)
+    return names, [note] if ids else []
+
+
+def _by_their_names(dt: Detections) -> Detections:
+    """The results as Ultralytics means them: it writes a picture's numeric name as its id."""
+    return dt._replace(file_stems=dt.image_ids.astype(str))
+
+
+def _names_differ(dt: Detections, gt: ImageLabels) -> bool:
+    """Whether every id is also the name of a picture, and not always of the one with that id."""
+    if gt.numbering is None or dt.file_stems is not None:
+        return False
+    if not (gt.file_stems and gt.file_stems[0].isdigit()):
+        return False
+    stems = np.array(gt.file_stems, str)
+    if np.array_equal(locate(gt.boxes.frames, stems), np.arange(len(stems))):
+        return False
+    ids = distinct(dt.image_ids)
+    order = np.argsort(stems)
+    place = locate_typed(stems[order], ids)
+    return bool((place >= 0).all()) and not np.array_equal(gt.boxes.frames[order[place]], ids)
+
+
+def _placed(dt: Detections, options: ImageOptions, gt: ImageLabels) -> LoadedBoxes:
+    has_ids = gt.numbering is not None and not options.by_file_name
+    frames, notes = _frames_of(dt, gt, has_ids)
+    placed = dt._replace(image_ids=frames)
+    images = gt if gt.boxes.lists_empty_frames else coco_results.images_of(placed)
+    boxes, shapes, ids = coco_results.place_detections(placed, images, options.shape)
+    classes, class_notes = _classes_of(dt, ids, options, gt)
+    boxes = replace(boxes, classes=tuple(classes))
+    return LoadedBoxes(boxes, dt.where, notes + class_notes, extra=shapes)
+
+
+def _with_stated_areas(boxes: Boxes, annotations: list[Any]) -> Boxes:
+    """The boxes with their `area`. `loadRes` gives masks and poses a box too, which is no guide."""
+    stated = [entry.get("area", np.nan) for entry in annotations]
+    area = finite_array(stated, "the results' area", or_nan=True)[boxes.row]
+    return boxes.with_columns(area=np.where(np.isnan(area), boxes.columns.get("area", area), area))
+
+
+def from_json(given: Any, options: ImageOptions, gt: ImageLabels | None) -> Source:
+    """A source for results as a JSON file, a list, or a pycocotools object."""
+    # Of a COCO object only the annotations count: its ids are the labels' own.
+    indexed = given.dataset.get("annotations", []) if hasattr(given, "dataset") else None
+    dt = coco_results.read_detections(given if indexed is None else indexed, options.shape)
+    if not gt:
+        unplaced = coco_results.place_detections(dt, coco_results.images_of(dt), options.shape)
+        return of_frames(LoadedBoxes(unplaced[0], dt.where), box_format="xywh", by_number=True)
+    by_name = replace(options, by_file_name=True)
+    is_doubtful = _names_differ(dt, gt)
+    if is_doubtful and (locate(gt.boxes.frames, distinct(dt.image_ids)) < 0).any():
+        options = by_name
+    if options.by_file_name and dt.file_stems is None:
+        dt, is_doubtful = _by_their_names(dt), False
+    loaded = _placed(dt, options, gt)
+    if indexed:
+        loaded = loaded._replace(boxes=_with_stated_areas(loaded.boxes, indexed))
+    if is_doubtful:
+        assumption = (
+            "With their image ids taken for the pictures' names, as Ultralytics writes them"
+        )
+
+        def other() -> Boxes:
+            return _placed(_by_their_names(dt), by_name, gt).boxes
+
+        alternative = AlternativeParse("image-ids", assumption, {"by_file_name": True}, other)
+        loaded = loaded._replace(alternatives=[alternative])
+    applied = applied_layout(loaded.boxes, options, gt)
+    return of_frames(loaded, box_format="xywh", by_number=True, applied=applied)

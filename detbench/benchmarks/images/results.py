@@ -10,7 +10,6 @@ import numpy as np
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Cure, Finding, Note, Unscorable
 from detbench.base.parallel import run_pair
-from detbench.benchmarks.images.json_results import from_json
 from detbench.benchmarks.images.labels import open_labels
 from detbench.benchmarks.images.options import ImageOptions
 from detbench.benchmarks.images.pairing import (
@@ -18,6 +17,7 @@ from detbench.benchmarks.images.pairing import (
     by_category_id,
     by_file_name,
     class_list,
+    from_json,
     refuse_unlabelled,
 )
 from detbench.data.boxes import Boxes

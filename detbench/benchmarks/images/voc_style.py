@@ -8,8 +8,7 @@ from detbench.base.arrays import Array, Flags, Ints
 from detbench.base.errors import DetbenchError
 from detbench.base.parallel import run_pair
 from detbench.core.detection.ledger import DetectionLedger, entry_table, label_table
-from detbench.core.detection.ranked import ranking_as_read
-from detbench.core.detection.rules import DetectionRules
+from detbench.core.detection.rules import DetectionRules, ranking_as_read
 from detbench.core.rules import Reasons
 from detbench.data.batch import Inside, Paired
 from detbench.data.overlaps import Pairs

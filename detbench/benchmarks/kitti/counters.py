@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from detbench.analysis.plausibility import NO_LEVELS
 from detbench.base.arrays import Flags
-from detbench.base.notes import Finding, Note
+from detbench.base.notes import Cure, Finding, Note
 from detbench.core.detection.ledger import DetectionLedger
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes
 from detbench.data.columns import NO_ANGLE, NO_BOX3D
 
 _LEAST_ALIKE = 10  # fewer boxes may share an alpha by chance
+NO_LEVELS = Cure("count every label, without levels", {"no_levels": True}, "no levels")
 _LEAST_LABELS = 20  # a few may all be hard by chance
 
 

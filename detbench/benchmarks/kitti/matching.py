@@ -11,7 +11,6 @@ import numpy as np
 from detbench.base.arrays import Array, Columns, Flags, Floats, IntTable
 from detbench.base.parallel import in_threads, run_pair
 from detbench.benchmarks.kitti.config import Level
-from detbench.benchmarks.kitti.counters import all_usable as all_usable
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, entry_table, label_table
 from detbench.data import overlaps
 from detbench.data.batch import Inside, Paired

@@ -9,16 +9,19 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
-from detbench.analysis.plausibility import NO_LEVELS
 from detbench.base.arrays import Array, IntTable
 from detbench.base.notes import Finding, Note, Unscorable
 from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, OFFICIAL_LEVELS, Level
-from detbench.benchmarks.kitti.counters import constant_alphas, counters_of, filtered_out_notes
+from detbench.benchmarks.kitti.counters import (
+    NO_LEVELS,
+    constant_alphas,
+    counters_of,
+    filtered_out_notes,
+)
 from detbench.benchmarks.kitti.matching import MATCHINGS, KittiClass, Samples, match_classes
 from detbench.benchmarks.summaries import blank_in_slice
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, View
-from detbench.core.detection.ranked import mean_over_classes
-from detbench.core.detection.rules import DetectionRules
+from detbench.core.detection.rules import DetectionRules, mean_over_classes
 from detbench.core.ledger import Metrics, Plot, caveats_in
 from detbench.core.metrics import SCORE, MetricSpecs, escape, split
 from detbench.core.rules import (
@@ -121,6 +124,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             self.class_names,
             min_height=lowest,
             regions=self.regions,
+            cures_for_3d=(NO_LEVELS,),
             official_classes=list(OFFICIAL_CLASSES),
             columns={name: effect for name, effect in columns.items() if effect},
         )

@@ -42,7 +42,6 @@ EXCLUSION_WARNINGS = {
 
 
 def requirements(geometry: str, classes: tuple[str, ...]) -> InputRequirements:
-    in_2d = Cure("score the image boxes", {"protocol": "official"})
     return InputRequirements(
         (geometry,),
         classes,
@@ -57,7 +56,8 @@ def requirements(geometry: str, classes: tuple[str, ...]) -> InputRequirements:
         },
         # In tracking, truncation is a level from 0 to 2.
         ranges={"truncation": (0.0, 2.0)},
-        cures_for_2d=(in_2d,),
+        cures_for_2d=(Cure("score the image boxes", {"protocol": "official"}),),
+        cures_for_3d=(Cure("score the 3D boxes", {"protocol": "3d"}, "3D boxes"),),
     )
 
 

@@ -133,7 +133,7 @@ def _open_results(results: Input, options: LvisOptions, gt: ImageLabels | None) 
 def _open(gt: Input | None, results: Input | None, options: LvisOptions) -> Sides:
     labels, images = None, None
     if gt:
-        open_labels = partial(image_labels.open_labels, gt, results, options, lvis.read_truth)
+        open_labels = partial(image_labels.open_labels, gt, results, options, lvis.read_gt)
         labels, images = gt.once(open_labels)
         labels = labels.amended(_completed)
     return labels, _open_results(results, options, images) if results else None

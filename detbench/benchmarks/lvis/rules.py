@@ -23,7 +23,7 @@ from detbench.base.notes import Note
 from detbench.benchmarks.images.coco_style import CURVES, THRESHOLDS, CocoStyleRules
 from detbench.benchmarks.summaries import class_metrics
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, entry_table, label_table
-from detbench.core.detection.ranked import mean_over_classes
+from detbench.core.detection.rules import mean_over_classes
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import SCORE, MetricSpecs, escape
 from detbench.core.rules import Reasons, Report

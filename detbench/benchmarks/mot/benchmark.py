@@ -26,7 +26,7 @@ from detbench.benchmarks.mot.variants import (
 )
 from detbench.benchmarks.text_sources import text_folder
 from detbench.data.boxes import Boxes, concatenate
-from detbench.formats import frame_tracks, mot
+from detbench.formats import mot, pixel_text
 from detbench.formats.folders import Member, one_file
 from detbench.formats.parquet import is_parquet
 from detbench.formats.recognise import text_files
@@ -100,7 +100,7 @@ class MotOptions(SequenceOptions):
         return Selection(seqmap_names(seqmap), "--seqmap")
 
 
-class TruthByName(dict[str, mot.TruthFiles]):
+class GtByName(dict[str, mot.GtFiles]):
     """Each sequence's files, for a caller that has found them itself."""
 
 
@@ -145,7 +145,7 @@ def _with_regions(gt: LoadedBoxes, areas: LoadedBoxes) -> LoadedBoxes:
 
 
 def _read_sequence(
-    name: str, files: mot.TruthFiles, names: Mapping[str, str], options: MotOptions, recent: _Recent
+    name: str, files: mot.GtFiles, names: Mapping[str, str], options: MotOptions, recent: _Recent
 ) -> LoadedBoxes:
     gt = _read_labels(files.rows, options, recent)
     boxes = gt.boxes
@@ -157,7 +157,7 @@ def _read_sequence(
     return halves.as_cut(gt, name) if files.rows.stem == "gt_val_half" else gt
 
 
-def _open_label_files(files: Mapping[str, mot.TruthFiles], options: MotOptions) -> Source:
+def _open_label_files(files: Mapping[str, mot.GtFiles], options: MotOptions) -> Source:
     numbering = {name: mot.class_names(paths.names) for name, paths in files.items() if paths.names}
     recent: _Recent = deque(maxlen=2)
     readers = {
@@ -184,7 +184,7 @@ def _without_spare_copies(labels: Source, tracked: list[str]) -> Source:
 
 def _open_other(side: Input, options: MotOptions) -> Source:
     """A source for Parquet, `Boxes`, or arrays whose rows are those of the text format."""
-    if isinstance(side.given, TruthByName):
+    if isinstance(side.given, GtByName):
         return _open_label_files(side.given, options)
     by_name = side.given if isinstance(side.given, Mapping) else {ONLY_SEQUENCE: side.given}
     kinds = {isinstance(rows, Boxes) or is_parquet(rows) for rows in by_name.values()}
@@ -208,15 +208,14 @@ def _open_tracks(results: Input, options: MotOptions, names: list[str]) -> Sourc
         return _open_other(results, options).with_origin(by_number=options.names_classes)
     folder = results.folder()
     files = text_files(folder, ["data", "labels"], names)
-    if not folder.is_one_file and (videos := frame_tracks.by_video(files, names)):
+    if not folder.is_one_file and (videos := pixel_text.by_video(files, names)):
         if not options.layouts()[1].image_size:
             raise DetbenchError(
                 f"{folder.where} holds a YOLO file for each frame, whose boxes are fractions of "
                 "the image; pass --image-size WIDTH HEIGHT"
             )
         readers = {
-            n: partial(frame_tracks.read_video, frames, folder.where)
-            for n, frames in videos.items()
+            n: partial(pixel_text.read_video, frames, folder.where) for n, frames in videos.items()
         }
         return of_sequences(readers, Files(is_bare=len(videos) == 1), "cxcywh")
     readers = {name: partial(_read, member, True, options) for name, member in files.items()}
@@ -237,7 +236,7 @@ def _open(gt: Input | None, results: Input | None, options: MotOptions) -> Sides
     tracks = _open_tracks(results, options, names) if results else None
     tracked = tracks.units.tolist() if tracks else []
     if folder and gt and gt.is_scored:
-        labels = _open_label_files(mot.find_truth(folder, tracked, options.val_half), options)
+        labels = _open_label_files(mot.find_gt(folder, tracked, options.val_half), options)
     if labels and options.gt_confidence:
         labels = labels.amended(_all_flagged)
     if not (labels and options.val_half):

@@ -99,7 +99,7 @@ def _text_folder(side: Input) -> Folder:
 
 
 def _from_files(folder: Folder, wanted: Collection[str]) -> Source:
-    files = mot.find_truth(folder, wanted, val_half=False)
+    files = mot.find_gt(folder, wanted, val_half=False)
     last: dict[str, int] = {}
     # The test split has other sequences of the same names, and no labels.
     for split in ("training", "train", "val"):

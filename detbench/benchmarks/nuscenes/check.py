@@ -9,13 +9,12 @@ from functools import partial
 
 import numpy as np
 
-from detbench.analysis import priors
 from detbench.base import limits
 from detbench.base.arrays import mask_of
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
-from detbench.benchmarks.checks import Findings, Submission
+from detbench.benchmarks.checks import Findings, Submission, priors
 from detbench.benchmarks.nuscenes import submission
 from detbench.benchmarks.nuscenes.config import AS_WRITTEN, DETECTED, TRACKED, Config
 from detbench.benchmarks.nuscenes.decoding import decode

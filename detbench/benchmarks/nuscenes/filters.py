@@ -13,7 +13,7 @@ from detbench.base.notes import Note
 from detbench.benchmarks.driving import require_3d_boxes
 from detbench.benchmarks.nuscenes.config import RACK, ClassRule
 from detbench.core.rules import ExclusionWarning, InputRequirements, Reasons
-from detbench.data import ego, overlaps
+from detbench.data import drives, overlaps
 from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes
 
@@ -25,7 +25,7 @@ SLICE_EDGES = {"distance": "0,15,30"}
 EXCLUSION_WARNINGS = {
     ("gt", "beyond range"): ExclusionWarning(
         0.8,
-        f"Ranges are measured from each frame's label of class {ego.EGO}, or else from the origin. "
+        f"Ranges are measured from each frame's label of class {drives.EGO}, or else from the origin. "
         "A config sets them.",
         (),
     )
@@ -35,7 +35,7 @@ EXCLUSION_WARNINGS = {
 def requirements(
     classes: Mapping[str, ClassRule], official: Mapping[str, ClassRule]
 ) -> InputRequirements:
-    regions = (ego.EGO, RACK)
+    regions = (drives.EGO, RACK)
     return InputRequirements(
         ("3d",), list(classes), regions=regions, official_classes=list(official), by_centres=True
     )
@@ -58,7 +58,7 @@ def _in_racks(boxes: Boxes, racks: Boxes) -> Flags:
         box, rack = boxes["box3d"][rows[near.first]], racks["box3d"][near.second]
         right, down, ahead = (box[:, :3] - rack[:, :3]).T
         offset = np.column_stack([ahead, -right, (box[:, 3] - rack[:, 3]) / 2 - down])
-        local = ego.in_own_axes(offset, -rack[:, 6] - np.pi / 2, racks["tilt"][near.second])
+        local = drives.in_own_axes(offset, -rack[:, 6] - np.pi / 2, racks["tilt"][near.second])
         within = (np.abs(local) <= rack[:, [5, 4, 3]] / 2 + _FACE).all(axis=1)
         inside[rows[near.first[within]]] = True
     return inside
@@ -67,7 +67,7 @@ def _in_racks(boxes: Boxes, racks: Boxes) -> Flags:
 def filtered(paired: Paired, classes: Mapping[str, ClassRule]) -> tuple[Filtered, Filtered]:
     """The labels and the results that are in range, have points and are in no bicycle rack."""
     require_3d_boxes(paired, "nuScenes'")
-    pose, racks = ego.poses(paired.gt), paired.gt.take(paired.gt.is_class([RACK]))
+    pose, racks = drives.poses(paired.gt), paired.gt.take(paired.gt.is_class([RACK]))
     ranges = np.array([*(rule.range or np.inf for rule in classes.values()), np.inf])
     sides = []
     for boxes in (paired.gt, paired.results):

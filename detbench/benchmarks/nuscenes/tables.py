@@ -15,7 +15,7 @@ from detbench.base.errors import DetbenchError, first_few
 from detbench.base.parallel import stop_if_abandoned
 from detbench.benchmarks.nuscenes.config import ATTRIBUTES, CLASS_OF_CATEGORY, RACK
 from detbench.benchmarks.nuscenes.versions import Split, Version
-from detbench.data import ego
+from detbench.data import drives
 from detbench.data.boxes import Boxes
 from detbench.data.columns import column
 from detbench.formats import json_columns
@@ -119,7 +119,7 @@ def vectors(records: Sequence[Any], field: str, width: int) -> Array:
 def solids(places: Array, sizes: Array, quaternions: Array) -> Array:
     """3D boxes as nuScenes writes them, with the heading for the rotation."""
     with np.errstate(all="ignore"):
-        heading = ego.heading(quaternions)
+        heading = drives.heading(quaternions)
     return np.column_stack([places, sizes, np.nan_to_num(heading)])
 
 
@@ -192,7 +192,7 @@ def _classes(
         token: name if name in scored else CLASS_OF_CATEGORY.get(name, name)
         for token, name in categories.items()
     }
-    names = list(dict.fromkeys([ego.EGO, *class_of.values()]))
+    names = list(dict.fromkeys([drives.EGO, *class_of.values()]))
     codes = {token: names.index(name) for token, name in class_of.items()}
     label = version.follow(pluck(instances, "category_token"), codes, "category")
     return names, np.array(label, np.int64)[instance], instance + 1
@@ -216,7 +216,7 @@ def read_labels(split: Split, scored: Collection[str], as_tracks: bool) -> Boxes
     names, label, instance = _classes(version, gt, scored)
     turns, is_rack = vectors(gt, "rotation", 4), np.array(names)[label] == RACK
     tilt = np.zeros((len(gt), 2))
-    tilt[is_rack] = ego.tilt(turns[is_rack])
+    tilt[is_rack] = drives.tilt(turns[is_rack])
     box = solids(vectors(gt, "translation", 3), vectors(gt, "size", 3), turns)
     points = np.array([row.num_lidar_pts + row.num_radar_pts for row in gt], np.int64)
     columns: Columns = {"box3d": box, "tilt": tilt, "points": points}
@@ -229,7 +229,7 @@ def read_labels(split: Split, scored: Collection[str], as_tracks: bool) -> Boxes
     else:
         columns["attribute"] = _attributes(version, gt, np.isin(names, [*scored])[label], rows)
         sizes = [len(version.scenes[scene]) for scene in split.scenes]
-        of_frames["scene"] = np.repeat(ego.scene_codes(split.scenes), sizes)
+        of_frames["scene"] = np.repeat(drives.scene_codes(split.scenes), sizes)
         # The devkit breaks a custom split's ties in score by the order of this table.
         if split.is_custom:
             of_frames["position"] = np.array(pluck(samples, "row"), float)

@@ -8,11 +8,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from detbench.base.arrays import Array, Columns, Floats, IntTable, add_counts, divide
+from detbench.base.arrays import Array, Columns, Floats, Ints, IntTable, add_counts, divide
 from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.nuscenes import figures, filters
+from detbench.benchmarks.nuscenes import filters
 from detbench.benchmarks.nuscenes.config import RACK, TRACKED, ClassRule, Config, changed_settings
 from detbench.benchmarks.nuscenes.tracks import (
     SIMILAR,
@@ -22,6 +22,7 @@ from detbench.benchmarks.nuscenes.tracks import (
     with_mean_scores,
 )
 from detbench.benchmarks.summaries import absent_classes, class_metrics
+from detbench.core.detection.rules import mean_over_classes
 from detbench.core.ledger import Metrics, Plot
 from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
 from detbench.core.rules import ExclusionWarnings, InputRequirements, Prepared, Report, RowStatus
@@ -32,13 +33,90 @@ from detbench.core.tracking.sequence import Tracks, repeated_ids
 from detbench.core.tracking.sweep import PreparedSequence, SweepLedger, SweepRules
 from detbench.data import overlaps
 from detbench.data.batch import Batch, Inside, Paired
-from detbench.data.ego import EGO
+from detbench.data.drives import EGO
 from detbench.kernels.nuscenes_tracking import COUNTS
 
+_SUMMED = ("MT", "ML", "TP", "FP", "FN", "IDS", "FRAG")
+# What the devkit takes a sample to last, whatever the timestamps say.
+_SECONDS = 0.5
 _SHOWN = "AMOTA AMOTP RECALL MOTAR MOTA MOTP MT ML FAF TP FP FN IDS FRAG TID LGD"
 _UNOFFICIAL = ("HOTA", "DetA", "AssA", "IDF1")
 # A scene's tracks, by class.
 _Scene = PreparedSequence[list[ThresholdSweep]]
+
+
+def score_thresholds(scores: Floats, labels: int, targets: Floats) -> Floats:
+    """The score at each target recall, or NaN if it is not reached, and then the lowest score."""
+    if not len(scores):
+        return np.append(np.full(len(targets), np.nan), -np.inf)
+    falling, recall = np.sort(scores)[::-1], np.arange(1, len(scores) + 1) / labels
+    return np.append(np.interp(targets, recall, falling, right=np.nan), falling[-1])
+
+
+def by_threshold(counts: Columns) -> dict[str, Array]:
+    """The CLEAR figures at every threshold."""
+    labels, tp = counts["labels"][..., None], counts["TP"]
+    wrong, share = counts["FN"] + counts["IDS"] + counts["FP"], divide(tp, labels)
+    return {
+        "RECALL": divide(tp + counts["IDS"], labels),
+        "MOTAR": np.maximum(0, 1 - divide(wrong - (1 - share) * labels, share * labels)),
+        "GT": labels + 0 * tp,
+        "MOTA": np.maximum(0, 1 - divide(wrong, labels)),
+        "MOTP": divide(counts["distance"], tp + counts["IDS"]),
+        "FAF": divide(counts["FP"], counts["frames"]) * 100,
+        **{name: counts[name] for name in _SUMMED},
+        "TID": divide(_SECONDS * counts["first"], counts["found"]),
+        "LGD": divide(_SECONDS * counts["longest"], counts["found"]),
+    }
+
+
+def reported(mota: Array, thresholds: Array) -> Ints:
+    """The threshold of the best MOTA, on a tie the lowest; the last if no target is reached."""
+    usable = ~np.isnan(thresholds)
+    usable[:, -1] = ~usable[:, :-1].any(axis=1)
+    ranked = np.where(usable[:, None], np.nan_to_num(mota), -1)
+    best: Ints = thresholds.shape[1] - 1 - ranked[..., ::-1].argmax(axis=-1)
+    return best
+
+
+def over_targets(
+    values: Array, worst: float, recall: Array, usual: Array, thresholds: Array, targets: Floats
+) -> Array:
+    """The mean over the target recalls.
+
+    `recall` is that of the first pass at each threshold, and `usual` the same without resampling.
+    In a resample a threshold stands for another recall, so the targets are interpolated.
+    """
+    values, levels = np.where(np.isnan(values), worst, values), recall.copy()
+    levels[..., :-1] = targets + (recall - usual)[..., :-1]
+    means = np.empty(values.shape[:2])
+    for index, row in np.ndindex(*means.shape):
+        known = ~np.isnan(thresholds[index])
+        rising = np.maximum.accumulate(levels[index, row, known])
+        at_targets = np.interp(targets, rising, values[index, row, known])
+        means[index, row] = np.where(targets <= recall[index, row, -1], at_targets, worst).mean()
+    return means
+
+
+def when_unreached(counts: Columns, distance: float) -> dict[str, Array | float]:
+    """The devkit's figures for a class that has labels but reaches no target."""
+    return {
+        **dict.fromkeys(("RECALL", "MOTAR", "MOTA", "MT", "TP"), 0.0),
+        **dict.fromkeys(("FP", "IDS", "FRAG"), np.nan),
+        **dict.fromkeys(("GT", "FN"), counts["labels"]),
+        "MOTP": distance,
+        "FAF": 500.0,
+        "TID": 20.0,
+        "LGD": 20.0,
+        "ML": counts["objects"],
+    }
+
+
+def over_classes(field: str, values: Array) -> Array:
+    """The overall figure: a sum for counts, and otherwise a mean."""
+    if field not in _SUMMED:
+        return mean_over_classes(values)
+    return np.where(np.isnan(values).all(axis=0), np.nan, np.nansum(values, axis=0))
 
 
 class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
@@ -133,7 +211,7 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
     def _sweep_class(self, scenes: list[ThresholdSweep]) -> tuple[Floats, list[Columns]]:
         scores = [scene.match_scores() for scene in scenes]
         labels = sum(int(scene.counted.sum()) for scene in scenes)
-        thresholds = figures.score_thresholds(np.concatenate(scores), labels, self.targets)
+        thresholds = score_thresholds(np.concatenate(scores), labels, self.targets)
         return thresholds, [
             scene.counts(thresholds)
             | {"first_matches": (matched[:, None] >= thresholds).sum(axis=0)}
@@ -168,8 +246,8 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
         return np.asarray(ledger.thresholds[np.arange(len(self.classes)), self._reported(ledger)])
 
     def _reported(self, ledger: SweepLedger) -> Array:
-        mota = figures.by_threshold(ledger.pooled())["MOTA"]
-        return figures.reported(mota, ledger.thresholds)[:, 0]
+        mota = by_threshold(ledger.pooled())["MOTA"]
+        return reported(mota, ledger.thresholds)[:, 0]
 
     def tracks(self, batch: Batch, ledger: SweepLedger) -> tuple[dict[str, Tracks], float]:
         scene = self.prepare(batch).match(None)
@@ -178,24 +256,24 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
 
     def summarise(self, ledger: SweepLedger, weights: IntTable) -> dict[str, Array]:
         counts = ledger.pooled(weights)
-        swept = figures.by_threshold(counts)
+        swept = by_threshold(counts)
         recalls = [
             divide(c["first_matches"], c["labels"][..., None], 0) for c in (counts, ledger.pooled())
         ]
         curve = recalls[0], recalls[1], ledger.thresholds, self.targets
         fields = {
-            "AMOTA": figures.over_targets(swept["MOTAR"], 0, *curve),
-            "AMOTP": figures.over_targets(swept["MOTP"], self.distance, *curve),
+            "AMOTA": over_targets(swept["MOTAR"], 0, *curve),
+            "AMOTP": over_targets(swept["MOTP"], self.distance, *curve),
         }
-        best = figures.reported(swept["MOTA"], ledger.thresholds)
-        worst = figures.when_unreached(counts, self.distance)
+        best = reported(swept["MOTA"], ledger.thresholds)
+        worst = when_unreached(counts, self.distance)
         for field, values in swept.items():
             at_best = np.take_along_axis(values, best[..., None], axis=-1)[..., 0]
             fields[field] = np.where(best == self.thresholds, worst[field], at_best)
         ours = hota.figures(counts) | identity.figures(counts)
         fields |= {f"unofficial/{field}": ours[field] for field in _UNOFFICIAL}
         fields = {field: np.where(counts["labels"], v, np.nan) for field, v in fields.items()}
-        overall = {field: figures.over_classes(field, values) for field, values in fields.items()}
+        overall = {field: over_classes(field, values) for field, values in fields.items()}
         return class_metrics(overall, self.classes, fields)
 
     def by_sequence(self, ledger: SweepLedger) -> dict[str, Array]:
@@ -205,7 +283,7 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
 
     def curves(self, ledger: SweepLedger) -> dict[str, Columns]:
         """Each class's figures at the target recalls that it reaches."""
-        swept, curves = figures.by_threshold(ledger.pooled()), {}
+        swept, curves = by_threshold(ledger.pooled()), {}
         for index, name in enumerate(self.classes):
             reached = np.flatnonzero(~np.isnan(ledger.thresholds[index, :-1]))
             curve = {"target": self.targets[reached], "score": ledger.thresholds[index, reached]}

@@ -16,7 +16,7 @@ from detbench.benchmarks.images.results import open_sides
 from detbench.benchmarks.images.voc_style import VocStyleRules
 from detbench.benchmarks.summaries import class_metrics, class_rows
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, View
-from detbench.core.detection.ranked import ELEVEN_LEVELS, ClassCurves, mean_over_classes
+from detbench.core.detection.rules import ELEVEN_LEVELS, ClassCurves, mean_over_classes
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import SCORE, MetricSpecs
 from detbench.core.rules import ExclusionWarning, ExclusionWarnings, InputRequirements, Report

@@ -5,9 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from detbench.benchmarks.waymo import sources
-from detbench.benchmarks.waymo.breakdowns import CELLS, FIRST_CAMERA, prefix
+from detbench.benchmarks.waymo.breakdowns import (
+    CELLS,
+    FIRST_CAMERA,
+    TYPES,
+    DetectionOptions,
+    WaymoOptions,
+    prefix,
+)
 from detbench.benchmarks.waymo.detection import CameraOnly, Detection
-from detbench.benchmarks.waymo.options import TYPES, DetectionOptions, WaymoOptions
 from detbench.benchmarks.waymo.tracking import Tracking
 from detbench.core.run import Run
 from detbench.data.columns import CAMERA, LEVEL, POINTS, SCENE, ZONE

@@ -1,25 +1,33 @@
-"""The score cut-offs, cells and candidate pairs that Waymo's detection and tracking share."""
+"""The types, options, score cut-offs, cells and pairs that Waymo's detection and tracking share."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Flags, Floats, Ints
-from detbench.benchmarks.waymo.options import TYPES
-from detbench.core.detection.ranked import mean_over_classes
+from detbench.base.errors import DetbenchError
+from detbench.core.detection.rules import mean_over_classes
 from detbench.data import drives, overlaps
 from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes
+from detbench.data.drives import drive_of
 from detbench.data.overlaps import Pairs
 from detbench.formats.waymo import CAMERAS
 from detbench.kernels.overlap import footprint_pairs
 from detbench.kernels.waymo_matching import sight_pairs
+from detbench.pipeline.join import Selection, Split, split_names
+from detbench.pipeline.options import BOXES_3D, Options, option
 
+# In the order of their codes, from 1.
+TYPES = ("Vehicle", "Pedestrian", "Sign", "Cyclist")
+_LEAST_IOU = 0.001
 CUTOFFS: Array = (np.arange(101) * 0.01).astype(np.float32)
 _BANDS = ("0-30", "30-50", "50-inf")
 # Cell 0 is the whole, and the cameras' cells are for camera-only scoring.
@@ -31,6 +39,56 @@ PARTITION_OF = {cell: index for index, cells in enumerate(PARTITIONS) for cell i
 _CAMERA_DEGREES, _HALF_VIEW = (0.0, 45.0, -45.0, 90.0, -90.0), 25.2
 _SENSOR = np.array([1.43, 0, 2.18])
 _LEAST_SIDE, _MOST_SIDE = 0.01, 1e6
+
+
+def _usual_thresholds(camera_only: bool) -> dict[str, float]:
+    vehicle, others = (0.5, 0.3) if camera_only else (0.7, 0.5)
+    return dict.fromkeys(TYPES, others) | {"Vehicle": vehicle}
+
+
+def changed_thresholds(thresholds: Mapping[str, float], camera_only: bool) -> dict[str, object]:
+    """The entry of a signature for the thresholds that are not the official ones."""
+    changed = dict(sorted(thresholds.items() - _usual_thresholds(camera_only).items()))
+    return {"iou": changed} if changed else {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaymoOptions(Options):
+    layout_fields: ClassVar[tuple[str, ...]] = BOXES_3D
+
+    iou: Mapping[str, float] | None = option(
+        None, dict[str, float], "Another IoU threshold for a type. Repeatable.", "TYPE=IOU"
+    )
+    subset: Split | None = option(
+        None, Path, "Score only these segments, or in detection frames, one a line."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.thresholds(False)
+        self.among(TYPES)
+
+    def recorded(self) -> dict[str, object]:
+        return super().recorded() | self.chosen_classes()
+
+    def thresholds(self, camera_only: bool) -> dict[str, float]:
+        by_type = _usual_thresholds(camera_only)
+        for name, value in (self.iou or {}).items():
+            if str(name).capitalize() not in by_type:
+                raise DetbenchError(f"--iou: {name!r} is none of the types {', '.join(TYPES)}")
+            if not _LEAST_IOU <= value <= 1:
+                raise DetbenchError(f"--iou: {name} needs a number from {_LEAST_IOU} to 1")
+            by_type[name.capitalize()] = float(value)
+        return by_type
+
+    @cached_property
+    def selection(self) -> Selection:
+        return Selection(split_names(self.subset), "--subset", True, group_of=drive_of)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectionOptions(WaymoOptions):
+    camera_only: bool = option(False, bool, "Score by LET-AP, as the camera-only challenge does.")
 
 
 def prefix(name: str, cell: int, level: str) -> str:

@@ -15,8 +15,13 @@ from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks import driving
 from detbench.benchmarks.waymo import breakdowns, curves, matching, notes
-from detbench.benchmarks.waymo.breakdowns import CELLS, FIRST_CAMERA, PARTITIONS
-from detbench.benchmarks.waymo.options import TYPES, changed_thresholds
+from detbench.benchmarks.waymo.breakdowns import (
+    CELLS,
+    FIRST_CAMERA,
+    PARTITIONS,
+    TYPES,
+    changed_thresholds,
+)
 from detbench.core.detection.ledger import (
     CurveSpec,
     DetectionLedger,

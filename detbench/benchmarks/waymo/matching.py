@@ -9,8 +9,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, distinct, group_offsets
 from detbench.benchmarks.waymo import breakdowns
-from detbench.benchmarks.waymo.breakdowns import FIRST_CAMERA, PARTITIONS, Near
-from detbench.benchmarks.waymo.options import TYPES
+from detbench.benchmarks.waymo.breakdowns import FIRST_CAMERA, PARTITIONS, TYPES, Near
 from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs

@@ -10,8 +10,7 @@ from detbench.base.arrays import Flags
 from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Cure, Finding, Note
 from detbench.benchmarks.driving import KeyWords
-from detbench.benchmarks.waymo.breakdowns import has_size, quoted
-from detbench.benchmarks.waymo.options import TYPES
+from detbench.benchmarks.waymo.breakdowns import TYPES, has_size, quoted
 from detbench.core.ledger import Presence
 from detbench.data.boxes import Boxes
 

@@ -15,7 +15,7 @@ import numpy as np
 from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import SWAPPED, Finding, Note
-from detbench.benchmarks.waymo.options import TYPES, DetectionOptions, WaymoOptions
+from detbench.benchmarks.waymo.breakdowns import TYPES, DetectionOptions, WaymoOptions
 from detbench.data.boxes import Boxes
 from detbench.data.drives import SEPARATOR, first_rows, with_scenes
 from detbench.data.layout import LIDAR

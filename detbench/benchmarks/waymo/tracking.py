@@ -15,8 +15,13 @@ from detbench.base.parallel import in_threads
 from detbench.benchmarks.driving import key_counters, require_3d_boxes, stray_notes
 from detbench.benchmarks.summaries import blank_in_slice
 from detbench.benchmarks.waymo import breakdowns, notes
-from detbench.benchmarks.waymo.breakdowns import CELLS, CUTOFFS, FIRST_CAMERA
-from detbench.benchmarks.waymo.options import TYPES, changed_thresholds
+from detbench.benchmarks.waymo.breakdowns import (
+    CELLS,
+    CUTOFFS,
+    FIRST_CAMERA,
+    TYPES,
+    changed_thresholds,
+)
 from detbench.benchmarks.waymo.tracks import COUNTS, Segment
 from detbench.core.ledger import Metrics, Plot
 from detbench.core.metrics import SCORE, Metric, MetricSpecs

@@ -11,8 +11,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags, Ints, dense_codes
 from detbench.benchmarks.waymo import breakdowns
-from detbench.benchmarks.waymo.breakdowns import CUTOFFS, FIRST_CAMERA, Near
-from detbench.benchmarks.waymo.options import TYPES
+from detbench.benchmarks.waymo.breakdowns import CUTOFFS, FIRST_CAMERA, TYPES, Near
 from detbench.core.tracking import outcomes
 from detbench.core.tracking.sequence import Tracks
 from detbench.data.batch import Inside, Paired

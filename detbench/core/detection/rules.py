@@ -1,27 +1,47 @@
-"""`DetectionRules`, the base of the rules that match detections and sum the matches up."""
+"""`DetectionRules`, the base of the rules for detections, and the curves that most share."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Columns, Flags, IntTable, check_index, check_table, mask_of
+from detbench.base.arrays import (
+    Array,
+    Columns,
+    Flags,
+    Floats,
+    Ints,
+    IntTable,
+    check_index,
+    check_table,
+    distinct,
+    divide,
+    mask_of,
+)
 from detbench.base.notes import Note
+from detbench.base.parallel import in_threads
 from detbench.core.detection.ledger import STORED_NAMES, CurveSpec, DetectionLedger, View
 from detbench.core.ledger import Plot, Tables
 from detbench.core.metrics import escape
 from detbench.core.rules import Prepared, Reasons, RowStatus, Rules
-from detbench.data import ego
+from detbench.data import drives
 from detbench.data.batch import Batch, Inside, Paired
+from detbench.data.boxes import Boxes
 from detbench.data.clues import Clues
 from detbench.data.overlaps import Pairs
+from detbench.kernels.curves import ranked_curves
+from detbench.kernels.ranks import ranking
 
 _FEW_LABELS = 5  # a class with fewer is good or bad by chance
+# As Octave and the Python ports build them: just above 0.3, 0.6 and 0.7.
+ELEVEN_LEVELS = np.array([level * 0.1 for level in range(11)])
+# As pycocotools builds them: some are a step off the decimals.
+HUNDRED_AND_ONE_LEVELS = np.linspace(0, 1, 101)
 
 
 class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
@@ -120,7 +140,7 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
         gt, dt = paired.gt, paired.results
         gt_reasons, dt_reasons = self.reasons(paired, ledger)
         gt_reasons = {
-            "ego pose": gt.is_class([ego.EGO]),
+            "ego pose": gt.is_class([drives.EGO]),
             "ignored region": gt.is_class(self.requirements.regions),
             "class not scored": ~gt.is_class(self.class_names),
             **gt_reasons,
@@ -134,7 +154,7 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
     def matcher(self, paired: Paired) -> Callable[[Inside | None], DetectionLedger]:
         def match(inside: Inside | None) -> DetectionLedger:
             ledger = self.match(paired, inside or paired.everything())
-            scenes, gt = ego.scenes(paired.gt), paired.gt if inside is None else None
+            scenes, gt = drives.scenes(paired.gt), paired.gt if inside is None else None
             return replace(ledger, is_slice=inside is not None, unit_scenes=scenes, gt=gt)
 
         return match
@@ -171,3 +191,43 @@ def _scored(size: int, table: Columns, column: str) -> Flags:
     rest = np.flatnonzero(~counts)
     counts[rest] = table[column][rest].any(axis=1)
     return mask_of(size, table["box"][counts])
+
+
+def with_mean(curves: Array) -> Array:
+    return np.dstack([curves[..., :-2].mean(axis=-1), curves[..., -2:]])
+
+
+@dataclass(frozen=True, eq=False)
+class ClassCurves(CurveSpec):
+    """Each class's mean precision at the recall `levels`, the area under its curve, and recall."""
+
+    levels: Floats
+    epsilon: float
+    variants: slice
+
+    def of(self, ledger: DetectionLedger, weights: IntTable) -> Array:
+        """The figures with the axes [class, resample, variant, figure]."""
+
+        def of_class(index: int) -> Array:
+            entries, labels = ledger.of_class(index)
+            dt = entries["frame"], entries["outcome_bits"][:, self.variants]
+            gt = labels["frame"], labels["counted"][:, self.variants]
+            return with_mean(ranked_curves(*dt, *gt, weights, self.levels, self.epsilon))
+
+        rules, labelled = ledger.rules, distinct(ledger.labels["class"]).tolist()
+        shape = len(rules.class_names), len(weights), len(rules.variants[self.variants]), 3
+        figures = np.full(shape, np.nan)
+        for index, curves in zip(labelled, in_threads(of_class, labelled), strict=True):
+            figures[index] = curves
+        return figures
+
+
+def ranking_as_read(results: Boxes, class_index: Ints, classes: int) -> Ints:
+    """The `ranking` with ties in file order, which in a file for each class runs across images."""
+    as_read = np.argsort(results["position"], kind="stable")
+    return as_read[ranking(class_index[as_read], results["score"][as_read], classes)]
+
+
+def mean_over_classes(values: Array) -> Array:
+    """The mean over the first axis, of the classes that have labels."""
+    return divide(np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0))

@@ -20,8 +20,13 @@ from detbench.core.ledger import Metrics, defined
 from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
 from detbench.core.run import Run, TableRows
 from detbench.core.sheets import Cell, Sheet
-from detbench.core.statistics.confusion import confusion_section, confusion_sheet
-from detbench.core.statistics.separation import are_probabilities, log_loss, separation
+from detbench.core.statistics.separation import (
+    are_probabilities,
+    confusion_section,
+    confusion_sheet,
+    log_loss,
+    separation,
+)
 from detbench.data.boxes import finite_array
 from detbench.formats.delimited import is_number
 from detbench.formats.table import MISSING

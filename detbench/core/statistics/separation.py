@@ -1,7 +1,4 @@
-"""ROC AUC and other measures of how well scores separate two groups.
-
-scikit-learn has them too, and takes longer to import than a whole run.
-"""
+"""Measures of how well classes are told apart: ROC AUC and its kin, and the confusion matrix."""
 
 from __future__ import annotations
 
@@ -9,10 +6,13 @@ import math
 
 import numpy as np
 
-from detbench.base.arrays import Columns, Flags, Floats
+from detbench.base.arrays import Columns, Flags, Floats, IntTable
 from detbench.core.ledger import Metrics
+from detbench.core.sheets import Cell, Sheet
 
 _EPSILON = np.finfo(float).eps
+BACKGROUND = "(background)"
+_WIDEST, _LISTED = 8, 8
 
 
 def are_probabilities(scores: Floats) -> bool:
@@ -49,3 +49,28 @@ def separation(positive: Flags, score: Floats) -> tuple[Metrics, dict[str, Colum
         curves["roc"] = {"score": np.append(np.inf, cutoff), "fpr": fpr, "tpr": tpr}
         curves["ks"] = {"score": cutoff, "fpr": fpr[1:], "tpr": tpr[1:], "gap": (tpr - fpr)[1:]}
     return values, curves
+
+
+def confusion_section(classes: list[str], matrix: IntTable) -> dict[str, object]:
+    """The matrix for the JSON. Rows are the true classes and columns the predicted ones."""
+    return {"classes": classes, "matrix": matrix.tolist()}
+
+
+def confusions(classes: list[str], matrix: IntTable) -> list[tuple[str, str, int]]:
+    """The true class, the other class that it was taken for, and how often; the commonest first."""
+    size = len(classes) - (classes[-1:] == [BACKGROUND])
+    errors = matrix[:size, :size] * ~np.eye(size, dtype=bool)
+    cells = [(classes[i], classes[j], int(errors[i, j])) for i, j in np.argwhere(errors).tolist()]
+    return sorted(cells, key=lambda cell: -cell[2])
+
+
+def confusion_sheet(classes: list[str], matrix: IntTable, caption: str = "") -> Sheet:
+    """The whole matrix or, where that is too wide to read, the classes that were mixed up."""
+    if len(classes) <= _WIDEST:
+        rows: list[list[Cell]] = [
+            [n, *row] for n, row in zip(classes, matrix.tolist(), strict=True)
+        ]
+        return Sheet("Confusion matrix", ["true \\ predicted", *classes], rows, caption)
+    rows = [list(cell) for cell in confusions(classes, matrix)]
+    header = ["true", "taken for", "count"]
+    return Sheet("Classes taken for one another", header, rows, caption, shown=_LISTED)
