@@ -49,7 +49,7 @@ def test_the_links_lead_somewhere(page):
             ]
 
 
-COMMON_OPTIONS = ["layout", "gt_layout", "slices", "diagnose", "jobs", "scheduler"]
+COMMON_OPTIONS = ["layout", "gt_layout", "slices", "diagnose", "jobs", "scheduler", "keep_ledger"]
 COMMON_OPTIONS += ["classes", "common_frames", "as_is"]
 
 

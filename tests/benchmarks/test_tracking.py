@@ -329,3 +329,9 @@ def test_copies_of_a_label_file_keep_their_own_boxes_and_names(tmp_path):
     assert hits == [2, 2, 1]
     write(tmp_path / "gt/MOT17-02-FRCNN/seqinfo.ini", "seqLength=1")
     assert "MOT17-02-FRCNN" in refusal(*command)
+
+
+def test_val_half_refuses_results_that_may_be_for_whole_videos(tmp_path):
+    rows = "".join(f"{frame},1,{frame},0,10,10,1,1,1\n" for frame in range(1, 41))
+    gt, tracks = (write(tmp_path / side / "walk.txt", rows).parent for side in ("gt", "tracks"))
+    assert "span all its labelled frames" in refusal("mot", gt, tracks, "--val-half")

@@ -33,6 +33,8 @@ def test_a_worker_s_death_changes_nothing(share_done, cluster, paths, tmp_path, 
     monkeypatch.setattr(units, "SHARD_ROWS", 200)
     monkeypatch.setattr(exchange, "PIECE_ROWS", 80)
     monkeypatch.setattr(exchange, "FAN_OUT", 3)
+    # The worker that the last case killed may still be starting.
+    cluster.wait_for_workers(2, timeout=60)
     marker, submitted, fatal = tmp_path / "died", [], []
     submit = workers.Cluster.submit
 

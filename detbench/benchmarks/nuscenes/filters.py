@@ -25,8 +25,8 @@ SLICE_EDGES = {"distance": "0,15,30"}
 EXCLUSION_WARNINGS = {
     ("gt", "beyond range"): ExclusionWarning(
         0.8,
-        f"Ranges are measured from each frame's label of class {drives.EGO}, or else from the origin. "
-        "A config sets them.",
+        f"Ranges are measured from each frame's label of class {drives.EGO}, or else from the "
+        "origin. A config sets them.",
         (),
     )
 }

@@ -73,8 +73,7 @@ def load(member: Member) -> Results:
         if re.match(rb"\s*\[\s*[{\]]", start):
             cause = (
                 "it is a JSON list, as COCO and LVIS results are, and not a nuScenes submission. "
-                "`detbench coco` and `detbench lvis` score those; `detbench check` does not check "
-                "them"
+                "`detbench coco` and `detbench lvis` score those"
             )
         elif b"\0" in start[:4] or not start.lstrip().startswith(b"{"):
             cause = "it is not a JSON object in UTF-8"
