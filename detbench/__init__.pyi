@@ -1,16 +1,16 @@
 # lazy_loader reads this file, and needs its imports to be relative.
 from . import geometry as geometry
-from .api.check import check_submission as check_submission
 from .api.comparison import Comparison as Comparison
 from .api.comparison import compare as compare
 from .api.comparison import run_suite as run_suite
-from .api.convert import convert as convert
 from .api.evaluate import evaluate as evaluate
 from .api.evaluate import evaluate_coco as evaluate_coco
 from .api.evaluate import evaluate_kitti as evaluate_kitti
 from .api.evaluate import evaluate_kitti_tracking as evaluate_kitti_tracking
 from .api.evaluate import evaluate_mot as evaluate_mot
 from .api.evaluate import evaluate_voc as evaluate_voc
+from .api.files import check_submission as check_submission
+from .api.files import convert as convert
 from .api.leaderboard import Leaderboard as Leaderboard
 from .api.leaderboard import leaderboard as leaderboard
 from .api.result import Result as Result

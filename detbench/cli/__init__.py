@@ -25,7 +25,7 @@ COMMANDS = {
     "cutoffs": "runs",
     "compare": "compare",
     "nightly": "nightly",
-    "history": "history",
+    "history": "nightly",
     "report": "runs",
     "suspects": "runs",
     "check": "files",

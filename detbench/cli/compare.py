@@ -15,8 +15,7 @@ from detbench.core.run import FORMAT, as_json
 from detbench.core.text import now
 from detbench.regression.gates import EXIT_STATUS, Check
 from detbench.report import changes
-from detbench.report.junit import Suite, junit
-from detbench.report.summary import findings
+from detbench.report.summary import Suite, findings, junit
 
 _SETTINGS = ("gate", "groups", "resamples", "seed", "cutoff", "rescore", "jobs")
 

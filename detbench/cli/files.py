@@ -4,8 +4,7 @@ from typing import Any
 
 import click
 
-from detbench.api.check import check_submission, submissions
-from detbench.api.convert import conversion, formats
+from detbench.api.files import check_submission, conversion, formats, submissions
 from detbench.base.errors import pluralise
 from detbench.base.files import without_paths
 from detbench.benchmarks.images.options import YOLO_FLAGS, ImageOptions

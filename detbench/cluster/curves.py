@@ -19,7 +19,7 @@ from detbench.benchmarks.kitti.matching import Samples
 from detbench.benchmarks.nuscenes.config import ERRORS
 from detbench.benchmarks.nuscenes.detection import Sampling
 from detbench.benchmarks.waymo.breakdowns import CUTOFFS, last_cutoffs
-from detbench.benchmarks.waymo.curves import Areas, Grouped, weight_columns
+from detbench.benchmarks.waymo.detection import Areas, Grouped, weight_columns
 from detbench.core.detection.accumulators import (
     Accumulator,
     Area,

@@ -16,7 +16,7 @@ from detbench.data.batch import Paired
 
 if TYPE_CHECKING:
     from detbench.base.notes import Note
-    from detbench.data.clues import Clues
+    from detbench.data.drives import Clues
 
 Metrics: TypeAlias = dict[str, float | None]
 # Reads one of the tables that `Ledger.stored` gave.

@@ -22,9 +22,9 @@ from detbench.base.notes import Note
 from detbench.data.boxes import Boxes, locate, name_array
 from detbench.formats import coco_masks
 from detbench.formats.folders import Member
-from detbench.formats.image_labels import ImageLabels, stem_of
 from detbench.formats.json_columns import decode_json, parse_error
 from detbench.formats.recognise import looks_like
+from detbench.formats.source import ImageLabels, stem_of
 from detbench.formats.voc import size_in
 
 Id = int | float | str

@@ -17,7 +17,6 @@ from detbench.data.masks import Encoded, Place
 from detbench.formats import coco, coco_masks
 from detbench.formats.coco import Box, Detection, Id, Wrapped, decode
 from detbench.formats.folders import Member
-from detbench.formats.image_labels import ImageLabels, stem_of
 from detbench.formats.json_columns import (
     STRING,
     Scanner,
@@ -25,6 +24,7 @@ from detbench.formats.json_columns import (
     list_pieces,
     short_lists,
 )
+from detbench.formats.source import ImageLabels, stem_of
 
 PIECE_BYTES = 1 << 22
 _NUMBERS: dict[str, Any] = {"image_id": 1, "category_id": 1, "score": 1, "bbox": 4}

@@ -18,8 +18,7 @@ from detbench.data.masks import Encoded, Place
 from detbench.formats import coco, coco_masks, coco_results
 from detbench.formats.coco_results import Detections
 from detbench.formats.folders import Member
-from detbench.formats.image_labels import ImageLabels
-from detbench.formats.source import LoadedBoxes
+from detbench.formats.source import ImageLabels, LoadedBoxes
 
 # An entry of an image's two lists is a row of the labels, without a box.
 OBJECT, ABSENT, NOT_EXHAUSTIVE = range(3)

@@ -14,9 +14,8 @@ from detbench.data.boxes import Boxes
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, is_number, parse
 from detbench.formats.folders import Member
-from detbench.formats.image_labels import stem_of
 from detbench.formats.recognise import NO_CONFIDENCE, holds_rows, is_companion
-from detbench.formats.source import LoadedBoxes
+from detbench.formats.source import LoadedBoxes, stem_of
 
 _CORNERS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
 _HEADING = re.compile(rb"(?i)\A(?:[^\w\r\n]*(?:imagesource|gsd|acquisition dates?):[^\r\n]*\s*)+")

@@ -14,8 +14,8 @@ import numpy as np
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Note
 from detbench.formats.folders import Member
-from detbench.formats.image_labels import ImageLabels, from_lists, stem_of
 from detbench.formats.normalise import is_number
+from detbench.formats.source import ImageLabels, from_lists, stem_of
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element

@@ -10,8 +10,16 @@ from typing import Any, NamedTuple
 import msgspec
 
 from detbench.analysis import coverage
-from detbench.analysis.plausibility import anomaly_notes, column_notes, rename_notes, silent_classes
-from detbench.analysis.row_counts import READ, SIDES, row_count_notes, row_counts
+from detbench.analysis.plausibility import (
+    READ,
+    SIDES,
+    anomaly_notes,
+    column_notes,
+    rename_notes,
+    row_count_notes,
+    row_counts,
+    silent_classes,
+)
 from detbench.base.arrays import add_counts
 from detbench.base.errors import pluralise
 from detbench.base.notes import Finding, Note

@@ -3,22 +3,204 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
-from functools import partial
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
-from detbench.base.errors import DetbenchError
-from detbench.base.notes import SWAP
-from detbench.base.parallel import using_jobs
+from detbench.analysis.diagnoses import DiagnosisContext
+from detbench.base.arrays import Array
+from detbench.base.errors import DetbenchError, first_few, pluralise
+from detbench.base.files import short_name
+from detbench.base.notes import COMMON_FRAMES, SWAP, Cure, Finding, Note, Unscorable
+from detbench.base.parallel import in_threads, using_jobs
 from detbench.core.run import Run
-from detbench.core.slices import parse_slices
-from detbench.formats.source import Reader
+from detbench.core.slices import Slice, parse_slices
+from detbench.data.boxes import locate_typed
+from detbench.data.layout import renamed
+from detbench.formats.source import Files, InMemory, Reader, Shards, Source
+from detbench.pipeline.assemble import Joined, Unscored, assemble
 from detbench.pipeline.benchmark import AnyBenchmark, Input, OpenFiles
 from detbench.pipeline.findings import Findings, Refusal
 from detbench.pipeline.hints import ROUTE, Caller, Changes
-from detbench.pipeline.job import Executor
+from detbench.pipeline.job import Executor, InputFormat, Job, Scored
+from detbench.pipeline.join import SPARSE, Join, join, join_notes
 from detbench.pipeline.options import Options
-from detbench.pipeline.scoring import Scoring
+from detbench.pipeline.splits import KnownSplit, common_units, known_split, listed_split, one_copy
+from detbench.pipeline.units import Unit
+
+
+def _count_rows(unit: Unit, source: Source, names: Array) -> int:
+    """The rows of some units. Text is not parsed, so a bad row outside the split stops nothing."""
+    if isinstance(source.storage, Files) and source.storage.texts:
+        texts = (source.storage.texts[name].read() for name in names.tolist())
+        return sum(bool(line.strip()) for text in texts for line in text.splitlines())
+    batches = unit.batches(names, source, source) if len(names) else []
+    return sum(len(unit.reader(source, units)().boxes) for units in batches)
+
+
+def _unscored_rows(unit: Unit, gt: Source, dt: Source, units: Join) -> list[Unscored]:
+    """The rows of the units that are not scored, for each side. No labels are read for this."""
+    if isinstance(gt.storage, InMemory):
+        gt_rows = Unscored({"outside the split": _count_rows(unit, gt, units.unscored_gt)})
+    else:
+        gt_rows = Unscored({}, units_not_read=len(units.unscored_gt))
+    dt_rows = Counter({"outside the split": _count_rows(unit, dt, units.outside_split)})
+    reason = "outside the split" if gt.origin.split else "unpaired file"
+    dt_rows[reason] += _count_rows(unit, dt, units.unlabelled)
+    return [gt_rows, Unscored(dt_rows)]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Scoring:
+    """One scoring of the results as they are under these options. The notes say what is in doubt.
+
+    gt_readers: where to keep the labels that have been read, if further results will need them.
+    keep_details: whether a result holds what only an explanation or a later change of labels
+        needs: the boxes and their outcomes, or in shards the causes of the errors.
+    needs_boxes: whether to refuse a run in shards, which keeps no boxes.
+    sampled: whether a sample of the units is enough.
+    """
+
+    benchmark: AnyBenchmark
+    gt_input: Input
+    dt_input: Input
+    gt_readers: dict[bytes, Reader] | None
+    options: Options
+    slices: list[Slice]
+    keep_details: bool
+    needs_boxes: bool
+    sampled: bool
+    cluster: Executor | None
+
+    def score(self) -> Run:
+        unit = self.benchmark.unit
+        gt, dt = self.benchmark.open(self.gt_input, self.dt_input, self.options)
+        assert gt and dt
+        dt = unit.named_alike(gt, dt)
+        joined = self._join(gt, dt)
+        job = self._job(gt, dt, joined)
+        unscored = _unscored_rows(unit, gt, dt, joined.units)
+
+        scored = joined.units.scored
+        # Rules that look at all frames at once cannot take them in shards.
+        batches = unit.batches(scored, gt, dt) if unit.is_sequence or job.in_shards else [scored]
+        if self.sampled:
+            batches = unit.some_batches(batches)
+        tasks = [self._task(job, gt, dt, units, units is batches[0]) for units in batches]
+        if self.cluster is None or self.sampled:
+            parts, reduced = in_threads(lambda task: task(job), tasks, job.batch_word), None
+        else:
+            parts, reduced = self.cluster(job, tasks, batches, scored)
+
+        run = assemble(job, parts, reduced, joined, unscored, self.options)
+        gt_name, dt_name = short_name(self.gt_input.given), short_name(self.dt_input.given)
+        return replace(run, inputs={"labels": gt_name, "results": dt_name})
+
+    def _join(self, gt: Source, dt: Source) -> Joined:
+        """Choose the units to score, and pair the two sides' units by name."""
+        unit, options, selection = self.benchmark.unit, self.options, self.options.selection
+        notes: list[Note] = []
+        split = selection.among(gt.units, dt.units)  # None stands for all labelled units
+        if not selection.is_stated and (known := self._known_split(gt, dt)):
+            size = pluralise(len(known.units), unit.word)
+            cure = Cure(f"score only those {size}", {}, known.name)
+            notes.append(Finding("known-split", f"The results cover {known.name}.", (cure,)))
+            if not options.as_is:
+                split, selection = known.units, selection._replace(names_split=True)
+        if options.common_frames:
+            # What this leaves is no stated split, so the selection stays as it is.
+            common = self._common_units(gt, dt)
+            split = common if split is None else split[locate_typed(common, split) >= 0]
+
+        # Arrays cannot name a frame without labels unless they list `frames`.
+        keep_unlabelled = selection.keep_unlabelled or not gt.origin.lists_empty
+        units = join(gt.units, dt.units, split, keep_unlabelled, unit.word)
+        if unit.strict and len(units.unlabelled) and not options.common_frames:
+            names = first_few(units.unlabelled)
+            message = f"results on {unit.word}s that the ground truth lacks: {names}"
+            raise Unscorable(Finding("partial-labels", message, (COMMON_FRAMES,)))
+        notes += join_notes(units, unit, selection, gt, dt)
+        may_be_cut = not (dt.origin.lists_empty or selection.is_stated)
+        return Joined(units, selection, notes, may_be_cut)
+
+    def _known_split(self, gt: Source, dt: Source) -> KnownSplit | None:
+        if split := known_split(gt, dt, self.options.selection.known):
+            return split
+        if not self.benchmark.unit.is_sequence:
+            return listed_split(self.gt_input, gt, dt)
+        video_of = self.benchmark.group_of
+        return one_copy(gt.units, dt.units, video_of) if video_of else None
+
+    def _common_units(self, gt: Source, dt: Source) -> Array:
+        unit = self.benchmark.unit
+        is_named_by_boxes = not (unit.is_sequence or dt.origin.lists_empty)
+        drive_of = self.options.selection.group_of if is_named_by_boxes else None
+        common = common_units(gt.units, dt.units, drive_of)
+        if not len(common):
+            raise DetbenchError(f"the two sides have no {unit.word} in common")
+        return common
+
+    def _job(self, gt: Source, dt: Source, joined: Joined) -> Job:
+        """Settle the formats and the rules, and refuse what cannot be done with them."""
+        benchmark, options = self.benchmark, self.options
+        gt_layout, dt_layout = options.layouts()
+        gt_offset, dt_offset = options.offsets()
+        gt_format = InputFormat(gt.layout(gt_layout), gt.box_format, gt_offset)
+        dt_format = InputFormat(dt.layout(dt_layout), dt.box_format, dt_offset)
+        classes = renamed(gt.origin.classes, gt_format.layout.rename)
+        rules = benchmark.rules(options, gt.with_origin(classes=classes))
+
+        for feature, wanted in (("slices", self.slices), ("shards", options.scheduler)):
+            if wanted and feature in rules.unsupported:
+                raise DetbenchError(f"this protocol has no {feature}: {rules.unsupported[feature]}")
+        is_parquet = isinstance(gt.storage, Shards) and isinstance(dt.storage, Shards)
+        if options.scheduler and not is_parquet:
+            raise DetbenchError("a scheduler needs both sides as Parquet; see `detbench convert`")
+        in_shards = is_parquet and "shards" not in rules.unsupported
+        if in_shards and self.needs_boxes:
+            raise Refusal(
+                "Parquet on both sides is scored in shards, which keep no boxes; for a table of "
+                "boxes or a tracker's --explain, give one side as text"
+            )
+
+        return Job(
+            unit=benchmark.unit,
+            rules=rules,
+            to_internal=benchmark.to_internal,
+            hashed=benchmark.hashed,
+            gt_format=gt_format,
+            dt_format=dt_format,
+            diagnosis_context=DiagnosisContext(
+                dt_format.layout, dt.box_format, rules.requirements, bool(dt.size_columns)
+            ),
+            slices=self.slices,
+            in_shards=in_shards,
+            keeps_details=self.keep_details,
+            common_frames=options.common_frames,
+            is_sparse=options.diagnose
+            and joined.may_be_cut
+            and joined.units.share_missing > SPARSE,
+        )
+
+    def _task(
+        self, job: Job, gt: Source, dt: Source, units: Array, is_first: bool
+    ) -> Callable[[Job], Scored]:
+        """The call that scores one batch. For shards it pickles, to run on any worker."""
+        name = str(units[0]) if job.unit.is_sequence else ""
+        read_gt = job.unit.reader(gt, units)
+        if self.gt_readers is not None and not job.in_shards:
+            read_gt = self.gt_readers.setdefault(units.tobytes(), cache(read_gt))
+        return partial(
+            Job.score,
+            name=name,
+            read_gt=read_gt,
+            read_dt=job.unit.reader(dt, units),
+            numbering=gt.origin.numbering.get(name, {}) if dt.origin.by_number else {},
+            # The first shard is sample enough for the diagnoses.
+            diagnose=self.options.diagnose and (is_first or job.unit.is_sequence),
+        )
 
 
 class Evaluation(OpenFiles):

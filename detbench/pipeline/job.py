@@ -13,7 +13,7 @@ from detbench.analysis import coverage, diagnoses, plausibility
 from detbench.analysis.coverage import Gap
 from detbench.analysis.diagnoses import DiagnosisContext
 from detbench.analysis.layout_search import other_readings, shifted_frames
-from detbench.analysis.row_counts import READ
+from detbench.analysis.plausibility import READ
 from detbench.base.arrays import Array, distinct
 from detbench.base.notes import Note
 from detbench.base.parallel import run_pair

@@ -19,7 +19,7 @@ from detbench.core.metrics import in_slice
 from detbench.core.run import Run, TableRows, caveats_of
 from detbench.core.sheets import Cell, Sheet
 from detbench.data.boxes import locate
-from detbench.data.clues import Clues
+from detbench.data.drives import Clues
 from detbench.regression.groups import LEAST_GROUPS, Groups, can_resample, find_drives, given_groups
 
 ENOUGH_GROUPS = 30

@@ -14,7 +14,7 @@ from detbench.base.arrays import Array, Floats, Ints
 from detbench.base.errors import DetbenchError, expect, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.data.boxes import locate_typed
-from detbench.data.clues import Clues
+from detbench.data.drives import Clues
 from detbench.formats.folders import Folder, open_folder
 from detbench.formats.table import read_unit_table
 

@@ -15,7 +15,7 @@ from detbench.analysis import identities
 from detbench.analysis.causes import Outcomes, cutoff_words
 from detbench.analysis.explanation import explained, explanation_of, quality_sheet
 from detbench.analysis.object_tables import frame_errors
-from detbench.analysis.row_counts import row_count_sheet
+from detbench.analysis.plausibility import row_count_sheet
 from detbench.analysis.suspects import suspect_sheet, suspects_in
 from detbench.analysis.track_explanation import CAUSE_LINES, identity_sheet
 from detbench.base.arrays import Columns
@@ -34,8 +34,8 @@ from detbench.regression.night import Night, Verdict
 from detbench.report import changes, charts, conclusions, drawings, nights
 from detbench.report.charts import Chart, Series
 from detbench.report.drawings import Drawing, Painter, Timeline, timelines, worst_tracked_frames
+from detbench.report.nights import MOST_TRENDS, trend_charts
 from detbench.report.summary import VERDICTS, findings
-from detbench.report.trends import MOST_TRENDS, trend_charts
 
 _FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 12
 _FRAMES_LISTED, _SUSPECTS_LISTED, _IDS_LISTED, _ROWS_SHOWN = 5000, 5000, 5000, 10

@@ -10,7 +10,7 @@ import pytest
 from support import ARGOVERSE2, DOTA, KITTI, LVIS, as_is, codes, load, refusal, run, scored, write
 
 import detbench
-from detbench.api import convert
+from detbench.api import files
 from detbench.pipeline import units
 
 QUAD = "0 0 10 0 10 10 0 10"
@@ -139,7 +139,7 @@ def test_a_box_without_a_class_is_refused(void, tmp_path):
 
 
 def test_convert_accounts_for_its_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(convert, "_FRAMES_PER_BATCH", 3)
+    monkeypatch.setattr(files, "_FRAMES_PER_BATCH", 3)
     labels, results = map(load, LVIS)
     labels["images"] = labels["images"][:8]
     images = {image["id"] for image in labels["images"]}

@@ -16,7 +16,7 @@ from detbench.base.arrays import Array, Flags, Ints, IntTable
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Cure, Finding, Note, Unscorable
-from detbench.benchmarks.images.voc_style import VocStyleRules
+from detbench.benchmarks.images.coco_style import VocStyleRules
 from detbench.benchmarks.summaries import class_metrics, class_rows
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, View
 from detbench.core.detection.rules import (

@@ -1,4 +1,4 @@
-"""The part of the rules that LVIS takes over from COCO: thresholds, size ranges, AP and AR."""
+"""The base rules of image boxes: COCO's, which LVIS takes over, and VOC's, which DOTA does."""
 
 from __future__ import annotations
 
@@ -9,14 +9,22 @@ import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, IntTable
 from detbench.base.errors import DetbenchError
-from detbench.core.detection.ledger import DetectionLedger, View
-from detbench.core.detection.rules import HUNDRED_AND_ONE_LEVELS, ClassCurves, DetectionRules
+from detbench.base.parallel import run_pair
+from detbench.core.detection.ledger import DetectionLedger, View, entry_table, label_table
+from detbench.core.detection.rules import (
+    HUNDRED_AND_ONE_LEVELS,
+    ClassCurves,
+    DetectionRules,
+    ranking_as_read,
+)
 from detbench.core.ledger import Metrics
-from detbench.core.rules import InputRequirements
+from detbench.core.rules import InputRequirements, Reasons
 from detbench.core.sheets import Sheet
 from detbench.data import overlaps
+from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import Boxes
 from detbench.data.layout import BoxFormat, Layout, convert
+from detbench.data.overlaps import Pairs
 from detbench.kernels.matching import match_coco
 
 # This grid must be built this way: some of its values are a step off the decimals.
@@ -122,3 +130,43 @@ class CocoStyleRules(DetectionRules, frozen=True):
         means = {key[4:]: value for key, value in metrics.items() if key.startswith("all/")}
         title = f"{name} {self.iou_type} in per cent, images: {len(ledger.units):,}"
         return Sheet(title, list(means), [list(means.values())], caption)
+
+
+class VocStyleRules(DetectionRules, frozen=True):
+    """Rules with difficult labels, which rank equal scores in the order of the files."""
+
+    class_names: list[str]
+
+    def __post_init__(self) -> None:
+        if not self.class_names:
+            raise DetbenchError("the ground truth has no objects")
+
+    def counts(self, paired: Paired) -> Flags:
+        """The labels that are not ignored."""
+        return np.asarray(paired.gt["difficult"] == 0)
+
+    def candidates(self, paired: Paired, dt_class: Ints, gt_class: Ints) -> Pairs:
+        """The (result, label) pairs of one class that may match."""
+        raise NotImplementedError
+
+    def outcomes(self, order: Ints, pairs: Pairs, inside: Inside) -> tuple[Array, Array]:
+        """The columns outcome_bits and matched_gt. Only the labels that count are `inside`."""
+        raise NotImplementedError
+
+    def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
+        gt, dt = paired.gt, paired.results
+        gt_class, dt_class = (side.class_index(self.class_names) for side in (gt, dt))
+        order, pairs = run_pair(
+            lambda: ranking_as_read(dt, dt_class, len(self.class_names)),
+            lambda: self.candidates(paired, dt_class, gt_class),
+        )
+        counted = inside.labels & self.counts(paired)
+        bits, matched_gt = self.outcomes(order, pairs, inside._replace(labels=counted))
+        entries = entry_table(paired, dt_class, order, outcome_bits=bits, matched_gt=matched_gt)
+        if "position" in dt:
+            entries["position"] = dt["position"][order]
+        labels = label_table(paired, gt_class, np.repeat(counted[:, None], len(self.variants), 1))
+        return DetectionLedger(self, paired.frames, entries, labels, {})
+
+    def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
+        return {"difficult": True}, {"on a difficult label": True}

@@ -20,9 +20,8 @@ from detbench.data.layout import Layout
 from detbench.formats import coco, pixel_text, voc, yolo
 from detbench.formats.coco_results import unnamed_category
 from detbench.formats.folders import Folder, Member
-from detbench.formats.image_labels import ImageLabels, stem_of
 from detbench.formats.recognise import is_companion, text_files
-from detbench.formats.source import LoadedBoxes, Source, of_frames
+from detbench.formats.source import ImageLabels, LoadedBoxes, Source, of_frames, stem_of
 from detbench.pipeline.benchmark import Input, OpenFiles
 
 JsonReader = Callable[[Any, str], ImageLabels]

@@ -17,8 +17,7 @@ from detbench.data.boxes import Boxes, finite_array, locate, locate_typed
 from detbench.data.layout import LARGEST_FRACTION, Layout, renamed
 from detbench.formats import coco_results, yolo
 from detbench.formats.coco_results import Detections, unnamed_category
-from detbench.formats.image_labels import ImageLabels
-from detbench.formats.source import AlternativeParse, LoadedBoxes, Source, of_frames
+from detbench.formats.source import AlternativeParse, ImageLabels, LoadedBoxes, Source, of_frames
 
 # COCO's 80 classes have the ids 1 to 90 less these, and Ultralytics writes those ids for them.
 _COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]

@@ -24,9 +24,8 @@ from detbench.data.boxes import Boxes
 from detbench.formats import pixel_text, yolo
 from detbench.formats.coco_results import Detections, read_detections
 from detbench.formats.folders import Folder, Member
-from detbench.formats.image_labels import ImageLabels
 from detbench.formats.recognise import text_files
-from detbench.formats.source import Source, of_frames
+from detbench.formats.source import ImageLabels, Source, of_frames
 from detbench.pipeline.benchmark import Input, Sides
 from detbench.pipeline.join import FEW
 

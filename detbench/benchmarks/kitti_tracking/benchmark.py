@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
-from detbench.benchmarks.kitti_tracking.ab3dmot_rules import Ab3dmot
+from detbench.benchmarks.kitti_tracking.ab3dmot import Ab3dmot
 from detbench.benchmarks.kitti_tracking.rules import CLASSES, SIMILARITIES, KittiTracking
 from detbench.benchmarks.text_sources import with_seqmap_lengths
 from detbench.formats import kitti, mot

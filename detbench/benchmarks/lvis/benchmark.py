@@ -20,8 +20,7 @@ from detbench.data.columns import FREQUENCY, IGNORE, LISTING, MASK, MASK_SIZE
 from detbench.data.masks import masks_of
 from detbench.formats import coco_masks, lvis
 from detbench.formats.folders import Member
-from detbench.formats.image_labels import ImageLabels
-from detbench.formats.source import LoadedBoxes, Source, of_frames
+from detbench.formats.source import ImageLabels, LoadedBoxes, Source, of_frames
 from detbench.pipeline.benchmark import Benchmark, Extras, Input, Sides
 from detbench.pipeline.options import option
 from detbench.pipeline.units import Frames

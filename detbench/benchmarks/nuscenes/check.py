@@ -17,7 +17,7 @@ from detbench.base.notes import Note
 from detbench.benchmarks.checks import Findings, Submission, priors
 from detbench.benchmarks.nuscenes import submission
 from detbench.benchmarks.nuscenes.config import AS_WRITTEN, DETECTED, TRACKED, Config
-from detbench.benchmarks.nuscenes.decoding import decode
+from detbench.benchmarks.nuscenes.submission import decode
 from detbench.benchmarks.nuscenes.tables import pluck
 from detbench.benchmarks.nuscenes.versions import SAMPLES, choose_split, open_versions
 from detbench.benchmarks.registry import MODULES, find

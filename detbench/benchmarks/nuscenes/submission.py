@@ -4,23 +4,213 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from detbench.base import limits
+from detbench.base.arrays import Array, Columns, add_counts
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
-from detbench.benchmarks.nuscenes.decoding import Decoded, decode
+from detbench.base.parallel import in_threads, stop_if_abandoned
+from detbench.benchmarks.nuscenes.config import ATTRIBUTES
+from detbench.benchmarks.nuscenes.tables import Posed, pluck, solids
+from detbench.data.boxes import Boxes
 from detbench.formats.folders import Folder, Member, open_folder
-from detbench.formats.json_columns import decode_json
+from detbench.formats.json_columns import NAME, Scanned, Scanner, decode_json, parse_error
 from detbench.formats.recognise import looks_like
 from detbench.formats.source import LoadedBoxes
 
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,14}")
+_SAMPLES_AT_ONCE = 32
+_NUMBERS = {"translation": 3, "size": 3, "rotation": 4, "velocity": 2, "num_pts": 1}
+# Among the columns of a scan: all that a box must have, and the three texts.
+_NEEDED, _TOKEN, _NAME, _LAST = [*range(10), 13, 14, 15, 16], 14, 15, 16
 _NULL_VELOCITY = re.compile(rb'"velocity"\s*:\s*\[[^\]]*null')
 COMMANDS = ("nuscenes", "nuscenes-tracking")
+
+
+class _Box(Posed, gc=False, kw_only=True):
+    sample_token: str
+    size: tuple[float, float, float]
+    velocity: tuple[float | None, float | None]
+    num_pts: float = -1
+
+
+class _Detection(_Box, gc=False, kw_only=True):
+    name: str = msgspec.field(name="detection_name")
+    score: float | str = msgspec.field(name="detection_score")
+    last: str = msgspec.field(name="attribute_name")
+
+
+class _Track(_Box, gc=False, kw_only=True):
+    name: str = msgspec.field(name="tracking_name")
+    score: float | str = msgspec.field(name="tracking_score")
+    last: str | int = msgspec.field(name="tracking_id")
+
+
+class Decoded(NamedTuple):
+    """Boxes, which are sound only if there are no problems. `oddities` counts boxes, by note."""
+
+    boxes: Boxes
+    problems: list[str]
+    oddities: Counter[str]
+
+
+class _Part(NamedTuple):
+    """Some samples. The columns `label` and `last` hold places in `texts`."""
+
+    columns: Columns
+    texts: list[Any]
+    sizes: list[int]
+    problems: list[str]
+    oddities: Counter[str]
+
+
+def _used(codes: Array) -> list[int]:
+    return [*np.flatnonzero(np.bincount(codes.astype(int, copy=False))).tolist()]
+
+
+class _Reader:
+    def __init__(self, samples: Mapping[str, Any], as_tracks: bool, most: int, where: str) -> None:
+        self.samples, self.as_tracks, self.most, self.where = samples, as_tracks, most, where
+        task, last = ("tracking", "tracking_id") if as_tracks else ("detection", "attribute_name")
+        texts = dict.fromkeys(("sample_token", f"{task}_name", last), NAME)
+        self.scanner = Scanner({**_NUMBERS, f"{task}_score": 1, **texts})
+        self.kind = list[_Track] if as_tracks else list[_Detection]
+
+    def _is_sound(self, scan: Scanned, token: str) -> bool:
+        values, texts, _ = scan
+        if len(values) > self.most or not np.isfinite(values[:, _NEEDED]).all():
+            return False
+        tokens, names, lasts = (
+            [texts[code] for code in _used(values[:, column])] for column in (_TOKEN, _NAME, _LAST)
+        )
+        return (
+            tokens in ([], [token])
+            and all(type(name) is str for name in names)
+            and all(type(v) in (str, int) if self.as_tracks else v in ATTRIBUTES for v in lasts)
+            and not np.isinf(values[:, self.scanner.columns["velocity"]]).any()
+            and not np.isnan(values[:, self.scanner.columns["num_pts"]]).any()
+        )
+
+    def _explained(self, token: str, problems: list[str], oddities: Counter[str]) -> list[Any]:
+        """The boxes as the library decodes them, with whatever is wrong added to `problems`."""
+        where = f"{self.where}, sample {token}"
+        try:
+            boxes: list[Any] = decode_json(bytes(self.samples[token]), self.kind)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            fault = parse_error(error)
+            if fault.entry is not None:
+                where += f", box {fault.entry + 1}{fault.field.replace('.', ', ')}"
+            problems.append(f"{where}: {fault.cause}")
+            return []
+        if len(boxes) > self.most:
+            problems.append(
+                f"{where}: {pluralise(len(boxes), 'box')}, but the limit is {self.most} a sample. "
+                "Keep the best, or set max_boxes in a config"
+            )
+            return []
+        if others := {box.sample_token for box in boxes} - {token}:
+            problems.append(f"{where}: a box has the sample_token of another, {min(others)}")
+        if not self.as_tracks and (odd := {box.last for box in boxes} - {*ATTRIBUTES}):
+            listed = ", ".join(ATTRIBUTES[1:])
+            problems.append(f'{where}: the attribute {min(odd)!r} is not "" or one of {listed}')
+        for number, box in enumerate(boxes, 1):
+            oddities["text-scores"] += isinstance(box.score, str)
+            try:
+                box.score = float(np.asarray_chkfinite(float(box.score)))
+            except ValueError:
+                problems.append(f"{where}, box {number}: the score {box.score!r} is no number")
+                box.score = 0.0
+        return boxes
+
+    def _sample(self, token: str, problems: list[str], oddities: Counter[str]) -> Scanned:
+        scan = self.scanner.scan(self.samples.get(token, b"[]"))
+        if scan and self._is_sound(scan, token):
+            return scan
+        boxes = self._explained(token, problems, oddities)
+        rows = [
+            (*b.translation, *b.size, *b.rotation, *b.velocity, b.num_pts, b.score) for b in boxes
+        ]
+        values = np.zeros((len(boxes), self.scanner.width))
+        values[:, :_TOKEN] = np.array(rows, float).reshape(-1, _TOKEN)
+        values[:, _NAME:] = np.arange(2 * len(boxes)).reshape(-1, 2)
+        return Scanned(values, [text for box in boxes for text in (box.name, box.last)])
+
+    def part(self, tokens: Sequence[str]) -> _Part:
+        stop_if_abandoned()
+        problems, oddities, texts = list[str](), Counter[str](), list[Any]()
+        scans = [self._sample(token, problems, oddities) for token in tokens]
+        for scan in scans:
+            scan.values[:, _TOKEN:] += len(texts)
+            texts += scan.texts
+        values = np.concatenate([np.zeros((0, self.scanner.width)), *pluck(scans, "values")])
+        fields = (values[:, column] for column in self.scanner.columns.values())
+        place, size, turns, velocity, points, score, *_ = fields
+        w, x, y, z = np.abs(turns.T)
+        upright, upside_down = np.maximum(w, z), np.maximum(x, y)
+        oddities["zero-rotation"] += int(np.count_nonzero(upright + upside_down == 0))
+        oddities["quaternion-order"] += int(np.count_nonzero(upside_down > upright))
+        columns = {
+            "box3d": solids(place, size, turns),
+            "score": score.copy(),
+            "velocity": velocity.copy(),
+        }
+        columns["points"] = np.where(np.isinf(points), -1, points).clip(-1, 2**31).astype(np.int64)
+        columns |= {"label": values[:, _NAME].astype(int), "last": values[:, _LAST].astype(int)}
+        return _Part(columns, texts, [len(scan.values) for scan in scans], problems, oddities)
+
+
+def _recode(parts: list[_Part], column: str, known: dict[Any, int]) -> None:
+    """Turn places in each part's texts into places in `known`, which grows as values appear."""
+    for part in parts:
+        used, codes = _used(part.columns[column]), np.zeros(len(part.texts), int)
+        codes[used] = [known.setdefault(part.texts[code], len(known)) for code in used]
+        part.columns[column] = codes[part.columns[column]]
+
+
+def _track_numbers(ids: list[str | int]) -> Array:
+    """The ids themselves if they are all plain numbers; else 1, 2, 3 as they first appear."""
+    texts = list(map(str, ids))
+    if len(set(texts)) == len(texts) and all(map(_NUMBER.fullmatch, texts)):
+        return np.array(list(map(int, texts)), np.int64)
+    return np.arange(1, len(ids) + 1)
+
+
+def decode(
+    samples: Mapping[str, Any], tokens: Sequence[str], as_tracks: bool, most: int, where: str
+) -> Decoded:
+    """The boxes of these samples as written. The frames count through `tokens`."""
+    starts = range(0, len(tokens) or 1, _SAMPLES_AT_ONCE)
+    batches = [tokens[start : start + _SAMPLES_AT_ONCE] for start in starts]
+    parts = in_threads(_Reader(samples, as_tracks, most, where).part, batches)
+    classes: dict[Any, int] = {}
+    lasts: dict[Any, int] = (
+        {} if as_tracks else {name: place for place, name in enumerate(ATTRIBUTES)}
+    )
+    _recode(parts, "label", classes)
+    _recode(parts, "last", lasts)
+    names = list(parts[0].columns)
+    columns = {name: np.concatenate([part.columns.pop(name) for part in parts]) for name in names}
+    frames, sizes = np.arange(len(tokens)), np.array([n for p in parts for n in p.sizes], np.int64)
+    frame = np.repeat(frames, sizes)
+    if as_tracks:
+        columns["id"] = _track_numbers(list(lasts))[columns.pop("last")]
+    else:
+        in_file = {token: place for place, token in enumerate(samples)}
+        columns["attribute"] = columns.pop("last")
+        columns["position"] = np.array([in_file.get(token, -1) for token in tokens], float)[frame]
+    if (columns["points"] == -1).all():
+        del columns["points"]
+    row = np.arange(1, len(frame) + 1) - (np.cumsum(sizes) - sizes)[frame]
+    boxes = Boxes.build(frames, frame, classes, columns.pop("label"), row, columns)
+    problems = [problem for part in parts for problem in part.problems]
+    return Decoded(boxes, problems, add_counts(part.oddities for part in parts))
 
 
 class _Document(msgspec.Struct):

@@ -11,9 +11,9 @@ import numpy as np
 
 from detbench.base.arrays import Array, Ints, IntTable
 from detbench.base.errors import DetbenchError
+from detbench.benchmarks.images.coco_style import VocStyleRules
 from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
 from detbench.benchmarks.images.results import open_sides
-from detbench.benchmarks.images.voc_style import VocStyleRules
 from detbench.benchmarks.summaries import class_metrics, class_rows
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, View
 from detbench.core.detection.rules import ELEVEN_LEVELS, ClassCurves, mean_over_classes

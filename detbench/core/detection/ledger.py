@@ -27,7 +27,7 @@ from detbench.base.parallel import in_threads
 from detbench.core.ledger import Counts, Ledger, Metrics, Plot, Presence, defined
 from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, locate
-from detbench.data.clues import Clues
+from detbench.data.drives import Clues
 from detbench.kernels.curves import running_totals
 from detbench.kernels.ranks import ranking
 

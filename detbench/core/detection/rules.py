@@ -32,7 +32,7 @@ from detbench.core.rules import Prepared, Reasons, RowStatus, Rules
 from detbench.data import drives
 from detbench.data.batch import Batch, Inside, Paired
 from detbench.data.boxes import Boxes
-from detbench.data.clues import Clues
+from detbench.data.drives import Clues
 from detbench.data.overlaps import Pairs
 from detbench.kernels.curves import ranked_curves
 from detbench.kernels.ranks import ranking
