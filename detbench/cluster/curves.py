@@ -20,13 +20,7 @@ from detbench.benchmarks.nuscenes.config import ERRORS
 from detbench.benchmarks.nuscenes.detection import Sampling
 from detbench.benchmarks.waymo.breakdowns import CUTOFFS, last_cutoffs
 from detbench.benchmarks.waymo.detection import Areas, Grouped, weight_columns
-from detbench.core.detection.accumulators import (
-    Accumulator,
-    Area,
-    Chunk,
-    Sum,
-    running_sums,
-)
+from detbench.core.detection.accumulators import Accumulator, Area, Chunk, Sum, running_sums
 from detbench.core.detection.ledger import CurveSpec, best_point, counts_on
 from detbench.core.detection.rules import ClassCurves, with_mean
 from detbench.core.ledger import Counts

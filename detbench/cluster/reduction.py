@@ -14,16 +14,9 @@ from detbench.analysis import breakdown
 from detbench.base.arrays import Array, Columns, Ints, IntTable, add_counts, distinct
 from detbench.base.errors import DetbenchError
 from detbench.base.parallel import collect, using_jobs
-from detbench.cluster import workers
+from detbench.cluster import exchange, workers
 from detbench.cluster.curves import ACCUMULATORS, AccumulatorGroup, BestCounts
-from detbench.cluster.exchange import (
-    Partition,
-    Sample,
-    joined,
-    partitions_for,
-    ranked_pieces,
-    sampling_rate,
-)
+from detbench.cluster.exchange import Partition, Sample
 from detbench.cluster.workers import Cluster, Future, client_memory
 from detbench.core.detection.accumulators import Accumulator, Chunk, accumulated
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, last_of_each_class
@@ -65,7 +58,7 @@ class Totals(NamedTuple):
         return Totals(
             self.sizes + later.sizes,
             self.counted + later.counted,
-            last_of_each_class(joined(self.last_labels, later.last_labels)),
+            last_of_each_class(exchange.joined(self.last_labels, later.last_labels)),
             distinct(self.scenes, later.scenes),
             dict(add_counts([self.counters, later.counters])),
         )
@@ -224,7 +217,7 @@ class Reduction:
 
     def parts(self, shards: Sequence[Future]) -> list[Scored]:
         """The shards' scores, without their ledgers."""
-        summarise = partial(_summary, self._explains, sampling_rate())
+        summarise = partial(_summary, self._explains, exchange.sampling_rate())
         summaries = [
             self._cluster.submit(partial(summarise, first), shard, urgent=True)
             for first, shard in zip(self._first_frames, shards, strict=True)
@@ -279,8 +272,8 @@ class Reduction:
                 cluster.submit(partial(_table, name, first), shard)
                 for first, shard in zip(self._first_frames, shards, strict=True)
             ]
-            partitions = partitions_for(sizes, samples)
-            pieces = ranked_pieces(cluster, rules, tables, samples, partitions)
+            partitions = exchange.partitions_for(sizes, samples)
+            pieces = exchange.ranked_pieces(cluster, rules, tables, samples, partitions)
             row_counts.extend(cluster.submit(_row_count, piece, urgent=True) for piece in pieces)
             remaining = iter(pieces)
             return [_accumulation(cluster, part, remaining, starts) for part in partitions]

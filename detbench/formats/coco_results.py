@@ -14,16 +14,10 @@ from detbench.base.errors import DetbenchError, first_few
 from detbench.base.parallel import as_they_come
 from detbench.data.boxes import Boxes, is_whole, locate
 from detbench.data.masks import Encoded, Place
-from detbench.formats import coco, coco_masks
+from detbench.formats import coco, coco_masks, json_columns
 from detbench.formats.coco import Box, Detection, Id, Wrapped, decode
 from detbench.formats.folders import Member
-from detbench.formats.json_columns import (
-    STRING,
-    Scanner,
-    decode_unscanned,
-    list_pieces,
-    short_lists,
-)
+from detbench.formats.json_columns import STRING, Scanner
 from detbench.formats.source import ImageLabels, stem_of
 
 PIECE_BYTES = 1 << 22
@@ -107,9 +101,11 @@ def read_list(
         counting = f"{where}, counting from its entry {before:,}" if before else where
         return _from_entries(decode(text, list[Detection], counting), counting)
 
-    scans = as_they_come(lambda t: (t, _scan(t, with_masks, by_name, where)), short_lists(pieces))
+    scans = as_they_come(
+        lambda t: (t, _scan(t, with_masks, by_name, where)), json_columns.short_lists(pieces)
+    )
     lists = ((text, part if is_enough(part) else None) for text, part in scans)
-    for part in decode_unscanned(lists, decoded):
+    for part in json_columns.decode_unscanned(lists, decoded):
         yield part
         first, before = first or part, before + len(part.box)
 
@@ -143,7 +139,7 @@ def read_detections(source: Member | object, iou_type: str) -> Detections:
     where, pieces = coco.where_of(source, "the results"), None
     if isinstance(source, Member) and iou_type != "keypoints":
         source = source.rereadable()
-        pieces = list_pieces(source.pieces(PIECE_BYTES, limits.FILE_BYTES))
+        pieces = json_columns.list_pieces(source.pieces(PIECE_BYTES, limits.FILE_BYTES))
     if pieces:
         dt = _joined(read_list(pieces, iou_type == "segm", where, by_name=True), where)
         document = Wrapped(list[Detection]())

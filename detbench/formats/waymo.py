@@ -15,16 +15,8 @@ from detbench.data.boxes import stable_order
 from detbench.data.drives import first_rows
 from detbench.formats.folders import Member
 from detbench.formats.recognise import looks_like
-from detbench.kernels.protobuf import (
-    DELIMITED,
-    EIGHT_BYTES,
-    FIELDS,
-    FOUR_BYTES,
-    PAUSED,
-    VARINT,
-    scan_records,
-    text_codes,
-)
+from detbench.kernels import protobuf
+from detbench.kernels.protobuf import DELIMITED, EIGHT_BYTES, FIELDS, FOUR_BYTES, PAUSED, VARINT
 
 CAMERAS = ("UNKNOWN", "FRONT", "FRONT_LEFT", "FRONT_RIGHT", "SIDE_LEFT", "SIDE_RIGHT")
 _PIECE, _ROWS_PER_SCAN, _LONGEST_FIELD = 1 << 20, 1 << 13, 1 << 22
@@ -150,7 +142,7 @@ def _scans(member: Member, schema: IntTable) -> Iterator[tuple[Bytes, IntTable]]
         stop_if_abandoned()
         data, start = np.frombuffer(rest + piece, np.uint8), 0
         while start < len(data):
-            table, stop, status = scan_records(data, start, schema, blank, _ROWS_PER_SCAN)
+            table, stop, status = protobuf.scan_records(data, start, schema, blank, _ROWS_PER_SCAN)
             if status != PAUSED:
                 raise _refusal(member, "an object that cannot be read", offset + stop)
             if not table[:, _HAS_BOX].all():
@@ -175,7 +167,7 @@ def _text(data: Bytes, start: int, end: int) -> str:
 
 
 def _codes(data: Bytes, table: IntTable, slot: int) -> Array:
-    return text_codes(data, table[:, slot], table[:, slot + 1])
+    return protobuf.text_codes(data, table[:, slot], table[:, slot + 1])
 
 
 def _cameras(member: Member, data: Bytes, table: IntTable) -> Array:

@@ -9,17 +9,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from detbench.analysis import coverage
-from detbench.analysis.plausibility import (
-    READ,
-    SIDES,
-    anomaly_notes,
-    column_notes,
-    rename_notes,
-    row_count_notes,
-    row_counts,
-    silent_classes,
-)
+from detbench.analysis import coverage, plausibility
+from detbench.analysis.plausibility import READ, SIDES
 from detbench.base.arrays import add_counts
 from detbench.base.errors import pluralise
 from detbench.base.notes import Finding, Note
@@ -77,8 +68,8 @@ def _input_notes(job: Job, parts: list[Scored], joined: Joined, options: Options
     samples = [check.sample for check in checks if check.sample and len(check.sample.results)]
     notes += job.diagnose_sequences(samples)
     anomalies = add_counts(check.anomalies for check in checks)
-    notes += anomaly_notes(anomalies, job.rules.requirements, options.classes)
-    notes += column_notes(anomalies, job.rules.requirements)
+    notes += plausibility.anomaly_notes(anomalies, job.rules.requirements, options.classes)
+    notes += plausibility.column_notes(anomalies, job.rules.requirements)
     subset, tail = coverage.subset_evidence(anomalies, job.unit.word), checks[0].empty_tail
     if evidence := subset or (tail if joined.may_be_cut else None):
         notes.append(missing_results(evidence, are_many=True))
@@ -92,8 +83,8 @@ def _input_notes(job: Job, parts: list[Scored], joined: Joined, options: Options
         notes.append(Note("common-frames", f"Left out {' and '.join(sizes)} that one side lacks."))
     gt_classes = Counter(name for check in checks for name in check.gt_classes)
     dt_classes = Counter(name for check in checks for name in check.dt_classes)
-    notes += rename_notes(gt_classes, job.gt_format.layout.rename, "--gt-rename")
-    return notes + rename_notes(dt_classes, job.dt_format.layout.rename, "--rename")
+    notes += plausibility.rename_notes(gt_classes, job.gt_format.layout.rename, "--gt-rename")
+    return notes + plausibility.rename_notes(dt_classes, job.dt_format.layout.rename, "--rename")
 
 
 def _signature(job: Job, ledger: Ledger, parts: list[Scored], options: Options) -> dict[str, Any]:
@@ -128,7 +119,7 @@ def assemble(
     for index, side in enumerate(SIDES):
         left_out, units_not_read = unscored[index]
         counts = [{READ: sum(left_out.values())}, left_out, *(part.rows[index] for part in parts)]
-        rows[side] = row_counts(add_counts(counts), units_not_read)
+        rows[side] = plausibility.row_counts(add_counts(counts), units_not_read)
     notes = joined.notes + _input_notes(job, parts, joined, options)
     notes += _scoring_notes(rules, whole, rows, report, options)
     notes = [note.note(joined.selection) if isinstance(note, Missing) else note for note in notes]
@@ -156,9 +147,9 @@ def _scoring_notes(
         for (side, reason), warning in rules.exclusion_warnings.items()
         if not (options.classes and reason == "class not scored")
     }
-    notes = row_count_notes(rows, warnings) + list(report.notes)
+    notes = plausibility.row_count_notes(rows, warnings) + list(report.notes)
     has_mean = any(key.startswith("all/") for key in report.headline)
-    return notes + (silent_classes(ledger.by_class()) if has_mean else [])
+    return notes + (plausibility.silent_classes(ledger.by_class()) if has_mean else [])
 
 
 def batches_of(run: Run) -> list[Batch]:

@@ -17,15 +17,8 @@ import numpy as np
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.argoverse2.region import (
-    Maps,
-    from_kept,
-    in_region,
-    log_of,
-    read_log,
-    to_boxes,
-    to_keep,
-)
+from detbench.benchmarks.argoverse2 import region
+from detbench.benchmarks.argoverse2.region import Maps
 from detbench.benchmarks.argoverse2.rules import CATEGORIES, USUAL_RANGE, WITHOUT_REGION, Argoverse
 from detbench.data.columns import IN_REGION, POINTS, SCENE, TILT
 from detbench.data.drives import drive_of, drives_of, with_scenes
@@ -105,7 +98,7 @@ def _label_files(folder: Folder) -> dict[str, Member]:
     splits = sorted({posixpath.dirname(posixpath.dirname(member.name)) for member in files})
     if len(splits) > 1:
         raise DetbenchError(f"{folder.where} holds several splits ({first_few(splits)}); give one")
-    return {log_of(member.where): member for member in files}
+    return {region.log_of(member.where): member for member in files}
 
 
 def _maps(folder: Folder, labels: Mapping[str, Member]) -> Maps:
@@ -125,7 +118,7 @@ def _maps(folder: Folder, labels: Mapping[str, Member]) -> Maps:
             f"{folder.where} has no maps{which}: the region of interest needs the split's folder, "
             f"with {_POSES} and one {_MAP} in each log. {WITHOUT_REGION}"
         )
-    logs = in_threads(lambda files: read_log(*files), list(maps.values()))
+    logs = in_threads(lambda files: region.read_log(*files), list(maps.values()))
     return Maps(zip(maps, logs, strict=True))
 
 
@@ -133,7 +126,7 @@ def _read_with_region(reader: Reader, maps: Maps, layout: Layout) -> LoadedBoxes
     loaded = reader()
     if "box3d" not in loaded.boxes:
         return loaded
-    near = in_region(convert(loaded.boxes, layout), maps)
+    near = region.in_region(convert(loaded.boxes, layout), maps)
     return loaded._replace(boxes=loaded.boxes.with_columns(in_region=near.view(np.int8)))
 
 
@@ -156,11 +149,11 @@ def _open_labels(gt: Input, options: ArgoverseOptions) -> tuple[Source, Maps | N
     """The labels, and their maps if the region of interest is wanted."""
     if source := gt.parquet_or_arrays():
         kept = None if options.no_roi else source.origin.kept
-        return source, from_kept(kept, "the ground truth") if kept else None
+        return source, region.from_kept(kept, "the ground truth") if kept else None
     folder = _folder(gt)
     files = _label_files(folder)
     tables = dict(zip(files, in_threads(read_feather, [*files.values()]), strict=True))
-    boxes = with_scenes(to_boxes(tables, False))
+    boxes = with_scenes(region.to_boxes(tables, False))
     labels = of_frames(LoadedBoxes(boxes, folder.where), implied=LIDAR)
     if options.no_roi:
         return labels, None
@@ -173,11 +166,11 @@ def _open(gt: Input | None, results: Input | None, options: ArgoverseOptions) ->
     if not results:
         # `convert` stores the maps with the labels, for the results that will be scored on them.
         if labels and maps:
-            labels = labels.with_origin(kept=to_keep(maps, labels.units))
+            labels = labels.with_origin(kept=region.to_keep(maps, labels.units))
         return labels, None
     if not (source := results.parquet_or_arrays()):
         member = _only_table(_folder(results), "the results as one Feather table")
-        boxes = to_boxes({"": read_feather(member)}, True)
+        boxes = region.to_boxes({"": read_feather(member)}, True)
         source = of_frames(LoadedBoxes(boxes, member.where), implied=LIDAR)
     return labels, _with_region(source, maps, options.layouts()[1], options) if maps else source
 

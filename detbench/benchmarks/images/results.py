@@ -10,16 +10,9 @@ import numpy as np
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Cure, Finding, Note, Unscorable
 from detbench.base.parallel import run_pair
+from detbench.benchmarks.images import pairing
 from detbench.benchmarks.images.labels import open_labels
 from detbench.benchmarks.images.options import ImageOptions
-from detbench.benchmarks.images.pairing import (
-    applied_layout,
-    by_category_id,
-    by_file_name,
-    class_list,
-    from_json,
-    refuse_unlabelled,
-)
 from detbench.data.boxes import Boxes
 from detbench.formats import pixel_text, yolo
 from detbench.formats.coco_results import Detections, read_detections
@@ -48,13 +41,13 @@ def _id_notes(boxes: Boxes) -> list[Note]:
 
 def _on_labelled_frames(boxes: Boxes, gt: ImageLabels) -> Boxes:
     """The boxes under their images' ids, since text files go by the picture's name."""
-    place = by_file_name(gt, boxes.frames)
+    place = pairing.by_file_name(gt, boxes.frames)
     if (place < 0).all() or np.array_equal(gt.boxes.frames[place], boxes.frames):
         return boxes
     if (place < 0).any():
         if gt.boxes.frames.dtype.kind == "U":
             return boxes
-        refuse_unlabelled(boxes.frames[place < 0])
+        pairing.refuse_unlabelled(boxes.frames[place < 0])
     frames, columns = gt.boxes.frames[place], dict(boxes.columns)
     moved = Boxes.build(frames, boxes.frame, boxes.classes, boxes.label, boxes.row, columns)
     return replace(moved, lists_empty_frames=boxes.lists_empty_frames)
@@ -63,7 +56,7 @@ def _on_labelled_frames(boxes: Boxes, gt: ImageLabels) -> Boxes:
 def _in_pixels(boxes: Boxes, options: ImageOptions, gt: ImageLabels) -> Boxes:
     if size := options.of_yolo.image_size:
         return yolo.in_pixels(boxes, boxes.frames, np.tile(size, (len(boxes.frames), 1)))
-    sizes = np.vstack([gt.image_sizes, [np.nan] * 2])[by_file_name(gt, boxes.frames)]
+    sizes = np.vstack([gt.image_sizes, [np.nan] * 2])[pairing.by_file_name(gt, boxes.frames)]
     return yolo.in_pixels(boxes, boxes.frames, sizes)
 
 
@@ -73,7 +66,7 @@ def _from_text(folder: Folder, options: ImageOptions, gt: ImageLabels | None) ->
     files = text_files(folder, ["labels", "Main"], stems) if folder.members or not way else {}
     if not gt and (way or not all(map(pixel_text.CLASS_FILE.match, files))):
         raise DetbenchError(f"{folder.where}: only the labels tell how to read this; pass --gt")
-    names = class_list(options, gt)
+    names = pairing.class_list(options, gt)
     if gt and way:
         loaded = yolo.read_fractions(files, way, folder.where)
     else:
@@ -98,7 +91,7 @@ def _from_text(folder: Folder, options: ImageOptions, gt: ImageLabels | None) ->
     alternatives = [parse._replace(read=lazily(parse.read)) for parse in loaded.alternatives]
     notes = [*loaded.notes, *(_id_notes(loaded.boxes) if way else ())]
     loaded = loaded._replace(boxes=placed(loaded.boxes), alternatives=alternatives, notes=notes)
-    return of_frames(loaded, applied=applied_layout(loaded.boxes, options, gt))
+    return of_frames(loaded, applied=pairing.applied_layout(loaded.boxes, options, gt))
 
 
 def json_in(folder: Folder, options: ImageOptions) -> Member | None:
@@ -137,11 +130,11 @@ def open_results(
     if gt and options.image_size and not options.as_is:
         _check_image_size(options, gt)
     if source := results.parquet_or_arrays():
-        return by_category_id(source, options, gt)
+        return pairing.by_category_id(source, options, gt)
     if detections or not results.is_path:
-        return from_json(detections or results.given, options, gt)
+        return pairing.from_json(detections or results.given, options, gt)
     listing = json_in(folder := results.folder(), options)
-    return from_json(listing, options, gt) if listing else _from_text(folder, options, gt)
+    return pairing.from_json(listing, options, gt) if listing else _from_text(folder, options, gt)
 
 
 def open_sides(gt: Input | None, results: Input | None, options: ImageOptions) -> Sides:

@@ -7,14 +7,8 @@ import re
 from collections.abc import Iterator
 
 from detbench.base.errors import pluralise
-from detbench.benchmarks.checks.text import (
-    Fault,
-    TextFormat,
-    as_number,
-    bad_field,
-    has_no_number,
-    numbered_faults,
-)
+from detbench.benchmarks.checks import text
+from detbench.benchmarks.checks.text import Fault, TextFormat
 from detbench.benchmarks.kitti.config import OFFICIAL_CLASSES
 from detbench.core.rules import InputRequirements
 from detbench.formats import kitti
@@ -28,7 +22,7 @@ def _devkit_faults(lines: list[str], frames: int | None) -> Iterator[Fault]:
     """The lines that are not a word and 15 numbers. The devkit silently passes over them."""
     for line_number, line in enumerate(lines, 1):
         # Passing over a header or a blank line loses nothing.
-        if (cause := _devkit_cause(line)) and not has_no_number(line):
+        if (cause := _devkit_cause(line)) and not text.has_no_number(line):
             yield line_number, cause
 
 
@@ -48,9 +42,9 @@ def _devkit_cause(line: str) -> str | None:
     if '"' in fields[0]:
         return "the type is in quotes, which the devkit reads as part of its name"
     for index, field in enumerate(fields[1:], 1):
-        value = as_number(field) if field.isascii() and "_" not in field else None
+        value = text.as_number(field) if field.isascii() and "_" not in field else None
         if value is None or not math.isfinite(value):
-            return bad_field(index, field, "a finite number")
+            return text.bad_field(index, field, "a finite number")
     return None
 
 
@@ -62,5 +56,5 @@ SUBMISSION = TextFormat(
     fits=lambda numbers: numbers[2] and (len(numbers) >= 15 or not all(numbers[1:])),
     line_faults=_devkit_faults,
     parse=lambda files: kitti.parse_objects(files, is_result=True),
-    test_set_faults=lambda names, last_frames: numbered_faults(7518, 6, "frame", names),
+    test_set_faults=lambda names, last_frames: text.numbered_faults(7518, 6, "frame", names),
 ).submission()

@@ -15,15 +15,9 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
-from detbench.benchmarks.mot import halves
+from detbench.benchmarks.mot import halves, variants
 from detbench.benchmarks.mot.rules import MotChallenge
-from detbench.benchmarks.mot.variants import (
-    BENCHMARKS,
-    WITHOUT_CLASSES,
-    has_distractors,
-    named_benchmark,
-    regions,
-)
+from detbench.benchmarks.mot.variants import BENCHMARKS, WITHOUT_CLASSES
 from detbench.benchmarks.text_sources import text_folder
 from detbench.data.boxes import Boxes, concatenate
 from detbench.formats import mot, pixel_text
@@ -132,9 +126,9 @@ def _keeps_numbers(name: str, boxes: Boxes, options: MotOptions) -> bool:
     """Whether column 8 holds MOT17's own classes, whatever a labels.txt calls them."""
     if options.names_classes or options.classes:
         return not options.names_classes
-    if benchmark := options.benchmark or named_benchmark(name):
+    if benchmark := options.benchmark or variants.named_benchmark(name):
         return benchmark not in WITHOUT_CLASSES
-    return has_distractors(boxes)
+    return variants.has_distractors(boxes)
 
 
 def _with_regions(gt: LoadedBoxes, areas: LoadedBoxes) -> LoadedBoxes:
@@ -169,7 +163,7 @@ def _open_label_files(files: Mapping[str, mot.GtFiles], options: MotOptions) -> 
 
 def _all_flagged(gt: LoadedBoxes) -> LoadedBoxes:
     """The labels with every row but the regions flagged for scoring."""
-    flag = np.where(regions(gt.boxes, None), 0.0, 1.0)
+    flag = np.where(variants.regions(gt.boxes, None), 0.0, 1.0)
     return gt._replace(boxes=gt.boxes.with_columns(flag=flag))
 
 

@@ -11,17 +11,9 @@ import numpy as np
 from detbench.base.arrays import Flags, mask_of
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Finding, Unscorable
-from detbench.benchmarks.mot import halves
+from detbench.benchmarks.mot import halves, variants
 from detbench.benchmarks.mot.notes import EVERY_LABEL, MULTI_CLASS, class_sizes, listed, notes_on
-from detbench.benchmarks.mot.variants import (
-    DISTRACTORS,
-    UNNAMED,
-    WITHOUT_CLASSES,
-    choose_rules,
-    has_distractors,
-    in_regions,
-    regions,
-)
+from detbench.benchmarks.mot.variants import DISTRACTORS, UNNAMED, WITHOUT_CLASSES
 from detbench.core.ledger import Metrics
 from detbench.core.rules import (
     ExclusionWarning,
@@ -119,7 +111,7 @@ class MotChallenge(TrackingRules, frozen=True):
         frames, paired = frame_count(sequence, first=1), sequence.paired()
         rules, guess = self._rules(sequence)
         benchmark = rules.removeprefix("multi-class ")
-        is_region = regions(paired.gt, benchmark)
+        is_region = variants.regions(paired.gt, benchmark)
         _check_ids(paired.gt.take(~is_region), sequence.gt_where, self.with_totals)
         _check_ids(paired.results, sequence.results_where, self.with_totals)
         pairs, by_distance = self._similarity(sequence, paired)
@@ -139,10 +131,10 @@ class MotChallenge(TrackingRules, frozen=True):
 
     def _rules(self, sequence: Batch) -> tuple[str, str]:
         """The name of the rules for a sequence, and the reason if they were guessed."""
-        rules, guess = choose_rules(sequence, self.benchmark)
+        rules, guess = variants.choose_rules(sequence, self.benchmark)
         if self.with_totals:
             return (f"multi-class {rules}" if rules in _DRONES else "multi-class"), ""
-        if self.classes and guess == UNNAMED and not has_distractors(sequence.gt):
+        if self.classes and guess == UNNAMED and not variants.has_distractors(sequence.gt):
             return "MOT15", "the labels have classes of their own"
         return rules, guess
 
@@ -228,12 +220,12 @@ class MotChallenge(TrackingRules, frozen=True):
         elif has_classes:
             gt_of_class = gt.is_class(["1"])
         distractors = {*DISTRACTORS, "6"} if benchmark == "MOT20" else {*DISTRACTORS}
-        in_region = in_regions(dt, gt.take(is_region), wholly=benchmark == "UAVDT")
+        in_region = variants.in_regions(dt, gt.take(is_region), wholly=benchmark == "UAVDT")
         hiding = gt.take(is_region & (benchmark == "VisDrone"))
         return _Roles(
             gt_flagged=np.trunc(gt["flag"]) != 0,
             gt_of_class=gt_of_class,
-            gt_ignored=is_region | in_regions(gt, hiding, wholly=False),
+            gt_ignored=is_region | variants.in_regions(gt, hiding, wholly=False),
             gt_distractor=gt.is_class(distractors.difference(self.classes)) & has_classes,
             dt_of_class=dt_of_class,
             dt_in_region=in_region,

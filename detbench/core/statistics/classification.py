@@ -20,13 +20,7 @@ from detbench.core.ledger import Metrics, defined
 from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
 from detbench.core.run import Run, TableRows
 from detbench.core.sheets import Cell, Sheet
-from detbench.core.statistics.separation import (
-    are_probabilities,
-    confusion_section,
-    confusion_sheet,
-    log_loss,
-    separation,
-)
+from detbench.core.statistics import separation
 from detbench.data.boxes import finite_array
 from detbench.formats.delimited import is_number
 from detbench.formats.table import MISSING
@@ -172,7 +166,7 @@ def score_classifier(
         headline=tuple(
             key for key in ("all/accuracy", "macro/f1", "all/roc_auc") if key in metrics
         ),
-        details={"confusion": confusion_section(classes, matrix)},
+        details={"confusion": separation.confusion_section(classes, matrix)},
         plain_curves=curves,
         matches=TableRows(partial(_of_rows, y_true, y_pred, by_class, classes, beta)),
     )
@@ -239,7 +233,7 @@ def _from_scores(
     curves: dict[str, Columns] = {}
     for place, column in sorted(columns.items()):
         name = "all" if len(columns) == 1 else escape(classes[place])
-        values, class_curves = separation(y_true == place, column)
+        values, class_curves = separation.separation(y_true == place, column)
         metrics |= {f"{name}/{k}": v for k, v in values.items() if name == "all" or k != "log_loss"}
         curves |= {f"{name}/{kind}": curve for kind, curve in class_curves.items()}
     if len(columns) > 1:
@@ -249,8 +243,10 @@ def _from_scores(
         table = np.column_stack([columns[place] for place in sorted(columns)])
         sums = table.sum(axis=1, keepdims=True)
         metrics["all/log_loss"] = None
-        if are_probabilities(table.ravel()) and np.abs(sums - 1).max() < _SUM_TOLERANCE:
-            metrics["all/log_loss"] = log_loss((table / sums)[np.arange(len(y_true)), y_true])
+        if separation.are_probabilities(table.ravel()) and np.abs(sums - 1).max() < _SUM_TOLERANCE:
+            metrics["all/log_loss"] = separation.log_loss(
+                (table / sums)[np.arange(len(y_true)), y_true]
+            )
     return metrics, curves
 
 
@@ -287,7 +283,7 @@ def _sheets(
     overall = {key: value for key, value in metrics.items() if key.startswith("all/")}
     summary = [[METRIC_SPECS.cell(key, value) for key, value in overall.items()]]
     return (
-        confusion_sheet(classes, matrix),
+        separation.confusion_sheet(classes, matrix),
         Sheet("By class, in per cent", ["class", "labels", *fields], rows),
         Sheet("Overall, in per cent but for mcc and log_loss", [k[4:] for k in overall], summary),
     )

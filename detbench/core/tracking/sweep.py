@@ -10,14 +10,7 @@ import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, IntTable, check_table
-from detbench.core.ledger import (
-    CountsLedger,
-    Metrics,
-    Part,
-    Plot,
-    Tables,
-    defined,
-)
+from detbench.core.ledger import CountsLedger, Metrics, Part, Plot, Tables, defined
 from detbench.core.rules import Rules
 
 T = TypeVar("T")
