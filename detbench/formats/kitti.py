@@ -83,10 +83,7 @@ TRACK_ROWS = (
 
 def _kitti_columns(rows: Rows, first: int, is_result: bool, is_3d: bool = True) -> Columns:
     """The columns of a KITTI row whose type is field `first`."""
-    columns = {
-        "alpha": rows.column(first + 3),
-        "box2d": rows.block(*range(first + 4, first + 8)),
-    }
+    columns = {"alpha": rows.column(first + 3), "box2d": rows.block(*range(first + 4, first + 8))}
     if is_3d:
         columns["box3d"] = rows.block(*(first + index for index in (11, 12, 13, 8, 9, 10, 14)))
     if not is_result:

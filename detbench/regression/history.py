@@ -15,12 +15,81 @@ import msgspec
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
 from detbench.core.run import Run
-from detbench.regression import runs, schema
+from detbench.regression import runs
 from detbench.regression.records import GateState, Record
 
+_APPLICATION_ID = int.from_bytes(b"dtbn", "big")
+# Step n leads from schema n to n + 1. A step that has been released never changes.
+_STEPS = (
+    (
+        """CREATE TABLE runs (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            entry TEXT NOT NULL,
+            recorded TEXT NOT NULL,
+            status TEXT NOT NULL,
+            message TEXT NOT NULL,
+            labels TEXT NOT NULL,
+            signature TEXT NOT NULL,
+            headline TEXT NOT NULL,
+            metrics TEXT NOT NULL,
+            pruned INTEGER NOT NULL DEFAULT 0)""",
+        "CREATE INDEX runs_by_entry ON runs (entry, id)",
+        "CREATE TABLE saved (run INTEGER PRIMARY KEY REFERENCES runs (id), data BLOB NOT NULL)",
+        "CREATE TABLE pins (entry TEXT PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs (id))",
+        f"PRAGMA application_id = {_APPLICATION_ID}",
+    ),
+    (
+        "ALTER TABLE runs ADD COLUMN basis TEXT NOT NULL DEFAULT '{}'",
+        "ALTER TABLE saved RENAME TO saved_1",
+        """CREATE TABLE saved (
+            run INTEGER NOT NULL REFERENCES runs (id),
+            seed INTEGER NOT NULL,
+            data BLOB NOT NULL,
+            PRIMARY KEY (run, seed))""",
+        "INSERT INTO saved SELECT run, 0, data FROM saved_1",
+        "DROP TABLE saved_1",
+        "CREATE TABLE tables (digest BLOB PRIMARY KEY, data BLOB NOT NULL)",
+        """CREATE TABLE links (
+            run INTEGER NOT NULL REFERENCES runs (id),
+            seed INTEGER NOT NULL,
+            name TEXT NOT NULL,
+            digest BLOB NOT NULL REFERENCES tables (digest))""",
+        "CREATE INDEX links_by_run ON links (run, seed)",
+    ),
+)
+SCHEMA_VERSION = len(_STEPS)
 _LOCK_SECONDS = 120
 _UNRESOLVED_KEPT = 10
 _COLUMNS = "id, entry, recorded, status, message, labels, signature, headline, metrics, pruned"
+
+
+def version_of(database: sqlite3.Connection, where: object) -> int:
+    """The schema of a history, or 0 for an empty database. Anything else is refused."""
+    application, version, tables = (
+        database.execute(query).fetchone()[0]
+        for query in (
+            "PRAGMA application_id",
+            "PRAGMA user_version",
+            "SELECT count(*) FROM sqlite_master",
+        )
+    )
+    if (application or version or tables) and application != _APPLICATION_ID:
+        raise DetbenchError(f"{where} is a database, but not a detbench history")
+    if version > SCHEMA_VERSION:
+        raise DetbenchError(
+            f"{where} has schema {version}, and this release reads up to {SCHEMA_VERSION}; "
+            "upgrade detbench"
+        )
+    return int(version)
+
+
+def upgrade(database: sqlite3.Connection, version: int) -> None:
+    """Upgrade within the caller's transaction, so that a kill leaves the old schema whole."""
+    for step in _STEPS[version:]:
+        for statement in step:
+            database.execute(statement)
+    if version < SCHEMA_VERSION:
+        database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
 
 @dataclass(frozen=True)
@@ -46,13 +115,13 @@ class History:
         with self._connection() as database, ExitStack() as stack:
             writing = writing or self.create
             database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
-            version = schema.version_of(database, self.path)
-            if version < schema.SCHEMA_VERSION and not writing:
+            version = version_of(database, self.path)
+            if version < SCHEMA_VERSION and not writing:
                 # Reading upgrades a scratch copy, since an older release may still use the file.
                 copy = stack.enter_context(closing(sqlite3.connect("", isolation_level=None)))
                 database.backup(copy)
                 database = copy.execute("BEGIN").connection
-            schema.upgrade(database, version)
+            upgrade(database, version)
             yield database
             database.execute("COMMIT")
 

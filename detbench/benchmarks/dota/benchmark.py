@@ -82,7 +82,7 @@ class Dota(VocStyleRules, frozen=True, tag="dota", tag_field="protocol"):
         dict.fromkeys(_FIELDS, SCORE), default_keys=["all/*"]
     )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
-        ("gt", "difficult"): ExclusionWarning(0.5, "--version 1.5 counts difficult objects too."),
+        ("gt", "difficult"): ExclusionWarning(0.5, "--version 1.5 counts difficult objects too.")
     }
 
     def __post_init__(self) -> None:

@@ -54,7 +54,7 @@ class Voc(VocStyleRules, frozen=True, tag="voc", tag_field="protocol"):
         dict.fromkeys(_FIELDS, SCORE), default_keys=["all/*"]
     )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
-        ("gt", "difficult"): ExclusionWarning(0.5, "`detbench coco` counts difficult objects too."),
+        ("gt", "difficult"): ExclusionWarning(0.5, "`detbench coco` counts difficult objects too.")
     }
 
     def __post_init__(self) -> None:
