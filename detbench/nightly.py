@@ -1,7 +1,5 @@
 """Running a suite: score each entry, gate it against its history, and record it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace

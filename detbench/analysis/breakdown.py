@@ -1,7 +1,5 @@
 """Errors by cause, with the AP that fixing each would win; and how far off the 3D matches are."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress

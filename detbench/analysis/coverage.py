@@ -1,7 +1,5 @@
 """Evidence that one side covers only some of the other's frames, which a weak model never gives."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Diagnoses of likely mistakes in the input, from a sample of its frames."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The reasons behind a score, gathered into its result."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, TypedDict, cast
 from urllib.parse import unquote

@@ -1,7 +1,5 @@
 """Diagnoses by trial: would the results fit the labels far better if read another way?"""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The outcome of every box, and the counts of every frame, for detection and for tracking."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias

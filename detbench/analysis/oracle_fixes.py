@@ -1,7 +1,5 @@
 """A tracker's loss by cause: its tracks are fixed in one respect, and scored again."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Counts over all rows, of those left out and of what looks wrong, and the notes on them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

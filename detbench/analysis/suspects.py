@@ -1,7 +1,5 @@
 """Labels that are probably wrong, going by where sure detections disagree with them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The reasons behind a tracking score, gathered into its result."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any

@@ -1,7 +1,5 @@
 """`leaderboard`, which scores many results against one ground truth and ranks them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

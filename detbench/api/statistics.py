@@ -1,7 +1,5 @@
 """Scores of plain columns: a classifier's metrics, and correlations."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

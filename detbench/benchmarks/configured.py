@@ -1,7 +1,5 @@
 """The options of the benchmarks whose rules a TOML config can change: KITTI's and nuScenes'."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path

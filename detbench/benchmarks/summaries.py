@@ -1,7 +1,5 @@
 """Metrics and table rows by class, as several benchmarks lay them out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np

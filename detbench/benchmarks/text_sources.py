@@ -1,7 +1,5 @@
 """Folders of text files as sources, with a file for each frame or for each sequence."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial

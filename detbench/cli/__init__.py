@@ -1,7 +1,5 @@
 """The command line. The module of a command is loaded only when that command runs."""
 
-from __future__ import annotations
-
 import gc
 import importlib
 import os

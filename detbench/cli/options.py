@@ -1,7 +1,5 @@
 """The options that commands share, and a benchmark's options as click's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path

@@ -1,7 +1,5 @@
 """One line on a terminal's standard error, which shows that a long command is at work."""
 
-from __future__ import annotations
-
 import sys
 import threading
 import time

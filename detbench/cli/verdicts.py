@@ -1,7 +1,5 @@
 """Commands that give a verdict. Their outputs never keep an earlier run's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any

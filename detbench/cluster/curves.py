@@ -4,8 +4,6 @@ Each kind of `CurveSpec` has one, which must agree with its kernel to the last b
 rules ask for any other kind is gathered on the client.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 

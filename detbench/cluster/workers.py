@@ -1,7 +1,5 @@
 """A Dask cluster, as far as the pipeline needs one."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The per-frame annotation dicts that training frameworks hand to their KITTI evaluation."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

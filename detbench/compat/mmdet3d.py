@@ -1,7 +1,5 @@
 """A drop-in for mmdetection3d's KITTI evaluation, with the devkit's numbers and no CUDA."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import product
 from typing import Any

@@ -1,7 +1,5 @@
 """Drop-ins for the nuScenes devkit's evaluators, which write the same two JSON files."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -1,7 +1,5 @@
 """A drop-in for OpenPCDet's KITTI evaluation, with the devkit's numbers and no CUDA."""
 
-from __future__ import annotations
-
 from itertools import product
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A drop-in for pycocotools' `COCOeval`. `COCO` is pycocotools' own class."""
 
-from __future__ import annotations
-
 import copy
 import time
 from functools import cached_property

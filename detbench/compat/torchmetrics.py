@@ -1,7 +1,5 @@
 """A drop-in for torchmetrics' `MeanAveragePrecision`. It needs the `torch` extra."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import warnings

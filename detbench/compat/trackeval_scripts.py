@@ -1,7 +1,5 @@
 """A drop-in for TrackEval's MOTChallenge and KITTI scripts: flags, trees, tables and files."""
 
-from __future__ import annotations
-
 import argparse
 import csv
 import io

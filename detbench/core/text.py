@@ -1,7 +1,5 @@
 """Sheets as plain text, Markdown, CSV, LaTeX or HTML. Users' text stays text in each."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 import unicodedata

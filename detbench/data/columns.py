@@ -1,7 +1,5 @@
 """The columns that a box table may hold. Readers, Parquet, layouts and the hash all go by this."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A data frame with the columns of a Parquet data set, as the arguments of `Boxes.from_arrays`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

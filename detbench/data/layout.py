@@ -1,7 +1,5 @@
 """`Layout`, the way that a source writes boxes, and their conversion to the convention inside."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Zip and tar archives, as the files that unpacking them would leave."""
 
-from __future__ import annotations
-
 import lzma
 import posixpath
 import re

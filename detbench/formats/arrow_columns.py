@@ -1,7 +1,5 @@
 """Arrow tables from Parquet and Feather files, and their columns as arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple

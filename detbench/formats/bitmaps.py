@@ -1,7 +1,5 @@
 """Masks as a model gives them, in arrays, turned into COCO's run lengths."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """COCO's JSON: its records, their decoding, and the ground-truth document."""
 
-from __future__ import annotations
-
 import codecs
 import math
 import re

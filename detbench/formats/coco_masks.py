@@ -1,7 +1,5 @@
 """COCO's polygons and run-length masks, checked and brought into one form."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any

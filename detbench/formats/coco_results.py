@@ -1,7 +1,5 @@
 """COCO's results: a list of detections, or a whole document with images of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple

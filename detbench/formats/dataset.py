@@ -1,7 +1,5 @@
 """A Parquet data set as a source, with what `convert` noted in it about the files it came from."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import replace

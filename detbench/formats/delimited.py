@@ -1,7 +1,5 @@
 """Rows of delimited text from many files: joined, and parsed in one pass."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

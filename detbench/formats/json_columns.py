@@ -3,8 +3,6 @@
 The scan leaves the GIL free, but takes only plain records. msgspec decodes whatever it declines.
 """
 
-from __future__ import annotations
-
 import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """KITTI's text rows, one file per frame or per sequence, and OpenPCDet's LiDAR variant."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import dropwhile

@@ -1,7 +1,5 @@
 """LVIS's JSON: COCO's, with lists of categories for each image and millions of results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain

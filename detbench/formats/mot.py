@@ -1,7 +1,5 @@
 """MOTChallenge's text rows of boxes and of masks, and the folder trees that they come in."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

@@ -1,7 +1,5 @@
 """Oriented boxes as text: the DOTA kit's labels and results, and YOLO-OBB files."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """Plain text files of image boxes: VOC's results by class, boxes by image, and tracks by frame."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Guesses at the kind of a file that cannot be read, with advice for each kind."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """Tables with named columns, as CSV or Parquet."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math

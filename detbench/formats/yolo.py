@@ -1,7 +1,5 @@
 """YOLO text files: one per image, with boxes as fractions of the image's size."""
 
-from __future__ import annotations
-
 import io
 from collections import Counter
 from collections.abc import Iterable, Mapping

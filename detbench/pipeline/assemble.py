@@ -1,7 +1,5 @@
 """The `Run` of some scored batches, and of the batches that a run has kept, scored again."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

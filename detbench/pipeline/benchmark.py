@@ -1,7 +1,5 @@
 """`Benchmark`, which joins options, readers and rules, and the `Input` that it opens."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence

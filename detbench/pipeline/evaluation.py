@@ -1,7 +1,5 @@
 """The one way in to scoring, for the command line, Python, suites and leaderboards."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The handling of findings: settle what can be settled, and refuse what is in doubt."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Options spelt for the caller: as flags, as Python arguments or as the keys of a suite."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """The work on one batch: read, convert, match, and look for mistakes. It runs on any worker."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace

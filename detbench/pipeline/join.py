@@ -1,7 +1,5 @@
 """The choice of the frames or sequences to score: those of the split, or else all labelled ones."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """A benchmark's options. Python arguments, command-line flags and suite keys all come from them."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import os

@@ -1,7 +1,5 @@
 """The units to score if the user names none: a split that the results cover, or what is common."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path

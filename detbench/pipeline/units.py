@@ -1,7 +1,5 @@
 """The two kinds of unit. Frames are scored together or in shards, and sequences one by one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar

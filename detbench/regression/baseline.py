@@ -1,7 +1,5 @@
 """The reference that a night is measured against: the pinned run, or the best passing runs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 from typing import NamedTuple

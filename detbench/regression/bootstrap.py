@@ -1,7 +1,5 @@
 """Bootstrap intervals of one run or of a paired change. Ledgers are weighted, not matched again."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import NormalDist

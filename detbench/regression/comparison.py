@@ -1,7 +1,5 @@
 """Two runs side by side: what changed, whether that is beyond noise, and where."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Checks that a run is whole enough to be judged. Results that are not must never pass."""
 
-from __future__ import annotations
-
 from urllib.parse import unquote
 
 from detbench.base.errors import first_few

@@ -1,7 +1,5 @@
 """Operating points: each class's score cut-off, with intervals on what it achieves."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

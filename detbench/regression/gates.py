@@ -1,7 +1,5 @@
 """Gates: rules on metrics that decide an exit status, and never pass by accident."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal, NamedTuple, TypeAlias

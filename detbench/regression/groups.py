@@ -1,7 +1,5 @@
 """The groups of frames that are resampled whole: those that the user gives, or those found."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The history of nightly runs: one SQLite file. Each change to it is one transaction."""
 
-from __future__ import annotations
-
 import hashlib
 import sqlite3
 from collections.abc import Iterator, Sequence

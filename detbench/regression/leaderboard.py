@@ -1,7 +1,5 @@
 """Many results against one ground truth: their ranking, and the check of published figures."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Mapping, Sequence

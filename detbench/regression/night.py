@@ -1,7 +1,5 @@
 """The outcome of a suite: each entry's verdict, and their JSON."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple

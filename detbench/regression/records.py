@@ -1,7 +1,5 @@
 """A history's record of a run, which can be read without opening its boxes."""
 
-from __future__ import annotations
-
 import zlib
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The items on which a candidate lost ground: frames, sequences, objects and false alarms."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from operator import itemgetter

@@ -1,7 +1,5 @@
 """Rescoring after a change of labels: both runs on the newer ones, on the frames they share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby

@@ -3,8 +3,6 @@
 docs/regression.md gives the format.
 """
 
-from __future__ import annotations
-
 import io
 import zipfile
 import zlib

@@ -1,7 +1,5 @@
 """A nightly suite as users write it in TOML: data sets, and models with their results on them."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A comparison as sheets, terminal text and Markdown."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Charts as data. `figures` draws them for print, and the HTML report for the screen."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 from urllib.parse import unquote

@@ -1,7 +1,5 @@
 """The few sentences that open a page: the score, where it is weakest, and why."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote

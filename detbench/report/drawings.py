@@ -1,7 +1,5 @@
 """Frames and the timelines of identities as shapes, which the report's template turns into SVG."""
 
-from __future__ import annotations
-
 import base64
 import io
 from collections import Counter

@@ -1,7 +1,5 @@
 """Charts as PNG, SVG or PDF files, sized for one column of a paper."""
 
-from __future__ import annotations
-
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence

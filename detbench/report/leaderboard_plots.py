@@ -1,7 +1,5 @@
 """The curves of all the entries of a leaderboard, as the panels of one figure."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote

@@ -1,7 +1,5 @@
 """A night's verdicts as terminal text and report files, and a history as sheets and charts."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

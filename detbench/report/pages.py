@@ -1,7 +1,5 @@
 """The HTML reports of a result, a comparison or a night, each one offline file."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Mapping

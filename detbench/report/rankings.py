@@ -1,7 +1,5 @@
 """A leaderboard as tables for a terminal or a paper."""
 
-from __future__ import annotations
-
 from itertools import product
 from urllib.parse import unquote
 

@@ -1,7 +1,5 @@
 """Argoverse 2: its options, readers and registration. The maps add the column `in_region`."""
 
-from __future__ import annotations
-
 import math
 import os
 import posixpath

@@ -1,7 +1,5 @@
 """Argoverse's tables and maps, and the region of interest: within 5 m of a drivable area."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import replace

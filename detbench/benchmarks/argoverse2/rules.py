@@ -1,7 +1,5 @@
 """The Argoverse 2 detection protocol: AP by 3D centre distance, three errors, and CDS."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple

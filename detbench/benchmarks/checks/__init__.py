@@ -1,7 +1,5 @@
 """The interface of a benchmark's check of a submission, and the checks of text files."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Export bugs that show without labels, from what road users look like. The counts add up."""
 
-from __future__ import annotations
-
 from collections import Counter
 from itertools import permutations
 

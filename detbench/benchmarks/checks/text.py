@@ -3,8 +3,6 @@
 Faults are found in the text as written, because detbench's own readers forgive what those do not.
 """
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence

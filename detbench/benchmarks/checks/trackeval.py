@@ -1,7 +1,5 @@
 """The lines of a tracker's file that TrackEval refuses, drops or misreads."""
 
-from __future__ import annotations
-
 import csv
 import math
 from collections.abc import Callable, Iterator

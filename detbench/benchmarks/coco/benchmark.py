@@ -1,7 +1,5 @@
 """COCO boxes, masks and keypoints: rules, options and registration. See docs/coco-voc.md."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The overlap of COCO masks and of keypoints."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

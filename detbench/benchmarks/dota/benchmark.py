@@ -1,7 +1,5 @@
 """DOTA task 1: its rules, options and readers. docs/dota.md states the rules."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Labels of image boxes, as COCO JSON, VOC or CVAT XML, or text, wherever an export has them."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

@@ -1,7 +1,5 @@
 """The unit, columns and options that the benchmarks of image boxes share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path

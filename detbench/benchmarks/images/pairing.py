@@ -1,7 +1,5 @@
 """The joining of results to the labels: by ids where those mean the same, and else by names."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Results of image boxes: COCO JSON, or VOC, YOLO or pixel text, joined to labels in any format."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

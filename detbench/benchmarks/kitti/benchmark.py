@@ -1,7 +1,5 @@
 """KITTI object detection: its options, its readers and the devkit's curve files."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property

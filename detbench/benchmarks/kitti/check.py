@@ -1,7 +1,5 @@
 """The check of a KITTI submission: the lines that the devkit drops or misreads."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The settings of the KITTI object protocol, as users write them in TOML."""
 
-from __future__ import annotations
-
 import math
 from typing import Annotated, Literal
 

@@ -1,7 +1,5 @@
 """Counts of KITTI's boxes that add up across shards, and the findings that follow from them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from detbench.base.arrays import Flags

@@ -1,7 +1,5 @@
 """KITTI's matching: overlaps, the role of each box at each level, and the sampled curves."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The KITTI object protocol: its metrics, table, charts and notes. docs/kitti.md has the rules."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import ClassVar

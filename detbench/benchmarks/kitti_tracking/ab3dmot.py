@@ -3,8 +3,6 @@
 Passes share the drifting track means and the marks on matched boxes, so they run in order.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """KITTI tracking under the official, the 3D and AB3DMOT's protocol: its options and readers."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The check of a KITTI tracking submission, as TrackEval reads it."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from detbench.benchmarks.checks.text import TextFormat, numbered_faults

@@ -1,7 +1,5 @@
 """KITTI tracking: the official 2D rules, and the same rules on 3D similarity."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """LVIS: its options and readers."""
 
-from __future__ import annotations
-
 import codecs
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """The LVIS protocols, for boxes and masks. docs/lvis.md states the rules."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """MOTChallenge tracking: its options and readers."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import deque

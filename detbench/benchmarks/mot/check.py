@@ -1,7 +1,5 @@
 """The check of a MOTChallenge submission, as TrackEval reads it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The val_half split of the ByteTrack family: the second half of each training video."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import replace

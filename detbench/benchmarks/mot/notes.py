@@ -1,7 +1,5 @@
 """The notes on how MOTChallenge's rules met the files, from counts that add up across sequences."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

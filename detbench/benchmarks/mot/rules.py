@@ -1,7 +1,5 @@
 """The MOTChallenge rules: what each benchmark that shares its files scores and removes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 from typing import ClassVar, NamedTuple

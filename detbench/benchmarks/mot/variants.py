@@ -1,7 +1,5 @@
 """The benchmarks that share MOTChallenge's files, and how a sequence shows which it belongs to."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

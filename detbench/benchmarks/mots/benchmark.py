@@ -3,8 +3,6 @@
 KITTI counts frames from 0 and MOTSChallenge from 1. A length here is the last frame plus one.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """nuScenes detection and tracking: their readers, of samples and of scenes, and registrations."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial

@@ -1,7 +1,5 @@
 """The check of a nuScenes submission, for what would stop the devkit or the server."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack

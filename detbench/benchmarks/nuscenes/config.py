@@ -1,7 +1,5 @@
 """The options of both nuScenes commands, and their settings as users write them in TOML."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property

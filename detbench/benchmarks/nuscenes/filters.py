@@ -1,7 +1,5 @@
 """The boxes that both protocols remove before matching, on either side."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

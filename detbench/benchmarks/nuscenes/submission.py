@@ -1,7 +1,5 @@
 """A nuScenes results file: one JSON object that lists the boxes of each sample."""
 
-from __future__ import annotations
-
 import codecs
 import re
 from collections import Counter

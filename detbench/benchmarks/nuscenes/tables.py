@@ -1,7 +1,5 @@
 """The labels of a split, from only those rows of the tables that it needs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 from operator import attrgetter

@@ -1,7 +1,5 @@
 """One scene's tracks as the devkit prepares them, and its passes over them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Pascal VOC: its rules, options and registration. docs/coco-voc.md states the rules."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Waymo detection and tracking: their readers, registrations and the official programs' lines."""
 
-from __future__ import annotations
-
 import os
 import string
 from collections import Counter

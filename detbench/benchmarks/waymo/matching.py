@@ -1,7 +1,5 @@
 """Waymo's detection matching, as what each result changes when the score cut-off reaches it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Notes on input that the official programs score low, or as 0, without a word."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The Waymo tracking protocol: CLEAR figures at each cell's best score cut-off."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple

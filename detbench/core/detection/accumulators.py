@@ -4,8 +4,6 @@ An accumulator goes down the ranking to learn what lies above each chunk, and up
 precision is raised to the best that follows. It adds in the kernels' order, so the bits are theirs.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """Measures of how well classes are told apart: ROC AUC and its kin, and the confusion matrix."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """`TrackingRules`, the base of the rules that turn a sequence into tracks and count them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
