@@ -99,5 +99,5 @@ def main(data: Path) -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or not Path(sys.argv[1], "data").is_dir():
-        sys.exit("give the folder of real data, which docs/architecture.md describes")
+        sys.exit("give the folder of real data, which docs/contributing.md describes")
     main(Path(sys.argv[1]) / "data")

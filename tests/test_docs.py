@@ -99,3 +99,11 @@ def test_the_samples_are_what_their_script_writes(tmp_path):
         if path.is_file() and path.suffix != ".md"
     }
     assert made == kept
+
+
+def test_the_contributor_s_guide_names_every_file():
+    guide = (ROOT / "docs/contributing.md").read_text()
+    for path in (ROOT / "detbench").rglob("[!_]*.py"):
+        package, *rest = path.relative_to(ROOT / "detbench").parts
+        section = re.search(rf"^### [^\n]*\b{package}\b.*?(?=^#)", guide, re.M | re.S)
+        assert re.search(rf"[`/]{path.name}`", section[0] if rest else guide), path

@@ -14,11 +14,12 @@ from detbench.core.detection.ledger import DetectionLedger, View, entry_table, l
 from detbench.core.detection.rules import ClassCurves, DetectionRules, mean_over_classes
 from detbench.core.metrics import SCORE, Metric, MetricSpecs
 from detbench.core.rules import InputRequirements, Report
-from detbench.core.sheets import Sheet
+from detbench.core.text import Sheet
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes
 from detbench.data.columns import VELOCITY
 from detbench.data.layout import LIDAR
+from detbench.formats.recognise import text_files
 from detbench.formats.source import LoadedBoxes, of_frames
 from detbench.kernels.matching import TRUE, match_voc
 from detbench.kernels.ranks import ranking
@@ -107,7 +108,7 @@ class Toy(DetectionRules, frozen=True):
 def open_side(side, options, labels=None):
     if general := side.parquet_or_arrays():
         return general
-    files = side.folder().text_files()
+    files = text_files(side.folder())
     rows = [[name, *line.split()] for name in files for line in files[name].text().splitlines()]
     numbers = np.array([row[2:] for row in rows], float)
     boxes = Boxes.from_arrays(

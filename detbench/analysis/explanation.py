@@ -23,10 +23,10 @@ from detbench.core.run import (
     detection_ledger,
     refuse_for_tracking,
 )
-from detbench.core.sheets import Cell, Number, Sheet, number
 from detbench.core.slices import parse_slices, slice_sheets
 from detbench.core.statistics.correlation import KINDS, correlations
 from detbench.core.statistics.separation import confusion_section, confusion_sheet, separation
+from detbench.core.text import Cell, Number, Sheet, number
 
 _MOST_CLASSES_SHOWN, _ROWS_OF_CLASSES, _FEW_ERRORS = 12, 8, 5
 

@@ -11,7 +11,7 @@ from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import SWAPPED, Cure, Finding, Note
 from detbench.core.ledger import Presence
 from detbench.core.rules import ExclusionWarnings, InputRequirements
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 from detbench.data.boxes import Boxes
 from detbench.data.columns import COLUMNS, NO_ANGLE, NO_BOX3D, column
 from detbench.formats.source import LoadedBoxes

@@ -10,7 +10,7 @@ from detbench.analysis.object_tables import placed, taken
 from detbench.base.arrays import Columns, Floats, Ints
 from detbench.base.errors import DetbenchError, expect
 from detbench.core.run import Run, TrackingMatches, check_comparable
-from detbench.core.sheets import Cell, Number, Sheet
+from detbench.core.text import Cell, Number, Sheet
 from detbench.core.tracking.outcomes import NO_ID
 from detbench.data import drives, overlaps
 from detbench.data.boxes import concatenate

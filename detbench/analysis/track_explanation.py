@@ -11,7 +11,7 @@ from detbench.base.arrays import Columns
 from detbench.base.errors import pluralise
 from detbench.base.parallel import in_threads, run_pair
 from detbench.core.run import Run, TrackingMatches
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 from detbench.core.tracking import outcomes
 from detbench.data.batch import Batch
 

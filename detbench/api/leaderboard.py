@@ -74,9 +74,9 @@ def _scorer(evaluate: Any, gt: Any, options: dict[str, Any]) -> Iterator[Callabl
 def _figures_of(result: Run) -> Run:
     """The result without its boxes, so that memory grows little with the number of results."""
     matches = result.matches
-    ledgers = {name: ledger.detached() for name, ledger in result.ledgers.items()}
+    ledgers: Any = {name: ledger.detached() for name, ledger in result.ledgers.items()}
     if isinstance(matches, DetectionMatches):
-        matches = matches._replace(ledgers=cast("Any", ledgers), boxes=None)
+        matches = matches._replace(ledgers=ledgers, boxes=None)
     elif isinstance(matches, TrackingMatches):
         matches = matches._replace(ledgers=ledgers, outcomes=None, sequences=())
     return Result.of(replace(result, matches=matches))

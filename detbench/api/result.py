@@ -52,7 +52,7 @@ class Result(Run):
         """TP, FP, FN, precision, recall and F1 at a score cut-off; by default the best for F1."""
         expect("name", name, str, "a string")
         ledger = detection_ledger(self, "counts at a cut-off", may_be_reduced=True)
-        return ledger.counts_at(name, cutoff)
+        return ledger.counts(*ledger.find(name), cutoff)
 
     def table(self, kind: str = "metrics", **options: Any) -> pa.Table:
         """An Arrow table of "metrics", "objects", "frames", "cutoffs", "identities" or "suspects".

@@ -8,7 +8,7 @@ from detbench.base.arrays import Array, Columns
 from detbench.core.detection.ledger import DetectionLedger
 from detbench.core.ledger import Ledger, Metrics
 from detbench.core.metrics import escape
-from detbench.core.sheets import Cell
+from detbench.core.text import Cell
 
 
 def blank_in_slice(values: Array, labels: Array, is_slice: bool) -> Array:

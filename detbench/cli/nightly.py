@@ -14,9 +14,9 @@ from detbench.base.errors import DetbenchError, encodable, pluralise
 from detbench.base.files import is_stale, note_found, note_inputs, write_file
 from detbench.base.notes import Note, kind_of
 from detbench.cli import options
+from detbench.cli.compare import VerdictCommand
 from detbench.cli.output import document, present
 from detbench.cli.progress import say
-from detbench.cli.verdicts import VerdictCommand
 from detbench.core.text import plain, printable
 from detbench.formats.folders import files_under
 from detbench.regression.gates import EXIT_STATUS

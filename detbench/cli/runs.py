@@ -11,8 +11,7 @@ from detbench.base.notes import kind_of
 from detbench.cli import options
 from detbench.cli.output import Outputs, announce_files, document, present
 from detbench.cli.progress import say
-from detbench.core.sheets import Cell, Sheet
-from detbench.core.text import plain, show
+from detbench.core.text import Cell, Sheet, plain, show
 from detbench.regression.cutoffs import RATIOS, operating_points
 from detbench.report.tables import as_arrow, write_table
 

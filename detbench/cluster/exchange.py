@@ -21,11 +21,11 @@ PIECE_ROWS = 1_000_000
 # Each round deals a table out to this many others. Dealing to all at once would take a number of
 # tasks that grows with the square of the data.
 FAN_OUT = 12
-_SAMPLES_OF_A_PIECE = 256
+SAMPLES_OF_A_PIECE = 256
 
 
 def sampling_rate() -> float:
-    return min(1.0, _SAMPLES_OF_A_PIECE / PIECE_ROWS)
+    return min(1.0, SAMPLES_OF_A_PIECE / PIECE_ROWS)
 
 
 def _places(rules: DetectionRules, table: Columns) -> Array:

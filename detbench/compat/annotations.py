@@ -11,7 +11,7 @@ from detbench.api.evaluate import evaluate_kitti
 from detbench.base.arrays import Array, Columns, Flags
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import kind_of
-from detbench.benchmarks.kitti.counters import all_usable
+from detbench.benchmarks.kitti.matching import all_usable
 from detbench.core.detection.ledger import DetectionLedger
 from detbench.core.run import Run
 from detbench.data.boxes import Boxes

@@ -72,9 +72,6 @@ class Ledger(Part):
 
     units: Array  # the sorted names of the frames or sequences
 
-    def detached(self) -> Ledger:
-        return self
-
     def equal_weights(self) -> IntTable:
         """The one row of weights that takes each unit once."""
         return np.ones((1, len(self.units)), np.int64)

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 from detbench.base.errors import DetbenchError
-from detbench.core.sheets import Cell, Footnote, Footnoted, Number
+from detbench.core.text import Cell, Footnote, Footnoted, Number
 
 # For the code of a note, the keys of the figures that would mislead without it.
 Caveats: TypeAlias = Mapping[str, Collection[str]]

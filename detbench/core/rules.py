@@ -12,7 +12,7 @@ from detbench.base.arrays import Columns, Flags
 from detbench.base.notes import Cure, Note
 from detbench.core.ledger import Ledger, Metrics, Part, Plot, Tables
 from detbench.core.metrics import MetricSpecs
-from detbench.core.sheets import Sheet
+from detbench.core.text import Sheet
 from detbench.data.batch import Batch, Inside, Paired
 
 if TYPE_CHECKING:

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from detbench.core.ledger import Ledger, Metrics
     from detbench.core.metrics import Caveats
     from detbench.core.rules import AnyRules
-    from detbench.core.sheets import Sheet
     from detbench.core.slices import Slice
+    from detbench.core.text import Sheet
     from detbench.data.batch import Batch, Paired
 
 FORMAT = 1

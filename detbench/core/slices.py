@@ -17,7 +17,7 @@ from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
 from detbench.core.ledger import Ledger, Metrics, caveats_in
 from detbench.core.metrics import MetricSpecs, field, in_slice
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 from detbench.data import drives
 from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import locate_typed

@@ -88,6 +88,9 @@ class Folder(NamedTuple):
         note_found(member.where for member in members)
         return members
 
+    def is_json(self) -> bool:
+        return bool(self.ending(".json")) and not self.ending(".txt")
+
     def by_stem(
         self, suffix: str, preferred: Collection[str] = (), wanted: Collection[str] = ()
     ) -> dict[str, Member]:
@@ -116,15 +119,6 @@ class Folder(NamedTuple):
         files = folders[names[0]] if names else {}
         note_found([member.where for member in files.values()])
         return files if list(files) == (stems := sorted(files)) else {s: files[s] for s in stems}
-
-    def text_files(
-        self, preferred: Collection[str] = (), wanted: Collection[str] = ()
-    ) -> dict[str, Member]:
-        """The .txt files as `by_stem` chooses them, of which there must be at least one."""
-        files = self.by_stem(".txt", preferred, wanted)
-        if not files:
-            raise DetbenchError(f"{self.where} holds no .txt files")
-        return files
 
 
 def folder_name(path: str) -> str:

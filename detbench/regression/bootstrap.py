@@ -15,7 +15,7 @@ from detbench.benchmarks.registry import benchmark_for, metric_specs_of
 from detbench.core.ledger import Ledger, Metrics
 from detbench.core.metrics import in_slice
 from detbench.core.run import Run, TableRows, caveats_of
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 from detbench.data.boxes import locate
 from detbench.data.drives import Clues
 from detbench.regression.groups import LEAST_GROUPS, Groups, can_resample, find_drives, given_groups

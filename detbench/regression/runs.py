@@ -35,8 +35,8 @@ from detbench.core.run import (
     expect_result,
     matches_of,
 )
-from detbench.core.sheets import Sheet
 from detbench.core.slices import Slice
+from detbench.core.text import Sheet
 from detbench.core.tracking import outcomes
 from detbench.data.batch import Batch, Paired
 from detbench.data.boxes import Boxes, text_array

@@ -8,8 +8,7 @@ from detbench.analysis.causes import cause_lines
 from detbench.core import text
 from detbench.core.metrics import Metric, MetricSpecs
 from detbench.core.run import caveats_of
-from detbench.core.sheets import Cell, Number, Sheet
-from detbench.core.text import in_words, now
+from detbench.core.text import Cell, Number, Sheet, in_words, now
 from detbench.regression.comparison import RunComparison
 from detbench.regression.gates import Change, Check
 from detbench.regression.regressed_items import LISTED

@@ -7,7 +7,7 @@ from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import replace_stale, write_file
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core import text
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 from detbench.regression.gates import EXIT_STATUS, Check
 from detbench.regression.night import Night, Verdict
 from detbench.regression.records import Record

@@ -24,8 +24,7 @@ from detbench.base.version import VERSION
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core import text
 from detbench.core.run import DetectionMatches, Run, TrackingMatches, caveats_of
-from detbench.core.sheets import Cell, Sheet
-from detbench.core.text import in_words, now
+from detbench.core.text import Cell, Sheet, in_words, now
 from detbench.regression.comparison import RunComparison
 from detbench.regression.history import History
 from detbench.regression.night import Night, Verdict

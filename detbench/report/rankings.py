@@ -7,7 +7,7 @@ from detbench.base.errors import first_few
 from detbench.core import text
 from detbench.core.metrics import Caveats, escape, short_names
 from detbench.core.run import caveats_of
-from detbench.core.sheets import Best, Cell, Marked, Number, Sheet, Spanned, number
+from detbench.core.text import Best, Cell, Marked, Number, Sheet, Spanned, number
 from detbench.regression.leaderboard import RANK_KINDS, Ranking
 
 _LEAST_FOR_AGREEMENT = 5

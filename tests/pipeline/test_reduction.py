@@ -54,13 +54,8 @@ CLUSTER = {"scheduler": "stand-in", "keep_ledger": False}
 class AtOnce:
     """A cluster that runs each task as it is submitted. Its futures are the pickled outcomes."""
 
-    def __init__(self):
-        self.piece_rows = []
-
     def submit(self, task, *inputs, urgent=False):
         outcome = pickle.loads(pickle.dumps(task))(*map(pickle.loads, inputs))
-        if task is exchange._ranked:
-            self.piece_rows.append(len(outcome["score"]))
         return pickle.dumps(outcome)
 
     def shared(self, value):
@@ -166,7 +161,7 @@ def test_a_reduced_run_equals_one_process(protocol, scores, parquet, tmp_path, m
 def test_the_samples_score_as_their_files_do(protocol, parquet, monkeypatch):
     name, (files, options, _) = protocol.partition("/")[0], PROTOCOLS[protocol]
     # So that few rows are sampled, as in a large run.
-    monkeypatch.setattr(exchange, "_SAMPLES_OF_A_PIECE", 4)
+    monkeypatch.setattr(exchange, "SAMPLES_OF_A_PIECE", 4)
     found = detbench.evaluate(name, *parquet(protocol), **options, **CLUSTER)
     assert found.metrics == detbench.evaluate(name, *files, **options).metrics
 
@@ -193,11 +188,17 @@ def test_kitti_s_mean_over_custom_classes(parquet, tmp_path):
     assert_same(found, detbench.evaluate("kitti", *paths, **options))
 
 
-def test_equal_scores_in_one_class_still_make_small_pieces(parquet, tmp_path, cluster):
+def test_equal_scores_in_one_class_still_make_small_pieces(parquet, tmp_path, monkeypatch):
+    def watched(*arguments):
+        pieces.extend(ranked := ranked_pieces(*arguments))
+        return ranked
+
+    pieces, ranked_pieces = [], exchange.ranked_pieces
+    monkeypatch.setattr(exchange, "ranked_pieces", watched)
     paths = shaken(parquet("kitti"), tmp_path, "all equal", seed=0)
     found = detbench.evaluate("kitti", *paths, as_is=True, **CLUSTER)
     assert found.totals.class_sizes()[0].max() > 5 * exchange.PIECE_ROWS
-    assert max(cluster.piece_rows) < 1.5 * exchange.PIECE_ROWS
+    assert max(len(pickle.loads(piece)["score"]) for piece in pieces) < 1.5 * exchange.PIECE_ROWS
 
 
 def test_each_stage_shows_progress(parquet):

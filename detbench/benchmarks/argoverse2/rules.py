@@ -24,7 +24,7 @@ from detbench.core.rules import (
     Reasons,
     Report,
 )
-from detbench.core.sheets import Sheet
+from detbench.core.text import Sheet
 from detbench.data import drives, overlaps
 from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import Boxes

@@ -25,6 +25,7 @@ from detbench.data.layout import BoxFormat, Layout, convert
 from detbench.formats import kitti
 from detbench.formats.delimited import Rows, fields_of, is_number
 from detbench.formats.folders import Folder, Member
+from detbench.formats.recognise import text_files
 from detbench.pipeline.join import Split, split_names
 
 _FRAMES_AT_ONCE, _ROWS_TO_RECOGNISE = 100, 20
@@ -93,9 +94,9 @@ def numbered_faults(size: int, digits: int, unit: str, names: Collection[str]) -
 
 def _recognise(form: TextFormat, folder: Folder) -> bool:
     """Whether at least half of the first rows fit the format."""
-    if folder.ending(".json") and not folder.ending(".txt"):
+    if folder.is_json():
         return False
-    starts = (file.read()[:2000] for file in folder.text_files(kitti.RESULT_FOLDERS).values())
+    starts = (file.read()[:2000] for file in text_files(folder, kitti.RESULT_FOLDERS).values())
     lines = (line for start in starts for line in start.decode(errors="replace").splitlines()[:5])
     rows = ([is_number(field) for field in fields_of(line)] for line in lines)
     boxes = (numbers for numbers in rows if len(numbers) >= 6 and all(numbers[3:6]))
@@ -220,7 +221,7 @@ def _file_names(wanted: list[str], files: list[str]) -> dict[str, str]:
 def _check(form: TextFormat, source: Folder, split: Split | None, gt: PathLike | None) -> Findings:
     if gt is not None:
         raise DetbenchError("text files are checked against a split, and not against labels")
-    files = source.text_files(kitti.RESULT_FOLDERS)
+    files = text_files(source, kitti.RESULT_FOLDERS)
     wanted = _wanted(form, split)
     present = _file_names(list(wanted), list(files))
     lengths = {file: wanted[name] for name, file in present.items()}

@@ -28,7 +28,7 @@ from detbench.core.detection.rules import mean_over_classes
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import SCORE, MetricSpecs
 from detbench.core.rules import ExclusionWarning, ExclusionWarnings, Reasons, Report
-from detbench.core.sheets import Sheet
+from detbench.core.text import Sheet
 from detbench.data import overlaps
 from detbench.data.batch import Batch, Inside, Paired
 from detbench.data.overlaps import Pairs, crowd_ious

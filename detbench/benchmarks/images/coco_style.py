@@ -19,7 +19,7 @@ from detbench.core.detection.rules import (
 )
 from detbench.core.ledger import Metrics
 from detbench.core.rules import InputRequirements, Reasons
-from detbench.core.sheets import Sheet
+from detbench.core.text import Sheet
 from detbench.data import overlaps
 from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import Boxes

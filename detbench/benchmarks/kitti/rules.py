@@ -10,13 +10,16 @@ import numpy as np
 from detbench.base.arrays import Array, IntTable
 from detbench.base.notes import Finding, Note, Unscorable
 from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, OFFICIAL_LEVELS, Level
-from detbench.benchmarks.kitti.counters import (
+from detbench.benchmarks.kitti.matching import (
+    MATCHINGS,
     NO_LEVELS,
+    KittiClass,
+    Samples,
     constant_alphas,
     counters_of,
     filtered_out_notes,
+    match_classes,
 )
-from detbench.benchmarks.kitti.matching import MATCHINGS, KittiClass, Samples, match_classes
 from detbench.benchmarks.summaries import blank_in_slice
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, View
 from detbench.core.detection.rules import DetectionRules, mean_over_classes
@@ -29,7 +32,7 @@ from detbench.core.rules import (
     Reasons,
     Report,
 )
-from detbench.core.sheets import Cell, Footnote, Sheet
+from detbench.core.text import Cell, Footnote, Sheet
 from detbench.data import overlaps
 from detbench.data.batch import Batch, Inside, Paired
 from detbench.data.overlaps import Pairs

@@ -32,7 +32,7 @@ from detbench.core.rules import (
     RowStatus,
     Rules,
 )
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 from detbench.core.tracking import outcomes
 from detbench.core.tracking.rules import NO_LABELS, frame_count
 from detbench.core.tracking.sequence import Tracks, check_ids

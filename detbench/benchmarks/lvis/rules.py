@@ -25,7 +25,7 @@ from detbench.core.detection.rules import mean_over_classes
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import SCORE, MetricSpecs, escape
 from detbench.core.rules import Reasons, Report
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 from detbench.data import overlaps
 from detbench.data.batch import Batch, Inside, Paired
 from detbench.data.boxes import Boxes, locate

@@ -29,10 +29,6 @@ _META = ("use_camera", "use_lidar", "use_radar", "use_map", "use_external")
 _COCO = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[\s*[{\]]|"annotations"\s*:')
 
 
-def _is_json(folder: Folder) -> bool:
-    return bool(folder.ending(".json")) and not folder.ending(".txt")
-
-
 def _load(member: Member) -> submission.Results:
     """The submission. Any JSON file comes here, and most of the others are COCO's."""
     try:
@@ -144,5 +140,5 @@ def _check(
 
 
 # One look at the file tells which of the two it is, so the first stands for both.
-DETECTIONS = Submission(_is_json, partial(_check, None))
+DETECTIONS = Submission(Folder.is_json, partial(_check, None))
 TRACKS = Submission(lambda folder: False, partial(_check, True))

@@ -13,7 +13,7 @@ from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.driving import RECALLS, CentreDistanceRules, sector_counters, sector_notes
-from detbench.benchmarks.nuscenes import filters
+from detbench.benchmarks.nuscenes import config
 from detbench.benchmarks.nuscenes.config import (
     DETECTED,
     ERRORS,
@@ -27,7 +27,7 @@ from detbench.core.detection.rules import mean_over_classes
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import SCORE, Metric, MetricSpecs
 from detbench.core.rules import ExclusionWarnings, InputRequirements, Reasons, Report
-from detbench.core.sheets import Sheet
+from detbench.core.text import Sheet
 from detbench.data import overlaps
 from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import Boxes
@@ -83,7 +83,7 @@ def notes_on(
     ledger: DetectionLedger, absent: list[str], ceiling: dict[str, Array], counted: Collection[str]
 ) -> list[Note]:
     """A run's notes. `absent` are the classes without labels, and `counted` the errors in NDS."""
-    counters, notes = ledger.counters, filters.frame_notes(ledger.counters)
+    counters, notes = ledger.counters, config.frame_notes(ledger.counters)
     if not ledger.all_labels:
         message = (
             "No label of a scored class counts. Ranges are measured from the origin, or from each "
@@ -157,8 +157,8 @@ class Detection(CentreDistanceRules, frozen=True):
 
     error_kinds: ClassVar[int] = len(ERRORS)
     later_wins_ties: ClassVar[bool] = True
-    exclusion_warnings: ClassVar[ExclusionWarnings] = filters.EXCLUSION_WARNINGS
-    slice_edges: ClassVar[Mapping[str, str]] = filters.SLICE_EDGES
+    exclusion_warnings: ClassVar[ExclusionWarnings] = config.EXCLUSION_WARNINGS
+    slice_edges: ClassVar[Mapping[str, str]] = config.SLICE_EDGES
     metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         SCORE.of("NDS mAP AP AP_*")
         | Metric("lower", "metres").of("ATE mATE")
@@ -188,10 +188,10 @@ class Detection(CentreDistanceRules, frozen=True):
 
     @property
     def requirements(self) -> InputRequirements:
-        return filters.requirements(self.classes, DETECTED)
+        return config.requirements(self.classes, DETECTED)
 
     def overlaps(self, paired: Paired, geometry: str) -> Pairs:
-        counted = filters.filtered(paired, self.classes)[0].class_index >= 0
+        counted = config.filtered(paired, self.classes)[0].class_index >= 0
         near = overlaps.nearness(paired.results, paired.gt, self.reach)
         return near.where(counted[near.second])
 
@@ -209,7 +209,7 @@ class Detection(CentreDistanceRules, frozen=True):
 
     def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
         gt, dt = paired.gt, paired.results
-        gt_side, dt_side = filters.filtered(paired, self.classes)
+        gt_side, dt_side = config.filtered(paired, self.classes)
         gt_class, dt_class = gt_side.class_index, dt_side.class_index
         groups = dt_class, np.where(gt_class < 0, -2, gt_class)
         near = overlaps.centre_distances(dt, gt, max(self.distances), groups)
@@ -234,7 +234,7 @@ class Detection(CentreDistanceRules, frozen=True):
         return DetectionLedger(self, paired.frames, entries, labels, counters)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
-        gt, dt = filters.filtered(paired, self.classes)
+        gt, dt = config.filtered(paired, self.classes)
         return gt.reasons, dt.reasons
 
     @property

@@ -12,7 +12,7 @@ from detbench.base.arrays import Array, Columns, Floats, Ints, IntTable, add_cou
 from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
-from detbench.benchmarks.nuscenes import filters
+from detbench.benchmarks.nuscenes import config
 from detbench.benchmarks.nuscenes.config import RACK, TRACKED, ClassRule, Config, changed_settings
 from detbench.benchmarks.nuscenes.tracks import (
     SIMILAR,
@@ -26,7 +26,7 @@ from detbench.core.detection.rules import mean_over_classes
 from detbench.core.ledger import Metrics, Plot
 from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
 from detbench.core.rules import ExclusionWarnings, InputRequirements, Prepared, Report, RowStatus
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 from detbench.core.tracking import hota, identity, outcomes
 from detbench.core.tracking.rules import NO_LABELS
 from detbench.core.tracking.sequence import Tracks, repeated_ids
@@ -129,8 +129,8 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
     devkit: str
     split: str
 
-    exclusion_warnings: ClassVar[ExclusionWarnings] = filters.EXCLUSION_WARNINGS
-    slice_edges: ClassVar[Mapping[str, str]] = filters.SLICE_EDGES
+    exclusion_warnings: ClassVar[ExclusionWarnings] = config.EXCLUSION_WARNINGS
+    slice_edges: ClassVar[Mapping[str, str]] = config.SLICE_EDGES
     interval_caveat: ClassVar[str] = (
         "A resample's figures are interpolated between the score thresholds of the whole set."
     )
@@ -158,7 +158,7 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
 
     @property
     def requirements(self) -> InputRequirements:
-        return filters.requirements(self.classes, TRACKED)
+        return config.requirements(self.classes, TRACKED)
 
     @property
     def targets(self) -> Floats:
@@ -166,7 +166,7 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
 
     def prepare(self, batch: Batch) -> Prepared[_Scene]:
         given = batch.paired()
-        gt_side, dt_side = filters.filtered(given, self.classes)
+        gt_side, dt_side = config.filtered(given, self.classes)
         is_pose, times = given.gt.is_class([EGO]), frame_times(given.gt)
         gt = given.gt.take((gt_side.class_index >= 0) | is_pose)
         dt = with_mean_scores(given.results.take(dt_side.class_index >= 0))
@@ -332,7 +332,7 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
         ]
 
     def _notes(self, ledger: SweepLedger) -> list[Note]:
-        notes, classes = filters.frame_notes(ledger.counters), self.classes
+        notes, classes = config.frame_notes(ledger.counters), self.classes
         if not ledger.support(""):
             return [*notes, Note("no-labels", NO_LABELS)]
         if absent := absent_classes(ledger):

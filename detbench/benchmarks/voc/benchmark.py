@@ -18,7 +18,7 @@ from detbench.core.detection.rules import ELEVEN_LEVELS, ClassCurves, mean_over_
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import SCORE, MetricSpecs
 from detbench.core.rules import ExclusionWarning, ExclusionWarnings, InputRequirements, Report
-from detbench.core.sheets import Sheet
+from detbench.core.text import Sheet
 from detbench.data import overlaps
 from detbench.data.batch import Inside, Paired
 from detbench.data.overlaps import Pairs

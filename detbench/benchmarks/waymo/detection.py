@@ -25,7 +25,7 @@ from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks import driving
 from detbench.benchmarks.summaries import blank_in_slice
-from detbench.benchmarks.waymo import breakdowns, matching, notes
+from detbench.benchmarks.waymo import breakdowns, matching
 from detbench.benchmarks.waymo.breakdowns import (
     CELLS,
     CUTOFFS,
@@ -53,7 +53,7 @@ from detbench.core.rules import (
     Reasons,
     Report,
 )
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 from detbench.data.batch import Batch, Inside, Paired
 from detbench.data.boxes import Boxes
 from detbench.data.drives import drives_of
@@ -194,7 +194,7 @@ class Detection(DetectionRules, frozen=True):
 
     @property
     def requirements(self) -> InputRequirements:
-        return InputRequirements(("3d",), self.types, columns=notes.ODD_VALUES)
+        return InputRequirements(("3d",), self.types, columns=breakdowns.ODD_VALUES)
 
     def overlaps(self, paired: Paired, geometry: str) -> Pairs:
         pairs, affinity = breakdowns.near_pairs(paired, self.camera_only)
@@ -240,7 +240,7 @@ class Detection(DetectionRules, frozen=True):
     def _counters(self, paired: Paired) -> dict[str, int]:
         gt, results = paired.gt, paired.results
         kept = matching.kept_labels(gt, self.camera_only)
-        return notes.box_counters(gt, kept, results) | {
+        return breakdowns.box_counters(gt, kept, results) | {
             "examples": int(mask_of(len(paired.frames), gt.frame[kept], results.frame).sum()),
             **driving.key_counters(paired),
             "uncounted": len(gt) * ("points" not in gt),
@@ -344,7 +344,7 @@ class Detection(DetectionRules, frozen=True):
 
     def _notes(self, ledger: DetectionLedger) -> list[Note]:
         counters = ledger.counters
-        general = driving.key_notes(counters, notes.WORDS) + driving.sector_notes(counters)
+        general = driving.key_notes(counters, breakdowns.WORDS) + driving.sector_notes(counters)
         if not ledger.all_labels:
             general.append(Note("no-labels", "No label counts, so every figure is 0."))
         if counters["uncounted"]:
@@ -353,7 +353,7 @@ class Detection(DetectionRules, frozen=True):
                 "official figure leaves out those without lidar points, and is higher."
             )
             general.append(Note("no-point-counts", message))
-        return general + notes.shared_notes(counters, ledger.by_class(), self.types)
+        return general + breakdowns.shared_notes(counters, ledger.by_class(), self.types)
 
     @classmethod
     def restore(cls, facts: dict[str, Any], table: Tables, is_slice: bool) -> DetectionLedger:

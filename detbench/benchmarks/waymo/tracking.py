@@ -12,7 +12,7 @@ from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.driving import key_counters, require_3d_boxes, stray_notes
 from detbench.benchmarks.summaries import blank_in_slice
-from detbench.benchmarks.waymo import breakdowns, notes
+from detbench.benchmarks.waymo import breakdowns
 from detbench.benchmarks.waymo.breakdowns import (
     CELLS,
     CUTOFFS,
@@ -31,7 +31,7 @@ from detbench.core.rules import (
     Report,
     RowStatus,
 )
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 from detbench.core.tracking import outcomes
 from detbench.core.tracking.rules import NO_LABELS
 from detbench.core.tracking.sequence import check_ids
@@ -94,7 +94,7 @@ class Tracking(SweepRules[_Counted], frozen=True):
 
     @property
     def requirements(self) -> InputRequirements:
-        odd = notes.ODD_VALUES
+        odd = breakdowns.ODD_VALUES
         return InputRequirements(("3d",), self.types, ranks_by_score=False, columns=odd)
 
     def prepare(self, batch: Batch) -> Prepared[PreparedSequence[_Counted]]:
@@ -103,7 +103,7 @@ class Tracking(SweepRules[_Counted], frozen=True):
         segment = Segment(given, self.thresholds, self.types)
         gt, results = segment.paired.gt, segment.paired.results
         check_ids(gt, np.arange(len(gt)), batch.gt_where, by_class=True)
-        counters = notes.box_counters(gt, True, results) | key_counters(given, batch.name)
+        counters = breakdowns.box_counters(gt, True, results) | key_counters(given, batch.name)
 
         def match(inside: Inside | None) -> PreparedSequence[_Counted]:
             counts = segment.counts(inside or segment.paired.everything())
@@ -244,7 +244,7 @@ class Tracking(SweepRules[_Counted], frozen=True):
 
     def _notes(self, ledger: SweepLedger) -> list[Note]:
         counters, classes = ledger.counters, ledger.by_class()
-        general = stray_notes(counters, notes.WORDS)
+        general = stray_notes(counters, breakdowns.WORDS)
         general += [] if ledger.support("") else [Note("no-labels", NO_LABELS)]
         metrics = ledger.metrics()
         if low := [n for n, sizes in classes.items() if all(sizes) and not metrics[f"{n}/L2/MOTA"]]:
@@ -254,4 +254,4 @@ class Tracking(SweepRules[_Counted], frozen=True):
                 "errors."
             )
             general.append(Note("no-positive-mota", message))
-        return general + notes.shared_notes(counters, classes, self.types)
+        return general + breakdowns.shared_notes(counters, classes, self.types)

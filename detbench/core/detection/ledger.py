@@ -248,9 +248,6 @@ class DetectionLedger(Ledger):
     def caveats(self) -> dict[Note, list[str]]:
         return self.rules.caveats(self)
 
-    def counts_at(self, name: str, cutoff: float | None) -> Counts:
-        return self.counts(*self.find(name), cutoff)
-
     def view_cells(self, view: View) -> Iterator[tuple[int, str]]:
         """The index and name of each class that the protocol reports in this view."""
         reported = set(self._cells.values())

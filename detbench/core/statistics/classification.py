@@ -19,8 +19,8 @@ from detbench.base.notes import Note
 from detbench.core.ledger import Metrics, defined
 from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
 from detbench.core.run import Run, TableRows
-from detbench.core.sheets import Cell, Sheet
 from detbench.core.statistics import separation
+from detbench.core.text import Cell, Sheet
 from detbench.data.boxes import finite_array
 from detbench.formats.delimited import is_number
 from detbench.formats.table import MISSING

@@ -14,7 +14,7 @@ from detbench.base.notes import Note
 from detbench.core.ledger import Metrics, defined
 from detbench.core.metrics import Metric, MetricSpecs
 from detbench.core.run import Run, TableRows
-from detbench.core.sheets import Cell, Sheet, number
+from detbench.core.text import Cell, Sheet, number
 from detbench.data.boxes import finite_array
 from detbench.kernels.ranks import count_inversions
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from detbench.base.arrays import Columns, Flags, Floats, IntTable
 from detbench.core.ledger import Metrics
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 
 _EPSILON = np.finfo(float).eps
 BACKGROUND = "(background)"

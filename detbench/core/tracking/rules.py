@@ -11,7 +11,7 @@ from detbench.base.notes import COMMON_FRAMES, Cure, Finding, Note, Unscorable
 from detbench.core.ledger import Metrics, Tables
 from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
 from detbench.core.rules import Prepared, Reasons, Report, RowStatus, Rules
-from detbench.core.sheets import Cell, Sheet
+from detbench.core.text import Cell, Sheet
 from detbench.core.tracking.ledger import MAIN_FIELDS, TOTALS, TrackingLedger, count_sequence
 from detbench.core.tracking.sequence import Tracks
 from detbench.data.batch import Batch, Inside, Paired
