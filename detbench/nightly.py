@@ -21,9 +21,8 @@ from detbench.regression.baseline import choose_reference
 from detbench.regression.comparison import COMPLETE, RunComparison, Settings, judge, mean_of
 from detbench.regression.completeness import faults
 from detbench.regression.gates import Check, Status, keys_under, read_gate, tightest
-from detbench.regression.history import History
+from detbench.regression.history import GateState, History, Record, own_lineage
 from detbench.regression.night import Night, Verdict
-from detbench.regression.records import GateState, Record, own_lineage
 from detbench.regression.relabel import MOST_FRAMES_GONE
 from detbench.regression.suite import Entry, Suite, read_suite, reports_folder
 from detbench.report.nights import UNFINISHED, write_reports

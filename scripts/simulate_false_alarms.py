@@ -12,7 +12,7 @@ import detbench
 from detbench.regression.baseline import choose_reference
 from detbench.regression.comparison import Settings, judge
 from detbench.regression.gates import Rule
-from detbench.regression.records import GateState, Record
+from detbench.regression.history import GateState, Record
 
 NIGHTS, WARM_UP, WINDOW = 30, 5, 10
 CLASSES = np.array(["Car", "Pedestrian", "Cyclist"])

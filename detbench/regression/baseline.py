@@ -9,8 +9,8 @@ import numpy as np
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core.ledger import Metrics
+from detbench.regression.history import Record
 from detbench.regression.noise import Noise
-from detbench.regression.records import Record
 
 _SHORTEST_WINDOW = 3
 _SAME_LEVEL_IN_DEVIATIONS = 3

@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ import msgspec
 
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
-from detbench.core.run import Run
+from detbench.core.ledger import Metrics
+from detbench.core.run import HOW_WRITTEN, Run
 from detbench.regression import runs
-from detbench.regression.records import GateState, Record
+from detbench.regression.gates import Status
 
 _APPLICATION_ID = int.from_bytes(b"dtbn", "big")
 # Step n leads from schema n to n + 1. A step that has been released never changes.
@@ -59,6 +61,79 @@ SCHEMA_VERSION = len(_STEPS)
 _LOCK_SECONDS = 120
 _UNRESOLVED_KEPT = 10
 _COLUMNS = "id, entry, recorded, status, message, labels, signature, headline, metrics, pruned"
+
+
+class GateState(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The outcome of a run's gate, as the history keeps it.
+
+    lineage: shared by runs that have been compared with one another, across changes of labels.
+    offsets: how much of each metric is due to the changes of labels within the lineage.
+    bands: for each gated metric, its baseline and the worst value that would have passed.
+    deviations: of the gated and headline metrics over the seeds, if there were several.
+    faults: why the results were not whole.
+    lead, stopped: the key that its summary showed, and those whose checks did not pass.
+    caveats: the keys of the figures that need a footnote, by its code.
+    """
+
+    lineage: str = ""
+    offsets: dict[str, float] = {}
+    bands: dict[str, tuple[float | None, float]] = {}
+    deviations: dict[str, float] = {}
+    faults: list[str] = []
+    lead: str = ""
+    stopped: list[str] = []
+    caveats: dict[str, list[str]] = {}
+
+
+def own_lineage(signature: dict[str, Any]) -> str:
+    """The lineage that a run starts: a checksum of its settings."""
+    settings = {k: v for k, v in signature.items() if k not in (*HOW_WRITTEN, "slices")}
+    return f"{zlib.crc32(msgspec.json.encode(settings, order='sorted')):08x}"
+
+
+class Record(msgspec.Struct, frozen=True):
+    """A run as listed. One that could not be scored has no metrics; with seeds they are means."""
+
+    id: int
+    entry: str
+    recorded: str
+    status: Status
+    message: str
+    labels: dict[str, str]
+    signature: dict[str, Any]
+    headline: list[str]
+    metrics: Metrics
+    pruned: bool
+    pinned: bool
+    basis: GateState = msgspec.field(default_factory=GateState)
+
+    @property
+    def gt_hash(self) -> object:
+        return self.signature.get("ground_truth")
+
+    @property
+    def lineage(self) -> str:
+        return self.basis.lineage or own_lineage(self.signature)
+
+    @property
+    def may_be_baseline(self) -> bool:
+        # Schema 1 has no lineage, and let empty results pass.
+        has_results = self.basis.lineage or any(self.metrics.get(key) for key in self.headline)
+        return self.status == "pass" and bool(has_results)
+
+    def stopped_on(self, key: str) -> bool:
+        """Whether it did not pass because of this metric, or for no known metric's sake."""
+        stopped = self.basis.stopped
+        return self.status == "error" or (self.status == "fail" and (key in stopped or not stopped))
+
+    def levelled(self, key: str) -> float | None:
+        """A metric without what changes of labels have added to it."""
+        value = self.metrics.get(key)
+        return None if value is None else value - self.basis.offsets.get(key, 0)
+
+    def __str__(self) -> str:
+        commit = f", commit {self.labels['commit'][:12]}" if "commit" in self.labels else ""
+        return f"{self.id} ({self.recorded[:10]}{commit})"
 
 
 def version_of(database: sqlite3.Connection, where: object) -> int:

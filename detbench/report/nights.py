@@ -9,8 +9,8 @@ from detbench.benchmarks.registry import metric_specs_of
 from detbench.core import text
 from detbench.core.text import Cell, Sheet
 from detbench.regression.gates import EXIT_STATUS, Check
+from detbench.regression.history import Record
 from detbench.regression.night import Night, Verdict
-from detbench.regression.records import Record
 from detbench.report import changes
 from detbench.report.charts import Chart, Series
 from detbench.report.summary import VERDICTS, Suite, findings, junit

@@ -14,8 +14,7 @@ from support import CONFIGS, KITTI, KITTI_TRACKING, MOT, WORSE, run, scored, squ
 import detbench
 from detbench.analysis.object_tables import tracking_details
 from detbench.data.batch import Batch
-from detbench.regression.history import History
-from detbench.regression.records import Record
+from detbench.regression.history import History, Record
 
 
 def rows(table, names):

@@ -76,20 +76,21 @@ def test_picking_records_loses_none_that_json_would_find(seed, tmp_path, monkeyp
         ]
 
     rows = [
-        {str(name): value(2) for name in random.permutation(texts)[:5]} | {"number": at + 1}
+        {str(name): value(2) for name in random.permutation(texts)[:5]}
+        | {"key": texts[random.integers(len(texts))], "number": at + 1}
         for at in range(300)
     ]
     text = json.dumps(rows, indent=[None, 0, 3][seed % 3], ensure_ascii=seed < 3)
     monkeypatch.setattr(tables, "_PIECE_BYTES", int(random.integers(5, 400)))
     wanted = ["a", '"', "é", ""]
     member = one_file(write(tmp_path / "t.json", text))
-    records, numbers = tables.read_records(member, Row, lambda row: row.key in wanted)
+    records, numbers = tables.read_records(member, Row, "key", set(wanted))
     expected = [row["number"] for row in rows if row.get("key") in wanted]
     assert [record.number for record in records] == numbers.tolist() == expected
     rows[250]["number"] = "x"
     write(tmp_path / "t.json", json.dumps(rows))
     with pytest.raises(detbench.DetbenchError, match=r"row 251: Expected `int`.* in number"):
-        tables.read_records(member, Row, bool)
+        tables.read_records(member, Row, "key", set(texts))
 
 
 @both_tasks

@@ -1,7 +1,7 @@
 """The labels of a split, from only those rows of the tables that it needs."""
 
-from collections.abc import Callable, Collection, Sequence
-from itertools import chain
+from collections.abc import Collection, Sequence
+from itertools import chain, compress
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -83,24 +83,30 @@ def _row_fault(text: bytes, before: int, error: Exception) -> str:
 
 
 def read_records(
-    member: Member, kind: type[Record], is_wanted: Callable[[Record], bool]
+    member: Member, kind: type[Record], field: str, values: set[str]
 ) -> tuple[list[Record], Ints]:
-    """The wanted records of a table that is too large to decode whole, and their rows from 1."""
+    """The records of a large table whose `field` is among the values, and their rows from 1."""
     pieces = json_columns.list_pieces(member.pieces(_PIECE_BYTES))
     if pieces is None:
         raise DetbenchError(f"{member.where} is not a JSON list in UTF-8")
-    wanted, before = dict[int, Record](), 0
+    wanted, before, key_of = dict[int, Record](), 0, attrgetter(field)
+    keys_only: Any = msgspec.defstruct("Key", [(field, str)], gc=False)
 
     def decode(text: bytes) -> Any:
         stop_if_abandoned()
         try:
+            # Most pieces are of scenes outside the split, and their keys are quicker to decode.
+            keys = json_columns.decode_json(text, list[keys_only])
+            if values.isdisjoint(map(key_of, keys)):
+                return keys
             return json_columns.decode_json(text, list[kind], strict=False)  # type: ignore[valid-type]
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise DetbenchError(f"{member.where}, {_row_fault(text, before, error)}") from error
 
     lists = ((text, None) for text in json_columns.short_lists(pieces))
     for part in json_columns.decode_unscanned(lists, decode):
-        wanted |= {row: record for row, record in enumerate(part, before + 1) if is_wanted(record)}
+        is_wanted = map(values.__contains__, map(key_of, part))
+        wanted.update(compress(enumerate(part, before + 1), is_wanted))
         before += len(part)
     return list(wanted.values()), np.fromiter(wanted, np.int64)
 
@@ -126,20 +132,16 @@ def _poses(version: Version, samples: list[str]) -> tuple[list[_Pose], Ints]:
     lidar = {s.token for s in version.whole("sensor", list[_Sensor]) if s.channel == "LIDAR_TOP"}
     calibrations = version.whole("calibrated_sensor", list[_Calibration])
     mounted = {row.token for row in calibrations if row.sensor_token in lidar}
-    recordings, _ = read_records(
-        version.member("sample_data"),
-        _Recording,
-        lambda row: row.is_key_frame and row.calibrated_sensor_token in mounted,
-    )
-    pose_of = {row.sample_token: row.ego_pose_token for row in recordings}
+    data, _ = read_records(version.member("sample_data"), _Recording, "sample_token", set(samples))
+    lidars = (row for row in data if row.is_key_frame and row.calibrated_sensor_token in mounted)
+    pose_of = {row.sample_token: row.ego_pose_token for row in lidars}
     if lacking := [token for token in samples if token not in pose_of]:
         raise DetbenchError(
             f"{version.where}: sample_data.json has no LIDAR_TOP key frame for "
             f"{first_few(lacking)}, so the ego vehicle's position is unknown"
         )
     tokens = [pose_of[token] for token in samples]
-    wanted = set(tokens)
-    poses, rows = read_records(version.member("ego_pose"), _Pose, lambda row: row.token in wanted)
+    poses, rows = read_records(version.member("ego_pose"), _Pose, "token", set(tokens))
     place_of = {pose.token: place for place, pose in enumerate(poses)}
     places = version.follow(tokens, place_of, "ego_pose")
     return [poses[place] for place in places], rows[places]
@@ -204,7 +206,7 @@ def read_labels(split: Split, scored: Collection[str], as_tracks: bool) -> Boxes
     # msgspec holds the GIL, so a second thread would gain nothing.
     poses, pose_rows = _poses(version, tokens)
     member = version.member("sample_annotation")
-    gt, rows = read_records(member, _Annotation, lambda row: row.sample_token in frame_of)
+    gt, rows = read_records(member, _Annotation, "sample_token", set(frame_of))
     if not gt and split.name == "test":
         raise DetbenchError(
             f"{version.where} holds no labels: those of the test split are not public"
