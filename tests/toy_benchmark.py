@@ -54,6 +54,7 @@ class Toy(DetectionRules, frozen=True):
         return InputRequirements(("3d",), self.class_names)
 
     def overlaps(self, paired, geometry):
+        # Nearness falls from 1 to 0 at twice the reach, so the reach is a threshold of 0.5.
         return overlaps.nearness(paired.results, paired.gt, 2 * self.reach)
 
     def match(self, paired, inside):
@@ -77,7 +78,9 @@ class Toy(DetectionRules, frozen=True):
         return DetectionLedger(self, paired.frames, entries, labels, {})
 
     def summarise(self, ledger, weights):
-        areas = ClassCurves(np.zeros(1), 0.0, slice(None)).of(ledger, weights)[:, :, 0, 1]
+        curves = ClassCurves(levels=np.zeros(1), epsilon=0.0, variants=slice(None))
+        # Every class and resample, the only variant, and the second figure: the area.
+        areas = curves.of(ledger, weights)[:, :, 0, 1]
         hits = weights[:, ledger.entries["frame"]] * (
             ledger.entries["outcome_bits"][:, 0] & TRUE > 0
         )
@@ -128,6 +131,7 @@ BENCHMARK = Benchmark(
     unit=Frames(),
     options=ToyOptions,
     open=labels_first(open_side, open_side),
+    # `among` applies --classes.
     rules=lambda options, labels: Toy(options.among(["car", "walker"]), options.reach),
     protocols={"toy": Toy},
     columns=(VELOCITY,),

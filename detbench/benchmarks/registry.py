@@ -63,10 +63,8 @@ def metric_specs_of(signature: Mapping[str, Any]) -> MetricSpecs:
     protocol = str(signature.get("protocol"))
     if benchmark := benchmark_for(signature):
         return benchmark.protocols[protocol].metric_specs
-    if protocol in _STATISTICS:
-        metric_specs: MetricSpecs = import_module(_STATISTICS[protocol]).METRIC_SPECS
-        return metric_specs
-    return _specs_of_all_fields()
+    module = _STATISTICS.get(protocol)
+    return import_module(module).METRIC_SPECS if module else _specs_of_all_fields()
 
 
 @cache

@@ -26,11 +26,11 @@ Reasons: TypeAlias = dict[str, Flags | bool]
 class InputRequirements(NamedTuple):
     """The rules' use of the boxes, so that the diagnoses know what to look at."""
 
-    geometries: tuple[str, ...]
+    geometries: tuple[str, ...]  # "bbox" for image boxes, "3d", or both
     classes: Sequence[str] | None  # those scored: all if empty, and None if classes play no part
     ranks_by_score: bool = True
     min_height: float | None = None  # of image boxes, where a filter has one
-    small_is_excused: bool = False
+    small_is_excused: bool = False  # whether a result below `min_height` is never a false positive
     regions: Sequence[str] = ()  # the classes of labels that mark an area and not an object
     # Where the option `classes` may name any class of the labels, the ones that it replaces.
     official_classes: Sequence[str] = ()

@@ -13,7 +13,7 @@ import numpy as np
 from detbench.base.arrays import Array, ByteTable, Flags, FlagTable, Floats, FloatTable, Ints
 from detbench.kernels.boundary import inlined, kernel
 
-# The bits of a step.
+# A step (a ledger's `outcome_bits`) adds a tp, an fp, a label found, or a KITTI recall threshold.
 TRUE, FALSE, FOUND, RECORDED = 1, 2, 4, 8
 HIT = TRUE | FOUND
 
@@ -56,7 +56,7 @@ def match_kitti(
     """
     labels, levels = label_roles.shape
     steps = np.zeros((len(order), levels), np.uint8)
-    partner = np.full((len(order), levels), -1, np.int32)
+    matched_gt = np.full((len(order), levels), -1, np.int32)
     similarity = np.zeros((len(order), levels))
     for level in range(levels):
         taken_in_pass_1 = np.zeros(labels, np.bool_)
@@ -103,8 +103,8 @@ def match_kitti(
                         step |= FOUND
                     if normal and held_merit[taker] == 0:
                         step |= TRUE
-                    if (step & HIT) and partner[entry, level] < 0:
-                        partner[entry, level] = taker
+                    if (step & HIT) and matched_gt[entry, level] < 0:
+                        matched_gt[entry, level] = taker
                     if normal and len(alpha):
                         agreement = (1 + math.cos(label_alpha[taker] - alpha[detection])) / 2
                         similarity[entry, level] += agreement - held_similarity[taker]
@@ -112,7 +112,7 @@ def match_kitti(
                 held_merit[taker], passed = merit, taker
                 free, held[taker] = held[taker], free
             steps[entry, level] = step
-    return steps, partner, similarity
+    return steps, matched_gt, similarity
 
 
 @kernel(group="E", frame="E")
@@ -183,7 +183,7 @@ def match_coco(
     """
     ranges, levels, least = counted.shape[1], len(thresholds), np.minimum(thresholds, 1 - 1e-10)
     steps = np.empty((len(order), ranges * levels), np.uint8)
-    partner = np.full((len(order), recorded), -1, np.int32)
+    matched_gt = np.full((len(order), recorded), -1, np.int32)
     taken = np.zeros((len(crowd), ranges * levels), np.bool_)
     _fill_as_unmatched(steps, order, inside, levels)
     for entry in range(len(order)):
@@ -199,7 +199,7 @@ def match_coco(
             label = pair_label[start]
             for column in range(recorded):
                 if column % levels < reached and not taken[label, column]:
-                    partner[entry, column] = label
+                    matched_gt[entry, column] = label
             _take_if_free(steps, entry, label, crowd[label], counted, taken, levels, reached)
             continue
         for size in range(ranges):
@@ -217,8 +217,8 @@ def match_coco(
                     taken[best, column] = not crowd[best]
                     steps[entry, column] = HIT if best_counts else 0
                     if column < recorded:
-                        partner[entry, column] = best
-    return steps, partner
+                        matched_gt[entry, column] = best
+    return steps, matched_gt
 
 
 @kernel(pair_offsets="D+1 -> P", pair_label="P", pair_overlap="P", inside="D")
@@ -228,12 +228,12 @@ def match_voc(
     pair_label: Ints,
     pair_overlap: Floats,
     threshold: float,
-    counted: Flags,
-    inside: Flags,
+    counted: Flags,  # the labels that must be found
+    inside: Flags,  # the detections that are false positives if they match nothing
 ) -> tuple[ByteTable, Array]:
-    """Steps and the label found. A detection tries its best label only, taken or not."""
+    """Each detection's step and matched label. It tries its best label only, taken or not."""
     steps = np.zeros((len(order), 1), np.uint8)
-    partner = np.full((len(order), 1), -1, np.int32)
+    matched_gt = np.full((len(order), 1), -1, np.int32)
     taken = np.zeros(len(counted), np.bool_)
     for entry in range(len(order)):
         detection = order[entry]
@@ -245,5 +245,5 @@ def match_voc(
             steps[entry, 0] = FALSE if inside[detection] else 0
         elif counted[best]:
             taken[best] = True
-            steps[entry, 0], partner[entry, 0] = HIT, best
-    return steps, partner
+            steps[entry, 0], matched_gt[entry, 0] = HIT, best
+    return steps, matched_gt

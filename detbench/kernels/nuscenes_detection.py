@@ -16,7 +16,7 @@ def match_nearest(
     order: Ints, pair_offsets: Ints, pair_label: Ints, distance: Floats, limits: Floats, labels: int
 ) -> Array:
     """For each detection of `order` and each limit, the nearest untaken label within it, or -1."""
-    partner = np.full((len(order), len(limits)), -1, np.int32)
+    matched_gt = np.full((len(order), len(limits)), -1, np.int32)
     taken = np.zeros((labels, len(limits)), np.bool_)
     for entry in range(len(order)):
         start, end = pair_offsets[order[entry]], pair_offsets[order[entry] + 1]
@@ -26,8 +26,8 @@ def match_nearest(
                 if distance[pair] < nearest and not taken[pair_label[pair], variant]:
                     best, nearest = pair_label[pair], distance[pair]
             if best >= 0:
-                partner[entry, variant], taken[best, variant] = best, True
-    return partner
+                matched_gt[entry, variant], taken[best, variant] = best, True
+    return matched_gt
 
 
 @helper

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from detbench.base.errors import expect
+from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
 from detbench.core.rules import AnyRules
 from detbench.core.run import Run
@@ -142,6 +142,8 @@ class Benchmark(Generic[OptionsT]):
     extras: Extras = field(default_factory=Extras)
 
     def __post_init__(self) -> None:
+        if any(name.partition("/")[0] != self.name for name in self.protocols):
+            raise DetbenchError(f"a protocol must be named {self.name!r} or '{self.name}/...'")
         declare(*self.columns)
 
     @property

@@ -223,7 +223,7 @@ def _unpack_ledgers(saved: _Manifest, table: Tables, rules: type[AnyRules]) -> d
 def _unpack_matches(saved: _Manifest, table: Tables) -> Matches | None:
     if not (benchmark := benchmark_for(saved.signature)):
         if saved.ledgers:
-            raise ValueError(f"this release has no protocol {saved.signature.get('protocol')!r}")
+            raise DetbenchError(f"no benchmark {saved.signature.get('protocol')!r} is registered")
         return None
     protocol = benchmark.protocols[saved.signature["protocol"]]
     ledgers = _unpack_ledgers(saved, table, protocol)

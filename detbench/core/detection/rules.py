@@ -47,7 +47,8 @@ HUNDRED_AND_ONE_LEVELS = np.linspace(0, 1, 101)
 class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
     """Rules that match each class in several variants, such as levels or IoU thresholds.
 
-    A subclass has `class_names`, as a field or a property. Saved runs store its fields.
+    A subclass has `class_names`, as a field or a property, and names its `variants`. Its `match`
+    ranks the detections and records the outcome of each. Saved runs store its fields.
     """
 
     is_detection: ClassVar[bool] = True
@@ -76,8 +77,8 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
     def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
         """All the requests that `summarise` makes of `ledger.curves_for`.
 
-        Listing them lets a ledger too large for one machine be reduced where it lies. Which they
-        are may depend on the ledger's counters, but not whether there are any.
+        Listing them lets a cluster reduce a ledger where it lies. A protocol lists them always or
+        never, though their settings may depend on the ledger's counters.
         """
         return []
 
@@ -90,7 +91,7 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
         }
 
     def views(self, ledger: DetectionLedger) -> list[View]:
-        """The variants whose partners the ledger holds, the usual one first."""
+        """The variants for which the ledger has `matched_gt`, the usual one first."""
         raise NotImplementedError
 
     def overlaps(self, paired: Paired, geometry: str) -> Pairs:
@@ -133,7 +134,7 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
         return DetectionLedger.merge(parts)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
-        """The reasons to leave out labels and results of a scored class. The last holds for all."""
+        """Masks of the reasons to leave out labels and results. End each with a catch-all True."""
         return {"ignored": True}, {"on an ignored label": True}
 
     def _row_status(self, paired: Paired, ledger: DetectionLedger) -> tuple[RowStatus, RowStatus]:
@@ -202,11 +203,11 @@ class ClassCurves(CurveSpec):
     """Each class's mean precision at the recall `levels`, the area under its curve, and recall."""
 
     levels: Floats
-    epsilon: float
+    epsilon: float  # added to the denominator of precision, as the official evaluator does
     variants: slice
 
     def of(self, ledger: DetectionLedger, weights: IntTable) -> Array:
-        """The figures with the axes [class, resample, variant, figure]."""
+        """An array of [class, resample, variant, figure], with the three figures in that order."""
 
         def of_class(index: int) -> Array:
             entries, labels = ledger.of_class(index)
