@@ -3,6 +3,7 @@
 import json
 import pickle
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -217,11 +218,12 @@ def test_each_stage_shows_progress(parquet):
     assert stages == [("shards", True), ("ranking", True), ("summing", True)]
 
 
-def test_the_command_reduces_unless_an_output_needs_the_ledger(parquet, tmp_path, cluster):
+def test_the_command_reduces_unless_an_output_needs_the_ledger(parquet, tmp_path, monkeypatch):
+    monkeypatch.setattr(exchange, "ranked_pieces", sorts := Mock(wraps=exchange.ranked_pieces))
     command, remotely = ["voc", *parquet("voc")], ["--scheduler", "stand-in"]
     assert scored(*command, *remotely, "--explain") == scored(*command, "--explain")
-    assert cluster.piece_rows
-    cluster.piece_rows.clear()
+    assert sorts.called
+    sorts.reset_mock()
     for flags in (["--interval", "--resamples", 100], ["--cutoff", 0.5]):
         assert scored(*command, *remotely, *flags) == scored(*command, *flags)
     for flag, name in (("--save", "a.run"), ("--curves", "a.csv"), ("--html", "a.html")):
@@ -229,7 +231,7 @@ def test_the_command_reduces_unless_an_output_needs_the_ledger(parquet, tmp_path
         written = (tmp_path / name).read_bytes()
         run(*command, flag, tmp_path / name)
         assert written == (tmp_path / name).read_bytes()
-    assert not cluster.piece_rows
+    assert not sorts.called
 
 
 def test_python_gathers_the_ledger_if_there_is_room(parquet, monkeypatch):
