@@ -29,7 +29,7 @@ demo: .venv/installed
 	$(BIN)/detbench mot $(SAMPLES)/mot/gt $(SAMPLES)/mot/steady
 	$(BIN)/detbench kitti-tracking $(SAMPLES)/kitti-tracking/label_02 $(SAMPLES)/kitti-tracking/tracker
 	$(BIN)/detbench coco $(SAMPLES)/coco/gt.json $(SAMPLES)/coco/results.json
-	$(BIN)/detbench nightly configs/nightly.toml --html out/nightly/nightly.html
+	$(BIN)/detbench nightly configs/nightly.toml --first-run --html out/nightly/nightly.html
 	@echo "Open out/report.html, out/compare.html or out/nightly/nightly.html"
 
 test: .venv/installed-dev

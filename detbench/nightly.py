@@ -1,87 +1,131 @@
 """Running a suite: score each entry, gate it against its history, and record it."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
+from detbench.analysis.deployed import with_cutoff
 from detbench.base.errors import DetbenchError, cause_of
 from detbench.base.files import PathLike, without_paths
 from detbench.base.notes import Note
 from detbench.base.parallel import using_jobs
-from detbench.benchmarks.registry import find, metric_specs_of
+from detbench.benchmarks.registry import find
 from detbench.cluster import executor
+from detbench.core.metrics import is_measurement
 from detbench.core.run import NotComparable, Run, caveats_of
 from detbench.formats.parquet import is_parquet
+from detbench.pipeline.assemble import batches_of
 from detbench.pipeline.evaluation import Evaluation
 from detbench.pipeline.hints import called_from
-from detbench.regression.baseline import choose_reference
-from detbench.regression.comparison import COMPLETE, RunComparison, Settings, judge, mean_of
+from detbench.regression.baseline import Baseline
+from detbench.regression.checks import IN_GROUP, Check, Status, is_derived, tightest
+from detbench.regression.comparing import (
+    COMPLETE,
+    Compared,
+    Past,
+    Settings,
+    compare_runs,
+    with_new_case,
+)
+from detbench.regression.comparison import mean_of
 from detbench.regression.completeness import faults
-from detbench.regression.gates import Check, Status, keys_under, read_gate, tightest
-from detbench.regression.history import GateState, History, Record, own_lineage
-from detbench.regression.night import Night, Verdict
+from detbench.regression.history import History
+from detbench.regression.night import Night, Streak, Verdict
+from detbench.regression.object_history import LOST, Found, found_by, object_history
+from detbench.regression.records import GateState, Record, own_lineage
 from detbench.regression.relabel import MOST_FRAMES_GONE
 from detbench.regression.suite import Entry, Suite, read_suite, reports_folder
 from detbench.report.nights import UNFINISHED, write_reports
 from detbench.report.summary import one_line
 
 
-def _score(entry: Entry, suite: Suite, night: Night) -> list[Run]:
+class _Job(NamedTuple):
+    """What all the entries of a night share. `history` is None if there is none to read."""
+
+    suite: Suite
+    night: Night
+    history: History | None
+    first_run: bool
+
+
+def _score(entry: Entry, job: _Job) -> list[Run]:
     """The result of each seed."""
-    benchmark = find(entry.dataset.benchmark)
+    benchmark, cutoff = find(entry.dataset.benchmark), entry.cutoff()
     gt, *paths = map(entry.path, [entry.dataset.gt, *entry.results])
-    cluster = suite.scheduler if all(map(is_parquet, [gt, *paths])) else None
-    given = entry.options() | {"scheduler": cluster}
-    options = benchmark.options.of(benchmark.name, given)
+    cluster = job.suite.scheduler if all(map(is_parquet, [gt, *paths])) else None
+    given = entry.options() | {"scheduler": cluster, "keep_ledger": cutoff is not None or None}
+    options, measured = benchmark.options.of(benchmark.name, given), entry.measured()
     evaluation = Evaluation(
         benchmark, gt, options, keep_labels=len(paths) > 1, cluster=executor(options)
     )
     with called_from("suite"), evaluation:
-        return [replace(evaluation.score(path), labels=night.labels) for path in paths]
+        seeds = [with_cutoff(evaluation.score(path), cutoff) for path in paths]
+    return [replace(r, metrics=r.metrics | measured, labels=job.night.labels) for r in seeds]
 
 
-def _gate(
-    entry: Entry, suite: Suite, history: History, seeds: list[Run]
-) -> tuple[RunComparison, Record | None]:
-    """Tonight's comparison with the history, and the stored run that it was paired with."""
-    rules = [] if entry.gate is None else read_gate(entry.path(entry.gate))
-    groups = None if entry.dataset.groups is None else entry.path(entry.dataset.groups)
-    settings = Settings(rules, groups, suite.resamples, rescore=True)
-    signature = seeds[0].signature
-    noisy = keys_under(
-        (r for r in rules if r.spreads), metric_specs_of(signature), seeds[0].metrics
-    )
-    reference = choose_reference(history.records(entry.name), suite.baseline, suite.window, noisy)
-    if reference is None:
-        comparison = judge([], seeds, settings)
-        cause = "no run has passed yet. Restore the history if it was lost, or pass --first-run"
-        if suite.require_baseline:
-            lacking = Check("require_baseline", "baseline", "error", cause)
-            comparison = replace(comparison, checks=(*comparison.checks, lacking))
-        return comparison, None
-    # A few frames lost each night must add up.
-    if signature.get("frames", 0) < (1 - MOST_FRAMES_GONE) * reference.frames:
-        raise NotComparable(
-            f"the labels have lost {reference.frames - signature['frames']:,} of the baseline's "
-            f"{reference.frames:,} frames, more than {MOST_FRAMES_GONE:.0%}"
+def _digest(seeds: Sequence[Run]) -> str:
+    """A hash of the results: of their boxes, or if a run keeps none, of its metrics."""
+    parts: list[object] = []
+    for run in seeds:
+        for batch in batches_of(run):
+            columns = [n for n in ("box2d", "box3d", "score", "id") if n in batch.results]
+            parts.append(batch.results.digest(columns, batch.name))
+        parts.append([run.metrics.get(key) for key in run.headline])
+        parts += (
+            [] if batches_of(run) else [v for k, v in run.metrics.items() if not is_measurement(k)]
         )
-    relabelled = reference.run.gt_hash != signature["ground_truth"]
-    baselines = history.load(reference.run.id, with_tracks=relabelled)
-    comparison = judge(baselines, seeds, settings, reference.metrics, reference.noise)
-    notes = (Note("baseline", f"Measured against {reference.description}."), *comparison.notes)
-    return replace(comparison, against=reference.description, notes=notes), reference.run
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _gate_state(comparison: RunComparison, paired_with: Record | None) -> GateState:
-    offsets = dict(paired_with.basis.offsets) if paired_with else {}
-    for key, shift in comparison.due_to_labels.items():
+def _compare(entry: Entry, job: _Job, baseline: Baseline | None, seeds: list[Run]) -> Compared:
+    """Tonight's comparison with the entry's baseline."""
+    groups = None if entry.dataset.groups is None else entry.path(entry.dataset.groups)
+    settings = Settings(entry.read_gate(), groups, job.suite.resamples, rescore=True)
+    settings = settings._replace(may_be_idle=job.first_run or not baseline)
+    if not (baseline and job.history):
+        compared = compare_runs([], seeds, settings)
+        if job.first_run:
+            return compared
+        lack = "no run of this entry has passed" if job.history else "the history is missing"
+        cause = f"{lack}. Restore the history if it was lost, or start one with --first-run"
+        checks = Check("a baseline", "no baseline", "error", cause), *compared.comparison.checks
+        return compared._replace(comparison=replace(compared.comparison, checks=checks))
+
+    # A few frames lost each night must add up.
+    most = max(r.signature.get("frames", 0) for r in baseline.accepted[-job.suite.window :])
+    if (frames := seeds[0].signature.get("frames", 0)) < (1 - MOST_FRAMES_GONE) * most:
+        raise NotComparable(
+            f"the labels have lost {most - frames:,} of the baseline's {most:,} frames, more than "
+            f"{MOST_FRAMES_GONE:.0%}"
+        )
+    record = baseline.run
+    if record.pruned:
+        metrics = {key: value for key, value in record.metrics.items() if not is_derived(key)}
+        runs = [Run(record.signature, metrics, headline=tuple(record.headline))]
+    else:
+        runs = job.history.load(record.id)
+    # A pin accepts a run with the scores that it has, so its own cut-offs apply from then on.
+    cutoffs = {} if record.pinned else record.basis.cutoffs
+    past = Past(baseline.values, record.metrics, cutoffs, job.suite.window)
+    compared = compare_runs(runs, seeds, settings, past)
+    notes = Note("baseline", f"Measured against {baseline}."), *compared.comparison.notes
+    comparison = replace(compared.comparison, against=str(baseline), notes=notes)
+    return compared._replace(comparison=comparison)
+
+
+def _gate_state(compared: Compared, baseline: Baseline | None) -> GateState:
+    comparison, figures, cutoffs = compared
+    offsets = dict(baseline.run.basis.offsets) if baseline else {}
+    for key, shift in figures.offsets().items():
         offsets[key] = offsets.get(key, 0) + shift
     limits: dict[str, list[float]] = {}
     for check in comparison.checks:
-        if check.limit is not None:
+        if check.limit is not None and (check.status != "pass" or IN_GROUP not in check.metric):
             limits.setdefault(check.metric, []).append(check.limit)
     bands = {}
     for key, key_limits in limits.items():
@@ -90,47 +134,78 @@ def _gate_state(comparison: RunComparison, paired_with: Record | None) -> GateSt
         # The gate saw only the shared frames, and a trend shows all of them.
         shift = (comparison.values[key] or 0) - (change.candidate or 0)
         bands[key] = None if change.baseline is None else change.baseline + shift, limit + shift
+    new = [key for key in figures.values if baseline and key not in baseline.run.metrics]
     shown = {*limits, *comparison.runs[-1].headline}
     return GateState(
-        paired_with.lineage if paired_with else own_lineage(comparison.runs[-1].signature),
+        baseline.run.lineage if baseline else own_lineage(comparison.runs[-1].signature),
         {key: offset for key, offset in offsets.items() if offset},
         bands,
         {key: value for key, value in comparison.deviations.items() if key in shown},
         [c.message for c in comparison.checks if c.rule == COMPLETE and c.metric != "baseline"],
         comparison.lead,
         [check.metric for check in comparison.stopped],
+        cutoffs=cutoffs,
+        inherited={key: value for key in new if (value := figures.saved.get(key)) is not None},
+        inherited_from=baseline.run.id if baseline and new else 0,
     )
 
 
-def _run_entry(entry: Entry, suite: Suite, history: History, night: Night) -> Verdict:
+def _with_past(
+    verdict: Verdict, earlier: list[Record], tonight: Record, found: Found | None, job: _Job
+) -> Verdict:
+    """The verdict with what the earlier nights add to it."""
+    alike = [r for r in earlier if r.basis.digest == tonight.basis.digest != ""]
+    # A retry of one commit is expected to repeat it.
+    if alike and alike[0].commit != tonight.commit:
+        verdict = verdict._replace(same_as=alike[0])
+    if verdict.status != "pass":
+        verdict = verdict._replace(streak=Streak.of(earlier, tonight))
+    comparison = verdict.comparison
+    if not (verdict.status == "fail" and found and job.history and comparison and comparison.where):
+        return verdict
+    nights = job.history.found(tonight.entry) | {tonight.id: found}
+    missed = [r for r in object_history([*earlier, tonight], nights) if not r["found_now"]]
+    objects = [record for record in missed if comparison.where.focus in (None, record["class"])]
+    lost = [record for record in objects if record["kind"] == LOST]
+    return verdict._replace(objects=objects, comparison=with_new_case(comparison, lost))
+
+
+def _run_entry(entry: Entry, job: _Job) -> Verdict:
+    earlier = job.history.records(entry.name) if job.history else []
     seeds: list[Run] = []
-    comparison, basis = None, GateState()
+    comparison, basis, found = None, GateState(), None
     status: Status = "error"
     try:
-        seeds = _score(entry, suite, night)
+        seeds = _score(entry, job)
         basis = GateState(
             own_lineage(seeds[0].signature), faults=[f for s in seeds for f in faults(s)]
         )
-        judged, paired_with = _gate(entry, suite, history, seeds)
-        basis, message = _gate_state(judged, paired_with), one_line(judged)
-        comparison, status = judged, judged.status
+        baseline = Baseline.of(earlier, job.suite.baseline)
+        compared = _compare(entry, job, baseline, seeds)
+        basis, message = _gate_state(compared, baseline), one_line(compared.comparison)
+        found = found_by(seeds, compared.cutoffs)
+        comparison, status = compared.comparison, compared.comparison.status
     except NotComparable as error:
         message = f"{error}. To accept this run as the baseline, pin it"
     except Exception as error:
         # Whatever breaks one entry, the others still run.
         message = cause_of(error)
-    message = without_paths(message)
+    message, night = without_paths(message), job.night
     first = seeds[0] if seeds else Run({}, {})
     caveats = {code: sorted(keys) for code, keys in caveats_of(*seeds).items()}
-    basis = msgspec.structs.replace(basis, caveats=caveats)
-    figures = first.signature, list(first.headline), mean_of(seeds or [first])
+    basis = msgspec.structs.replace(basis, caveats=caveats, digest=_digest(seeds) if seeds else "")
+    metrics = comparison.values if comparison else mean_of(seeds or [first])
+    figures = first.signature, list(first.headline), metrics
     record = Record(
         0, entry.name, night.time, status, message, night.labels, *figures, False, False, basis
     )
-    try:
-        return Verdict(entry.name, history.record(record, seeds), status, message, comparison)
-    except DetbenchError as error:
-        return Verdict(entry.name, None, "error", without_paths(f"not recorded: {error}"), None)
+    if night.recorded and job.history:
+        try:
+            record = msgspec.structs.replace(record, id=job.history.record(record, seeds, found))
+        except DetbenchError as error:
+            return Verdict(entry.name, None, "error", without_paths(f"not recorded: {error}"), None)
+    verdict = Verdict(entry.name, record.id or None, status, message, comparison)
+    return _with_past(verdict, earlier, record, found, job)
 
 
 def run_night(
@@ -139,6 +214,7 @@ def run_night(
     reports: PathLike | None,
     labels: Mapping[str, str] | None,
     first_run: bool,
+    record: bool,
     scheduler: str | None,
     jobs: int | None,
 ) -> Night:
@@ -149,16 +225,20 @@ def run_night(
         write_reports(replace(night, error=UNFINISHED), only_stale=True)
         settings, entries = read_suite(suite)
         settings.scheduler = scheduler or settings.scheduler
-        settings.require_baseline &= not first_run
-        store = History(history or entries[0].path(settings.history), create=True)
-        # A history that cannot be used stops the night before any work is done.
-        store.records("")
+        if reports is None:
+            night = replace(night, reports=entries[0].path(settings.reports))
+        path = Path(history or entries[0].path(settings.history))
+        # A history that cannot be used stops the night before any work is done. A lost one is not
+        # started anew, since the CI job would then save the new file over the real one.
+        is_usable = History(path).has_runs() or (first_run and record)
+        store = History(path, create=record) if is_usable else None
+        night = replace(night, history=path, recorded=record and is_usable)
+        job = _Job(settings, night, store, first_run)
         with using_jobs(jobs):
-            verdicts = [_run_entry(entry, settings, store, night) for entry in entries]
-        if settings.keep is not None:
+            night = replace(night, verdicts=[_run_entry(entry, job) for entry in entries])
+        if store and record and settings.keep is not None:
             for entry in entries:
                 store.prune(settings.keep, entry.name)
-        night = replace(night, verdicts=verdicts, history=Path(store.path))
         write_reports(night)
     except (Exception, KeyboardInterrupt) as error:
         with suppress(DetbenchError):

@@ -95,8 +95,8 @@ def nightly(benchmark: Benchmark) -> None:
 
     with tempfile.TemporaryDirectory() as own, tempfile.TemporaryDirectory() as other:
         own_suite, other_suite = Path(own, "suite.toml"), Path(other, "suite.toml")
-        mine = second_night(ours("nightly", own_suite), own_suite)
-        earlier_runs = _earlier_release(benchmark, ours("nightly", other_suite))
+        mine = second_night(ours("nightly", own_suite, "--first-run"), own_suite)
+        earlier_runs = _earlier_release(benchmark, ours("nightly", other_suite, "--first-run"))
         peers = [second_night(first, other_suite) for first in earlier_runs]
         benchmark.race(mine, *peers)
     work = "a nightly of KITTI val and MOT17-train"

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import numpy as np
 
 import detbench
-from detbench.regression.baseline import choose_reference
-from detbench.regression.comparison import Settings, judge
-from detbench.regression.gates import Rule
-from detbench.regression.history import GateState, Record
+from detbench.regression.baseline import Baseline
+from detbench.regression.comparing import Past, Settings, compare_runs
+from detbench.regression.gates import Gate, Rule
+from detbench.regression.records import GateState, Record
 
-NIGHTS, WARM_UP, WINDOW = 30, 5, 10
+NIGHTS, QUIET_NIGHTS, WINDOW = 30, 5, 10
 CLASSES = np.array(["Car", "Pedestrian", "Cyclist"])
 FRAMES, PER_FRAME = 300, 6
 
@@ -55,9 +55,11 @@ def alarms(seed: int) -> dict[tuple[str, str], bool]:
     found = {}
     for name, globs in watched.items():
         rules = [
-            Rule(glob, max_drop=0, significant=way) for way in (True, "family") for glob in globs
+            Rule(glob, max_drop=0, significant=way, always_fail_drop=0.5)
+            for way in (True, "family")
+            for glob in globs
         ]
-        checks = judge([before], [after], Settings(rules, seed=seed)).checks
+        checks = compare_runs([before], [after], Settings(Gate(rules), seed=seed)).comparison.checks
         failed = {"family" in check.rule for check in checks if check.status == "fail"}
         found |= {(name, "true"): False in failed, (name, "family"): True in failed}
     return found
@@ -66,35 +68,33 @@ def alarms(seed: int) -> dict[tuple[str, str], bool]:
 def failures(values: np.ndarray) -> Iterator[bool]:
     """Whether each night fails, given its three metrics, by the nightly's baseline and gate."""
     keys = [f"{name}/3d/moderate/AP_R40" for name in CLASSES]
-    settings = Settings([Rule("*/3d/moderate/AP_R40", max_drop=0.01, spreads=4)], resamples=0)
+    gate = Gate([Rule("*/3d/moderate/AP_R40", max_drop=0.01, spreads=4)])
     signature, records = {"protocol": "kitti"}, []
     for night, row in enumerate(values.tolist(), 1):
-        tonight, stopped = detbench.Result(signature, dict(zip(keys, row, strict=True))), []
-        if reference := choose_reference(records, "auto", WINDOW, keys):
-            baseline = detbench.Result(signature, reference.run.metrics)
-            checks = judge([baseline], [tonight], settings, *reference[:2]).stopped
-            stopped = [check.metric for check in checks]
-        status, figures = "fail" if stopped else "pass", (signature, keys, tonight.metrics)
-        basis = GateState("one lineage", stopped=stopped)
+        tonight, status = detbench.Result(signature, dict(zip(keys, row, strict=True))), "pass"
+        if baseline := Baseline.of(records, "auto"):
+            past = Past(baseline.values, baseline.run.metrics, {}, WINDOW)
+            runs = [detbench.Result(signature, baseline.run.metrics)], [tonight]
+            status = compare_runs(*runs, Settings(gate, resamples=0), past).comparison.status
+        figures, basis = (signature, keys, tonight.metrics), GateState("one lineage")
         records.append(Record(night, "entry", "", status, "", {}, *figures, False, False, basis))
-        yield bool(stopped)
+        yield status != "pass"
 
 
 def nights(deviation: float, series: int) -> list[float]:
-    """The shares of harmless nights that fail, early and later, and of the real drops caught."""
+    """The shares of harmless nights that fail, and of the real drops caught."""
     random, harmless, stepped, slid = np.random.default_rng(0), [], [], []
     for _ in range(series):
         noise = 0.7 + random.normal(0, deviation, (NIGHTS, 3))
         harmless.append(list(failures(noise)))
-        # One of the metrics gets worse from a random night after the warm-up.
-        start = int(random.integers(WARM_UP, NIGHTS - 11))
+        # One of the metrics gets worse from a random night, the sixth at the earliest.
+        start = int(random.integers(QUIET_NIGHTS, NIGHTS - 11))
         age = np.outer(np.maximum(np.arange(NIGHTS) - start + 1, 0), [deviation, 0, 0])
         stepped.append(
             any(list(failures((noise - 5 * deviation * (age > 0))[: start + 2]))[start:])
         )
         slid.append(any(list(failures((noise - age / 2)[: start + 11]))[start:]))
-    early, later = np.split(np.array(harmless), [WARM_UP], axis=1)
-    return [early[:, 1:].mean(), later.mean(), np.mean(stepped), np.mean(slid)]
+    return [np.array(harmless)[:, 1:].mean(), np.mean(stepped), np.mean(slid)]
 
 
 def main(trials: int = 400, series: int = 1000) -> None:
@@ -104,8 +104,8 @@ def main(trials: int = 400, series: int = 1000) -> None:
         shares = [np.mean([each[name, way] for each in outcomes]) for way in ("true", "family")]
         print(f"| {name} | {shares[0]:.1%} | {shares[1]:.1%} |")
     print(
-        "\n| noise s, in points | harmless nights 2 to 5 that fail | later ones that fail "
-        "| drops of 5 s caught in two nights | slides caught before 6 s |\n|---|---|---|---|---|"
+        "\n| noise s, in points | harmless nights that fail "
+        "| drops of 5 s caught in two nights | slides caught before 6 s |\n|---|---|---|---|"
     )
     for deviation in (0.005, 0.01, 0.025):
         shares = " | ".join(f"{share:.1%}" for share in nights(deviation, series))

@@ -4,9 +4,13 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
+from detbench.api.comparison import PULL_REQUEST_VARIABLES
 from detbench.benchmarks import registry
 
 registry.register("toy", "toy_benchmark")
+# These tests may run for a pull request themselves, and their nights must still be recorded.
+for name in ("GITHUB_EVENT_NAME", *PULL_REQUEST_VARIABLES):
+    os.environ.pop(name, None)
 
 
 def pytest_collection_modifyitems(items):

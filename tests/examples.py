@@ -26,7 +26,9 @@ def run_examples(page, tmp_path, monkeypatch):
         if language == "python":
             exec(text, {})
         elif language == "toml":
-            msgspec.toml.decode(text, type=Gate if "[[rule]]" in text else Expectations)
+            msgspec.toml.decode(
+                text, type=Gate if re.search(r"\[\[(rule|case)]]", text) else Expectations
+            )
         for line in text.splitlines() if language == "sh" else ():
             program, *arguments = shlex.split(line, comments=True)
             assert program == "detbench"

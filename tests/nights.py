@@ -26,11 +26,14 @@ class Nights:
         write(folder / "gate.toml", f'[[rule]]\nmetric = "*/COMBINED/MOTA"\n{rule}')
         self.suite = write(folder / "suite.toml", SUITE.format(settings=settings))
 
+    def night(self, **options):
+        return detbench.run_suite(self.suite, first_run=not self.history.exists(), **options)
+
     def run(self, *found):
         statuses = []
         for each in found:
             write(self.folder / "tonight.txt", "".join(self.rows[: round(each)]))
-            statuses.append(detbench.run_suite(self.suite).status)
+            statuses.append(self.night().status)
         return statuses
 
 
@@ -75,6 +78,7 @@ class Streets:
             write(self.folder / f"labels/{frame:03}.txt", labels)
             write(self.folder / f"results/{frame:03}.txt", results)
         outputs = ["--json", self.folder / "out.json", "--commit", "c0ffee"]
+        outputs += [] if (self.folder / "history.sqlite").exists() else ["--first-run"]
         self.printed = run("nightly", self.suite, *outputs, *flags, status=status).stdout
         self.page = (self.folder / "reports/nightly.md").read_text()
         night = load(self.folder / "reports/nightly.json")

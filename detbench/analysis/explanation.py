@@ -1,5 +1,6 @@
 """The reasons behind a score, gathered into its result."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypedDict, cast
 from urllib.parse import unquote
@@ -10,6 +11,7 @@ import numpy as np
 from detbench.analysis import breakdown, causes
 from detbench.analysis.breakdown import Breakdown, ClassErrors
 from detbench.analysis.causes import CAUSES, Outcomes, cause_lines, choose_view, cutoff_words
+from detbench.analysis.object_tables import class_cutoffs
 from detbench.base.arrays import Columns, group_offsets
 from detbench.base.errors import DetbenchError
 from detbench.core.detection.ledger import DetectionLedger
@@ -94,7 +96,7 @@ def _explain_boxes(result: Run, outcomes: Outcomes, cutoff: float | None) -> Run
     return replace(result, analyses=analyses, details=result.details | details, plain_curves=curves)
 
 
-def with_counts(result: Run, view: str | None, cutoff: float | None) -> Run:
+def with_counts(result: Run, view: str | None, cutoff: float | Mapping[str, float] | None) -> Run:
     """The result with a table of TP, FP, FN, precision, recall and F1 at a score cut-off."""
     ledger = detection_ledger(result, "counts at a cut-off", may_be_reduced=True)
     chosen = choose_view(ledger, view)
@@ -102,7 +104,11 @@ def with_counts(result: Run, view: str | None, cutoff: float | None) -> Run:
     variants = {chosen.variant} if view else {v.variant for v in ledger.rules.views(ledger)}
     # Curves of one matching have the same counts, so the first of their names stands for all.
     first = {place: name for name, place in reversed(cells.items()) if place[1] in variants}
-    counts = {name: ledger.counts(*place, cutoff) for place, name in first.items()}
+    least = [None] * len(ledger.rules.class_names)
+    if cutoff is not None:
+        # A class that needs no cut-off has no result, so any will do.
+        least = np.nan_to_num(class_cutoffs(ledger, chosen, cutoff), neginf=0).tolist()
+    counts = {name: ledger.counts(*place, least[place[0]]) for place, name in first.items()}
     counts = {name: counts[name] for name in cells if name in counts}
     rows: list[list[Cell]] = [
         [unquote(name), number(c.cutoff), *msgspec.structs.astuple(c)[1:]]

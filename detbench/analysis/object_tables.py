@@ -1,7 +1,7 @@
 """The outcome of every box, and the counts of every frame, for detection and for tracking."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -79,12 +79,12 @@ def frame_counts(ledger: DetectionLedger, view: View, least: Floats) -> Columns:
 
 
 def frame_errors(
-    ledger: DetectionLedger, view: View, least: Floats, only_class: str | None = None
+    ledger: DetectionLedger, view: View, least: Floats, only_classes: Collection[str] | None = None
 ) -> tuple[Ints, Ints]:
-    """The misses and the false positives in every frame, of one class or of all."""
+    """The misses and the false positives in every frame, of some classes or of all."""
     table = frame_counts(ledger, view, least)
-    if only_class is not None:
-        table = taken(table, table["class"] == ledger.rules.class_names.index(only_class))
+    if only_classes is not None:
+        table = taken(table, np.isin(ledger.rules.class_names, list(only_classes))[table["class"]])
     fn, fp = (np.bincount(table["frame"], table[name], len(ledger.units)) for name in ("fn", "fp"))
     return fn.astype(np.int64), fp.astype(np.int64)
 
@@ -170,7 +170,7 @@ def taken(table: Columns, rows: Array) -> Columns:
     return {name: values[rows] for name, values in table.items()}
 
 
-def _positions(boxes: Boxes, frames: Array, rows: Array) -> Ints:
+def positions(boxes: Boxes, frames: Array, rows: Array) -> Ints:
     """The rows of the boxes with these frames and source rows; -1 for one that rules filled in."""
     width = int(boxes.row.max(initial=0)) + 1
     keys = boxes.frame * width + boxes.row
@@ -189,7 +189,7 @@ def tracking_details(objects: Columns, sequences: Sequence[Batch]) -> Columns:
             (batch.results, "result_row", here & ~is_miss),
             (batch.gt, "label_row", here & is_miss),
         ):
-            rows = _positions(boxes, objects["frame"][wanted], objects[name][wanted])
+            rows = positions(boxes, objects["frame"][wanted], objects[name][wanted])
             parts.append((boxes, rows))
             places.append(np.flatnonzero(wanted))
     table = {}

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING
 
+from detbench.analysis.deployed import with_cutoff
 from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
 from detbench.base.parallel import using_jobs
 from detbench.core import text
-from detbench.core.run import OtherLabels, Run
+from detbench.core.run import DetectionMatches, OtherLabels, Run
 from detbench.regression import bootstrap
-from detbench.regression.comparison import RunComparison, Settings, judge
+from detbench.regression.comparing import Settings, compare_runs
+from detbench.regression.comparison import RunComparison
 from detbench.regression.gates import read_gate
 from detbench.regression.groups import Groups
 from detbench.regression.runs import read_run
 from detbench.report.changes import comparison_sheets, comparison_text
+from detbench.report.summary import VERDICTS, findings
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from detbench.api.result import Result
     from detbench.regression.night import Night
+
+PULL_REQUEST_VARIABLES = ("CI_MERGE_REQUEST_IID", "CHANGE_ID", "SYSTEM_PULLREQUEST_PULLREQUESTID")
 
 
 class Comparison(RunComparison):
@@ -34,10 +39,27 @@ class Comparison(RunComparison):
     """
 
     def table(self, kind: str = "changes") -> pa.Table:
-        """An Arrow table with a row for each of the "changes", or each of the "checks"."""
+        """An Arrow table with a row for each of the "changes", "checks" or changed "objects"."""
         from detbench.report import tables
 
         return tables.table_of(self, tables.OF_COMPARISONS, kind, {})
+
+    @classmethod
+    def of(cls, comparison: RunComparison) -> Comparison:
+        return cls(**{field.name: getattr(comparison, field.name) for field in fields(cls)})
+
+    def raise_for_status(self) -> None:
+        """Raise a `DetbenchError` with the verdict, unless the gate passed."""
+        if self.status != "pass":
+            raise DetbenchError(repr(self))
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
+
+    def __repr__(self) -> str:
+        # This is what pytest shows of a failed `assert`.
+        verdict = VERDICTS[self.status] if self.checks else "not gated"
+        return " ".join([f"<Comparison: {verdict}>", *findings(self)])
 
     def __str__(self) -> str:
         return text.with_notes(comparison_text(self), self.notes)
@@ -60,10 +82,11 @@ def compare(
 ) -> Comparison:
     """Compare two results, saved runs or JSON results of the same ground truth and settings.
 
-    gate: a TOML file of rules; see `Comparison.status`.
+    gate: a TOML file of rules and cases, or "default"; see `Comparison.status`.
     groups: each frame's or sequence's group, as a mapping or a CSV file, to resample together.
     resamples: of the paired bootstrap; 0 for no intervals.
-    cutoff: the score at which lost objects are listed; by default each run's best for F1.
+    cutoff: the deployed score. It adds the metrics at that cut-off, and lost objects are listed at
+        it and not at each run's best for F1.
     rescore: if the labels differ, score both on the candidate's, over the frames that both have.
     """
     bootstrap.check_settings(resamples, seed)
@@ -71,12 +94,15 @@ def compare(
         expect(name, run, (Run, str, os.PathLike), "a detbench.Result or a path")
     expect("rescore", rescore, bool, "True or False")
     expect("gate", gate, (str, os.PathLike, type(None)), "a path")
-    rules = None if gate is None else read_gate(gate)
-    settings = Settings(rules, groups, resamples, seed, cutoff, rescore)
+    settings = Settings(
+        None if gate is None else read_gate(gate), groups, resamples, seed, cutoff, rescore
+    )
     try:
         with using_jobs(jobs):
             runs = [run if isinstance(run, Run) else read_run(run) for run in (baseline, candidate)]
-            comparison = judge(runs[:1], runs[1:], settings)
+            if all(isinstance(run.matches, DetectionMatches) for run in runs):
+                runs = [with_cutoff(run, cutoff) for run in runs]
+            comparison = compare_runs(runs[:1], runs[1:], settings).comparison
     except OtherLabels as error:
         advice = "--rescore scores the baseline on the candidate's labels"
         raise DetbenchError(f"{error}; {advice}") from error
@@ -84,7 +110,15 @@ def compare(
     named = [f"{name} {labels[name]}" for name in ("name", "commit") if name in labels]
     source = [] if isinstance(baseline, Run) else [str(baseline)]
     against = ", ".join(source + named) or "the baseline"
-    return Comparison(**vars(replace(comparison, against=against)))
+    return Comparison.of(replace(comparison, against=against))
+
+
+def _is_pull_request() -> bool:
+    """Whether GitHub Actions, GitLab, Jenkins or Azure Pipelines is testing unmerged code."""
+    event = os.environ.get("GITHUB_EVENT_NAME", "")
+    return event.startswith(("pull_request", "merge_group")) or any(
+        map(os.environ.get, PULL_REQUEST_VARIABLES)
+    )
 
 
 def run_suite(
@@ -94,6 +128,7 @@ def run_suite(
     reports: PathLike | None = None,
     labels: Mapping[str, str] | None = None,
     first_run: bool = False,
+    record: bool | None = None,
     scheduler: str | None = None,
     jobs: int | None = None,
 ) -> Night:
@@ -101,13 +136,17 @@ def run_suite(
 
     history, reports, scheduler: in place of what the suite says.
     labels: the name, commit and tags to keep with each run.
-    first_run: let an entry start its baseline, though the suite sets `require_baseline`.
+    first_run: start the history, and a baseline for each entry that has none.
+    record: whether to add the runs to the history; by default unless this is a pull request in CI.
     """
     from detbench.nightly import run_night
 
-    night = run_night(suite, history, reports, labels, first_run, scheduler, jobs)
+    expect("first_run", first_run, bool, "True or False")
+    expect("record", record, (bool, type(None)), "True, False or None")
+    record = not _is_pull_request() if record is None else record
+    night = run_night(suite, history, reports, labels, first_run, record, scheduler, jobs)
     verdicts = [
-        verdict._replace(comparison=verdict.comparison and Comparison(**vars(verdict.comparison)))
+        verdict._replace(comparison=verdict.comparison and Comparison.of(verdict.comparison))
         for verdict in night.verdicts
     ]
     return replace(night, verdicts=verdicts)

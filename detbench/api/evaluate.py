@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from detbench.api.result import Result
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, expect_path
+from detbench.base.parallel import using_jobs
 from detbench.benchmarks.registry import find
 from detbench.cluster import executor
 from detbench.pipeline.evaluation import Evaluation
@@ -14,6 +15,7 @@ from detbench.pipeline.evaluation import Evaluation
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from detbench.analysis.object_tables import Cutoff
     from detbench.base.files import PathLike
     from detbench.data.boxes import Boxes
     from detbench.data.layout import Layout
@@ -27,18 +29,42 @@ if TYPE_CHECKING:
         def dataset(self) -> Any: ...
 
 
-def evaluate(name: str, gt: Any, results: Any, **options: Any) -> Result:
+def evaluate(
+    name: str,
+    gt: Any,
+    results: Any,
+    *,
+    cutoff: Cutoff = None,
+    gate: PathLike | None = None,
+    **options: Any,
+) -> Result:
     """Score results by the rules of the benchmark of this name, which is also its command's.
 
     gt, results: a path to the benchmark's own files or to Parquet, or `Boxes`.
+    cutoff: a detector's deployed score, or one for each class. It adds the metrics at that cut-off.
+    gate: a TOML file of floors, ceilings and cases; see `Result.status`.
     options: the benchmark's own, and classes, common_frames, as_is, layout, gt_layout, slices,
         diagnose, jobs and scheduler.
     keep_ledger: with a scheduler, whether to gather the ledger; by default if there is room for it.
     """
     benchmark = find(name)
+    if cutoff is not None:
+        options["keep_ledger"] = True
     settings = benchmark.options.of(name, options)
     with Evaluation(benchmark, gt, settings, cluster=executor(settings)) as evaluation:
-        return Result.of(evaluation.score(results))
+        run = evaluation.score(results)
+    if cutoff is not None:
+        from detbench.analysis.deployed import with_cutoff
+
+        run = with_cutoff(run, cutoff)
+    if gate is not None:
+        from detbench.regression.gates import read_gate
+        from detbench.regression.requirements import with_gate
+
+        expect_path("gate", gate)
+        with using_jobs(settings.jobs):
+            run = with_gate(run, read_gate(gate))
+    return Result.of(run)
 
 
 def evaluate_kitti(
@@ -56,6 +82,8 @@ def evaluate_kitti(
     common_frames: bool = False,
     as_is: bool = False,
     slices: Iterable[str] = (),
+    cutoff: Cutoff = None,
+    gate: PathLike | None = None,
     diagnose: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -92,6 +120,7 @@ def evaluate_mot(
     common_frames: bool = False,
     as_is: bool = False,
     slices: Iterable[str] = (),
+    gate: PathLike | None = None,
     diagnose: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -130,6 +159,7 @@ def evaluate_kitti_tracking(
     common_frames: bool = False,
     as_is: bool = False,
     slices: Iterable[str] = (),
+    gate: PathLike | None = None,
     diagnose: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -163,6 +193,8 @@ def evaluate_coco(
     common_frames: bool = False,
     as_is: bool = False,
     slices: Iterable[str] = (),
+    cutoff: Cutoff = None,
+    gate: PathLike | None = None,
     diagnose: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -195,6 +227,8 @@ def evaluate_voc(
     common_frames: bool = False,
     as_is: bool = False,
     slices: Iterable[str] = (),
+    cutoff: Cutoff = None,
+    gate: PathLike | None = None,
     diagnose: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,

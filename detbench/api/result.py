@@ -31,6 +31,11 @@ class Result(Run):
     def of(cls, run: Run) -> Result:
         return cls(**vars(run))
 
+    @property
+    def status(self) -> str | None:
+        """The verdict of the gate that it was scored with: "pass", "fail" or "error". Else None."""
+        return self.details.get("status")
+
     def to_json(self) -> str:
         """The document that `--json` writes."""
         head = {"format": FORMAT, "signature": self.signature, "metrics": self.metrics}

@@ -122,7 +122,7 @@ def _continuing(descriptor: int) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
+def replacing(path: PathLike, may_be_database: bool = False) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block has succeeded."""
     expect_path("path", path)
     if path == "":
@@ -141,7 +141,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
                 yield scratch
             return
         target = Path(os.path.realpath(target))
-        if target.is_file():
+        if target.is_file() and not may_be_database:
             with target.open("rb") as old:
                 if old.read(len(_SQLITE)) == _SQLITE:
                     raise DetbenchError(f"{path} is a database, perhaps a history; not overwritten")

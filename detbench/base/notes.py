@@ -135,7 +135,7 @@ FINDINGS = {
         "empty-slice no-cutoff recall-unreached no-positive-mota no-velocity no-attribute no-roi "
         "no-point-counts pycocotools-differs kit-differs lvis-differs "
         # Comparisons and rankings.
-        "baseline row-not-checked"
+        "baseline new-classes score-floor scores-shifted row-not-checked"
     ),
     **Kind("fact", topic="rules").of("rules"),
     **Kind("fact", topic="intervals").of("interval few-units too-few-units no-interval"),

@@ -23,7 +23,7 @@ COMMANDS = {
     "cutoffs": "runs",
     "compare": "compare",
     "nightly": "nightly",
-    "history": "nightly",
+    "history": "history",
     "report": "runs",
     "suspects": "runs",
     "check": "files",

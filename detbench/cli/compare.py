@@ -13,7 +13,7 @@ from detbench.cli import options
 from detbench.cli.output import announce_files, present
 from detbench.core.run import FORMAT, as_json
 from detbench.core.text import now
-from detbench.regression.gates import EXIT_STATUS, Check
+from detbench.regression.checks import EXIT_STATUS, Check
 from detbench.report import changes
 from detbench.report.nights import UNFINISHED
 from detbench.report.summary import Suite, findings, junit
@@ -92,10 +92,12 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
 @click.command(cls=VerdictCommand, refuse=_refuse, inputs=_inputs)
 @click.argument("baseline", type=options.PATH)
 @click.argument("candidate", type=options.PATH)
-@options.path("--gate", "TOML rules that decide the exit status.")
+@options.path("--gate", "TOML rules and cases that decide the exit status, or: default.")
 @options.RESAMPLING
 @click.option(
-    "--cutoff", type=float, help="Score cut-off for the lists of errors. [default: best F1]"
+    "--cutoff",
+    type=float,
+    help="The deployed score, for recall, precision and the lists of errors. [default: best F1]",
 )
 @options.flag("--rescore", "If the labels differ, score both runs on the candidate's.")
 @options.flag("--all", "Show every metric, not only the main ones.")
@@ -111,7 +113,7 @@ def compare(baseline: str, candidate: str, **given: Any) -> Callable[[], None]:
 
     \b
     Examples:
-      detbench compare main.run branch.run
+      detbench compare main.run branch.run --gate default
       detbench compare main.run branch.run --gate gate.toml --markdown comment.md --junit gate.xml
     """
     if given["junit"] and not given["gate"]:

@@ -1,4 +1,4 @@
-"""`detbench nightly` and `history`."""
+"""`detbench nightly`."""
 
 import os
 import re
@@ -10,23 +10,19 @@ from typing import Any
 import click
 
 import detbench
-from detbench.base.errors import DetbenchError, encodable, pluralise
-from detbench.base.files import is_stale, note_found, note_inputs, write_file
+from detbench.base.errors import DetbenchError, encodable
+from detbench.base.files import is_stale, note_found, write_file
 from detbench.base.notes import Note, kind_of
 from detbench.cli import options
 from detbench.cli.compare import VerdictCommand
-from detbench.cli.output import document, present
-from detbench.cli.progress import say
-from detbench.core.text import plain, printable
+from detbench.cli.output import present
 from detbench.formats.folders import files_under
-from detbench.regression.gates import EXIT_STATUS
-from detbench.regression.history import History
+from detbench.regression.checks import EXIT_STATUS
 from detbench.regression.night import Night
 from detbench.regression.suite import named_paths, reports_folder
-from detbench.report import nights
 from detbench.report.nights import night_text, write_reports
 
-_SETTINGS = ("history", "reports", "first_run", "scheduler", "jobs")
+_SETTINGS = ("history", "reports", "first_run", "record", "scheduler", "jobs")
 _REPORTS = (".html", ".md", "nightly.json", "junit.xml")
 _NIGHT_START = re.compile(rb'\{\s*"format": \d+,\s*"status"')
 
@@ -83,7 +79,13 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
 @click.argument("suite", type=options.PATH)
 @options.path("--history", "The SQLite history, in place of the suite's.")
 @options.path("--reports", "The folder for reports, in place of the suite's.", "DIR")
-@options.flag("--first-run", "Let entries start a baseline, though the suite requires one.")
+@options.flag("--first-run", "Start the history, and a baseline for each entry that has none.")
+@click.option(
+    "--record/--no-record",
+    default=None,
+    help="With --no-record the runs are judged, and the history is left as it is. "
+    "[default: --no-record for a pull request in CI]",
+)
 @options.together(options.LABELS, options.JSON, options.HTML, options.SCHEDULER, options.JOBS)
 def nightly(suite: str, **given: Any) -> Callable[[], None]:
     """Score, gate and record every model and data set of a TOML suite.
@@ -100,7 +102,7 @@ def nightly(suite: str, **given: Any) -> Callable[[], None]:
     notes = [
         Note(note.code, f"{verdict.entry}: {note.message}")
         for verdict in night.verdicts
-        for note in (verdict.comparison.runs[-1].notes if verdict.comparison else ())
+        for note in (() if verdict.comparison is None else verdict.comparison.runs[-1].notes)
         if kind_of(note).topic != "rules"
     ]
 
@@ -109,102 +111,3 @@ def nightly(suite: str, **given: Any) -> Callable[[], None]:
         click.get_current_context().exit(EXIT_STATUS[night.status])
 
     return deliver
-
-
-def _history(path: str) -> History:
-    note_inputs(path)
-    return History(path)
-
-
-ENTRY = click.option("--entry", metavar="MODEL/DATASET", help="Only this entry.")
-STORE = click.argument("history", type=_history)
-
-
-@click.group()
-def history() -> None:
-    """List nightly runs, show trends, pin a baseline and prune.
-
-    \b
-    Examples:
-      detbench history list history.sqlite
-      detbench history trend history.sqlite 'Car/3d/moderate/AP_R40' --plots plots/
-      detbench history pin history.sqlite 42
-      detbench history prune history.sqlite --keep 30
-    """
-
-
-@history.command("list")
-@options.together(STORE, ENTRY, options.JSON)
-def list_runs(history: History, entry: str | None, json: str | None) -> None:
-    """List the runs that have not been pruned."""
-    records = [record for record in history.of_entry(entry) if not record.pruned]
-    present(plain([nights.records_sheet(records)]), (), json, document(runs=records))
-
-
-@history.command()
-@options.together(
-    STORE, click.argument("metric", required=False), ENTRY, options.JSON, options.PLOTS
-)
-def trend(
-    history: History,
-    metric: str | None,
-    entry: str | None,
-    json: str | None,
-    plots: str | None,
-    plot_format: str | None,
-) -> None:
-    """Show a metric, given as a key or a glob, run by run. The default is the main metric."""
-    records = history.of_entry(entry)
-    keys = nights.trend_keys(records, metric)
-    points = [
-        {"id": run.id, "entry": run.entry, "recorded": run.recorded, "status": run.status}
-        | {"metrics": {key: run.metrics.get(key) for key in keys}}
-        for run in records
-    ]
-    present(plain([nights.trend_sheet(records, keys)]), (), json, document(runs=points))
-    if plots:
-        from detbench.report.figures import save_charts
-
-        save_charts(nights.trend_charts(records, keys), plots, plot_format or "png")
-
-
-@history.command()
-@options.together(STORE, click.argument("run", type=int))
-@options.flag("--force", "Pin it even if some of its results are missing or empty.")
-def pin(history: History, run: int, force: bool) -> None:
-    """Make RUN the baseline of its entry."""
-    say(f"Run {run} is now the baseline of {printable(history.pin(run, force))}")
-
-
-@history.command()
-@options.together(STORE, click.argument("entry"))
-def unpin(history: History, entry: str) -> None:
-    """Remove ENTRY's pin, so that its passing runs set the baseline."""
-    history.unpin(entry)
-    say(f"{printable(entry)} has no pinned baseline now")
-
-
-@history.command()
-@options.together(STORE, ENTRY)
-@click.option(
-    "--keep", type=click.IntRange(min=0), required=True, help="Runs to keep for each entry."
-)
-def prune(history: History, entry: str | None, keep: int) -> None:
-    """Delete the boxes of old runs, and keep their metrics.
-
-    The pinned run, the last passing run and up to ten runs after it are kept in full.
-    """
-    history.of_entry(entry)
-    say(f"Pruned {pluralise(history.prune(keep, entry), 'run')}")
-
-
-@history.command()
-@options.together(STORE, click.argument("run", type=int), click.argument("target"))
-@click.option("--seed", type=click.IntRange(min=1), default=1, help="Which training seed's run.")
-def export(history: History, run: int, target: str, seed: int) -> None:
-    """Write RUN to the file TARGET, for compare and report."""
-    seeds = history.saved(run)
-    if seed > len(seeds):
-        raise DetbenchError(f"run {run} has {pluralise(len(seeds), 'seed')}")
-    write_file(target, seeds[seed - 1])
-    say(f"Wrote run {run} to {printable(target)}")

@@ -150,7 +150,8 @@ EXPLAINING = together(
     click.option(
         "--cutoff",
         metavar="SCORE|best",
-        help="Add TP, FP, FN and F1 at this confidence score, or with 'best' at the best for F1.",
+        help="Add recall, precision, F1 and FP per frame at this confidence score. Give one for "
+        "each class as in Car=0.5,Pedestrian=0.3. 'best' shows the counts at the best F1.",
     ),
     PICTURES,
 )

@@ -60,6 +60,20 @@ def present(
         say(line, err=True)
 
 
+def _parse_cutoff(text: str | None) -> float | dict[str, float] | None:
+    if text is None or text == "best":
+        return None
+    try:
+        if "=" not in text:
+            return float(text)
+        pairs = (part.rsplit("=", 1) for part in text.split(","))
+        return {name.strip(): float(score) for name, score in pairs}
+    except ValueError as error:
+        raise DetbenchError(
+            f"--cutoff takes a score, scores as in Car=0.5,Pedestrian=0.3, or 'best', not {text!r}"
+        ) from error
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Outputs:
     """The options that say what to do with a result, as against how to compute it."""
@@ -76,6 +90,7 @@ class Outputs:
     explain: bool = False
     view: str | None = None
     cutoff: str | None = None
+    gate: str | None = None
     identities: str | None = None
     suspects: str | None = None
     interval: bool = False
@@ -90,7 +105,7 @@ class Outputs:
         names = [output.name for output in fields(cls) if output.name in options]
         outputs = cls(**{name: options.pop(name) for name in names}, labels=labels_of(options))
         announce_files()
-        if outputs.groups and not outputs.interval:
+        if outputs.groups and not (outputs.interval or outputs.gate):
             raise DetbenchError("--groups says how to resample; pass --interval with it")
         return outputs
 
@@ -98,7 +113,7 @@ class Outputs:
     def needs_ledger(self) -> bool:
         """Whether more is wanted than a reduced ledger gives: table, JSON and usual explanation."""
         files = self.save, self.curves, self.plots, self.html
-        return any((*files, self.interval, self.cutoff, self.view))
+        return any((*files, self.interval, self.cutoff, self.view, self.gate))
 
     @property
     def needs_boxes(self) -> bool:
@@ -109,19 +124,21 @@ class Outputs:
     def needs_details(self) -> bool:
         """Whether anything is wanted besides the table, the JSON, curves and intervals."""
         files = self.save, self.plots, self.html
-        return any((*files, self.needs_boxes, self.explain, self.cutoff, self.view))
+        return any((*files, self.needs_boxes, self.explain, self.cutoff, self.view, self.gate))
 
     def _analysed(self, result: Run) -> Run:
         # With no metric there is nothing to explain, and the notes say why.
         if not (self.explain or self.cutoff or self.view) or not result.metrics:
             return result
-        try:
-            cutoff = None if self.cutoff in (None, "best") else float(self.cutoff or "")
-        except ValueError as error:
-            raise DetbenchError(f"--cutoff takes a score or 'best', not {self.cutoff!r}") from error
+        from detbench.analysis.deployed import with_cutoff
         from detbench.analysis.explanation import explain, with_counts
 
-        if self.explain or ((self.html or self.plots) and result.boxes):
+        cutoff = _parse_cutoff(self.cutoff)
+        result = with_cutoff(result, cutoff)
+        if isinstance(cutoff, dict):
+            if self.explain:
+                raise DetbenchError("--explain takes one --cutoff for all the classes")
+        elif self.explain or ((self.html or self.plots) and result.boxes):
             return explain(result, view=self.view, cutoff=cutoff)
         return with_counts(result, self.view, cutoff)
 
@@ -131,6 +148,11 @@ class Outputs:
             from detbench.regression.bootstrap import with_intervals
 
             run = with_intervals(run, self.groups, self.resamples, self.seed)
+        if self.gate:
+            from detbench.regression.gates import read_gate
+            from detbench.regression.requirements import with_gate
+
+            run = with_gate(run, read_gate(self.gate), self.groups)
         result = Result.of(run)
         try:
             tables = as_text(result) if as_text else plain(result.sheets + result.analyses)
@@ -138,6 +160,10 @@ class Outputs:
         finally:
             # A closed terminal must not cost the files.
             self._write(result)
+        if self.gate:
+            from detbench.regression.checks import EXIT_STATUS
+
+            click.get_current_context().exit(EXIT_STATUS[run.details["status"]])
 
     def _write(self, result: Run) -> None:
         if self.save:
@@ -181,6 +207,7 @@ def scoring_command(name: str) -> click.Command:
     @as_options(benchmark.options.flags())
     @options.OUTPUTS
     @options.OBJECTS
+    @options.path("--gate", "Check the floors and cases of a TOML gate; exit with 1 on a failure.")
     @options.together(*(by_sequence if benchmark.unit.is_sequence else by_frame), *exports)
     def command(gt: str, results: str, **given: Any) -> None:
         wanted = Outputs.take(given)

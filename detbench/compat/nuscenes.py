@@ -188,7 +188,11 @@ class _Evaluator:
         }
         config = {"classes": msgspec.to_builtins(classes), "distance": given["dist_th_tp"]}
         config |= {"min_recall": given["min_recall"], "max_boxes": given["max_boxes_per_sample"]}
-        options = self._options | {"version": version, "split": self.eval_set, "as_is": True}
+        options: dict[str, Any] = self._options | {
+            "version": version,
+            "split": self.eval_set,
+            "as_is": True,
+        }
         self.result = evaluate(
             self._BENCHMARK, root, self.result_path, config=config | settings, **options
         )

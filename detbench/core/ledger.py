@@ -95,6 +95,10 @@ class Ledger(Part):
         """The number of labels that count towards a metric."""
         raise NotImplementedError
 
+    def labels_by_unit(self, key: str) -> Array:
+        """The number of labels in each unit that a metric of one class, or of all, rests on."""
+        raise NotImplementedError
+
     def stored(self) -> tuple[dict[str, Any], dict[str, Columns]]:
         """The facts, for JSON, and the tables that a saved run keeps for `Rules.restore`."""
         raise NotImplementedError
@@ -160,6 +164,11 @@ class CountsLedger(Ledger):
     def support(self, key: str) -> int:
         labels = {escape(name): presence.labels for name, presence in self.by_class().items()}
         return labels.get(key.partition("/")[0], sum(labels.values()))
+
+    def labels_by_unit(self, key: str) -> Array:
+        labels, names = self.counts[self.size_fields[0]], [*map(escape, self.classes)]
+        name = key.partition("/")[0]
+        return np.asarray(labels[names.index(name)] if name in names else labels.sum(axis=0))
 
     def _presence(self, names: list[str], axis: int) -> dict[str, Presence]:
         labels, results = (self.counts[name].sum(axis).tolist() for name in self.size_fields)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import re
 import zlib
@@ -68,6 +69,9 @@ class Metric(NamedTuple):
 
 
 SCORE = Metric("higher", "ratio")
+# The fields that every curve of a detector has at a score cut-off.
+AT_A_CUTOFF = SCORE.of("recall precision F1") | {"FP_per_frame": Metric("lower", "number")}
+_MEASUREMENT = Metric("neither", "number")
 
 
 class MetricSpecs:
@@ -79,6 +83,8 @@ class MetricSpecs:
     otherwise: the meaning of any other field. Without one, an undeclared field is an error.
     between: what the parts of a key between its class and its field are called in a table.
     footnotes: what a table says of each of the protocol's caveats, by code.
+    main: the field by which the default gate judges a class, if it is not the headline's.
+    switches: a tracker's fields for identity switches and fragments.
     """
 
     def __init__(
@@ -89,7 +95,10 @@ class MetricSpecs:
         otherwise: Metric | None = None,
         between: Sequence[str] = (),
         footnotes: Mapping[str, Footnote] = {},
+        main: str | None = None,
+        switches: Sequence[str] = (),
     ) -> None:
+        self.main, self.switches = main, switches
         self.fields, self.aliases, self.default_keys = fields, aliases, default_keys
         self._otherwise, self._between, self._footnotes = otherwise, between, footnotes
 
@@ -97,14 +106,20 @@ class MetricSpecs:
         name = field(key)
         by_glob = (spec for glob, spec in self.fields.items() if fnmatchcase(name, glob))
         metric = self.fields.get(name) or next(by_glob, self._otherwise)
-        if metric is None:
+        if metric is None and name not in AT_A_CUTOFF and not is_measurement(key):
             raise DetbenchError(f"the protocol does not declare the metric {name!r}")
-        return metric
+        return metric or AT_A_CUTOFF.get(name, _MEASUREMENT)
+
+    def including(self, fields: Mapping[str, Metric]) -> MetricSpecs:
+        """These specs with further fields."""
+        specs = copy.copy(self)
+        specs.fields = {**self.fields, **fields}
+        return specs
 
     def require(self, keys: Iterable[str]) -> None:
         """Raise unless every key is declared."""
         for name in set(map(field, keys)):
-            self[name]
+            self[f"all/{name}"]
 
     def parts_of(self, key: str) -> dict[str, str | None]:
         """A key's class, the parts between, its field and its slice, by name."""
@@ -143,6 +158,8 @@ class MetricSpecs:
 
     def matching(self, pattern: str, keys: Iterable[str]) -> list[str]:
         """The keys that a glob matches."""
+        if isinstance(keys, Mapping) and pattern in keys:
+            return [pattern]
         spellings = {pattern, self.canonical(pattern)}
         return [key for key in keys if any(key == s or fnmatchcase(key, s) for s in spellings)]
 
@@ -163,6 +180,16 @@ def split(key: str) -> tuple[list[str], str]:
 def in_slice(key: str, slice_name: str) -> str:
     """The key of the same metric within a slice; the whole data set is the slice ""."""
     return f"{key}@{escape(slice_name)}" if slice_name else key
+
+
+def is_measurement(key: str) -> bool:
+    """Whether a key names a number from outside, such as a latency. Only those have no class."""
+    return "/" not in key
+
+
+def is_mean(key: str) -> bool:
+    """Whether a metric is taken over all the classes."""
+    return key.partition("/")[0] in RESERVED
 
 
 def field(key: str) -> str:

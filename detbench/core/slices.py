@@ -88,9 +88,14 @@ class Slice:
         """The tagged frames. In tracking, tags name sequences; in detection, frames or scenes."""
         if sequence is not None:
             return np.full(len(paired.frames), sequence in self.bounds)
-        named = locate_typed(paired.frames, np.array(self.bounds))
-        tagged = mask_of(len(paired.frames), named[named >= 0])
-        scenes = drives.scenes(paired.gt)
+        return self.frames_inside(paired.frames, drives.scenes(paired.gt))
+
+    def frames_inside(self, frames: Array, scenes: Array | None) -> Flags:
+        """The frames of a detection data set that the slice covers. Only tags leave any out."""
+        if self.kind != "tags":
+            return np.ones(len(frames), bool)
+        named = locate_typed(frames, np.array(self.bounds))
+        tagged = mask_of(len(frames), named[named >= 0])
         return (
             tagged if scenes is None else tagged | np.isin(scenes, drives.scene_codes(self.bounds))
         )
@@ -116,20 +121,25 @@ def _ranges(kind: str, text: str) -> list[Slice]:
     ]
 
 
-def _region(text: str) -> list[Slice]:
+def parse_polygon(text: str, name: str) -> Any:
+    """A region in WKT as a shapely geometry."""
     import shapely
 
-    name = "roi"
-    if "(" not in text or os.path.isfile(text):
-        member = one_file(text)
-        name, text = member.stem, member.text()
     try:
         shape = shapely.from_wkt(text.strip())
     except shapely.errors.ShapelyError as error:
         raise DetbenchError(f"region {name}: not a WKT polygon: {error}") from error
     if not shape.is_valid or not shape.area:
         raise DetbenchError(f"region {name}: the polygon has no area, or crosses itself")
-    return [Slice(f"region={name}", "region", shape.wkt)]
+    return shape
+
+
+def _region(text: str) -> list[Slice]:
+    name = "roi"
+    if "(" not in text or os.path.isfile(text):
+        member = one_file(text)
+        name, text = member.stem, member.text()
+    return [Slice(f"region={name}", "region", parse_polygon(text, name).wkt)]
 
 
 def _tags(path: str) -> list[Slice]:

@@ -14,6 +14,7 @@ from detbench.base.errors import pluralise
 from detbench.base.notes import Finding, Note
 from detbench.base.parallel import in_threads
 from detbench.core.ledger import Ledger, Part, caveats_in, compute_metrics
+from detbench.core.metrics import is_measurement
 from detbench.core.rules import AnyRules, Report
 from detbench.core.run import Run, TrackingMatches, matches_of
 from detbench.core.slices import Slice, slice_notes, slice_sheets, slice_signature
@@ -170,7 +171,7 @@ def replayed(run: Run, rules: AnyRules, slices: Sequence[Slice], batches: list[B
     metrics = compute_metrics(ledgers)
     return replace(
         run,
-        metrics=metrics,
+        metrics=metrics | {key: v for key, v in run.metrics.items() if is_measurement(key)},
         details={**run.details, **rules.report(ledgers[""], metrics).details},
         matches=matches_of(rules, slices, ledgers, boxes[0], batches),
     )

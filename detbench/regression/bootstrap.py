@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detbench.analysis import deployed
 from detbench.base.arrays import Array, Floats, Ints, divide
 from detbench.base.errors import DetbenchError, expect, pluralise
 from detbench.base.notes import Note, kind_of
@@ -18,7 +19,14 @@ from detbench.core.run import Run, TableRows, caveats_of
 from detbench.core.text import Cell, Sheet
 from detbench.data.boxes import locate
 from detbench.data.drives import Clues
-from detbench.regression.groups import LEAST_GROUPS, Groups, can_resample, find_drives, given_groups
+from detbench.regression.groups import (
+    LEAST_GROUPS,
+    Groups,
+    can_resample,
+    find_drives,
+    given_groups,
+    numbered,
+)
 
 ENOUGH_GROUPS = 30
 
@@ -28,7 +36,7 @@ _RESAMPLES_PER_BATCH = 50
 
 
 class Intervals(NamedTuple):
-    """Each figure's own 95% interval in `bounds`, and those of a family in `margins`."""
+    """Each figure's own 95% interval in `bounds`, and simultaneous half-widths in `margins`."""
 
     bounds: Mapping[str, Sequence[float]] = {}
     margins: Mapping[str, float] = {}
@@ -71,6 +79,7 @@ class Grouping(NamedTuple):
 
     what: the groups in words, such as "12 scenes".
     remarks: sentences to add to the note on their intervals.
+    names: the groups' names, if the user gave them.
     """
 
     units: Array
@@ -78,6 +87,7 @@ class Grouping(NamedTuple):
     unit: str
     what: str
     remarks: str = ""
+    names: Sequence[str] = ()
 
     @property
     def size(self) -> int:
@@ -132,7 +142,7 @@ def grouping(runs: Sequence[Run], groups: Groups) -> Grouping | None:
         units = np.union1d(units, extra) if len(extra) else units
     remarks = benchmark.protocols[str(runs[0].signature["protocol"])].interval_caveat
     if groups is not None:
-        index = given_groups(units, groups)
+        index = numbered(names := given_groups(units, groups))
     elif (scenes := _scene_index(ledgers, units)) is not None:
         return Grouping(units, scenes, unit, pluralise(int(scenes.max()) + 1, "scene"), remarks)
     elif benchmark.group_of:
@@ -148,7 +158,8 @@ def grouping(runs: Sequence[Run], groups: Groups) -> Grouping | None:
         remarks += f" The {seen} no drives; if there are any, pass --groups."
     size = int(index.max()) + 1
     what = pluralise(size, unit) if size == len(units) else f"{pluralise(size, 'group')} of {unit}s"
-    what += "" if groups is None else " (as given)"
+    if groups is not None:
+        return Grouping(units, index, unit, f"{what} (as given)", remarks, [*dict.fromkeys(names)])
     return Grouping(units, index, unit, what, remarks.strip())
 
 
@@ -162,7 +173,9 @@ def _resampled_means(
         columns = (groups.group[locate(groups.units, run.ledgers[""].units)] for run in runs)
         weights, means = [draws.take(column, axis=1) for column in columns], {}
         for name in (name for name in runs[0].ledgers if all(name in r.ledgers for r in runs)):
-            by_run = [run.ledgers[name].resample(w) for run, w in zip(runs, weights, strict=True)]
+            by_run = [
+                deployed.resampled(run, name, w) for run, w in zip(runs, weights, strict=True)
+            ]
             for key in (key for key in by_run[0] if all(key in figures for figures in by_run)):
                 total = sum(figures[key] for figures in by_run)
                 means[in_slice(key, name)] = np.asarray(total / len(runs))

@@ -7,7 +7,7 @@ from detbench.base.notes import kind_of
 from detbench.core.ledger import Metrics, Presence
 from detbench.core.metrics import MetricSpecs
 from detbench.core.run import Run
-from detbench.regression.gates import Check
+from detbench.regression.checks import Check, is_derived
 
 # A rare class comes and goes by chance. It is rare below both this many boxes and this share.
 _LEAST_BOXES, _LEAST_SHARE = 20, 0.01
@@ -73,7 +73,11 @@ def absent_keys(run: Run) -> list[str]:
 
 def unless_void(check: Check, specs: MetricSpecs, before: Metrics, after: Metrics) -> Check:
     """The check, or an error if it judged a placeholder of either run against a real figure."""
-    if check.metric not in after or not (other := specs[check.metric].void_with):
+    if (
+        check.metric not in after
+        or is_derived(check.metric)
+        or not (other := specs[check.metric].void_with)
+    ):
         return check
     whole, separator, within = check.metric.partition("@")
     first, _, middle = whole.rpartition("/")[0].partition("/")

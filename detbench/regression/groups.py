@@ -66,7 +66,7 @@ def _devkit_mapping(folder: Folder) -> list[tuple[str, str]]:
     return [(f"{frame:06d}", drives[entry]) for frame, entry in enumerate(entries)]
 
 
-def given_groups(units: Array, groups: PathLike | Mapping[str, str]) -> Ints:
+def given_groups(units: Array, groups: PathLike | Mapping[str, str]) -> list[str]:
     """Each unit's group in a dict, a CSV file or the mapping of KITTI's devkit."""
     expect("groups", groups, (Mapping, str, os.PathLike), "a dict or a path")
     rows: Sequence[Sequence[str]]
@@ -83,7 +83,7 @@ def given_groups(units: Array, groups: PathLike | Mapping[str, str]) -> Ints:
     if len(named) < len(units):
         lacking = first_few(name for unit, name in enumerate(units) if unit not in named)
         raise DetbenchError(f"the grouping leaves out {len(units) - len(named):,} names: {lacking}")
-    return numbered(named[unit] for unit in range(len(units)))
+    return [named[unit] for unit in range(len(units))]
 
 
 def _in_time_order(frames: Array) -> Ints:

@@ -1,168 +1,32 @@
 """The history of nightly runs: one SQLite file. Each change to it is one transaction."""
 
 import hashlib
+import os
+import shutil
 import sqlite3
-import zlib
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from detbench.base.arrays import Columns
 from detbench.base.errors import DetbenchError, first_few
-from detbench.base.files import PathLike
-from detbench.core.ledger import Metrics
-from detbench.core.run import HOW_WRITTEN, Run
+from detbench.base.files import PathLike, replacing
+from detbench.core.run import Run
 from detbench.regression import runs
-from detbench.regression.gates import Status
+from detbench.regression.object_history import Found
+from detbench.regression.records import GateState, Record, accepted_runs, newest_distinct
+from detbench.regression.schema import SCHEMA_VERSION, upgrade, version_of
 
-_APPLICATION_ID = int.from_bytes(b"dtbn", "big")
-# Step n leads from schema n to n + 1. A step that has been released never changes.
-_STEPS = (
-    (
-        """CREATE TABLE runs (
-            id INTEGER PRIMARY KEY AUTOINCREMENT,
-            entry TEXT NOT NULL,
-            recorded TEXT NOT NULL,
-            status TEXT NOT NULL,
-            message TEXT NOT NULL,
-            labels TEXT NOT NULL,
-            signature TEXT NOT NULL,
-            headline TEXT NOT NULL,
-            metrics TEXT NOT NULL,
-            pruned INTEGER NOT NULL DEFAULT 0)""",
-        "CREATE INDEX runs_by_entry ON runs (entry, id)",
-        "CREATE TABLE saved (run INTEGER PRIMARY KEY REFERENCES runs (id), data BLOB NOT NULL)",
-        "CREATE TABLE pins (entry TEXT PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs (id))",
-        f"PRAGMA application_id = {_APPLICATION_ID}",
-    ),
-    (
-        "ALTER TABLE runs ADD COLUMN basis TEXT NOT NULL DEFAULT '{}'",
-        "ALTER TABLE saved RENAME TO saved_1",
-        """CREATE TABLE saved (
-            run INTEGER NOT NULL REFERENCES runs (id),
-            seed INTEGER NOT NULL,
-            data BLOB NOT NULL,
-            PRIMARY KEY (run, seed))""",
-        "INSERT INTO saved SELECT run, 0, data FROM saved_1",
-        "DROP TABLE saved_1",
-        "CREATE TABLE tables (digest BLOB PRIMARY KEY, data BLOB NOT NULL)",
-        """CREATE TABLE links (
-            run INTEGER NOT NULL REFERENCES runs (id),
-            seed INTEGER NOT NULL,
-            name TEXT NOT NULL,
-            digest BLOB NOT NULL REFERENCES tables (digest))""",
-        "CREATE INDEX links_by_run ON links (run, seed)",
-    ),
-)
-SCHEMA_VERSION = len(_STEPS)
 _LOCK_SECONDS = 120
 _UNRESOLVED_KEPT = 10
 _COLUMNS = "id, entry, recorded, status, message, labels, signature, headline, metrics, pruned"
-
-
-class GateState(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The outcome of a run's gate, as the history keeps it.
-
-    lineage: shared by runs that have been compared with one another, across changes of labels.
-    offsets: how much of each metric is due to the changes of labels within the lineage.
-    bands: for each gated metric, its baseline and the worst value that would have passed.
-    deviations: of the gated and headline metrics over the seeds, if there were several.
-    faults: why the results were not whole.
-    lead, stopped: the key that its summary showed, and those whose checks did not pass.
-    caveats: the keys of the figures that need a footnote, by its code.
-    """
-
-    lineage: str = ""
-    offsets: dict[str, float] = {}
-    bands: dict[str, tuple[float | None, float]] = {}
-    deviations: dict[str, float] = {}
-    faults: list[str] = []
-    lead: str = ""
-    stopped: list[str] = []
-    caveats: dict[str, list[str]] = {}
-
-
-def own_lineage(signature: dict[str, Any]) -> str:
-    """The lineage that a run starts: a checksum of its settings."""
-    settings = {k: v for k, v in signature.items() if k not in (*HOW_WRITTEN, "slices")}
-    return f"{zlib.crc32(msgspec.json.encode(settings, order='sorted')):08x}"
-
-
-class Record(msgspec.Struct, frozen=True):
-    """A run as listed. One that could not be scored has no metrics; with seeds they are means."""
-
-    id: int
-    entry: str
-    recorded: str
-    status: Status
-    message: str
-    labels: dict[str, str]
-    signature: dict[str, Any]
-    headline: list[str]
-    metrics: Metrics
-    pruned: bool
-    pinned: bool
-    basis: GateState = msgspec.field(default_factory=GateState)
-
-    @property
-    def gt_hash(self) -> object:
-        return self.signature.get("ground_truth")
-
-    @property
-    def lineage(self) -> str:
-        return self.basis.lineage or own_lineage(self.signature)
-
-    @property
-    def may_be_baseline(self) -> bool:
-        # Schema 1 has no lineage, and let empty results pass.
-        has_results = self.basis.lineage or any(self.metrics.get(key) for key in self.headline)
-        return self.status == "pass" and bool(has_results)
-
-    def stopped_on(self, key: str) -> bool:
-        """Whether it did not pass because of this metric, or for no known metric's sake."""
-        stopped = self.basis.stopped
-        return self.status == "error" or (self.status == "fail" and (key in stopped or not stopped))
-
-    def levelled(self, key: str) -> float | None:
-        """A metric without what changes of labels have added to it."""
-        value = self.metrics.get(key)
-        return None if value is None else value - self.basis.offsets.get(key, 0)
-
-    def __str__(self) -> str:
-        commit = f", commit {self.labels['commit'][:12]}" if "commit" in self.labels else ""
-        return f"{self.id} ({self.recorded[:10]}{commit})"
-
-
-def version_of(database: sqlite3.Connection, where: object) -> int:
-    """The schema of a history, or 0 for an empty database. Anything else is refused."""
-    application, version, tables = (
-        database.execute(query).fetchone()[0]
-        for query in (
-            "PRAGMA application_id",
-            "PRAGMA user_version",
-            "SELECT count(*) FROM sqlite_master",
-        )
-    )
-    if (application or version or tables) and application != _APPLICATION_ID:
-        raise DetbenchError(f"{where} is a database, but not a detbench history")
-    if version > SCHEMA_VERSION:
-        raise DetbenchError(
-            f"{where} has schema {version}, and this release reads up to {SCHEMA_VERSION}; "
-            "upgrade detbench"
-        )
-    return int(version)
-
-
-def upgrade(database: sqlite3.Connection, version: int) -> None:
-    """Upgrade within the caller's transaction, so that a kill leaves the old schema whole."""
-    for step in _STEPS[version:]:
-        for statement in step:
-            database.execute(statement)
-    if version < SCHEMA_VERSION:
-        database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
 
 @dataclass(frozen=True)
@@ -198,7 +62,7 @@ class History:
             yield database
             database.execute("COMMIT")
 
-    def record(self, record: Record, seeds: Sequence[Run]) -> int:
+    def record(self, record: Record, seeds: Sequence[Run], found: Found | None = None) -> int:
         """Store a run, whatever its `id`, with the result of each seed. Returns its number."""
         parts = record.labels, record.signature, record.headline, record.metrics, record.basis
         texts = [msgspec.json.encode(part).decode() for part in parts]
@@ -218,26 +82,36 @@ class History:
                     database.execute("INSERT OR IGNORE INTO tables VALUES (?, ?)", (digest, data))
                     link = run, seed, name, digest
                     database.execute("INSERT INTO links VALUES (?, ?, ?, ?)", link)
+            if found:
+                _store_found(database, run, found)
         return int(run or 0)
 
     def records(self, entry: str | None = None) -> list[Record]:
         """Oldest first, pruned runs included."""
         with self._transaction() as database:
-            rows = database.execute(
-                f"SELECT {_COLUMNS}, id IN (SELECT run FROM pins), basis FROM runs"
-                " WHERE :entry IS NULL OR entry = :entry ORDER BY id",
-                {"entry": entry},
-            ).fetchall()
-            decoded: list[list[Any]] = [
-                [
-                    *row[:5],
-                    *map(msgspec.json.decode, row[5:9]),
-                    *map(bool, row[9:11]),
-                    _gate_state(row[11]),
-                ]
-                for row in rows
-            ]
-        return [Record(*fields) for fields in decoded]
+            return _records(database, entry)
+
+    def has_runs(self) -> bool:
+        """Whether the file exists and holds a run. One that is no history is refused."""
+        if not Path(self.path).exists():
+            return False
+        with self._transaction() as database:
+            return bool(database.execute("SELECT 1 FROM runs").fetchone())
+
+    def found(self, entry: str) -> dict[int, Found]:
+        """The labels that each of an entry's runs found, by run."""
+        with self._transaction() as database:
+
+            @cache
+            def labels(digest: bytes) -> Columns:
+                query = "SELECT data FROM label_sets WHERE digest = ?"
+                return runs.from_parquet(database.execute(query, (digest,)).fetchone()[0])
+
+            query = (
+                "SELECT run, found.labels, bits FROM found JOIN runs ON run = id WHERE entry = ?"
+            )
+            rows = database.execute(query, (entry,)).fetchall()
+            return {run: Found(labels(digest), bits) for run, digest, bits in rows}
 
     def of_entry(self, entry: str | None) -> list[Record]:
         """The `records` of an entry, which is refused if it has none."""
@@ -262,9 +136,9 @@ class History:
                 raise DetbenchError(_why_absent(database, run))
         return [runs.zipped(tables, onto=data) if tables else data for data, tables in parts]
 
-    def load(self, run: int, with_tracks: bool = True) -> list[Run]:
+    def load(self, run: int) -> list[Run]:
         where = f"run {run} of {self.path}"
-        return [runs.unpack(data, where, with_tracks) for data in self.saved(run)]
+        return [runs.unpack(data, where) for data in self.saved(run)]
 
     def pin(self, run: int, force: bool = False) -> str:
         """Make a run the baseline of its entry, and return the entry."""
@@ -277,23 +151,70 @@ class History:
                     f"run {run} is not whole: {faults[0].rstrip('.')}; --force pins it anyway"
                 )
             database.execute("INSERT OR REPLACE INTO pins VALUES (?, ?)", (row[0], run))
+            _log(database, f"the pin of run {run}")
         return str(row[0])
 
     def unpin(self, entry: str) -> None:
         with self._transaction(writing=True) as database:
             if not database.execute("DELETE FROM pins WHERE entry = ?", (entry,)).rowcount:
                 raise DetbenchError(f"{entry!r} has no pinned run")
+            _log(database, f"the unpinning of {entry}")
+
+    def forget(self, run: int) -> str:
+        """Take a run out of the history, as if it had not been recorded, and return its entry."""
+        with self._transaction(writing=True) as database:
+            query = "SELECT entry, id IN (SELECT run FROM pins) FROM runs"
+            row = database.execute(f"{query} WHERE id = ? AND NOT forgotten", (run,)).fetchone()
+            if not row:
+                raise DetbenchError(f"there is no run {run}")
+            if row[1]:
+                raise DetbenchError(f"run {run} is pinned; pin another or unpin it first")
+            # The row stays, so that a copy can tell a forgotten run from one that it never had.
+            database.execute("UPDATE runs SET forgotten = 1 WHERE id = ?", (run,))
+            database.execute("DELETE FROM found WHERE run = ?", (run,))
+            _drop_boxes(database, [(run,)])
+            _log(database, f"the forgetting of run {run}")
+        return str(row[0])
+
+    def _events(self) -> dict[object, str]:
+        """Every run and every edit that the history has seen, each in words."""
+        with self._transaction() as database:
+            rows = database.execute("SELECT id, entry, recorded, message, metrics FROM runs")
+            events: dict[object, str] = {(*row[:4], hash(row[4])): f"run {row[0]}" for row in rows}
+            return events | dict(database.execute("SELECT token, what FROM edits"))
+
+    def copy_to(self, target: PathLike, force: bool = False) -> None:
+        """Replace `target` with a whole copy, unless it holds something that this history lacks."""
+        with tempfile.TemporaryDirectory() as folder:
+            # SQLite writes only to a local disk, where its locks work.
+            local = Path(folder, "history.sqlite")
+            with self._connection() as database, closing(sqlite3.connect(local)) as copy:
+                database.backup(copy)
+                if not version_of(copy, self.path):
+                    raise DetbenchError(f"{self.path} is empty, and no history")
+                if copy.execute("PRAGMA quick_check").fetchone()[0] != "ok":
+                    raise DetbenchError(f"{self.path} is damaged, and was not copied")
+            with replacing(target, may_be_database=True) as scratch:
+                shutil.copyfile(local, scratch)
+                # The check comes last, to leave another writer the least time to get in between.
+                if not force and os.path.exists(target):
+                    theirs, ours = History(target)._events(), History(local)._events()
+                    if lost := [what for event, what in theirs.items() if event not in ours]:
+                        raise DetbenchError(
+                            f"{target} holds {first_few(lost)}, which {self.path} lacks. Copy the "
+                            "other way first, or pass --force to lose that"
+                        )
 
     def prune(self, keep: int, entry: str | None = None) -> int:
         """Drop the boxes and ledgers of all but each entry's newest runs; return how many went.
 
-        The pinned run and the newest passing one stay whole, as do the last few since then, which
-        someone may yet pin. Every run's metrics stay, so that pruning cannot hide a slow slide.
+        The pinned run, the baseline and the newest passing run stay whole, as do the last few
+        since then, which someone may yet pin. Every run's metrics and found labels stay.
         """
         with self._transaction(writing=True) as database:
             pruned = database.execute(
                 "WITH passed AS (SELECT entry, max(id) AS id FROM runs WHERE status = 'pass'"
-                "                GROUP BY entry),"
+                "                AND NOT forgotten GROUP BY entry),"
                 " aged AS (SELECT id, entry,"
                 "   row_number() OVER (PARTITION BY entry ORDER BY id DESC) AS age,"
                 "   sum(metrics != '{}') OVER (PARTITION BY entry ORDER BY id DESC) AS scored_age"
@@ -304,10 +225,11 @@ class History:
                 " AND (aged.id < ifnull(passed.id, 0) OR scored_age > :unresolved)",
                 {"entry": entry, "keep": keep, "unresolved": _UNRESOLVED_KEPT},
             ).fetchall()
-            database.executemany("UPDATE runs SET pruned = 1 WHERE id = ?", pruned)
-            database.executemany("DELETE FROM saved WHERE run = ?", pruned)
-            database.executemany("DELETE FROM links WHERE run = ?", pruned)
-            database.execute("DELETE FROM tables WHERE digest NOT IN (SELECT digest FROM links)")
+            records = sorted(_records(database, entry) if pruned else [], key=lambda r: r.entry)
+            by_entry = (accepted_runs(list(own)) for _, own in groupby(records, lambda r: r.entry))
+            baselines = {newest_distinct(accepted).id for accepted in by_entry if accepted}
+            pruned = [row for row in pruned if row[0] not in baselines]
+            _drop_boxes(database, pruned)
         self._shrink()
         return len(pruned)
 
@@ -326,8 +248,43 @@ def _gate_state(text: str) -> GateState:
     return msgspec.json.decode(text, type=GateState)
 
 
+def _records(database: sqlite3.Connection, entry: str | None) -> list[Record]:
+    rows = database.execute(
+        f"SELECT {_COLUMNS}, id IN (SELECT run FROM pins), basis FROM runs"
+        " WHERE NOT forgotten AND (:entry IS NULL OR entry = :entry) ORDER BY id",
+        {"entry": entry},
+    )
+    decoded: Iterator[list[Any]] = (
+        [*row[:5], *map(msgspec.json.decode, row[5:9]), *map(bool, row[9:11]), _gate_state(row[11])]
+        for row in rows
+    )
+    return [Record(*fields) for fields in decoded]
+
+
+def _store_found(database: sqlite3.Connection, run: int | None, found: Found) -> None:
+    digest = found.labels_digest()
+    if not database.execute("SELECT 1 FROM label_sets WHERE digest = ?", (digest,)).fetchone():
+        data = runs.to_parquet(found.labels)
+        database.execute("INSERT INTO label_sets VALUES (?, ?)", (digest, data))
+    database.execute("INSERT INTO found VALUES (?, ?, ?)", (run, digest, found.bits))
+
+
+def _drop_boxes(database: sqlite3.Connection, ids: list[tuple[int]]) -> None:
+    database.executemany("UPDATE runs SET pruned = 1 WHERE id = ?", ids)
+    database.executemany("DELETE FROM saved WHERE run = ?", ids)
+    database.executemany("DELETE FROM links WHERE run = ?", ids)
+    database.execute("DELETE FROM tables WHERE digest NOT IN (SELECT digest FROM links)")
+
+
+def _log(database: sqlite3.Connection, what: str) -> None:
+    """Record an edit, so that a copy from a history without it cannot undo it."""
+    database.execute("INSERT INTO edits VALUES (randomblob(16), ?)", (what,))
+
+
 def _why_absent(database: sqlite3.Connection, run: int) -> str:
-    row = database.execute("SELECT pruned FROM runs WHERE id = ?", (run,)).fetchone()
+    row = database.execute(
+        "SELECT pruned FROM runs WHERE id = ? AND NOT forgotten", (run,)
+    ).fetchone()
     if not row:
         return f"there is no run {run}"
     return f"run {run} {'was pruned' if row[0] else 'could not be scored'}, so it has no boxes"

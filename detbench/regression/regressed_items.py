@@ -1,31 +1,38 @@
-"""The items on which a candidate lost ground: frames, sequences, objects and false alarms."""
+"""The items on which a candidate lost ground: frames, sequences, objects and false positives."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detbench.analysis import identities
-from detbench.analysis.causes import CAUSES, Outcomes, cutoffs
-from detbench.analysis.object_tables import frame_errors
-from detbench.base.arrays import Columns, Flags, Ints
+from detbench.analysis.causes import Outcomes
+from detbench.analysis.object_tables import frame_errors, taken
+from detbench.base.arrays import Columns
+from detbench.base.errors import DetbenchError
+from detbench.base.notes import Note
 from detbench.benchmarks.registry import benchmark_for, metric_specs_of
 from detbench.core.detection.ledger import DetectionLedger, View
 from detbench.core.metrics import escape, field, in_slice
 from detbench.core.run import DetectionMatches, Run, detection_ledger
 from detbench.core.slices import Slice, parse_slices
 from detbench.core.tracking import outcomes
-from detbench.data import overlaps
 from detbench.data.boxes import locate
 from detbench.pipeline.assemble import batches_of, replayed
+from detbench.regression.changed_objects import (
+    CHANGES,
+    Cutoffs,
+    Detections,
+    shared_cutoffs,
+    tracking_changes,
+)
+from detbench.regression.located import class_floor
 
 LISTED = 100
-# A false positive that overlaps one of the baseline's by more than this is not new.
-_SAME_ALARM = 0.3
 Records = list[dict[str, Any]]
-_BoxKey = tuple[str, str, int, int]  # the sequence, class, id and frame
+_TOTALS = ("lost_objects", "gained_objects", "new_false_positives", "removed_false_positives")
 
 
 def _usual_slices(run: Run) -> list[Slice]:
@@ -68,6 +75,8 @@ class Losses(NamedTuple):
     focus: the class of the metric that failed, if the lists are of that class alone.
     slice, slice_share: the slice that carries most of that metric's drop, and about how much.
     identities: in tracking, all the labelled ids whose identity loss grew.
+    cutoffs: in detection, the baseline's and the candidate's cut-off for each class that is listed.
+    notes: what changed about the scores.
     """
 
     view: str
@@ -79,14 +88,26 @@ class Losses(NamedTuple):
     slice: str | None = None
     slice_share: float | None = None
     identities: Sequence[dict[str, Any]] = ()
+    cutoffs: Mapping[str, tuple[float, float]] = {}
+    notes: Sequence[Note] = ()
 
     def listed(self) -> dict[str, Any]:
         """The section of the JSON."""
-        return self._asdict() | {"identities": self.identities[:LISTED]}
+        fields = {name: value for name, value in self._asdict().items() if name != "notes"}
+        return fields | {"identities": self.identities[:LISTED]}
 
 
-def _totals(lost: int, gained: int, alarms: int) -> dict[str, int]:
-    return {"lost_objects": lost, "gained_objects": gained, "new_false_positives": alarms}
+def _by_change(table: Columns, focus: str | None) -> tuple[dict[str, Columns], dict[str, int]]:
+    """The rows of each kind of change, in one class or in all, and their numbers."""
+    table = table if focus is None else taken(table, table["class"] == focus)
+    parts = {change: taken(table, table["change"] == change) for change in CHANGES}
+    return parts, {name: len(parts[c]["frame"]) for name, c in zip(_TOTALS, CHANGES, strict=True)}
+
+
+def _records(table: Columns, names: Mapping[str, str]) -> Records:
+    """The first rows of a table, with its columns under these names."""
+    columns = [table[column][:LISTED].tolist() for column in names.values()]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _shared_view(before: DetectionLedger, after: DetectionLedger, key: str) -> View | None:
@@ -98,35 +119,19 @@ def _shared_view(before: DetectionLedger, after: DetectionLedger, key: str) -> V
 
 
 def _worst_frames(
-    before: DetectionLedger,
-    after: DetectionLedger,
-    view: View,
-    cutoff: float | None,
-    focus: str | None,
+    before: DetectionLedger, after: DetectionLedger, view: View, cutoffs: Cutoffs
 ) -> Records:
-    place = locate(before.units, after.units)
-    earlier = frame_errors(before, view, cutoffs(before, view, cutoff), focus)
-    old_fn, old_fp = (np.append(errors, 0)[place] for errors in earlier)
-    fn, fp = frame_errors(after, view, cutoffs(after, view, cutoff), focus)
+    old, (fn, fp) = (
+        frame_errors(ledger, view, class_floor(ledger, least), cutoffs)
+        for side, ledger in enumerate((before, after))
+        for least in [{name: pair[side] for name, pair in cutoffs.items()}]
+    )
+    old_fn, old_fp = (np.append(errors, 0)[locate(before.units, after.units)] for errors in old)
     growth = fn + fp - old_fn - old_fp
     table = {"frame": after.units, "more_errors": growth, "misses_before": old_fn}
     table |= {"misses_after": fn, "false_before": old_fp, "false_after": fp}
     worst = np.argsort(-growth, kind="stable")[: min(LISTED, np.count_nonzero(growth > 0))]
     return [{name: column[row].item() for name, column in table.items()} for row in worst]
-
-
-def _new_alarms(old: Outcomes, was_false: Flags, new: Outcomes, is_false: Flags) -> Ints:
-    rows = np.flatnonzero(is_false)
-    earlier = old.paired.results.take(was_false).on_frames(new.paired.frames)
-    now = new.paired.results.take(rows)
-    if new.view.reach:
-        pairs = overlaps.nearness(now, earlier, new.view.reach * (1 - min(new.view.thresholds)))
-    else:
-        pairs = overlaps.ious(now, earlier, new.flat_geometry)
-    names = new.ledger.rules.class_names
-    same = now.class_index(names)[pairs.first] == earlier.class_index(names)[pairs.second]
-    rows = np.delete(rows, pairs.first[same & (pairs.value > _SAME_ALARM)])
-    return rows[np.argsort(-new.score[rows], kind="stable")]
 
 
 def _detection_losses(
@@ -135,49 +140,42 @@ def _detection_losses(
     before, after = (detection_ledger(run, "lost objects") for run in (baseline, candidate))
     if not (view := _shared_view(before, after, key)):
         return Losses("", [], [], [], {})
-    frames = _worst_frames(before, after, view, cutoff, focus)
+    shared = shared_cutoffs(before, after, view, cutoff)
+    cutoffs = {name: pair for name, pair in shared.items() if focus in (None, name)}
+    frames = _worst_frames(before, after, view, cutoffs)
     if not baseline.boxes or not candidate.boxes:
-        return Losses(view.name, frames, [], [], {})
-    old, new = Outcomes.of(baseline, view.name), Outcomes.of(candidate, view.name)
-    (was_active, was_missed), (is_active, is_missed) = old.at(cutoff), new.at(cutoff)
-    gt, dt = new.paired.gt, new.paired.results
-    if focus is not None:
-        was_missed, is_missed = was_missed & gt.is_class([focus]), is_missed & gt.is_class([focus])
-        is_active = is_active & dt.is_class([focus])
-    lost = np.flatnonzero(old.counted & ~was_missed & is_missed)
-    lost = lost[np.argsort(-old.score[old.matched_dt[lost]], kind="stable")]
-    alarms = _new_alarms(old, old.false & was_active, new, new.false & is_active)
-    objects = [
-        {"frame": gt.frames[gt.frame[row]].item(), "class": gt.classes[gt.label[row]]}
-        | {"label_row": int(gt.row[row]), "score_before": float(old.score[old.matched_dt[row]])}
-        | {"cause": CAUSES[new.miss_cause[row]] if new.missed[row] else "low_score"}
-        for row in lost[:LISTED]
-    ]
-    false = [
-        {"frame": gt.frames[dt.frame[row]].item(), "class": dt.classes[dt.label[row]]}
-        | {"result_row": int(dt.row[row]), "score": float(new.score[row])}
-        | {"cause": CAUSES[new.cause[row]]}
-        for row in alarms[:LISTED]
-    ]
-    gained = int(np.count_nonzero(was_missed & new.counted & ~is_missed))
-    return Losses(view.name, frames, objects, false, _totals(len(lost), gained, len(alarms)))
+        return Losses(view.name, frames, [], [], {}, cutoffs=cutoffs)
+    runs = Detections(Outcomes.of(baseline, view.name), Outcomes.of(candidate, view.name), shared)
+    changed, totals = _by_change(runs.table(), focus)
+    names = ("frame", "class", "label_row", "score_before", "cause")
+    lost = _records(changed["lost"], {name: name for name in names})
+    columns = {name: name for name in ("frame", "class", "result_row")}
+    false = _records(changed["new_false"], columns | {"score": "score_after", "cause": "cause"})
+    notes = list(runs.score_notes())
+    return Losses(view.name, frames, lost, false, totals, cutoffs=cutoffs, notes=notes)
 
 
-def _rows(objects: Columns, outcome: str, id_column: str, focus: str | None) -> list[_BoxKey]:
-    chosen = np.flatnonzero(objects["outcome"] == outcome)
-    chosen = chosen if focus is None else chosen[objects["class"][chosen] == focus]
-    columns = (objects[name][chosen].tolist() for name in ("sequence", "class", id_column, "frame"))
-    return list(zip(*columns, strict=True))
+def changed_objects(baseline: Run, candidate: Run, view: str, cutoff: float | None) -> Columns:
+    """Every label and false positive whose outcome changed, in all the classes that both score."""
+    if baseline.outcomes is not None and candidate.outcomes is not None:
+        return tracking_changes(baseline, candidate)
+    if not (baseline.boxes and candidate.boxes):
+        raise DetbenchError(
+            "this needs both runs' boxes, which JSON results and shards do not keep"
+        )
+    old, new = (Outcomes.of(run, view) for run in (baseline, candidate))
+    return Detections(old, new, shared_cutoffs(old.ledger, new.ledger, new.view, cutoff)).table()
 
 
-def _by_id(rows: list[_BoxKey], id_column: str) -> Records:
+def _by_id(table: Columns, id_column: str) -> Records:
     """One record for each id, with how many frames it is in and the first of them."""
-    sizes = Counter(row[:3] for row in rows)
-    first = {row[:3]: row[3] for row in sorted(rows, reverse=True)}
+    names = ("sequence", "class", id_column)
+    order = np.argsort(table["frame"], kind="stable")
+    ids = list(zip(*(table[name][order].tolist() for name in names), strict=True))
+    first = dict(zip(ids[::-1], table["frame"][order[::-1]].tolist(), strict=True))
     return [
-        dict(zip(("sequence", "class", id_column), key, strict=True))
-        | {"frames": size, "first_frame": first[key]}
-        for key, size in sizes.most_common(LISTED)
+        dict(zip(names, key, strict=True)) | {"frames": size, "first_frame": first[key]}
+        for key, size in Counter(ids).most_common(LISTED)
     ]
 
 
@@ -224,15 +222,11 @@ def _tracking_losses(baseline: Run, candidate: Run, key: str, focus: str | None)
     before, after = baseline.outcomes, candidate.outcomes
     if before is None or after is None:
         return Losses("", units, [], [], {})
-    old_fn, fn = set(_rows(before, "miss", "gt_id", focus)), _rows(after, "miss", "gt_id", focus)
-    lost = [row for row in fn if row not in old_fn]
-    # Track ids differ between runs, so a false positive is new where its frame has more of them.
-    old, new = (_rows(objects, "false_positive", "track_id", focus) for objects in (before, after))
-    excess = Counter((*row[:2], row[3]) for row in new) - Counter((*row[:2], row[3]) for row in old)
-    alarms = _by_id([row for row in new if (*row[:2], row[3]) in excess], "track_id")
-    totals = _totals(len(lost), len(old_fn - set(fn)), excess.total())
-    ids = _worst_identities(before, after, focus)
-    return Losses("", units, _by_id(lost, "gt_id"), alarms, totals, identities=ids)
+    changed, totals = _by_change(tracking_changes(baseline, candidate), focus)
+    lost, false = _by_id(changed["lost"], "gt_id"), _by_id(changed["new_false"], "track_id")
+    return Losses(
+        "", units, lost, false, totals, identities=_worst_identities(before, after, focus)
+    )
 
 
 def losses(baseline: Run, candidate: Run, cutoff: float | None, key: str) -> Losses:

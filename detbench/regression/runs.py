@@ -79,7 +79,7 @@ class StoredReplay(msgspec.Struct):
     sequences: list[StoredSequence]
 
 
-def _to_parquet(columns: Mapping[str, Array]) -> bytes:
+def to_parquet(columns: Mapping[str, Array]) -> bytes:
     """A table as Parquet. Axes after the first are stored as fixed-size lists."""
 
     def nested(values: Array) -> Any:
@@ -97,7 +97,7 @@ def _to_parquet(columns: Mapping[str, Array]) -> bytes:
     return buffer.getvalue()
 
 
-def _from_parquet(data: bytes) -> Columns:
+def from_parquet(data: bytes) -> Columns:
     def flat(column: Any) -> Array:
         array, shape = column.combine_chunks(), [len(column)]
         while pa.types.is_fixed_size_list(array.type):
@@ -282,7 +282,7 @@ def members(result: Run) -> dict[str, bytes]:
         replay=replay,
         inputs=dict(result.inputs),
     )
-    encoded = in_threads(_to_parquet, list(tables.values()))
+    encoded = in_threads(to_parquet, list(tables.values()))
     files = {f"{name}.parquet": data for name, data in zip(tables, encoded, strict=True)}
     return {MANIFEST: as_json(manifest).encode()} | files
 
@@ -307,7 +307,7 @@ def _decode(text: bytes, kind: type[_Kind], newest: int, where: str) -> _Kind:
     return msgspec.json.decode(text, type=kind)
 
 
-def _unpack(archive: zipfile.ZipFile, where: str, with_tracks: bool) -> Run:
+def _unpack(archive: zipfile.ZipFile, where: str) -> Run:
     if sum(info.file_size for info in archive.infolist()) > limits.ARCHIVE_BYTES:
         raise DetbenchError(
             f"{where} holds more than the limit of {limits.ARCHIVE_BYTES >> 30} GiB"
@@ -315,10 +315,7 @@ def _unpack(archive: zipfile.ZipFile, where: str, with_tracks: bool) -> Run:
     saved = _decode(archive.read(MANIFEST), _Manifest, RUN_FORMAT, where)
 
     names = [name for name in archive.namelist() if name.endswith(".parquet")]
-    if saved.replay and not with_tracks:
-        saved.replay.sequences = []
-        names = [name for name in names if not name.startswith("sequences/")]
-    decoded = in_threads(_from_parquet, [archive.read(name) for name in names])
+    decoded = in_threads(from_parquet, [archive.read(name) for name in names])
     tables = dict(zip(names, decoded, strict=True))
 
     def table(name: str) -> Columns:
@@ -347,12 +344,12 @@ def _unpack(archive: zipfile.ZipFile, where: str, with_tracks: bool) -> Run:
     )
 
 
-def unpack(data: bytes, where: str, with_tracks: bool = True) -> Run:
-    """A saved run, or a plain JSON result. Only rescoring needs the boxes of tracks."""
+def unpack(data: bytes, where: str) -> Run:
+    """A saved run, or a plain JSON result."""
     try:
         if data.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                return _unpack(archive, where, with_tracks)
+                return _unpack(archive, where)
         plain = _decode(data, _Document, FORMAT, where)
     except DetbenchError:
         raise

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -12,12 +13,16 @@ import msgspec
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import find
+from detbench.core.ledger import Metrics
 from detbench.core.metrics import escape
+from detbench.formats.folders import one_file
 from detbench.formats.settings import read_settings
 from detbench.pipeline.options import Options
 from detbench.regression.bootstrap import check_settings
+from detbench.regression.gates import DEFAULT, NONE, Gate, read_gate
 
 _HISTORY = "history.sqlite"
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class Dataset(msgspec.Struct, forbid_unknown_fields=True):
@@ -35,6 +40,7 @@ class Model(msgspec.Struct, forbid_unknown_fields=True):
     results: dict[str, str | Annotated[list[str], msgspec.Meta(min_length=1)]]
     gate: str | None = None
     options: dict[str, Any] = {}
+    measurements: dict[str, str] = {}
 
 
 class Suite(msgspec.Struct, forbid_unknown_fields=True):
@@ -42,16 +48,31 @@ class Suite(msgspec.Struct, forbid_unknown_fields=True):
     models: dict[str, Model]
     history: str = _HISTORY
     reports: str = "reports"
-    gate: str | None = None
+    gate: str = DEFAULT
     baseline: Literal["auto", "pinned", "recent"] = "auto"
     window: Annotated[int, msgspec.Meta(ge=1)] = 10
-    require_baseline: bool = False
+    require_baseline: bool = True
     keep: Annotated[int, msgspec.Meta(ge=1)] | None = None
     resamples: int = 1000
     scheduler: str | None = None
 
     def __post_init__(self) -> None:
         check_settings(self.resamples, 0)
+        if not self.require_baseline:
+            raise DetbenchError("a baseline is always required; start one with --first-run")
+
+
+def located(folder: Path, given: str) -> Path:
+    """A path of a suite in this folder, with each ${NAME} taken from the environment."""
+
+    def value(match: re.Match[str]) -> str:
+        if not os.environ.get(match[1]):
+            raise DetbenchError(f"the suite names {match[0]}, which is not set")
+        return os.environ[match[1]]
+
+    if not given:
+        raise DetbenchError("a path in the suite is empty")
+    return folder / os.path.expanduser(_VARIABLE.sub(value, given))
 
 
 class Entry(NamedTuple):
@@ -62,13 +83,33 @@ class Entry(NamedTuple):
     dataset: Dataset
     model: Model
     results: list[str]  # one for each seed
-    gate: str | None
+    measurements: str | None
+    gate: str
     benchmarks: list[str]  # of all the model's data sets
 
     def path(self, given: str) -> Path:
-        if not given:
-            raise DetbenchError("a path in the suite is empty")
-        return self.folder / Path(given).expanduser()
+        return located(self.folder, given)
+
+    def read_gate(self) -> Gate:
+        return read_gate(self.gate if self.gate in (DEFAULT, NONE) else self.path(self.gate))
+
+    def measured(self) -> Metrics:
+        """The numbers from outside, such as a latency, under keys of their own."""
+        if self.measurements is None:
+            return {}
+        member = one_file(self.path(self.measurements))
+        try:
+            numbers = msgspec.json.decode(member.text(), type=dict[str, float | None])
+        except msgspec.DecodeError as error:
+            raise DetbenchError(f"{member.where} must map names to numbers: {error}") from error
+        return {escape(name): value for name, value in numbers.items()}
+
+    def cutoff(self) -> Any:
+        """The deployed score cut-off. A model's applies to those of its data sets that have one."""
+        is_tracking = find(self.dataset.benchmark).unit.is_sequence
+        has_detection = not all(find(name).unit.is_sequence for name in self.benchmarks)
+        own = {} if is_tracking and has_detection else self.model.options
+        return (self.dataset.options | own).get("cutoff")
 
     def options(self) -> dict[str, Any]:
         """The data set's options and then the model's, as the arguments of `evaluate`."""
@@ -77,6 +118,8 @@ class Entry(NamedTuple):
         options: dict[str, Any] = {}
         for written, value in (self.dataset.options | self.model.options).items():
             name = written.replace("-", "_")
+            if name == "cutoff":
+                continue
             if name not in flags and written not in self.dataset.options and self._is_known(name):
                 continue
             if name not in flags:
@@ -105,6 +148,10 @@ class Entry(NamedTuple):
 def read_suite(path: PathLike) -> tuple[Suite, list[Entry]]:
     suite, entries = read_settings(path, Suite), []
     for name, model in suite.models.items():
+        if spare := model.measurements.keys() - model.results.keys():
+            raise DetbenchError(
+                f"{path}: model {name!r} has measurements for {min(spare)!r}, but no results"
+            )
         for dataset_name, results in model.results.items():
             if dataset_name not in suite.datasets:
                 raise DetbenchError(
@@ -117,7 +164,8 @@ def read_suite(path: PathLike) -> tuple[Suite, list[Entry]]:
                 raise DetbenchError(f"{path}: model {name!r} lists the same results twice")
             entry = f"{escape(name)}/{escape(dataset_name)}"
             benchmarks = [d.benchmark for n, d in suite.datasets.items() if n in model.results]
-            entries.append(Entry(entry, Path(path).parent, dataset, model, seeds, gate, benchmarks))
+            parts = dataset, model, seeds, model.measurements.get(dataset_name), gate, benchmarks
+            entries.append(Entry(entry, Path(path).parent, *parts))
     if not entries:
         raise DetbenchError(f"{path}: no model has any results")
     return suite, entries
@@ -145,18 +193,21 @@ def named_paths(path: PathLike) -> set[Path]:
         texts = [text for _, text in re.findall(r"""(["'])(.*?)\1""", _text_of_broken(path))]
     # A slice names its file as in "tags=tags.csv".
     texts += [_HISTORY, *(text.partition("=")[2] for text in texts)]
-    named = {Path(path).parent / os.path.expanduser(t) for t in texts if t and "\0" not in t}
+    named = set()
+    for text in (text for text in texts if "\0" not in text):
+        with suppress(DetbenchError):
+            named.add(located(Path(path).parent, text))
     return named - {reports_folder(path)}
 
 
 def reports_folder(path: PathLike) -> Path:
     """The folder of a suite's reports, as far as that can be told even if the suite is broken."""
     folder = Path(path).parent
-    try:
-        return folder / Path(read_settings(path, Suite).reports).expanduser()
-    except DetbenchError:
-        text = _text_of_broken(path)
-    paths = dict(re.findall(r"""^\s*(\w+)\s*=\s*["']?([^"'\n]*)""", text, re.MULTILINE))
+    with suppress(DetbenchError):
+        return located(folder, read_settings(path, Suite).reports)
+    lines = re.findall(r"""^\s*(\w+)\s*=\s*["']?([^"'\n]*)""", _text_of_broken(path), re.MULTILINE)
     # The misspelt key may be this very one.
-    key = get_close_matches("reports", paths, 1, 0.8)
-    return folder / Path(paths[key[0]] if key else "reports").expanduser()
+    for key in get_close_matches("reports", dict(lines), 1, 0.8):
+        with suppress(DetbenchError):
+            return located(folder, dict(lines)[key])
+    return folder / "reports"

@@ -1,23 +1,26 @@
 """A comparison as sheets, terminal text and Markdown."""
 
 import html
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from detbench.analysis.causes import cause_lines
+from detbench.base.errors import first_few
 from detbench.core import text
 from detbench.core.metrics import Metric, MetricSpecs
 from detbench.core.run import caveats_of
 from detbench.core.text import Cell, Number, Sheet, in_words, now
-from detbench.regression.comparison import RunComparison
-from detbench.regression.gates import Change, Check
-from detbench.regression.regressed_items import LISTED
+from detbench.regression.checks import Check, is_derived
+from detbench.regression.comparison import Change, RunComparison
+from detbench.regression.regressed_items import LISTED, Losses
 from detbench.report.summary import VERDICTS, findings
 
-_ROWS_OF_CHANGES, _ROWS_OF_CHECKS = 60, 40
+_ROWS_OF_CHANGES, _ROWS_OF_CHECKS, _ROWS_OF_STOPPED = 60, 40, 10
 _LOST_MEANING = (
     "'lost' counts an object's frames that the track assigned to it by IDF1 does not cover."
 )
+CASE_LEAD = "To guard against this from now on, add this case to a gate file:"
 _COMMENT_BYTES = 60_000  # GitHub allows 65,536 characters
 
 
@@ -40,7 +43,7 @@ def main_keys(comparison: RunComparison) -> list[str]:
     headline = [key for run in comparison.runs for key in run.headline]
     default_keys = {key for glob in specs.default_keys for key in specs.matching(glob, changes)}
     keys = dict.fromkeys(headline or [key for key in changes if key in default_keys] or changes)
-    sliced = [key for key in changes if "@" in key and key.partition("@")[0] in keys]
+    sliced = [k for k in changes if "@" in k and k.partition("@")[0] in keys and not is_derived(k)]
     return [key for key in (*keys, *sliced) if key in changes]
 
 
@@ -55,7 +58,9 @@ def _shown_keys(comparison: RunComparison, specs: MetricSpecs) -> list[str]:
     worse = [key for key in main if finding(specs[key], changes[key]) == "worse"]
     kept = {*[*dict.fromkeys([*whole[:3], *worse, *wanted])][: _ROWS_OF_CHANGES // 2]}
     keys = []
-    for key in [check.metric for check in comparison.stopped] + [k for k in main if k in kept]:
+    for key in [check.metric for check in comparison.stopped[:_ROWS_OF_STOPPED]] + [
+        k for k in main if k in kept
+    ]:
         keys += [key, specs.small_sample_key(key)] if key in changes else []
     return [key for key in dict.fromkeys(keys) if key in changes][:_ROWS_OF_CHANGES]
 
@@ -122,27 +127,55 @@ def _records_sheet(
     return Sheet(title, header, rows, "\n".join(filter(None, lines)), shown=most)
 
 
+def _cutoff_words(where: Losses, cutoff: float | None) -> str:
+    if cutoff is not None:
+        return f"score {cutoff:g}"
+    known = {name: pair for name, pair in where.cutoffs.items() if max(pair) < math.inf}
+    pairs = first_few((f"{name} {old:.3g} and {new:.3g}" for name, (old, new) in known.items()), 4)
+    return f"the baseline's and the candidate's best-F1 cut-offs: {pairs or 'none'}"
+
+
+def case_text(comparison: RunComparison) -> str:
+    """The case that would guard against a failure, for a terminal."""
+    lines = map(text.printable, comparison.new_case.splitlines())
+    return "\n".join([CASE_LEAD, "", *lines]) if comparison.new_case else ""
+
+
+def case_markdown(comparison: RunComparison) -> str:
+    # Every line is a key and a value, so a name in it cannot close the fence.
+    return f"{CASE_LEAD}\n\n```toml\n{comparison.new_case}\n```" if comparison.new_case else ""
+
+
 def where_sheets(comparison: RunComparison, most: int) -> list[Sheet]:
     """The lists of what the candidate lost, each showing `most` rows at first."""
     where, cutoff = comparison.where, comparison.cutoff
     if not where:
         return []
-    kinds = ("lost_objects", "gained_objects", "new_false_positives")
-    lost, gained, alarms = (where.totals.get(kind, 0) for kind in kinds)
+    kinds = ("lost_objects", "gained_objects", "new_false_positives", "removed_false_positives")
+    lost, gained, added, removed = (where.totals.get(kind, 0) for kind in kinds)
     units, matching = "Sequences with the largest drop, ratios in per cent", ""
-    if any("frame" in record for record in where.units):
-        score = "each run's best-F1 cut-offs" if cutoff is None else f"score {cutoff:g}"
+    if where.cutoffs:
         units = "Frames with the most added errors"
-        matching = f"Matching: {where.view or 'as scored'}, at {score}."
+        matching = f"Matching: {where.view or 'as scored'}, at {_cutoff_words(where, cutoff)}."
     missed = f"Found before and missed now: {lost:,} (the other way round: {gained:,})"
     lists = [
         (units, where.units, matching),
         (f"Identities that got worse: {len(where.identities):,}", where.identities, _LOST_MEANING),
-        (missed, where.lost_objects, ""),
-        (f"New false positives: {alarms:,}", where.new_false_positives, ""),
+        (missed, where.lost_objects, "" if where.units else matching),
+        (f"New false positives: {added:,} (removed: {removed:,})", where.new_false_positives, ""),
     ]
     focus = f"{where.focus}: " if where.focus else ""
-    return [_records_sheet(focus + title, rows, most, note) for title, rows, note in lists if rows]
+    sheets = [
+        _records_sheet(focus + title, rows, most, note) for title, rows, note in lists if rows
+    ]
+    if (gained and not lost) or (removed and not added):
+        rows: list[list[Cell]] = [
+            ["labels found", gained, lost],
+            ["false positives", added, removed],
+        ]
+        caption = "" if where.units or lost else matching
+        sheets.append(Sheet(f"{focus}Objects", ["outcome", "added", "removed"], rows, caption))
+    return sheets
 
 
 def comparison_sheets(comparison: RunComparison) -> list[Sheet]:
@@ -164,7 +197,7 @@ def comparison_text(comparison: RunComparison, everything: bool = False) -> str:
     checks = sheets[0].rows[:_ROWS_OF_CHECKS] if sheets else []
     lines = [f"{status:5} {text.show(metric)}: {message}" for status, metric, message in checks]
     gate = text.paragraphs([*lines, *text.footnotes(checks)])
-    return "\n\n".join(filter(None, [opening, tables, gate, verdict]))
+    return "\n\n".join(filter(None, [opening, tables, gate, case_text(comparison), verdict]))
 
 
 def stamp(time: str, labels: Mapping[str, str]) -> str:
@@ -197,6 +230,7 @@ def comparison_markdown(comparison: RunComparison) -> str:
     parts += [text.bullets(findings(comparison)), text.markdown([changes_sheet(comparison)])]
     if details := gate_sheets(comparison, comparison.stopped) + where_sheets(comparison, 10):
         parts.append(folded("Where", details))
+    parts.append(case_markdown(comparison))
     return within_comment([*parts, text.bullets(note.message for note in comparison.notes)])
 
 

@@ -1,16 +1,20 @@
 """A night's verdicts as terminal text and report files, and a history as sheets and charts."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from detbench.base.errors import DetbenchError, first_few
+from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import replace_stale, write_file
+from detbench.base.notes import kind_of
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core import text
 from detbench.core.text import Cell, Sheet
-from detbench.regression.gates import EXIT_STATUS, Check
-from detbench.regression.history import Record
+from detbench.regression.checks import EXIT_STATUS, Check
 from detbench.regression.night import Night, Verdict
+from detbench.regression.object_history import LOST
+from detbench.regression.records import Record
+from detbench.regression.regressed_items import LISTED
 from detbench.report import changes
 from detbench.report.charts import Chart, Series
 from detbench.report.summary import VERDICTS, Suite, findings, junit
@@ -21,11 +25,15 @@ _PASSING_ROWS, _PASSING_REMARKS = 12, 4
 _MOST_ROWS = 100
 NO_BASELINE, NOT_GATED = "NO BASELINE", "NOT GATED"
 MOST_TRENDS = 8
+_OBJECT_ROWS = 20
+# The notes of a comparison that explain a verdict.
+_TOLD = ("new-classes", "score-floor", "scores-shifted")
+_NOT_RECORDED = "This run was not recorded in the history."
 
 
 def verdict_word(verdict: Verdict) -> str:
     """An entry's verdict, which is PASS only if there were rules and a baseline to judge by."""
-    if verdict.status == "pass" and verdict.comparison:
+    if verdict.status == "pass" and verdict.comparison is not None:
         if not verdict.comparison.runs[1:]:
             return NO_BASELINE
         if not verdict.comparison.checks:
@@ -47,17 +55,91 @@ def worst_first(night: Night) -> list[Verdict]:
     return sorted(night.verdicts, key=urgency)
 
 
+def _object_words(record: Mapping[str, Any]) -> str:
+    if "gt_id" in record:
+        return f"{record['class']} {record['gt_id']} of {record['sequence']}"
+    return f"the {record['class']} in row {record['label_row']} of frame {record['frame']}"
+
+
+def _objects(verdict: Verdict) -> list[str]:
+    """The missed objects that were always found, and then those that come and go."""
+    lost = [record for record in verdict.objects if record["kind"] == LOST]
+    lines, unsteady = [], len(verdict.objects) - len(lost)
+    if lost:
+        starts = Counter((record["since_run"], record["since_commit"]) for record in lost)
+        ((run, commit), size), *others = starts.most_common()
+        since = f"commit {commit[:12]}" if commit else f"run {run}" if run else "this run"
+        own = [r for r in lost if (r["since_run"], r["since_commit"]) == (run, commit)]
+        nights = pluralise(own[0]["nights_found"], "night")
+        lines.append(
+            f"Always found before ({nights}) and lost since {since}: "
+            f"{pluralise(size, 'object')}, such as {' and '.join(map(_object_words, own[:2]))}."
+        )
+        if others:
+            lines[-1] += f" Lost since other runs: {len(lost) - size:,}."
+    if unsteady:
+        lines.append(f"Missed now, but known to come and go: {pluralise(unsteady, 'object')}.")
+    return lines
+
+
+def _streak(verdict: Verdict) -> list[str]:
+    if not (streak := verdict.streak) or not streak.last_good:
+        return []
+    good, bad = streak.last_good.name, streak.first_bad.name
+    line = f"The last good is {good}, and the first bad is {bad}."
+    if streak.first_bad.id == (verdict.run or 0):
+        return [line]
+    new = f"Newly failed: {first_few(streak.newly_failed)}." if streak.newly_failed else ""
+    return [f"{line} {new or 'Nothing new has failed since.'}"]
+
+
+def _advice(verdict: Verdict) -> list[str]:
+    stopped = [] if verdict.comparison is None else verdict.comparison.stopped
+    if not (keys := [check.exceeded for check in stopped if check.exceeded]):
+        return []
+    pin = f" To accept the drop, pin run {verdict.run}." if verdict.run else ""
+    return [f"If the model varies this much by chance, raise {keys[0]} in a gate file.{pin}"]
+
+
 def story(verdict: Verdict) -> list[str]:
     """The sentences on one entry's night."""
-    comparison = verdict.comparison
-    return findings(comparison) if comparison else [f"{verdict.message.rstrip('.')}."]
+    lines = [f"{verdict.message.rstrip('.')}."]
+    if (comparison := verdict.comparison) is not None:
+        lines = findings(comparison, _objects(verdict))
+        lines += [note.message for note in comparison.notes if note.code in _TOLD]
+    if verdict.same_as:
+        lines.append(f"The results are identical to those of run {verdict.same_as}.")
+    return lines + _streak(verdict) + _advice(verdict)
+
+
+def _with_diagnoses(verdict: Verdict) -> list[str]:
+    """The story with the doubts about the files, which a terminal shows as notes."""
+    notes = () if verdict.comparison is None else verdict.comparison.runs[-1].notes
+    return story(verdict) + [f"[{n.code}] {n.message}" for n in notes if kind_of(n).doubtful]
+
+
+def objects_sheet(prefix: str, objects: Sequence[Mapping[str, Any]]) -> Sheet:
+    """The table of an entry's lost and unsteady objects."""
+    lost = sum(record["kind"] == LOST for record in objects)
+    title = (
+        f"{prefix}{lost:,} lost that were always found, {len(objects) - lost:,} that come and go"
+    )
+    names = [name for name in objects[0] if name != "found_now"]
+    rows: list[list[Cell]] = [
+        ["" if record[name] is None else record[name] for name in names]
+        for record in objects[:LISTED]
+    ]
+    caption = "`history objects --json` lists them all." if len(objects) > _OBJECT_ROWS else ""
+    return Sheet(
+        title, [name.replace("_", " ") for name in names], rows, caption, shown=_OBJECT_ROWS
+    )
 
 
 def night_sheet(night: Night, most: int = _MOST_ROWS) -> Sheet:
     rows: list[list[Cell]] = []
     for verdict in worst_first(night)[:most]:
         figures: list[Cell] = ["", None, None, ""]
-        if (comparison := verdict.comparison) and (key := comparison.lead):
+        if (comparison := verdict.comparison) is not None and (key := comparison.lead):
             (figures,) = changes.change_cells(comparison, [key])
         rows.append([text.clipped(verdict.entry, 60), verdict.run, verdict_word(verdict), *figures])
     header = ["entry", "run", "verdict", "metric", "baseline", "tonight", "change"]
@@ -72,7 +154,10 @@ def night_text(night: Night) -> str:
         if lines := story(verdict):
             head = f"{text.printable(verdict.entry)}: {verdict_word(verdict)}"
             parts.append(f"{head}\n{text.paragraphs(lines, '  ')}")
+        if verdict.comparison is not None and verdict.comparison.new_case:
+            parts.append(changes.case_text(verdict.comparison))
     parts.append(text.plain([night_sheet(night, len(night.verdicts))]))
+    parts += [] if night.recorded else [_NOT_RECORDED]
     return "\n\n".join([*parts, f"The reports are in {text.printable(str(night.reports))}"])
 
 
@@ -81,23 +166,30 @@ def night_markdown(night: Night) -> str:
     head = f"## detbench nightly: {night_word(night)}\n\n{stamp}"
     if night.error:
         return changes.within_comment([head, text.markdown_text(night.error)])
+    head += "" if night.recorded else f". {_NOT_RECORDED}"
+    passed = [(v.entry, _with_diagnoses(v)) for v in night.verdicts if v.status == "pass"]
+    # A diagnosis matters more than a remark on noise or on a repeat.
+    passed.sort(key=lambda pair: not any(line.startswith("[") for line in pair[1]))
+    remarks = [f"{entry}: {' '.join(lines)}" for entry, lines in passed if lines]
     if night.status == "pass":
-        remarks = [f"{v.entry}: {' '.join(story(v))}" for v in night.verdicts if story(v)]
         table = text.markdown([night_sheet(night, _PASSING_ROWS)])
         return changes.within_comment([head, table, text.bullets(remarks[:_PASSING_REMARKS])])
     stopped = [verdict for verdict in worst_first(night) if verdict.status != "pass"]
     stories = [
         f"**{text.markdown_text(verdict.entry)}: {VERDICTS[verdict.status]}**\n\n"
-        + text.bullets(story(verdict))
+        + text.bullets(_with_diagnoses(verdict))
         for verdict in stopped
     ]
-    details = [
-        changes.folded(verdict.entry, changes.detail_sheets(verdict.comparison))
-        for verdict in stopped
-        if verdict.comparison and verdict.comparison.runs[1:]
-    ]
-    table = text.markdown([night_sheet(night)])
-    return changes.within_comment([head, *stories[:3], table, *stories[3:], *details])
+    details = []
+    for verdict in stopped:
+        if (comparison := verdict.comparison) is not None and comparison.runs[1:]:
+            sheets = [objects_sheet("Objects: ", verdict.objects)] if verdict.objects else []
+            details.append(
+                changes.folded(verdict.entry, sheets + changes.detail_sheets(comparison))
+            )
+            details.append(changes.case_markdown(comparison))
+    table, others = text.markdown([night_sheet(night)]), text.bullets(remarks[:_PASSING_REMARKS])
+    return changes.within_comment([head, *stories[:3], table, *stories[3:], others, *details])
 
 
 def write_reports(night: Night, only_stale: bool = False) -> None:

@@ -247,7 +247,8 @@ def refusal_page(title: str, cause: str, time: str, labels: Mapping[str, str]) -
 
 def _trends(night: Night, verdict: Verdict) -> list[Chart]:
     """Trends of the gated metrics, those that stopped tonight first, or else of the headline."""
-    records = History(night.history).records(verdict.entry)[-_NIGHTS_DRAWN:]
+    history = History(night.history)
+    records = history.records(verdict.entry)[-_NIGHTS_DRAWN:] if history.has_runs() else []
     gated = [*records[-1].basis.stopped] if records else []
     gated += [key for record in reversed(records) for key in record.basis.bands]
     keys = gated + [key for record in reversed(records) for key in record.headline[:3] if not gated]
@@ -267,7 +268,7 @@ def night_page(night: Night) -> Page:
         Section("Trends", charts=[chart for v in verdicts for chart in _trends(night, v)]),
     ]
     for verdict in verdicts:
-        if comparison := verdict.comparison:
+        if (comparison := verdict.comparison) is not None:
             has_failed = verdict.status == "fail"
             section = _before_and_after(comparison, None, 2) if has_failed else Section("")
             section.title, section.notes = verdict.entry, list(comparison.notes)
@@ -275,11 +276,15 @@ def night_page(night: Night) -> Page:
             section.sheets = changes.gate_sheets(comparison, verdict.checks)
             section.sheets.append(changes.changes_sheet(comparison, then_rest=True))
             section.folded = changes.where_sheets(comparison, _ROWS_OF_LOSSES)
+            if verdict.objects:
+                section.sheets.insert(0, nights.objects_sheet("Objects: ", verdict.objects))
             sections.append(section)
     words = Counter(nights.verdict_word(verdict).lower() for verdict in verdicts)
     counts = ", ".join(f"{size} {word}" for word, size in words.items())
     answer, footnotes = [f"{pluralise(len(verdicts), 'run')}: {counts}."], []
-    for entry, comparison in ((v.entry, v.comparison) for v in verdicts[:3] if v.comparison):
+    for entry, comparison in ((v.entry, v.comparison) for v in verdicts[:3]):
+        if comparison is None:
+            continue
         if comparison.runs[1:]:
             answer.append(f"{entry}: {' '.join(conclusions.of_comparison(comparison)[:2])}")
         else:

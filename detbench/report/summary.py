@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from detbench.base.errors import first_few, pluralise
 from detbench.core.run import caveats_of
 from detbench.core.text import footnotes, printable, show
+from detbench.regression.cases import CASE
+from detbench.regression.checks import Check
 from detbench.regression.comparison import RunComparison
-from detbench.regression.gates import Check
-
-if TYPE_CHECKING:
-    from detbench.regression.gates import Check
 
 VERDICTS = {"pass": "PASS", "fail": "REGRESSED", "error": "COULD NOT EVALUATE"}
 
@@ -21,6 +19,8 @@ _CHECKS_QUOTED = 3
 
 
 def _check_words(check: Check, comparison: RunComparison, name: str) -> str:
+    if check.rule == CASE:
+        return f'The case "{name}" {check.message.rstrip(".")}'
     is_metric = check.metric in comparison.changes
     return f"{name}{'' if is_metric else ':'} {check.message.rstrip('.')}"
 
@@ -59,7 +59,7 @@ def _labels(comparison: RunComparison) -> str:
 
 def _where(comparison: RunComparison) -> str:
     where, parts = comparison.where, []
-    if not where or comparison.status != "fail":
+    if not where or comparison.status != "fail" or not comparison.worst_seed:
         return ""
     kind = f"{where.focus} " if where.focus else ""
     if where.totals:
@@ -75,15 +75,16 @@ def _where(comparison: RunComparison) -> str:
     return f"Where: {'; '.join(parts)}." if parts else ""
 
 
-def findings(comparison: RunComparison) -> list[str]:
-    """The sentences that open a report. A plain pass has none."""
+def findings(comparison: RunComparison, objects: Iterable[str] = ()) -> list[str]:
+    """The sentences that open a report, with those on lost `objects`. A plain pass has none."""
     quoted = comparison.stopped or [check for check in comparison.checks if check.widened]
     quoted, caveats = quoted[:_CHECKS_QUOTED], caveats_of(*comparison.runs)
     names = [comparison.metric_specs.footnoted(c.metric, c.metric, caveats) for c in quoted]
     lines = [f"{_check_words(c, comparison, show(n))}." for c, n in zip(quoted, names, strict=True)]
     if others := comparison.stopped[_CHECKS_QUOTED:]:
         lines.append(f"{pluralise(len(others), 'more check')} did not pass.")
-    if comparison.stopped and comparison.against:
+    lines += objects
+    if comparison.against and any(check.rule != CASE for check in comparison.stopped):
         lines.append(f"Measured against {comparison.against}.")
     lines += filter(None, [_where(comparison), _labels(comparison), _seeds(comparison)])
     return lines + footnotes([names])

@@ -33,6 +33,7 @@ from detbench.core.text import spreadsheet_text
 from detbench.core.tracking.outcomes import IDENTITY, NO_ID, SOURCE_ROWS, in_time_order
 from detbench.pipeline.assemble import batches_of
 from detbench.regression.cutoffs import operating_points
+from detbench.regression.regressed_items import changed_objects
 
 if TYPE_CHECKING:
     from detbench.regression.comparison import RunComparison
@@ -118,6 +119,13 @@ def _checks(comparison: RunComparison) -> Columns:
     }
 
 
+def _changed_objects(comparison: RunComparison) -> Columns:
+    if comparison.where is None:
+        raise DetbenchError("there is no baseline to compare the objects with")
+    baseline, candidate = comparison.runs
+    return changed_objects(baseline, candidate, comparison.where.view, comparison.cutoff)
+
+
 Kinds = Mapping[str, Callable[..., Any]]
 OF_RESULTS: Kinds = {
     "metrics": _metrics,
@@ -127,7 +135,7 @@ OF_RESULTS: Kinds = {
     "identities": _identities,
     "suspects": suspect_table,
 }
-OF_COMPARISONS: Kinds = {"changes": _changes, "checks": _checks}
+OF_COMPARISONS: Kinds = {"changes": _changes, "checks": _checks, "objects": _changed_objects}
 
 
 def table_of(subject: object, kinds: Kinds, kind: str, options: Mapping[str, Any]) -> pa.Table:

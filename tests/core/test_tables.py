@@ -14,7 +14,8 @@ from support import CONFIGS, KITTI, KITTI_TRACKING, MOT, WORSE, run, scored, squ
 import detbench
 from detbench.analysis.object_tables import tracking_details
 from detbench.data.batch import Batch
-from detbench.regression.history import History, Record
+from detbench.regression.history import History
+from detbench.regression.records import Record
 
 
 def rows(table, names):
@@ -192,7 +193,15 @@ def test_a_comparison_has_its_changes_and_checks(kitti):
 
 def test_a_history_has_every_metric_of_every_run(tmp_path):
     history = tmp_path / "history.sqlite"
-    night = ["nightly", CONFIGS / "nightly.toml", "--history", history, "--reports", tmp_path]
+    night = [
+        "nightly",
+        CONFIGS / "nightly.toml",
+        "--history",
+        history,
+        "--reports",
+        tmp_path,
+        "--first-run",
+    ]
     for commit in ("abc", "def"):
         run(*night, "--commit", commit)
     listed = scored("history", "list", history)["runs"]

@@ -97,7 +97,7 @@ def test_a_name_that_is_not_utf_8_reaches_every_output(odd, tmp_path):
     run("leaderboard", "mot", folder / "gt", f"{name}={folder / 'm'}", *outputs[:2])
 
     suite = '[datasets.d]\nbenchmark = "mot"\ngt = "gt"\n[models.m]\nresults.d = "m"'
-    nightly = "nightly", write(folder / "suite.toml", suite), "--name", name
+    nightly = "nightly", write(folder / "suite.toml", suite), "--first-run", "--name", name
     write(folder / "m/other.txt", TRACK)
     for _ in range(2):
         assert scored(*nightly, "--html", folder / "a.html")["status"] == "pass"

@@ -292,8 +292,26 @@ def test_a_nightly_passes_the_same_results_and_fails_worse_ones(case, tmp_path):
             f"gt = '{case.files[0]}'\noptions = {{ {options} }}\n"
             f"[models.m]\nresults = {{ d = '{results}' }}\n"
         )
-        done = run("nightly", write(tmp_path / "suite.toml", suite), status=status)
+        done = run("nightly", write(tmp_path / "suite.toml", suite), "--first-run", status=status)
     assert key in done.stdout
+
+
+def test_the_default_gate_passes_the_same_results_and_fails_worse_ones(case, tmp_path):
+    worse = case.evaluate(case.files[0], case.worse)
+    assert detbench.compare(case.result, case.result, gate="default", resamples=0)
+    comparison = detbench.compare(case.result, worse, gate="default", resamples=0)
+    assert not comparison and "fail" in {check.status for check in comparison.checks}
+    changes = comparison.table("objects")["change"].to_pylist()
+    assert changes.count("lost") > changes.count("gained")
+    if comparison.status == "fail":
+        gate = write(tmp_path / "gate.toml", comparison.new_case)
+        statuses = [
+            case.evaluate(case.files[0], r, gate=gate).status for r in (case.files[1], case.worse)
+        ]
+        assert statuses == ["pass", "fail"]
+    paths = [write(tmp_path / f"{n}.json", r.to_json()) for n, r in enumerate((case.result, worse))]
+    assert detbench.compare(paths[0], paths[0], gate="default")
+    assert not detbench.compare(*paths, gate="default")
 
 
 def test_a_leaderboard_puts_the_better_first(case):

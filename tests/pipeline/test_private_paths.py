@@ -65,7 +65,7 @@ def test_no_output_of_any_benchmark_names_the_folders_above_its_input(protocol, 
     for model, path in enumerate((results, damaged, absent)):
         suite += f"[models.m{model}]\nresults.d = '{path}'\n"
     places = f"--history={out}/history.sqlite", f"--reports={out}/night", f"--html={out}/night.html"
-    run("nightly", write(top / "night/suite.toml", suite), *places, status=2)
+    run("nightly", write(top / "night/suite.toml", suite), *places, "--first-run", status=2)
     assert (
         "absent/results: no such file" in load(out / "night/nightly.json")["entries"][2]["message"]
     )

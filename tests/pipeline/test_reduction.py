@@ -295,4 +295,11 @@ def test_a_nightly_without_room_still_gates(parquet, tmp_path, monkeypatch):
     for path, status in ((results, 0), (results, 0), (worse, 1)):
         suite = f"gate = 'gate.toml'\n[datasets.d]\nbenchmark = 'voc'\ngt = '{gt}'\n"
         suite += f"[models.m]\nresults.d = '{path}'"
-        run("nightly", write(tmp_path / "suite.toml", suite), "--scheduler", "x", status=status)
+        run(
+            "nightly",
+            write(tmp_path / "suite.toml", suite),
+            "--scheduler",
+            "x",
+            "--first-run",
+            status=status,
+        )

@@ -83,7 +83,9 @@ def by_suite(given, message=None):
         for kind, own in suite.items()
         for name, table in own.items()
     ]
-    (verdict,) = detbench.run_suite(write(Path("suite.toml"), "".join(tables))).verdicts
+    (verdict,) = detbench.run_suite(
+        write(Path("suite.toml"), "".join(tables)), first_run=True
+    ).verdicts
     if message is None:
         assert verdict.status == "error"
         assert detbench.history_table("history.sqlite")["value"].to_pylist() == [None]

@@ -157,7 +157,10 @@ def test_a_models_option_applies_to_the_data_sets_that_take_it(tmp_path):
             models.ours.results = {{ a = "{KITTI[1]}", b = "{MOT[1]}" }}
             models.ours.options = {{ {option} = "hwl" }}
         """
-        return [v.status for v in detbench.run_suite(write(tmp_path / "a.toml", suite)).verdicts]
+        return [
+            v.status
+            for v in detbench.run_suite(write(tmp_path / "a.toml", suite), first_run=True).verdicts
+        ]
 
     assert (statuses("size_order"), statuses("sizes")) == (["pass"] * 2, ["error"] * 2)
 
@@ -202,7 +205,7 @@ def test_a_night_whose_results_settle_on_fewer_sequences_does_not_pass(tmp_path)
         tmp_path / "suite.toml",
         '[datasets.a]\nbenchmark = "mot"\ngt = "gt"\n[models.b]\nresults = { a = "results" }',
     )
-    assert detbench.run_suite(suite).status == "pass"
+    assert detbench.run_suite(suite, first_run=True).status == "pass"
     for path in (tmp_path / "results").glob("*DPM.txt"):
         path.unlink()
     assert detbench.run_suite(suite).status == "error"

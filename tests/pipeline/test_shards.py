@@ -187,7 +187,7 @@ def test_a_cluster_gives_the_same_result_when_a_worker_is_killed(tmp_path):
         assert scored("mot", *tracks, "--scheduler", address) == scored("mot", *tracks)
         suite = f'[datasets.d]\nbenchmark = "mot"\ngt = "{tracks[0].name}"\n'
         suite += f'[models.m]\nresults.d = "{tracks[1].name}"'
-        run("nightly", write(tmp_path / "suite.toml", suite), "--scheduler", address)
+        run("nightly", write(tmp_path / "suite.toml", suite), "--scheduler", address, "--first-run")
         processes[0].kill()
         assert (
             "cannot reach"

@@ -43,7 +43,7 @@ def test_a_history_stored_in_schema_1_still_opens(tmp_path):
 WRITER = """
 import sys, detbench
 for _ in range(int(sys.argv[2])):
-    print(detbench.run_suite(sys.argv[1]).verdicts[0].run, flush=True)
+    print(detbench.run_suite(sys.argv[1], first_run=True).verdicts[0].run, flush=True)
 """
 
 
@@ -107,7 +107,7 @@ def schema_of(history):
         return database.execute("PRAGMA user_version").fetchone()[0]
 
 
-@pytest.mark.parametrize("statement", ["ALTER TABLE saved", "DROP TABLE", "user_version = 2"])
+@pytest.mark.parametrize("statement", ["ALTER TABLE saved", "DROP TABLE", "user_version = 3"])
 def test_a_kill_during_the_upgrade_leaves_schema_1_whole(statement, tmp_path):
     history = shutil.copy(SCHEMA_1, tmp_path / "history.sqlite")
     with closing(sqlite3.connect(history)) as database:
@@ -117,7 +117,7 @@ def test_a_kill_during_the_upgrade_leaves_schema_1_whole(statement, tmp_path):
         assert process.wait() == -signal.SIGKILL
     assert History(history).saved(1) == [saved] and schema_of(history) == 1
     assert nights.run(700, 800) == ["fail", "pass"]
-    assert History(history).saved(1) == [saved] and schema_of(history) == 2
+    assert History(history).saved(1) == [saved] and schema_of(history) == 3
 
 
 def test_a_history_stored_in_schema_2_still_opens(tmp_path):
@@ -144,7 +144,62 @@ def test_unchanged_labels_are_stored_once_and_retention_bounds_the_rest(tmp_path
 
 def test_pruning_spares_a_failed_run_that_may_yet_be_pinned(tmp_path):
     nights = Nights(tmp_path)
-    assert nights.run(800, 800, 700, 700) == ["pass", "pass", "fail", "fail"]
+    assert nights.run(800, 801, 700, 700) == ["pass", "pass", "fail", "fail"]
     assert run("history", "prune", nights.history, "--keep", 0).stdout == "Pruned 1 run\n"
     run("history", "pin", nights.history, 3)
     assert nights.run(700) == ["pass"]
+
+
+def test_stored_verdicts_are_not_rewritten(tmp_path):
+    history = shutil.copy(
+        ROOT / "tests/release/stored/schema-2.sqlite", tmp_path / "history.sqlite"
+    )
+    before = History(history).records()
+    assert Nights(tmp_path).run(700, 800) == ["fail", "pass"]
+    assert History(history).records()[: len(before)] == before
+
+
+def test_a_copy_is_whole_and_never_loses_a_run_or_an_edit(tmp_path):
+    nights, shared = Nights(tmp_path), tmp_path / "shared/history.sqlite"
+    assert "no history" in refusal("history", "copy", shared, nights.history)
+    nights.run(800)
+    run("history", "copy", nights.history, shared)
+    nights.run(801)
+    assert "run 2" in refusal("history", "copy", shared, nights.history)
+    run("history", "copy", nights.history, shared)
+    assert History(shared).records() == History(nights.history).records()
+    assert History(shared).saved(2) == History(nights.history).saved(2)
+
+    run("history", "pin", shared, 1)
+    assert "the pin of run 1" in refusal("history", "copy", nights.history, shared)
+    run("history", "copy", shared, nights.history)
+    run("history", "forget", nights.history, 2)
+    run("history", "copy", nights.history, shared)
+    assert [record.id for record in History(shared).records()] == [1]
+
+    fresh = Nights(tmp_path / "fresh")
+    fresh.run(500)
+    assert "lacks" in refusal("history", "copy", fresh.history, shared)
+    run("history", "copy", fresh.history, shared, "--force")
+    assert [path.name for path in shared.parent.iterdir()] == ["history.sqlite"]
+
+
+def test_a_copy_replaces_no_other_file_and_takes_no_damaged_one(tmp_path):
+    nights, other = Nights(tmp_path), write(tmp_path / "notes.txt", "text " * 99)
+    nights.run(800)
+    refusal("history", "copy", nights.history, other)
+    assert other.read_text() == "text " * 99
+    for size in (0, 5000):
+        (tmp_path / "cut.sqlite").write_bytes(nights.history.read_bytes()[:size])
+        refusal("history", "copy", tmp_path / "cut.sqlite", nights.history, "--force")
+    assert len(History(nights.history).records()) == 1
+
+
+def test_repeated_results_add_no_table(tmp_path):
+    nights, sizes = Nights(tmp_path), set()
+    for _ in range(3):
+        nights.run(800)
+        with closing(sqlite3.connect(nights.history)) as database:
+            query = "SELECT (SELECT count(*) FROM tables), (SELECT count(*) FROM label_sets)"
+            sizes.add(database.execute(query).fetchone())
+    assert len(sizes) == 1

@@ -83,7 +83,7 @@ def test_a_tracker_that_wrote_nothing_neither_passes_nor_becomes_the_baseline(tm
     empty = rewritten(MOT[1], tmp_path / "empty", lambda row: None, ",")
     nights = [(empty, 2), (MOT[1], 0), (empty, 2), (MOT[1], 0)]
     for results, status in nights:
-        run("nightly", tracking_suite(tmp_path, results), status=status)
+        run("nightly", tracking_suite(tmp_path, results), "--first-run", status=status)
 
 
 def test_two_empty_sequences_stop_a_gate_whatever_the_interval(tmp_path):
@@ -102,9 +102,11 @@ def test_two_empty_sequences_stop_a_gate_whatever_the_interval(tmp_path):
 
 def test_a_class_that_went_empty_is_accepted_only_by_force(tmp_path):
     results = rewritten(SAMPLES / "voc/results", tmp_path / "results", lambda row: row)
-    suite = f"[datasets.d]\nbenchmark = 'voc'\ngt = '{SAMPLES / 'voc/Annotations'}'\n"
+    suite = (
+        f"gate = 'none'\n[datasets.d]\nbenchmark = 'voc'\ngt = '{SAMPLES / 'voc/Annotations'}'\n"
+    )
     suite = write(tmp_path / "suite.toml", suite + "[models.m]\nresults = { d = 'results' }")
-    run("nightly", suite)
+    run("nightly", suite, "--first-run")
     assert "NOT GATED" in run("nightly", suite).stdout
     rewritten(SAMPLES / "voc/results", results, lambda row: row[0] != "Cyclist" and row)
     assert "no results for Cyclist" in run("nightly", suite, status=2).stdout
@@ -124,18 +126,22 @@ def test_a_floor_covers_a_class_whose_results_have_no_3d_box(tmp_path):
     rewritten(KITTI[0], tmp_path / "labels", lambda row: row)
     rewritten(KITTI[1], tmp_path / "results", flatten)
     write(tmp_path / "gate.toml", '[[rule]]\nmetric = "*/3d/moderate/AP_R40"\nmin = 0.1')
-    (entry,) = scored("nightly", write(tmp_path / "suite.toml", STREETS), status=2)["entries"]
+    (entry,) = scored("nightly", write(tmp_path / "suite.toml", STREETS), "--first-run", status=2)[
+        "entries"
+    ]
     assert entry["message"].startswith("Pedestrian/3d/moderate/AP_R40")
 
 
-def test_a_suite_can_require_a_baseline(tmp_path):
-    suite = tracking_suite(tmp_path, MOT[1], "require_baseline = true")
+@pytest.mark.parametrize("setting", ["", "require_baseline = true"])
+def test_a_first_night_needs_first_run_and_leaves_no_history_without_it(setting, tmp_path):
+    suite = tracking_suite(tmp_path, MOT[1], setting)
     for flags, status in (([], 2), ([], 2), (["--first-run"], 0), ([], 0)):
         run("nightly", suite, *flags, status=status)
+        assert (tmp_path / "history.sqlite").exists() == (status == 0)
 
 
 def test_a_count_that_rose_is_said_to_rise_beside_its_own_name(tmp_path):
-    run("nightly", tracking_suite(tmp_path, MOT[1]))
+    run("nightly", tracking_suite(tmp_path, MOT[1]), "--first-run")
     suite = tracking_suite(tmp_path, SAMPLES / "mot/jumpy")
     printed = run("nightly", suite, "--html", tmp_path / "n.html", status=1).stdout
     before, after = (

@@ -83,7 +83,15 @@ def json_keys(folder):
     table, explained = SAMPLES / "classifier.csv", ["--explain", "--slice", "size"]
     run("kitti", *KITTI, "--save", old)
     run("kitti", *WORSE, "--save", new)
-    night = ["nightly", CONFIGS / "nightly.toml", "--history", history, "--reports", folder]
+    night = [
+        "nightly",
+        CONFIGS / "nightly.toml",
+        "--history",
+        history,
+        "--reports",
+        folder,
+        "--first-run",
+    ]
     run(*night, "--commit", "abc")
     documents = {
         "kitti": scored("kitti", *KITTI, *explained, "--size-order", "lhw", "--as-is"),

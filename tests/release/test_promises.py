@@ -73,5 +73,13 @@ def test_stored_parquet_scores_as_its_source(command, source):
 def test_a_stored_history_still_gates(tmp_path):
     history = shutil.copy(STORED / "schema-1.sqlite", tmp_path / "history.sqlite")
     before = scored("history", "list", history)["runs"]
-    run("nightly", CONFIGS / "nightly.toml", "--history", history, "--reports", tmp_path)
+    run(
+        "nightly",
+        CONFIGS / "nightly.toml",
+        "--history",
+        history,
+        "--reports",
+        tmp_path,
+        "--first-run",
+    )
     assert before and scored("history", "list", history)["runs"][: len(before)] == before

@@ -155,7 +155,7 @@ def test_a_nightly_report_has_trends(opened, tmp_path):
         tmp_path / "report.html",
     ]
     for _ in range(2):
-        run("nightly", CONFIGS / "nightly.toml", *options)
+        run("nightly", CONFIGS / "nightly.toml", "--first-run", *options)
     assert opened(tmp_path / "report.html").locator(".verdict").inner_text() == "PASS"
     run("history", "trend", tmp_path / "h.sqlite", "--plots", tmp_path / "plots")
     assert len(list((tmp_path / "plots").glob("trend-*.png"))) == 2

@@ -77,7 +77,7 @@ class Dota(VocStyleRules, frozen=True, tag="dota", tag_field="protocol"):
     version: str
 
     metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
-        dict.fromkeys(_FIELDS, SCORE), default_keys=["all/*"]
+        dict.fromkeys(_FIELDS, SCORE), default_keys=["all/*"], main="AP_all"
     )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
         ("gt", "difficult"): ExclusionWarning(0.5, "--version 1.5 counts difficult objects too.")

@@ -59,7 +59,8 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
     metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         SCORE.of("AP_R11 AP_all") | {"AP_R40": SCORE._replace(on_few_labels="AP_all")},
         aliases={"medium": "moderate"},
-        default_keys=[f"*/{metric}/moderate/AP_R40" for metric in (*GEOMETRIES, "aos")],
+        default_keys=[f"*/{metric}/moderate/AP_R40" for metric in ("3d", "bev", "bbox", "aos")],
+        main="AP_all",
         between=["geometry", "level"],
         footnotes=_FOOTNOTES,
     )

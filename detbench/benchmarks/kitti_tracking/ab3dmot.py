@@ -315,7 +315,8 @@ class Ab3dmot(Rules[_Sequence, Ab3dmotLedger], frozen=True):
         | Metric("lower", "count").of("FP FN IDS FRAG")
         | Metric("lower", "number").of("FAR")
         | Metric("neither", "number").of("best_threshold")
-        | Metric("neither", "count").of("ignored_* GT_* tracker_*")
+        | Metric("neither", "count").of("ignored_* GT_* tracker_*"),
+        switches=["IDS", "FRAG"],
     )
 
     @property

@@ -95,6 +95,8 @@ class Mots(TrackingRules, frozen=True):
     metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         {**METRIC_SPECS.fields, **dict.fromkeys(_MASK_NAMES.values(), SCORE)},
         default_keys=METRIC_SPECS.default_keys,
+        main=METRIC_SPECS.main,
+        switches=METRIC_SPECS.switches,
         between=["sequence"],
     )
     ledger_type: ClassVar[type[TrackingLedger]] = MotsLedger

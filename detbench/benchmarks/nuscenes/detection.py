@@ -165,6 +165,7 @@ class Detection(CentreDistanceRules, frozen=True):
         | Metric("lower", "radians").of("AOE mAOE")
         | Metric("lower", "number").of("ASE mASE AVE mAVE AAE mAAE"),
         default_keys=["all/*"],
+        main="AP",
     )
 
     @classmethod

@@ -143,6 +143,7 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
         | Metric("lower", "number").of("FAF TID LGD"),
         default_keys=["all/*"],
         between=["standing"],
+        switches=["IDS", "FRAG"],
     )
 
     @classmethod

@@ -49,7 +49,7 @@ class Voc(VocStyleRules, frozen=True, tag="voc", tag_field="protocol"):
     iou: float
 
     metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
-        dict.fromkeys(_FIELDS, SCORE), default_keys=["all/*"]
+        dict.fromkeys(_FIELDS, SCORE), default_keys=["all/*"], main="AP_all"
     )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
         ("gt", "difficult"): ExclusionWarning(0.5, "`detbench coco` counts difficult objects too.")

@@ -77,6 +77,7 @@ class Tracking(SweepRules[_Counted], frozen=True):
     metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
         SCORE.of("MOTA") | Metric("lower", "ratio", void_with="MOTA").of("MOTP Miss Mismatch FP"),
         default_keys=["all/*"],
+        switches=["Mismatch"],
     )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
         ("results", "repeated id"): ExclusionWarning(

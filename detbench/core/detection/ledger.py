@@ -25,6 +25,7 @@ from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.core.ledger import Counts, Ledger, Metrics, Plot, Presence, defined
+from detbench.core.metrics import escape
 from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, locate
 from detbench.data.drives import Clues
@@ -194,12 +195,24 @@ class DetectionLedger(Ledger):
         cell = self._cells.get(key.rpartition("/")[0])
         return self.label_count(*cell) if cell else self.all_labels
 
+    def labels_by_unit(self, key: str) -> Array:
+        labels, names = self.labels, [*map(escape, self.rules.class_names)]
+        if (name := key.partition("/")[0]) in names:
+            labels = self.of_class(names.index(name))[1]
+        cell = self._cells.get(key.rpartition("/")[0])
+        frames = labels["frame"][labels["counted"][:, cell[1]]] if cell else labels["frame"]
+        return np.bincount(frames, minlength=len(self.units))
+
     def metrics(self) -> Metrics:
         values = self.rules.summarise(self, self.equal_weights())
         return {key: defined(value.item()) for key, value in values.items()}
 
     def resample(self, weights: IntTable) -> dict[str, Array]:
         return self.rules.summarise(self, weights)
+
+    def cell(self, name: str) -> tuple[int, int] | None:
+        """The class and variant of a curve, if it is reported."""
+        return self._cells.get(name)
 
     def find(self, name: str) -> tuple[int, int]:
         """The class and variant of a curve."""

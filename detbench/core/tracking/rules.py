@@ -27,6 +27,8 @@ METRIC_SPECS = MetricSpecs(
     | Metric("higher", "number").of("MOTP_sum")
     | Metric("lower", "number").of("FP_per_frame"),
     default_keys=["*/COMBINED/*"],
+    main="HOTA",
+    switches=["IDSW", "Frag"],
     between=["sequence"],
 )
 NO_LABELS = "No label counts: the ground truth is empty, or the rules removed all of it."
