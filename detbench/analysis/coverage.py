@@ -17,6 +17,7 @@ from detbench.data.boxes import Boxes, locate
 
 _LEAST_FRAMES, _LEAST_SHARE = 10, 0.05  # of a gap
 _LEAST_COVERED, _DENSE = 5, 0.9  # the frames of the part that is covered, and their share of it
+_FLICKER = 0.1
 _CROWD = 3  # so many tracks are not lost in one frame by chance
 _LEAST_IOU = {"bbox": 0.5, "bev": 0.1}
 _SAMPLED_BOXES = 200
@@ -57,7 +58,8 @@ def _skipped(covered: Array, others: Array) -> Array | None:
         is_whole = stride > int(np.gcd.reduce(np.diff(others)))
         return others[(others - covered[0]) % stride != 0] if is_whole else lacking
     inner = lacking[(lacking > covered[0]) & (lacking < covered[-1])]
-    is_many = len(inner) >= max(_LEAST_FRAMES, _LEAST_SHARE * len(others))
+    # No usual frame rate is so near to another. A tracker that drops so few frames flickers.
+    is_many = len(inner) >= _LEAST_FRAMES and len(inner) > _FLICKER * len(others)
     return inner if is_many and _is_even(np.searchsorted(every, inner), 2) else None
 
 

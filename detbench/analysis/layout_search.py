@@ -26,6 +26,7 @@ _LEAST_BOXES, _STANDARD_ERRORS = 5, 4
 # A shift of frames must close this share of the gap to a perfect fit; trackers that only lag close
 # about 0.03.
 _LEAST_SHIFT_GAIN = 0.07
+_CLOSE_FIT = 0.95
 
 _READ_SO = "read them that way"
 _READINGS = {
@@ -210,6 +211,7 @@ def search_layouts(
 
 def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> list[Note]:
     """Whether tracks fit the labels of the next or the previous frame better than their own."""
+    spans = [side.frames[side.frame[[0, -1]]].tolist() for side in (gt, results) if len(side)]
     labelled = [locate(gt.frames, results.frames + step) >= 0 for step in (0, -1, 1)]
     results = results.take(np.all(labelled, axis=0)[results.frame])
     if len(results) < 4 * _LEAST_BOXES:
@@ -217,6 +219,9 @@ def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> lis
     moved = {step: replace(results, frames=results.frames + step) for step in (0, -1, 1)}
     ious = {step: best_ious(gt, moved[step].on_frames(gt.frames), geometry) for step in moved}
     fits = {step: float(values.mean()) for step, values in ious.items()}
+    # Tracks that fit closely, and start and end with the labels, are numbered right.
+    if fits[0] > _CLOSE_FIT and spans[0] == spans[1]:
+        return []
     step = max(fits, key=fits.__getitem__)
     least = max(fits[0] + _LEAST_SHIFT_GAIN * (1 - fits[0]), _LEAST_FIT)
     if fits[step] <= least or not is_beyond_chance(ious[step] - ious[0]):

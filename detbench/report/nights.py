@@ -21,7 +21,7 @@ from detbench.report.summary import VERDICTS, Suite, findings, junit
 
 UNFINISHED = "this run has not finished: it is still going, or it was killed"
 # These keep a passing night's Markdown within 25 lines.
-_PASSING_ROWS, _PASSING_REMARKS = 12, 4
+_PASSING_ROWS, _PASSING_REMARKS = 10, 4
 _MOST_ROWS = 100
 NO_BASELINE, NOT_GATED = "NO BASELINE", "NOT GATED"
 MOST_TRENDS = 8
@@ -115,7 +115,9 @@ def story(verdict: Verdict) -> list[str]:
 def _with_diagnoses(verdict: Verdict) -> list[str]:
     """The story with the doubts about the files, which a terminal shows as notes."""
     notes = () if verdict.comparison is None else verdict.comparison.runs[-1].notes
-    return story(verdict) + [f"[{n.code}] {n.message}" for n in notes if kind_of(n).doubtful]
+    lines = story(verdict)
+    untold = (note for note in notes if not any(note.message[:-1] in line for line in lines))
+    return lines + [f"[{n.code}] {n.message}" for n in untold if kind_of(n).doubtful]
 
 
 def objects_sheet(prefix: str, objects: Sequence[Mapping[str, Any]]) -> Sheet:
@@ -171,6 +173,10 @@ def night_markdown(night: Night) -> str:
     # A diagnosis matters more than a remark on noise or on a repeat.
     passed.sort(key=lambda pair: not any(line.startswith("[") for line in pair[1]))
     remarks = [f"{entry}: {' '.join(lines)}" for entry, lines in passed if lines]
+    if len(remarks) > _PASSING_REMARKS:
+        remarks[_PASSING_REMARKS - 1] += (
+            f" Remarks on {len(remarks) - _PASSING_REMARKS:,} more entries are left out."
+        )
     if night.status == "pass":
         table = text.markdown([night_sheet(night, _PASSING_ROWS)])
         return changes.within_comment([head, table, text.bullets(remarks[:_PASSING_REMARKS])])

@@ -57,7 +57,7 @@ def test_thirty_nights(tmp_path, monkeypatch):
     team = Team(tmp_path)
     assert "--first-run" in team.night(2, 800)["message"] and not team.history.exists()
     team.night(2, 800, "--first-run", sizes="1 1 1.5")  # 2: a broken first night
-    assert "lhw" in team.page
+    assert "size-order" in team.page
     team.night(0, 800, "--first-run")
     team.night(0, 803, flicker=True)
     team.night(0, 801)

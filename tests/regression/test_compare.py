@@ -230,7 +230,9 @@ def test_where_a_tracker_got_worse():
         ('metric = "a/CLR_FP"\nmax_drop = 0', 0),
         ('metric = "[au]/AP"\nmax_drop = 0.5', 0),
         ('metric = "a/AP"\nmax_drop = 0.5\nsignificant = true', 0),
-        ('metric = "a/AP"\nmax_drop = 0\nsignificant = true', 2),
+        ('metric = "a/AP"\nmax_drop = 0\nsignificant = true', 1),
+        ('metric = "a/AP"\nmax_drop = 0\nsignificant = true\nalways_fail_drop = 0.2', 2),
+        ('metric = "a/AP"\nmax_drop = 0.2\nalways_fail_drop = 0.1', 2),
         ('metric = "typo/*"\nmin = 0', 2),
         ('metric = "gone/AP"\nmin = 0', 2),
         ('metric = "[an]/AP"\nmax_drop = 0.5', 2),
@@ -294,7 +296,9 @@ def test_a_class_without_results_is_not_spared_its_floor(tmp_path):
 def test_one_dominant_group_gives_no_interval():
     runs = detbench.evaluate_kitti(*KITTI), detbench.evaluate_kitti(*WORSE)
     groups = {f"{frame:06d}": min(frame, 5) for frame in range(48)}
-    assert detbench.compare(*runs, groups=groups, gate=CONFIGS / "gate.toml").status == "error"
+    comparison = detbench.compare(*runs, groups=groups)
+    assert {change.low for change in comparison.changes.values()} == {None}
+    assert "holds most of the data" in comparison.notes[-1].message
 
 
 def test_markdown_leads_with_the_verdict(tmp_path):
@@ -313,7 +317,7 @@ def test_markdown_leads_with_the_verdict(tmp_path):
     text = (tmp_path / "c.md").read_text()
     assert text.startswith("### detbench: REGRESSED")
     assert (
-        "| FAIL | Pedestrian/3d/moderate/AP_R40 |" in text
-        and "| Pedestrian/3d/moderate/AP_all |" in text
+        "| FAIL | Pedestrian/3d/moderate/AP_all |" in text
+        and "| Pedestrian/3d/moderate/AP_R40 |" in text
     )
     assert "not training seeds" in text

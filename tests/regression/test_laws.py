@@ -147,7 +147,12 @@ def coco_night(folder, found, labels, **options):
 
     def boxes(sizes):
         return [
-            {"image_id": image, "category_id": kind, "bbox": [50 * kind, 0, 40, 40], "area": 1600}
+            {
+                "image_id": 37 * image % 100,
+                "category_id": kind,
+                "bbox": [50 * kind, 0, 40, 40],
+                "area": 1600,
+            }
             for kind, size in enumerate(sizes, 1)
             for image in range(size)
         ]

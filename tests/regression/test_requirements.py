@@ -222,7 +222,8 @@ def test_a_failed_comparison_is_false_and_raises(tmp_path):
         for name, missing in (("a", ()), ("b", [(0, 0), (1, 0)]))
     )
     assert detbench.compare(good, good, gate="default")
-    assert not (comparison := detbench.compare(good, bad, gate="default"))
+    comparison = detbench.compare(good, bad, gate="default")
+    assert not comparison
     with pytest.raises(detbench.DetbenchError, match=r"REGRESSED.*fell by 6\.67 points"):
         comparison.raise_for_status()
 
@@ -240,3 +241,25 @@ def test_a_drop_past_the_ceiling_fails_whatever_the_interval(tmp_path):
     low, high = map(float, check.message.split("interval (")[1].split(")")[0].split(" to "))
     own = comparison.changes[check.metric]
     assert comparison and -100 <= low <= round(100 * own.low, 2) and high >= 100 * own.high
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "key"),
+    [
+        (lambda s, f: not 40 <= f < 50, lambda s, f: f % 10 != 5, "pedestrian/COMBINED/Frag"),
+        (lambda s, f: True, lambda s, f: s != 7 or f < 85, "pedestrian/COMBINED/HOTA@group=s07"),
+    ],
+)
+def test_the_default_gate_sees_what_overall_hota_hides(before, after, key, tmp_path):
+    def tracks(name, keep, aside):
+        for s in range(20):
+            boxes = ((f, i) for f in range(100) for i in range(4) if keep(s, f))
+            rows = [f"{f + 1},{i + 1},{100 * i + f + aside},50,60,120\n" for f, i in boxes]
+            write(tmp_path / name / f"s{s:02}.txt", "".join(rows))
+        return tmp_path / name
+
+    gt = tracks("gt", lambda s, f: True, 0)
+    runs = [
+        detbench.evaluate_mot(gt, tracks(n, keep, 1)) for n, keep in (("a", before), ("b", after))
+    ]
+    assert [check.metric for check in detbench.compare(*runs, gate="default").stopped] == [key]
