@@ -18,6 +18,7 @@ from detbench.data.boxes import Boxes, locate
 _LEAST_FRAMES, _LEAST_SHARE = 10, 0.05  # of a gap
 _LEAST_COVERED, _DENSE = 5, 0.9  # the frames of the part that is covered, and their share of it
 _FLICKER = 0.1
+_SLIVER, _SLIVER_OF_ONE = 0.02, 0.25  # of all the sequences, and of one
 _CROWD = 3  # so many tracks are not lost in one frame by chance
 _LEAST_IOU = {"bbox": 0.5, "bev": 0.1}
 _SAMPLED_BOXES = 200
@@ -27,12 +28,14 @@ _SAMPLED_FRAMES, _LEAST_LABELS, _GOOD_RECALL = 200, 10, 0.4
 class Gap(NamedTuple):
     """The frames of a sequence that one side does not cover, and a description of them.
 
+    share: of the other side's frames.
     edge: the side's first or last frame, unless the gap lies between its frames.
     """
 
     side: str  # "labels" or "results"
     frames: Array
     words: str
+    share: float
     edge: int | None = None
 
 
@@ -71,7 +74,7 @@ def _gaps_of(side: Boxes, other: Boxes, name: str, sequence: str) -> list[Gap]:
     if (skipped := _skipped(covered, others)) is not None:
         share = f"{len(covered):,} of {len(others):,} frames"
         words = f"{sequence} has {name} in only {share}, evenly spaced"
-        gaps.append(Gap(name, skipped, words))
+        gaps.append(Gap(name, skipped, words, len(skipped) / len(others)))
         others = np.setdiff1d(others, skipped)
     before, after = others[others < first], others[others > last]
     if max(len(before), len(after)) < _LEAST_FRAMES:
@@ -81,7 +84,7 @@ def _gaps_of(side: Boxes, other: Boxes, name: str, sequence: str) -> list[Gap]:
         words = f"{sequence} has {name} only in frames {span}"
         for edge, beyond in ((first, before), (last, after)):
             if len(beyond) >= max(_LEAST_FRAMES, _LEAST_SHARE * len(other.frames)):
-                gaps.append(Gap(name, beyond, words, edge))
+                gaps.append(Gap(name, beyond, words, len(beyond) / len(others), edge))
     return gaps
 
 
@@ -143,7 +146,12 @@ def is_evident(gap: Gap, gt: Boxes, tracks: Boxes, geometry: str) -> bool:
     return len(going_on) >= min(_CROWD, max(2, len(present) / 4))
 
 
-def gap_notes(gaps: Sequence[Gap]) -> list[Note]:
+def gap_notes(gaps: Sequence[Gap], sequences: int) -> list[Note]:
+    """The findings on gaps. Results that lack a sliver of a large set are only a weaker model."""
+    shares = [gap.share for gap in gaps if gap.side == "results"]
+    if gaps and len(shares) == len(gaps) and sum(shares) < min(_SLIVER * sequences, _SLIVER_OF_ONE):
+        told = first_few(dict.fromkeys(gap.words for gap in gaps), 2)
+        return [Note("sparse-results", f"{told}. The labels of the other frames count as missed.")]
     effects = {
         "results": ("partial-results", "The labels of the other frames would count as missed"),
         "labels": ("partial-labels", "The results in the other frames would count as false"),

@@ -62,7 +62,7 @@ def _merged_repeats(notes: list[Note]) -> Iterator[Note]:
 def _input_notes(job: Job, parts: list[Scored], joined: Joined, options: Options) -> list[Note]:
     checks = [part.checked for part in parts]
     notes = list(_merged_repeats([note for part in parts for note in part.read_notes]))
-    notes += coverage.gap_notes([gap for check in checks for gap in check.gaps])
+    notes += coverage.gap_notes([gap for check in checks for gap in check.gaps], len(checks))
     notes += [note for check in checks for note in check.diagnoses]
     samples = [check.sample for check in checks if check.sample and len(check.sample.results)]
     notes += job.diagnose_sequences(samples)

@@ -12,8 +12,8 @@ from detbench.regression.judge import judge
 
 Status: TypeAlias = Literal["pass", "fail", "error"]
 EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2}
-# What follows a key to give the metric in one group, and at one cut-off.
-IN_GROUP, WITH_CUTOFF = "@group=", "@cutoff="
+# What follows a key to give the metric in one group, at one cut-off, and over empty frames too.
+IN_GROUP, WITH_CUTOFF, ALL_FRAMES = "@group=", "@cutoff=", "@frames=all"
 # Lets a drop of exactly the allowance pass, whatever the last bit of the subtraction.
 _ROUNDING = 1e-12
 
@@ -70,7 +70,7 @@ def overall(statuses: Iterable[Status]) -> Status:
 
 def is_derived(key: str) -> bool:
     """Whether a key is one that a gate works out for itself."""
-    return IN_GROUP in key or WITH_CUTOFF in key
+    return IN_GROUP in key or WITH_CUTOFF in key or key.endswith(ALL_FRAMES)
 
 
 def _interval(rule: Rule, key: str, delta: float, evidence: Evidence) -> tuple[float, float] | None:
@@ -95,7 +95,7 @@ def _check_drop(rule: Rule, key: str, before: float, after: float, evidence: Evi
     measuring = rule if evidence.accepted is not None else msgspec.structs.replace(rule, spreads=0)
     tolerance = measuring.tolerance(metric, accepted[0])
     judgement = judge([sign * value for value in accepted], tolerance, evidence.window)
-    standard = sign * judgement.standard
+    standard = sign * judgement.standard + 0.0  # which is never -0.0
     tolerance = measuring.tolerance(metric, standard)
     allowed, drop = judgement.allowance(tolerance), sign * (standard - after)
 
@@ -249,6 +249,7 @@ def closest_groups(checks: Iterable[Check], after: Metrics) -> list[Check]:
 
     for groups in passing.values():
         closest = min(groups, key=room)
-        remark = f" (the closest of {len(groups):,} that pass)" if groups[1:] else ""
+        size = len({check.metric for check in groups})
+        remark = f" (the closest of {size:,} groups that pass)" if size > 1 else ""
         kept.append(msgspec.structs.replace(closest, message=closest.message + remark))
     return kept

@@ -30,6 +30,7 @@ from detbench.regression.derived import (
     GroupIndex,
     cutoff_in,
     derived_metrics,
+    fragment_keys,
     own_cutoffs,
     recall_keys,
 )
@@ -203,16 +204,17 @@ def compare_runs(
     cutoffs = own_cutoffs(runs[0], past.cutoffs if past else {})
     cutoffs = own_cutoffs(candidate, cutoffs)
     by_group = keys_under((rule for rule in gate.rule if rule.per), specs, candidate.metrics)
-    recalls, uses_default = [], gate.default and bool(baselines)
+    derived, uses_default = [], gate.default and bool(baselines)
     if uses_default:
         by_group += [key for run in runs for key in main_keys(run, specs)]
-        recalls = [key for key in recall_keys(candidate, cutoffs) if WITH_CUTOFF in key]
+        derived = [key for key in recall_keys(candidate, cutoffs) if WITH_CUTOFF in key]
+        derived += fragment_keys(candidate)
     groups = GroupIndex.of(candidate, settings.groups) if by_group else None
     figures = _figures(
         baselines,
         candidates,
         aligned,
-        lambda r: derived_metrics(r, recalls, by_group, groups),
+        lambda r: derived_metrics(r, derived, by_group, groups),
         past,
     )
 
@@ -237,7 +239,7 @@ def compare_runs(
     )
     checks = check_rules(gate.rule, evidence)
     if uses_default:
-        rules = default_rules(runs, specs, figures.before, cutoffs, groups)
+        rules = default_rules(runs, specs, figures.before, figures.after, cutoffs, groups)
         checks += check_defaults(rules, evidence)
     checks = [completeness.unless_void(c, specs, figures.before, figures.after) for c in checks]
     checks = closest_groups([_unless_over_new_classes(c, aligned) for c in checks], figures.after)

@@ -12,7 +12,7 @@ import numpy as np
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import MetricSpecs, field, is_mean
 from detbench.core.run import Run
-from detbench.regression.checks import WITH_CUTOFF
+from detbench.regression.checks import ALL_FRAMES, WITH_CUTOFF
 from detbench.regression.derived import GroupIndex, recall_keys
 from detbench.regression.gates import Rule
 
@@ -39,9 +39,15 @@ def _labels(run: Run, key: str) -> float:
     return max(int(run.ledger.labels_by_unit(key).sum()), 1) if run.ledger else math.inf
 
 
-def _switch_rules(key: str, run: Run, specs: MetricSpecs, before: Metrics) -> Iterator[Rule]:
+def _switch_rules(
+    key: str, run: Run, specs: MetricSpecs, before: Metrics, after: Metrics
+) -> Iterator[Rule]:
     for name in specs.switches if not is_mean(key) else ():
         other = key.removesuffix(field(key)) + name
+        # The count over all frames takes the official one's place where the two differ.
+        counts = [(side.get(other + ALL_FRAMES), side.get(other)) for side in (before, after)]
+        if all(own is not None for own, _ in counts) and any(a != b for a, b in counts):
+            other += ALL_FRAMES
         if (value := before.get(other)) is not None:
             few = _FEW_SWITCHES / _labels(run, key) if specs[other].is_ratio else _FEW_SWITCHES
             most = 0.5 if specs[other].is_ratio else math.inf
@@ -59,6 +65,7 @@ def default_rules(
     runs: Sequence[Run],
     specs: MetricSpecs,
     before: Metrics,
+    after: Metrics,
     cutoffs: dict[str, float],
     groups: GroupIndex | None,
 ) -> list[Rule]:
@@ -67,7 +74,7 @@ def default_rules(
     for key in dict.fromkeys(key for run in runs for key in main_keys(run, specs)):
         points = np.clip(math.sqrt(_MANY_LABELS / _labels(candidate, key)), 1, 2)
         rules.append(Rule(key, max_drop=round(_POINT * float(points), 4)))
-        rules += _switch_rules(key, candidate, specs, before)
+        rules += _switch_rules(key, candidate, specs, before, after)
         rules += _group_rules(key, candidate, groups) if groups else ()
     for key in recall_keys(candidate, cutoffs):
         chance = 1 / math.sqrt(_labels(candidate, key.partition(WITH_CUTOFF)[0]))

@@ -1,4 +1,4 @@
-"""The metrics that a gate works out for itself: by group, and recall at the baseline's cut-offs."""
+"""The metrics that a gate works out for itself: by group, at a cut-off, and over empty frames."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_FLOOR, Context
@@ -14,9 +14,11 @@ from detbench.core.detection.ledger import DetectionLedger, View
 from detbench.core.ledger import Metrics, defined
 from detbench.core.metrics import escape, split
 from detbench.core.run import Run
+from detbench.core.tracking import outcomes
+from detbench.core.tracking.outcomes import NO_ID
 from detbench.data.boxes import locate
 from detbench.regression import bootstrap
-from detbench.regression.checks import IN_GROUP, WITH_CUTOFF
+from detbench.regression.checks import ALL_FRAMES, IN_GROUP, WITH_CUTOFF
 from detbench.regression.groups import Groups
 
 _GROUPS_AT_ONCE = 64
@@ -74,6 +76,34 @@ def _recall(run: Run, key: str) -> float | None:
         return None
     figures = deployed.figures_at(ledger, cell[0], cutoff_in(key) or 0, ledger.equal_weights())
     return defined(figures["recall"][0, cell[1]].item())
+
+
+def fragment_keys(run: Run) -> list[str]:
+    """The key of each class's fragments over all frames, for a tracker that has TrackEval's."""
+    names = run.ledger.by_class() if run.ledger and run.outcomes is not None else ()
+    keys = (f"{escape(name)}/COMBINED/Frag" for name in names)
+    return [key + ALL_FRAMES for key in keys if key in run.metrics]
+
+
+def _fragments(run: Run, key: str) -> float | None:
+    """Frag, with the breaks in frames that have no result at all, which TrackEval passes over."""
+    if run.outcomes is None or (official := run.metrics.get(key.partition("@")[0])) is None:
+        return None
+    unseen = 0
+    for _, name, rows in outcomes.by_class(run.outcomes):
+        frame, is_label, has_track = (
+            rows["frame"],
+            rows["gt_id"] != NO_ID,
+            rows["track_id"] != NO_ID,
+        )
+        is_seen = np.isin(frame, frame[has_track]) if name == split(key)[0][0] else True
+        if not np.all(is_seen):
+            for sign, kept in ((1, is_label), (-1, is_label & is_seen)):
+                order = np.flatnonzero(kept)[np.lexsort((frame[kept], rows["gt_id"][kept]))]
+                ids, found = rows["gt_id"][order], has_track[order]
+                continues = np.append(False, found[:-1] & (ids[1:] == ids[:-1]))[: len(found)]
+                unseen += sign * int(np.count_nonzero(found & ~continues))
+    return official + unseen
 
 
 class GroupIndex(NamedTuple):
@@ -148,8 +178,8 @@ def _names(frames: Array, group: Ints) -> list[str]:
 
 
 def derived_metrics(
-    run: Run, recalls: Sequence[str], by_group: Sequence[str], groups: GroupIndex | None
+    run: Run, keys: Sequence[str], by_group: Sequence[str], groups: GroupIndex | None
 ) -> Metrics:
-    """A run's values for the keys `recalls`, and for the keys `by_group` in each group."""
-    metrics = {key: _recall(run, key) for key in recalls}
+    """A run's values for `keys` of recall or fragments, and for `by_group` in each group."""
+    metrics = {key: (_recall if WITH_CUTOFF in key else _fragments)(run, key) for key in keys}
     return metrics | (groups.metrics(run, by_group) if groups else {})

@@ -67,13 +67,13 @@ def test_thirty_nights(tmp_path, monkeypatch):
     first = team.night(1, 720, flicker=True)  # 7: a bug, of 8 points
     assert (first["last_good"]["commit"], first["first_bad"]["commit"]) == ("c6", "c7")
     assert AP in first["newly_failed"]
-    # Ranks 720 to 799 were always found; 800 came on night 4, and 0, 801 and 802 come and go.
-    assert (first["objects"]["lost"], first["objects"]["comes_and_goes"]) == (80, 4)
+    # Ranks 720 to 799 were always found, and 0 and 800 come and go. 801 is below the cut-off.
+    assert (first["objects"]["lost"], first["objects"]["comes_and_goes"]) == (80, 2)
     assert "lost since commit c7: 80 objects" in team.page and "```toml" in team.page
     second = team.night(1, 720, flicker=True)
     assert (second["first_bad"]["commit"], second["newly_failed"]) == ("c7", [])
     listed = scored("history", "objects", team.history)["objects"]
-    assert [each["since_commit"] for each in listed] == ["c7"] * 80 + [None] * 4
+    assert [each["since_commit"] for each in listed] == ["c7"] * 80 + [None] * 2
     team.night(0, 802)  # 9: reverted
     again = team.night(1, 720)  # 10: and landed again
     assert again["checks"][1]["limit"] == first["checks"][1]["limit"]
@@ -108,10 +108,11 @@ def test_thirty_nights(tmp_path, monkeypatch):
     write(tmp_path / "gate.toml", f"default = true\n{rule}")
     assert not team.night(0, 901)["checks"][0].get("skipped")
 
-    for status, found in ((0, 897), (0, 893), (1, 889)):  # 25 to 27: a slide
+    # 25 to 27: a slide. The standard is the mean of 90.0 and 90.1, less 0.35 for luck.
+    for status, found in ((0, 897), (0, 891), (1, 886)):
         entry = team.night(status, found)
     run("history", "pin", team.history, entry["run"])
-    team.night(0, 888)
+    team.night(0, 885)
     team.night(1, 870)
-    team.night(0, 889)
+    team.night(0, 886)
     assert team.nights == 30 and len(team.page.splitlines()) <= 25

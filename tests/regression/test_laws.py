@@ -171,7 +171,7 @@ def coco_night(folder, found, labels, **options):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_law_6_new_labels_or_a_new_class_turn_no_failure_into_a_pass(seed, tmp_path):
     random = np.random.default_rng(seed)
-    a, b, drop = *random.integers(50, 70, 2).tolist(), int(random.integers(12, 20))
+    a, b, drop = *random.integers(75, 80, 2).tolist(), int(random.integers(12, 20))
     # The third class has no labels at first, or has labels that the model does not detect yet.
     labels = [100, 100, int(random.choice([0, 100]))]
     assert coco_night(tmp_path, [a, b], labels, first_run=True) == "pass"

@@ -246,7 +246,11 @@ def test_a_drop_past_the_ceiling_fails_whatever_the_interval(tmp_path):
 @pytest.mark.parametrize(
     ("before", "after", "key"),
     [
-        (lambda s, f: not 40 <= f < 50, lambda s, f: f % 10 != 5, "pedestrian/COMBINED/Frag"),
+        (
+            lambda s, f: not 40 <= f < 50,
+            lambda s, f: f % 10 != 5,
+            "pedestrian/COMBINED/Frag@frames=all",
+        ),
         (lambda s, f: True, lambda s, f: s != 7 or f < 85, "pedestrian/COMBINED/HOTA@group=s07"),
     ],
 )
@@ -263,3 +267,6 @@ def test_the_default_gate_sees_what_overall_hota_hides(before, after, key, tmp_p
         detbench.evaluate_mot(gt, tracks(n, keep, 1)) for n, keep in (("a", before), ("b", after))
     ]
     assert [check.metric for check in detbench.compare(*runs, gate="default").stopped] == [key]
+    # Each of the 80 tracks is broken once by the long gap, and ten times by the flicker.
+    change = detbench.compare(*runs, gate="default", resamples=0).changes[key]
+    assert (change.baseline, change.candidate) == ((80, 800) if "Frag" in key else close((1, 0.85)))
