@@ -34,14 +34,17 @@ from detbench.regression.comparing import (
 )
 from detbench.regression.comparison import mean_of
 from detbench.regression.completeness import faults
+from detbench.regression.gates import DEFAULT
 from detbench.regression.history import History
 from detbench.regression.night import Night, Streak, Verdict
 from detbench.regression.object_history import LOST, Found, found_by, object_history
-from detbench.regression.records import GateState, Record, own_lineage
+from detbench.regression.records import GateState, Record, accepted_runs, own_lineage
 from detbench.regression.relabel import MOST_FRAMES_GONE
 from detbench.regression.suite import Entry, Suite, read_suite, reports_folder
 from detbench.report.nights import UNFINISHED, write_reports
 from detbench.report.summary import one_line
+
+_USUAL_RESAMPLES = 1000
 
 
 class _Job(NamedTuple):
@@ -85,7 +88,11 @@ def _digest(seeds: Sequence[Run]) -> str:
 def _compare(entry: Entry, job: _Job, baseline: Baseline | None, seeds: list[Run]) -> Compared:
     """Tonight's comparison with the entry's baseline."""
     groups = None if entry.dataset.groups is None else entry.path(entry.dataset.groups)
-    settings = Settings(entry.read_gate(), groups, job.suite.resamples, rescore=True)
+    gate, resamples = entry.read_gate(), job.suite.resamples
+    if resamples is None:
+        # The default gate uses no interval, and the bootstrap would take a third of the night.
+        resamples = 0 if entry.gate == DEFAULT else _USUAL_RESAMPLES
+    settings = Settings(gate, groups, resamples, rescore=True)
     settings = settings._replace(may_be_idle=job.first_run or not baseline)
     if not (baseline and job.history):
         compared = compare_runs([], seeds, settings)
@@ -154,7 +161,9 @@ def _with_past(
     verdict: Verdict, earlier: list[Record], tonight: Record, found: Found | None, job: _Job
 ) -> Verdict:
     """The verdict with what the earlier nights add to it."""
-    alike = [r for r in earlier if r.basis.digest == tonight.basis.digest != ""]
+    alike = [
+        r for r in earlier if r.basis.digest == tonight.basis.digest != "" and r.status != "error"
+    ]
     # A retry of one commit is expected to repeat it.
     if alike and alike[0].commit != tonight.commit:
         verdict = verdict._replace(same_as=alike[0])
@@ -166,7 +175,9 @@ def _with_past(
     nights = job.history.found(tonight.entry) | {tonight.id: found}
     missed = [r for r in object_history([*earlier, tonight], nights) if not r["found_now"]]
     objects = [record for record in missed if comparison.where.focus in (None, record["class"])]
-    lost = [record for record in objects if record["kind"] == LOST]
+    # What an accepted run had already lost is not the cause of this failure.
+    passed = {record.id for record in accepted_runs(earlier)}
+    lost = [r for r in objects if r["kind"] == LOST and r["since_run"] not in passed]
     return verdict._replace(objects=objects, comparison=with_new_case(comparison, lost))
 
 

@@ -14,7 +14,7 @@ from detbench.analysis.causes import CAUSES, Outcomes, cause_lines, choose_view,
 from detbench.analysis.object_tables import class_cutoffs
 from detbench.base.arrays import Columns, group_offsets
 from detbench.base.errors import DetbenchError
-from detbench.core.detection.ledger import DetectionLedger
+from detbench.core.detection.ledger import DetectionLedger, check_cutoff
 from detbench.core.ledger import Metrics, compute_metrics
 from detbench.core.metrics import escape
 from detbench.core.run import (
@@ -55,6 +55,7 @@ def explanation_of(run: Run) -> Explanation:
 def explain(result: Run, view: str | None = None, cutoff: float | None = None) -> Run:
     """The run with its errors by cause. `detbench.explain` describes the arguments."""
     refuse_for_tracking(result, view=view, cutoff=cutoff)
+    check_cutoff(cutoff)
     match result.matches:
         case TrackingMatches(outcomes=outcomes) if outcomes is not None:
             from detbench.analysis.track_explanation import explain_tracks

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from detbench.analysis.deployed import with_cutoff
@@ -12,11 +13,12 @@ from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
 from detbench.base.parallel import using_jobs
 from detbench.core import text
+from detbench.core.detection.ledger import check_cutoff
 from detbench.core.run import DetectionMatches, OtherLabels, Run
 from detbench.regression import bootstrap
 from detbench.regression.comparing import Settings, compare_runs
 from detbench.regression.comparison import RunComparison
-from detbench.regression.gates import read_gate
+from detbench.regression.gates import Gate, read_gate
 from detbench.regression.groups import Groups
 from detbench.regression.runs import read_run
 from detbench.report.changes import comparison_sheets, comparison_text
@@ -48,18 +50,27 @@ class Comparison(RunComparison):
     def of(cls, comparison: RunComparison) -> Comparison:
         return cls(**{field.name: getattr(comparison, field.name) for field in fields(cls)})
 
+    @cached_property
+    def _judged(self) -> RunComparison:
+        """This comparison, or without a gate the default gate's, so that no assertion is empty."""
+        if self.gate is not None:
+            return self
+        settings = Settings(Gate(default=True), resamples=0, rescore=True)
+        return compare_runs(self.runs[:1], self.runs[1:], settings).comparison
+
     def raise_for_status(self) -> None:
-        """Raise a `DetbenchError` with the verdict, unless the gate passed."""
-        if self.status != "pass":
+        """Raise a `DetbenchError` with the verdict unless it passes its gate, or the default."""
+        if not self:
             raise DetbenchError(repr(self))
 
     def __bool__(self) -> bool:
-        return self.status == "pass"
+        return self._judged.status == "pass"
 
     def __repr__(self) -> str:
         # This is what pytest shows of a failed `assert`.
-        verdict = VERDICTS[self.status] if self.checks else "not gated"
-        return " ".join([f"<Comparison: {verdict}>", *findings(self)])
+        judged = vars(self).get("_judged", self)
+        verdict = VERDICTS[judged.status] if judged.checks else "not gated"
+        return " ".join([f"<Comparison: {verdict}>", *findings(judged)])
 
     def __str__(self) -> str:
         return text.with_notes(comparison_text(self), self.notes)
@@ -92,6 +103,7 @@ def compare(
     bootstrap.check_settings(resamples, seed)
     for name, run in (("baseline", baseline), ("candidate", candidate)):
         expect(name, run, (Run, str, os.PathLike), "a detbench.Result or a path")
+    check_cutoff(cutoff)
     expect("rescore", rescore, bool, "True or False")
     expect("gate", gate, (str, os.PathLike, type(None)), "a path")
     settings = Settings(

@@ -15,9 +15,11 @@ from detbench.data import drives
 from detbench.data.boxes import locate_typed
 from detbench.regression.checks import Check
 from detbench.regression.gates import Case
-from detbench.regression.located import found_labels, places, track_places
+from detbench.regression.located import found_labels, places, track_places, tracks_are_3d
 
 CASE = "case"
+_OWN_GATE = "; in a suite, put a case in the gate of its own data set"
+_FARTHEST = 250  # metres
 
 
 def _of_class(names: Array, case: Case, known: list[str]) -> Flags:
@@ -31,15 +33,31 @@ def _of_class(names: Array, case: Case, known: list[str]) -> Flags:
     return np.asarray(names == wanted[0])
 
 
+def _refuse_pixels(case: Case, on_ground: bool) -> None:
+    """Refuse a region of the ground that no sensor reaches, since it would always be empty."""
+    if on_ground and case.region is not None:
+        import shapely
+
+        distance = parse_polygon(case.region, "of the case").distance(shapely.Point(0, 0))
+        if distance > _FARTHEST:
+            raise DetbenchError(
+                f"has a region {distance:,.0f} m from the vehicle; for 3D boxes it is in metres on "
+                "the ground, with x right and z ahead"
+            )
+
+
 def _detections(run: Run, case: Case) -> tuple[Columns, Array]:
     """The labels or results that a case may select, and its frames."""
     if case.expect == "one_id" or case.sequence is not None or case.id is not None:
-        raise DetbenchError('has "one_id", `sequence` or `id`, which only tracking has')
+        raise DetbenchError('has "one_id", `sequence` or `id`, which only tracking has' + _OWN_GATE)
     ledger, paired = detection_ledger(run, "a case"), run.boxes
     assert paired
     view, names = choose_view(ledger, case.view), ledger.rules.class_names
     cutoff = run.details.get("cutoff") if case.cutoff is None else case.cutoff
     least = class_cutoffs(ledger, view, cutoff)
+    if (case.cutoff or 0) > 1 >= paired.results["score"].max(initial=0):
+        raise DetbenchError("has a cutoff above 1, which no score is; it is not in per cent")
+    _refuse_pixels(case, view.geometry in GEOMETRIES_3D)
     chosen = locate_typed(paired.frames, np.array([str(frame) for frame in case.frames], str))
     if (chosen < 0).any():
         raise DetbenchError(f"names the frame {case.frames[chosen.argmin()]}, which is not scored")
@@ -74,11 +92,12 @@ def _tracks(run: Run, case: Case) -> tuple[Columns, Array]:
     objects = run.outcomes
     assert objects is not None
     if case.cutoff is not None or case.view is not None:
-        raise DetbenchError("has `cutoff` or `view`, which only detection has")
+        raise DetbenchError("has `cutoff` or `view`, which only detection has" + _OWN_GATE)
+    _refuse_pixels(case, tracks_are_3d(run))
     sequences = list(dict.fromkeys(objects["sequence"].tolist()))
     sequence = sequences[0] if case.sequence is None and len(sequences) == 1 else case.sequence
     if sequence not in sequences:
-        raise DetbenchError(f"needs a `sequence`, one of {first_few(sequences, 9)}")
+        raise DetbenchError(f"needs `sequence` to be one of {first_few(sequences, 9)}")
     if len(case.frames) > 2 or not all(str(frame).isdecimal() for frame in case.frames):
         raise DetbenchError("needs `frames` as the numbers of a first and a last frame")
     known = list(dict.fromkeys(objects["class"].tolist()))

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 
+from detbench.base.errors import first_few
 from detbench.core.ledger import Metrics
-from detbench.core.metrics import AT_A_CUTOFF, Metric, MetricSpecs, is_measurement
+from detbench.core.metrics import AT_A_CUTOFF, Metric, MetricSpecs, field, is_measurement
 from detbench.regression.gates import Rule
 from detbench.regression.judge import judge
 
@@ -216,21 +217,27 @@ def check_rules(rules: Iterable[Rule], evidence: Evidence) -> list[Check]:
             for key in specs.matching(rule.metric, evidence.absent)
             if rule.min is not None and key not in plain
         ]
-        message = _why_idle(rule, matched, keys)
-        checks += judged or [Check(str(rule), rule.metric, "error", message)]
+        checks += judged or [
+            Check(str(rule), rule.metric, "error", _why_idle(rule, specs, plain, matched, keys))
+        ]
     return checks
 
 
-def _why_idle(rule: Rule, matched: Sequence[str], keys: Sequence[str]) -> str:
+def _why_idle(
+    rule: Rule, specs: MetricSpecs, known: Metrics, matched: Sequence[str], keys: Sequence[str]
+) -> str:
     if keys:
         return "matches only metrics that are undefined, new, or neither better nor worse"
     if matched:
+        return "cannot be judged by group, since no drives or sequences were found; give `groups`"
+    whole, _, within = rule.metric.partition("@")
+    if within and specs.matching(whole, known):
+        slices = first_few(dict.fromkeys(key.partition("@")[2] for key in known if "@" in key), 6)
         return (
-            "cannot be judged by group: that takes a metric over all the frames, a run with its "
-            "ledger, and drives or sequences that are found or given as `groups`"
+            f"matches no metric, since there is no slice {within} (there are: {slices or 'none'}). "
+            "A slice such as distance=0-20 comes from scoring with the slice distance=0,20"
         )
-    name = rule.metric.partition("@")[0].rpartition("/")[2]
-    if name in AT_A_CUTOFF:
+    if (name := field(whole)) in AT_A_CUTOFF and name not in map(field, known):
         return f"matches no metric; a detector has {name} only when it is scored with `cutoff`"
     return "matches no metric"
 

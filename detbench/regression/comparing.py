@@ -108,6 +108,11 @@ def _figures(
     if past and not aligned.baselines[0].ledgers:
         # The baseline has no ledger to derive them from, but the history knows them.
         before = before | {key: saved[key] for key in values if key in saved}
+    if past and not aligned.label_changes:
+        # A later night with the same results may have started a metric, such as a measurement.
+        lacking = (key for key in values if before.get(key) is None and values[key] is not None)
+        started = {key: known[-1] for key in lacking if (known := past.accepted(key))}
+        before, saved = before | started, saved | started
     if aligned.without_them:
         before, after = (
             side | {key: value for key, value in means(runs).items() if is_mean(key)}
@@ -321,7 +326,9 @@ def with_new_case(
     """The comparison with a case that would guard against its failure, if a metric failed."""
     if not (comparison.where and comparison.status == "fail" and comparison.worst_seed):
         return comparison
+    if any(check.rule == CASE for check in comparison.stopped):
+        return comparison
     case = new_case(comparison.runs[0], comparison.runs[1], comparison.where, first)
     # Without this line, a first gate file would replace the rules that have just caught something.
-    head = "default = true\n\n" if comparison.gate == Gate(default=True) else ""
+    head = "default = true  # once, at the top\n\n" if comparison.gate == Gate(default=True) else ""
     return replace(comparison, new_case=head + as_toml(case)) if case else comparison

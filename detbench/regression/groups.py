@@ -138,15 +138,18 @@ def _by_name(frames: Array, jumps: Floats) -> Ints | None:
 
 
 def _joined(frames: int, frame: Ints, key: Ints) -> Ints:
-    """The groups that result from joining all frames that share a key."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    """The groups that result from joining all frames that share a key.
 
+    Importing SciPy's connected components would take many times as long as this does.
+    """
     order = np.argsort(key)
     same = np.flatnonzero(np.diff(key[order]) == 0)
-    links = frame[order[same]], frame[order[same + 1]]
-    graph = coo_array((np.ones(len(same), bool), links), (frames, frames))
-    return numbered(connected_components(graph, directed=False)[1].tolist())
+    links, root = frame[order[np.array([same, same + 1])]], np.arange(frames)
+    while (root[links[0]] != root[links[1]]).any():
+        np.minimum.at(root, root[links].max(axis=0), root[links].min(axis=0))
+        while (root[root] != root).any():
+            root = root[root]
+    return numbered(root.tolist())
 
 
 def _by_size(frames: int, frame: Ints, size: Ints) -> Ints | None:

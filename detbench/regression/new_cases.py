@@ -52,9 +52,9 @@ def _of_detections(run: Run, where: Losses, lost: _Records) -> Iterator[Case]:
         )
 
 
-def _of_tracks(before: Run, run: Run, where: Losses, lost: _Records) -> Iterator[Case]:
+def _of_tracks(before: Run, run: Run, lost: _Records) -> Iterator[Case]:
     assert before.outcomes is not None and run.outcomes is not None
-    for record in [*lost[:_MOST_TRIED], *where.identities[:_MOST_TRIED]]:
+    for record in lost[: 2 * _MOST_TRIED]:
         sequence, name, gt_id = record["sequence"], record["class"], record["gt_id"]
         old, new = (taken(o, o["gt_id"] == gt_id) for o in (before.outcomes, run.outcomes))
         old, new = (
@@ -82,7 +82,9 @@ def new_case(baseline: Run, candidate: Run, where: Losses, first: _Records = ())
     if baseline.boxes and candidate.boxes and where.totals:
         cases = _of_detections(candidate, where, lost)
     elif baseline.outcomes is not None and candidate.outcomes is not None:
-        cases = _of_tracks(baseline, candidate, where, lost)
+        cases = _of_tracks(
+            baseline, candidate, [*first[:1], *where.identities[:_MOST_TRIED], *lost]
+        )
     else:
         return None
     for case in islice(cases, 4 * _MOST_TRIED):

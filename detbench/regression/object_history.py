@@ -97,12 +97,12 @@ def _nights(records: Sequence[Record], found: Mapping[int, Found]) -> list[Recor
 def object_history(records: Sequence[Record], found: Mapping[int, Found]) -> list[dict[str, Any]]:
     """The objects of an entry's last night that are lost, newest first, and then the unsteady ones.
 
-    A lost object was found on every night up to one, and on none since.
+    A lost object was found on every accepted night up to one, and is missed since.
     """
     if not (nights := _nights(records, found)):
         return []
     labels = found[nights[-1].id].labels
-    state = np.full(len(labels["key"]), -1)
+    state = last = np.full(len(labels["key"]), -1)
     flips, since, hits, seen = (np.zeros(len(state), np.int64) for _ in range(4))
     places: dict[int, Any] = {}
     for number, night in enumerate(nights):
@@ -111,9 +111,16 @@ def object_history(records: Sequence[Record], found: Mapping[int, Found]) -> lis
             places[id(keys)] = locate(keys, labels["key"])
         outcome = np.append(found[night.id].flags, -1)[places[id(keys)]]
         is_known = outcome >= 0
-        is_flip = is_known & (state >= 0) & (outcome != state)
-        flips, hits, seen = flips + is_flip, hits + (outcome > 0), seen + is_known
-        since[is_flip], state = number, np.where(is_known, outcome, state)
+        since[is_known & (outcome != last)] = number
+        last = np.where(is_known, outcome, last)
+        # Two bugs in a row may lose different objects, which makes none of them unsteady.
+        if night.status != "fail" or night.pinned or night is nights[-1]:
+            flips += is_known & (state >= 0) & (outcome != state)
+            hits, seen, state = (
+                hits + (outcome > 0),
+                seen + is_known,
+                np.where(is_known, outcome, state),
+            )
 
     is_lost = (flips == 1) & (state == 0)
     rows = np.flatnonzero(is_lost | (flips > 1))

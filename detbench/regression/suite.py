@@ -53,11 +53,11 @@ class Suite(msgspec.Struct, forbid_unknown_fields=True):
     window: Annotated[int, msgspec.Meta(ge=1)] = 10
     require_baseline: bool = True
     keep: Annotated[int, msgspec.Meta(ge=1)] | None = None
-    resamples: int = 1000
+    resamples: int | None = None
     scheduler: str | None = None
 
     def __post_init__(self) -> None:
-        check_settings(self.resamples, 0)
+        check_settings(self.resamples or 0, 0)
         if not self.require_baseline:
             raise DetbenchError("a baseline is always required; start one with --first-run")
 

@@ -20,7 +20,7 @@ _ROWS_OF_CHANGES, _ROWS_OF_CHECKS, _ROWS_OF_STOPPED = 60, 40, 10
 _LOST_MEANING = (
     "'lost' counts an object's frames that the track assigned to it by IDF1 does not cover."
 )
-CASE_LEAD = "To guard against this from now on, add this case to a gate file:"
+CASE_LEAD = "To guard against this from now on, add this case to the data set's gate file:"
 _COMMENT_BYTES = 60_000  # GitHub allows 65,536 characters
 
 

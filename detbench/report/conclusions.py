@@ -174,7 +174,7 @@ def of_comparison(comparison: RunComparison) -> list[str]:
     if lead and lead.baseline is not None and lead.candidate is not None:
         movement = specs[comparison.lead].movement(lead.baseline, lead.candidate)
         lines.append(f"{in_words(comparison.lead)} {movement}.")
-    if not comparison.resampling:
+    if not (comparison.resampling or comparison.checks):
         lines.append("There are no confidence intervals, so any change may be noise.")
     for word in ("worse", "better") if comparison.resampling else ():
         if keys := [key for key in findings if findings[key] == word]:

@@ -14,7 +14,6 @@ from detbench.regression.checks import EXIT_STATUS, Check
 from detbench.regression.night import Night, Verdict
 from detbench.regression.object_history import LOST
 from detbench.regression.records import Record
-from detbench.regression.regressed_items import LISTED
 from detbench.report import changes
 from detbench.report.charts import Chart, Series
 from detbench.report.summary import VERDICTS, Suite, findings, junit
@@ -26,6 +25,7 @@ _MOST_ROWS = 100
 NO_BASELINE, NOT_GATED = "NO BASELINE", "NOT GATED"
 MOST_TRENDS = 8
 _OBJECT_ROWS = 20
+_COULD_BE_CHANCE = 5  # times the allowed drop
 # The notes of a comparison that explain a verdict.
 _TOLD = ("new-classes", "score-floor", "scores-shifted")
 _NOT_RECORDED = "This run was not recorded in the history."
@@ -67,7 +67,8 @@ def _objects(verdict: Verdict) -> list[str]:
     lines, unsteady = [], len(verdict.objects) - len(lost)
     if lost:
         starts = Counter((record["since_run"], record["since_commit"]) for record in lost)
-        ((run, commit), size), *others = starts.most_common()
+        # The newest losses come first.
+        ((run, commit), size), *others = starts.items()
         since = f"commit {commit[:12]}" if commit else f"run {run}" if run else "this run"
         own = [r for r in lost if (r["since_run"], r["since_commit"]) == (run, commit)]
         nights = pluralise(own[0]["nights_found"], "night")
@@ -76,7 +77,7 @@ def _objects(verdict: Verdict) -> list[str]:
             f"{pluralise(size, 'object')}, such as {' and '.join(map(_object_words, own[:2]))}."
         )
         if others:
-            lines[-1] += f" Lost since other runs: {len(lost) - size:,}."
+            lines[-1] += f" Lost earlier: {len(lost) - size:,}."
     if unsteady:
         lines.append(f"Missed now, but known to come and go: {pluralise(unsteady, 'object')}.")
     return lines
@@ -90,15 +91,19 @@ def _streak(verdict: Verdict) -> list[str]:
     if streak.first_bad.id == (verdict.run or 0):
         return [line]
     new = f"Newly failed: {first_few(streak.newly_failed)}." if streak.newly_failed else ""
-    return [f"{line} {new or 'Nothing new has failed since.'}"]
+    already = "" if verdict.run else " The recorded runs were failing before this one."
+    return [f"{line}{already} {new or 'Nothing new has failed since.'}"]
 
 
 def _advice(verdict: Verdict) -> list[str]:
-    stopped = [] if verdict.comparison is None else verdict.comparison.stopped
-    if not (keys := [check.exceeded for check in stopped if check.exceeded]):
+    comparison = verdict.comparison
+    if comparison is None or not (drops := [c for c in comparison.stopped if c.exceeded]):
         return []
-    pin = f" To accept the drop, pin run {verdict.run}." if verdict.run else ""
-    return [f"If the model varies this much by chance, raise {keys[0]} in a gate file.{pin}"]
+    check, lines = drops[0], []
+    allowed = abs((check.baseline or 0) - (check.limit or 0))
+    if abs(comparison.changes[check.metric].delta or 0) <= _COULD_BE_CHANCE * allowed:
+        lines.append(f"If the model varies this much by chance, raise {check.exceeded} in a gate.")
+    return lines + ([f"To accept the drop, pin run {verdict.run}."] if verdict.run else [])
 
 
 def story(verdict: Verdict) -> list[str]:
@@ -129,12 +134,10 @@ def objects_sheet(prefix: str, objects: Sequence[Mapping[str, Any]]) -> Sheet:
     names = [name for name in objects[0] if name != "found_now"]
     rows: list[list[Cell]] = [
         ["" if record[name] is None else record[name] for name in names]
-        for record in objects[:LISTED]
+        for record in objects[:_OBJECT_ROWS]
     ]
-    caption = "`history objects --json` lists them all." if len(objects) > _OBJECT_ROWS else ""
-    return Sheet(
-        title, [name.replace("_", " ") for name in names], rows, caption, shown=_OBJECT_ROWS
-    )
+    caption = "The JSON of history objects has them all." if objects[_OBJECT_ROWS:] else ""
+    return Sheet(title, [name.replace("_", " ") for name in names], rows, caption)
 
 
 def night_sheet(night: Night, most: int = _MOST_ROWS) -> Sheet:

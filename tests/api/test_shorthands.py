@@ -16,4 +16,5 @@ def test_a_shorthand_takes_its_benchmark_s_options_with_their_defaults(name):
     assert (gt.name, results.name) == ("gt", "results")
     assert all(option.kind is option.KEYWORD_ONLY for option in options)
     declared = {field.name: field.default for field in dataclasses.fields(find(name).options)}
+    declared |= {"gate": None} | ({} if find(name).unit.is_sequence else {"cutoff": None})
     assert {option.name: option.default for option in options} == declared

@@ -119,7 +119,7 @@ def test_two_outputs_cannot_share_a_path():
     [
         "mot gt m --json m/scores.json --events m/events.csv",
         "kitti labels runs --devkit-stats runs",
-        "nightly suite.toml --json found/night.json --reports found/reports",
+        "nightly suite.toml --first-run --json found/night.json --reports found/reports",
     ],
 )
 def test_outputs_beside_the_inputs_can_be_written_again(command):
@@ -137,7 +137,7 @@ def test_the_record_ends_with_the_command():
     assert "metrics" in load("a.run")
 
 
-@pytest.mark.parametrize("command", ["mot gt m", "nightly suite.toml"])
+@pytest.mark.parametrize("command", ["mot gt m", "nightly suite.toml --first-run"])
 def test_json_to_dev_stdout_is_appended_to_a_log(command):
     require(os.path.exists("/dev/stdout"), "there is no /dev/stdout")
     log = write(Path("log"), "earlier\n")

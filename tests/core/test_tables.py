@@ -182,7 +182,9 @@ def test_a_comparison_has_its_changes_and_checks(kitti):
     comparison = detbench.compare(kitti, worse, gate=CONFIGS / "gate.toml", resamples=100)
     table = {row["key"]: row for row in comparison.table().to_pylist()}
     key = "Pedestrian/3d/moderate/AP_R40"
-    assert table.keys() == kitti.metrics.keys() and table[key]["geometry"] == "3d"
+    # The default gate adds each class's recall at the baseline's cut-off.
+    assert sum("/recall@cutoff=" in added for added in table.keys() - kitti.metrics.keys()) == 3
+    assert len(table) == len(kitti.metrics) + 3 and table[key]["geometry"] == "3d"
     assert table[key]["delta"] == worse.metrics[key] - kitti.metrics[key]
     assert table[key]["low"] == comparison.changes[key].low < table[key]["high"]
     checks = [(each.metric, each.status, each.limit) for each in comparison.checks]

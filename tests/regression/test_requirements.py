@@ -97,6 +97,17 @@ def test_measurements_are_gated_in_their_direction(tmp_path):
     assert "`better" in nights.night().verdicts[0].message
 
 
+def test_a_measurement_that_starts_on_repeated_results_is_judged_from_then_on(tmp_path):
+    nights = Nights(tmp_path)
+    nights.run(800)
+    write(nights.suite, nights.suite.read_text() + 'measurements = { d = "timing.json" }')
+    rule = gate(tmp_path, "rule", metric="ms", max_drop=5, better="lower")
+    write(rule, f"default = true\n{rule.read_text()}")
+    for time, status in ((50, "pass"), (60, "fail")):
+        write(tmp_path / "timing.json", json.dumps({"ms": time}))
+        assert nights.run(800) == [status]
+
+
 @pytest.mark.parametrize("labels", [{}, {"moved": 0.05}, {"hidden": True}])
 def test_an_object_must_be_found_whatever_becomes_of_its_label(labels, tmp_path):
     def status(missing, **keys):
@@ -121,6 +132,10 @@ def test_a_zone_must_stay_empty(tmp_path):
     }
     for keys, status in (({}, 1), ({"cutoff": 0.7}, 0), ({"frames": ["0000_000002"]}, 0)):
         run("kitti", *files, "--gate", gate(tmp_path, "case", **zone, **keys), status=status)
+    pixels = "POLYGON((500 100, 700 100, 700 300, 500 100))"
+    for mistake, words in (({"cutoff": 50}, "per cent"), ({"region": pixels}, "in metres")):
+        case = gate(tmp_path, "case", **zone | mistake)
+        assert words in run("kitti", *files, "--gate", case, status=2).stdout
 
 
 def test_a_track_must_keep_its_id(tmp_path):
@@ -223,7 +238,7 @@ def test_a_failed_comparison_is_false_and_raises(tmp_path):
     )
     assert detbench.compare(good, good, gate="default")
     comparison = detbench.compare(good, bad, gate="default")
-    assert not comparison
+    assert not comparison and not detbench.compare(good, bad) and detbench.compare(bad, good)
     with pytest.raises(detbench.DetbenchError, match=r"REGRESSED.*fell by 6\.67 points"):
         comparison.raise_for_status()
 

@@ -244,8 +244,7 @@ class DetectionLedger(Ledger):
 
     def counts(self, index: int, variant: int, cutoff: float | None) -> Counts:
         """The outcomes at a cut-off, or at the highest of those with the best F1."""
-        if cutoff is not None and not is_finite_number(cutoff):
-            raise DetbenchError(f"the cut-off must be a finite number or None, not {cutoff!r}")
+        check_cutoff(cutoff)
         return counts_on(self.points(index, variant), self.label_count(index, variant), cutoff)
 
     def plots(self) -> Iterable[Plot]:
@@ -274,6 +273,11 @@ def is_finite_number(value: Any) -> bool:
         return math.isfinite(value)
     except (TypeError, ValueError, OverflowError):
         return False
+
+
+def check_cutoff(cutoff: object) -> None:
+    if cutoff is not None and not is_finite_number(cutoff):
+        raise DetbenchError(f"the cut-off must be a finite number or None, not {cutoff!r}")
 
 
 def tie_order(rules: DetectionRules, table: Columns) -> Array:
