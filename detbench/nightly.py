@@ -75,13 +75,13 @@ def _digest(seeds: Sequence[Run]) -> str:
     """A hash of the results: of their boxes, or if a run keeps none, of its metrics."""
     parts: list[object] = []
     for run in seeds:
-        for batch in batches_of(run):
+        batches = batches_of(run)
+        for batch in batches:
             columns = [n for n in ("box2d", "box3d", "score", "id") if n in batch.results]
             parts.append(batch.results.digest(columns, batch.name))
         parts.append([run.metrics.get(key) for key in run.headline])
-        parts += (
-            [] if batches_of(run) else [v for k, v in run.metrics.items() if not is_measurement(k)]
-        )
+        if not batches:
+            parts += [value for key, value in run.metrics.items() if not is_measurement(key)]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 

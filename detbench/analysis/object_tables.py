@@ -170,6 +170,12 @@ def taken(table: Columns, rows: Array) -> Columns:
     return {name: values[rows] for name, values in table.items()}
 
 
+def stacked(tables: Sequence[Columns]) -> Columns:
+    """The rows of all the tables, in the columns that all of them have."""
+    names = [name for name in tables[0] if all(name in table for table in tables)]
+    return {name: np.concatenate([table[name] for table in tables]) for name in names}
+
+
 def positions(boxes: Boxes, frames: Array, rows: Array) -> Ints:
     """The rows of the boxes with these frames and source rows; -1 for one that rules filled in."""
     width = int(boxes.row.max(initial=0)) + 1

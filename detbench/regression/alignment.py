@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from detbench.analysis.deployed import with_cutoff
+from detbench.core.ledger import Presence
 from detbench.core.metrics import is_mean
 from detbench.core.run import (
     DetectionMatches,
@@ -56,13 +57,15 @@ def _with_slices(baseline: Run, candidate: Run) -> Run:
 def _new_classes(baseline: Run, candidate: Run) -> list[str]:
     if not (baseline.totals and candidate.totals and any(map(is_mean, candidate.metrics))):
         return []
-    known = {name for name, sizes in baseline.totals.by_class().items() if all(sizes)}
-    now = candidate.totals.by_class()
-    unlabelled = {name for name in now if not baseline.totals.by_class().get(name, (0,))[0]}
+    before, now = baseline.totals.by_class(), candidate.totals.by_class()
     # Results for a rare class come and go by chance, and that is part of the model's noise.
-    common = common_classes({name: sizes.results for name, sizes in now.items()})
-    new = (name for name, sizes in now.items() if sizes.labels and name not in known)
-    return [name for name in new if name in common or name in unlabelled]
+    common = set(common_classes({name: sizes.results for name, sizes in now.items()}))
+    new = []
+    for name, sizes in now.items():
+        old = before.get(name, Presence(0, 0))
+        if sizes.labels and (not old.labels or (not old.results and name in common)):
+            new.append(name)
+    return new
 
 
 def _without(batch: Batch, classes: Sequence[str]) -> Batch:

@@ -11,7 +11,6 @@ from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.core.run import Run, detection_ledger
 from detbench.core.slices import parse_polygon
 from detbench.core.tracking.outcomes import NO_ID
-from detbench.data import drives
 from detbench.data.boxes import locate_typed
 from detbench.regression.checks import Check
 from detbench.regression.gates import Case
@@ -83,7 +82,7 @@ def _detections(run: Run, case: Case) -> tuple[Columns, Array]:
         fits &= (dt_class[pairs.first] == gt_class[pairs.second]) & is_kept[pairs.first]
         found |= ~counted & mask_of(len(boxes), pairs.second[fits])
     # Some formats use a label without a box to say that a frame was searched for its class.
-    wanted &= (table["reach"] > 0) & ~boxes.is_class([drives.EGO])
+    wanted &= table["reach"] > 0
     return taken(table | {"found": found}, wanted), frames
 
 

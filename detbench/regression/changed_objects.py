@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detbench.analysis.causes import CAUSES, Outcomes, cutoffs
-from detbench.analysis.object_tables import placed, taken
+from detbench.analysis.object_tables import placed, stacked, taken
 from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, mask_of
 from detbench.base.errors import pluralise
 from detbench.base.notes import Note
@@ -24,10 +24,6 @@ CHANGES = ("lost", "gained", "new_false", "removed_false")
 _SAME_FP = 0.3
 _LEAST_CUT, _LEAST_SHARE_CUT = 3, 0.01
 _LEAST_PAIRS, _LEAST_AGREEMENT = 10, 0.9
-
-
-def _joined(parts: list[Columns]) -> Columns:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 class Detections(NamedTuple):
@@ -104,8 +100,7 @@ class Detections(NamedTuple):
             self._false("new_false", new, old),
             self._false("removed_false", old, new),
         ]
-        common = [name for name in parts[0] if all(name in part for part in parts)]
-        return _joined([{name: part[name] for name in common} for part in parts])
+        return stacked(parts)
 
     def score_notes(self) -> Iterator[Note]:
         """A note if the candidate's scores have shifted, or if it has cut off the low ones."""
@@ -192,7 +187,7 @@ def tracking_changes(baseline: Run, candidate: Run) -> Columns:
             labels = [id_keys(rows["gt_id"], rows["frame"]) for rows in (found, missed)]
             is_changed = is_found & np.isin(labels[0], labels[1][missed["track_id"] == NO_ID])
             parts[change].append(taken(found, np.flatnonzero(is_changed)))
-    return _joined(
+    return stacked(
         [
             {"change": np.full(len(rows["frame"]), change, object)} | {n: rows[n] for n in names}
             for change, tables in parts.items()

@@ -9,7 +9,7 @@ import numpy as np
 from detbench.analysis import deployed
 from detbench.analysis.causes import cutoffs
 from detbench.analysis.object_tables import class_cutoffs
-from detbench.base.arrays import Array, Ints, IntTable
+from detbench.base.arrays import Array, Columns, Flags, Ints, IntTable
 from detbench.core.detection.ledger import DetectionLedger, View
 from detbench.core.ledger import Metrics, defined
 from detbench.core.metrics import escape, split
@@ -51,18 +51,18 @@ def own_cutoffs(run: Run, known: Mapping[str, float] = {}) -> dict[str, float]:
     return {name: rounded_down(score) for name, score in best if np.isfinite(score)} | dict(known)
 
 
-def recall_keys(run: Run, least: Mapping[str, float]) -> dict[str, int]:
-    """The key of each class's recall at its cut-off, with the class's index."""
+def recall_keys(run: Run, least: Mapping[str, float]) -> list[str]:
+    """The key of each class's recall at its cut-off. The deployed cut-off is not spelt out."""
     if not (usual := usual_view(run)):
-        return {}
+        return []
     ledger, view = usual
     curves = {cell: name for name, cell in reversed(ledger.rules.cells(ledger).items())}
-    return {
+    return [
         f"{curves[index, view.variant]}/recall"
-        + ("" if "cutoff" in run.details else f"{WITH_CUTOFF}{least[name]:g}"): index
+        + ("" if "cutoff" in run.details else f"{WITH_CUTOFF}{least[name]:g}")
         for index, name in ledger.view_cells(view)
         if name in least
-    }
+    ]
 
 
 def cutoff_in(key: str) -> float | None:
@@ -89,21 +89,23 @@ def _fragments(run: Run, key: str) -> float | None:
     """Frag, with the breaks in frames that have no result at all, which TrackEval passes over."""
     if run.outcomes is None or (official := run.metrics.get(key.partition("@")[0])) is None:
         return None
-    unseen = 0
+    unseen, wanted = 0, split(key)[0][0]
     for _, name, rows in outcomes.by_class(run.outcomes):
-        frame, is_label, has_track = (
-            rows["frame"],
-            rows["gt_id"] != NO_ID,
-            rows["track_id"] != NO_ID,
-        )
-        is_seen = np.isin(frame, frame[has_track]) if name == split(key)[0][0] else True
-        if not np.all(is_seen):
-            for sign, kept in ((1, is_label), (-1, is_label & is_seen)):
-                order = np.flatnonzero(kept)[np.lexsort((frame[kept], rows["gt_id"][kept]))]
-                ids, found = rows["gt_id"][order], has_track[order]
-                continues = np.append(False, found[:-1] & (ids[1:] == ids[:-1]))[: len(found)]
-                unseen += sign * int(np.count_nonzero(found & ~continues))
+        if name != wanted:
+            continue
+        is_label = rows["gt_id"] != NO_ID
+        has_results = np.isin(rows["frame"], rows["frame"][rows["track_id"] != NO_ID])
+        if not has_results.all():
+            unseen += _stretches(rows, is_label) - _stretches(rows, is_label & has_results)
     return official + unseen
+
+
+def _stretches(rows: Columns, kept: Flags) -> int:
+    """The number of unbroken stretches in which an object is matched, over the rows `kept`."""
+    order = np.flatnonzero(kept)[np.lexsort((rows["frame"][kept], rows["gt_id"][kept]))]
+    ids, is_tp = rows["gt_id"][order], rows["track_id"][order] != NO_ID
+    continues = is_tp[1:] & is_tp[:-1] & (ids[1:] == ids[:-1])
+    return int(np.count_nonzero(is_tp) - np.count_nonzero(continues))
 
 
 class GroupIndex(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detbench.analysis.object_tables import taken
+from detbench.analysis.object_tables import stacked, taken
 from detbench.base.arrays import Columns, Flags
 from detbench.core.run import Run
 from detbench.core.tracking import outcomes
@@ -66,7 +66,7 @@ def _of_tracker(objects: Columns) -> Columns | None:
         table |= {"sequence": np.full(len(ids), sequence, object)}
         table |= {"class": np.full(len(ids), name, object), "gt_id": ids}
         parts.append(table | {"found": 2 * matched >= sizes})
-    return {name: np.concatenate([p[name] for p in parts]) for name in parts[0]} if parts else None
+    return stacked(parts) if parts else None
 
 
 def found_by(seeds: Sequence[Run], cutoffs: Mapping[str, float]) -> Found | None:
