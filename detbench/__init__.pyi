@@ -13,6 +13,7 @@ from .api.files import check_submission as check_submission
 from .api.files import convert as convert
 from .api.leaderboard import Leaderboard as Leaderboard
 from .api.leaderboard import leaderboard as leaderboard
+from .api.read import read as read
 from .api.result import Result as Result
 from .api.result import explain as explain
 from .api.result import load_run as load_run

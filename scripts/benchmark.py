@@ -57,6 +57,7 @@ TABLES = {
         "nuscenes_full": "sizes",
         "waymo_full": "sizes",
         "lvis_full": "sizes",
+        "tables": "sizes",
     },
     "Growth": {"growth": "sizes", "waymo_growth": "sizes", "fleet": "sizes", "cluster": "cluster"},
 }

@@ -36,6 +36,20 @@ def _tenfold(benchmark: Benchmark, work: str, small: Runner, large: Runner) -> N
     benchmark.row(work, large, str(small), ratio, "at most 12x", max(slower, larger) <= 12)
 
 
+def tables(benchmark: Benchmark) -> None:
+    folder = workloads.tables(benchmark.work)
+    for command in ("kitti", "kitti-tracking"):
+        csv, parquet = (
+            ours(command, folder / f"gt.{kind}", folder / f"results.{kind}")
+            for kind in ("csv", "parquet")
+        )
+        parquet.name = "the same Parquet"
+        benchmark.race(csv, parquet)
+        ratio = csv.seconds / parquet.seconds
+        work = f"CSV of a million results, {command}"
+        benchmark.row(work, csv, str(parquet), f"{ratio:.1f}x the time", "at most 2x", ratio <= 2)
+
+
 def growth(benchmark: Benchmark) -> None:
     *folders, split = kitti_files(benchmark)
     copies = [workloads.tenfold(folder, split.read_text().split()) for folder in folders]

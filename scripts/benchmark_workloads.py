@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 from benchmark_harness import in_reference, made
 from pycocotools.mask import frPyObjects
@@ -204,3 +205,27 @@ def fleet(work: Path, frames: int = 1_000_000, per_file: int = 20_000) -> list[P
 
     folder = made(work / f"fleet-{frames}", write)
     return [folder / "gt", folder / "results"]
+
+
+def tables(work: Path) -> Path:
+    """Half a million LiDAR labels and a million tracked results, as CSV and as Parquet."""
+
+    def make(folder: Path) -> None:
+        rng = np.random.default_rng(0)
+        drive, frame, track = np.indices((100, 200, 50)).reshape(3, -1)
+        low, high = [-70, -70, -1.2, 3.5, 1.6, 1.4, -3], [70, 70, -0.6, 5, 2, 1.9, 3]
+        box = rng.uniform(low, high, (100, 50, 7))[drive, track]
+        box[:, 0] += frame / 20
+        names = np.array(["robot", "pallet", "cart"])[track % 3]
+        columns = {"sequence": np.char.add("drive-", drive.astype(str)), "frame": frame}
+        columns |= {"id": track, "class": names}
+        found = box + rng.normal(0, 0.08, box.shape)
+        score = (rng.uniform(0, 0.7, len(box)) + 0.3 * (track < 25)).round(4)
+        parts = ("x", "y", "z", "l", "w", "h", "yaw")
+        gt = pa.table(columns | dict(zip(parts, box.round(3).T, strict=True))).filter(track < 25)
+        results = pa.table(columns | dict(zip(parts, found.round(3).T, strict=True), score=score))
+        for name, table in (("gt", gt), ("results", results)):
+            pa.csv.write_csv(table, folder / f"{name}.csv")
+            pq.write_table(table, folder / f"{name}.parquet")
+
+    return made(work / "tables", make)

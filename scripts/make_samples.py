@@ -211,6 +211,28 @@ def tracking_samples(root: Path, rng: np.random.Generator, length: int = 30) -> 
             write(root / f"kitti-tracking/tracker/{sequence:04d}.txt", rows)
 
 
+def table_samples(root: Path, rng: np.random.Generator, length: int = 20) -> None:
+    """Labels and tracks of one's own, as CSV in a LiDAR's axes."""
+
+    def row(drive: str, frame: int, number: int, name: str, box: np.ndarray) -> str:
+        *values, kind = lidar_row(name, box).split()
+        return ",".join([drive, str(frame), str(number), kind, *values])
+
+    header = "drive,frame,track_id,class,x,y,z,length,width,height,yaw"
+    labels, results = [f"{header},weather"], [f"{header},score"]
+    for place in range(6):
+        drive, weather, paths = f"drive-{place + 1}", ("sun", "rain")[place % 2], []
+        for name, box in street(rng)[:6]:
+            velocity = np.array([rng.normal(0, 0.04), 0, rng.uniform(0, 0.9), 0, 0, 0, 0])
+            paths.append((name, [(frame, box + frame * velocity) for frame in range(length)]))
+        truth = [(f, i, name, box) for i, (name, path) in enumerate(paths, 1) for f, box in path]
+        labels += [f"{row(drive, *box)},{weather}" for box in sorted(truth, key=lambda r: r[:2])]
+        tracks = follow(rng, paths, 0.01 + 0.02 * (weather == "rain"))
+        results += [f"{row(drive, *box)},{rng.uniform(0.4, 1):.3f}" for box in tracks]
+    write(root / "labels.csv", labels)
+    write(root / "results.csv", results)
+
+
 def classifier_sample(root: Path, rng: np.random.Generator) -> None:
     classes, rows = ["car", "truck", "bus"], []
     for truth in rng.choice(3, 120, p=[0.6, 0.25, 0.15]):
@@ -223,6 +245,7 @@ def classifier_sample(root: Path, rng: np.random.Generator) -> None:
 def main(root: Path) -> None:
     object_samples(root, np.random.default_rng(1))
     tracking_samples(root, np.random.default_rng(2))
+    table_samples(root / "own", np.random.default_rng(8))
     classifier_sample(root, np.random.default_rng(3))
     nuscenes_sample(root / "nuscenes", np.random.default_rng(4))
     waymo_sample(root / "waymo", np.random.default_rng(15))

@@ -413,3 +413,19 @@ def _(tmp):
     gt = edited(WAYMO[0], tmp / "gt.bin", lambda each: each.context != b"made_up_5")
     meant = edited(WAYMO[1], tmp / "r.bin", lambda each: each.context != b"made_up_5")
     return Mistake(Input("waymo", gt, WAYMO[1]), Input("waymo", gt, meant))
+
+
+@mistake("ambiguous-columns")
+def _(tmp):
+    def table(name, header):
+        rows = [[r["image_id"], r["category_id"], *r["bbox"], r["score"]] for r in load(COCO[1])]
+        return write(tmp / name, "\n".join(",".join(map(str, row)) for row in [[header], *rows]))
+
+    given = table("r.csv", "image_id,category_id,x,y,w,h,score")
+    return Mistake(Input("coco", COCO[0], given), Input("coco", *COCO))
+
+
+@mistake("no-ids")
+def _(tmp):
+    results = rewritten(KITTI_TRACKING[1], tmp / "r", lambda row: [row[0], -1, *row[2:]])
+    return Mistake(Input("kitti-tracking", KITTI_TRACKING[0], results))

@@ -50,7 +50,7 @@ def test_the_links_lead_somewhere(page):
 
 
 COMMON_OPTIONS = ["layout", "gt_layout", "slices", "diagnose", "jobs", "scheduler", "keep_ledger"]
-COMMON_OPTIONS += ["classes", "common_frames", "as_is"]
+COMMON_OPTIONS += ["classes", "common_frames", "as_is", "columns", "gt_columns"]
 
 
 def test_the_api_reference_lists_every_public_name_and_argument():

@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from detbench.base.arrays import divide
+from detbench.benchmarks.readers import open_other
 from detbench.core.detection.ledger import DetectionLedger, View, entry_table, label_table
 from detbench.core.detection.rules import ClassCurves, DetectionRules, mean_over_classes
 from detbench.core.metrics import SCORE, Metric, MetricSpecs
@@ -109,7 +110,7 @@ class Toy(DetectionRules, frozen=True):
 
 
 def open_side(side, options, labels=None):
-    if general := side.parquet_or_arrays():
+    if general := open_other(side, options, (), labels, is_stated=True):
         return general
     files = text_files(side.folder())
     rows = [[name, *line.split()] for name in files for line in files[name].text().splitlines()]

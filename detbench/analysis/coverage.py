@@ -22,7 +22,10 @@ _SLIVER, _SLIVER_OF_ONE = 0.02, 0.25  # of all the sequences, and of one
 _CROWD = 3  # so many tracks are not lost in one frame by chance
 _LEAST_IOU = {"bbox": 0.5, "bev": 0.1}
 _SAMPLED_BOXES = 200
+_LEAST_SURE, _STRAY = 20, 0.2  # so many sure results, and this share, are no false ones by chance
 _SAMPLED_FRAMES, _LEAST_LABELS, _GOOD_RECALL = 200, 10, 0.4
+_LEAST_TIME_STEP = 30  # milliseconds of a video's frame; the steps of numbered frames are less
+_PAIRED_BY = "Frames are paired by equal names or times, so give each result that of its labels."
 
 
 class Gap(NamedTuple):
@@ -98,6 +101,24 @@ def spans_differ(gt: Boxes, tracks: Boxes) -> bool:
     ends = sorted(int(side.frames[side.frame[-1]]) for side in (gt, tracks) if len(side))
     start = int(min(gt.frames[:1].tolist() + tracks.frames[:1].tolist(), default=0))
     return len(ends) == 2 and _LEAST_FRAMES <= ends[0] - start < _DENSE * (ends[1] - start)
+
+
+def unpaired_times(gt: Boxes, tracks: Boxes, sequence: str) -> list[Note]:
+    """The finding that the sides' frames are times, and hardly any are equal."""
+    labelled, covered = _frames_in_use(gt), _frames_in_use(tracks)
+    fewer = min(len(labelled), len(covered))
+    if fewer < _LEAST_FRAMES or np.median(np.diff(labelled)) < _LEAST_TIME_STEP:
+        return []
+    if (shared := np.count_nonzero(locate(labelled, covered) >= 0)) > fewer / 2:
+        return []
+    after = np.searchsorted(labelled, covered).clip(1, len(labelled) - 1)
+    apart = np.minimum(abs(labelled[after] - covered), abs(labelled[after - 1] - covered))
+    message = (
+        f"In {sequence}, the labels have {shared:,} of the results' {len(covered):,} times. The "
+        f"nearest is typically off by {np.median(apart) / np.median(np.diff(labelled)):.2g} of a "
+        f"step. {_PAIRED_BY}"
+    )
+    return [Note("frames-renumbered", message)]
 
 
 def renumbering(gt: Boxes, tracks: Boxes, geometry: str, sequence: str) -> list[Note]:
@@ -229,3 +250,37 @@ def subset_evidence(counts: Mapping[str, int], word: str) -> str | None:
         f"The results are good in {pluralise(covered, word)}, but there are none in {empty:,} "
         "others"
     )
+
+
+def count_unlabelled(gt: Boxes, results: Boxes) -> Counter[str]:
+    """Counts of the results in frames without labels, and of the surest results among them."""
+    is_stray = (np.diff(gt.offsets) == 0)[results.frame]
+    counts = Counter({"results without labels": int(np.count_nonzero(is_stray))})
+    counts["frames without labels"] = len(distinct(results.frame[is_stray]))
+    # As many as there are labels, so that a model's many unsure boxes do not count.
+    surest = min(len(results), max(len(gt), len(results) // 100))
+    least = (
+        np.partition(results["score"], -surest)[-surest] if surest and is_stray.any() else -np.inf
+    )
+    is_sure = results["score"] >= least
+    counts["sure results"] = int(np.count_nonzero(is_sure)) if is_stray.any() else surest
+    counts["sure results without labels"] = int(np.count_nonzero(is_sure & is_stray))
+    return counts
+
+
+def unlabelled_notes(counts: Mapping[str, int], word: str) -> list[Note]:
+    """The note on results in frames that a table of labels does not name."""
+    if not (size := counts.get("results without labels", 0)):
+        return []
+    where = f"{pluralise(counts['frames without labels'], word)} without any label"
+    sure = counts["sure results without labels"]
+    if size < counts["results"] and (sure < _LEAST_SURE or sure <= _STRAY * counts["sure results"]):
+        return [Note("no-ground-truth", f"{pluralise(size, 'result')} in {where} count as false.")]
+    if size == counts["results"]:
+        return [Note("partial-labels", f"All results are in {where}. {_PAIRED_BY}")]
+    message = (
+        f"{sure / counts['sure results']:.0%} of the surest results are in {where}, so they would "
+        f"count as false. If those {word}s are empty, give each a row with no class and no box "
+        "in the labels."
+    )
+    return [Finding("partial-labels", message, (COMMON_FRAMES,))]

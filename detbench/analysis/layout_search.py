@@ -12,6 +12,7 @@ from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
 from detbench.base.notes import Cure, Finding, Note
 from detbench.data import overlaps
+from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import NO_ANGLE
 from detbench.data.layout import CHOICES, KITTI, BoxFormat, Layout, convert, overlay
@@ -27,6 +28,7 @@ _LEAST_BOXES, _STANDARD_ERRORS = 5, 4
 # about 0.03.
 _LEAST_SHIFT_GAIN = 0.07
 _CLOSE_FIT = 0.95
+_VIDEO_FRAMES = 200
 
 _READ_SO = "read them that way"
 _READINGS = {
@@ -209,25 +211,47 @@ def search_layouts(
     return [Finding(_READINGS[name][0], message, cures) for name in change]
 
 
-def shifted_frames(gt: Boxes, results: Boxes, geometry: str, offset: int) -> list[Note]:
-    """Whether tracks fit the labels of the next or the previous frame better than their own."""
+def _better_step(gt: Boxes, results: Boxes, geometry: str) -> tuple[int, str] | None:
+    """The step, 1 or -1, to the frame whose labels fit the results better, and the evidence."""
     spans = [side.frames[side.frame[[0, -1]]].tolist() for side in (gt, results) if len(side)]
     labelled = [locate(gt.frames, results.frames + step) >= 0 for step in (0, -1, 1)]
     results = results.take(np.all(labelled, axis=0)[results.frame])
     if len(results) < 4 * _LEAST_BOXES:
-        return []
+        return None
     moved = {step: replace(results, frames=results.frames + step) for step in (0, -1, 1)}
     ious = {step: best_ious(gt, moved[step].on_frames(gt.frames), geometry) for step in moved}
     fits = {step: float(values.mean()) for step, values in ious.items()}
-    # Tracks that fit closely, and start and end with the labels, are numbered right.
+    # Results that fit closely, and start and end with the labels, are numbered right.
     if fits[0] > _CLOSE_FIT and spans[0] == spans[1]:
-        return []
+        return None
     step = max(fits, key=fits.__getitem__)
     least = max(fits[0] + _LEAST_SHIFT_GAIN * (1 - fits[0]), _LEAST_FIT)
     if fits[step] <= least or not is_beyond_chance(ious[step] - ious[0]):
-        return []
-    message = (
-        f"Moved one frame {'later' if step > 0 else 'earlier'}, the tracker's boxes would overlap "
+        return None
+    return step, (
+        f"Moved one frame {'later' if step > 0 else 'earlier'}, the {{}} would overlap "
         f"their labels by {fits[step]:.3f}, not {fits[0]:.3f}."
     )
-    return [Finding("frame-offset", message, (Cure("move them", {"frame_offset": offset + step}),))]
+
+
+def shifted_frames(gt: Boxes, tracks: Boxes, geometry: str, offset: int) -> list[Note]:
+    """Whether tracks fit the labels of the next or the previous frame better than their own."""
+    if not (better := _better_step(gt, tracks, geometry)):
+        return []
+    cure = Cure("move them", {"frame_offset": offset + better[0]})
+    return [Finding("frame-offset", better[1].format("tracker's boxes"), (cure,))]
+
+
+def shifted_detections(paired: Paired, geometry: str) -> list[Note]:
+    """The same for detections in the frames of a video, which are in the order of time."""
+    start = max(0, (len(paired.frames) - _VIDEO_FRAMES) // 2)
+    stretch = paired.on_frames(paired.frames[start : start + _VIDEO_FRAMES])
+    places = np.arange(len(stretch.frames))
+    gt, dt = (replace(side, frames=places) for side in (stretch.gt, stretch.results))
+    dt = _surest(gt, dt)
+    # Results whose times lie between the labels' are no frame ahead or behind.
+    is_paired = (np.diff(gt.offsets) > 0)[dt.frame].any()
+    if not is_paired or not (better := _better_step(gt, dt, geometry)):
+        return []
+    evidence = better[1].format("surest results")
+    return [Note("frames-renumbered", f"{evidence} Number the frames as the labels do.")]

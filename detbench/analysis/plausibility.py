@@ -90,7 +90,10 @@ def class_sizes(counts: Mapping[str, int], side: str) -> dict[str, int]:
 
 
 def _class_notes(
-    counts: Mapping[str, int], requirements: InputRequirements, stated: Sequence[str] | None
+    counts: Mapping[str, int],
+    requirements: InputRequirements,
+    stated: Sequence[str] | None,
+    is_own: bool,
 ) -> list[Note]:
     scored = {name.casefold() for name in requirements.classes or ()}
     labelled, detected = class_sizes(counts, "label"), class_sizes(counts, "result")
@@ -115,6 +118,11 @@ def _class_notes(
             message = f"No label is of an official class ({first_few(requirements.classes or ())})."
             return [Finding("own-classes-scored", message, (labelled_only,))]
         dropped = {name: size for name, size in others.items() if name.casefold() in objects}
+        if dropped and is_own:
+            message = (
+                f"Both sides have {first_few(dropped)}, which the official rules do not score."
+            )
+            return [Finding("own-classes-scored", message, (labelled_only,))]
         if sum(dropped.values()) > max(counts["results"] / 2, _LEAST_ROWS):
             message = (
                 f"Most results are of {first_few(dropped)}, which the official rules do not score."
@@ -136,10 +144,17 @@ def _class_notes(
 
 
 def anomaly_notes(
-    counts: Mapping[str, int], requirements: InputRequirements, classes: Sequence[str] | None
+    counts: Mapping[str, int],
+    requirements: InputRequirements,
+    classes: Sequence[str] | None,
+    is_own: bool = False,
 ) -> list[Note]:
-    """The notes on the counts of `count_anomalies`. `classes` are those that the user asked for."""
-    notes = _class_notes(counts, requirements, classes)
+    """The notes on the counts of `count_anomalies`.
+
+    classes: those that the user asked for.
+    is_own: whether the labels are plainly not the benchmark's.
+    """
+    notes = _class_notes(counts, requirements, classes, is_own)
     if counts.get("swapped", 0) > counts.get("in order", 0):
         message = "The first input looks like a model's results, and the second like labels."
         notes.append(Finding("swapped-arguments", message, (SWAPPED,)))

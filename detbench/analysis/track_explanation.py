@@ -38,8 +38,8 @@ def _from_boxes(matches: TrackingMatches) -> list[ClassCounts]:
         return []
 
     def of_sequence(batch: Batch) -> list[ClassCounts]:
-        by_class, threshold = rules.tracks(batch, matches.ledgers.get("")) or ({}, 0.0)
-        return [(name, oracle_fixes.fixed_counts(by_class[name], threshold)) for name in by_class]
+        by_class = rules.tracks(batch, matches.ledgers.get(""))
+        return [(name, oracle_fixes.fixed_counts(*by_class[name])) for name in by_class]
 
     # The longest first, so that the threads end together.
     batches = sorted(matches.sequences, key=lambda batch: -len(batch.gt))

@@ -22,7 +22,12 @@ if TYPE_CHECKING:
     from detbench.formats.yolo import Yolo
     from detbench.pipeline.join import Split
 
-    Tracks = PathLike | Boxes | ArrayLike | Mapping[str, Boxes | ArrayLike]
+    class HasColumns(Protocol):
+        @property
+        def columns(self) -> Any: ...
+
+    DataFrame = HasColumns | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+    Tracks = PathLike | Boxes | DataFrame | ArrayLike | Mapping[str, Boxes | ArrayLike]
 
     class CocoIndex(Protocol):
         @property
@@ -40,11 +45,11 @@ def evaluate(
 ) -> Result:
     """Score results by the rules of the benchmark of this name, which is also its command's.
 
-    gt, results: a path to the benchmark's own files or to Parquet, or `Boxes`.
+    gt, results: a path to any format that has the boxes which it scores, a data frame, or `Boxes`.
     cutoff: a detector's deployed score, or one for each class. It adds the metrics at that cut-off.
     gate: a TOML file of floors, ceilings and cases; see `Result.status`.
-    options: the benchmark's own, and classes, common_frames, as_is, layout, gt_layout, slices,
-        diagnose, jobs and scheduler.
+    options: the benchmark's own, and classes, common_frames, as_is, layout, gt_layout, columns,
+        gt_columns, slices, diagnose, jobs and scheduler.
     keep_ledger: with a scheduler, whether to gather the ledger; by default if there is room for it.
     """
     benchmark = find(name)
@@ -68,15 +73,20 @@ def evaluate(
 
 
 def evaluate_kitti(
-    gt: PathLike | Boxes,
-    results: PathLike | Boxes,
+    gt: PathLike | Boxes | DataFrame,
+    results: PathLike | Boxes | DataFrame,
     *,
     split: Split | None = None,
     config: PathLike | dict[str, object] | None = None,
     no_levels: bool = False,
     text_format: str | None = None,
+    yolo: Yolo | None = None,
+    score_last: bool = False,
+    by_file_name: bool = False,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
+    columns: Mapping[str, str] | None = None,
+    gt_columns: Mapping[str, str] | None = None,
     keep_unlabelled: bool = False,
     classes: Iterable[str] | None = None,
     common_frames: bool = False,
@@ -95,6 +105,8 @@ def evaluate_kitti(
     split: the frames to score, or a file that lists them; by default those of the ground truth.
     config: a TOML file, or its contents as a dict, for other classes, levels or conventions.
     no_levels, text_format: shorthands for the config's `levels = "none"` and `format`.
+    yolo, score_last, by_file_name: for a 2D detector's files, as in `evaluate_coco`.
+    columns, gt_columns: in a table of the results or the labels, the heading for some names.
     layout, gt_layout: how the results and labels are written, over what the config says.
     keep_unlabelled: score frames that have no ground truth as frames without objects.
     """
@@ -107,6 +119,7 @@ def evaluate_mot(
     *,
     benchmark: str | None = None,
     seqmap: PathLike | Iterable[str] | None = None,
+    config: PathLike | dict[str, object] | None = None,
     frame_offset: int = 0,
     gt_frame_offset: int = 0,
     val_half: bool = False,
@@ -116,6 +129,8 @@ def evaluate_mot(
     max_distance: float | None = None,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
+    columns: Mapping[str, str] | None = None,
+    gt_columns: Mapping[str, str] | None = None,
     classes: Iterable[str] | None = None,
     common_frames: bool = False,
     as_is: bool = False,
@@ -132,6 +147,7 @@ def evaluate_mot(
         text format, `Boxes` with ids, or a mapping of sequence names to arrays or `Boxes`.
     benchmark: whose rules apply; by default the names and the ground truth decide.
     seqmap: the sequences to score, or a file that lists them.
+    config: a TOML file, or its contents as a dict, with classes and a threshold for each.
     frame_offset, gt_frame_offset: added to the frame numbers, which must then count from 1.
     val_half: score the second half of each sequence; by default if the results are for it.
     multi_class: take column 8 as the class on both sides, and score each class apart.
@@ -142,11 +158,12 @@ def evaluate_mot(
 
 
 def evaluate_kitti_tracking(
-    gt: PathLike | Boxes | Mapping[str, Boxes],
-    results: PathLike | Boxes | Mapping[str, Boxes],
+    gt: PathLike | Boxes | DataFrame | Mapping[str, Boxes],
+    results: PathLike | Boxes | DataFrame | Mapping[str, Boxes],
     *,
     protocol: str | None = None,
     seqmap: PathLike | Mapping[str, int] | None = None,
+    config: PathLike | dict[str, object] | None = None,
     iou: float | None = None,
     similarity: str | None = None,
     max_distance: float | None = None,
@@ -155,6 +172,8 @@ def evaluate_kitti_tracking(
     gt_frame_offset: int = 0,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
+    columns: Mapping[str, str] | None = None,
+    gt_columns: Mapping[str, str] | None = None,
     classes: Iterable[str] | None = None,
     common_frames: bool = False,
     as_is: bool = False,
@@ -169,6 +188,7 @@ def evaluate_kitti_tracking(
 
     gt, results: a file, folder or zip, a Parquet data set, or `Boxes` by sequence name.
     seqmap: the sequences to score with their numbers of frames, or a seqmap file.
+    config: a TOML file, or its contents as a dict, with classes and a threshold for each.
     iou: the matching threshold; 0.5 for "official" and 0.25 otherwise.
     similarity, max_distance: for "3d", match by "3d" or "bev" IoU, or by centre "distance".
     drift_free: for "ab3dmot", average each track's scores once, and not again in every pass.
@@ -177,8 +197,8 @@ def evaluate_kitti_tracking(
 
 
 def evaluate_coco(
-    gt: PathLike | Boxes | Mapping[str, Any] | CocoIndex,
-    results: PathLike | Boxes | Sequence[Mapping[str, Any]] | CocoIndex,
+    gt: PathLike | Boxes | Mapping[str, Any] | CocoIndex | DataFrame,
+    results: PathLike | Boxes | Sequence[Mapping[str, Any]] | CocoIndex | DataFrame,
     *,
     iou_type: str = "bbox",
     iou_thresholds: Iterable[float] | None = None,
@@ -189,6 +209,8 @@ def evaluate_coco(
     by_file_name: bool = False,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
+    columns: Mapping[str, str] | None = None,
+    gt_columns: Mapping[str, str] | None = None,
     classes: Iterable[str] | None = None,
     common_frames: bool = False,
     as_is: bool = False,
@@ -213,8 +235,8 @@ def evaluate_coco(
 
 
 def evaluate_voc(
-    gt: PathLike | Boxes,
-    results: PathLike | Boxes,
+    gt: PathLike | Boxes | DataFrame,
+    results: PathLike | Boxes | DataFrame,
     *,
     split: Split | None = None,
     iou: float = 0.5,
@@ -223,6 +245,8 @@ def evaluate_voc(
     by_file_name: bool = False,
     layout: Layout | None = None,
     gt_layout: Layout | None = None,
+    columns: Mapping[str, str] | None = None,
+    gt_columns: Mapping[str, str] | None = None,
     classes: Iterable[str] | None = None,
     common_frames: bool = False,
     as_is: bool = False,

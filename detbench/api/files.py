@@ -6,24 +6,27 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from detbench.base import limits
 from detbench.base.errors import DetbenchError, expect, pluralise
-from detbench.base.files import PathLike, replacing
+from detbench.base.files import PathLike, replacing, write_file, write_folder
 from detbench.base.notes import Note
 from detbench.benchmarks.checks import Findings, Submission
 from detbench.benchmarks.registry import MODULES, find
+from detbench.data.boxes import Boxes
 from detbench.data.layout import Layout, as_layout, overlay, renamed
 from detbench.formats import parquet
 from detbench.formats.folders import open_folder
-from detbench.formats.source import InMemory, LoadedBoxes, Origin, Source, of_frames
+from detbench.formats.source import InMemory, Origin, Source, of_frames
 from detbench.pipeline.benchmark import AnyBenchmark, OpenFiles
 from detbench.pipeline.join import Split
+from detbench.pipeline.options import Options
 from detbench.pipeline.units import Sequences
 
 if TYPE_CHECKING:
@@ -66,13 +69,15 @@ def convert(
     gt: PathLike | None = None,
     **reading: Any,
 ) -> int:
-    """Write labels or results as one Parquet file, in detbench's convention; return the box count.
+    """Write labels or results in detbench's convention, and return the number of boxes.
 
+    target: a .parquet file. For KITTI and MOT, any other is a folder, a zip or one file of text.
     text_format: the name of a benchmark, "openpcdet" or "yolo-obb".
     layout: how the source writes its boxes.
     yolo: what YOLO files leave unsaid, for "coco" and "voc".
     gt: the labels, for results that cannot be read without them.
     reading: the benchmark's options that change what is read, such as nuScenes' `split`.
+        All take `columns`, and tracking takes `frame_offset`.
 
     The reader's notes, and any rows that it left out, come as warnings.
     """
@@ -97,44 +102,123 @@ def conversion(
     """Do the work of `convert`, and return the whole account."""
     if text_format not in formats():
         raise DetbenchError(f"the format must be one of {', '.join(formats())}")
-    if not str(target).endswith(".parquet"):
-        raise DetbenchError(f"the name of {target} must end in .parquet")
     benchmark, given = formats()[text_format]
-    if unknown := reading.keys() - benchmark.extras.reading_options:
+    is_text = not str(target).endswith(".parquet")
+    if is_text and not benchmark.extras.writer:
+        raise DetbenchError(f"the name of {target} must end in .parquet")
+    of_side = {"columns", *(["frame_offset"] if benchmark.unit.is_sequence else [])}
+    if unknown := reading.keys() - {*benchmark.extras.reading_options, *of_side}:
         raise DetbenchError(f"converting {text_format} takes no option {min(unknown)}")
     stated = {"yolo": yolo} if yolo else {}
-    stated_layout = {"layout" if is_results else "gt_layout": layout}
-    options = benchmark.options.of(text_format, {**given, **reading, **stated, **stated_layout})
-    total, left_out, notes = 0, Counter[str](), list[Note]()
+    prefix = "" if is_results else "gt_"
+    stated |= {prefix * (name in of_side) + name: value for name, value in reading.items()}
+    options = benchmark.options.of(text_format, {**given, **stated, f"{prefix}layout": layout})
+    account = _Account(benchmark, options.offsets()[is_results], is_results)
     with OpenFiles() as open_files:
+        given_side = replace(benchmark.input(source, is_results, open_files), keeps_all=is_text)
         if is_results:
             aid = replace(benchmark.input(gt, False, open_files), is_scored=False) if gt else None
-            labels, side = benchmark.open(aid, benchmark.input(source, True, open_files), options)
+            labels, side = benchmark.open(aid, given_side, options)
             side = side and _named(side, labels)
         else:
-            side = benchmark.open(benchmark.input(source, False, open_files), None, options)[0]
+            side = benchmark.open(given_side, None, options)[0]
         assert side
-        layout, origin = _plan(side, side.layout(as_layout(layout)), is_results)
-        origin = msgspec.structs.replace(origin, of_sequences=benchmark.unit.is_sequence)
-        path = open_files.enter_context(replacing(target))
-        append = open_files.enter_context(parquet.writing(path, msgspec.json.encode(origin)))
-        waiting: list[Any] = []
-        for batch, (loaded, table) in enumerate(_tables(benchmark, side, layout, is_results)):
-            boxes = len(loaded.boxes)
-            notes += loaded.notes
+        if is_text:
+            _write_text(target, side, side.layout(as_layout(layout)), account, options)
+        else:
+            _write_parquet(target, side, side.layout(as_layout(layout)), account)
+    notes = [note for note in dict.fromkeys(account.notes) if note.code != "format"]
+    return Conversion(account.written, dict((+account.left_out).most_common()), notes)
+
+
+@dataclass
+class _Account:
+    """The reading of a side batch by batch, with a count of its rows."""
+
+    benchmark: AnyBenchmark
+    frame_offset: int
+    is_results: bool
+    written: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    notes: list[Note] = field(default_factory=list)
+
+    def batches(self, side: Source, layout: Layout) -> Iterator[tuple[str, Boxes, int | None]]:
+        """Each batch in the internal convention, with a sequence's name and length."""
+        is_sequence = self.benchmark.unit.is_sequence
+        size = 1 if is_sequence else _FRAMES_PER_BATCH
+        for start in range(0, len(side.units) or not is_sequence, size):
+            names = side.units[start : start + size]
+            loaded = side.reader(names)()
+            self.notes += loaded.notes
             # Frames that were read at once repeat the account of all with every batch.
-            if not batch or not isinstance(side.storage, InMemory) or benchmark.unit.is_sequence:
-                left_out.update(loaded.left_out)
+            if not start or is_sequence or not isinstance(side.storage, InMemory):
+                self.left_out.update(loaded.left_out)
+            self.written += len(loaded.boxes)
+            boxes = self.benchmark.to_internal(loaded.boxes, layout, side.box_format)
+            if self.frame_offset:
+                boxes = replace(boxes, frames=boxes.frames + self.frame_offset)
+            yield str(names[0]) if is_sequence else "", boxes, loaded.length
+
+
+def _write_text(
+    target: PathLike, side: Source, layout: Layout, account: _Account, options: Options
+) -> None:
+    write, files = resolve_name(account.benchmark.extras.writer), dict[str, str]()
+    unit = account.benchmark.unit
+    for name, boxes, length in account.batches(side, layout):
+        first = getattr(unit, "first_frame", None)
+        if first is not None and len(boxes) and (low := boxes.frames[boxes.frame[0]]) < first:
+            raise DetbenchError(
+                f"{name} has a frame {low}, and these files count from {first}; pass "
+                f"--frame-offset {first - low + account.frame_offset}"
+            )
+        if first is not None and len(boxes) and boxes.frames[-1] > limits.FRAME_NUMBER:
+            raise DetbenchError(
+                f"{name} has a frame {boxes.frames[-1]}, which looks like a time. These files "
+                "need the frames' numbers"
+            )
+        files |= write(boxes, name, length, account.is_results)
+    if not unit.is_sequence and (split := options.selection.names) is not None:
+        # A server wants a file for every frame, and no other.
+        wanted = [
+            f"{name:06}.txt" if isinstance(name, int) else f"{name}.txt" for name in split.tolist()
+        ]
+        outside = sum(files[name].count("\n") for name in files.keys() - set(wanted))
+        account.left_out["outside the split"] += outside
+        account.written -= outside
+        files = {name: files.get(name, "") for name in wanted}
+    if not files:
+        raise DetbenchError("there is nothing to convert")
+    if not str(target).endswith(".txt"):
+        write_folder(target, files)
+    elif len(texts := [files[name] for name in files if name.endswith(".txt")]) == 1:
+        write_file(target, texts[0])
+    else:
+        raise DetbenchError(f"there are {len(texts):,} files to write; give a folder or a .zip")
+
+
+def _write_parquet(target: PathLike, side: Source, layout: Layout, account: _Account) -> None:
+    unit = account.benchmark.unit
+    layout, origin = _plan(side, layout, account.is_results)
+    origin = origin.changed(of_sequences=unit.is_sequence)
+    waiting: list[Any] = []
+    with replacing(target) as path, parquet.writing(path, msgspec.json.encode(origin)) as append:
+        for name, batch, length in account.batches(side, layout):
+            boxes, constants = batch, dict[str, object]()
+            if isinstance(unit, Sequences):
+                constants = {"sequence": name}
+                constants |= {} if account.is_results else {"sequence_length": length or 0}
+                # An empty first frame keeps a sequence without boxes in the data set.
+                first = np.array([unit.first_frame or 0])
+                boxes = boxes if len(boxes) else replace(boxes, frames=first)
             # Files without boxes wait for one that shows which columns there are.
-            waiting.insert(0 if boxes else len(waiting), table)
-            total += boxes
-            while total and waiting:
+            waiting.insert(0 if len(boxes) else len(waiting), parquet.from_boxes(boxes, constants))
+            while account.written and waiting:
                 append(waiting.pop(0))
-        if not total and not waiting:
-            raise DetbenchError(f"{source} holds nothing to convert")
+        if not account.written and not waiting:
+            raise DetbenchError("there is nothing to convert")
         for table in waiting:
             append(table)
-    return Conversion(total, dict((+left_out).most_common()), list(dict.fromkeys(notes)))
 
 
 def _named(results: Source, labels: Source | None) -> Source:
@@ -170,25 +254,6 @@ def _plan(side: Source, layout: Layout, is_results: bool) -> tuple[Layout, Origi
         classes=renamed(side.origin.classes, layout.rename),
         numbering=numbering,
     )
-
-
-def _tables(
-    benchmark: AnyBenchmark, side: Source, layout: Layout, is_results: bool
-) -> Iterator[tuple[LoadedBoxes, Any]]:
-    """Each batch as read, and its rows."""
-    unit, size = benchmark.unit, 1 if benchmark.unit.is_sequence else _FRAMES_PER_BATCH
-    for start in range(0, len(side.units) or not unit.is_sequence, size):
-        names = side.units[start : start + size]
-        loaded = side.reader(names)()
-        boxes = benchmark.to_internal(loaded.boxes, layout, side.box_format)
-        constants: dict[str, object] = {}
-        if isinstance(unit, Sequences):
-            constants = {"sequence": str(names[0])}
-            constants |= {} if is_results else {"sequence_length": loaded.length or 0}
-            # An empty first frame keeps a sequence without boxes in the data set.
-            first = np.array([unit.first_frame or 0])
-            boxes = boxes if len(boxes) else replace(boxes, frames=first)
-        yield loaded, parquet.from_boxes(boxes, constants)
 
 
 def submissions() -> dict[str, Submission]:

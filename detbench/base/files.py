@@ -164,6 +164,36 @@ def write_file(path: PathLike, content: str | bytes) -> None:
         scratch.write_bytes(encodable(content).encode() if isinstance(content, str) else content)
 
 
+def write_folder(path: PathLike, files: Mapping[str, str]) -> None:
+    """Write text files as a zip, or as a folder that is new or empty, whole or not at all."""
+    import shutil
+    import zipfile
+
+    if odd := [name for name in files if re.search(r"(^|/)[./]|[\\:]", name)]:
+        raise DetbenchError(f"cannot write {path}: {odd[0]!r} is no name for a file")
+    if os.fspath(path).lower().endswith(".zip"):
+        with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+            for name, text in files.items():
+                archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
+        return
+    target = Path(os.path.realpath(path))
+    scratch = target.parent / f".{os.urandom(6).hex()}.part"
+    try:
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise DetbenchError(f"{path} is in the way; give a new or an empty folder")
+        scratch.mkdir(parents=True)
+        for name, text in files.items():
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / name).write_bytes(text.encode())
+        if target.exists():
+            target.rmdir()
+        scratch.rename(target)
+    except OSError as error:
+        raise DetbenchError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
 def file_name(name: str) -> str:
     """A user's name made safe as a file name; different names stay different."""
     safe = re.sub(r"[^\w.=+-]", "_", name).lstrip(".")[:80]

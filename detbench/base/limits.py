@@ -20,6 +20,7 @@ MAP_CELLS = 400_000_000
 FILLED_BOXES = 10_000_000
 PROBLEMS_LISTED = 1_000
 CLASSIFIER_CLASSES = 5_000
+SLICES = 200
 
 
 def check_size(where: str, size: int, limit: int) -> None:

@@ -100,6 +100,8 @@ FINDINGS = {
     **Kind("settled", doubtful=True).of(
         "text-format known-split val-half own-classes-scored no-levels only-3d version"
     ),
+    **Kind("settled").of("format"),
+    **_REFUSED.of("ambiguous-columns no-ids"),
     **_REFUSED.of("swapped-arguments lvis-labels gt-confidence frames-renumbered image-size"),
     **_REFUSED._replace(incomplete=True).of("half-results partial-results"),
     **_REFUSED.of(

@@ -8,17 +8,15 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.notes import Cure, Finding, Unscorable
+from detbench.benchmarks.readers import open_other
 from detbench.data.boxes import Boxes, locate
-from detbench.data.layout import LIDAR, Layout
+from detbench.data.layout import CAMERA, LIDAR
 from detbench.formats import kitti
 from detbench.formats.folders import Folder
 from detbench.formats.recognise import text_files
 from detbench.formats.source import Files, LoadedBoxes, Origin, Reader, Source
 from detbench.pipeline.benchmark import Input
-
-
-def _implied(text_format: str) -> Layout:
-    return LIDAR if text_format == "openpcdet" else Layout()
+from detbench.pipeline.options import Options
 
 
 def read_as(text_format: str) -> Cure:
@@ -27,17 +25,22 @@ def read_as(text_format: str) -> Cure:
     return Cure(effect, {"text_format": text_format}, f"{text_format} rows")
 
 
-def open_parquet_or_arrays(side: Input, text_format: str) -> Source | None:
-    """A source for Parquet or arrays. The format tells how arrays are written too."""
-    source = side.parquet_or_arrays()
-    is_array = isinstance(side.given, Boxes)
-    return source.with_origin(implied=_implied(text_format)) if source and is_array else source
+def open_frame_files(
+    side: Input, options: Options, text_format: str, labels: Source | None = None
+) -> Source:
+    """A source with a file for each frame, unless the side is in another format.
 
-
-def open_frame_files(side: Input, text_format: str, wanted: Array | None) -> Source:
-    """A source with a file for each frame. Of several sets of files, `wanted` frames pick one."""
-    if source := open_parquet_or_arrays(side, text_format):
-        return source
+    Of several sets of files, the frames of the labels or of the split pick one.
+    """
+    own, is_lidar = (
+        ["openpcdet" if text_format == "openpcdet" else "kitti"],
+        text_format == "openpcdet",
+    )
+    if source := open_other(side, options, own, labels, is_stated=options.states("text_format")):
+        # The format tells how arrays are written too.
+        is_array = isinstance(side.given, Boxes)
+        return source.with_origin(implied=LIDAR) if is_array and is_lidar else source
+    wanted = labels.units if labels else None if side.is_results else options.selection.names
     folder, is_result = side.folder(), side.is_results
     preferred = kitti.RESULT_FOLDERS if is_result else kitti.LABEL_FOLDERS
     files = text_files(folder, preferred, () if wanted is None else wanted.tolist())
@@ -52,7 +55,10 @@ def open_frame_files(side: Input, text_format: str, wanted: Array | None) -> Sou
         like_results = not is_result and kitti.has_scores(rows, kitti.OBJECT_ROWS[text_format][0])
         return rows.as_read(boxes.on_frames(frames), folder.where, like_results=like_results)
 
-    storage, origin = Files(files, folder.is_one_file), Origin(implied=_implied(text_format))
+    storage, origin = (
+        Files(files, folder.is_one_file),
+        Origin(implied=LIDAR if is_lidar else CAMERA),
+    )
     return Source(names, lambda frames: partial(read, frames), storage, origin)
 
 

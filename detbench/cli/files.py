@@ -14,13 +14,18 @@ from detbench.cli.output import document, present
 from detbench.compat.trackeval_scripts import run_script
 from detbench.core.text import printable
 from detbench.formats.yolo import Yolo
-from detbench.pipeline.options import LAYOUT_FLAGS
+from detbench.pipeline.options import LAYOUT_FLAGS, Flag, Options
 
 _READING = {
     name: benchmark.options.flags()[name]
     for benchmark, _ in reversed(formats().values())
     for name in benchmark.extras.reading_options
 }
+_READING["split"] = Flag(
+    str, "nuScenes' split, or for KITTI a file that lists the frames.", "SPLIT"
+)
+_READING["columns"] = Options.flags()["columns"]
+_READING["frame_offset"] = Flag(int, "Added to the frames of tracks.", "N")
 
 
 @click.command()
@@ -31,14 +36,17 @@ _READING = {
 @options.path("--gt", "The labels, needed to read YOLO results and per-image VOC results.", "PATH")
 @as_options(_READING | LAYOUT_FLAGS | YOLO_FLAGS)
 def convert(text_format: str, side: str, source: str, target: str, **given: Any) -> None:
-    """Write labels or results as Parquet, to be scored in shards.
+    """Write labels or results as Parquet, or as KITTI's or MOTChallenge's text.
 
-    The layout options describe SOURCE.
+    SOURCE is anything that the named benchmark reads, and the layout options describe it. TARGET
+    is a .parquet file, to be scored in shards. For kitti, kitti-tracking and mot it may instead be
+    a new folder or a .zip, which gets that benchmark's text files.
 
     \b
     Examples:
       detbench convert kitti gt label_2/ gt.parquet
-      detbench convert kitti results pointpillars.zip results.parquet --size-order lhw
+      detbench convert kitti results pointpillars.zip submission.zip --size-order lhw
+      detbench convert mot results tracks.csv tracks/ --frame-offset 1
       detbench convert coco results detections.json results.parquet
       detbench convert nuscenes gt data/nuscenes val.parquet --split val
     """

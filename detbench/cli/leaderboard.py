@@ -102,8 +102,9 @@ def _layouts(
         if not name or not setting:
             raise click.BadParameter("expected NAME:OPTION=VALUE, as in ours:size-order=lhw")
         layout, key = layouts.setdefault(name, {}), key.lstrip("-").replace("-", "_")
-        if key == "rename":
-            layout.setdefault(key, {}).update([setting.partition("=")[::2]])
+        if key in ("rename", "columns"):
+            pairs = setting.split(",") if key == "columns" else [setting]
+            layout.setdefault(key, {}).update(pair.partition("=")[::2] for pair in pairs)
             continue
         given = setting.split(",") if key == "image_size" else setting
         # `leaderboard` refuses a key that is no option.

@@ -1,6 +1,6 @@
 """The options that commands share, and a benchmark's options as click's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -11,7 +11,7 @@ from detbench.pipeline.options import Flag, Options
 
 Decorator = Callable[[Callable[..., Any]], Any]
 LABEL_LAYOUT = (
-    "Options on how boxes are written, such as --box-format and --rename, describe the results. "
+    "Options on how boxes are written, such as --columns and --rename, describe the results. "
     "With the prefix --gt-, as in --gt-rename, they describe the labels."
 )
 
@@ -59,7 +59,10 @@ def _split(kind: type, ctx: click.Context, param: click.Parameter, value: str | 
         raise click.BadParameter(f"{value!r} is not a list of {kind.__name__} values") from error
 
 
-def _pairs(kind: type, ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
+def _pairs(flag: Flag, ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> Any:
+    kind = get_args(flag.kind)[1]
+    if flag.commas:
+        values = [part.strip() for value in values for part in value.split(",")]
     if not all("=" in value for value in values):
         raise click.BadParameter(f"expected {param.metavar}")
     pairs = dict(value.split("=", 1) for value in values)
@@ -77,7 +80,7 @@ def _settings(flag: Flag) -> dict[str, Any]:
     if isinstance(kind, tuple):
         return {"type": click.Choice(kind, case_sensitive=False)}
     if origin is dict:
-        return {"multiple": True, "callback": partial(_pairs, get_args(kind)[1])}
+        return {"multiple": True, "callback": partial(_pairs, flag)}
     if origin is tuple:
         return {"nargs": len(get_args(kind)), "type": get_args(kind)[0]}
     if origin is list and flag.repeated:

@@ -133,12 +133,12 @@ class Rules(msgspec.Struct, Generic[P, L], frozen=True):
     def report(self, ledger: L, metrics: Metrics) -> Report:
         raise NotImplementedError
 
-    def tracks(self, batch: Batch, ledger: L) -> tuple[Mapping[str, Tracks], float] | None:
+    def tracks(self, batch: Batch, ledger: L) -> Mapping[str, tuple[Tracks, float]]:
         """A sequence's tracks by class as scored, and the similarity that matches, for `explain`.
 
         Without them it goes by the matches in the table of outcomes.
         """
-        return None
+        return {}
 
     @classmethod
     def plots_without_ledger(cls, curves: Mapping[str, Columns]) -> Iterable[Plot]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detbench.base import limits
 from detbench.base.arrays import Array, Flags, mask_of
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
@@ -21,12 +22,12 @@ from detbench.core.text import Cell, Sheet
 from detbench.data import drives
 from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import locate_typed
+from detbench.data.columns import sliced_column, value_code
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.data.overlaps import rectangle_area
 from detbench.formats.delimited import fields_of, is_number
 from detbench.formats.folders import one_file
-
-MOST_SLICES = 200
+from detbench.formats.source import SlicedColumn
 
 
 class _Measure(NamedTuple):
@@ -51,7 +52,11 @@ _COLUMN_WORDS = {"box3d": "3D boxes", "box2d": "image boxes", "velocity": "veloc
 
 @dataclass(frozen=True)
 class Slice:
-    """A part of the data. `bounds` is a range, an occlusion level, WKT, or the tagged names."""
+    """A part of the data. `bounds` is a range, an occlusion level, WKT, or the tagged names.
+
+    For a column of the labels it is the heading, a range, and whether each frame has one value.
+    Until the labels have been read, the kind is "unread" and it is the heading and any edges.
+    """
 
     name: str
     kind: str
@@ -69,6 +74,8 @@ class Slice:
         if self.kind == "tags":
             tagged = self._tagged(paired, sequence)
             return Inside(tagged[paired.gt.frame], tagged[paired.results.frame])
+        if self.kind == "column":
+            return self._with_value(paired)
         column, measure, _, of_results = _MEASURES[self.kind]
         if len(paired.gt) and column not in paired.gt:
             lacking = _COLUMN_WORDS.get(column, "it")
@@ -84,6 +91,16 @@ class Slice:
         values = measure(paired.seen.results[column])
         return Inside(labels, self._holds(values) | (values.ndim == 1 and np.isnan(values)))
 
+    def _with_value(self, paired: Paired) -> Inside:
+        """The labels with a value in range, and all results, or those of such labels' frames."""
+        heading, low, high, of_frames = self.bounds
+        values = paired.gt[sliced_column(heading)]
+        labels = (low <= values) & (values < high)
+        if not of_frames:
+            return Inside(labels, paired.everything().results)
+        frames = mask_of(len(paired.frames), paired.gt.frame[labels])
+        return Inside(labels, frames[paired.results.frame])
+
     def _tagged(self, paired: Paired, sequence: str | None) -> Flags:
         """The tagged frames. In tracking, tags name sequences; in detection, frames or scenes."""
         if sequence is not None:
@@ -96,9 +113,12 @@ class Slice:
             return np.ones(len(frames), bool)
         named = locate_typed(frames, np.array(self.bounds))
         tagged = mask_of(len(frames), named[named >= 0])
-        return (
-            tagged if scenes is None else tagged | np.isin(scenes, drives.scene_codes(self.bounds))
-        )
+        if scenes is None:
+            return tagged
+        # Only its name tells the scene of a frame without labels.
+        unknown = np.flatnonzero(scenes < 0)
+        tagged[unknown] |= np.isin(drives.drives_of(frames[unknown]), self.bounds)
+        return tagged | np.isin(scenes, drives.scene_codes(self.bounds))
 
     def _holds(self, values: Array) -> Flags:
         if self.kind == "region":
@@ -113,8 +133,9 @@ class Slice:
 def _ranges(kind: str, text: str) -> list[Slice]:
     parts = fields_of(text)
     edges = [float(part) if is_number(part) else math.nan for part in parts] + [math.inf]
-    if not parts or not all(0 <= low < high for low, high in pairwise(edges)):
-        raise DetbenchError(f"{kind} edges must be rising numbers, as in {_MEASURES[kind].edges}")
+    least, usual = (0, _MEASURES[kind].edges) if kind in _MEASURES else (-math.inf, "0,0.5")
+    if not parts or not all(least <= low < high for low, high in pairwise(edges)):
+        raise DetbenchError(f"{kind} edges must be rising numbers, as in {usual}")
     return [
         Slice(f"{kind}={low:g}" + ("+" if high == math.inf else f"-{high:g}"), kind, (low, high))
         for low, high in pairwise(edges)
@@ -168,16 +189,79 @@ def parse_slices(requests: Iterable[str] | str, edges: Mapping[str, str] = {}) -
             slices += [Slice(f"occlusion={level}", kind, level) for level in range(3)]
         elif kind in ("region", "tags") and value:
             slices += _region(value) if kind == "region" else _tags(value)
+        elif column := _column_of(request):
+            slices.append(Slice(request, "unread", column))
         else:
-            raise DetbenchError(
-                f"unknown slice {request!r}; use distance, size, speed or points, each with or "
-                "without =EDGES, or occlusion, region=FILE or tags=FILE"
-            )
-    if len(slices) > MOST_SLICES:
-        raise DetbenchError(f"{len(slices):,} slices; the limit is {MOST_SLICES}")
+            raise _unknown(request)
+    return _checked(slices)
+
+
+def _unknown(request: str) -> DetbenchError:
+    return DetbenchError(
+        f"unknown slice {request!r}; use distance, size, speed or points, each with or without "
+        "=EDGES, or occlusion, region=FILE or tags=FILE, or a column if the labels are a table"
+    )
+
+
+def _checked(slices: list[Slice]) -> list[Slice]:
+    if len(slices) > limits.SLICES:
+        raise DetbenchError(f"{len(slices):,} slices; the limit is {limits.SLICES}")
     if len({part.name for part in slices}) < len(slices):
         raise DetbenchError("two slices have the same name")
     return slices
+
+
+def _column_of(request: str) -> tuple[str, str] | None:
+    """The heading and any edges of a request for a column: NAME, or column=NAME, with =EDGES."""
+    heading, _, edges = request.removeprefix("column=").partition("=")
+    is_taken = heading in (*_MEASURES, "tags", "") and not request.startswith("column=")
+    return None if is_taken else (heading, edges)
+
+
+def sliced_headings(requests: Iterable[str] | str) -> tuple[str, ...]:
+    """The columns of the labels that these requests go by."""
+    columns = map(_column_of, [requests] if isinstance(requests, str) else requests)
+    return tuple(dict.fromkeys(heading for heading, _ in filter(None, columns)))
+
+
+def _of_column(heading: str, edges: str, column: SlicedColumn) -> list[Slice]:
+    """A slice for each of a column's values, or for each range of them."""
+    codes = {value: value_code(value) for value in column.units if value}
+    if edges and not all(map(is_number, codes)):
+        raise DetbenchError(f"the column {heading!r} holds words, so it has no edges")
+    ranges = {part.name: part.bounds for part in _ranges(heading, edges)} if edges else {}
+    if not edges and len(codes) > limits.SLICES:
+        raise DetbenchError(
+            f"the column {heading!r} has {len(codes):,} values, and the limit is {limits.SLICES} "
+            f"slices; give the edges of ranges, as in {heading}=0,0.5"
+        )
+    for value in sorted(codes, key=lambda v: (codes[v] if is_number(v) else math.inf, v.lower())):
+        if not edges:
+            ranges[f"{heading}={value}".lower()] = (
+                codes[value],
+                math.nextafter(codes[value], math.inf),
+            )
+    slices = []
+    for name, (low, high) in ranges.items():
+        units = {
+            u for value, code in codes.items() if low <= code < high for u in column.units[value]
+        }
+        by_value = Slice(name, "column", (heading, low, high, column.of_frames))
+        slices.append(Slice(name, "tags", tuple(sorted(units))) if column.of_units else by_value)
+    return slices
+
+
+def with_values(slices: Iterable[Slice], columns: Mapping[str, SlicedColumn]) -> list[Slice]:
+    """The slices, with those of a column spelt out now that the labels tell its values."""
+    spelt_out = []
+    for part in slices:
+        if part.kind != "unread":
+            spelt_out.append(part)
+        elif part.bounds[0] in columns:
+            spelt_out += _of_column(*part.bounds, columns[part.bounds[0]])  # type: ignore[call-arg]
+        else:
+            raise _unknown(part.name)
+    return _checked(spelt_out)
 
 
 def slice_signature(slices: list[Slice]) -> dict[str, object]:

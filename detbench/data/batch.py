@@ -69,6 +69,7 @@ class Batch:
     overlaps: as in `Paired`, if they were measured before.
     keeps_details: whether to work out what only an explanation or a table of boxes uses.
     frames_left_out: how many of a sequence's frames are not scored, since one side lacks them.
+    free_frames: whether the frames are numbered as the user likes, as in two tables.
     """
 
     gt: Boxes
@@ -82,6 +83,7 @@ class Batch:
     overlaps: Mapping[str, Pairs] = field(default_factory=dict)
     keeps_details: bool = True
     frames_left_out: int = 0
+    free_frames: bool = False
 
     def paired(self) -> Paired:
         paired = Paired(self.gt, self.results, self.overlaps)

@@ -1,6 +1,7 @@
 """The columns that a box table may hold. Readers, Parquet, layouts and the hash all go by this."""
 
 import math
+import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -49,6 +50,7 @@ class Column(NamedTuple):
 
 
 COLUMNS: dict[str, Column] = {}
+_SLICED = "column "
 
 
 def declare(*columns: Column) -> None:
@@ -58,7 +60,26 @@ def declare(*columns: Column) -> None:
             raise DetbenchError(f"the column {new.name!r} is already declared otherwise")
 
 
+def sliced_column(heading: str) -> str:
+    """The name under which `Boxes` keep a user's own column, for slices. It holds `value_code`s."""
+    return f"{_SLICED}{heading}"
+
+
+def is_sliced_column(name: str) -> bool:
+    return name.startswith(_SLICED)
+
+
+def value_code(text: str) -> float:
+    """A cell as a number: itself, NaN if it is empty, and for a word a very low checksum."""
+    try:
+        return float(text or "nan")
+    except ValueError:
+        return -(2.0**52) - zlib.crc32(text.casefold().encode(errors="replace"))
+
+
 def column(name: str) -> Column:
+    if is_sliced_column(name):
+        return Column(name, missing=math.nan, may_be_nan=True, given=False)
     if name not in COLUMNS:
         known = ", ".join(other.name for other in COLUMNS.values() if other.given)
         raise DetbenchError(f"unknown column {name!r}; the columns are {known}")

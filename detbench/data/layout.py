@@ -67,6 +67,7 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 # The convention used inside.
 KITTI = Layout(size_order="hwl", axes="camera", origin="bottom", yaw_unit="radians", yaw_offset=0.0)
+CAMERA = Layout(axes="camera")
 LIDAR = Layout(size_order="lwh", axes="lidar", origin="center")
 
 

@@ -34,10 +34,17 @@ def open_file(source: Any) -> Any:
 
 
 def plain(column: Any) -> Any:
-    """A column without its dictionary encoding, if it has one."""
+    """A column without its dictionary encoding, and without the views that Polars writes."""
     import pyarrow as pa
 
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    is_coded = pa.types.is_dictionary(column.type)
+    kind = column.type.value_type if is_coded else column.type
+    whole = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(
+        str(kind), kind
+    )
+    if is_coded:
+        column = column.cast(pa.dictionary(column.type.index_type, whole))
+    return column.cast(whole)
 
 
 def encoded(column: Any) -> tuple[list[Any], Array]:
@@ -104,7 +111,7 @@ class Table(NamedTuple):
     def names(self, name: str) -> tuple[list[str], Ints]:
         """The distinct texts of a column, and each row's index among them."""
         with reading(f"column {name!r} of {self.where}"):
-            texts, index = encoded(self._column(name).cast("large_string"))
+            texts, index = encoded(plain(self._column(name)).cast("large_string"))
         return texts, index.astype(np.int64)
 
     def cells(self, name: str) -> list[str]:

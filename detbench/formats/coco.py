@@ -28,7 +28,6 @@ from detbench.formats.voc import size_in
 Id = int | float | str
 Box = Annotated[tuple[float, ...], msgspec.Meta(max_length=4)]
 _NO_BOX = (math.nan,) * 4
-_JSON_LINES = re.compile(rb"\s*{[^\n]*}[ \t\r]*\n\s*{")
 # Stands in for NaN. With null, a field such as `area` or `iscrowd` would pass for absent.
 _NO_NUMBER = b'{"NaN": null}'
 
@@ -118,12 +117,15 @@ def _diagnosis(text: bytes, error: BaseException, where: str) -> str:
     member, fault = Member(where, where, lambda: text), parse_error(error)
     if not text.strip():
         return f"{where} is empty"
-    if _JSON_LINES.match(text):
-        return f"{where} has a JSON object on each line; put them in one list, with commas between"
     if not text.lstrip().startswith((b"{", b"[")) and (kind := looks_like(member)):
         return f"{where} is not JSON. It looks like {kind}"
     # Text in another encoding has its own message.
     member.text()
+    if fault.path.endswith("bbox") and re.search(rb'"bbox"\s*:\s*\[([^],]+,){4}[^],]+]', text):
+        return (
+            f"{where} has boxes of five numbers, as Detectron2 writes rotated ones. These rules "
+            "are for upright boxes; `detbench dota` scores these files, and gives COCO's AP too"
+        )
     if fault.got == "array" and not fault.path:
         return f"{where} is a list, as results are; the labels come first"
     if fault.byte is None:

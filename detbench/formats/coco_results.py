@@ -16,7 +16,7 @@ from detbench.formats import coco, coco_masks, json_columns
 from detbench.formats.coco import Box, Detection, Id, Wrapped, decode
 from detbench.formats.folders import Member
 from detbench.formats.json_columns import STRING, Scanner
-from detbench.formats.source import ImageLabels, stem_of
+from detbench.formats.source import ImageLabels, stem_of, unnamed_category
 
 PIECE_BYTES = 1 << 22
 _NUMBERS: dict[str, Any] = {"image_id": 1, "category_id": 1, "score": 1, "bbox": 4}
@@ -157,10 +157,6 @@ def read_detections(source: Member | object, iou_type: str) -> Detections:
 def id_codes(ids: Array) -> tuple[Array, Array]:
     """The sorted distinct ids, and the place of each id among them."""
     return dense_codes(ids) if ids.dtype.kind == "i" else np.unique(ids, return_inverse=True)
-
-
-def unnamed_category(category_id: object) -> str:
-    return f"category {category_id}"
 
 
 def images_of(dt: Detections) -> ImageLabels:

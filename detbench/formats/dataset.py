@@ -18,13 +18,13 @@ from detbench.formats import parquet
 from detbench.formats.source import LoadedBoxes, Origin, Reader, Shards, Source, as_tracks
 
 
-def _decoded(part: parquet.Part) -> Origin:
+def decoded_origin(metadata: bytes, where: str) -> Origin:
     # Releases before 0.3 took this spelling too, and stored it as given.
-    stored = part.origin.replace(b'"origin":"centre"', b'"origin":"center"')
+    stored = metadata.replace(b'"origin":"centre"', b'"origin":"center"')
     try:
         return msgspec.json.decode(stored or b"{}", type=Origin)
     except msgspec.DecodeError as error:
-        raise DetbenchError(f"{part.path}: its detbench metadata is damaged: {error}") from error
+        raise DetbenchError(f"{where}: its detbench metadata is damaged: {error}") from error
 
 
 def _united(first: Any, second: Any, what: str) -> Any:
@@ -58,14 +58,15 @@ def _merged(first: Origin, second: Origin) -> Origin:
         kept=_united(first.kept, second.kept, "their maps"),
         rule_set=_united(first.rule_set or None, second.rule_set or None, "their rules") or "",
         of_sequences=first.of_sequences or second.of_sequences,
+        by_rows=first.by_rows and second.by_rows,
     )
 
 
 def _check_columns(
-    whole: parquet.Shard, parts: Sequence[parquet.Part], further: Sequence[str]
+    whole: parquet.Shard, parts: Sequence[parquet.Part], wanted: parquet.Wanted
 ) -> None:
     """Refuse a part without a column, which would get its default or not by how shards fall."""
-    columns = parquet.scored_columns(further)
+    columns = {name: parts for name, parts in wanted.parts.items() if name in wanted.used}
     scored = {n for name in columns if not COLUMNS[name].may_be_nan for n in columns[name]}
     if len({frozenset(scored.intersection(part.columns)) for part in parts}) > 1:
         filled = [part for part in parts if whole.classes(part.path)]
@@ -78,12 +79,12 @@ def _check_columns(
 
 
 def _described(
-    whole: parquet.Shard, parts: Sequence[parquet.Part], columns: Sequence[str]
+    whole: parquet.Shard, parts: Sequence[parquet.Part], columns: parquet.Wanted
 ) -> tuple[Origin, str]:
     """The origin of all the parts together, and the order of their size columns."""
     _check_columns(whole, parts, columns)
     distinct = {part.origin: part for part in parts}
-    origins = [_decoded(part) for part in distinct.values()] or [Origin()]
+    origins = [decoded_origin(part.origin, part.path) for part in distinct.values()] or [Origin()]
     try:
         origin = reduce(_merged, origins)
     except ValueError as error:
@@ -95,13 +96,14 @@ def _described(
         # Only their rows tell the classes of the parts that another program wrote.
         unlisted = {name for p in parts if not p.origin for name in whole.classes(p.path)}
         origin = _merged(origin, msgspec.structs.replace(origin, classes=tuple(sorted(unlisted))))
-    if origin.of_sequences and whole.key != "sequence":
-        raise DetbenchError(f"{whole.where} was converted for tracking; convert it for detection")
+    if distinct.keys() == {b""}:
+        is_listed = whole.key == "sequence" or any(map(parquet.marks_frames, parts))
+        origin = Origin(lists_empty=is_listed, by_rows=True)
     # `convert` only copies the sizes of text files, whose order may be stated later.
     return origin, size_order_of(distinct[b""].columns) if b"" in distinct else ""
 
 
-def open_frames(path: PathLike, columns: Sequence[str]) -> Source:
+def open_frames(path: PathLike, columns: parquet.Wanted) -> Source:
     """A source of frames. If two sequences share a frame's name, each is `sequence+frame`."""
     where, parts = os.fspath(path), parquet.list_parts(path)
     whole, units, rows = parquet.survey(where, parts, "frame")
@@ -154,17 +156,17 @@ def paired_by_sequence(labels: Source, results: Source) -> Source:
     return results
 
 
-def _read_frames(shard: parquet.Shard, columns: Sequence[str], frames: Array) -> LoadedBoxes:
+def _read_frames(shard: parquet.Shard, columns: parquet.Wanted, frames: Array) -> LoadedBoxes:
     table = shard.table()
     boxes = parquet.to_boxes(table, shard.where, columns)
     # Where a benchmark lists `scene`, it is in the labels' hash and must be as written.
-    is_free = "scene" not in boxes and ("scene" not in columns or shard.key != "frame")
+    is_free = "scene" not in boxes and ("scene" not in columns.further or shard.key != "frame")
     if is_free and (scenes := parquet.scenes(table)) is not None:
         boxes = boxes.with_columns(scene=scenes[boxes.row - 1])
     return LoadedBoxes(boxes.on_frames(frames), shard.where)
 
 
-def open_sequences(path: PathLike, columns: Sequence[str]) -> Source:
+def open_sequences(path: PathLike, columns: parquet.Wanted) -> Source:
     parts = parquet.list_parts(path)
     whole, keys, rows = parquet.survey(os.fspath(path), parts, "sequence")
     by_name = {str(key): key for key in keys.tolist()}
@@ -180,7 +182,7 @@ def open_sequences(path: PathLike, columns: Sequence[str]) -> Source:
     return Source(names[order], reader, shards, origin, size_columns=sizes)
 
 
-def _read_sequence(shard: parquet.Shard, columns: Sequence[str]) -> LoadedBoxes:
+def _read_sequence(shard: parquet.Shard, columns: parquet.Wanted) -> LoadedBoxes:
     table, where = shard.table(), f"{shard.where}, sequence {shard.low}"
     loaded = as_tracks(parquet.to_boxes(table, where, columns), where, 0)
     # Each part of a sequence may state the length up to its own end.

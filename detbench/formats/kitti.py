@@ -16,7 +16,7 @@ from detbench.formats.folders import Member, one_file
 LABEL_FOLDERS = ("label_2", "label_02", "labels", "label")
 RESULT_FOLDERS = ("data", "submit")
 _AB3DMOT_HINT = "This looks like AB3DMOT's input detections, which are not in KITTI's order"
-_MOT_HINT = "This looks like a MOTChallenge file: use `detbench mot`"
+_MOT_HINT = "This looks like a MOTChallenge row"
 _DEEPSTREAM_HINT = "field 2 looks like a track id, as DeepStream's tracker writes it"
 _FIELDS = (
     "type",
@@ -40,8 +40,10 @@ _FIELDS = (
 
 def _object_hint(fields: list[str]) -> str:
     numbers = [is_number(text) for text in fields]
+    if len(fields) > 20 and not all(numbers[14:17]):
+        return "Several rows run together in one line; write a line end after each"
     if numbers[:3] == [True, True, False]:
-        return "This looks like KITTI tracking (frame and id first): use `detbench kitti-tracking`"
+        return "This looks like KITTI tracking (frame and id first)"
     if len(fields) == 15 and all(numbers):
         return _AB3DMOT_HINT
     if numbers[:8] == [True] * 7 + [False]:
@@ -53,7 +55,7 @@ def _object_hint(fields: list[str]) -> str:
 
 def _tracking_hint(fields: list[str]) -> str:
     if len(fields) in (15, 16) and not is_number(fields[0]):
-        return "This looks like a KITTI object file: use `detbench kitti`"
+        return "This looks like a KITTI object row"
     if 6 <= len(fields) <= 10 and all(map(is_number, fields)):
         return _MOT_HINT
     return ""

@@ -16,7 +16,7 @@ from detbench.data.masks import Encoded, Place
 from detbench.formats import coco, coco_masks, coco_results
 from detbench.formats.coco_results import Detections
 from detbench.formats.folders import Member
-from detbench.formats.source import ImageLabels, LoadedBoxes
+from detbench.formats.source import ImageLabels, LoadedBoxes, unnamed_category
 
 # An entry of an image's two lists is a row of the labels, without a box.
 OBJECT, ABSENT, NOT_EXHAUSTIVE = range(3)
@@ -128,7 +128,7 @@ def read_results(
     coco.require(columns["score"], "score", where)
     frames, frame = coco_results.id_codes(columns.pop("image"))
     ids, label = coco_results.id_codes(columns.pop("class"))
-    classes = map(coco_results.unnamed_category, ids.tolist())
+    classes = map(unnamed_category, ids.tolist())
     boxes = Boxes.build(frames, frame, classes, label, np.arange(len(frame)), columns)
     boxes = boxes.with_columns(position=boxes.row)
     return LoadedBoxes(replace(boxes, lists_empty_frames=False, row_word="entry"), where)

@@ -21,15 +21,17 @@ from detbench.kernels.text import MOST_HEADER_LINES
 
 NO_CLASS = "-1"
 UAVDT_REGION = "ignored region"
+# Person on a vehicle, static person, distractor, reflection; MOT20 adds unpowered vehicles.
+DISTRACTORS = ["2", "7", "8", "12"]
 _NUMBERS = ("frame", "id", "class", "height", "width")
 _BY_SEMICOLONS = re.compile(r"\s*(\w+|[\d.]+(,\d+)?)\s*;")
 
 
 def _hint(fields: list[str]) -> str:
     if len(fields) > 2 and is_number(fields[0]) and fields[2].isalpha():
-        return "This looks like KITTI tracking: use `detbench kitti-tracking`"
+        return "This looks like KITTI tracking"
     if len(fields) == 6 and not is_number(fields[5]) and len(fields[5]) > 8:
-        return "This looks like a MOTS mask: use `detbench mots`"
+        return "This looks like a MOTS mask"
     return ""
 
 
@@ -99,6 +101,15 @@ def parse_tracks(member: Member, is_result: bool, in_world: bool = False) -> tup
     _reject_split_decimals(rows)
     reject_high_frames(rows)
     return _table(rows.numbers, rows.line, is_result), rows
+
+
+def read_scored(member: Member) -> LoadedBoxes:
+    """Results with their confidence, which tracking neither uses nor checks."""
+    boxes, rows = parse_tracks(member, is_result=False)
+    columns = dict(boxes.columns)
+    score = columns.pop("flag")
+    columns |= {"score": score} if rows.field_count.max(initial=7) > 6 else {}
+    return rows.as_read(replace(boxes, columns=columns), member.where)
 
 
 def _reject_split_decimals(rows: Rows) -> None:
@@ -215,7 +226,7 @@ def _fields(line: str) -> list[str]:
 
 def _fault(fields: list[str]) -> str:
     if len(fields) > 6 and all(map(is_number, fields[3:7])):
-        return "holds a box, not a mask: use `detbench mot` or `detbench kitti-tracking`"
+        return "holds a box, not a mask"
     if len(fields) <= len(_NUMBERS) or not fields[5]:
         return f"has {len(fields)} fields, but a MOTS row is `{' '.join(_NUMBERS)} mask`"
     for number, (name, text) in enumerate(zip(_NUMBERS, fields, strict=False), 1):
@@ -241,10 +252,13 @@ def _read_plain(lines: list[str]) -> tuple[Array, list[str], Array] | None:
 def _read_loose(lines: list[str], where: str) -> tuple[Array, list[str], Array, int]:
     """The outcome of `_read_plain` for any spelling, and the number of header lines."""
     numbers, masks, places, headers = [], [], list[int](), 0
+    # A mask may end in a semicolon, so only those that end every row are separators.
+    rows = [line.rstrip() for line in lines if _BY_SEMICOLONS.match(line.replace('"', ""))]
+    trailing = min((len(row) - len(row.rstrip(";")) for row in rows), default=0)
     for place, line in enumerate(lines, 1):
         if not line.strip(' \t,;"'):
             continue
-        fields = _fields(line)
+        fields = _fields(line.rstrip().removesuffix(";" * trailing))
         is_heading = not any(map(is_number, fields[:2]))
         if is_heading and not places and headers < MOST_HEADER_LINES:
             headers += 1

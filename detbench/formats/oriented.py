@@ -18,8 +18,8 @@ from detbench.formats.source import LoadedBoxes, stem_of
 _CORNERS = tuple(f"{axis}{corner}" for corner in "1234" for axis in "xy")
 _HEADING = re.compile(rb"(?i)\A(?:[^\w\r\n]*(?:imagesource|gsd|acquisition dates?):[^\r\n]*\s*)+")
 _TASK = re.compile(r"(?i)^task1_")
-_AS_YOLO = "For YOLO-OBB files, pass --format yolo-obb (or run `convert yolo-obb`)"
-_UPRIGHT = "Upright boxes, as in DOTA's task 2, are scored by `detbench voc`"
+_AS_YOLO = "For YOLO-OBB files, pass --format yolo-obb"
+_UPRIGHT = "This looks like an upright box, as in DOTA's task 2"
 
 
 def _label_hint(fields: list[str]) -> str:
@@ -42,7 +42,7 @@ def _yolo_hint(fields: list[str]) -> str:
         return "This looks like the DOTA kit's format: pass --format dota"
     if len(fields) == 9:
         return NO_CONFIDENCE
-    return "Upright YOLO boxes are scored by `detbench coco`" if len(fields) in (5, 6) else ""
+    return "This looks like an upright YOLO box" if len(fields) in (5, 6) else ""
 
 
 _LABELS = RowFormat(

@@ -9,7 +9,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
@@ -205,9 +205,7 @@ def _row_group(
     table = file.read_row_group(group, only, use_threads=False)
     rows = file.metadata.row_group(group).num_rows
     added = {name: pa.repeat(pa.scalar(v, pa.string()), rows) for name, v in partition.items()}
-    # Polars writes views, which few of pyarrow's functions take.
-    whole = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
-    columns = [c.cast(whole[str(c.type)]) if str(c.type) in whole else c for c in table.columns]
+    columns = [plain(c) if "_view" in str(c.type) else c for c in table.columns]
     return pa.table(added | dict(zip(table.column_names, columns, strict=True)))
 
 
@@ -234,18 +232,89 @@ def _partition(path: str) -> dict[str, str | None]:
     return dict(ds.get_partition_keys(ds.HivePartitioning(schema).parse(path)))
 
 
+def _part(member: Member) -> Part:
+    where = os.path.abspath(member.where)
+    with reading(where), open_file(where) as file:
+        partition = _partition(member.name)
+        origin = (file.schema_arrow.metadata or {}).get(METADATA_KEY, b"")
+        return Part(where, partition, (*file.schema_arrow.names, *partition), origin)
+
+
 def list_parts(path: PathLike) -> list[Part]:
     """The files of a data set, each checked against its seal."""
-    parts = []
-    for member in _data_files(path):
-        where = os.path.abspath(member.where)
-        with reading(where), open_file(where) as file:
-            partition = _partition(member.name)
-            columns = (*file.schema_arrow.names, *partition)
-            origin = (file.schema_arrow.metadata or {}).get(METADATA_KEY, b"")
-            check_seal(where)
-        parts.append(Part(where, partition, columns, origin))
+    parts = list(map(_part, _data_files(path)))
+    for part in parts:
+        with reading(part.path):
+            check_seal(part.path)
     return parts
+
+
+def first_part(path: PathLike) -> Part | None:
+    """The first file of a data set, unchecked. None if there is none, or it cannot be read."""
+    with suppress(DetbenchError):
+        for member in _data_files(path)[:1]:
+            return _part(member)
+    return None
+
+
+def has_own_columns(part: Part, as_tracks: bool, is_results: bool) -> bool:
+    """Whether a file is in the data set's schema, so that no column goes by another name."""
+    import pyarrow as pa
+
+    from detbench.formats.column_names import meaning
+
+    names = set(part.columns)
+    if part.origin:
+        # What was converted for tracking is a set of frames only once it has been read.
+        return "sequence" in names if as_tracks else b'"of_sequences":true' not in part.origin
+    shapes = (set(c.parts or [c.name]) for c in COLUMNS.values() if c.places)
+    if not {"frame", "class"} <= names or not any(parts <= names for parts in shapes):
+        return False
+    meant = {meaning(name) for name in names - {"scene"}}
+    if not as_tracks:
+        return all(n in names or n not in meant for n in ["sequence", *["score"] * is_results])
+    with reading(part.path), open_file(part.path) as file:
+        kinds = {field.name: field.type for field in file.schema_arrow}
+    is_id = "id" in kinds and (
+        pa.types.is_integer(kinds["id"]) or pa.types.is_floating(kinds["id"])
+    )
+    return "sequence" in names and is_id and pa.types.is_integer(kinds.get("frame", pa.null()))
+
+
+def first_boxes(part: Part) -> Array:
+    """The 3D boxes of a file's first row group, with NaN where a row has none."""
+    names = list(COLUMNS["box3d"].parts)
+    with suppress(DetbenchError), reading(part.path), open_file(part.path) as file:
+        if file.num_row_groups and set(names) <= set(part.columns):
+            table = Table(_row_group(file, 0, {}, names), part.path)
+            return np.column_stack([table.floats(name) for name in names])
+    return np.zeros((0, len(names)))
+
+
+def marks_frames(part: Part) -> bool:
+    """Whether any row of a file marks a frame without boxes, by having no class."""
+    if "class" in part.partition or "class" not in part.columns:
+        return part.partition.get("class", "") is None
+    with reading(part.path), open_file(part.path) as file:
+        groups = (file.read_row_group(g, ["class"], False) for g in range(file.num_row_groups))
+        return any(
+            True in plain(g["class"]).is_null(nan_is_null=True).unique().to_pylist() for g in groups
+        )
+
+
+def whole_table(path: PathLike) -> Any:
+    """All the rows of a data set as one table, which keeps the first file's metadata."""
+    import pyarrow as pa
+
+    parts, tables = list_parts(path), []
+    for part in parts:
+        with reading(part.path), open_file(part.path) as file:
+            groups = range(file.num_row_groups)
+            tables += [_row_group(file, group, part.partition) for group in groups]
+            tables += [] if groups else [file.schema_arrow.empty_table()]
+    with reading(os.fspath(path)):
+        whole = pa.concat_tables(tables, promote_options="permissive")
+    return whole.replace_schema_metadata({METADATA_KEY: parts[0].origin})
 
 
 def survey(where: str, parts: Sequence[Part], key: str) -> tuple[Shard, Array, Ints]:
@@ -276,21 +345,38 @@ def survey(where: str, parts: Sequence[Part], key: str) -> tuple[Shard, Array, I
     return Shard(where, key, pieces), names, rows
 
 
-def scored_columns(further: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """The usual and the `further` columns of boxes, each with its columns in a file."""
-    return {name: COLUMNS[name].parts or (name,) for name in (*_USUAL, *further)}
+class Wanted(NamedTuple):
+    """The columns of boxes to read: the usual ones, and the `further` ones of a benchmark.
+
+    used: those that a metric uses. Any other is read only if it is sound, for the labels' hash.
+    """
+
+    further: Sequence[str]
+    used: frozenset[str]
+
+    @property
+    def parts(self) -> dict[str, tuple[str, ...]]:
+        """Each with its columns in a file."""
+        return {name: COLUMNS[name].parts or (name,) for name in (*_USUAL, *self.further)}
 
 
-def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
-    """The usual and the `further` columns. A row with no class marks a frame without boxes."""
+def to_boxes(table: Any, where: str, wanted: Wanted) -> Boxes:
+    """The boxes of an Arrow table. A row with no class marks a frame without boxes."""
     from detbench.data.data_frames import box_rows
 
     if table is None:
         empty = np.zeros(0, np.int64)
         return Boxes.build(empty, empty, (), empty, empty, {"id": empty, "score": np.zeros(0)})
     names = set(table.column_names)
-    parts = scored_columns(further)
-    present = [name for name in parts if names.intersection(parts[name])]
+    parts = wanted.parts
+    # Beside an image box, w and h alone are its sides, and no part of a 3D box.
+    spare = {"w", "h"} if "x1" in names else set()
+    present = [
+        name
+        for name in parts
+        if names.issuperset(parts[name])
+        or (name in wanted.used and (names - spare) & set(parts[name]))
+    ]
     if not any(COLUMNS[name].places for name in present):
         present.append("box2d")
     needed = ["frame", "class", *(part for name in present for part in parts[name])]
@@ -313,15 +399,18 @@ def to_boxes(table: Any, where: str, further: Sequence[str]) -> Boxes:
             )
         return values
 
-    columns = {}
-    for name in present:
+    def checked(name: str) -> Array:
         declared = COLUMNS[name]
         if declared.text:
-            columns[name] = text_array(plain(table[name]).to_numpy()[rows], f"{where}: {name}")
-            continue
+            return text_array(plain(table[name]).to_numpy()[rows], f"{where}: {name}")
         by_part = [numbers(part, declared.may_be_nan) for part in parts[name]]
         values = np.column_stack(by_part) if declared.parts else by_part[0]
-        columns[name] = whole_numbers(values, f"{where}: {name}") if declared.whole else values
+        return whole_numbers(values, f"{where}: {name}") if declared.whole else values
+
+    columns = {}
+    for name in present:
+        with nullcontext() if name in wanted.used else suppress(DetbenchError):
+            columns[name] = checked(name)
     listed = np.array(frames) if frames else np.zeros(0, np.int64)
     return Boxes.build(listed, frame[rows], classes, label, rows + 1, columns)
 

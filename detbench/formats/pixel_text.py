@@ -18,7 +18,7 @@ from detbench.formats.kitti import numbered_frames
 from detbench.formats.recognise import NO_CONFIDENCE, is_companion
 from detbench.formats.source import LoadedBoxes, score_elsewhere
 
-CLASS_FILE = re.compile(r"^(comp\d+.*?_)?det_[^_]+_")
+CLASS_FILE = re.compile(r"^((comp\d+.*?_)?det_[^_]+|[Tt]ask2)_")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LABELS = RowFormat(
     "pixel label",
@@ -35,7 +35,7 @@ _ROWS = RowFormat("YOLO track", ("class", "cx", "cy", "w", "h", "id or score", "
 
 def _hint(fields: list[str]) -> str:
     if len(fields) >= 15:
-        return "This looks like KITTI's format: use `detbench kitti`"
+        return "This looks like a row of KITTI's"
     if len(fields) != 5:
         return ""
     if all(is_number(text) and abs(float(text)) <= LARGEST_FRACTION for text in fields[1:]):
@@ -91,6 +91,10 @@ def read_results(
 ) -> LoadedBoxes:
     """Read a file for each image if they are named after images, and else for each class."""
     files = {name: file for name, file in files.items() if not is_companion(file)}
+    # Beside the upright boxes of DOTA's task 2 may lie the oriented ones of task 1.
+    files = {
+        name: file for name, file in files.items() if not name.lower().startswith("task1_")
+    } or files
     known = np.array(sorted(images), str)
     by_image = _names_any(known, files)
     rows = parse(list(files.values()), _RESULTS)
@@ -129,5 +133,6 @@ def read_video(files: Mapping[int, Member], where: str) -> LoadedBoxes:
     rows.reject(in_pixels, "YOLO boxes are fractions, not pixels")
     rows.stop_at_problems()
     columns = {"id": ids.astype(np.int64), "box2d": box}
+    columns |= {"score": rows.numbers[5]} if (rows.field_count == 7).all() else {}
     frame = np.array(list(files))[rows.file]
     return rows.as_read(numbered_frames(frame, rows.names, rows.name, rows.line, columns), where)

@@ -9,6 +9,7 @@ from detbench.formats.folders import Folder, Member
 
 NO_CONFIDENCE = "A result needs its confidence, which Ultralytics writes only with save_conf=True"
 _EXPORT = "write it out as text"
+_UNKNOWN = "of a kind that is not read here; write the boxes as a table, such as CSV"
 _PICKLE = (
     "a Python pickle, which is never opened. For OpenPCDet's result.pkl, call "
     "detbench.compat.openpcdet.get_official_eval_result, or test with --save_to_file to get text"
@@ -16,7 +17,7 @@ _PICKLE = (
 _BY_START = {
     rb"\x80[\x02-\x05]": _PICKLE,
     rb"\x93NUMPY": "a NumPy array. Load it, and pass it to detbench.Boxes.from_arrays",
-    rb"ARROW1": "a Feather table, which `detbench argoverse2` reads",
+    rb"ARROW1": "a Feather table",
     rb"PAR1": "Parquet, which must be unpacked and have a name that ends in .parquet",
     rb"PK\x03\x04": "a spreadsheet, a checkpoint, a saved run, or a zip without its .zip",
     rb"Rar!|7z\xbc\xaf|\x28\xb5\x2f\xfd": "an archive of a kind that is not read. Unpack it first",
@@ -24,11 +25,8 @@ _BY_START = {
     rb"\x89PNG|\xff\xd8\xff": "a picture",
     rb"\x89HDF|MATLAB \d": f"an HDF5 or MATLAB file; {_EXPORT}",
     rb"SQLite format": f"a database; {_EXPORT}",
-    rb"\s*(\[\s*[{\]]|\{\s*\")": "JSON. COCO's is read by `detbench coco` and `detbench voc`",
-    rb"\s*<[?!a-zA-Z]": (
-        "XML. VOC's and CVAT's are read as labels by `detbench coco` and `detbench voc`; for "
-        "tracks or tracklets, export text"
-    ),
+    rb"\s*(\[\s*[{\]]|\{\s*\")": f"JSON {_UNKNOWN}",
+    rb"\s*<[?!a-zA-Z]": f"XML, perhaps tracklets, {_UNKNOWN}",
 }
 # What exports call the text files beside their labels. A picture may be called so too.
 _COMPANION = re.compile(r"readme|licen[cs]e|(classes|train|val|valid|test|trainval)$", re.I)

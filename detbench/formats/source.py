@@ -19,9 +19,8 @@ from detbench.data.layout import BoxFormat, Layout, changes, overlay
 from detbench.formats.folders import Member
 
 ONLY_SEQUENCE = "sequence"
-_PICTURE_SUFFIXES = frozenset(
-    ["jpg", "jpeg", "png", "bmp", "webp", "tif", "tiff", "gif", "jfif", "pgm", "ppm", "heic", "dng"]
-)
+_SUFFIXES = "jpg jpeg png bmp webp tif tiff gif jfif pgm ppm heic heif dng avif jp2 mpo pcd bin ply"
+_PICTURE_SUFFIXES = frozenset(_SUFFIXES.split())
 
 
 class AlternativeParse(NamedTuple):
@@ -83,7 +82,8 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     frame_names: by sequence, what results call its frames, where that is not their numbers.
     kept: further data of the benchmark's own, such as maps, as plain JSON.
     rule_set: the variant of the benchmark that the layout of these labels' files stands for.
-    of_sequences: whether `convert` wrote it for tracking.
+    of_sequences: whether it holds tracks, as what `convert` wrote for tracking does.
+    by_rows: whether its frames are whatever its rows name, numbered as the user likes.
     """
 
     applied: Layout = msgspec.field(default_factory=Layout)
@@ -97,6 +97,38 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     kept: Any = None
     rule_set: str = ""
     of_sequences: bool = False
+    by_rows: bool = False
+
+    def changed(self, **facts: Any) -> Origin:
+        return msgspec.structs.replace(self, **facts)
+
+
+class Listing(NamedTuple):
+    """For each unit of a source of frames, its own name and its sequence, if it has one.
+
+    first_frame: the number that the format gives a sequence's first frame, if it has a rule.
+    image_ids: the number by which results may name each.
+    """
+
+    units: Array
+    frames: Array
+    sequences: Array | None
+    first_frame: int | None = None
+    image_ids: Array | None = None
+    has_boxes: Array | None = None
+
+
+class SlicedColumn(NamedTuple):
+    """The values of a column that is sliced by.
+
+    units: for each value, the frames or sequences that have it, if it is `of_units`.
+    of_units: whether each of those has one value.
+    of_frames: otherwise, whether each frame of a sequence has one.
+    """
+
+    units: Mapping[str, list[str]]
+    of_units: bool
+    of_frames: bool = False
 
 
 class InMemory(msgspec.Struct, frozen=True):
@@ -104,10 +136,16 @@ class InMemory(msgspec.Struct, frozen=True):
 
     is_bare: whether they are one array, which has no name to pair it by.
     names_files: whether the units were files, so that a missing one may be misspelt.
+    image_sizes: each unit's width and height, or NaN, where the format may tell them.
+    frame_shift: what has been added to the frames of sequences, to count as the benchmark does.
     """
 
     is_bare: bool = False
     names_files: bool = False
+    listing: Listing | None = None
+    image_sizes: Array | None = None
+    sliced: Mapping[str, SlicedColumn] = {}
+    frame_shift: int = 0
 
 
 class Files(msgspec.Struct, frozen=True):
@@ -162,7 +200,7 @@ class Source:
         return self.origin.classes
 
     def with_origin(self, **facts: Any) -> Source:
-        return replace(self, origin=msgspec.structs.replace(self.origin, **facts))
+        return replace(self, origin=self.origin.changed(**facts))
 
     def amended(self, change: Callable[[LoadedBoxes], LoadedBoxes]) -> Source:
         """The source with a step after each reading. The step must pickle, to serve shards."""
@@ -199,6 +237,14 @@ class Source:
 
 def _amended(reader: Reader, change: Callable[[LoadedBoxes], LoadedBoxes]) -> LoadedBoxes:
     return change(reader())
+
+
+def _noted(notes: Sequence[Note], loaded: LoadedBoxes) -> LoadedBoxes:
+    return loaded._replace(notes=[*loaded.notes, *notes])
+
+
+def with_notes(source: Source, notes: Sequence[Note]) -> Source:
+    return source.amended(partial(_noted, notes)) if notes else source
 
 
 def of_frames(
@@ -263,8 +309,12 @@ class ImageLabels(NamedTuple):
     takes_image_size: bool = False  # whether they were fractions, which --image-size was for
 
 
+def unnamed_category(category_id: object) -> str:
+    return f"category {category_id}"
+
+
 def stem_of(file_name: str) -> str:
-    """A picture's name without its folder or suffix."""
+    """A picture's or a scan's name without its folder or suffix."""
     name = file_name.replace("\\", "/").rpartition("/")[2]
     stem, _, suffix = name.rpartition(".")
     return stem if suffix.lower() in _PICTURE_SUFFIXES else name

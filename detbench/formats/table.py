@@ -1,4 +1,4 @@
-"""Tables with named columns, as CSV or Parquet."""
+"""The cells of CSV files as people save them, and the small tables that options name."""
 
 import csv
 import io
@@ -37,7 +37,7 @@ _UNIT_HEADINGS = (
 _EXTENSION = re.compile(r"\.(txt|xml|png|jpe?g)$", re.IGNORECASE)
 # How NumPy, pandas and spreadsheets spell a missing value. "NA" and "none" can be real names.
 MISSING = re.compile(r"(?i:[+-]?nan)|<NA>|NaT|#N/A|")
-_TOTALS = ("total", "totals", "grand total", "sum")
+TOTALS = ("total", "totals", "grand total", "sum")
 _WHOLE_WITH_COMMA = re.compile(r"^([+-]?[0-9]+),00?$")
 
 
@@ -93,14 +93,18 @@ class Column(NamedTuple):
 Rows = list[tuple[int, list[str]]]
 
 
-def _csv_rows(member: Member) -> tuple[Rows, str]:
+def separator_of(text: str) -> str:
+    # Decimal commas can outnumber the true separator, but they are not on every line.
+    sample = [line for line in text[:20_000].splitlines() if line.strip()]
+    return max(";\t,|", key=lambda mark: sum(mark in line for line in sample))
+
+
+def csv_rows(member: Member) -> tuple[Rows, str]:
     """The rows that hold anything, with the lines that they start on, and the separator."""
     # Files that were joined keep their byte-order marks.
     text = unicodedata.normalize("NFC", member.text()).replace("\n\ufeff", "\n")
     lines = io.StringIO(text, newline="").readlines()
-    # Decimal commas can outnumber the true separator, but they are not on every line.
-    sample = [line for line in text[:20_000].splitlines() if line.strip()]
-    separator = max(";\t,|", key=lambda mark: sum(mark in line for line in sample))
+    separator = separator_of(text)
     parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
     reader, rows, done = parse(lines), Rows(), 0
     try:
@@ -117,7 +121,7 @@ def _csv_rows(member: Member) -> tuple[Rows, str]:
     return [(line, cells) for line, cells in rows if any(cells)], separator
 
 
-def _body(header: list[str], rows: Rows, where: str) -> Rows:
+def without_headers(header: list[str], rows: Rows, where: str) -> Rows:
     """The rows without the copies of the header that joining files leaves."""
     headings = [cell.casefold() for cell in header]
     named, body = set(headings) - {""}, Rows()
@@ -137,7 +141,7 @@ def _check_no_total(rows: Rows, where: str) -> None:
     """Refuse a spreadsheet's last row that sums the others. A name that recurs above is data."""
     line, cells = rows[-1]
     word = next(filter(None, cells))
-    if word.lower().rstrip(":") in _TOTALS and not any(word in above for _, above in rows[:-1]):
+    if word.lower().rstrip(":") in TOTALS and not any(word in above for _, above in rows[:-1]):
         raise DetbenchError(
             f"{where}, line {line}: {word!r} looks like a row of totals; "
             "delete it or, if it is data, move it up"
@@ -182,25 +186,32 @@ def read_columns(path: PathLike, names: Sequence[str]) -> list[Column]:
     member = one_file(path)
     if member.name.lower().endswith((".parquet", ".pq")):
         return _parquet_columns(member, names)
-    rows, separator = _csv_rows(member)
+    rows, separator = csv_rows(member)
     if not rows:
         raise DetbenchError(f"{member.where} is empty")
     top = range(min(len(rows), 20))
     start = max(top, key=lambda row: sum(bool(_find(rows[row][1], name)) for name in names))
     header = rows[start][1]
-    places = _places(header, names, member.where)
-    body = _body(header, rows[start + 1 :], member.where)
+    body = without_headers(header, rows[start + 1 :], member.where)
+    return columns_of(body, header, names, separator, member.where)
+
+
+def columns_of(
+    body: Rows, header: Sequence[str], names: Sequence[str], separator: str, where: str
+) -> list[Column]:
+    """The named columns of the rows below a header, each of which must have all its cells."""
+    places = _places(header, names, where)
     if len(body) > 1:
-        _check_no_total(body, member.where)
+        _check_no_total(body, where)
     for line, cells in body:
         if len(cells) <= max(places) or any(cells[len(header) :]):
             raise DetbenchError(
-                f"{member.where}, line {line}: {len(cells)} cells under {len(header)} headings"
+                f"{where}, line {line}: {len(cells)} cells under {len(header)} headings"
             )
-        _check_one_line((cells[place] for place in places), line, member.where)
+        _check_one_line((cells[place] for place in places), line, where)
     lines, commas = [line for line, _ in body], separator in ";\t"
     return [
-        Column(f"{member.where}, line", name, [cells[place] for _, cells in body], lines, commas)
+        Column(f"{where}, line", name, [cells[place] for _, cells in body], lines, commas)
         for name, place in zip(names, places, strict=True)
     ]
 
@@ -212,15 +223,17 @@ def _cell(cells: list[str], column: int) -> str:
 def read_unit_table(path: PathLike) -> tuple[list[str], list[list[str]]]:
     """The header (blank if there is none) and the rows, with the frame or sequence first."""
     member = one_file(path)
-    lines = [
-        (n, cells if len(cells) > 1 else cells[0].split()) for n, cells in _csv_rows(member)[0]
-    ]
+    lines = [(n, cells if len(cells) > 1 else cells[0].split()) for n, cells in csv_rows(member)[0]]
     header, unit = list[str](), 0
     for place, (_, cells) in enumerate(lines[:20]):
         headings = [cell.lower() for cell in cells]
         units = [headings.index(name) for name in _UNIT_HEADINGS if name in headings]
         if units := units or [0 for name in headings[:1] if name in _FIRST_HEADINGS]:
-            header, lines, unit = cells, _body(cells, lines[place + 1 :], member.where), units[0]
+            header, lines, unit = (
+                cells,
+                without_headers(cells, lines[place + 1 :], member.where),
+                units[0],
+            )
             break
     for line, cells in lines:
         _check_one_line(cells[unit : unit + 1], line, member.where)

@@ -13,6 +13,7 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Note
+from detbench.formats import outlines
 from detbench.formats.folders import Member
 from detbench.formats.normalise import is_number
 from detbench.formats.source import ImageLabels, from_lists, stem_of
@@ -98,29 +99,25 @@ def is_cvat(member: Member) -> bool:
     return bool(root.tag == "annotations")
 
 
-def _corners(shape: Element) -> list[float]:
+def outline_of(shape: Element) -> outlines.Points:
+    """The corners of CVAT's polygon, or of its box, which turns clockwise about its centre."""
     if shape.tag == "polygon":
         points = [number_in(part, "points") for part in re.split("[;,]", shape.get("points", ""))]
-        table = np.reshape(points, (-1, 2))
-        return [*table.min(axis=0), *table.max(axis=0)]
-    if number_in(shape.get("rotation", "0"), "rotation") % 180:
-        raise ValueError("the box is rotated, and only upright boxes are scored")
-    return [number_in(shape.get(name, ""), name) for name in ("xtl", "ytl", "xbr", "ybr")]
+        return np.reshape(points, (-1, 2))
+    sides = (number_in(shape.get(name, ""), name) for name in ("xtl", "ytl", "xbr", "ybr"))
+    upright, degrees = outlines.rectangle(*sides), number_in(shape.get("rotation", "0"), "rotation")
+    return outlines.turned(upright, upright.mean(axis=0), degrees % 180)
 
 
 def _row(shape: Element) -> list[float]:
     difficult = shape.findtext("attribute[@name='difficult']", "")
     flags = {"difficult": difficult, "occluded": shape.get("occluded", "")}
-    return _corners(shape) + [number_in(text, name, is_flag=True) for name, text in flags.items()]
+    box = outlines.bounds(outline_of(shape))
+    return box + [number_in(text, name, is_flag=True) for name, text in flags.items()]
 
 
 def read_cvat(member: Member) -> ImageLabels:
     root = parse_xml(member)
-    if root.find("track") is not None:
-        raise DetbenchError(
-            f"{member.where} is CVAT's export for video, which holds tracks. Export 'CVAT for "
-            "images' to score detections, or 'MOT 1.1' for `detbench mot`"
-        )
     listed = root.findall("image")
     images = {stem_of(image.get("name", "")): image for image in listed}
     if len(images) < len(listed) or not listed:
@@ -141,8 +138,9 @@ def read_cvat(member: Member) -> ImageLabels:
     sizes = [size_in(images[stem].get(side, "") for side in ("width", "height")) for stem in stems]
     others = {kind: size for kind, size in kinds.items() if kind not in ("box", "polygon", "tag")}
     notes, left_out = [], {"not a box": sum(others.values())}
-    if kinds["polygon"]:
-        polygons = pluralise(kinds["polygon"], "polygon")
+    turned = sum(bool(float(box.get("rotation", 0)) % 180) for box in root.iterfind("image/box"))
+    if kinds["polygon"] or turned:
+        polygons = pluralise(kinds["polygon"] + turned, "polygon")
         notes.append(Note("rows-reshaped", f"{polygons} scored by the bounding box."))
     if others:
         lost = f"{pluralise(sum(others.values()), 'shape')} of another kind"

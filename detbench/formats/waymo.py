@@ -28,6 +28,8 @@ _NO_SCORE = -1
 # The wire types of the fields of a Submission. Its field 2 is skipped as a no-label zone is.
 _SUBMISSION = dict.fromkeys((1, 9, 10, 12), (VARINT,)) | {14: (VARINT, DELIMITED)}
 _SUBMISSION |= dict.fromkeys((3, 4, 5, 6, 11, 13, 16), (DELIMITED,)) | {15: (FOUR_BYTES,)}
+_FIXED = {FOUR_BYTES: 4, EIGHT_BYTES: 8}
+_WIRES = (VARINT, DELIMITED, *_FIXED)
 _TASK, _RESULTS, _IMAGE_TASKS = 1, 11, (1, 3)
 
 
@@ -110,7 +112,9 @@ def _refusal(member: Member, fault: str, byte: int) -> DetbenchError:
     )
 
 
-def _past_other_field(member: Member, data: Bytes, start: int, offset: int) -> tuple[int, int]:
+def _past_other_field(
+    member: Member, data: Bytes, start: int, offset: int, is_submission: bool
+) -> tuple[int, int]:
     """Step over a field of a Submission, or into its results.
 
     Gives the next place, which is `start` if more data is needed, and the size of results entered.
@@ -119,9 +123,11 @@ def _past_other_field(member: Member, data: Bytes, start: int, offset: int) -> t
         tag, after = _varint(data, start)
         field, wire = tag >> 3, tag & 7
         is_record = field in (1, 2) and wire == DELIMITED
-        if not is_record and wire not in _SUBMISSION.get(field, ()):
+        # Submissions have gained fields over the years. Elsewhere an unknown one means damage.
+        wires = _SUBMISSION.get(field, _WIRES if is_submission and field > 0 else ())
+        if not is_record and wire not in wires:
             raise _refusal(member, "an unknown field", offset + start)
-        value, after = (4, after) if wire == FOUR_BYTES else _varint(data, after)
+        value, after = (_FIXED[wire], after) if wire in _FIXED else _varint(data, after)
     except IndexError:
         return start, 0
     size = 0 if wire == VARINT or field == _RESULTS else value
@@ -150,7 +156,7 @@ def _scans(member: Member, schema: IntTable) -> Iterator[tuple[Bytes, IntTable]]
             if len(table):
                 yield data, table
             if stop == start:
-                stop, entered = _past_other_field(member, data, start, offset)
+                stop, entered = _past_other_field(member, data, start, offset, results_end > 0)
                 if stop == start:
                     break
                 if offset + start < results_end:

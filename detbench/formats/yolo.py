@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, first_few, needs_extra
 from detbench.base.files import PathLike
+from detbench.base.notes import Note
 from detbench.data.boxes import Boxes, locate
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.delimited import RowFormat, Rows, is_number, parse
@@ -20,9 +21,11 @@ from detbench.formats.recognise import NO_CONFIDENCE, is_companion
 from detbench.formats.source import LoadedBoxes, score_elsewhere
 
 SCORE_COLUMNS = ("score-last", "score-second")
-PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".avif", ".jp2", ".mpo")
 _BOX = ("cx", "cy", "w", "h")
 _EXIF_ORIENTATION = 274
+# COCO's 80 classes have the ids 1 to 90 less these, and Ultralytics writes those ids for them.
+_COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 # The errors of reading a document that has another shape than expected.
 _MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 
@@ -140,6 +143,24 @@ def class_name(name: str, known: Mapping[int, str] | None) -> str:
     if known is not None and not known.get(number):
         raise DetbenchError(f"class {name} is not in the class list, which has {len(known)}")
     return str(number) if known is None else known[number]
+
+
+def names_of_ids(ids: list[Any], names: Mapping[int, str], where: str) -> tuple[list[str], Note]:
+    """The ids' classes. Ultralytics has counted from 0 and from 1, and writes COCO's own ids."""
+    ways = {
+        "count from 1": {number + 1: name for number, name in names.items()},
+        "count from 0": names,
+    }
+    if len(names) == len(_COCO_IDS):
+        ways["are COCO's"] = dict(zip(_COCO_IDS, names.values(), strict=True))
+    for way, known in ways.items():
+        if all(category in known for category in ids):
+            example = "".join(f", so {category} is {known[category]}" for category in ids[:1])
+            note = Note("joined-by-name", f"The results' category ids {way}{example}.")
+            return [known[category] for category in ids], note
+    raise DetbenchError(
+        f"{where}: category ids {first_few(ids, 12)} do not fit a list of {len(names)} classes"
+    )
 
 
 def name_classes(boxes: Boxes, known: Mapping[int, str] | None) -> Boxes:

@@ -31,12 +31,16 @@ class Joined(NamedTuple):
     """The units to score, with the user's choice of them and the notes on the others.
 
     may_be_cut: whether frames without results may not have been run, and no split is stated.
+    labelled: the number of scored frames that the labels name, if results may add others.
+    is_own: whether the labels are a table of a LiDAR's boxes, which no benchmark's are.
     """
 
     units: Join
     selection: Selection
     notes: list[Note]
     may_be_cut: bool
+    labelled: int | None
+    is_own: bool
 
 
 class Unscored(NamedTuple):
@@ -50,7 +54,9 @@ def _merged_repeats(notes: list[Note]) -> Iterator[Note]:
     """Merge the notes that repeat for many files."""
     alike: dict[object, list[Note]] = {}
     for note in notes:
-        is_by_file = note.code in _NOTES_BY_FILE or isinstance(note, Finding)
+        is_by_file = note.code in _NOTES_BY_FILE or (
+            isinstance(note, Finding) and note.code != "format"
+        )
         alike.setdefault(note.code if is_by_file else note, []).append(note)
     for first, *others in alike.values():
         message = first.message
@@ -67,13 +73,18 @@ def _input_notes(job: Job, parts: list[Scored], joined: Joined, options: Options
     samples = [check.sample for check in checks if check.sample and len(check.sample.results)]
     notes += job.diagnose_sequences(samples)
     anomalies = add_counts(check.anomalies for check in checks)
-    notes += plausibility.anomaly_notes(anomalies, job.rules.requirements, options.classes)
+    notes += plausibility.anomaly_notes(
+        anomalies, job.rules.requirements, options.classes, joined.is_own
+    )
     notes += plausibility.column_notes(anomalies, job.rules.requirements)
     subset, tail = coverage.subset_evidence(anomalies, job.unit.word), checks[0].empty_tail
     if evidence := subset or (tail if joined.may_be_cut else None):
         notes.append(missing_results(evidence, are_many=True))
     elif tail:
         notes.append(Note("sparse-results", f"{tail}."))
+    for note in coverage.unlabelled_notes(anomalies, job.unit.word):
+        is_chosen = options.common_frames or joined.selection.is_stated
+        notes += [] if is_chosen and isinstance(note, Finding) else [note]
     left_out = []
     if options.common_frames and not joined.selection.is_stated:
         left_out.append((len(joined.units.unscored_gt), job.unit.word))
@@ -86,7 +97,9 @@ def _input_notes(job: Job, parts: list[Scored], joined: Joined, options: Options
     return notes + plausibility.rename_notes(dt_classes, job.dt_format.layout.rename, "--rename")
 
 
-def _signature(job: Job, ledger: Ledger, parts: list[Scored], options: Options) -> dict[str, Any]:
+def _signature(
+    job: Job, ledger: Ledger, parts: list[Scored], joined: Joined, options: Options
+) -> dict[str, Any]:
     signature = job.rules.signature(ledger) | options.recorded()
     if gt_layout := changes(job.gt_format.layout):
         signature["label_layout"] = gt_layout
@@ -94,7 +107,7 @@ def _signature(job: Job, ledger: Ledger, parts: list[Scored], options: Options) 
         "layout": changes(job.dt_format.layout),
         **slice_signature(job.slices),
         # Rules under which results can add units count only the labelled ones.
-        job.unit.plural: signature.get(job.unit.plural, len(ledger.units)),
+        job.unit.plural: signature.get(job.unit.plural, joined.labelled or len(ledger.units)),
         "ground_truth": f"{sum(part.checked.digest for part in parts) % 2**64:016x}",
     }
 
@@ -113,7 +126,12 @@ def assemble(
     whole, metrics = ledgers[""], compute_metrics(ledgers)
     rules.metric_specs.require(metrics)
     report = rules.report(whole, {key: value for key, value in metrics.items() if "@" not in key})
-    signature = _signature(job, whole, parts, options)
+    if (best := parts[0].checked.best_tracks) and best[1]:
+        from detbench.analysis.best_tracks import sheet
+
+        details = {**report.details, "best_tracks": best[1]}
+        report = report._replace(sheets=[*report.sheets, sheet(*best)], details=details)
+    signature = _signature(job, whole, parts, joined, options)
     rows = {}
     for index, side in enumerate(SIDES):
         left_out, units_not_read = unscored[index]

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -31,10 +31,18 @@ class OpenFiles(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._folders: dict[tuple[PathLike, bool], Folder] = {}
+        self._kept: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
 
+    def kept(self, key: Hashable, read: Callable[[], T]) -> T:
+        """What has been read under this key, so that trying a cure does not read it again."""
+        if key not in self._kept:
+            self._kept[key] = read()
+        contents: T = self._kept[key]
+        return contents
+
     def folder(self, path: PathLike, streamed: bool = False) -> Folder:
-        wanted = "a path or detbench.Boxes, which Boxes.from_table makes of a data frame"
+        wanted = "a path, a data frame or detbench.Boxes"
         expect("the input", path, (str, os.PathLike), wanted)
         with self._lock:
             if (path, streamed) not in self._folders:
@@ -55,6 +63,7 @@ class Input:
     given: a path, `Boxes`, or anything else that the benchmark's readers take.
     unit, columns: the benchmark's, for reading Parquet and arrays.
     is_scored: False for labels that only help `convert` to read the results.
+    keeps_all: whether to keep the columns that no metric uses, since text files will be written.
     """
 
     given: Any
@@ -63,7 +72,8 @@ class Input:
     unit: Unit
     columns: Sequence[str]
     is_scored: bool = True
-    _opened: list[Any] = field(default_factory=list, init=False)
+    keeps_all: bool = False
+    _opened: dict[str, Any] = field(default_factory=dict, init=False)
 
     @property
     def name(self) -> str:
@@ -71,23 +81,21 @@ class Input:
 
     @property
     def is_path(self) -> bool:
-        """Whether it names files in the benchmark's own format, and not Parquet."""
+        """Whether it names files other than Parquet."""
         return isinstance(self.given, (str, os.PathLike)) and not parquet.is_parquet(self.given)
 
     def folder(self, streamed: bool = False) -> Folder:
         return self.files.folder(self.given, streamed)
 
-    def parquet_or_arrays(self) -> Source | None:
-        """A source for what every benchmark takes, Parquet and `Boxes`; otherwise None."""
-        if parquet.is_parquet(self.given):
-            return self.unit.from_parquet(self.given, self.columns)
+    def from_arrays(self) -> Source | None:
+        """A source for `Boxes`, or in tracking for a dict of them; otherwise None."""
         return self.unit.from_memory(self.given, self.name)
 
-    def once(self, open_labels: Callable[[], T]) -> T:
+    def once(self, open_labels: Callable[[], T], way: str = "") -> T:
         """Open the labels at the first call only, since one set of labels serves many results."""
-        if not self._opened:
-            self._opened.append(open_labels())
-        opened: T = self._opened[0]
+        if way not in self._opened:
+            self._opened[way] = open_labels()
+        opened: T = self._opened[way]
         return opened
 
 
@@ -107,6 +115,7 @@ class Extras(NamedTuple):
     submission: "module:name" of the `Submission` that `check` uses, which only `check` imports.
     official_lines: what the official program prints, for `--official-lines`.
     exports: further outputs of its command, by flag.
+    writer: "module:name" of the function that gives the files of its text format, for `convert`.
     """
 
     other_formats: Mapping[str, Mapping[str, str]] = {}
@@ -114,6 +123,7 @@ class Extras(NamedTuple):
     submission: str = ""
     official_lines: Callable[[Run], str] | None = None
     exports: Mapping[str, Export] = {}
+    writer: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+
 from detbench.analysis.diagnoses import DiagnosisContext
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, first_few, pluralise
@@ -14,8 +16,8 @@ from detbench.base.files import short_name
 from detbench.base.notes import COMMON_FRAMES, SWAP, Cure, Finding, Note, Unscorable
 from detbench.base.parallel import in_threads, using_jobs
 from detbench.core.run import Run
-from detbench.core.slices import Slice, parse_slices
-from detbench.data.boxes import locate_typed
+from detbench.core.slices import Slice, parse_slices, with_values
+from detbench.data.boxes import locate, locate_typed
 from detbench.data.layout import renamed
 from detbench.formats.source import Files, InMemory, Reader, Shards, Source
 from detbench.pipeline.assemble import Joined, Unscored, assemble
@@ -48,6 +50,28 @@ def _unscored_rows(unit: Unit, gt: Source, dt: Source, units: Join) -> list[Unsc
     reason = "outside the split" if gt.origin.split else "unpaired file"
     dt_rows[reason] += _count_rows(unit, dt, units.unlabelled)
     return [gt_rows, Unscored(dt_rows)]
+
+
+def _one_drive(frame: str) -> str:
+    return ""
+
+
+def _axes_notes(gt: Source, dt: Source, options: Options) -> list[Note]:
+    """The finding that the two formats have the axes of different sensors."""
+    axes = {"gt_axes": gt.origin.implied.axes, "axes": dt.origin.implied.axes}
+    is_stated = any(layout.axes for layout in options.layouts())
+    if (
+        set(axes.values()) != {"camera", "lidar"}
+        or is_stated
+        or "box3d" not in options.needs.shapes
+    ):
+        return []
+    camera, lidar = ("labels", "results") if axes["axes"] == "lidar" else ("results", "labels")
+    message = (
+        f"The {camera} are in a camera's axes and the {lidar} in a LiDAR's. Two sensors stand "
+        "apart, so move the boxes with the calibration first."
+    )
+    return [Finding("sensor-frame", message, (Cure("take both for one origin", axes),))]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -121,7 +145,12 @@ class Scoring:
             raise Unscorable(Finding("partial-labels", message, (COMMON_FRAMES,)))
         notes += join_notes(units, unit, selection, gt, dt)
         may_be_cut = not (dt.origin.lists_empty or selection.is_stated)
-        return Joined(units, selection, notes, may_be_cut)
+        labelled = int(np.count_nonzero(locate(gt.units, units.scored) >= 0))
+        notes += _axes_notes(gt, dt, options)
+        is_own = gt.origin.by_rows and gt.origin.implied.axes == "lidar"
+        return Joined(
+            units, selection, notes, may_be_cut, labelled if gt.origin.by_rows else None, is_own
+        )
 
     def _known_split(self, gt: Source, dt: Source) -> KnownSplit | None:
         if split := known_split(gt, dt, self.options.selection.known):
@@ -135,6 +164,9 @@ class Scoring:
         unit = self.benchmark.unit
         is_named_by_boxes = not (unit.is_sequence or dt.origin.lists_empty)
         drive_of = self.options.selection.group_of if is_named_by_boxes else None
+        if is_named_by_boxes and gt.origin.by_rows and not drive_of:
+            # A labelled frame in which nothing was found is no frame that the results lack.
+            drive_of = _one_drive
         common = common_units(gt.units, dt.units, drive_of)
         if not len(common):
             raise DetbenchError(f"the two sides have no {unit.word} in common")
@@ -173,13 +205,16 @@ class Scoring:
             diagnosis_context=DiagnosisContext(
                 dt_format.layout, dt.box_format, rules.requirements, bool(dt.size_columns)
             ),
-            slices=self.slices,
+            slices=with_values(self.slices, getattr(gt.storage, "sliced", {})),
             in_shards=in_shards,
             keeps_details=self.keep_details,
             common_frames=options.common_frames,
             is_sparse=options.diagnose
             and joined.may_be_cut
             and joined.units.share_missing > SPARSE,
+            labels_by_rows=options.diagnose and gt.origin.by_rows and not gt.origin.lists_empty,
+            labels_are_tracks=gt.origin.of_sequences and rules.is_detection and not self.sampled,
+            free_frames=gt.origin.by_rows and dt.origin.by_rows,
         )
 
     def _task(

@@ -11,6 +11,7 @@ from detbench.base.notes import FINDINGS, SWAPPED, Advised, Cure, Finding, Note,
 from detbench.core.run import Run
 from detbench.pipeline.benchmark import AnyBenchmark
 from detbench.pipeline.hints import Caller, Changes, merged
+from detbench.pipeline.options import ADDITIVE
 
 # Scores with some changes, on a sample if the flag is set.
 Score = Callable[[Changes, bool], Run]
@@ -101,7 +102,8 @@ class Findings:
                 notes.append(Note("harmless-layout", message))
             else:
                 notes.append(self._worded(note, note.message, advice.get(note.message, ())))
-        titles = "".join(f"; {cure.title}" for _, cure in outcome.settled)
+        settled = dict.fromkeys(cure.title for _, cure in outcome.settled if cure.title)
+        titles = "".join(f"; {title}" for title in settled)
         if any(note.code == "common-frames" for note in notes):
             titles += "; only the common frames"
         sheets = [msgspec.structs.replace(s, title=s.title + titles) for s in outcome.result.sheets]
@@ -163,7 +165,7 @@ class Findings:
                 gains.append(not old or _gains(old, trial.result, self.benchmark))
             rest = self._rest(trial, depth)
             # A later cure must not undo this one.
-            if rest is not None and rest.changes.keys() & cure.options.keys() <= {"rename"}:
+            if rest is not None and rest.changes.keys() & cure.options.keys() <= set(ADDITIVE):
                 advice.append(
                     _Advice(cure.effect, merged(cure.options, rest.changes), rest.uncovered)
                 )
@@ -196,7 +198,13 @@ class Findings:
 
     def _worded(self, note: Note, text: str, advice: Sequence[_Advice] = ()) -> Note:
         if self.caller.options.as_is and kind_of(note).action == "settled" and _cures(note):
-            text += f" Without --as-is, detbench would {_cures(note)[0].effect}."
+            # No official evaluator reads another format, so there is no way to score one as it is.
+            way = (
+                "So detbench chose to"
+                if note.code == "format"
+                else "Without --as-is, detbench would"
+            )
+            text += f" {way} {_cures(note)[0].effect}."
         plain = " ".join([text, *_steps(advice, self.caller._replace(route="command", entry=""))])
         message = " ".join([self.caller.translated(text), *_steps(advice, self.caller)])
         return Note(note.code, plain) if message == plain else Advised(note.code, message, plain)

@@ -12,7 +12,7 @@ import msgspec
 from detbench.base.notes import SWAP
 from detbench.data.layout import Layout, stated
 from detbench.formats.normalise import is_number
-from detbench.pipeline.options import LAYOUT_FLAGS, Flag, Options
+from detbench.pipeline.options import ADDITIVE, LAYOUT_FLAGS, Flag, Options
 
 Changes = Mapping[str, Any]  # flat options, laid over the caller's
 Route = Literal["command", "python", "suite"]
@@ -30,9 +30,9 @@ def called_from(route: Route) -> Iterator[None]:
 
 
 def merged(first: Changes, second: Changes) -> Changes:
-    """Two sets of changes as one. The second prevails, and renamings add up."""
-    renames = {**first.get("rename", {}), **second.get("rename", {})}
-    return {**first, **second} | ({"rename": renames} if renames else {})
+    """Two sets of changes as one. The second prevails, and renamings and columns add up."""
+    sums = {name: {**first.get(name, {}), **second.get(name, {})} for name in ADDITIVE}
+    return {**first, **second} | {name: entries for name, entries in sums.items() if entries}
 
 
 def _value_in_text(flag: Flag, text: str) -> object:
@@ -48,10 +48,11 @@ def _value_in_text(flag: Flag, text: str) -> object:
     return ...
 
 
-def _words(value: Any) -> list[str]:
+def _words(value: Any, commas: bool) -> list[str]:
     """A flag's value, once for each time that the flag is repeated."""
     if isinstance(value, Mapping):
-        return [f"{old}={new}" for old, new in value.items()]
+        entries = [f"{old}={new}" for old, new in value.items()]
+        return [",".join(entries)] if commas else entries
     return [",".join(value) if isinstance(value, list) else str(value)]
 
 
@@ -118,7 +119,7 @@ class Caller(NamedTuple):
 
         words = []
         for name, value in cure.items():
-            for word in _words(value):
+            for word in _words(value, self.options.flags()[name].commas):
                 if self._is_of_entry(name):
                     words += ["--layout", f"{self.entry}:{self._flag(name)[2:]}={word}"]
                 else:
@@ -141,6 +142,8 @@ class Caller(NamedTuple):
     def _keys(self, cure: Mapping[str, Any]) -> str:
         if "rename" in cure and self.options.layout:
             cure = {**cure, "rename": self.options.layout.rename | cure["rename"]}
+        changed = self.options.changed({n: v for n, v in cure.items() if n.endswith("columns")})
+        cure = {n: getattr(changed, n) if n.endswith("columns") else v for n, v in cure.items()}
         return ", ".join(f"{name} = {_toml(value)}" for name, value in cure.items())
 
     def translated(self, message: str) -> str:

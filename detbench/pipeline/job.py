@@ -10,7 +10,7 @@ import numpy as np
 from detbench.analysis import coverage, diagnoses, plausibility
 from detbench.analysis.coverage import Gap
 from detbench.analysis.diagnoses import DiagnosisContext
-from detbench.analysis.layout_search import other_readings, shifted_frames
+from detbench.analysis.layout_search import other_readings, shifted_detections, shifted_frames
 from detbench.analysis.plausibility import READ
 from detbench.base.arrays import Array, distinct
 from detbench.base.notes import Note
@@ -58,6 +58,7 @@ class Checked(NamedTuple):
     diagnoses: Sequence[Note] = ()
     sample: Paired | None = None  # of a sequence, to be diagnosed together with the others
     empty_tail: str | None = None
+    best_tracks: tuple[str, Mapping[str, Mapping[str, float]]] | None = None
 
 
 class Scored(NamedTuple):
@@ -91,6 +92,9 @@ class Job:
     keeps_details: bool
     common_frames: bool
     is_sparse: bool  # whether to look for evidence that the results are for a subset
+    labels_by_rows: bool  # whether the labels have only the frames that their rows name
+    labels_are_tracks: bool
+    free_frames: bool  # as in `Batch`
 
     @property
     def batch_word(self) -> str:
@@ -124,9 +128,10 @@ class Job:
         frames_left_out = 0
         if self.unit.is_sequence:
             gaps = coverage.gaps_in(gt.boxes, dt.boxes, name)
-            if coverage.spans_differ(gt.boxes, dt.boxes) and (
-                renumbered := coverage.renumbering(gt.boxes, dt.boxes, self._geometry, name)
-            ):
+            renumbered = coverage.unpaired_times(gt.boxes, dt.boxes, name)
+            if not renumbered and coverage.spans_differ(gt.boxes, dt.boxes):
+                renumbered = coverage.renumbering(gt.boxes, dt.boxes, self._geometry, name)
+            if renumbered:
                 notes, gaps = notes + renumbered, []
             elif self.common_frames:
                 frames, frames_left_out = self._common_frames(gt_loaded, dt_loaded, gaps)
@@ -148,6 +153,7 @@ class Job:
             results_extra=dt.loaded.extra,
             keeps_details=self.keeps_details,
             frames_left_out=frames_left_out,
+            free_frames=self.free_frames,
         )
         prepared = self.rules.prepare(batch)
         matched, checked = run_pair(
@@ -217,6 +223,8 @@ class Job:
         anomalies["frames left out"] = batch.frames_left_out
         if self.is_sparse:
             anomalies.update(coverage.count_coverage(gt.boxes, dt.boxes, geometry))
+        if self.labels_by_rows:
+            anomalies.update(coverage.count_unlabelled(gt.boxes, dt.boxes))
         checked = Checked(
             digest=self.unit.digest(gt.boxes, batch.name, self.hashed),
             anomalies=anomalies,
@@ -224,6 +232,11 @@ class Job:
             dt_classes=dt.as_written.classes,
             gaps=[gap for gap in gaps if coverage.is_evident(gap, gt.boxes, dt.boxes, geometry)],
         )
+        if self.labels_are_tracks and not self.in_shards and "id" in gt.boxes:
+            from detbench.analysis.best_tracks import best_tracks
+
+            classes = requirements.classes or ()
+            checked = checked._replace(best_tracks=best_tracks(batch.paired(), classes))
         if not diagnose:
             return checked
         sample = self.unit.sample(Paired(gt.boxes, dt.as_written))
@@ -232,7 +245,10 @@ class Job:
         if not self.in_shards:
             tail = coverage.empty_tail(gt.boxes, dt.boxes, geometry, self.unit.word)
             checked = checked._replace(empty_tail=tail)
-        return checked._replace(diagnoses=self._diagnose_frames(sample, dt.loaded.alternatives))
+        notes = self._diagnose_frames(sample, dt.loaded.alternatives)
+        if (self.labels_by_rows or self.labels_are_tracks) and "score" in dt.boxes:
+            notes += shifted_detections(batch.paired(), geometry)
+        return checked._replace(diagnoses=notes)
 
     def _diagnose_frames(
         self, sample: Paired, alternatives: Sequence[AlternativeParse]

@@ -13,6 +13,7 @@ import msgspec
 
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, expect, first_few
+from detbench.core.slices import sliced_headings
 from detbench.data.layout import CHOICES, Layout, as_layout, stated
 from detbench.pipeline.join import Selection
 
@@ -23,6 +24,7 @@ class Flag(NamedTuple):
     kind: bool, int, float, str, Path, a list or dict of them, a pair, or a tuple of choices.
     spelling: the flag, if it is not the option's name.
     repeated: whether a list is given by repeating the flag, and not with commas.
+    commas: whether a dict may be given with commas between its entries.
     only: where it applies, if not everywhere.
     """
 
@@ -31,6 +33,7 @@ class Flag(NamedTuple):
     metavar: str | None = None
     spelling: str | None = None
     repeated: bool = False
+    commas: bool = False
     hidden: bool = False
     only: Literal["command", None] = None
 
@@ -105,6 +108,25 @@ LAYOUT_FLAGS = {
     "rename": Flag(dict[str, str], "Rename a class. Repeatable.", "OLD=NEW"),
 }
 BOXES_2D, BOXES_3D = tuple(_LAYOUT_2D), tuple(_LAYOUT_3D)
+# The options whose entries add up when a cure is laid over them.
+ADDITIVE = ("rename", "columns", "gt_columns")
+
+
+class Needs(NamedTuple):
+    """What the rules use of the boxes, whatever format those are in.
+
+    shapes: the kinds of boxes that they match. A side needs one of them.
+    columns: what they use besides the benchmark's own columns.
+    region: their class for labels that mark an ignored area, if they have one.
+    any_class: their class for boxes whose format names none.
+    frame_digits: if they name each frame by its drive and its time, the digits of that time.
+    """
+
+    shapes: tuple[str, ...]
+    columns: tuple[str, ...] = ("score",)
+    region: str = ""
+    any_class: str = "object"
+    frame_digits: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +146,16 @@ class Options:
     # On a cluster, whether the client gathers the detection ledger; by default if it has room.
     keep_ledger: bool | None = None
     classes: list[str] | None = option(None, list[str], "Score only these classes.")
+    columns: Mapping[str, str] | None = option(
+        None,
+        dict[str, str],
+        "Which column of a table is which, as in frame=image,x1=left.",
+        "NAME=COLUMN,...",
+        commas=True,
+    )
+    gt_columns: Mapping[str, str] | None = option(
+        None, dict[str, str], "", "NAME=COLUMN,...", commas=True, hidden=True
+    )
     common_frames: bool = option(
         False, bool, "Score only the frames and sequences that both sides cover."
     )
@@ -134,7 +166,7 @@ class Options:
         (),
         list[str],
         "Also score slices: distance, size, speed or points, with edges as in distance=0,30,50; "
-        "occlusion, region=WKT_FILE or tags=CSV_FILE. Repeatable.",
+        "occlusion, region=WKT_FILE, tags=CSV_FILE, or any column of the labels. Repeatable.",
         "KIND",
         spelling="--slice",
         repeated=True,
@@ -211,7 +243,7 @@ class Options:
     @classmethod
     def describes_results(cls, names: Iterable[str]) -> bool:
         """Whether these flat options all say how the results alone are written."""
-        return all(name in LAYOUT_FLAGS or name in cls.result_options for name in names)
+        return all(name in (*LAYOUT_FLAGS, "columns", *cls.result_options) for name in names)
 
     def states(self, name: str) -> bool:
         """Whether the user gave this flat option."""
@@ -219,12 +251,14 @@ class Options:
         return bool(getattr(getattr(self, holder) if holder else self, field, None))
 
     def changed(self: OptionsT, flat: Mapping[str, Any]) -> OptionsT:
-        """These options with some flat ones laid over them. Renamings add up."""
+        """These options with some flat ones laid over them. Renamings and columns add up."""
         values: dict[str, Any] = {}
         for name, value in flat.items():
             holder, kind, field = self.home_of(name)
             if kind != "Layout":
-                values[name] = value
+                values[name] = (
+                    {**(getattr(self, name) or {}), **value} if name in ADDITIVE else value
+                )
                 continue
             layout = values.get(holder) or as_layout(getattr(self, holder))
             value = layout.rename | value if field == "rename" else value
@@ -240,6 +274,16 @@ class Options:
     def offsets(self) -> tuple[int, int]:
         """The numbers that are added to the frames of the labels and the results."""
         return 0, 0
+
+    @property
+    def needs(self) -> Needs:
+        kinds = {"box2d": "box_format", "box3d": "axes"}
+        return Needs(tuple(shape for shape, field in kinds.items() if field in self.layout_fields))
+
+    @cached_property
+    def sliced(self) -> tuple[str, ...]:
+        """The columns of the labels' table that slices go by."""
+        return sliced_headings(self.slices)
 
     @property
     def matches_masks(self) -> bool:

@@ -12,10 +12,14 @@ from detbench.base.files import PathLike
 from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, concatenate, locate
 from detbench.formats.bitmaps import Masked
+from detbench.formats.parquet import Wanted
 from detbench.formats.source import LoadedBoxes, Reader, Shards, Source, of_frames, tracks_in_memory
 
 SHARD_ROWS = 200_000
-_SAMPLED_FRAMES, _SAMPLED_SEQUENCES, _FRAMES_OF_A_SEQUENCE = 400, 12, 25
+_SAMPLED_FRAMES, _SAMPLED_SEQUENCES = 400, 12
+# A sequence's sample is a stretch of at least so many frames, and of more if there are few
+# sequences, until it has so many results.
+_FRAMES_OF_A_SEQUENCE, _RESULTS_OF_A_SEQUENCE = 25, 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +35,7 @@ class Frames:
         *("box2d", "box3d", "alpha", "truncation", "occlusion", "area", "crowd", "difficult"),
     )
 
-    def from_parquet(self, path: PathLike, columns: Sequence[str]) -> Source:
+    def from_parquet(self, path: PathLike, columns: Wanted) -> Source:
         from detbench.formats.dataset import open_frames
 
         return open_frames(path, columns)
@@ -71,7 +75,9 @@ class Frames:
         return source.reader(units)
 
     def digest(self, gt: Boxes, name: str, columns: Sequence[str]) -> int:
-        return gt.digest(columns)
+        # Labels without flags must keep the hash that earlier runs have stored.
+        flagged = gt.take(gt["flag"] == 0).digest(columns, "flagged") if "flag" in gt else 0
+        return gt.digest(columns) + flagged
 
     def sample(self, paired: Paired) -> Paired:
         """The frames that the diagnoses look at."""
@@ -90,7 +96,7 @@ class Sequences:
     strict: ClassVar[bool] = False
     hashed: ClassVar[tuple[str, ...]] = ("id", "box2d", "box3d", "truncation", "occlusion", "flag")
 
-    def from_parquet(self, path: PathLike, columns: Sequence[str]) -> Source:
+    def from_parquet(self, path: PathLike, columns: Wanted) -> Source:
         from detbench.formats.dataset import open_sequences
 
         return open_sequences(path, columns)
@@ -101,7 +107,10 @@ class Sequences:
 
     def named_alike(self, gt: Source, dt: Source) -> Source:
         """The results under the labels' names. A bare file belongs to the only sequence."""
-        if not (dt.storage.is_bare and len(gt.units) == 1):
+        is_bare = dt.storage.is_bare or (
+            gt.origin.by_rows and gt.storage.is_bare and len(dt.units) == 1
+        )
+        if not (is_bare and len(gt.units) == 1):
             return dt
         return dt.renamed_units(gt.units, lambda _: dt.reader(dt.units))
 
@@ -120,9 +129,14 @@ class Sequences:
 
     def sample(self, paired: Paired) -> Paired:
         """Consecutive frames from the middle, in which a shift in time shows."""
-        frames = paired.results.frames
-        middle = max(0, (len(frames) - _FRAMES_OF_A_SEQUENCE) // 2)
-        return paired.on_frames(frames[middle : middle + _FRAMES_OF_A_SEQUENCE])
+        per_frame = max(len(paired.results) / max(len(paired.results.frames), 1), 1)
+        return _middle(paired, min(int(_RESULTS_OF_A_SEQUENCE / per_frame), _SAMPLED_FRAMES))
+
+
+def _middle(paired: Paired, size: int) -> Paired:
+    frames, size = paired.results.frames, max(size, _FRAMES_OF_A_SEQUENCE)
+    start = max(0, (len(frames) - size) // 2)
+    return paired.on_frames(frames[start : start + size])
 
 
 Unit = Frames | Sequences
@@ -136,6 +150,8 @@ def no_results() -> LoadedBoxes:
 def end_to_end(samples: list[Paired]) -> Paired:
     """Some of the samples of sequences as one, far enough apart that no shift mixes them."""
     chosen = samples[:: -(-len(samples) // _SAMPLED_SEQUENCES)]
+    size = _FRAMES_OF_A_SEQUENCE * (_SAMPLED_SEQUENCES // len(chosen))
+    chosen = [_middle(sample, size) for sample in chosen]
     gap = 4 * limits.FRAME_NUMBER
 
     def joined(tables: list[Boxes]) -> Boxes:

@@ -26,6 +26,7 @@ from detbench.regression.groups import (
     find_drives,
     given_groups,
     numbered,
+    with_unlabelled,
 )
 
 ENOUGH_GROUPS = 30
@@ -45,12 +46,14 @@ class Intervals(NamedTuple):
 
 
 def _scene_index(ledgers: Sequence[Ledger], units: Array) -> Ints | None:
-    """Each unit's scene, if the labels tell it. A frame without labels stands alone."""
-    scenes = -1 - np.arange(len(units))
+    """Each unit's scene, if the labels tell it."""
+    scenes = np.full(len(units), -1)
     for ledger in ledgers:
         if (known := ledger.scenes()) is not None:
             scenes[locate(units, ledger.units)[known >= 0]] = known[known >= 0]
-    return np.unique(scenes, return_inverse=True)[1] if (scenes >= 0).any() else None
+    if (scenes < 0).all():
+        return None
+    return np.unique(with_unlabelled(units, scenes), return_inverse=True)[1]
 
 
 def _clues(ledgers: Sequence[Ledger], units: Array) -> Clues | None:

@@ -8,11 +8,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from detbench.base.arrays import Array, Floats, Ints
+from detbench.base.arrays import Array, Floats, Ints, distinct
 from detbench.base.errors import DetbenchError, expect, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.data.boxes import locate_typed
-from detbench.data.drives import Clues
+from detbench.data.drives import SEPARATOR, Clues, drives_of
 from detbench.formats.folders import Folder, open_folder
 from detbench.formats.table import read_unit_table
 
@@ -44,6 +44,28 @@ def can_resample(group: Ints) -> bool:
     """Whether there are enough groups, and none holds most of the units."""
     sizes = np.bincount(group)
     return len(sizes) >= LEAST_GROUPS and sizes.max() <= len(group) / 2
+
+
+def with_unlabelled(frames: Array, scenes: Ints) -> Ints:
+    """The scenes with one for each frame that has -1, since only a label tells a frame's scene.
+
+    Such a frame joins its drive if its name has one, or else the frame before it if each scene is
+    one stretch of frames. Otherwise it stands alone.
+    """
+    labelled, unlabelled = np.flatnonzero(scenes >= 0), np.flatnonzero(scenes < 0)
+    if not len(unlabelled):
+        return scenes
+    scenes = scenes.copy()
+    if all(SEPARATOR in str(name) for name in frames[unlabelled].tolist()):
+        of_drive = dict(zip(drives_of(frames[labelled]), scenes[labelled].tolist(), strict=True))
+        for place, drive in zip(unlabelled.tolist(), drives_of(frames[unlabelled]), strict=True):
+            scenes[place] = of_drive.setdefault(drive, -1 - place)
+    elif np.count_nonzero(np.diff(scenes[labelled])) < len(distinct(scenes[labelled])):
+        before = np.maximum(np.searchsorted(labelled, unlabelled) - 1, 0)
+        scenes[unlabelled] = scenes[labelled[before]]
+    else:
+        scenes[unlabelled] = -1 - unlabelled
+    return scenes
 
 
 def _devkit_mapping(folder: Folder) -> list[tuple[str, str]]:

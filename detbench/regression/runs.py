@@ -61,7 +61,7 @@ class Scene(msgspec.Struct):
     overlaps: list[str]
 
 
-class StoredSequence(msgspec.Struct):
+class StoredSequence(msgspec.Struct, omit_defaults=True):
     """The facts of the tables `sequences/<n>/gt` and `sequences/<n>/results`."""
 
     name: str
@@ -69,6 +69,7 @@ class StoredSequence(msgspec.Struct):
     results_file: str
     gt_classes: tuple[str, ...]
     result_classes: tuple[str, ...]
+    free_frames: bool = False
 
 
 class StoredReplay(msgspec.Struct):
@@ -154,8 +155,9 @@ def _pack_sequences(batches: Sequence[Batch]) -> tuple[list[StoredSequence], dic
             tables[f"sequences/{place}/{side}"] = _box_table(boxes) | numbered
         # Rules may go by the file's name, but the folder is nobody's business.
         file = batch.results_where.rpartition("/")[2]
+        classes = batch.gt.classes, batch.results.classes
         sequences.append(
-            StoredSequence(batch.name, batch.length, file, batch.gt.classes, batch.results.classes)
+            StoredSequence(batch.name, batch.length, file, *classes, batch.free_frames)
         )
     return sequences, tables
 
@@ -168,6 +170,7 @@ def _unpack_sequences(saved: Sequence[StoredSequence], table: Tables) -> list[Ba
             sequence.name,
             sequence.length,
             results_where=sequence.results_file,
+            free_frames=sequence.free_frames,
         )
         for place, sequence in enumerate(saved)
     ]

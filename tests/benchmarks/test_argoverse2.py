@@ -205,7 +205,7 @@ def test_what_cannot_be_scored_is_refused_with_its_cause(edited, tmp_path):
         "argoverse2", SPLIT, save(table.drop_columns("log_id"), path)
     )
     assert "cannot read" in refusal("argoverse2", SPLIT, write(path, RESULTS.read_bytes()[:-30]))
-    assert "not a Feather table" in refusal("argoverse2", SPLIT, WAYMO[1])
+    assert "no sequence in common" in refusal("argoverse2", SPLIT, WAYMO[1])
     assert "labels first" in refusal("argoverse2", RESULTS, SPLIT)
     assert "positive" in refusal("argoverse2", *ARGOVERSE2, "--max-range", "-5")
 

@@ -126,7 +126,9 @@ def test_yolo_files_score_as_the_kits(tmp_path):
     board = run("leaderboard", "dota", *sides, "--text-format", "yolo-obb", "--format", "csv")
     assert board.stdout.count(",") > 4
     assert scored("dota", *sides, *options)["metrics"] == found
-    assert "--format yolo-obb" in refusal("dota", DOTA[0], sides[1])
+    assert "--image-size" in refusal("dota", DOTA[0], sides[1])
+    mixed = scored("dota", DOTA[0], sides[1], "--split", split, "--version", "1.5", *options)
+    assert mixed["metrics"] == close(expected["metrics"])
     assert "--format dota" in refusal("dota", *DOTA, "--format", "yolo-obb")
     assert "save_conf" in refusal("dota", sides[0], sides[0], "--format", "yolo-obb")
 
@@ -182,7 +184,7 @@ def test_notes_on_the_version_and_on_a_missing_class(tmp_path):
     ("label", "result", "message"),
     [
         (f"gsd:1\n\n{SQUARE} ship 0\n0 0 1 1 ship 0", "", "P1.txt, line 4: has 6 fields"),
-        (f"{SQUARE} ship 0", "P1 0.9 0 0 9 9", "`detbench voc`"),
+        (f"{SQUARE} ship 0", "P1 0.9 0 0 9 9", "DOTA's task 2"),
         (f"{SQUARE} ship 0", "P1 0.9 5 5 4 2 0.3", "four corners"),
         (f"{SQUARE} ship 0", f"P1 nan {SQUARE}", "line 1: field 2 (score)"),
         (f"P1 0.9 {SQUARE}", "", "the labels come first"),

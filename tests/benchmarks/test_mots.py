@@ -144,7 +144,7 @@ def test_overlapping_labels_are_blamed_on_the_labels(tmp_path):
 
 
 def test_other_files_are_told_what_they_are(tmp_path):
-    assert "use `detbench mot`" in refusal("mots", *MOT)
+    assert "`detbench mot` scores those" in refusal("mots", *MOT)
     write(tmp_path / "0002/000000.png", b"\x89PNG")
     assert "instances_txt" in refusal("mots", tmp_path, MOTS[1])
 
@@ -229,7 +229,7 @@ def test_a_mask_is_drawn_with_its_parts_and_holes():
 
 
 def test_the_command_for_boxes_points_here():
-    assert "`detbench mots`" in refusal("mot", *MOTS)
+    assert "`detbench mots`" in run("mot", *MOTS).stderr
 
 
 def test_the_worst_frame_is_drawn_with_the_fate_of_each_mask(tmp_path):

@@ -179,7 +179,8 @@ def test_frames_from_zero_stop_until_the_offset_is_given(tmp_path):
     ("rows", "words"),
     [
         ("1,5,0,0,9,9\n\n2,5,0,0,9,9\n1,5,3,3,9,9", "lines 1 and 4: id 5 is in frame 1 twice"),
-        ("1,-1,0,0,9,9\n1,-1,3,3,9,9", "2 such boxes"),
+        ("1,-1,0,0,9,9\n1,-1,3,3,9,9\n1,4,3,3,9,9", "2 such boxes"),
+        ("1,-1,0,0,9,9\n1,-1,3,3,9,9", "`detbench voc` gives their AP"),
         ("1.5,1,0,0,9,9", "line 1: field 1 (frame) is 1.5, not a whole number"),
         ("1,1,0,0,9,9,1,-1\n2,1,0,0,9,9", "line 2: has 6 fields"),
     ],

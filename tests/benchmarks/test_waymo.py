@@ -21,7 +21,7 @@ from support import (
     scored,
     write,
 )
-from waymo_files import Objects, edited
+from waymo_files import Objects, Submission, edited
 
 import detbench
 from detbench.benchmarks.waymo import detection
@@ -270,6 +270,35 @@ def version_2_row(each):
     }
 
 
+def test_camera_only_labels_of_version_2_equal_the_message(tmp_path):
+    objects = Objects.FromString(GT.read_bytes()).objects
+    rows, synced = [version_2_row(each) for each in objects], []
+    cameras = ["", "FRONT", "FRONT_LEFT", "FRONT_RIGHT", "SIDE_LEFT", "SIDE_RIGHT"]
+    for row, each in zip(rows, objects, strict=True):
+        row["[LiDARBoxComponent].num_top_lidar_points_in_box"] = each.label.top_points
+        each.label.box.CopyFrom(each.label.synced)
+        own = {
+            name.replace(
+                "[LiDARBoxComponent].", "[LiDARCameraSyncedBoxComponent].camera_synced_"
+            ): v
+            for name, v in version_2_row(each).items()
+        }
+        camera = cameras.index(each.label.camera.decode())
+        synced += [own | {"[LiDARCameraSyncedBoxComponent].most_visible_camera_name": camera}]
+    for folder, table in (("lidar_box", rows), ("lidar_camera_synced_box", synced[::-1])):
+        (tmp_path / folder).mkdir()
+        pq.write_table(pa.Table.from_pylist(table), tmp_path / folder / "a.parquet")
+    expected = scored("waymo", *WAYMO, "--camera-only")["metrics"]
+    assert scored("waymo", tmp_path, RESULTS, "--camera-only")["metrics"] == expected
+
+
+def test_a_submission_may_have_fields_that_are_newer_than_detbench(tmp_path):
+    given = Submission(task=2, results=Objects.FromString(RESULTS.read_bytes()))
+    # Field 17 with the number 1, as a varint.
+    path = write(tmp_path / "a.bin", given.SerializeToString() + b"\x88\x01\x01")
+    assert scored("waymo", GT, path)["metrics"] == scored("waymo", *WAYMO)["metrics"]
+
+
 def test_labels_of_version_2_equal_the_message(tmp_path):
     rows = [version_2_row(each) for each in Objects.FromString(GT.read_bytes()).objects]
     (tmp_path / "lidar_box").mkdir()
@@ -279,6 +308,6 @@ def test_labels_of_version_2_equal_the_message(tmp_path):
     for command, folder in zip(COMMANDS, (tmp_path, tmp_path / "lidar_box"), strict=True):
         assert scored(command, folder, RESULTS) == scored(command, *WAYMO)
     assert "labels first" in refusal("waymo", RESULTS, tmp_path)
-    assert "needs a .bin" in refusal("waymo", tmp_path, RESULTS, "--camera-only")
+    assert "needs lidar_camera_synced_box" in refusal("waymo", tmp_path, RESULTS, "--camera-only")
     pq.write_table(table.drop_columns("[LiDARBoxComponent].type"), tmp_path / "lidar_box/0.parquet")
     assert "no column '[LiDARBoxComponent].type'" in refusal("waymo", tmp_path, RESULTS)

@@ -143,7 +143,7 @@ def test_lvis_entries_may_hold_what_looks_like_the_gap_between_entries(tmp_path,
     ("text", "cause"),
     [
         ("", "is empty"),
-        ('{"score": 1}\n{"score": 1}\n', "object on each line"),
+        ('{"score": 1}\n{"score": 1}\n', "looks like a table"),
         ("\x1f\x8b", "gzip"),
     ],
 )

@@ -103,7 +103,7 @@ def test_archives_and_nested_folders(tmp_path):
         (ROW.replace(".", ","), "decimal commas"),
         (ROW.replace(" ", ",").replace("200", ""), "empty field"),
         (ROW.replace("Car", "fire truck") + " 1 2", "class name holds a space"),
-        ("0 1 " + ROW, "detbench kitti-tracking"),
+        ("0 1 " + ROW, "looks like KITTI tracking"),
         ("0,2,298.3,165.1,458.2,293.4,8.2,1.9,1.8,4.7,-4.5,1.8,13.5,-2.1,-1.7", "AB3DMOT"),
         ("10 2 -1 4 1.6 1.5 0.3 Car", "OpenPCDet"),
         (ROW + " " * 20_000 + "1", "limit of 10,000 bytes"),

@@ -2,9 +2,12 @@
 
 import json
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import KITTI, codes, refusal, run, scored, write
+from PIL import Image, features
+from pyarrow import feather
+from support import ARGOVERSE2, KITTI, MOTS, NUSCENES, codes, refusal, run, scored, write
 
 import detbench
 
@@ -27,7 +30,6 @@ def test_a_cvat_polygon_is_scored_by_its_box_and_a_point_is_left_out(tmp_path):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ('<image name="a.jpg">' + BOX.format('rotation="30"') + "</image>", "is rotated"),
         ('<image name="x/a.jpg"/><image name="y/a.jpg"/>', "not the only picture so named"),
         ('<image name="a.jpg"><box xtl="0" ytl="0" xbr="9" ybr="9"/></image>', "no 'label'"),
     ],
@@ -85,3 +87,67 @@ def test_parquet_that_an_earlier_release_converted_with_origin_centre_opens(tmp_
     flags = "--origin", "center", "--as-is"
     expected = scored("kitti", *KITTI, *flags)["metrics"]
     assert scored("kitti", KITTI[0], old, *flags)["metrics"] == pytest.approx(expected)
+
+
+def test_rows_that_were_written_without_line_ends_are_named(tmp_path):
+    for path in KITTI[1].iterdir():
+        write(tmp_path / path.name, path.read_text().replace("\n", ""))
+    assert "line" in (message := refusal("kitti", KITTI[0], tmp_path)) and "together" in message
+
+
+def test_a_semicolon_after_a_mask_is_no_part_of_it(tmp_path):
+    labels, clean = (side / "0000.txt" for side in MOTS)
+    rows = "".join(";".join(row.split()) + ";\n" for row in clean.read_text().splitlines())
+    saved = write(tmp_path / "0000.txt", rows)
+    assert scored("mots", labels, saved)["metrics"] == scored("mots", labels, clean)["metrics"]
+
+
+def test_a_categorical_column_of_polars(tmp_path):
+    table = feather.read_table(ARGOVERSE2[1])
+    names = table["category"].cast(pa.string()).combine_chunks().dictionary_encode()
+    column = pa.DictionaryArray.from_arrays(
+        names.indices, pa.array(names.dictionary.to_pylist(), pa.string_view())
+    )
+    table = table.drop_columns("category").append_column("category", column)
+    with pa.ipc.new_file(tmp_path / "dt.feather", table.schema) as file:
+        file.write_table(table)
+    saved = scored("argoverse2", ARGOVERSE2[0], tmp_path / "dt.feather", "--no-roi")
+    assert saved["metrics"] == scored("argoverse2", *ARGOVERSE2, "--no-roi")["metrics"]
+
+
+def test_nuscenes_needs_only_the_fields_that_an_error_uses(tmp_path):
+    document = json.loads(NUSCENES[1].read_text())
+    for boxes in document["results"].values():
+        for box in boxes:
+            del box["velocity"], box["attribute_name"]
+    bare = write(tmp_path / "bare.json", json.dumps(document))
+    config = "--config", write(tmp_path / "a.toml", 'errors = ["ATE", "ASE", "AOE"]')
+    expected = scored("nuscenes", *NUSCENES, *config)["metrics"]
+    assert scored("nuscenes", NUSCENES[0], bare, *config)["metrics"] == expected
+    assert "`velocity` is missing" in refusal("nuscenes", NUSCENES[0], bare)
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("avif", "avif"), ("jp2", "jpg_2000")])
+def test_newer_kinds_of_pictures_give_their_size(suffix, codec, tmp_path):
+    if codec not in features.get_supported():
+        pytest.skip(f"this Pillow cannot write {suffix}")
+    write(tmp_path / "set/data.yaml", "names: [plate]")
+    write(tmp_path / "set/labels/val/a.txt", "0 0.5 0.5 0.4 0.4")
+    (tmp_path / "set/images/val").mkdir(parents=True)
+    Image.new("RGB", (100, 80)).save(tmp_path / f"set/images/val/a.{suffix}")
+    results = write(tmp_path / "dt/a.txt", "plate 0.9 30 24 70 56").parent
+    assert scored("voc", tmp_path / "set", results, "--iou", 0.99)["metrics"]["all/AP_all"] == 1
+
+
+def test_yolo_results_on_labels_without_image_sizes_are_told_what_to_give(tmp_path):
+    write(tmp_path / "000000.txt", "0 0.5 0.5 0.1 0.2 0.9")
+    message = refusal("kitti", KITTI[0], tmp_path)
+    assert "--names" in message and "--image-size" in message
+
+
+def test_a_tree_of_detections_is_not_taken_for_tracks(tmp_path):
+    write(tmp_path / "gt/a/gt/gt.txt", "1,1,0,0,50,50,1,1,1")
+    write(tmp_path / "dt/a/det/det.txt", "1,-1,0,0,50,50,0.9,-1,-1,-1")
+    sides = tmp_path / "gt", tmp_path / "dt"
+    assert "`detbench voc`" in refusal("mot", *sides)
+    assert scored("voc", *sides)["metrics"]["all/AP_all"] == 1

@@ -191,7 +191,7 @@ def test_what_is_not_a_whole_message_gets_no_score(tmp_path):
         (b"\x0a\xff\xff\xff\xff\x07" + data, "impossible length"),
         (b"\x80\x04pickled", "pickle"),
         (COCO[1].read_bytes(), "JSON"),
-        (ARGOVERSE2[1].read_bytes(), "Feather"),
+        (ARGOVERSE2[1].read_bytes(), "no sequence in common"),
         (b"\nCar 0 0 0 1 2 3 4\n" * 20, "not a whole Waymo"),
     ]:
         assert words in refusal("waymo", GT, write(tmp_path / "results.bin", content))

@@ -131,7 +131,7 @@ def test_a_list_in_imagesets(tmp_path):
 
 def test_formats_that_are_recognised():
     options = ["--text-format", "openpcdet", "--no-levels"]
-    assert_settled("text-format", "openpcdet rows; no levels", ["kitti", *LIDAR], *options)
+    assert_settled("format", "no levels; from OpenPCDet's rows", ["kitti", *LIDAR], *options)
     command = [
         "voc",
         VOC[0],

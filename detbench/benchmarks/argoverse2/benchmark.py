@@ -18,6 +18,7 @@ from detbench.base.parallel import in_threads
 from detbench.benchmarks.argoverse2 import region
 from detbench.benchmarks.argoverse2.region import Maps
 from detbench.benchmarks.argoverse2.rules import CATEGORIES, USUAL_RANGE, WITHOUT_REGION, Argoverse
+from detbench.benchmarks.readers import open_other
 from detbench.data.columns import IN_REGION, POINTS, SCENE, TILT
 from detbench.data.drives import drive_of, drives_of, with_scenes
 from detbench.data.layout import LIDAR, Layout, convert
@@ -26,7 +27,7 @@ from detbench.formats.folders import Folder, Member, listing, one_file
 from detbench.formats.source import LoadedBoxes, Reader, Source, of_frames
 from detbench.pipeline.benchmark import Benchmark, Extras, Input, Sides
 from detbench.pipeline.join import Selection, Split, split_names
-from detbench.pipeline.options import BOXES_3D, Options, option
+from detbench.pipeline.options import BOXES_3D, Needs, Options, option
 from detbench.pipeline.units import Frames
 
 _LABELS, _POSES = "annotations.feather", "city_SE3_egovehicle.feather"
@@ -58,6 +59,10 @@ class ArgoverseOptions(Options):
         if not 0 < self.max_range < math.inf:
             raise DetbenchError("--max-range must be a positive number of metres")
 
+    @property
+    def needs(self) -> Needs:
+        return Needs(("box3d",), frame_digits=region.TIME_DIGITS)
+
     def recorded(self) -> dict[str, object]:
         return self.chosen_classes()
 
@@ -66,18 +71,27 @@ class ArgoverseOptions(Options):
         return Selection(split_names(self.subset), "--subset", True, group_of=drive_of)
 
 
+def _split_folder(side: Input) -> Folder | None:
+    """A split's files. They are searched by name, as it also holds the sensors' million files."""
+    if not (side.is_path and os.path.isdir(given := side.given)):
+        return None
+    names = [name + end for name in (_LABELS, _POSES, _MAP) for end in ("", ".gz")]
+    paths = [p for top in ("", "[!.]*/") for n in names for p in Path(given).glob(top + n)]
+    members = listing(
+        one_file(path)._replace(name=path.relative_to(given).as_posix().removesuffix(".gz"))
+        for path in paths
+    )
+    return Folder(os.fspath(given), members) if members else None
+
+
 def _folder(side: Input) -> Folder:
-    """A side's files. A split is searched by name, as it also holds the sensors' million files."""
-    if side.is_path and os.path.isdir(given := side.given):
-        names = [name + end for name in (_LABELS, _POSES, _MAP) for end in ("", ".gz")]
-        paths = [p for top in ("", "[!.]*/") for n in names for p in Path(given).glob(top + n)]
-        members = listing(
-            one_file(path)._replace(name=path.relative_to(given).as_posix().removesuffix(".gz"))
-            for path in paths
-        )
-        if members:
-            return Folder(os.fspath(given), members)
-    return side.folder(streamed=True)
+    return _split_folder(side) or side.folder(streamed=True)
+
+
+def _open_other(side: Input, options: Options, labels: Source | None = None) -> Source | None:
+    if _split_folder(side):
+        return None
+    return open_other(side, options, ["argoverse2"], labels, streamed=True)
 
 
 def _only_table(folder: Folder, wanted: str) -> Member:
@@ -145,7 +159,7 @@ def _with_region(source: Source, maps: Maps, layout: Layout, options: ArgoverseO
 
 def _open_labels(gt: Input, options: ArgoverseOptions) -> tuple[Source, Maps | None]:
     """The labels, and their maps if the region of interest is wanted."""
-    if source := gt.parquet_or_arrays():
+    if source := _open_other(gt, options):
         kept = None if options.no_roi else source.origin.kept
         return source, region.from_kept(kept, "the ground truth") if kept else None
     folder = _folder(gt)
@@ -166,7 +180,7 @@ def _open(gt: Input | None, results: Input | None, options: ArgoverseOptions) ->
         if labels and maps:
             labels = labels.with_origin(kept=region.to_keep(maps, labels.units))
         return labels, None
-    if not (source := results.parquet_or_arrays()):
+    if not (source := _open_other(results, options, labels)):
         member = _only_table(_folder(results), "the results as one Feather table")
         boxes = region.to_boxes({"": read_feather(member)}, True)
         source = of_frames(LoadedBoxes(boxes, member.where), implied=LIDAR)

@@ -23,6 +23,7 @@ from detbench.kernels.argoverse import near_filled
 
 POSITION, _QUATERNION = ("tx_m", "ty_m", "tz_m"), ("qw", "qx", "qy", "qz")
 _SIZES = ("length_m", "width_m", "height_m")
+TIME_DIGITS = 18
 _POINTS, _SCORE = "num_interior_pts", "score"
 _CELLS_PER_METRE, _REACH_CELLS = 10, 50
 _CORNERS = np.array(list(product((0.5, -0.5), repeat=3))).T
@@ -30,7 +31,7 @@ _CORNERS = np.array(list(product((0.5, -0.5), repeat=3))).T
 
 def _frame_name(log: str, time: int) -> str:
     """A frame's name. Times are padded to the real ones' 18 digits, as ties are ranked by time."""
-    return f"{log}{SEPARATOR}{time:018}"
+    return f"{log}{SEPARATOR}{time:0{TIME_DIGITS}}"
 
 
 def time_of(frame: str) -> int:

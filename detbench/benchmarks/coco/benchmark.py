@@ -147,7 +147,8 @@ class Coco(CocoStyleRules, frozen=True, tag="coco", tag_field="protocol"):
         gt, dt = paired.gt, paired.results
         gt_class, dt_class = (side.class_index(self.class_names) for side in (gt, dt))
         crowd = gt["crowd"] != 0
-        counted = self.in_sizes(gt["area"], inside.labels & ~crowd & (gt["unlabelled"] == 0))
+        is_ignored = crowd | (gt["unlabelled"] != 0) | (gt["flag"] == 0)
+        counted = self.in_sizes(gt["area"], inside.labels & ~is_ignored)
 
         def ranked() -> tuple[Ints, Array, Array]:
             order = ranking(dt_class, dt["score"], len(self.class_names))
@@ -175,7 +176,7 @@ class Coco(CocoStyleRules, frozen=True, tag="coco", tag_field="protocol"):
         gt, capped = paired.gt, ~mask_of(len(paired.results), ledger.entries["box"])
         labels: Reasons = {"crowd": gt["crowd"] != 0, "no keypoints": gt["unlabelled"] != 0}
         dt: Reasons = {"cap": capped, "on a crowd or ignored label": True}
-        return labels | {"area out of range": True}, dt
+        return labels | {"flagged 0": gt["flag"] == 0, "area out of range": True}, dt
 
     @property
     def _capped_recall(self) -> CappedRecall:

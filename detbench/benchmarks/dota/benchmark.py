@@ -7,14 +7,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
-import msgspec
 import numpy as np
 
 from detbench.base.arrays import Array, Flags, Ints, IntTable
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
-from detbench.base.notes import Cure, Finding, Note, Unscorable
+from detbench.base.notes import Cure, Finding, Note
 from detbench.benchmarks.images.coco_style import VocStyleRules
+from detbench.benchmarks.readers import format_of, open_other
 from detbench.benchmarks.summaries import class_metrics, class_rows
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, View
 from detbench.core.detection.rules import (
@@ -31,16 +31,15 @@ from detbench.data import overlaps
 from detbench.data.batch import Inside, Paired
 from detbench.data.boxes import Boxes, locate
 from detbench.data.columns import QUAD, column
-from detbench.data.layout import BoxFormat, Layout, renamed
+from detbench.data.layout import LARGEST_FRACTION, BoxFormat, Layout, renamed
 from detbench.data.overlaps import Pairs, quad_ious, shared_rectangles
 from detbench.formats import oriented, yolo
-from detbench.formats.folders import Member
 from detbench.formats.recognise import text_files
-from detbench.formats.source import LoadedBoxes, Source, of_frames
+from detbench.formats.source import LoadedBoxes, Source, of_frames, with_notes
 from detbench.kernels.matching import match_coco, match_voc
 from detbench.pipeline.benchmark import Benchmark, Extras, Input, labels_first
 from detbench.pipeline.join import Selection, Split, split_names
-from detbench.pipeline.options import Options, option
+from detbench.pipeline.options import Needs, Options, option
 from detbench.pipeline.units import Frames
 
 VERSIONS = ("1.0", "1.5")
@@ -56,11 +55,13 @@ _KIT_CLASSES = (
     "helicopter"
 )
 _FORMATS = ("dota", "yolo-obb")
+_SAMPLED = 50  # images, which show whether a side is in fractions
+_OWN = ("yolo-obb", "dota")
 HELP = """Score oriented boxes by the rules of DOTA's task 1.
 
 GT holds a file for each image, of `x1 y1 ... x4 y4 class difficult`, and RESULTS a file
-Task1_<class>.txt for each class, of `image score x1 y1 ... x4 y4`. Both may be YOLO-OBB text or
-Parquet instead. The classes are those of the labels.
+Task1_<class>.txt for each class, of `image score x1 y1 ... x4 y4`. Either may instead be YOLO-OBB
+text, JSON, a labelling tool's export or a table. The classes are those of the labels.
 
 \b
 Examples:
@@ -177,7 +178,7 @@ class DotaOptions(Options):
         None, VERSIONS, "1.5 counts difficult objects too. [default: the one of the labels]"
     )
     format: str | None = option(
-        None, _FORMATS, "The text format of both sides. [default: the one that they fit]"
+        None, _FORMATS, "The text format of both sides. [default: the one that each fits]"
     )
     names: PathLike | None = option(None, Path, "Class list (.names or YAML) for numbered classes.")
     split: Split | None = option(
@@ -195,14 +196,15 @@ class DotaOptions(Options):
     def class_list(self) -> Mapping[int, str] | None:
         return yolo.read_class_list(self.names) if self.names else None
 
-    def layouts(self) -> tuple[Layout, Layout]:
-        """The layouts. YOLO-OBB holds fractions on both sides, so one image size serves both."""
-        labels, results = super().layouts()
-        if self.format != "yolo-obb":
-            return labels, results
-        size = labels.image_size or results.image_size
-        resized = partial(msgspec.structs.replace, image_size=size)
-        return resized(labels), resized(results)
+    @property
+    def needs(self) -> Needs:
+        return Needs(("quad",))
+
+    @property
+    def image_size(self) -> tuple[float, float] | None:
+        """The one size of all images, wherever it was given."""
+        labels, results = self.layouts()
+        return labels.image_size or results.image_size
 
 
 def _completed(names: Mapping[int, str] | None, loaded: LoadedBoxes) -> LoadedBoxes:
@@ -226,27 +228,35 @@ def _completed(names: Mapping[int, str] | None, loaded: LoadedBoxes) -> LoadedBo
     )
 
 
-def _read_labels(files: Mapping[str, Member], where: str, is_yolo: bool) -> LoadedBoxes:
-    if is_yolo:
-        return oriented.read_yolo(files, False, where)
-    try:
-        return oriented.read_labels(files, where)
-    except DetbenchError as error:
-        try:
-            oriented.read_yolo(files, False, where)
-        except DetbenchError:
-            raise error from None
-        cure = Cure("read both sides as YOLO-OBB", {"format": "yolo-obb"}, "YOLO-OBB files")
-        message = "The labels are not in DOTA's format, and fit YOLO-OBB's."
-        raise Unscorable(Finding("text-format", message, (cure,))) from error
+def _open_other(side: Input, options: DotaOptions, labels: Source | None = None) -> Source | None:
+    names, is_stated = options.class_list, bool(options.format)
+    return open_other(side, options, _OWN, labels, class_list=names, is_stated=is_stated)
+
+
+def _is_yolo(side: Input, options: DotaOptions, otherwise: bool = False) -> bool:
+    if options.format:
+        return options.format == "yolo-obb"
+    form = format_of(side, _OWN)
+    return form.name == "yolo-obb" if form else otherwise
+
+
+def _in_fractions(source: Source) -> bool:
+    return bool(
+        0
+        < source.reader(source.units[:_SAMPLED])().boxes["quad"].max(initial=0)
+        <= LARGEST_FRACTION
+    )
 
 
 def _open_labels(side: Input, options: DotaOptions) -> Source:
-    source = side.parquet_or_arrays()
+    source = _open_other(side, options)
     if source is None:
-        folder, is_yolo = side.folder(), options.format == "yolo-obb"
+        folder, is_yolo = side.folder(), _is_yolo(side, options)
         files = text_files(folder, ["labelTxt", "labels", "val"])
-        source = of_frames(_read_labels(files, folder.where, is_yolo), names_files=is_yolo)
+        read = partial(oriented.read_yolo, is_result=False) if is_yolo else oriented.read_labels
+        source = of_frames(read(files, where=folder.where), names_files=is_yolo)
+    if options.image_size and _in_fractions(source):
+        source = source.with_origin(implied=Layout(image_size=options.image_size))
     named = tuple(yolo.class_name(name, options.class_list) for name in source.all_classes())
     return source.amended(partial(_completed, options.class_list)).with_origin(classes=named)
 
@@ -279,23 +289,35 @@ def _check_tiles(labels: Source, results: Source) -> list[Note]:
     return [Note("tiles", message)] if label_tiles and _wholes(detected) else []
 
 
-def _with_notes(notes: list[Note], loaded: LoadedBoxes) -> LoadedBoxes:
-    return loaded._replace(notes=[*loaded.notes, *notes])
+def _with_image_size(results: Source, labels: Source, options: DotaOptions) -> Source:
+    """The results under the one image size, which serves whichever side is in fractions."""
+    size = Layout(image_size=options.image_size)
+    if _in_fractions(results):
+        return results.with_origin(implied=size)
+    if not _in_fractions(labels):
+        return results
+    if not options.image_size and len(results.reader(results.units[:_SAMPLED])().boxes):
+        raise DetbenchError(
+            "the labels are in fractions of the image, and the results in pixels; pass "
+            "--image-size WIDTH HEIGHT"
+        )
+    return results.with_origin(applied=size)
 
 
 def _open_results(side: Input, options: DotaOptions, labels: Source | None) -> Source:
-    source = side.parquet_or_arrays()
+    source = _open_other(side, options, labels)
     if source is None:
         folder = side.folder()
         images = labels.units.astype(str).tolist() if labels else []
-        if options.format != "yolo-obb":
+        # A model that found nothing leaves an empty folder of YOLO files.
+        if not _is_yolo(side, options, bool(labels and _in_fractions(labels))):
             source = of_frames(oriented.read_results(text_files(folder), images, folder.where))
         else:
-            # A model that found nothing leaves an empty folder.
             files = text_files(folder, ["labels"], images) if folder.members else {}
             source = of_frames(oriented.read_yolo(files, True, folder.where))
+    source = _with_image_size(source, labels, options) if labels else source
     source = source.amended(partial(_completed, options.class_list))
-    return source.amended(partial(_with_notes, _check_tiles(labels, source))) if labels else source
+    return with_notes(source, _check_tiles(labels, source)) if labels else source
 
 
 def _in_pixels(boxes: Boxes, layout: Layout, native: BoxFormat) -> Boxes:

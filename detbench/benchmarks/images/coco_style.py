@@ -143,7 +143,7 @@ class VocStyleRules(DetectionRules, frozen=True):
 
     def counts(self, paired: Paired) -> Flags:
         """The labels that are not ignored."""
-        return np.asarray(paired.gt["difficult"] == 0)
+        return np.asarray((paired.gt["difficult"] == 0) & (paired.gt["flag"] != 0))
 
     def candidates(self, paired: Paired, dt_class: Ints, gt_class: Ints) -> Pairs:
         """The (result, label) pairs of one class that may match."""
@@ -169,4 +169,5 @@ class VocStyleRules(DetectionRules, frozen=True):
         return DetectionLedger(self, paired.frames, entries, labels, {})
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
-        return {"difficult": True}, {"on a difficult label": True}
+        labels: Reasons = {"flagged 0": paired.gt["flag"] == 0, "difficult": True}
+        return labels, {"on a difficult label": True}

@@ -12,14 +12,22 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
+from detbench.benchmarks.formats import OF_IMAGES
 from detbench.benchmarks.images.options import ImageOptions
-from detbench.data.boxes import Boxes
+from detbench.benchmarks.readers import open_other
+from detbench.data.boxes import Boxes, locate
 from detbench.data.layout import Layout
 from detbench.formats import coco, pixel_text, voc, yolo
-from detbench.formats.coco_results import unnamed_category
 from detbench.formats.folders import Folder, Member
 from detbench.formats.recognise import is_companion, text_files
-from detbench.formats.source import ImageLabels, LoadedBoxes, Source, of_frames, stem_of
+from detbench.formats.source import (
+    ImageLabels,
+    LoadedBoxes,
+    Source,
+    of_frames,
+    stem_of,
+    unnamed_category,
+)
 from detbench.pipeline.benchmark import Input, OpenFiles
 
 JsonReader = Callable[[Any, str], ImageLabels]
@@ -44,19 +52,37 @@ def _opened(labels: ImageLabels, where: str, **facts: Any) -> OpenLabels:
     return of_frames(loaded._replace(extra=labels.shapes), **facts), labels
 
 
-def _from_parquet_or_arrays(gt: Input) -> OpenLabels | None:
-    """Labels from arrays or Parquet, which know no file names or sizes of pictures."""
-    given, source = gt.given, gt.parquet_or_arrays()
-    if source is None:
+def own_formats(side: Input, options: ImageOptions) -> list[str]:
+    if options.shape != "bbox":
+        # Masks and keypoints are only in JSON, whatever else lies beside it.
+        return ["coco"]
+    # Six numbers in a row of labels are more likely MOTChallenge's than a result.
+    return [name for name in OF_IMAGES if side.is_results or name != "pixel-results"]
+
+
+def _from_other(gt: Input, options: ImageOptions) -> OpenLabels | None:
+    """Labels in any other format, whose frames are the names of the pictures."""
+    given, listed = gt.given, options.of_yolo.gt_names or options.of_yolo.names
+    names = yolo.read_class_list(listed) if listed else None
+    if not (source := open_other(gt, options, own_formats(gt, options), class_list=names)):
         return None
-    if isinstance(given, Boxes) and len(given) and not {"box2d", "mask"} & given.columns.keys():
+    if (
+        isinstance(given, Boxes)
+        and len(given)
+        and not {"box2d", "box3d" if "box3d" in options.needs.shapes else "mask"}
+        & given.columns.keys()
+    ):
         raise DetbenchError("the ground truth needs box2d")
     classes = source.all_classes()
     none = np.zeros(0, np.int64)
     frames = Boxes(source.units, none, classes, none, none, {})
     frames = replace(frames, lists_empty_frames=source.origin.lists_empty)
-    unknown = np.full((len(source.units), 2), np.nan)
-    labels = ImageLabels(frames, unknown, source.units.astype(str).tolist())
+    sizes = getattr(source.storage, "image_sizes", None)
+    sizes = np.full((len(source.units), 2), np.nan) if sizes is None else sizes
+    if pictures := options.of_yolo.images:
+        stems, known = yolo.picture_sizes(yolo.pictures_in(gt.files.folder(pictures)))
+        sizes = np.vstack([known, [np.nan, np.nan]])[locate(stems, source.units)]
+    labels = ImageLabels(frames, sizes, source.units.astype(str).tolist())
     numbering = source.origin.numbering.get("")
     return source.with_origin(classes=classes), labels._replace(numbering=numbering)
 
@@ -177,7 +203,7 @@ def open_labels(
 ) -> OpenLabels:
     """Open labels in any format. The results tell which split of an export is meant."""
     iou_type, from_json = options.shape, partial(_json_source, read_json, options)
-    if opened := _from_parquet_or_arrays(gt):
+    if opened := _from_other(gt, options):
         return opened
     if not gt.is_path:
         # pycocotools' COCO objects hold their document as `dataset`.

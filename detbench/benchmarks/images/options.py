@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 from detbench.base.errors import DetbenchError
 from detbench.data.columns import column
 from detbench.formats.yolo import SCORE_COLUMNS, Yolo
-from detbench.pipeline.options import Flag, Options, option
+from detbench.pipeline.options import Flag, Needs, Options, option
 from detbench.pipeline.units import Frames
 
 Images = TypeVar("Images", bound="ImageOptions")
@@ -73,6 +73,14 @@ class ImageOptions(Options):
     @property
     def matches_masks(self) -> bool:
         return self.shape == "segm"
+
+    @property
+    def needs(self) -> Needs:
+        # A table's 3D boxes and occlusion serve only slices.
+        sliced = {request.partition("=")[0] for request in self.slices}
+        columns = ("score", "flag", *sliced & {"occlusion"})
+        solids = ["box3d"] if sliced & {"distance", "region"} else []
+        return Needs(("box2d", "mask") if self.matches_masks else ("box2d", *solids), columns)
 
     @property
     def of_yolo(self) -> Yolo:

@@ -14,11 +14,15 @@ from detbench.benchmarks.images.options import ImageOptions
 from detbench.data.boxes import Boxes, finite_array, locate, locate_typed
 from detbench.data.layout import LARGEST_FRACTION, Layout, renamed
 from detbench.formats import coco_results, yolo
-from detbench.formats.coco_results import Detections, unnamed_category
-from detbench.formats.source import AlternativeParse, ImageLabels, LoadedBoxes, Source, of_frames
-
-# COCO's 80 classes have the ids 1 to 90 less these, and Ultralytics writes those ids for them.
-_COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+from detbench.formats.coco_results import Detections
+from detbench.formats.source import (
+    AlternativeParse,
+    ImageLabels,
+    LoadedBoxes,
+    Source,
+    of_frames,
+    unnamed_category,
+)
 
 
 def by_file_name(gt: ImageLabels, stems: Array) -> Array:
@@ -100,32 +104,12 @@ def _frames_of(dt: Detections, gt: ImageLabels, has_ids: bool) -> tuple[Array, l
     return frames, [Note("joined-by-name", message)] if moved and has_ids else []
 
 
-def _numbered_by_list(
-    ids: list[Any], names: Mapping[int, str], where: str
-) -> tuple[list[str], Note]:
-    """The ids' classes. Ultralytics has counted from 0 and from 1, and writes COCO's own ids."""
-    ways = {
-        "count from 1": {number + 1: name for number, name in names.items()},
-        "count from 0": names,
-    }
-    if len(names) == len(_COCO_IDS):
-        ways["are COCO's"] = dict(zip(_COCO_IDS, names.values(), strict=True))
-    for way, known in ways.items():
-        if all(category in known for category in ids):
-            example = "".join(f", so {category} is {known[category]}" for category in ids[:1])
-            note = Note("joined-by-name", f"The results' category ids {way}{example}.")
-            return [known[category] for category in ids], note
-    raise DetbenchError(
-        f"{where}: category ids {first_few(ids, 12)} do not fit a list of {len(names)} classes"
-    )
-
-
 def _classes_of(
     dt: Detections, ids: list[Any], options: ImageOptions, gt: ImageLabels
 ) -> tuple[list[str], list[Note]]:
     """The class of each category id. Those left as numbers get their names from COCO labels."""
     numbering, stated = gt.numbering or {}, dt.categories
-    numbers = list(map(coco_results.unnamed_category, ids))
+    numbers = list(map(unnamed_category, ids))
     known = {name.casefold() for name in gt.boxes.classes}
     if stated and (not numbering or any(name.casefold() in known for name in stated.values())):
         names = [stated.get(key, number) for key, number in zip(ids, numbers, strict=True)]
@@ -140,7 +124,9 @@ def _classes_of(
             "For Ultralytics' predictions.json, pass --by-file-name."
         )
         return numbers, [Note("joined-by-name", message)] if listed else []
-    if not listed and all(map(str.isdigit, gt.boxes.classes)):
+    if not listed and options.layouts()[1].rename.keys() & set(map(str, ids)):
+        return list(map(str, ids)), []
+    if not listed and gt.boxes.classes and all(map(str.isdigit, gt.boxes.classes)):
         largest = max([0, *map(int, gt.boxes.classes), *(n for n in ids if isinstance(n, int))])
         listed = {number: str(number) for number in range(largest + 1)}
     if not listed:
@@ -148,7 +134,7 @@ def _classes_of(
             f"{dt.where} numbers its classes, and the labels name theirs; pass --names with "
             "the model's class list"
         )
-    names, note = _numbered_by_list(ids, listed, dt.where)
+    names, note = yolo.names_of_ids(ids, listed, dt.where)
     return names, [note] if ids else []
 
 

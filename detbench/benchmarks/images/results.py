@@ -9,14 +9,15 @@ from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Cure, Finding, Note, Unscorable
 from detbench.base.parallel import run_pair
 from detbench.benchmarks.images import pairing
-from detbench.benchmarks.images.labels import open_labels
+from detbench.benchmarks.images.labels import OpenLabels, open_labels, own_formats
 from detbench.benchmarks.images.options import ImageOptions
-from detbench.data.boxes import Boxes
+from detbench.benchmarks.readers import format_of, open_other
+from detbench.data.boxes import Boxes, locate
 from detbench.formats import pixel_text, yolo
 from detbench.formats.coco_results import Detections, read_detections
 from detbench.formats.folders import Folder, Member
 from detbench.formats.recognise import text_files
-from detbench.formats.source import ImageLabels, Source, of_frames
+from detbench.formats.source import ImageLabels, InMemory, Source, of_frames
 from detbench.pipeline.benchmark import Input, Sides
 from detbench.pipeline.join import FEW
 
@@ -58,6 +59,16 @@ def _in_pixels(boxes: Boxes, options: ImageOptions, gt: ImageLabels) -> Boxes:
     return yolo.in_pixels(boxes, boxes.frames, sizes)
 
 
+def _lacking_for_yolo(options: ImageOptions, gt: ImageLabels, has_names: bool) -> list[str]:
+    """What only the user can tell of YOLO results, in words."""
+    lacking = []
+    if not (has_names or options.layouts()[1].rename or all(map(str.isdigit, gt.boxes.classes))):
+        lacking.append("the model's class list with --names")
+    if not (options.of_yolo.image_size or (gt.image_sizes > 0).any()):
+        lacking.append("the size of the images with --image-size WIDTH HEIGHT")
+    return lacking
+
+
 def _from_text(folder: Folder, options: ImageOptions, gt: ImageLabels | None) -> Source:
     stems, way = gt.file_stems if gt else [], options.of_yolo.results
     # A model that found nothing leaves an empty folder of YOLO files.
@@ -73,8 +84,8 @@ def _from_text(folder: Folder, options: ImageOptions, gt: ImageLabels | None) ->
         is_numbered = all(map(str.isdigit, loaded.boxes.classes))
         if is_small and is_numbered and not options.layouts()[1].box_format:
             message = "The results have numbered classes and fractions, as YOLO files do."
-            if not names and gt and not all(map(str.isdigit, gt.boxes.classes)):
-                raise DetbenchError(f"{message} Give the model's class list with --names.")
+            if gt and (lacking := _lacking_for_yolo(options, gt, bool(names))):
+                raise DetbenchError(f"{message} Give {' and '.join(lacking)}.")
             raise Unscorable(Finding("text-format", message, _AS_YOLO))
         names = names if options.of_yolo.names or (gt and gt.class_list) else None
 
@@ -118,17 +129,53 @@ def _check_image_size(options: ImageOptions, gt: ImageLabels) -> None:
         raise Unscorable(Finding("image-size", message))
 
 
+def _by_image_ids(results: Source, gt: ImageLabels) -> Source:
+    """Results in memory under the ids of COCO's labels, if they go by the pictures' names."""
+    is_by_id = (
+        results.units.dtype.kind == "i" and (locate(gt.boxes.frames, results.units) >= 0).all()
+    )
+    if is_by_id or gt.boxes.frames.dtype.kind != "i":
+        return results
+    loaded = results.reader(results.units)()
+    named = of_frames(loaded._replace(boxes=_on_labelled_frames(loaded.boxes, gt)))
+    return results.renamed_units(named.units, named.reader)
+
+
+def _from_other(
+    results: Input, options: ImageOptions, labels: Source | None, gt: ImageLabels | None
+) -> Source | None:
+    # With COCO's labels, a name is a picture's and a number an id, so neither finds the other.
+    has_ids = bool(
+        gt
+        and gt.numbering is not None
+        and labels
+        and isinstance(labels.storage, InMemory)
+        and not labels.storage.listing
+    )
+    paired = labels and has_ids and replace(labels, units=labels.units[:0])
+    names = pairing.class_list(options, gt)
+    if options.of_yolo.results and results.is_path and not options.columns:
+        return None
+    source = open_other(
+        results, options, own_formats(results, options), paired or labels, class_list=names
+    )
+    if source and gt and has_ids and getattr(source.storage, "listing", None):
+        source = _by_image_ids(source, gt)
+    return source and pairing.by_category_id(source, options, gt)
+
+
 def open_results(
     results: Input,
     options: ImageOptions,
-    gt: ImageLabels | None,
+    opened: OpenLabels | None,
     detections: Detections | None = None,
 ) -> Source:
     """Open results in any format. `detections` are their JSON, if it has been read already."""
+    labels, gt = opened or (None, None)
     if gt and options.image_size and not options.as_is:
         _check_image_size(options, gt)
-    if source := results.parquet_or_arrays():
-        return pairing.by_category_id(source, options, gt)
+    if not detections and (source := _from_other(results, options, labels, gt)):
+        return source
     if detections or not results.is_path:
         return pairing.from_json(detections or results.given, options, gt)
     listing = json_in(folder := results.folder(), options)
@@ -139,11 +186,14 @@ def open_sides(gt: Input | None, results: Input | None, options: ImageOptions) -
     """Open both sides. JSON results are read beside the labels, and joined to them afterwards."""
 
     def read_json() -> Detections | None:
-        listing = json_in(results.folder(), options) if results and results.is_path else None
+        if not (results and results.is_path) or options.columns:
+            return None
+        form = format_of(results, own_formats(results, options))
+        listing = json_in(results.folder(), options) if form and form.name == "coco" else None
         return listing and read_detections(listing, options.shape)
 
     opened, detections = run_pair(
         lambda: gt.once(lambda: open_labels(gt, results, options)) if gt else None, read_json
     )
-    labels, images = opened or (None, None)
-    return labels, open_results(results, options, images, detections) if results else None
+    labels = opened[0] if opened else None
+    return labels, open_results(results, options, opened, detections) if results else None

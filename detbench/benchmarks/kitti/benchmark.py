@@ -1,28 +1,34 @@
 """KITTI object detection: its options, its readers and the devkit's curve files."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import unquote
 
 import msgspec
+import numpy as np
 
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike, file_name, write_file
 from detbench.benchmarks.configured import ConfiguredOptions
+from detbench.benchmarks.formats import OF_IMAGES
+from detbench.benchmarks.images.options import ImageOptions
 from detbench.benchmarks.kitti.config import OWN_CLASS, KittiConfig
 from detbench.benchmarks.kitti.matching import KittiClass
 from detbench.benchmarks.kitti.rules import Kitti
+from detbench.benchmarks.readers import format_of
 from detbench.benchmarks.text_sources import open_frame_files
 from detbench.core.run import Run
+from detbench.data.layout import renamed
 from detbench.formats import kitti
 from detbench.formats.settings import as_settings
-from detbench.formats.source import Source
-from detbench.pipeline.benchmark import Benchmark, Export, Extras, Input, labels_first
+from detbench.formats.source import LoadedBoxes, Source
+from detbench.formats.yolo import Yolo
+from detbench.pipeline.benchmark import Benchmark, Export, Extras, Input, Sides
 from detbench.pipeline.join import Selection, Split, split_names
-from detbench.pipeline.options import BOXES_2D, BOXES_3D, option
+from detbench.pipeline.options import BOXES_2D, BOXES_3D, Needs, option
 from detbench.pipeline.units import Frames
 
 _SUFFIXES = {
@@ -35,18 +41,20 @@ _SUFFIXES = {
 _SPLITS = {"392a7316bc8f65f4": "the usual validation split"}
 HELP = """Score KITTI object detections: bbox, BEV and 3D AP, and AOS.
 
-GT and RESULTS are folders or zips with one text file per frame, or Parquet data sets.
+GT and RESULTS are folders or zips with one text file per frame. Either may instead be a table such
+as a CSV file, a 2D detector's files, tracking labels or a labelling tool's export.
 
 \b
 Examples:
   detbench kitti label_2/ results/
   detbench kitti label_2.zip results.zip --size-order lhw --json -
+  detbench kitti labels.csv results.csv --slice distance
   detbench kitti labels/ results/ --config lidar-only.toml --explain
 """
 
 
 @dataclass(frozen=True, kw_only=True)
-class KittiOptions(ConfiguredOptions):
+class KittiOptions(ConfiguredOptions, ImageOptions):
     layout_fields: ClassVar[tuple[str, ...]] = (*BOXES_3D, *BOXES_2D)
     config_type: ClassVar[type] = KittiConfig
 
@@ -73,18 +81,59 @@ class KittiOptions(ConfiguredOptions):
         config = as_settings(stated, KittiConfig)
         return msgspec.structs.replace(config, classes=self.class_rules(config.classes, OWN_CLASS))
 
+    @property
+    def needs(self) -> Needs:
+        config = self.settings
+        of_levels = () if config.levels == "none" else ("truncation", "occlusion")
+        columns = ("score", "alpha", "flag", *of_levels)
+        return Needs(("box2d", "box3d"), columns, next(iter(config.regions), ""))
+
+    def recorded(self) -> dict[str, object]:
+        # The rules list the classes themselves.
+        return {key: value for key, value in super().recorded().items() if key != "classes"}
+
     @cached_property
     def selection(self) -> Selection:
         names = split_names(self.split)
         return Selection(names, "--split", self.keep_unlabelled, "--keep-unlabelled", known=_SPLITS)
 
 
-def _open_labels(gt: Input, options: KittiOptions) -> Source:
-    return open_frame_files(gt, options.settings.format, options.selection.names)
+def _as_object_labels(loaded: LoadedBoxes) -> LoadedBoxes:
+    """KITTI's tracking labels, whose truncation is 0, 1 or 2, and whose Person is a seated one."""
+    boxes = loaded.boxes
+    boxes = replace(boxes, classes=renamed(boxes.classes, {"Person": "Person_sitting"}))
+    return loaded._replace(boxes=boxes.with_columns(truncation=np.minimum(boxes["truncation"], 1)))
 
 
-def _open_results(results: Input, options: KittiOptions, labels: Source | None) -> Source:
-    return open_frame_files(results, options.settings.format, labels.units if labels else None)
+def _format_name(side: Input | None, options: KittiOptions) -> str:
+    form = format_of(side, ["kitti"]) if side else None
+    return form.name if form and not (form.rows and options.states("text_format")) else ""
+
+
+def _open(gt: Input | None, results: Input | None, options: KittiOptions) -> Sides:
+    """Open both sides. A 2D detector's files are paired with labels as `detbench voc` does it."""
+    formats, text_format = (
+        [_format_name(side, options) for side in (gt, results)],
+        options.settings.format,
+    )
+    is_loaded_json = any(
+        side and isinstance(side.given, (dict, list)) and not name
+        for side, name in zip((gt, results), formats, strict=True)
+    )
+    if (
+        {*OF_IMAGES, "yolo-tracks", "yolo-obb"} & set(formats)
+        or is_loaded_json
+        or options.of_yolo != Yolo()
+    ):
+        from detbench.benchmarks.images.results import open_sides
+
+        labels, detections = open_sides(gt, results, options)
+    else:
+        labels = gt.once(lambda: open_frame_files(gt, options, text_format), "text") if gt else None
+        detections = open_frame_files(results, options, text_format, labels) if results else None
+    if labels and formats[0] == "kitti-tracking":
+        labels = labels.amended(_as_object_labels)
+    return labels, detections
 
 
 def _rules(options: KittiOptions, labels: Source) -> Kitti:
@@ -114,7 +163,7 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=Frames(),
     options=KittiOptions,
-    open=labels_first(_open_labels, _open_results),
+    open=_open,
     rules=_rules,
     protocols={"kitti": Kitti},
     extras=Extras(
@@ -124,6 +173,8 @@ BENCHMARK = Benchmark(
                 "Write the devkit's stats_*.txt curve files here.", "DIR", _write_stats
             )
         },
+        reading_options=("split",),
+        writer="detbench.formats.writers:kitti_objects",
         submission="detbench.benchmarks.kitti.check:SUBMISSION",
     ),
 )

@@ -53,7 +53,7 @@ def match_classes(
     )
     by_geometry = {"bbox": in_2d, **in_3d}
     counted = np.column_stack([_counts_at(gt, level) for level in levels])
-    counted &= inside.labels[:, None]
+    counted &= (inside.labels & (gt["flag"] != 0))[:, None]
     small = np.column_stack([_is_small(dt, level) for level in levels])
     by_score = ranking(np.zeros(len(dt), np.int64), dt["score"], 1)
     gt_class, dt_class = (side.class_index(names) for side in (gt, dt))

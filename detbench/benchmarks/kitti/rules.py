@@ -152,7 +152,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         box, lowest = paired.results["box2d"], self.requirements.min_height
         small = lowest is not None and np.abs(box[:, 3] - box[:, 1]) < lowest
         dt: Reasons = {"level filter": small, "on an ignored label or region": True}
-        return {"level filter": True}, dt
+        return {"flagged 0": paired.gt["flag"] == 0, "level filter": True}, dt
 
     def _labels_lack(self, ledger: DetectionLedger) -> list[str]:
         """The metrics that this ground truth cannot judge."""

@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 from typing import ClassVar
 
+import msgspec
 import numpy as np
 
 from detbench.base.arrays import Flags
@@ -18,7 +20,7 @@ from detbench.core.rules import (
     Report,
 )
 from detbench.core.tracking.ledger import TrackingLedger
-from detbench.core.tracking.rules import Preprocessed, TrackingRules, frame_count
+from detbench.core.tracking.rules import DETECTIONS, Preprocessed, TrackingRules, frame_count
 from detbench.core.tracking.sequence import EPSILON, Tracks, check_ids, image_similarity
 from detbench.data import overlaps
 from detbench.data.batch import Batch, Paired
@@ -90,11 +92,17 @@ def negative_id_notes(dropped: int) -> list[Note]:
 
 
 class KittiTracking(TrackingRules, frozen=True):
-    """TrackEval's KITTI rules. `similarity` is "bbox" officially, else one of `SIMILARITIES`."""
+    """TrackEval's KITTI rules. `similarity` is "bbox" officially, else one of `SIMILARITIES`.
+
+    max_distances: by class, those that a config gives in place of `max_distance`.
+    has_levels: whether hidden labels and small results are ignored.
+    """
 
     classes: tuple[str, ...]
     similarity: str = "bbox"
     max_distance: float = 2.0
+    max_distances: dict[str, float] = msgspec.field(default_factory=dict)
+    has_levels: bool = True
 
     exclusion_warnings: ClassVar[ExclusionWarnings] = EXCLUSION_WARNINGS
 
@@ -104,17 +112,21 @@ class KittiTracking(TrackingRules, frozen=True):
 
     @property
     def requirements(self) -> InputRequirements:
-        return requirements("bbox" if self.similarity == "bbox" else "3d", self.classes)
+        usual = requirements("bbox" if self.similarity == "bbox" else "3d", self.classes)
+        # A height of 0 still tells labels that have only 3D boxes.
+        return (
+            usual if self.has_levels or not usual.min_height else usual._replace(min_height=EPSILON)
+        )
 
     def _kind(self, name: str) -> str:
         """The class of a type. TrackEval takes Car_2 for a car, but a scored traffic_cone stays."""
         return name if name.lower() in self.classes else name.partition("_")[0]
 
-    def _pairs(self, paired: Paired) -> overlaps.Pairs:
+    def _pairs(self, paired: Paired, max_distance: float) -> overlaps.Pairs:
         if self.similarity == "bbox":
             return image_similarity(paired)
         if self.similarity == "distance":
-            return overlaps.nearness(paired.gt, paired.results, 2 * self.max_distance)
+            return overlaps.nearness(paired.gt, paired.results, 2 * max_distance)
         return overlaps.ious(paired.gt, paired.results, self.similarity)
 
     def preprocess(self, sequence: Batch) -> Preprocessed:
@@ -125,17 +137,20 @@ class KittiTracking(TrackingRules, frozen=True):
         )
         paired = Paired(gt, dt)
         box = dt["box2d"]
-        excusable = (box[:, 3] - box[:, 1] <= MIN_HEIGHT) | in_dont_care(paired, 0.5 + EPSILON)
+        is_small = (box[:, 3] - box[:, 1] <= MIN_HEIGHT) & self.has_levels
+        excusable = is_small | in_dont_care(paired, 0.5 + EPSILON)
         if self.similarity != "bbox":
             excusable &= overlaps.rectangle_area(box) > 0
-        everything, hidden = Tracks.of(paired, self._pairs(paired)), hard_to_see(gt)
+        hidden = (hard_to_see(gt) & self.has_levels) | (gt["flag"] == 0)
+        everything = cache(lambda distance: Tracks.of(paired, self._pairs(paired, distance)))
         by_class, removed = {}, 0
         for name in self.classes:
-            neighbour = gt.is_class(_NEIGHBOURS.get(name, []))
+            neighbour = gt.is_class((self.neighbours or _NEIGHBOURS).get(name, []))
             gt_kept = (gt.is_class([name]) | neighbour) & (gt["id"] >= 0)
             dt_kept = dt.is_class([name]) & (dt["id"] >= 0)
-            tracks = everything.keep(gt_kept, dt_kept).without_ignored(
-                self.threshold, (neighbour | hidden)[gt_kept], excusable[dt_kept]
+            tracks = everything(self.max_distances.get(name, self.max_distance))
+            tracks = tracks.keep(gt_kept, dt_kept).without_ignored(
+                self.threshold_of(name), (neighbour | hidden)[gt_kept], excusable[dt_kept]
             )
             check_ids(gt, tracks.gt.rows, sequence.gt_where)
             check_ids(dt, tracks.dt.rows, sequence.results_where)
@@ -154,7 +169,9 @@ class KittiTracking(TrackingRules, frozen=True):
         name = "official" if self.similarity == "bbox" else "3d"
         by_distance = self.similarity == "distance"
         limit = {"max_distance": self.max_distance} if by_distance else {"iou": self.threshold}
-        return {"protocol": f"kitti-tracking/{name}", "similarity": self.similarity, **limit}
+        own = self.configured() | ({} if self.has_levels else {"levels": "none"})
+        own |= {"max_distances": self.max_distances} if self.max_distances else {}
+        return {"protocol": f"kitti-tracking/{name}", "similarity": self.similarity, **limit, **own}
 
     def report(self, ledger: TrackingLedger, metrics: Metrics) -> Report:
         removed, untracked = ledger.counters["removed_results"], ledger.counters["negative_ids"]
@@ -164,4 +181,8 @@ class KittiTracking(TrackingRules, frozen=True):
         )
         report = super().report(ledger, metrics)
         notes = [*report.notes, Note("rules", message), *negative_id_notes(untracked)]
+        if untracked and not removed and not ledger.counts["Dets"].any():
+            notes.append(
+                Note("no-ids", f"Every result has a negative id. {DETECTIONS.format('kitti')}")
+            )
         return report._replace(notes=notes)

@@ -13,6 +13,7 @@ from detbench.benchmarks.images import results as image_results
 from detbench.benchmarks.images.coco_style import with_areas
 from detbench.benchmarks.images.options import COLUMNS, ImageOptions
 from detbench.benchmarks.lvis.rules import IOU_TYPES, PER_CATEGORY, Fixed, Lvis, Standard
+from detbench.benchmarks.readers import format_of
 from detbench.data.boxes import locate
 from detbench.data.columns import FREQUENCY, IGNORE, LISTING, MASK, MASK_SIZE
 from detbench.data.masks import masks_of
@@ -115,10 +116,14 @@ def _on_labelled_images(dt: LoadedBoxes, gt: ImageLabels) -> LoadedBoxes:
     return dt._replace(boxes=boxes, notes=[Note("larger-set", message)], left_out=left_out)
 
 
-def _open_results(results: Input, options: LvisOptions, gt: ImageLabels | None) -> Source:
-    listing = _listing(results, options)
+def _open_results(
+    results: Input, options: LvisOptions, opened: image_labels.OpenLabels | None
+) -> Source:
+    form = format_of(results, image_labels.own_formats(results, options), streamed=True)
+    is_other = options.columns or (form and form.name != "coco")
+    listing, gt = None if is_other else _listing(results, options), opened[1] if opened else None
     if listing is None or (gt and gt.numbering is None):
-        return image_results.open_results(results, options, gt).amended(_completed)
+        return image_results.open_results(results, options, opened).amended(_completed)
     by_ids = gt and len(gt.category_ids) and not any(s.rename for s in options.layouts())
     with_masks = options.iou_type == "segm"
     wanted = _verifier(gt) if gt and by_ids and with_masks else None
@@ -128,12 +133,13 @@ def _open_results(results: Input, options: LvisOptions, gt: ImageLabels | None) 
 
 
 def _open(gt: Input | None, results: Input | None, options: LvisOptions) -> Sides:
-    labels, images = None, None
-    if gt:
-        open_labels = partial(image_labels.open_labels, gt, results, options, lvis.read_gt)
-        labels, images = gt.once(open_labels)
-        labels = labels.amended(_completed)
-    return labels, _open_results(results, options, images) if results else None
+    opened = (
+        gt.once(partial(image_labels.open_labels, gt, results, options, lvis.read_gt))
+        if gt
+        else None
+    )
+    labels = opened[0].amended(_completed) if opened else None
+    return labels, _open_results(results, options, opened) if results else None
 
 
 def _rules(options: LvisOptions, labels: Source) -> Lvis:

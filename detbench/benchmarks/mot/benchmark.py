@@ -7,20 +7,26 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from detbench.base.errors import DetbenchError
+from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
+from detbench.base.notes import Finding, Note
+from detbench.benchmarks.formats import FORMATS, agrees
 from detbench.benchmarks.mot import halves, variants
+from detbench.benchmarks.mot.notes import MULTI_CLASS
 from detbench.benchmarks.mot.rules import MotChallenge
 from detbench.benchmarks.mot.variants import BENCHMARKS, WITHOUT_CLASSES
+from detbench.benchmarks.readers import format_of, open_other
 from detbench.benchmarks.text_sources import text_folder
+from detbench.benchmarks.track_config import TrackOptions
 from detbench.data.boxes import Boxes, concatenate
+from detbench.data.layout import renamed
 from detbench.formats import mot, pixel_text
 from detbench.formats.folders import Member, one_file
-from detbench.formats.parquet import is_parquet
 from detbench.formats.recognise import text_files
 from detbench.formats.source import (
     ONLY_SEQUENCE,
@@ -30,17 +36,20 @@ from detbench.formats.source import (
     Shards,
     Source,
     of_sequences,
+    with_notes,
 )
 from detbench.pipeline.benchmark import Benchmark, Extras, Input, Sides
 from detbench.pipeline.join import Selection, seqmap_names
-from detbench.pipeline.options import SequenceOptions, option
+from detbench.pipeline.options import Needs, option
 from detbench.pipeline.units import Sequences
 
+_OWN = ("yolo-tracks", "mot")
 _Recent = deque[tuple[bytes, LoadedBoxes]]
 
 HELP = """Score MOTChallenge tracks: HOTA, CLEAR and Identity.
 
-GT and RESULTS are two files, folders or zips, TrackEval's tree, or Parquet data sets.
+GT and RESULTS are two files, folders or zips, or TrackEval's tree. Either may instead be a table
+such as a CSV file, or CVAT's XML.
 
 \b
 Examples:
@@ -51,7 +60,7 @@ Examples:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MotOptions(SequenceOptions):
+class MotOptions(TrackOptions):
     benchmark: str | None = option(
         None, BENCHMARKS, "Whose rules apply. [default: from names and GT]"
     )
@@ -74,15 +83,31 @@ class MotOptions(SequenceOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.multi_class and self.benchmark not in (None, *WITHOUT_CLASSES):
+        if self.by_class and self.benchmark not in (None, *WITHOUT_CLASSES):
+            way = "--multi-class" if self.multi_class else "a config's classes"
             raise DetbenchError(
-                f"{self.benchmark}'s rules score one class, so they cannot go with --multi-class"
+                f"{self.benchmark}'s rules score one class, so they cannot go with {way}"
             )
+        if self.iou != MotOptions.iou and self.thresholds("bbox"):
+            raise DetbenchError("--iou and a config's thresholds contradict each other")
+        if any(rule.max_distance for rule in self.own_classes.values()) and not self.thresholds(
+            "bbox"
+        ):
+            raise DetbenchError("these rules match image boxes, so a config's class needs an iou")
+
+    @property
+    def by_class(self) -> bool:
+        return self.multi_class or bool(self.own_classes)
 
     @property
     def names_classes(self) -> bool:
         """Whether the classes go by the names in a labels.txt, if there is one."""
-        return self.multi_class or not all(name.isdigit() for name in self.classes or ())
+        return self.multi_class or not all(map(str.isdigit, self.own_classes or self.classes or ()))
+
+    @property
+    def needs(self) -> Needs:
+        shapes = ("box2d",) if self.max_distance is None else ("box3d",)
+        return Needs(shapes, ("flag",), any_class=mot.NO_CLASS)
 
     @cached_property
     def selection(self) -> Selection:
@@ -122,7 +147,7 @@ def _read_labels(member: Member, options: MotOptions, recent: _Recent) -> Loaded
 
 def _keeps_numbers(name: str, boxes: Boxes, options: MotOptions) -> bool:
     """Whether column 8 holds MOT17's own classes, whatever a labels.txt calls them."""
-    if options.names_classes or options.classes:
+    if options.names_classes or options.classes or options.own_classes:
         return not options.names_classes
     if benchmark := options.benchmark or variants.named_benchmark(name):
         return benchmark not in WITHOUT_CLASSES
@@ -174,16 +199,33 @@ def _without_spare_copies(labels: Source, tracked: list[str]) -> Source:
     return replace(labels, units=labels.units[used], storage=storage)
 
 
-def _open_other(side: Input, options: MotOptions) -> Source:
-    """A source for Parquet, `Boxes`, or arrays whose rows are those of the text format."""
+def _has_text_columns(rows: Any) -> bool:
+    """Whether a data frame is all numbers, in the order of the text format."""
+    names = [str(name) for name in getattr(rows, "column_names", getattr(rows, "columns", ()))]
+    is_numeric = len(names) >= 6 and np.asarray(rows).dtype.kind in "iuf"
+    return is_numeric and agrees(names, FORMATS["mot"])
+
+
+def _open_other(side: Input, options: MotOptions, labels: Source | None = None) -> Source | None:
+    """A source for any other format, or for arrays whose rows are those of the text format."""
     if isinstance(side.given, GtByName):
         return _open_label_files(side.given, options)
     by_name = side.given if isinstance(side.given, Mapping) else {ONLY_SEQUENCE: side.given}
-    kinds = {isinstance(rows, Boxes) or is_parquet(rows) for rows in by_name.values()}
+    is_named = (
+        not side.is_path
+        and format_of(side, _OWN)
+        and not all(map(_has_text_columns, by_name.values()))
+    )
+    kinds = {isinstance(rows, Boxes) for rows in by_name.values()}
     if len(kinds) > 1:
         raise DetbenchError("give all sequences as arrays, or all as Boxes")
-    if kinds == {True} and (source := side.parquet_or_arrays()):
-        return source
+    if (
+        side.is_path
+        or is_named
+        or kinds == {True}
+        or options.states("columns" if side.is_results else "gt_columns")
+    ):
+        return open_other(side, options, _OWN, labels)
 
     def read(name: str, rows: object) -> LoadedBoxes:
         where = f"the {side.name} of {name}"
@@ -194,11 +236,18 @@ def _open_other(side: Input, options: MotOptions) -> Source:
     return of_sequences(readers, InMemory(is_bare=list(readers) == [ONLY_SEQUENCE]), "xywh")
 
 
-def _open_tracks(results: Input, options: MotOptions, names: list[str]) -> Source:
+def _open_tracks(
+    results: Input, options: MotOptions, names: list[str], labels: Source | None
+) -> Source:
     """A source for the results. `names` are those that the labels' sequences may have."""
-    if not results.is_path:
-        return _open_other(results, options).with_origin(by_number=options.names_classes)
+    if source := _open_other(results, options, labels):
+        return source.with_origin(by_number=options.names_classes)
     folder = results.folder()
+    if not folder.is_one_file and {member.stem for member in folder.ending(".txt")} == {"det"}:
+        raise DetbenchError(
+            f"{folder.where} holds det.txt, with detections and no track ids. `detbench voc` "
+            "scores those."
+        )
     files = text_files(folder, ["data", "labels"], names)
     if not folder.is_one_file and (videos := pixel_text.by_video(files, names)):
         if not options.layouts()[1].image_size:
@@ -210,25 +259,47 @@ def _open_tracks(results: Input, options: MotOptions, names: list[str]) -> Sourc
             n: partial(pixel_text.read_video, frames, folder.where) for n, frames in videos.items()
         }
         return of_sequences(readers, Files(is_bare=len(videos) == 1), "cxcywh")
-    readers = {name: partial(_read, member, True, options) for name, member in files.items()}
+    read = mot.read_scored if results.keeps_all else partial(_read, is_result=True, options=options)
+    readers = {name: partial(read, member) for name, member in files.items()}
     storage = Files(files, folder.is_one_file)
     return of_sequences(readers, storage, "xywh", by_number=options.names_classes)
 
 
+def _class_notes(labels: Source, tracks: Source, options: MotOptions) -> list[Note]:
+    """The finding that both sides have classes that are not MOTChallenge's, as a table may."""
+    is_converted = isinstance(labels.storage, Shards) and not labels.origin.by_rows
+    if options.by_class or options.benchmark or is_converted:
+        return []
+    gt, dt = (
+        {name.casefold() for name in renamed(side.all_classes(), layout.rename)}
+        for side, layout in zip((labels, tracks), options.layouts(), strict=True)
+    )
+    own = gt - {*variants.CLASSES, mot.NO_CLASS, "pedestrian"}
+    if not (own and gt & dt) or (len(gt) == 1 and min(gt).isdigit()):
+        return []
+    message = f"Both sides have classes of their own ({first_few(sorted(gt & dt))})."
+    return [
+        Finding("own-classes-scored", message, (MULTI_CLASS._replace(title="each class apart"),))
+    ]
+
+
 def _open(gt: Input | None, results: Input | None, options: MotOptions) -> Sides:
     """Open both sides, the results first: only they show which split of a tree is meant."""
-    folder = text_folder(gt) if gt and gt.is_path else None
-    labels, names = None, list[str]()
+    labels = gt.once(partial(_open_other, gt, options)) if gt else None
+    folder = text_folder(gt) if gt and not labels else None
+    names = labels.units.tolist() if labels else []
     if folder:
         parts = {part for file in folder.members for part in [*file.name.split("/"), file.stem]}
         names = sorted(parts | {part.removesuffix("_gt") for part in parts})
-    elif gt:
-        labels = gt.once(partial(_open_other, gt, options))
-        names = labels.units.tolist()
-    tracks = _open_tracks(results, options, names) if results else None
+    tracks = _open_tracks(results, options, names, labels) if results else None
     tracked = tracks.units.tolist() if tracks else []
     if folder and gt and gt.is_scored:
         labels = _open_label_files(mot.find_gt(folder, tracked, options.val_half), options)
+        # Only now can a table's sequences be named as the labels' are.
+        if results and tracks and tracks.origin.classes:
+            tracks = _open_tracks(results, options, names, labels)
+    elif labels and tracks and gt and format_of(gt, _OWN):
+        labels = with_notes(labels, _class_notes(labels, tracks, options))
     if labels and options.gt_confidence:
         labels = labels.amended(_all_flagged)
     if not (labels and options.val_half):
@@ -242,10 +313,12 @@ def _open(gt: Input | None, results: Input | None, options: MotOptions) -> Sides
 def _rules(options: MotOptions, labels: Source) -> MotChallenge:
     return MotChallenge(
         options.benchmark,
-        tuple(sorted({name.casefold() for name in options.classes or ()})),
+        tuple(sorted({name.casefold() for name in options.own_classes or options.classes or ()})),
         options.max_distance,
         threshold=options.iou,
-        with_totals=options.multi_class,
+        with_totals=options.by_class,
+        thresholds=options.thresholds("bbox"),
+        neighbours={name: others for name, others in options.neighbours().items() if others},
     )
 
 
@@ -263,5 +336,8 @@ BENCHMARK = Benchmark(
     rules=_rules,
     protocols={"mot": MotChallenge},
     group_of=_video,
-    extras=Extras(submission="detbench.benchmarks.mot.check:SUBMISSION"),
+    extras=Extras(
+        writer="detbench.formats.writers:mot_tracks",
+        submission="detbench.benchmarks.mot.check:SUBMISSION",
+    ),
 )

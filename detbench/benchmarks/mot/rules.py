@@ -11,7 +11,7 @@ from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Finding, Unscorable
 from detbench.benchmarks.mot import halves, variants
 from detbench.benchmarks.mot.notes import EVERY_LABEL, MULTI_CLASS, class_sizes, listed, notes_on
-from detbench.benchmarks.mot.variants import DISTRACTORS, UNNAMED, WITHOUT_CLASSES
+from detbench.benchmarks.mot.variants import UNNAMED, WITHOUT_CLASSES
 from detbench.core.ledger import Metrics
 from detbench.core.rules import (
     ExclusionWarning,
@@ -21,7 +21,7 @@ from detbench.core.rules import (
     Report,
 )
 from detbench.core.tracking.ledger import TrackingLedger
-from detbench.core.tracking.rules import Preprocessed, TrackingRules, frame_count
+from detbench.core.tracking.rules import DETECTIONS, Preprocessed, TrackingRules, frame_count
 from detbench.core.tracking.sequence import (
     EPSILON,
     Tracks,
@@ -33,7 +33,7 @@ from detbench.data import overlaps
 from detbench.data.batch import Batch, Paired
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
-from detbench.formats.mot import NO_CLASS, UAVDT_REGION
+from detbench.formats.mot import DISTRACTORS, NO_CLASS, UAVDT_REGION
 
 _PREPROCESSING_IOU = 0.5
 _DRONES = ("VisDrone", "UAVDT")
@@ -162,14 +162,20 @@ class MotChallenge(TrackingRules, frozen=True):
         return {"pedestrian": tracks.without_ignored(_PREPROCESSING_IOU, *removals)}
 
     def _each_class(self, tracks: Tracks, roles: _Roles) -> dict[str, Tracks]:
-        """The tracks of each class in column 8. No class is a distractor, so nothing is matched."""
+        """The tracks of each class in column 8. Only a config's neighbours are distractors."""
         gt, dt = tracks.gt.boxes, tracks.dt.boxes
         names = {name.casefold() for name in (*gt.classes, *dt.classes)}
-        gt_kept, dt_kept = roles.gt_scored, ~roles.dt_ignored
-        return {
-            name: tracks.keep(gt_kept & gt.is_class([name]), dt_kept & dt.is_class([name]))
-            for name in sorted(names.intersection(self.classes or names) - {UAVDT_REGION})
-        }
+        by_class = {}
+        for name in sorted(names.intersection(self.classes or names) - {UAVDT_REGION}):
+            is_neighbour = gt.is_class(self.neighbours.get(name, ()))
+            gt_kept = (roles.gt_scored & gt.is_class([name])) | is_neighbour
+            kept = tracks.keep(gt_kept, ~roles.dt_ignored & dt.is_class([name]))
+            removals = is_neighbour[gt_kept], np.zeros(len(kept.dt), bool)
+            threshold = self.threshold_of(name)
+            by_class[name] = (
+                kept.without_ignored(threshold, *removals) if is_neighbour.any() else kept
+            )
+        return by_class
 
     def _row_counters(
         self, sequence: Batch, paired: Paired, roles: _Roles, kept: Collection[Tracks]
@@ -235,7 +241,9 @@ class MotChallenge(TrackingRules, frozen=True):
         settings: dict[str, object] = {"protocol": "mot", "benchmark": rules, "iou": self.threshold}
         if ledger.counters["by_distance"]:
             settings["max_distance"] = self.max_distance or _USUAL_DISTANCE
-        return settings | ({"classes": list(self.classes)} if self.classes else {})
+        return (
+            settings | self.configured() | ({"classes": list(self.classes)} if self.classes else {})
+        )
 
     def title(self, ledger: TrackingLedger) -> str:
         return f"{' and '.join(listed(ledger, 'rules'))} rules"
@@ -253,7 +261,10 @@ def _is_copy(paired: Paired) -> bool:
 
 def _check_ids(boxes: Boxes, where: str, by_class: bool) -> None:
     """Refuse the id -1, and an id that a frame has twice."""
-    if (untracked := boxes["id"] == -1).any():
+    untracked = boxes["id"] == -1
+    if untracked.any() and untracked.all() and "flag" not in boxes:
+        raise DetbenchError(f"{where}: every box has the id -1. {DETECTIONS.format('voc')}")
+    if untracked.any():
         raise DetbenchError(
             f"{where}, {boxes.row_word} {boxes.row[untracked].min()}: id -1 marks a box with "
             "no track, which tracking metrics cannot score "

@@ -10,7 +10,7 @@ from detbench.base.notes import Cure, Finding, Unscorable
 from detbench.data import overlaps
 from detbench.data.batch import Batch
 from detbench.data.boxes import Boxes
-from detbench.formats.mot import UAVDT_REGION
+from detbench.formats.mot import DISTRACTORS, UAVDT_REGION
 
 BENCHMARKS = ("MOT15", "MOT16", "MOT17", "MOT20", "DanceTrack", "SportsMOT", "VisDrone", "UAVDT")
 # These score every flagged label, whatever column 8 holds.
@@ -23,9 +23,7 @@ _NAME_PATTERNS = {
     "DanceTrack": r"dancetrack\d",
     "SportsMOT": r"^v_.+_c\d+$",
 }
-_CLASSES = frozenset(str(number) for number in range(1, 14))
-# Person on a vehicle, static person, distractor, reflection; MOT20 adds unpowered vehicles.
-DISTRACTORS = ["2", "7", "8", "12"]
+CLASSES = frozenset(str(number) for number in range(1, 14))
 AS_ONE_CLASS = Cure("score all classes as one", {"benchmark": "MOT15"}, "all classes as one")
 UNNAMED = "column 8 of the labels holds classes from 1 to 13, and the names say nothing"
 
@@ -45,7 +43,7 @@ def named_benchmark(*names: str) -> str | None:
 
 def choose_rules(sequence: Batch, stated: str | None) -> tuple[str, str]:
     """The benchmark whose rules apply, and why, if that was a guess."""
-    strange = sorted(set(sequence.gt.classes) - _CLASSES)
+    strange = sorted(set(sequence.gt.classes) - CLASSES)
     if stated in WITHOUT_CLASSES or (stated and not strange):
         return stated or "", ""
     if stated:

@@ -17,6 +17,7 @@ from detbench.base.arrays import Array, Flags, IntTable
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
+from detbench.benchmarks.readers import open_other
 from detbench.benchmarks.text_sources import read_with_length, text_folder, with_seqmap_lengths
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import SCORE, MetricSpecs
@@ -43,7 +44,7 @@ from detbench.formats.recognise import text_files
 from detbench.formats.source import Files, LoadedBoxes, Source, of_sequences
 from detbench.pipeline.benchmark import Benchmark, Input, labels_first
 from detbench.pipeline.join import Selection, seqmap_names
-from detbench.pipeline.options import SequenceOptions, option
+from detbench.pipeline.options import Needs, SequenceOptions, option
 from detbench.pipeline.units import Sequences
 
 Value = TypeVar("Value")
@@ -232,6 +233,10 @@ class MotsOptions(SequenceOptions):
     def selection(self) -> Selection:
         return Selection(seqmap_names(self.last_frames), "--seqmap", known=_SPLITS)
 
+    @property
+    def needs(self) -> Needs:
+        return Needs(("mask",), (), REGION)
+
     def layouts(self) -> tuple[Layout, Layout]:
         """The layouts, with names for the classes that a renaming gives by number."""
 
@@ -279,13 +284,13 @@ def _from_files(folder: Folder, wanted: Collection[str]) -> Source:
 
 def _open_labels(side: Input, options: MotsOptions) -> Source:
     listed = options.last_frames or {}
-    source = side.parquet_or_arrays() or _from_files(_text_folder(side), listed)
+    source = open_other(side, options, ["mots"]) or _from_files(_text_folder(side), listed)
     lengths = {name: last + 1 for name, last in listed.items() if last is not None}
     return with_seqmap_lengths(source, lengths).amended(_completed)
 
 
 def _open_results(side: Input, options: MotsOptions, labels: Source | None) -> Source:
-    if source := side.parquet_or_arrays():
+    if source := open_other(side, options, ["mots"], labels):
         return source.amended(_completed)
     folder = _text_folder(side)
     files = text_files(folder, ["data"], labels.units.tolist() if labels else ())

@@ -8,7 +8,7 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, first_few, pluralise
-from detbench.base.notes import Finding, Note, Unscorable
+from detbench.base.notes import Note
 from detbench.benchmarks.nuscenes import submission
 from detbench.benchmarks.nuscenes.config import (
     AS_WRITTEN,
@@ -24,13 +24,16 @@ from detbench.benchmarks.nuscenes.detection import Detection
 from detbench.benchmarks.nuscenes.tables import pluck, read_labels
 from detbench.benchmarks.nuscenes.tracking import Tracking
 from detbench.benchmarks.nuscenes.versions import Split, Version, choose_split, open_versions
-from detbench.benchmarks.text_sources import open_frame_files, open_parquet_or_arrays, read_as
+from detbench.benchmarks.readers import open_other
+from detbench.benchmarks.text_sources import open_frame_files
 from detbench.data.boxes import Boxes
 from detbench.data.columns import ATTRIBUTE, POINTS, SCENE, TILT, TIMESTAMP, VELOCITY, column
 from detbench.formats.source import Files, LoadedBoxes, Origin, Reader, Source, of_sequences
 from detbench.pipeline.benchmark import Benchmark, Extras, Input, Sides
 from detbench.pipeline.join import FEW, missing_results
 from detbench.pipeline.units import Frames, Sequences
+
+_OWN = ("nuscenes",)
 
 
 def _by_token(boxes: Boxes, tokens: list[str]) -> Boxes:
@@ -113,6 +116,11 @@ class _Tables:
             for scene, tokens in _tokens(version, version.scenes).items()
         }
 
+    @property
+    def outline(self) -> Source:
+        """What results need to know of the labels before the split is chosen."""
+        return of_sequences({}, Files(), implied=AS_WRITTEN, frame_names=self.scenes)
+
     def labels_for(self, results: Source | None) -> Source | None:
         if not self._is_scored:
             return None
@@ -136,54 +144,55 @@ def _checked(labels: Source, options: NuScenesOptions) -> Source:
     return labels
 
 
-def _open_sample_labels(gt: Input, options: NuScenesOptions) -> Source | _Tables:
-    text_format = options.settings.format
-    if text_format != "nuscenes":
-        return _checked(open_frame_files(gt, text_format, options.selection.names), options)
-    if source := open_parquet_or_arrays(gt, text_format):
-        return _checked(source, options)
+def _open_labels(
+    gt: Input, options: NuScenesOptions, as_source: Callable[[Split, NuScenesOptions], Source]
+) -> Source | _Tables:
+    """The tables, or else labels in another format. A data root is too large to be listed first."""
     try:
-        return _Tables(gt, options, _samples_of)
+        if gt.is_path and not options.gt_columns:
+            return _Tables(gt, options, as_source)
     except DetbenchError:
-        folders = gt.files.opened(gt.given) or [gt.folder()]
-        if folders[0].ending(".json") or not folders[0].ending(".txt"):
+        if not (source := open_other(gt, options, _OWN, streamed=True)):
             raise
-        message = "The labels are text files, and not nuScenes' tables."
-        cures = read_as("openpcdet"), read_as("kitti")
-        raise Unscorable(Finding("text-format", message, cures)) from None
+        return _checked(source, options)
+    source = open_other(gt, options, _OWN)
+    return _checked(source, options) if source else _Tables(gt, options, as_source)
 
 
-def _open_scene_labels(gt: Input, options: NuScenesOptions) -> Source | _Tables:
-    source = gt.parquet_or_arrays()
-    return _checked(source, options) if source else _Tables(gt, options, _scenes_of)
+def _open_sample_labels(gt: Input, options: NuScenesOptions) -> Source | _Tables:
+    if (text_format := options.settings.format) != "nuscenes":
+        return _checked(open_frame_files(gt, options, text_format), options)
+    return _open_labels(gt, options, _samples_of)
 
 
 def _load(side: Input) -> submission.Results:
     return submission.load(submission.results_file(side.folder(streamed=True)))
 
 
-def _open_detections(side: Input, options: NuScenesOptions, wanted: Array | None) -> Source:
+def _open_detections(side: Input, options: NuScenesOptions, labels: Source | None) -> Source:
     if (text_format := options.settings.format) != "nuscenes":
-        return open_frame_files(side, text_format, wanted)
-    if source := open_parquet_or_arrays(side, text_format):
+        return open_frame_files(side, options, text_format, labels)
+    if source := open_other(side, options, _OWN, labels, streamed=True):
         return source
+    # A field that no error is measured on need not be there.
+    unused = {
+        field for error, field in submission.SOURCES.items() if error not in options.settings.errors
+    }
     results = _load(side)
 
     def read(frames: Array) -> LoadedBoxes:
         tokens = list(map(str, frames.tolist()))
-        loaded = submission.read(results, tokens, False, options.settings.max_boxes)
+        loaded = submission.read(results, tokens, False, options.settings.max_boxes, unused)
         return loaded._replace(boxes=replace(loaded.boxes, frames=frames, row_word="box"))
 
     units = np.array(sorted(results.samples), str)
     return Source(units, lambda frames: partial(read, frames), Files(), Origin(implied=AS_WRITTEN))
 
 
-def _open_tracks(
-    side: Input, options: NuScenesOptions, labelled: Mapping[str, list[str]]
-) -> Source:
-    """A source for the results. `labelled` has the sample tokens of each scene of the labels."""
-    if source := side.parquet_or_arrays():
+def _open_tracks(side: Input, options: NuScenesOptions, labels: Source | None) -> Source:
+    if source := open_other(side, options, _OWN, labels, streamed=True):
         return source
+    labelled = labels.origin.frame_names if labels else {}
     if not labelled:
         raise DetbenchError(
             f"{side.given} names samples, and only nuScenes' tables, or Parquet made from them, "
@@ -196,7 +205,7 @@ def _open_tracks(
     # A sample of no known scene is a sequence of its own, which has no ground truth.
     scenes |= {f"sample {token}": [token] for token in sorted(listed - set(expected))}
     tokens = [token for samples in scenes.values() for token in samples]
-    loaded = submission.read(results, tokens, True, options.settings.max_boxes)
+    loaded = submission.read(results, tokens, True, options.settings.max_boxes, {"velocity"})
     if missing := [token for token in expected if token not in listed]:
         evidence = (
             f"No results for {len(missing):,} of {pluralise(len(expected), 'sample')} "
@@ -210,19 +219,17 @@ def _open_tracks(
 def open_samples(gt: Input | None, results: Input | None, options: NuScenesOptions) -> Sides:
     """Open both sides for detection."""
     labels = gt.once(lambda: _open_sample_labels(gt, options)) if gt else None
-    wanted = labels.units if isinstance(labels, Source) else None
-    detections = _open_detections(results, options, wanted) if results else None
+    known = labels.outline if isinstance(labels, _Tables) else labels
+    detections = _open_detections(results, options, known) if results else None
     return labels.labels_for(detections) if isinstance(labels, _Tables) else labels, detections
 
 
 def open_scenes(gt: Input | None, results: Input | None, options: NuScenesOptions) -> Sides:
     """Open both sides for tracking."""
-    labels = gt.once(lambda: _open_scene_labels(gt, options)) if gt else None
-    if isinstance(labels, _Tables):
-        tracks = _open_tracks(results, options, labels.scenes) if results else None
-        return labels.labels_for(tracks), tracks
-    scenes = labels.origin.frame_names if labels else {}
-    return labels, _open_tracks(results, options, scenes) if results else None
+    labels = gt.once(lambda: _open_labels(gt, options, _scenes_of)) if gt else None
+    known = labels.outline if isinstance(labels, _Tables) else labels
+    tracks = _open_tracks(results, options, known) if results else None
+    return labels.labels_for(tracks) if isinstance(labels, _Tables) else labels, tracks
 
 
 HELP = """Score nuScenes detections: NDS, mAP and the five errors.

@@ -3,11 +3,12 @@
 import codecs
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec import UNSET, UnsetType
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Columns, add_counts
@@ -29,20 +30,22 @@ _NUMBERS = {"translation": 3, "size": 3, "rotation": 4, "velocity": 2, "num_pts"
 # Among the columns of a scan: all that a box must have, and the three texts.
 _NEEDED, _TOKEN, _NAME, _LAST = [*range(10), 13, 14, 15, 16], 14, 15, 16
 _NULL_VELOCITY = re.compile(rb'"velocity"\s*:\s*\[[^\]]*null')
+# The field of a box that each error is measured on.
+SOURCES = {"AVE": "velocity", "AAE": "attribute_name"}
 COMMANDS = ("nuscenes", "nuscenes-tracking")
 
 
 class _Box(Posed, gc=False, kw_only=True):
     sample_token: str
     size: tuple[float, float, float]
-    velocity: tuple[float | None, float | None]
+    velocity: tuple[float | None, float | None] | UnsetType = UNSET
     num_pts: float = -1
 
 
 class _Detection(_Box, gc=False, kw_only=True):
     name: str = msgspec.field(name="detection_name")
     score: float | str = msgspec.field(name="detection_score")
-    last: str = msgspec.field(name="attribute_name")
+    last: str | UnsetType = msgspec.field(name="attribute_name", default=UNSET)
 
 
 class _Track(_Box, gc=False, kw_only=True):
@@ -74,7 +77,15 @@ def _used(codes: Array) -> list[int]:
 
 
 class _Reader:
-    def __init__(self, samples: Mapping[str, Any], as_tracks: bool, most: int, where: str) -> None:
+    def __init__(
+        self,
+        samples: Mapping[str, Any],
+        as_tracks: bool,
+        most: int,
+        where: str,
+        unused: Collection[str],
+    ) -> None:
+        self.unused = unused
         self.samples, self.as_tracks, self.most, self.where = samples, as_tracks, most, where
         task, last = ("tracking", "tracking_id") if as_tracks else ("detection", "attribute_name")
         texts = dict.fromkeys(("sample_token", f"{task}_name", last), NAME)
@@ -92,7 +103,10 @@ class _Reader:
             tokens in ([], [token])
             and all(type(name) is str for name in names)
             and all(type(v) in (str, int) if self.as_tracks else v in ATTRIBUTES for v in lasts)
-            and not np.isinf(values[:, self.scanner.columns["velocity"]]).any()
+            and (
+                "velocity" in self.unused
+                or not np.isinf(values[:, self.scanner.columns["velocity"]]).any()
+            )
             and not np.isnan(values[:, self.scanner.columns["num_pts"]]).any()
         )
 
@@ -113,6 +127,13 @@ class _Reader:
                 "Keep the best, or set max_boxes in a config"
             )
             return []
+        for number, box in enumerate(boxes, 1):
+            fields = {"velocity": box.velocity, "attribute_name": box.last}
+            if lacking := [n for n in fields if fields[n] is UNSET and n not in self.unused]:
+                problems.append(f"{where}, box {number}: the field `{lacking[0]}` is missing")
+                return []
+            box.velocity = (None, None) if box.velocity is UNSET else box.velocity
+            box.last = "" if box.last is UNSET else box.last
         if others := {box.sample_token for box in boxes} - {token}:
             problems.append(f"{where}: a box has the sample_token of another, {min(others)}")
         if not self.as_tracks and (odd := {box.last for box in boxes} - {*ATTRIBUTES}):
@@ -157,7 +178,7 @@ class _Reader:
         columns = {
             "box3d": solids(place, size, turns),
             "score": score.copy(),
-            "velocity": velocity.copy(),
+            "velocity": np.where(np.isinf(velocity), np.nan, velocity),
         }
         columns["points"] = np.where(np.isinf(points), -1, points).clip(-1, 2**31).astype(np.int64)
         columns |= {"label": values[:, _NAME].astype(int), "last": values[:, _LAST].astype(int)}
@@ -181,12 +202,20 @@ def _track_numbers(ids: list[str | int]) -> Array:
 
 
 def decode(
-    samples: Mapping[str, Any], tokens: Sequence[str], as_tracks: bool, most: int, where: str
+    samples: Mapping[str, Any],
+    tokens: Sequence[str],
+    as_tracks: bool,
+    most: int,
+    where: str,
+    unused: Collection[str] = (),
 ) -> Decoded:
-    """The boxes of these samples as written. The frames count through `tokens`."""
+    """The boxes of these samples as written. The frames count through `tokens`.
+
+    unused: the fields that a box may lack, of velocity and attribute_name.
+    """
     starts = range(0, len(tokens) or 1, _SAMPLES_AT_ONCE)
     batches = [tokens[start : start + _SAMPLES_AT_ONCE] for start in starts]
-    parts = in_threads(_Reader(samples, as_tracks, most, where).part, batches)
+    parts = in_threads(_Reader(samples, as_tracks, most, where, unused).part, batches)
     classes: dict[Any, int] = {}
     lasts: dict[Any, int] = (
         {} if as_tracks else {name: place for place, name in enumerate(ATTRIBUTES)}
@@ -259,10 +288,7 @@ def load(member: Member) -> Results:
         cause = f'{error}; expected {{"meta": ..., "results": {{sample token: [box, ...]}}}}'
         start = bytes(text[:200])
         if re.match(rb"\s*\[\s*[{\]]", start):
-            cause = (
-                "it is a JSON list, as COCO and LVIS results are, and not a nuScenes submission. "
-                "`detbench coco` and `detbench lvis` score those"
-            )
+            cause = "it is a JSON list, as COCO and LVIS results are, and not a nuScenes submission"
         elif b"\0" in start[:4] or not start.lstrip().startswith(b"{"):
             cause = "it is not a JSON object in UTF-8"
             if kind := looks_like(member._replace(unpack=lambda: start)):
@@ -295,9 +321,15 @@ def notes_on(decoded: Decoded) -> list[Note]:
     return notes
 
 
-def read(results: Results, tokens: Sequence[str], as_tracks: bool, most: int) -> LoadedBoxes:
+def read(
+    results: Results,
+    tokens: Sequence[str],
+    as_tracks: bool,
+    most: int,
+    unused: Collection[str] = (),
+) -> LoadedBoxes:
     """Decode these samples, and refuse the file at its first problem."""
-    decoded = decode(results.samples, tokens, as_tracks, most, results.where)
+    decoded = decode(results.samples, tokens, as_tracks, most, results.where, unused)
     if decoded.problems and results.holds_tracks != as_tracks and "_name`" in decoded.problems[0]:
         held = "detections" if as_tracks else "tracks"
         command = COMMANDS[not as_tracks]

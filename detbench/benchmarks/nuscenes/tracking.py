@@ -250,10 +250,10 @@ class Tracking(SweepRules[list[ThresholdSweep]], frozen=True):
         mota = by_threshold(ledger.pooled())["MOTA"]
         return reported(mota, ledger.thresholds)[:, 0]
 
-    def tracks(self, batch: Batch, ledger: SweepLedger) -> tuple[dict[str, Tracks], float]:
+    def tracks(self, batch: Batch, ledger: SweepLedger) -> dict[str, tuple[Tracks, float]]:
         scene = self.prepare(batch).match(None)
         kept = map(ThresholdSweep.at, scene.tracks, self._reported_scores(ledger))
-        return dict(zip(self.classes, kept, strict=True)), SIMILAR
+        return {name: (tracks, SIMILAR) for name, tracks in zip(self.classes, kept, strict=True)}
 
     def summarise(self, ledger: SweepLedger, weights: IntTable) -> dict[str, Array]:
         counts = ledger.pooled(weights)

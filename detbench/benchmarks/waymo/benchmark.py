@@ -14,6 +14,7 @@ import numpy as np
 from detbench.base.arrays import Array, Columns, Ints
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import SWAPPED, Finding, Note
+from detbench.benchmarks.readers import open_other
 from detbench.benchmarks.waymo.breakdowns import (
     CELLS,
     FIRST_CAMERA,
@@ -34,11 +35,15 @@ from detbench.formats.folders import Folder, Member, files_under, one_file
 from detbench.formats.source import InMemory, LoadedBoxes, Reader, Source, of_frames, of_sequences
 from detbench.formats.waymo import CAMERAS, Objects, Wanted, read_objects
 from detbench.kernels.protobuf import text_codes
-from detbench.pipeline.benchmark import Benchmark, Extras, Input, Sides
+from detbench.pipeline.benchmark import Benchmark, Extras, Input, labels_first
+from detbench.pipeline.options import Options
 from detbench.pipeline.units import Frames, Sequences
 
 _FOLDER, _COMPONENT = "lidar_box", "[LiDARBoxComponent]."
 _BOX = [f"{_COMPONENT}box.{part}.{axis}" for part in ("center", "size") for axis in "xyz"]
+_BOX += [f"{_COMPONENT}box.heading"]
+_SYNCED_FOLDER, _SYNCED = "lidar_camera_synced_box", "[LiDARCameraSyncedBoxComponent]."
+_KEYS = ("key.segment_context_name", "key.frame_timestamp_micros", "key.laser_object_id")
 _CLASSES = ("Unknown", *TYPES)
 _LABELS_FIRST = (
     "Give the labels first and the results second; the official programs take them the other way "
@@ -101,14 +106,33 @@ def _ids(names: list[str]) -> Array:
     return text_codes(np.frombuffer(b"".join(encoded), np.uint8), ends[:-1], ends[1:])
 
 
+def _camera_synced(member: Member, labels: arrow_columns.Table, columns: Columns) -> Columns:
+    """The labels' camera-synced boxes, from the file of that name in the folder beside."""
+    folder, name = os.path.split(os.path.abspath(member.where))
+    path = os.path.join(os.path.dirname(folder), _SYNCED_FOLDER, name)
+    if not os.path.isfile(path):
+        raise DetbenchError(f"--camera-only needs {_SYNCED_FOLDER}/{name} beside {_FOLDER}")
+    synced = arrow_columns.read_parquet(one_file(path))
+
+    def keys(table: arrow_columns.Table) -> Iterator[tuple[str, ...]]:
+        return zip(*map(table.cells, _KEYS), strict=True)
+
+    rows = dict(zip(keys(synced), range(synced.size), strict=True))
+    row = np.array([rows.get(key, -1) for key in keys(labels)], np.int64)
+    parts = [part.replace(f"{_COMPONENT}box", f"{_SYNCED}camera_synced_box") for part in _BOX]
+    box = columns["box3d"].copy()
+    box[row >= 0] = synced.numbers(parts)[row[row >= 0]]
+    # A label without such a box is seen by no camera.
+    camera = np.append(synced.whole(f"{_SYNCED}most_visible_camera_name", if_empty=0), 0)[row]
+    points = labels.whole(f"{_COMPONENT}num_top_lidar_points_in_box", if_empty=0)
+    return {"box3d": box, "camera": camera, "points": points}
+
+
 def _read_labels(members: list[Member], wanted: Wanted) -> Objects:
-    if wanted.camera_labels:
-        raise DetbenchError(
-            f"{members[0].where} has no camera-synced boxes; --camera-only needs a .bin file"
-        )
     frames: dict[tuple[str, int, int], int] = {}
     parts = []
-    for table in map(arrow_columns.read_parquet, members):
+    for member in members:
+        table = arrow_columns.read_parquet(member)
         segments, segment = table.names("key.segment_context_name")
         time = table.whole("key.frame_timestamp_micros")
         rows, index = first_rows([segment, time])
@@ -120,7 +144,7 @@ def _read_labels(members: list[Member], wanted: Wanted) -> Objects:
         columns = {
             "frame": np.array(codes, np.int32)[index],
             "type": np.where((kind > 0) & (kind <= 4), kind, 0),
-            "box3d": table.numbers([*_BOX, f"{_COMPONENT}box.heading"]),
+            "box3d": table.numbers(_BOX),
             "level": table.whole(f"{_COMPONENT}difficulty_level.{task}", if_empty=0),
             "points": table.whole(f"{_COMPONENT}num_lidar_points_in_box", if_empty=0),
             "score": np.full(table.size, np.nan),
@@ -128,7 +152,9 @@ def _read_labels(members: list[Member], wanted: Wanted) -> Objects:
         if wanted.tracks:
             names, name = table.names("key.laser_object_id")
             columns["id"] = _ids(names)[name]
-        parts.append(columns)
+        parts.append(
+            columns | (_camera_synced(member, table, columns) if wanted.camera_labels else {})
+        )
     return Objects.of(frames, parts)
 
 
@@ -188,14 +214,14 @@ def _check(objects: Objects, where: str, is_results: bool) -> None:
         raise DetbenchError(f"{where}: no box has a height ({cause}), and only 3D boxes are scored")
 
 
-def _load(side: Input, wanted: Wanted) -> _Rows | Source:
+def _load(side: Input, wanted: Wanted, options: Options, labels: Source | None) -> _Rows | Source:
     files, where = _label_files(side.given), str(side.given)
     is_results = side.is_results
     if files and is_results:
         raise DetbenchError(f"{where} holds labels. {_LABELS_FIRST}")
     if files:
         objects = _read_labels(files, wanted)
-    elif source := side.parquet_or_arrays():
+    elif source := open_other(side, options, ["waymo"], labels, streamed=True):
         return source
     else:
         objects = read_objects(_members(side.folder(streamed=True)), wanted)
@@ -220,8 +246,9 @@ def _frame_name(context: str, time: int, camera: int) -> str:
     return f"{context}{SEPARATOR}{time}" + (f":{CAMERAS[camera]}" if camera else "")
 
 
-def _frames(side: Input, wanted: Wanted) -> Source:
-    rows = _load(side, wanted)
+def _frames(side: Input, options: DetectionOptions, labels: Source | None = None) -> Source:
+    wanted = Wanted(camera_labels=options.camera_only and not side.is_results)
+    rows = _load(side, wanted, options, labels)
     if isinstance(rows, Source):
         return rows
     names = np.array([_frame_name(*key) for key in rows.objects.frames], str)
@@ -230,9 +257,9 @@ def _frames(side: Input, wanted: Wanted) -> Source:
     return of_frames(loaded, implied=LIDAR)
 
 
-def _segments(side: Input) -> Source:
+def _segments(side: Input, options: WaymoOptions, labels: Source | None = None) -> Source:
     """A source of segments, whose frames are their timestamps."""
-    rows = _load(side, Wanted(tracks=True))
+    rows = _load(side, Wanted(tracks=True), options, labels)
     if isinstance(rows, Source):
         return rows
     frame, keys = rows.objects.columns["frame"], rows.objects.frames
@@ -246,19 +273,6 @@ def _segments(side: Input) -> Source:
     spans = zip(sizes, pairwise(accumulate(sizes.values(), initial=0)), strict=True)
     readers: dict[str, Reader] = {name: partial(read, *span) for name, span in spans}
     return of_sequences(readers, InMemory(), implied=LIDAR)
-
-
-def open_frames(gt: Input | None, results: Input | None, options: DetectionOptions) -> Sides:
-    """Open both sides for detection."""
-    wanted = Wanted(camera_labels=options.camera_only)
-    labels = gt.once(partial(_frames, gt, wanted)) if gt else None
-    return labels, _frames(results, Wanted()) if results else None
-
-
-def open_segments(gt: Input | None, results: Input | None, options: WaymoOptions) -> Sides:
-    """Open both sides for tracking."""
-    labels = gt.once(partial(_segments, gt)) if gt else None
-    return labels, _segments(results) if results else None
 
 
 def _lines(result: Run, fields: Sequence[str]) -> Iterator[str]:
@@ -299,7 +313,7 @@ BENCHMARK = Benchmark(
     help=HELP,
     unit=_Frames3d(),
     options=DetectionOptions,
-    open=open_frames,
+    open=labels_first(_frames, _frames),
     rules=_rules,
     protocols={rules.protocol: rules for rules in (Detection, CameraOnly)},
     columns=(POINTS, SCENE, LEVEL, ZONE, CAMERA),
@@ -311,7 +325,7 @@ TRACKING = Benchmark(
     help=TRACKING_HELP,
     unit=Sequences(first_frame=None),
     options=WaymoOptions,
-    open=open_segments,
+    open=labels_first(_segments, _segments),
     rules=lambda options, labels: Tracking(options.thresholds(False), tuple(options.among(TYPES))),
     protocols={"waymo-tracking": Tracking},
     columns=(LEVEL, ZONE),

@@ -26,7 +26,7 @@ from detbench.formats.waymo import CAMERAS
 from detbench.kernels.overlap import footprint_pairs
 from detbench.kernels.waymo_matching import sight_pairs
 from detbench.pipeline.join import Selection, Split, split_names
-from detbench.pipeline.options import BOXES_3D, Options, option
+from detbench.pipeline.options import BOXES_3D, Needs, Options, option
 
 # In the order of their codes, from 1.
 TYPES = ("Vehicle", "Pedestrian", "Sign", "Cyclist")
@@ -90,6 +90,10 @@ class WaymoOptions(Options):
                 raise DetbenchError(f"--iou: {name} needs a number from {_LEAST_IOU} to 1")
             by_type[name.capitalize()] = float(value)
         return by_type
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(("box3d",), frame_digits=1)
 
     @cached_property
     def selection(self) -> Selection:

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 import msgspec
 import numpy as np
 
-from detbench.base.arrays import Columns, check_table, mask_of
+from detbench.base import limits
+from detbench.base.arrays import Columns, check_table, distinct, mask_of
 from detbench.base.notes import COMMON_FRAMES, Cure, Finding, Note, Unscorable
 from detbench.core.ledger import Metrics, Tables
 from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
@@ -32,6 +33,10 @@ METRIC_SPECS = MetricSpecs(
     between=["sequence"],
 )
 NO_LABELS = "No label counts: the ground truth is empty, or the rules removed all of it."
+DETECTIONS = (
+    "These are detections: `detbench {}` gives their AP, and the best HOTA and MOTA that they "
+    "allow."
+)
 _SHOWN = "HOTA DetA AssA LocA MOTA MOTP IDF1 CLR_FP CLR_FN IDSW Frag MT PT ML GT_Dets"
 
 
@@ -53,6 +58,7 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
 
     threshold: the least similarity that CLEAR and Identity take for a match.
     with_totals: whether the classes are also averaged.
+    thresholds, neighbours: by class, those that a config gives it.
     """
 
     metric_specs: ClassVar[MetricSpecs] = METRIC_SPECS
@@ -60,6 +66,16 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
     shown: ClassVar[str] = _SHOWN  # the columns of the table
     threshold: float = 0.5
     with_totals: bool = False
+    thresholds: dict[str, float] = msgspec.field(default_factory=dict)
+    neighbours: dict[str, list[str]] = msgspec.field(default_factory=dict)
+
+    def threshold_of(self, name: str) -> float:
+        return self.thresholds.get(name, self.threshold)
+
+    def configured(self) -> dict[str, object]:
+        """The entries of the signature for what a config has set."""
+        settings = {"thresholds": self.thresholds, "neighbours": self.neighbours}
+        return {name: values for name, values in settings.items() if values}
 
     def preprocess(self, sequence: Batch) -> Preprocessed:
         raise NotImplementedError
@@ -71,14 +87,15 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
     def prepare(self, batch: Batch) -> Prepared[TrackingLedger]:
         paired, frames, by_class, counters, reasons = self.preprocess(batch)
 
-        def count(tracks: Tracks, inside: Inside | None) -> tuple[Columns, Callable[[], Columns]]:
+        def count(name: str, inside: Inside | None) -> tuple[Columns, Callable[[], Columns]]:
+            tracks, threshold = by_class[name], self.threshold_of(name)
             if inside:
                 outside = ~inside.labels[tracks.gt.rows], ~inside.results[tracks.dt.rows]
-                tracks = tracks.without_ignored(self.threshold, *outside)
-            return count_sequence(tracks, self.threshold, frames)
+                tracks = tracks.without_ignored(threshold, *outside)
+            return count_sequence(tracks, threshold, frames)
 
         def match(inside: Inside | None) -> TrackingLedger:
-            counted = {name: count(tracks, inside) for name, tracks in by_class.items()}
+            counted = {name: count(name, inside) for name in by_class}
             rows = [counts for counts, _ in counted.values()]
             outcomes = None
             if batch.keeps_details and not inside:
@@ -101,8 +118,9 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
 
         return Prepared(paired, match, row_status)
 
-    def tracks(self, batch: Batch, ledger: TrackingLedger) -> tuple[dict[str, Tracks], float]:
-        return self.preprocess(batch).by_class, self.threshold
+    def tracks(self, batch: Batch, ledger: TrackingLedger) -> dict[str, tuple[Tracks, float]]:
+        by_class = self.preprocess(batch).by_class
+        return {name: (tracks, self.threshold_of(name)) for name, tracks in by_class.items()}
 
     def combine(self, parts: Sequence[TrackingLedger]) -> TrackingLedger:
         return self.ledger_type.merge(parts)
@@ -125,7 +143,8 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
         for name in ledger.classes:
             rows = [row(unit, f"{escape(name)}/{escape(unit)}") for unit in ledger.units.tolist()]
             rows.append(row("COMBINED", f"{escape(name)}/COMBINED"))
-            title = f"{name}: {self.title(ledger)}, ratios in per cent"
+            own = f" at IoU {self.thresholds[name]:g}" if name in self.thresholds else ""
+            title = f"{name}: {self.title(ledger)}{own}, ratios in per cent"
             sheets.append(Sheet(title, ["sequence", *header], rows))
         if self.with_totals:
             rows = [row(name.replace("_", "-"), f"{name}/COMBINED") for name in TOTALS]
@@ -150,6 +169,12 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
 
 def frame_count(sequence: Batch, first: int, spare: int = 0) -> int:
     """The number of frames scored. Every box must lie within the sequence, or `spare` beyond."""
+    if sequence.free_frames:
+        numbers = distinct(*(side.frames[side.frame] for side in (sequence.gt, sequence.results)))
+        if len(numbers) > 1 and (np.diff(numbers).min() > 1 or numbers[0] > limits.FRAME_NUMBER):
+            # These are times, or every n-th frame.
+            return len(numbers)
+        first = min(first, int(numbers.min(initial=first)))
     last = first - 1
     end = None if sequence.length is None else first + sequence.length - 1
     for boxes, where, side in (
