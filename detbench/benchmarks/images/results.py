@@ -64,7 +64,8 @@ def _lacking_for_yolo(options: ImageOptions, gt: ImageLabels, has_names: bool) -
     lacking = []
     if not (has_names or options.layouts()[1].rename or all(map(str.isdigit, gt.boxes.classes))):
         lacking.append("the model's class list with --names")
-    if not (options.of_yolo.image_size or (gt.image_sizes > 0).any()):
+    is_sized = options.of_yolo.image_size or options.layouts()[1].image_size
+    if not (is_sized or (gt.image_sizes > 0).any()):
         lacking.append("the size of the images with --image-size WIDTH HEIGHT")
     return lacking
 
