@@ -3,6 +3,8 @@ from . import geometry as geometry
 from .api.comparison import Comparison as Comparison
 from .api.comparison import compare as compare
 from .api.comparison import run_suite as run_suite
+from .api.drawing import draw as draw
+from .api.drawing import view as view
 from .api.evaluate import evaluate as evaluate
 from .api.evaluate import evaluate_coco as evaluate_coco
 from .api.evaluate import evaluate_kitti as evaluate_kitti
@@ -27,6 +29,7 @@ from .data.boxes import Boxes as Boxes
 from .data.layout import Layout as Layout
 from .formats.yolo import Yolo as Yolo
 from .regression.runs import save_run as save_run
+from .report.figures import plots as plots
 from .report.figures import write_plots as write_plots
 from .report.pages import write_html as write_html
 from .report.tables import history_table as history_table

@@ -184,9 +184,10 @@ def _with_past(
 def _run_entry(entry: Entry, job: _Job) -> Verdict:
     earlier = job.history.records(entry.name) if job.history else []
     seeds: list[Run] = []
-    comparison, basis, found = None, GateState(), None
+    comparison, basis, found, data = None, GateState(), None, None
     status: Status = "error"
     try:
+        data = entry.path(entry.dataset.data) if entry.dataset.data else None
         seeds = _score(entry, job)
         basis = GateState(
             own_lineage(seeds[0].signature), faults=[f for s in seeds for f in faults(s)]
@@ -215,7 +216,7 @@ def _run_entry(entry: Entry, job: _Job) -> Verdict:
             record = msgspec.structs.replace(record, id=job.history.record(record, seeds, found))
         except DetbenchError as error:
             return Verdict(entry.name, None, "error", without_paths(f"not recorded: {error}"), None)
-    verdict = Verdict(entry.name, record.id or None, status, message, comparison)
+    verdict = Verdict(entry.name, record.id or None, status, message, comparison, data=data)
     return _with_past(verdict, earlier, record, found, job)
 
 

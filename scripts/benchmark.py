@@ -48,6 +48,7 @@ TABLES = {
     "The COCOeval drop-in": {"cocoeval": "images"},
     "Explaining, comparing and the nightly": {
         "explain": "workflows",
+        "report": "workflows",
         "compare": "workflows",
         "nightly": "workflows",
         "earlier": "workflows",

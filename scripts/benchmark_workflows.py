@@ -58,6 +58,17 @@ def explain(benchmark: Benchmark) -> None:
         benchmark.versus(f"{work}, with `--explain`", explained, plain, 1 / 2)
 
 
+def report(benchmark: Benchmark) -> None:
+    page, plain_runs = benchmark.work / "report.html", _plain_runs(benchmark)
+    for work, most in (("KITTI val", 12), ("MOT17-train", 20)):
+        plain = plain_runs[work]
+        mine, plain.name = Runner("detbench", [*plain.command, "--html", str(page)]), "without it"
+        benchmark.race(mine, plain)
+        size, ratio = page.stat().st_size / 1e6, f"{mine.seconds / plain.seconds:.1f}x the time"
+        work = f"{work}, with `--html`, a page of {size:.1f} MB"
+        benchmark.row(work, mine, str(plain), ratio, f"at most {most} MB", size <= most)
+
+
 def compare(benchmark: Benchmark) -> None:
     gt, _, split = kitti_files(benchmark)
     saved = {name: benchmark.work / f"{Path(name).name}.run" for name in (BASELINE, CANDIDATE)}

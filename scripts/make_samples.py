@@ -10,12 +10,14 @@ from pathlib import Path
 import numpy as np
 from sample_argoverse2 import argoverse2_sample
 from sample_nuscenes import nuscenes_sample
+from sample_sensors import sensor_sample
 from sample_shapes import dota_sample, lvis_sample, mots_sample
 from sample_waymo import waymo_sample
 
 SIZES = {"Car": (1.5, 1.65, 3.9), "Pedestrian": (1.75, 0.65, 0.85), "Cyclist": (1.7, 0.6, 1.75)}
 FOCAL, IMAGE = 720.0, (1242, 375)
 FRAMES = 48
+SEEN = 29  # the frame that has an image and a scan
 
 
 def write(path: Path, lines: list[str]) -> None:
@@ -111,6 +113,8 @@ def object_samples(root: Path, rng: np.random.Generator) -> None:
     )
     write(root / "kitti/drives.csv", ["frame,drive", *(f"{n},{int(n) // 4}" for n in names)])
     write(root / "kitti/lane.wkt", ["POLYGON ((-6 0, 6 0, 6 60, -6 60, -6 0))"])
+    projection = np.array([[FOCAL, 0, 610, 0], [0, FOCAL, 173, 0], [0, 0, 1, 0]])
+    sensor_sample(root / "kitti", names[SEEN], scenes[SEEN], projection, IMAGE)
     image_samples(root, names[:6], scenes[:6])
 
 

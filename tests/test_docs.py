@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from examples import BLOCK, TRAINING_PAGE, run_examples
+from PIL import Image
 from support import (
     ARGOVERSE2,
     COCO,
@@ -92,12 +93,18 @@ def test_every_metric_is_defined():
 
 def test_the_samples_are_what_their_script_writes(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts/make_samples.py", tmp_path], check=True)
-    made = {p.relative_to(tmp_path): p.read_bytes() for p in tmp_path.rglob("*") if p.is_file()}
-    kept = {
-        path.relative_to(SAMPLES): path.read_bytes()
-        for path in SAMPLES.rglob("*.*")
-        if path.is_file() and path.suffix != ".md"
-    }
+
+    def contents(folder):
+        # A picture's bytes depend on the version of zlib.
+        return {
+            path.relative_to(folder): Image.open(path).tobytes()
+            if path.suffix == ".png"
+            else path.read_bytes()
+            for path in folder.rglob("*.*")
+            if path.is_file() and path.suffix != ".md"
+        }
+
+    made, kept = contents(tmp_path), contents(SAMPLES)
     assert made == kept
 
 

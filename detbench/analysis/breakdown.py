@@ -7,12 +7,20 @@ from typing import TypeAlias
 
 import numpy as np
 
-from detbench.analysis.causes import CAUSES, LOCALISATION, NOT_DETECTED, WRONG_CLASS, Outcomes
+from detbench.analysis.causes import (
+    CAUSES,
+    LOCALISATION,
+    NOT_DETECTED,
+    SHORT_BOX,
+    WRONG_CLASS,
+    Outcomes,
+)
 from detbench.base.arrays import Array, Columns, Flags, Ints, IntTable, group_offsets
 from detbench.core.detection.accumulators import Accumulator, Area, Chunk, Sum, accumulated
 from detbench.core.detection.ledger import DetectionLedger, View
 from detbench.core.detection.rules import DetectionRules
 from detbench.core.statistics import separation
+from detbench.kernels.matching import FOUND
 from detbench.kernels.ranks import ranking
 
 _RIGHT, _IGNORED, _MISNAMED = -1, -2, -3
@@ -40,6 +48,11 @@ def with_causes(ledger: DetectionLedger, outcomes: Outcomes | None) -> Detection
         judged = outcomes.result_class[rows] == ledger.entries["class"]
         judged &= (outcomes.true | outcomes.false)[rows]
         cause[judged], fixes[judged] = outcomes.cause[rows[judged]], hit_of[rows[judged]]
+        is_short = ledger.entries["outcome_bits"][:, outcomes.view.variant] & FOUND > 0
+        is_short &= np.append(outcomes.absorbed, False)[
+            ledger.entries["matched_gt"][:, outcomes.view.variant]
+        ]
+        cause[is_short], fixes[is_short] = SHORT_BOX, ledger.entries["class"][is_short]
         missed[:] = np.where(outcomes.counted, outcomes.miss_cause, _IGNORED)[labelled]
         counters = counters | {f"{_IN_VARIANT}{outcomes.view.variant}": 1}
     entries: Columns = {**ledger.entries, "cause": cause, "fixes": fixes}
@@ -89,16 +102,17 @@ class Gains(Accumulator):
     def _outcomes(self, chunk: Chunk) -> list[tuple[Flags, Flags]]:
         """Each curve's rows that are true, and those that take part."""
         cause, fixable = chunk.entries["cause"], chunk.entries["fixable"]
-        right, native = cause == _RIGHT, cause != _MISNAMED
+        right, misnamed = cause == _RIGHT, cause == _MISNAMED
+        native = ~misnamed & (cause != SHORT_BOX)
         curves = [(right, native)]
         for code in range(len(CAUSES)):
-            fixed = (cause == code) & fixable | ~native & (code == WRONG_CLASS)
+            fixed = (cause == code) & fixable | misnamed & (code == WRONG_CLASS)
             curves.append((right | fixed, native & (cause != code) | fixed))
         return curves
 
     def descend(self, chunk: Chunk) -> None:
         cause = chunk.entries["cause"]
-        self._false += np.bincount(cause[cause >= 0], minlength=len(CAUSES))
+        self._false += np.bincount(cause[(cause >= 0) & (cause != SHORT_BOX)], None, len(CAUSES))
         for (true, kept, _), rows in zip(self._curves, self._outcomes(chunk), strict=True):
             true.descend(rows[0])
             kept.descend(rows[1])
@@ -113,6 +127,9 @@ class Gains(Accumulator):
         before, causes = self._curves[0][2].over(self._labels), {}
         for code, word in enumerate(CAUSES if self._labels else ()):
             false, misses = int(self._false[code]), self._misses[code]
+            # Most rules have no such errors, so the rarer causes are listed only where they occur.
+            if code > NOT_DETECTED and not false + misses:
+                continue
             after = self._curves[1 + code][2].over(self._labels - misses * (code == NOT_DETECTED))
             causes[word] = {"false_positives": false, "misses": misses, "ap_gain": after - before}
         return causes
@@ -161,18 +178,28 @@ def match_errors(outcomes: Outcomes) -> dict[str, dict[str, float]]:
     return table
 
 
-def class_confusion(outcomes: Outcomes, cutoff: float | None) -> tuple[list[str], IntTable]:
-    """True by predicted class at a cut-off. The last row and column are the background."""
+def confusion_cells(outcomes: Outcomes, cutoff: float | None) -> tuple[Ints, Ints]:
+    """The cell of the confusion matrix that counts each label, and each result; or -1.
+
+    A cell is its row times the width plus its column. The background comes after the classes.
+    """
     active, missed = outcomes.at(cutoff)
-    names = outcomes.ledger.rules.class_names
-    background = len(names)
+    background = len(outcomes.ledger.rules.class_names)
     gt_class: Ints = np.where(outcomes.true, outcomes.result_class, background)
     mistaken = outcomes.claims(WRONG_CLASS, missed, active)
     gt_class[mistaken] = outcomes.label_class[outcomes.target[mistaken]]
     missed[outcomes.target[mistaken]] = False
-    shown = active & (outcomes.true | outcomes.false)
-    matrix = np.zeros((background + 1, background + 1), np.int64)
-    np.add.at(matrix, (gt_class[shown], outcomes.result_class[shown]), 1)
-    matrix[:, background] += np.bincount(outcomes.label_class[missed], minlength=background + 1)
+    shown, width = active & (outcomes.true | outcomes.false), background + 1
+    return (
+        np.where(missed, outcomes.label_class * width + background, -1),
+        np.where(shown, gt_class * width + outcomes.result_class, -1),
+    )
+
+
+def class_confusion(outcomes: Outcomes, cutoff: float | None) -> tuple[list[str], IntTable]:
+    """True by predicted class at a cut-off. The last row and column are the background."""
+    names = [*outcomes.ledger.rules.class_names, separation.BACKGROUND]
+    cells = np.concatenate(confusion_cells(outcomes, cutoff))
+    matrix = np.bincount(cells[cells >= 0], minlength=len(names) ** 2).reshape(len(names), -1)
     used = np.append((matrix.sum(axis=0) + matrix.sum(axis=1))[:-1] > 0, True)
-    return list(compress([*names, separation.BACKGROUND], used)), matrix[np.ix_(used, used)]
+    return list(compress(names, used)), matrix[np.ix_(used, used)]

@@ -13,17 +13,21 @@ from detbench.base.errors import DetbenchError, first_few
 from detbench.core.detection.ledger import DetectionLedger, View
 from detbench.core.run import Run, detection_ledger
 from detbench.data.batch import Paired
-from detbench.data.overlaps import Pairs
+from detbench.data.overlaps import Pairs, ious, nearness
 from detbench.kernels.matching import FALSE, FOUND, TRUE
 
-CAUSES = ("wrong_class", "localisation", "duplicate", "background", "not_detected")
-WRONG_CLASS, LOCALISATION, DUPLICATE, BACKGROUND, NOT_DETECTED = range(5)
+# Runs scored in shards store these codes, so a new cause goes at the end.
+CAUSES: tuple[str, ...] = ("wrong_class", "localisation", "duplicate", "background", "not_detected")
+CAUSES += ("short_box", "removed_label")
+WRONG_CLASS, LOCALISATION, DUPLICATE, BACKGROUND, NOT_DETECTED, SHORT_BOX, REMOVED_LABEL = range(7)
 CAUSE_MEANINGS = {
     "wrong_class": "a detection on a label of another class",
     "localisation": "a detection on a label of its class, but not close enough to match",
     "duplicate": "an extra detection on a label that is already matched",
     "background": "a detection where there is no label",
     "not_detected": "a label that no detection matches or nearly matches",
+    "short_box": "a label that is matched only by a detection below the level's minimum height",
+    "removed_label": "a detection on a label that the rules remove, such as one without points",
     "low_score": "a label that is matched only by a detection below the score cut-off",
 }
 # Below this IoU a detection is not an attempt at the label.
@@ -75,7 +79,7 @@ def cause_lines(causes: Iterable[object]) -> list[str]:
     return [f"{cause}: {meaning}." for cause, meaning in CAUSE_MEANINGS.items() if cause in present]
 
 
-def _nearest(pairs: Pairs, rows: int) -> tuple[Ints, Floats]:
+def nearest(pairs: Pairs, rows: int) -> tuple[Ints, Floats]:
     """Each first row's partner with the most overlap (or -1), and their IoU."""
     matched_gt, overlap = np.full(rows, -1), np.zeros(rows)
     np.maximum.at(overlap, pairs.first, pairs.value)
@@ -83,6 +87,17 @@ def _nearest(pairs: Pairs, rows: int) -> tuple[Ints, Floats]:
     best = np.flatnonzero(pairs.value == overlap[pairs.first])[::-1]
     matched_gt[pairs.first[best]] = pairs.second[best]
     return matched_gt, overlap
+
+
+def _on_removed_labels(
+    paired: Paired, view: View, results: Ints, labels: Ints, classes: tuple[Ints, Ints]
+) -> tuple[Ints, Ints]:
+    """Those of these results that would match one of these labels, and the label of each."""
+    dt, gt = paired.results.take(results), paired.gt.take(labels)
+    pairs = nearness(dt, gt, view.reach) if view.reach else ious(dt, gt, view.geometry)
+    dt_class, gt_class = classes[0][results[pairs.first]], classes[1][labels[pairs.second]]
+    matches = (dt_class == gt_class) & (pairs.value > np.array(view.thresholds)[dt_class])
+    return results[pairs.first[matches]], labels[pairs.second[matches]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,8 +145,8 @@ class Outcomes:
         pairs = ledger.rules.overlaps(paired, view.geometry)
         pairs = pairs.where(~gt.is_class(ledger.rules.requirements.regions)[pairs.second])
         same = result_class[pairs.first] == label_class[pairs.second]
-        near, overlap = _nearest(pairs.where(same), len(results))
-        other, other_overlap = _nearest(pairs.where(~same), len(results))
+        near, overlap = nearest(pairs.where(same), len(results))
+        other, other_overlap = nearest(pairs.where(~same), len(results))
         threshold = np.array(view.thresholds)[result_class]
         tests = [overlap > threshold, other_overlap > threshold, overlap >= NEAR]
         cause = np.select(tests, [DUPLICATE, WRONG_CLASS, LOCALISATION], BACKGROUND)
@@ -139,6 +154,13 @@ class Outcomes:
         taken = np.append(matched_dt, -1)[near] >= 0
         cause = np.where(false, np.where(taken & (overlap == threshold), DUPLICATE, cause), -1)
         target = np.select([cause == WRONG_CLASS, false & (cause != BACKGROUND)], [other, near], -1)
+        if view.geometry in GEOMETRIES_3D and (cause == BACKGROUND).any():
+            sides = (
+                np.flatnonzero(cause == BACKGROUND),
+                np.flatnonzero(~counted & (label_class >= 0)),
+            )
+            rows, removed = _on_removed_labels(paired, view, *sides, (result_class, label_class))
+            cause[rows], target[rows] = REMOVED_LABEL, removed
         target[entries["box"][bits & TRUE > 0]] = matched_gt[bits & TRUE > 0]
         arrays = result_class, true, false, cause, target, overlap, label_class, counted, matched_dt
         return cls(paired, ledger, view, *arrays)
@@ -169,8 +191,15 @@ class Outcomes:
         return self.counted & (self.matched_dt < 0)
 
     @cached_property
+    def absorbed(self) -> Flags:
+        """The labels that a short box takes. They are neither found nor missed, yet cost recall."""
+        is_tp = mask_of(len(self.counted), self.target[self.true & (self.target >= 0)])
+        return self.counted & ~self.missed & ~is_tp & bool(self.view.min_height)
+
+    @cached_property
     def miss_cause(self) -> Ints:
-        cause = np.where(self.missed, NOT_DETECTED, -1)
+        """The cause of each label that is no true positive, and -1 for the others."""
+        cause = np.select([self.missed, self.absorbed], [NOT_DETECTED, SHORT_BOX], -1)
         for claimed in (WRONG_CLASS, LOCALISATION):
             cause[self.target[self.claims(claimed, self.missed)]] = claimed
         return cause

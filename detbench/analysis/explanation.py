@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import msgspec
 import numpy as np
 
-from detbench.analysis import breakdown, causes
+from detbench.analysis import breakdown, causes, errors_in_3d
 from detbench.analysis.breakdown import Breakdown, ClassErrors
 from detbench.analysis.causes import CAUSES, Outcomes, cause_lines, choose_view, cutoff_words
 from detbench.analysis.object_tables import class_cutoffs
@@ -44,6 +44,8 @@ class Explanation(TypedDict, total=False):
     breakdown: Breakdown
     score_quality: dict[str, Metrics]
     match_errors: dict[str, dict[str, float]]
+    localisation: errors_in_3d.PartErrors
+    by_distance: dict[str, Breakdown]
     identities: list[dict[str, Any]]
 
 
@@ -89,7 +91,13 @@ def _explain_boxes(result: Run, outcomes: Outcomes, cutoff: float | None) -> Run
     section["score_quality"] = quality
     sheets = [_breakdown_sheet(errors, where)]
     if outcomes.view.geometry in causes.GEOMETRIES_3D:
+        slices = list(result.matches.slices) if isinstance(result.matches, DetectionMatches) else []
+        section["localisation"] = errors_in_3d.by_part(outcomes)
+        section["by_distance"] = errors_in_3d.by_distance(outcomes, slices)
         section["match_errors"] = breakdown.match_errors(outcomes)
+        detected = [name for name in errors if not _is_silent(errors[name])]
+        sheets.append(errors_in_3d.part_sheet(section["localisation"], where))
+        sheets.append(errors_in_3d.distance_sheet(section["by_distance"], detected, where))
         sheets.append(_match_sheet(section["match_errors"], where))
     sheets.append(confusion_sheet(classes, matrix, f"At {where} and {cutoff_words(cutoff)}."))
     details = {"explanation": section, "confusion": confusion_section(classes, matrix)}
@@ -154,9 +162,10 @@ def _is_silent(errors: ClassErrors) -> bool:
 def overall_causes(errors: Breakdown) -> dict[str, list[Any]]:
     """Each cause's false positives, misses and mean gain, the largest gain first."""
     overall, detected = {}, sum(not _is_silent(of_class) for of_class in errors.values())
-    for cause in CAUSES if errors else ():
-        fp, fn, gain = zip(*(of_class[cause].values() for of_class in errors.values()), strict=True)
-        overall[cause] = [sum(fp), sum(fn), sum(gain) / max(detected, 1)]
+    for cause in CAUSES:
+        if rows := [of_class[cause].values() for of_class in errors.values() if cause in of_class]:
+            fp, fn, gain = zip(*rows, strict=True)
+            overall[cause] = [sum(fp), sum(fn), sum(gain) / max(detected, 1)]
     return dict(sorted(overall.items(), key=lambda item: -item[1][2]))
 
 
@@ -224,5 +233,5 @@ def explained(result: Run) -> Run:
     ledgers = {"": whole} | {part.name: match(part.inside(matches.boxes)) for part in slices}
     metrics = compute_metrics(ledgers)
     sheets = slice_sheets(ledgers, metrics, list(result.headline), whole.rules.metric_specs)
-    matches = matches._replace(ledgers=ledgers)
+    matches = matches._replace(slices=slices, ledgers=ledgers)
     return replace(result, metrics=metrics, matches=matches, sheets=(*result.sheets, *sheets))

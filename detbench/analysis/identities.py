@@ -78,13 +78,18 @@ def _assigned_tracks(objects: Columns) -> tuple[Ints, Ints]:
 
 
 def losses(objects: Columns) -> Columns:
-    """Each labelled id's frames in one sequence and class, and those that its track covers."""
+    """Each labelled id's frames in one sequence and class, and those that its track covers.
+
+    missed: the others, its lost frames, in which no track at all matches it.
+    """
     ids, assigned = _assigned_tracks(objects)
     (names, index), covered = dense_codes(ids), assigned != NO_ID
     frames, kept = (np.bincount(rows, minlength=len(names)) for rows in (index, index[covered]))
     track = np.full(len(names), NO_ID)
     track[index[covered]] = assigned[covered]
-    return {"id": names, "frames": frames, "idtp": kept, "idfn": frames - kept, "track_id": track}
+    is_missed = ~covered & (objects["track_id"][objects["gt_id"] != NO_ID] == NO_ID)
+    table = {"id": names, "frames": frames, "idtp": kept, "idfn": frames - kept, "track_id": track}
+    return table | {"missed": np.bincount(index[is_missed], minlength=len(names))}
 
 
 def _listed(words: list[str]) -> str:
@@ -115,7 +120,7 @@ def identity_table(objects: Columns) -> Columns:
     counts = ("id", "frames", "idtp", "idfn", "track_id")
     types = dict.fromkeys(("class", "sequence"), object) | dict.fromkeys(counts, np.int64)
     types |= dict.fromkeys(("tracks", *(f"{event}s" for event in EVENTS)), object)
-    types |= {f"switches_{kind}": np.int64 for kind in SWITCH_KINDS}
+    types |= {f"switches_{kind}": np.int64 for kind in SWITCH_KINDS} | {"missed": np.int64}
     return {name: np.array([row[name] for row in rows], kind) for name, kind in types.items()}
 
 
@@ -125,10 +130,20 @@ def as_records(table: Columns, most: int | None = None) -> list[dict[str, Any]]:
 
 
 def story(record: dict[str, Any]) -> str:
-    """The events of one row of the identity table, in a few words."""
+    """What cost one row of the identity table its lost frames, the larger part first."""
+    if not record["tracks"] and not record["idtp"]:
+        return "never tracked"
     events = [
         f"{event} at {frames[0]}" + (f" and {len(frames) - 1} more" if frames[1:] else "")
         for event in EVENTS
         if (frames := record[f"{event}s"].split(", ")) != [""]
     ]
-    return "; ".join(events) or ("missed in part" if record["tracks"] else "never tracked")
+    missed, misnamed = record["missed"], record["idfn"] - record["missed"]
+    how = ", ".join(events) or "its track is assigned to another object"
+    parts = [(missed, f"{missed:,} missed"), (misnamed, f"{misnamed:,} under another id: {how}")]
+    return "; ".join(words for size, words in sorted(parts, reverse=True) if size)
+
+
+def switch_kinds(objects: Columns) -> dict[tuple[int, int], str]:
+    """The kind of each change of track in one sequence and class, by the object and the frame."""
+    return {(s.gt_id, s.first): kind for s in _segments(objects) if (kind := s.switch)}

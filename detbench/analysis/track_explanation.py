@@ -103,7 +103,8 @@ def identity_sheet(records: list[dict[str, Any]], shown: int) -> Sheet:
     columns = itemgetter("class", "sequence", "id", "frames", "idfn")
     rows = [[*columns(record), identities.story(record)] for record in records if record["idfn"]]
     caption = (
-        f"{_LOST_MEANING}\nIn a split, a new track takes over the object. In a merge, another "
+        f"{_LOST_MEANING}\nA lost frame is missed, or else matched under another id.\n"
+        "In a split, a new track takes over the object. In a merge, another "
         "object's track does.\nIn a swap, two objects exchange tracks. 'at' gives the frame."
     )
     header = ["class", "sequence", "id", "frames", "lost", "what happened"]

@@ -121,6 +121,7 @@ FINDINGS = {
     ),
     **_FACT.of(
         # The frames, rows and classes that were scored.
+        "on-removed-labels "
         "sparse-results skipped-frames empty-results empty-sequence no-ground-truth outside-split "
         "larger-set unknown-scenes past-last-label repeated-frames class-not-scored "
         "class-not-labelled class-without-results absent-classes detection-cap already-capped "

@@ -25,6 +25,8 @@ COMMANDS = {
     "nightly": "nightly",
     "history": "history",
     "report": "runs",
+    "draw": "runs",
+    "view": "runs",
     "suspects": "runs",
     "check": "files",
     "convert": "files",

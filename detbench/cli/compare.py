@@ -84,7 +84,8 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
     if wanted("markdown"):
         write_file(given["markdown"], changes.refusal_markdown(cause))
     if wanted("html"):
-        from detbench.report.pages import refusal_page, write_page
+        from detbench.report.page import write_page
+        from detbench.report.pages import refusal_page
 
         write_page(refusal_page("Comparison", cause, time, {}), given["html"])
 
@@ -104,7 +105,7 @@ def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:
 @options.JSON
 @options.path("--markdown", "Write Markdown for a pull request.")
 @options.path("--junit", "Write the gate's checks as JUnit XML.")
-@options.together(options.HTML, options.PICTURES, options.JOBS)
+@options.together(options.HTML, options.JOBS)
 def compare(baseline: str, candidate: str, **given: Any) -> Callable[[], None]:
     """Say whether CANDIDATE is significantly worse than BASELINE, and where.
 
@@ -127,7 +128,9 @@ def compare(baseline: str, candidate: str, **given: Any) -> Callable[[], None]:
         suite = Suite("compare", comparison.checks, findings(comparison))
         write_file(given["junit"], junit([suite], now(), comparison.runs[-1].labels))
     if given["html"]:
-        detbench.write_html(comparison, given["html"], pictures=given["pictures"])
+        detbench.write_html(
+            comparison, given["html"], data=given["data"], boxes=not given["no_boxes"]
+        )
 
     def deliver() -> None:
         tables = changes.comparison_text(comparison, given["all"])

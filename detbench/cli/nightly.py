@@ -65,7 +65,7 @@ def _write(night: Night, given: Mapping[str, Any], only_stale: bool = False) -> 
     if json and json != "-" and (is_stale(json) or not only_stale):
         write_file(json, night.to_json())
     if html and (is_stale(html) or not only_stale):
-        detbench.write_html(night, html)
+        detbench.write_html(night, html, data=given.get("data"), boxes=not given.get("no_boxes"))
 
 
 def _refuse(given: Mapping[str, Any], cause: str, only_stale: bool) -> None:

@@ -123,8 +123,18 @@ LABELS = together(
     click.option("--commit", help="A commit to keep with the saved run."),
     as_options({"tag": _TAG}),
 )
-HTML = path("--html", "Write one offline HTML report.")
-PICTURES = path("--pictures", "Draw the report's frames over the images in this folder.", "DIR")
+DATA = click.option(
+    "--data",
+    "--pictures",
+    "data",
+    type=PATH,
+    metavar="ROOT",
+    help="Draw on the images and LiDAR scans in this data root or folder.",
+)
+NO_BOXES = flag(
+    "--no-boxes", "Leave every box out of the HTML report, to share it without the labels."
+)
+HTML = together(path("--html", "Write one offline HTML report."), DATA, NO_BOXES)
 PLOTS = together(
     path("--plots", "Write figures into this folder.", "DIR"),
     choice("--plot-format", ("png", "svg", "pdf"), "The figures' format. [default: png]"),
@@ -156,7 +166,6 @@ EXPLAINING = together(
         help="Add recall, precision, F1 and FP per frame at this confidence score. Give one for "
         "each class as in Car=0.5,Pedestrian=0.3. 'best' shows the counts at the best F1.",
     ),
-    PICTURES,
 )
 _CURVES = path("--curves", "Write every point of every curve, as .csv or .parquet.")
 OUTPUTS = together(JSON, INTERVAL, SAVE, LABELS, _CURVES, PLOTS, HTML)

@@ -26,7 +26,7 @@ from detbench.pipeline.evaluation import Evaluation
 from detbench.pipeline.hints import called_from
 
 # The options, of any command, that name a file to write.
-_FILES = "json save curves objects events identities suspects html markdown junit figure"
+_FILES = "json save curves objects events identities suspects html markdown junit figure out"
 
 
 def announce_files() -> None:
@@ -34,12 +34,17 @@ def announce_files() -> None:
     given = click.get_current_context().params
     paths = {name: given[name] for name in _FILES.split() if given.get(name) not in (None, "-")}
     declare_outputs({f"--{name} {path}": path for name, path in paths.items()})
+    for name in ("data", "no_boxes"):
+        if given.get(name) and "html" in given and not (given["html"] or "run" in given):
+            raise DetbenchError(
+                f"--{name.replace('_', '-')} is for the report; pass --html with it"
+            )
     # The report reads its pictures after the other outputs are written.
-    if given.get("html") and os.path.exists(given.get("pictures") or ""):
+    if given.get("html") and os.path.exists(given.get("data") or ""):
         from detbench.formats.folders import open_folder
         from detbench.formats.yolo import PICTURES
 
-        with open_folder(given["pictures"]) as pictures:
+        with open_folder(given["data"]) as pictures:
             for suffix in PICTURES:
                 pictures.ending(suffix)
 
@@ -60,7 +65,7 @@ def present(
         say(line, err=True)
 
 
-def _parse_cutoff(text: str | None) -> float | dict[str, float] | None:
+def parse_cutoff(text: str | None) -> float | dict[str, float] | None:
     if text is None or text == "best":
         return None
     try:
@@ -86,7 +91,8 @@ class Outputs:
     plots: str | None = None
     plot_format: str | None = None
     html: str | None = None
-    pictures: str | None = None
+    data: str | None = None
+    no_boxes: bool = False
     explain: bool = False
     view: str | None = None
     cutoff: str | None = None
@@ -133,7 +139,7 @@ class Outputs:
         from detbench.analysis.deployed import with_cutoff
         from detbench.analysis.explanation import explain, with_counts
 
-        cutoff = _parse_cutoff(self.cutoff)
+        cutoff = parse_cutoff(self.cutoff)
         result = with_cutoff(result, cutoff)
         if isinstance(cutoff, dict):
             if self.explain:
@@ -169,7 +175,8 @@ class Outputs:
         if self.save:
             detbench.save_run(result, self.save)
         if self.objects:
-            detbench.write_objects(result, self.objects, view=self.view)
+            cutoff: Any = "best" if self.cutoff == "best" else parse_cutoff(self.cutoff)
+            detbench.write_objects(result, self.objects, view=self.view, cutoff=cutoff)
         if self.events:
             detbench.write_objects(result, self.events, errors_only=True)
         for kind, path in (("identities", self.identities), ("suspects", self.suspects)):
@@ -185,7 +192,7 @@ class Outputs:
         if self.plots:
             detbench.write_plots(result, self.plots, file_format=self.plot_format or "png")
         if self.html:
-            detbench.write_html(result, self.html, pictures=self.pictures)
+            detbench.write_html(result, self.html, data=self.data, boxes=not self.no_boxes)
 
 
 def scoring_command(name: str) -> click.Command:

@@ -1,4 +1,4 @@
-"""`detbench cutoffs`, `report` and `suspects`, which look into saved runs."""
+"""`detbench cutoffs`, `report`, `draw`, `view` and `suspects`, which look into saved runs."""
 
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,11 @@ import detbench
 from detbench.analysis.suspects import suspect_sheet, suspect_table
 from detbench.base.notes import kind_of
 from detbench.cli import options
-from detbench.cli.output import Outputs, announce_files, document, present
+from detbench.cli.output import Outputs, announce_files, document, parse_cutoff, present
 from detbench.cli.progress import say
-from detbench.core.text import Cell, Sheet, plain, show
+from detbench.core.text import Cell, Sheet, plain, printable, show
 from detbench.regression.cutoffs import RATIOS, operating_points
+from detbench.report.figures import check_format, save_figure
 from detbench.report.tables import as_arrow, write_table
 
 _COUNTS = ("labels", "tp", "fp", "fn")
@@ -61,14 +62,14 @@ def cutoffs(run: str, json: str | None, **settings: Any) -> None:
 @click.argument("run")
 @options.path("--html", "Where to write the report. [default: beside RUN, ending in .html]")
 @options.together(options.PLOTS, options.OBJECTS, options.IDENTITIES, options.SUSPECTS)
-@options.together(options.EXPLAINING, options.INTERVAL)
+@options.together(options.DATA, options.NO_BOXES, options.EXPLAINING, options.INTERVAL)
 def report(run: str, **given: Any) -> None:
     """Write the HTML report, figures or tables of a saved run.
 
     \b
     Examples:
       detbench report tonight.run
-      detbench report tonight.run --html report.html --pictures image_2/ --view bbox
+      detbench report tonight.run --html report.html --data kitti/ --view bbox
       detbench report tonight.run --plots figures/ --plot-format pdf
     """
     if not any(given[name] for name in ("html", "plots", "objects", "identities", "suspects")):
@@ -76,6 +77,68 @@ def report(run: str, **given: Any) -> None:
     Outputs.take(dict(given)).deliver(detbench.load_run(run))
     if given["html"]:
         say(f"Wrote {given['html']}", err=True)
+
+
+_SHOWING = options.together(
+    click.argument("run", type=options.PATH),
+    click.argument("other", type=options.PATH, required=False, metavar="[RUN]"),
+    options.DATA,
+    options.VIEW,
+    click.option(
+        "--cutoff",
+        metavar="SCORE",
+        help="The least score drawn; for one run also as in Car=0.5,Van=0.3. [default: best F1]",
+    ),
+)
+
+
+@click.command()
+@_SHOWING
+@click.option("--frame", help="The frame to draw. [default: the one with most errors]")
+@click.option("--sequence", help="The sequence of the frame or the object.")
+@click.option(
+    "--id",
+    type=int,
+    help="A labelled object, for a strip around its identity switch nearest to --frame.",
+)
+@click.option(
+    "--out",
+    required=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="The figure: .pdf, .svg or .png.",
+)
+def draw(run: str, other: str | None, out: str, cutoff: str | None, **given: Any) -> None:
+    """Draw a frame, or a strip around an identity switch, of one saved run or of two.
+
+    \b
+    Examples:
+      detbench draw tonight.run --frame 000008 --data kitti/ --out frame.pdf
+      detbench draw main.run branch.run --sequence MOT17-04-SDP --id 12 --data MOT17/ --out ids.png
+    """
+    announce_files()
+    check_format(Path(out).suffix[1:].lower())
+    save_figure(detbench.draw(run, other, cutoff=parse_cutoff(cutoff), **given), out)
+
+
+@click.command()
+@_SHOWING
+@click.option("--sequence", help="The sequence to play. [default: the one with most errors]")
+@click.option("--most", default=300, help="In detection, the number of frames. [default: 300]")
+@options.path("--out", "Write the recording to this .rrd file, in place of opening the viewer.")
+def view(run: str, other: str | None, cutoff: str | None, **given: Any) -> None:
+    """Show one saved run, or two, in Rerun: points, images and boxes by outcome, on a timeline.
+
+    Rerun's viewer sends usage data unless you run `rerun analytics disable` once.
+
+    \b
+    Examples:
+      detbench view tonight.run --data kitti/
+      detbench view tracks.run --sequence PETS09-S2L1 --data MOT15/ --out tracks.rrd
+    """
+    announce_files()
+    held = detbench.view(run, other, cutoff=parse_cutoff(cutoff), **given)
+    say(printable(f"The recording has {held}."), err=True)
 
 
 @click.command()

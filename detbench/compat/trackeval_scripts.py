@@ -243,11 +243,11 @@ def _plot(result: Run, name: str, folder: Path) -> None:
         print("note [no-plots] --PLOT_CURVES needs detbench's `report` extra.", file=sys.stderr)
         return
     from detbench.report.charts import result_charts
-    from detbench.report.figures import save_chart
+    from detbench.report.figures import chart_figure, save_figure
 
     for chart in result_charts(result):
         for suffix in ("pdf", "png") if chart.name == f"hota {name}" else ():
-            save_chart(chart, folder / f"{name}_plot.{suffix}")
+            save_figure(chart_figure(chart), folder / f"{name}_plot.{suffix}")
 
 
 def _run_tracker(score: Scorer, flags: dict[str, Any], tracker: str, shown: str) -> None:

@@ -95,6 +95,7 @@ class Run:
     details: further sections of the JSON.
     plain_curves: the curves that do not come from a ledger.
     inputs: the names of the files, by side.
+    scenes, file_names: as in the labels' `Origin`. Only pictures use them.
     matches: the record behind the metrics. A run that was loaded from JSON has none.
     """
 
@@ -108,6 +109,8 @@ class Run:
     details: dict[str, Any] = field(default_factory=dict)
     plain_curves: Mapping[str, Columns] = field(default_factory=dict)
     inputs: Mapping[str, str] = field(default_factory=dict)
+    scenes: Sequence[str] = ()
+    file_names: Mapping[str, str] = field(default_factory=dict)
     matches: Matches | None = None
 
     def __post_init__(self) -> None:

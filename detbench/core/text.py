@@ -44,6 +44,10 @@ class Footnoted(NamedTuple):
 Cell: TypeAlias = str | int | float | Number | Footnoted | None
 
 
+# A text in pieces, each with the address that it links to, or "".
+Parts: TypeAlias = list[tuple[str, str]]
+
+
 class Sheet(msgspec.Struct, frozen=True):
     """A table of unrounded values. Rules lay it out; `text` and `report` round and draw it."""
 
@@ -271,22 +275,31 @@ def latex(sheets: Iterable[Sheet]) -> str:
     return "\n\n".join(map(_latex, sheets))
 
 
-def html_table(sheet: Sheet) -> str:
+def html_table(
+    sheet: Sheet, linked: Callable[[Sheet, list[Cell], int], Parts] | None = None
+) -> str:
+    """A table in HTML. `linked` gives the text and the links of a row's cell."""
     from html import escape
 
     kinds = [' class="figure"' if right else "" for right in numeric_columns(sheet)]
 
-    def line(tag: str, cells: Sequence[Cell]) -> str:
+    def part(text: str, link: str) -> str:
         # A long key may break after a slash, which keeps it from filling a narrow screen.
-        texts = (re.sub(r"(?<=\w\w[/@])(?=\w)", "<wbr>", escape(show(cell))) for cell in cells)
-        parts = (f"<{tag}{k}>{text}</{tag}>" for k, text in zip(kinds, texts, strict=True))
+        text = re.sub(r"(?<=\w\w[/@])(?=\w)", "<wbr>", escape(text))
+        return f'<a href="{escape(link)}">{text}</a>' if link else text
+
+    def line(tag: str, cells: list[Cell]) -> str:
+        html = ""
+        for column, (kind, cell) in enumerate(zip(kinds, cells, strict=True)):
+            parts = linked(sheet, cells, column) if linked and tag == "td" else [(show(cell), "")]
+            html += f"<{tag}{kind}>{''.join(part(*each) for each in parts)}</{tag}>"
         is_summary = tag == "td" and not _SUMMARIES.isdisjoint(cells[:2])
-        return f"<tr{' class=summary' if is_summary else ''}>{''.join(parts)}</tr>"
+        return f"<tr{' class=summary' if is_summary else ''}>{html}</tr>"
 
     body = "".join(line("td", row) for row in sheet.rows)
     return (
         f"<table><caption>{escape(printable(sheet.title))}</caption>"
-        f"<thead>{line('th', sheet.header)}</thead><tbody>{body}</tbody></table>"
+        f"<thead>{line('th', [*sheet.header])}</thead><tbody>{body}</tbody></table>"
     )
 
 

@@ -238,8 +238,11 @@ def as_frames(contents: Contents, labels: Source | None, digits: int | None = No
         listing = listing._replace(image_ids=contents.facts.get("image_id"), has_boxes=has_boxes)
     boxes, frames = contents.boxes, distinct(units)
     columns = dict(boxes.columns)
+    origin = contents.origin.changed(classes=boxes.classes)
     if contents.sequences is not None and labels is None:
         columns["scene"] = drives.scene_codes(contents.sequences.tolist())[boxes.frame]
+        if not all(drives.SEPARATOR in str(name) for name in frames[:1]):
+            origin = origin.changed(scenes=tuple(distinct(contents.sequences).tolist()))
     place = np.minimum(np.searchsorted(frames, names), len(frames) - 1)
     named = Boxes.build(frames, place[boxes.frame], boxes.classes, boxes.label, boxes.row, columns)
     lists_empty = contents.origin.lists_empty
@@ -253,6 +256,6 @@ def as_frames(contents: Contents, labels: Source | None, digits: int | None = No
     return replace(
         source,
         storage=InMemory(listing=listing, image_sizes=sizes, sliced=sliced),
-        origin=contents.origin.changed(classes=boxes.classes, by_rows=is_by_rows),
+        origin=origin.changed(by_rows=is_by_rows),
         size_columns=contents.size_columns,
     )

@@ -55,6 +55,8 @@ def _merged(first: Origin, second: Origin) -> Origin:
         by_number=first.by_number or second.by_number,
         split="+".join(sorted(splits)),
         frame_names=_united(first.frame_names, second.frame_names, "the frames of a sequence"),
+        scenes=(*first.scenes, *second.scenes),
+        file_names=first.file_names | second.file_names,
         kept=_united(first.kept, second.kept, "their maps"),
         rule_set=_united(first.rule_set or None, second.rule_set or None, "their rules") or "",
         of_sequences=first.of_sequences or second.of_sequences,

@@ -80,6 +80,8 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     by_number: whether its classes are such numbers, which the labels' numbering names.
     split: the name of the split that these labels are, if they were chosen by one.
     frame_names: by sequence, what results call its frames, where that is not their numbers.
+    scenes: the names of the scenes, where the frames' names do not show them.
+    file_names: by frame, the stem of its image's file, where that is not the frame's name.
     kept: further data of the benchmark's own, such as maps, as plain JSON.
     rule_set: the variant of the benchmark that the layout of these labels' files stands for.
     of_sequences: whether it holds tracks, as what `convert` wrote for tracking does.
@@ -94,6 +96,8 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     by_number: bool = False
     split: str = ""
     frame_names: dict[str, list[str]] = {}
+    scenes: tuple[str, ...] = ()
+    file_names: dict[str, str] = {}
     kept: Any = None
     rule_set: str = ""
     of_sequences: bool = False

@@ -20,6 +20,7 @@ from detbench.core.run import Run, TrackingMatches, matches_of
 from detbench.core.slices import Slice, slice_notes, slice_sheets, slice_signature
 from detbench.data.batch import Batch, Paired
 from detbench.data.layout import changes
+from detbench.formats.source import Origin
 from detbench.pipeline.job import Job, Reduced, Scored, combined, match_slices
 from detbench.pipeline.join import Join, Missing, Selection, missing_results
 from detbench.pipeline.options import Options
@@ -33,6 +34,7 @@ class Joined(NamedTuple):
     may_be_cut: whether frames without results may not have been run, and no split is stated.
     labelled: the number of scored frames that the labels name, if results may add others.
     is_own: whether the labels are a table of a LiDAR's boxes, which no benchmark's are.
+    origin: that of the labels.
     """
 
     units: Join
@@ -41,6 +43,7 @@ class Joined(NamedTuple):
     may_be_cut: bool
     labelled: int | None
     is_own: bool
+    origin: Origin
 
 
 class Unscored(NamedTuple):
@@ -152,6 +155,8 @@ def assemble(
         headline=tuple(report.headline),
         details={"rows": rows, **report.details, **caveats},
         plain_curves=whole.curves() if "intervals" in rules.unsupported else {},
+        scenes=joined.origin.scenes,
+        file_names=joined.origin.file_names,
         matches=reduced.totals if reduced else matches,
     )
 

@@ -116,6 +116,7 @@ class Extras(NamedTuple):
     official_lines: what the official program prints, for `--official-lines`.
     exports: further outputs of its command, by flag.
     writer: "module:name" of the function that gives the files of its text format, for `convert`.
+    class_names: given a run's signature, the names of the classes that its files number.
     """
 
     other_formats: Mapping[str, Mapping[str, str]] = {}
@@ -124,6 +125,7 @@ class Extras(NamedTuple):
     official_lines: Callable[[Run], str] | None = None
     exports: Mapping[str, Export] = {}
     writer: str = ""
+    class_names: Callable[[Mapping[str, Any]], Mapping[str, str]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -149,7 +149,13 @@ class Scoring:
         notes += _axes_notes(gt, dt, options)
         is_own = gt.origin.by_rows and gt.origin.implied.axes == "lidar"
         return Joined(
-            units, selection, notes, may_be_cut, labelled if gt.origin.by_rows else None, is_own
+            units,
+            selection,
+            notes,
+            may_be_cut,
+            labelled if gt.origin.by_rows else None,
+            is_own,
+            gt.origin,
         )
 
     def _known_split(self, gt: Source, dt: Source) -> KnownSplit | None:

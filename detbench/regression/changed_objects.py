@@ -21,7 +21,7 @@ from detbench.regression.located import id_keys, track_places
 Cutoffs = Mapping[str, tuple[float, float]]
 CHANGES = ("lost", "gained", "new_false", "removed_false")
 # A false positive that overlaps one of the other run's by more than this is the same one.
-_SAME_FP = 0.3
+_SAME_FP, _SAME_IN_IMAGE = 0.3, 0.7
 _LEAST_CUT, _LEAST_SHARE_CUT = 3, 0.01
 _LEAST_PAIRS, _LEAST_AGREEMENT = 10, 0.9
 
@@ -75,7 +75,13 @@ class Detections(NamedTuple):
             pairs = overlaps.ious(own, others, side.flat_geometry)
         names = side.ledger.rules.class_names
         same = own.class_index(names)[pairs.first] == others.class_index(names)[pairs.second]
-        rows = np.delete(rows, pairs.first[same & (pairs.value > _SAME_FP)])
+        is_twin = pairs.value > _SAME_FP
+        if "box2d" in own and "box2d" in others:
+            # A 3D box that has turned or slid is the same one if it is the same in the image.
+            flat = overlaps.ious(own, others, "bbox")
+            flat = flat.where(flat.value > _SAME_IN_IMAGE)
+            is_twin |= np.isin(id_keys(pairs.first, pairs.second), id_keys(flat.first, flat.second))
+        rows = np.delete(rows, pairs.first[same & is_twin])
         rows = rows[np.argsort(-side.score[rows], kind="stable")]
         scores = side.score[rows], np.full(len(rows), np.nan)
         table = {

@@ -298,6 +298,18 @@ def _cutoff_behind(key: str, run: Run) -> float | None:
     return by_class.get(key.partition("/")[0]) if field(key) in AT_A_CUTOFF else None
 
 
+def _worst_headline(comparison: RunComparison) -> str:
+    """The headline ratio that fell most, and beyond noise if that is known; or else ""."""
+    drops = {}
+    for key in comparison.runs[-1].headline:
+        change, metric = comparison.changes.get(key), comparison.metric_specs[key]
+        if change and change.delta is not None and metric.is_ratio:
+            ends = [end for end in (change.delta, change.low, change.high) if end is not None]
+            if all(end * metric.direction < 0 for end in ends):
+                drops[key] = abs(change.delta)
+    return max(drops, key=drops.__getitem__, default="")
+
+
 def _located(comparison: RunComparison, seeds: Sequence[Run]) -> RunComparison:
     """The comparison with the losses behind its worst failure, in the seed that did worst there."""
     keys = (check.metric for check in comparison.stopped if check.rule != CASE)
@@ -307,7 +319,7 @@ def _located(comparison: RunComparison, seeds: Sequence[Run]) -> RunComparison:
     sign = comparison.metric_specs[failed].direction if failed else 0
     worst = min(seeds, key=lambda run: sign * (run.metrics.get(failed) or 0))
     cutoff = _cutoff_behind(failed, worst) if comparison.cutoff is None else comparison.cutoff
-    where = losses(comparison.runs[0], worst, cutoff, failed)
+    where = losses(comparison.runs[0], worst, cutoff, failed or _worst_headline(comparison))
     seed = next(place for place, run in enumerate(seeds, 1) if run is worst) if failed else None
     located = replace(
         comparison,

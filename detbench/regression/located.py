@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from detbench.analysis.object_tables import positions
-from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, mask_of
+from detbench.base.arrays import Columns, Flags, Floats, Ints, mask_of
 from detbench.core.detection.ledger import DetectionLedger, View
 from detbench.core.run import Run, TrackingMatches
-from detbench.core.tracking.outcomes import NO_ID
 from detbench.data.boxes import Boxes
 from detbench.kernels.matching import HIT
 
@@ -57,8 +56,7 @@ def track_places(run: Run, sequence: str, rows: Columns, of_labels: bool) -> Col
         return unknown
     seen = batch.paired().seen
     boxes, name = (seen.gt, "label_row") if of_labels else (seen.results, "result_row")
-    source: Array = np.where(rows[name] == NO_ID, -1, rows[name])
-    index = np.where(source < 0, -1, positions(boxes, rows["frame"], source))
+    index = positions(boxes, rows["frame"], rows[name])
     known = places(boxes, tracks_are_3d(run))
     return {name: np.append(values, np.nan)[index] for name, values in known.items()}
 

@@ -47,6 +47,7 @@ class Verdict(NamedTuple):
     run: its number in the history, or None if it was not recorded.
     same_as: an earlier run of another commit with the very same results.
     objects: if it regressed, the missed objects that earlier nights found.
+    data: the root of its images and scans, if the suite names one.
     """
 
     entry: str
@@ -57,6 +58,7 @@ class Verdict(NamedTuple):
     streak: Streak | None = None
     same_as: Record | None = None
     objects: Sequence[dict[str, Any]] = ()
+    data: Path | None = None
 
     @property
     def checks(self) -> tuple[Check, ...]:

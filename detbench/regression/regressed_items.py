@@ -1,7 +1,7 @@
 """The items on which a candidate lost ground: frames, sequences, objects and false positives."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ from detbench.regression.changed_objects import (
 from detbench.regression.located import class_floor
 
 LISTED = 100
+_MOST_OF_A_DROP = 2 / 3
 Records = list[dict[str, Any]]
 _TOTALS = ("lost_objects", "gained_objects", "new_false_positives", "removed_false_positives")
 
@@ -72,7 +73,7 @@ def _worst_slice(baseline: Run, candidate: Run, key: str) -> tuple[str | None, f
 class Losses(NamedTuple):
     """The lists of lost items, worst first and cut at `LISTED`; `totals` has the uncut sizes.
 
-    focus: the class of the metric that failed, if the lists are of that class alone.
+    focus: the class that got worse, if the lists are of that class alone.
     slice, slice_share: the slice that carries most of that metric's drop, and about how much.
     identities: in tracking, all the labelled ids whose identity loss grew.
     cutoffs: in detection, the baseline's and the candidate's cut-off for each class that is listed.
@@ -229,11 +230,27 @@ def _tracking_losses(baseline: Run, candidate: Run, key: str, focus: str | None)
     )
 
 
+def _class_behind(baseline: Run, candidate: Run, key: str, classes: Collection[str]) -> str | None:
+    """The class of a metric, or for a mean over classes the one that has most of its drop."""
+    first, _, ending = key.partition("/")
+    if own := [name for name in classes if escape(name) == first]:
+        return own[0]
+    drops, sign = {}, metric_specs_of(candidate.signature)[key].direction if key else 0
+    for name in classes:
+        # A mean such as mAP stands for the AP of each class.
+        for end in (ending, ending.removeprefix("m")):
+            before, after = (r.metrics.get(f"{escape(name)}/{end}") for r in (baseline, candidate))
+            if before is not None and after is not None:
+                drops[name] = max((before - after) * sign, 0)
+    worst = max(drops, key=drops.__getitem__, default=None)
+    return worst if worst and drops[worst] > _MOST_OF_A_DROP * sum(drops.values()) else None
+
+
 def losses(baseline: Run, candidate: Run, cutoff: float | None, key: str) -> Losses:
-    """The candidate's losses, in the class and matching of the metric `key` that failed, if any."""
+    """The candidate's losses, in the class and matching of the metric `key` that fell, if any."""
     benchmark, lost = benchmark_for(candidate.signature), Losses("", [], [], [], {})
     old, new = (set(run.ledger.by_class() if run.ledger else ()) for run in (baseline, candidate))
-    focus = next((name for name in old & new if escape(name) == key.partition("/")[0]), None)
+    focus = _class_behind(baseline, candidate, key, sorted(old & new))
     if benchmark and benchmark.unit.is_sequence:
         lost = _tracking_losses(baseline, candidate, key, focus)
     elif baseline.ledger and candidate.ledger:

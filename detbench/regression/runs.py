@@ -205,6 +205,8 @@ class _Manifest(_Plain, kw_only=True):
     has_objects: bool
     replay: StoredReplay | None = None
     inputs: dict[str, str] = {}
+    scenes: tuple[str, ...] = ()
+    file_names: dict[str, str] = {}
 
 
 def _unpack_ledgers(saved: _Manifest, table: Tables, rules: type[AnyRules]) -> dict[str, Ledger]:
@@ -284,6 +286,8 @@ def members(result: Run) -> dict[str, bytes]:
         has_objects=result.outcomes is not None,
         replay=replay,
         inputs=dict(result.inputs),
+        scenes=tuple(result.scenes),
+        file_names=dict(result.file_names),
     )
     encoded = in_threads(to_parquet, list(tables.values()))
     files = {f"{name}.parquet": data for name, data in zip(tables, encoded, strict=True)}
@@ -343,6 +347,8 @@ def _unpack(archive: zipfile.ZipFile, where: str) -> Run:
         details=saved.details,
         plain_curves={name: table(f"curves/{place}") for place, name in enumerate(saved.curves)},
         inputs=saved.inputs,
+        scenes=saved.scenes,
+        file_names=saved.file_names,
         matches=matches,
     )
 

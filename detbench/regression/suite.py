@@ -30,6 +30,7 @@ class Dataset(msgspec.Struct, forbid_unknown_fields=True):
     gt: str
     gate: str | None = None
     groups: str | None = None
+    data: str | None = None
     options: dict[str, Any] = {}
 
     def __post_init__(self) -> None:

@@ -18,6 +18,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 _MOST_POINTS, _POINTS_OF_ALL_LINES, _LEAST_POINTS = 400, 20_000, 30
 _LINES_OF_A_PART, _CLASSES_OF_A_PAIR = 6, 3
 _MOST_CLASSES_IN_MATRIX = 21
+_FLAT = 0.05  # points
 _KS_LINES = ("positives kept", "tpr"), ("negatives kept", "fpr"), ("gap", "gap")
 _SHAPES = {
     "roc": ("ROC", "fpr", "tpr", "false-positive rate", "true-positive rate"),
@@ -56,6 +57,20 @@ class Chart(NamedTuple):
     part: int = 0  # its place among the charts that share out many lines
     caption: str = ""
     subtitle: str = ""  # in a panel of a figure, the slice that it draws
+
+    @property
+    def per_cent(self) -> str:
+        """The axes, of x and y, that hold ratios from 0 to 1 and are drawn in per cent."""
+        if self.kind == "unit" and (self.x_label == "recall" or self.x_label.endswith(" rate")):
+            return "xy"
+        return "y" if self.kind in ("unit", "bars", "line") else ""
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether this is a trend in which nothing has happened."""
+        spreads = (np.ptp([y for y in line.y if y is not None]) for line in self.series)
+        is_still = self.kind == "trend" and all(spread < _FLAT for spread in spreads)
+        return is_still and not (self.marks and self.marks.x)
 
     @property
     def main_lines(self) -> list[Series]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from detbench.analysis import causes, track_explanation
 from detbench.analysis.breakdown import Breakdown
+from detbench.analysis.errors_in_3d import PARTS, PartErrors
 from detbench.analysis.explanation import explanation_of, overall_causes
 from detbench.base.errors import first_few, pluralise
 from detbench.base.notes import kind_of
@@ -114,7 +115,18 @@ def _of_tracks(errors: Breakdown, worst: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _of_detections(errors: Breakdown, view: str) -> Iterator[str]:
+def _worst_part(errors: Breakdown, by_part: PartErrors) -> str:
+    """A sentence on the part of the 3D boxes whose mending would gain most, if any would."""
+    classes = [by_part[name] for name in errors if name in by_part]
+    gains = {part: sum(of_class[part]["ap_gain"] for of_class in classes) for part in PARTS}
+    if gains[part := max(gains, key=gains.__getitem__)] <= 0:
+        return ""
+    gain = 100 * gains[part] / len(classes)
+    words = {"side": "sideways position", "height": "vertical position"}.get(part, part)
+    return f" The boxes' {words} costs most: mending that alone would gain {gain:.1f}."
+
+
+def _of_detections(errors: Breakdown, view: str, by_part: PartErrors) -> Iterator[str]:
     cause, (fp, fn, gain) = next(iter(overall_causes(errors).items()))
     sizes = [pluralise(n, noun) for n, noun in ((fp, "false positive"), (fn, "miss")) if n]
     if gain > 0:
@@ -122,7 +134,7 @@ def _of_detections(errors: Breakdown, view: str) -> Iterator[str]:
             f"The largest cause of error is {cause.replace('_', ' ')}: "
             f"{causes.CAUSE_MEANINGS[cause]} ({' and '.join(sizes)}). Fixing only that would gain "
             f"{100 * gain:.1f} points of AP ({view}){_scope(errors)}."
-        )
+        ) + (_worst_part(errors, by_part) if cause == "localisation" else "")
 
 
 def _view_title(result: Run, name: str) -> str:
@@ -140,7 +152,8 @@ def _causes(result: Run, key: str) -> Iterator[str]:
     if errors and isinstance(result.matches, TrackingMatches):
         yield from _of_tracks(errors, explanation["identities"][0])
     elif errors:
-        yield from _of_detections(errors, _view_title(result, explanation["view"]))
+        view = _view_title(result, explanation["view"])
+        yield from _of_detections(errors, view, explanation.get("localisation", {}))
     table: Confusion | None = result.details.get("confusion")
     mixed = confusions(table["classes"], np.array(table["matrix"])) if table else []
     if mixed and mixed[0][2] > 1:
@@ -150,7 +163,8 @@ def _causes(result: Run, key: str) -> Iterator[str]:
 
 
 def of_result(result: Run) -> list[str]:
-    doubts = [f"Check the input first. {n.message}" for n in result.notes if kind_of(n).doubtful]
+    unsettled = (note for note in result.notes if kind_of(note).action != "settled")
+    doubts = [f"Check the input first. {n.message}" for n in unsettled if kind_of(n).doubtful]
     if not result.headline:
         return [*doubts[:1], "No metric could be scored; the notes say why."]
     key = result.headline[0]

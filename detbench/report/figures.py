@@ -1,9 +1,8 @@
 """Charts as PNG, SVG or PDF files, sized for one column of a paper."""
 
 import textwrap
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -16,34 +15,20 @@ from detbench.core.run import Run, refuse_reduced
 from detbench.core.text import printable
 from detbench.report.charts import COLOURS, Chart, result_charts
 
-_FORMATS = ("png", "svg", "pdf")
 _MOST_PARTS = 4
 _CAPTION_WIDTH = 38  # characters, to fit the narrowest panel
 _DASHES = ("-", "--", "-.", ":")
-_STYLE: Any = {
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": "#e4e4e4",
-    "legend.frameon": False,
-    "legend.fontsize": 8,
-    "pdf.fonttype": 42,
-    "savefig.dpi": 300,
-    "svg.hashsalt": "detbench",
-    # Users' names are text, even with dollar signs in them.
-    "text.parse_math": False,
-}
 
 
 def _mark_trend(axes: Any, chart: Chart) -> None:
     if chart.marks:
         axes.plot(chart.marks.x, chart.marks.y, "kx")
     if chart.band:
+        # A bar for each night, which has a limit of its own.
         baseline, limit = (np.array(edge.y, float) for edge in chart.band)
-        axes.fill_between(
-            chart.band[0].x, baseline, limit, color=COLOURS[2], alpha=0.2, linewidth=0
-        )
+        axes.use_sticky_edges = False
+        axes.bar(chart.band[0].x, baseline - limit, 1, limit, color=COLOURS[2], alpha=0.2)
+        axes.plot(chart.band[1].x, limit, "_", color=COLOURS[2])
     ticks = axes.get_xticks()
     axes.set_xticks(ticks[:: -(-len(ticks) // 6)])
     axes.tick_params("x", labelrotation=30)
@@ -98,17 +83,21 @@ def _draw_matrix(axes: Any, chart: Chart) -> list[Any]:
     return []
 
 
-@contextmanager
-def _figure(path: Path, size: tuple[float, float]) -> Iterator[Any]:
-    if path.suffix[1:].lower() not in _FORMATS:
-        raise DetbenchError(f"figures are png, svg or pdf, not {path.suffix[1:]!r}")
+def new_figure(size: tuple[float, float]) -> AbstractContextManager[Any]:
     with needs_extra("report"):
-        import matplotlib
-        from matplotlib.figure import Figure
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(), replacing(path) as scratch:
-        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
-        yield (figure := Figure(figsize=size, layout="constrained"))
-        figure.savefig(scratch, format=path.suffix[1:].lower())
+        from detbench.report.canvas import styled_figure
+    return styled_figure(size)
+
+
+def check_format(file_format: str) -> None:
+    if file_format not in ("png", "svg", "pdf"):
+        raise DetbenchError(f"figures are png, svg or pdf, not {file_format!r}")
+
+
+def save_figure(figure: Any, path: PathLike) -> None:
+    check_format(file_format := Path(path).suffix[1:].lower())
+    with replacing(path) as scratch:
+        figure.savefig(scratch, format=file_format)
 
 
 def _legend(figure: Any, handles: list[Any], names: list[str]) -> None:
@@ -120,21 +109,26 @@ def _legend(figure: Any, handles: list[Any], names: list[str]) -> None:
 def _label(axes: Any, chart: Chart) -> None:
     title = "\n".join(map(printable, filter(None, [chart.title, chart.subtitle])))
     axes.set(title=title, xlabel=printable(chart.x_label), ylabel=chart.y_label)
+    for name in chart.per_cent:
+        axis = getattr(axes, f"{name}axis")
+        axis.set_major_formatter(lambda value, _: f"{100 * value:g}")
+        axis.set_label_text(f"{axis.get_label_text()} (%)")
     if chart.caption:
         caption = textwrap.fill(printable(chart.caption), _CAPTION_WIDTH)
         place = {"xycoords": axes.xaxis.label, "xytext": (0, -3), "textcoords": "offset points"}
         axes.annotate(caption, (0.5, 0), ha="center", va="top", fontsize=7, **place)
 
 
-def save_chart(chart: Chart, path: Path) -> None:
+def chart_figure(chart: Chart) -> Any:
     side = 1.8 + 0.33 * len(chart.series)
     size = (max(side, 3.8), max(side, 3.8) - 0.2) if chart.kind == "matrix" else (3.8, 3.3)
-    with _figure(path, size) as figure:
+    with new_figure(size) as figure:
         axes = figure.subplots()
         draw = {"bars": _draw_bars, "matrix": _draw_matrix}.get(chart.kind, _draw_lines)
         if handles := draw(axes, chart):
             _legend(figure, handles, [series.name for series in chart.series])
         _label(axes, chart)
+    return figure
 
 
 def save_panels(charts: Sequence[Chart], path: PathLike) -> None:
@@ -145,7 +139,7 @@ def save_panels(charts: Sequence[Chart], path: PathLike) -> None:
     height = rows * (2.0 if columns == 3 else 2.6) + 0.2 * -(-len(names) // 3) + 0.1
     if any(chart.caption or chart.subtitle for chart in charts):
         height += 0.3 * rows
-    with _figure(Path(path), (width, height)) as figure:
+    with new_figure((width, height)) as figure:
         handles: dict[str, Any] = {}
         for place, chart in enumerate(charts, 1):
             axes = figure.add_subplot(rows, columns, place)
@@ -154,26 +148,37 @@ def save_panels(charts: Sequence[Chart], path: PathLike) -> None:
             _label(axes, chart)
             axes.title.set_fontsize(9)
         _legend(figure, [handles[name] for name in names], names)
+    save_figure(figure, path)
+
+
+def _name(chart: Chart) -> str:
+    return file_name(chart.name.replace(",", "").replace(" ", "-"))
 
 
 def save_charts(charts: Iterable[Chart], folder: PathLike, file_format: str) -> list[Path]:
-    if file_format not in _FORMATS:
-        raise DetbenchError(f"figures are png, svg or pdf, not {file_format!r}")
+    check_format(file_format)
     paths = []
     for chart in charts:
-        name = file_name(chart.name.replace(",", "").replace(" ", "-"))
-        paths.append(Path(folder) / f"{name}.{file_format}")
-        save_chart(chart, paths[-1])
+        paths.append(Path(folder) / f"{_name(chart)}.{file_format}")
+        save_figure(chart_figure(chart), paths[-1])
     return paths
+
+
+def _charts_of(result: Run) -> list[Chart]:
+    if not isinstance(result, Run):
+        raise DetbenchError(
+            f"plots are of one Result, not a {type(result).__name__}; "
+            "write_html draws a comparison or a night"
+        )
+    refuse_reduced(result, "plots")
+    return [chart for chart in result_charts(explained(result)) if chart.part < _MOST_PARTS]
+
+
+def plots(result: Run) -> dict[str, Any]:
+    """Every chart that the result has, as a Matplotlib figure, by the name of its file."""
+    return {_name(chart): chart_figure(chart) for chart in _charts_of(result)}
 
 
 def write_plots(result: Run, folder: PathLike, *, file_format: str = "png") -> list[Path]:
     """Draw every chart that the result has into `folder`, as "png", "svg" or "pdf"."""
-    if not isinstance(result, Run):
-        raise DetbenchError(
-            f"write_plots draws one Result, not a {type(result).__name__}; "
-            "write_html draws a comparison or a night"
-        )
-    refuse_reduced(result, "plots")
-    charts = [chart for chart in result_charts(explained(result)) if chart.part < _MOST_PARTS]
-    return save_charts(charts, folder, file_format)
+    return save_charts(_charts_of(result), folder, file_format)

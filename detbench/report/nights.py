@@ -268,8 +268,8 @@ def _dates(records: Sequence[Record]) -> dict[int, str]:
     return dates
 
 
-def _trend(records: Sequence[Record], key: str) -> Chart:
-    specs, dates = metric_specs_of(records[-1].signature), _dates(records)
+def _trend(records: Sequence[Record], key: str, dates: Mapping[int, str]) -> Chart:
+    specs = metric_specs_of(records[-1].signature)
     metric = specs[key]
     footnotes = (note for r in records for note in specs.footnotes(key, r.basis.caveats))
     scale = 100 if metric.is_ratio else 1
@@ -300,4 +300,4 @@ def _trend(records: Sequence[Record], key: str) -> Chart:
 def trend_charts(records: Sequence[Record], keys: Sequence[str]) -> list[Chart]:
     """A chart for each metric, with a line for each entry and, for one entry, the allowed band."""
     known = {key: [run for run in records if run.metrics.get(key) is not None] for key in keys}
-    return [_trend(runs, key) for key, runs in known.items() if runs]
+    return [_trend(runs, key, _dates(records)) for key, runs in known.items() if runs]

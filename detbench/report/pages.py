@@ -1,76 +1,59 @@
 """The HTML reports of a result, a comparison or a night, each one offline file."""
 
-import json
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from importlib import resources
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detbench.analysis import identities
-from detbench.analysis.causes import Outcomes, cutoff_words
+from detbench.analysis.causes import Outcomes
 from detbench.analysis.explanation import explained, explanation_of, quality_sheet
-from detbench.analysis.object_tables import frame_errors
+from detbench.analysis.object_tables import FALSE_POSITIVE, MISS
 from detbench.analysis.plausibility import row_count_sheet
 from detbench.analysis.suspects import suspect_sheet, suspects_in
 from detbench.analysis.track_explanation import CAUSE_LINES, identity_sheet
 from detbench.base.arrays import Columns
-from detbench.base.errors import DetbenchError, expect, first_few, needs_extra, pluralise
-from detbench.base.files import PathLike, write_file
-from detbench.base.notes import Note
-from detbench.base.version import VERSION
+from detbench.base.errors import DetbenchError, expect, first_few, pluralise
+from detbench.base.files import PathLike
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core import text
-from detbench.core.run import DetectionMatches, Run, TrackingMatches, caveats_of
-from detbench.core.text import Cell, Sheet, in_words, now
+from detbench.core.run import Run, caveats_of
+from detbench.core.text import Cell, Parts, Sheet, in_words, now
 from detbench.regression.comparison import RunComparison
 from detbench.regression.history import History
 from detbench.regression.night import Night, Verdict
-from detbench.report import changes, charts, conclusions, drawings, nights
-from detbench.report.charts import Chart, Series
-from detbench.report.drawings import Drawing, Painter, Timeline, timelines, worst_tracked_frames
+from detbench.report import changes, charts, conclusions, nights
+from detbench.report.browser import Browser
+from detbench.report.charts import Chart
+from detbench.report.judged import Judged
+from detbench.report.judging import has_boxes, judged, judged_pair
+from detbench.report.links import EntryLinks, Links
 from detbench.report.nights import MOST_TRENDS, trend_charts
+from detbench.report.page import Page, Section, Story, write_page
 from detbench.report.summary import VERDICTS, findings
+from detbench.report.timelines import timelines
 
 _FRAMES_DRAWN, _PAIRS_DRAWN, _ROWS_OF_LOSSES = 10, 5, 12
-_FRAMES_LISTED, _SUSPECTS_LISTED, _IDS_LISTED, _ROWS_SHOWN = 5000, 5000, 5000, 10
+_FRAMES_LISTED, _SUSPECTS_LISTED, _IDS_LISTED, _ROWS_SHOWN = 2000, 2000, 5000, 10
 _NIGHTS_DRAWN, _TRACKED_FRAMES_DRAWN = 60, 4
+_PAIRS_OF_A_NIGHT = 2
 
 
-@dataclass
-class Section:
-    """A titled part of a page. It is false if it has nothing to show."""
+class Sharing(NamedTuple):
+    """What a page shows of the data.
 
-    title: str
-    notes: list[Note] = field(default_factory=list)
-    sheets: list[Sheet] = field(default_factory=list)
-    folded: list[Sheet] = field(default_factory=list)
-    charts: list[Chart] = field(default_factory=list)
-    drawings: list[Drawing] = field(default_factory=list)
-    timelines: list[Timeline] = field(default_factory=list)
-    lead: str = ""
-    stories: dict[str, list[str]] = field(default_factory=dict)  # sentences, under headings
-    is_folded: bool = False
+    data: the root of the images and scans that its worst frames are drawn on.
+    boxes: whether it holds any box, or names the place of any.
+    """
 
-    def __bool__(self) -> bool:
-        shown = self.notes, self.sheets, self.charts, self.drawings, self.timelines, self.stories
-        return any(shown) or bool(self.lead)
+    data: PathLike | None = None
+    boxes: bool = True
 
 
-@dataclass
-class Page:
-    """One report. `answer` holds its opening sentences, and `footnotes` explains their figures."""
-
-    title: str
-    facts: dict[str, str]
-    sections: list[Section]
-    status: str | None = None
-    verdict: str = ""
-    figures: dict[str, str] = field(default_factory=dict)
-    answer: list[str] = field(default_factory=list)
-    footnotes: list[str] = field(default_factory=list)
+def _linked(lines: Iterable[str], links: Links | None) -> list[Parts]:
+    return [links.sentence(line) if links else [(line, "")] for line in lines]
 
 
 def _facts(result: Run, inputs: Mapping[str, str]) -> dict[str, str]:
@@ -81,54 +64,76 @@ def _facts(result: Run, inputs: Mapping[str, str]) -> dict[str, str]:
     return {"date": in_words(now()), **given, **named, **result.labels}
 
 
-def _of_detections(result: Run, pictures: PathLike | None) -> list[Section]:
-    view, cutoff = explanation_of(result)["view"], explanation_of(result)["cutoff"]
-    outcomes = Outcomes.of(result, view)
-    painter = Painter(outcomes, cutoff)
-    fn, fp = frame_errors(outcomes.ledger, outcomes.view, painter.least)
+def _browser(
+    sides: Sequence[Judged], drawn: int, data: PathLike | None, focus: str | None = None
+) -> Browser:
+    """A browser whose worst frames have most errors, or in a comparison most new ones."""
+    last = sides[-1]
+    rows = last.is_worse if sides[1:] else last.is_error
+    if focus in last.classes:
+        rows = rows & (last.boxes["class"] == last.classes.index(focus))
+    worst = last.worst_frames(last.by_frame(rows), drawn)
+    return Browser(
+        0, sides, [(last.sequences[frame], last.frames[frame]) for frame in worst], data, focus
+    )
+
+
+def _objects(browser: Browser) -> Section:
+    return Section("Objects", lead=browser.left_out, browser=browser)
+
+
+def _worst_frames(browser: Browser) -> Section:
+    run = browser.sides[0]
+    fn, fp = (run.by_frame(run.kind == kind) for kind in (MISS, FALSE_POSITIVE))
     worst = np.argsort(-fn - fp, kind="stable")[: np.count_nonzero(fn + fp)]
-    listed = (part[worst[:_FRAMES_LISTED]].tolist() for part in (outcomes.paired.frames, fn, fp))
+    table = {"sequence": run.sequences} if any(run.sequences) else {}
+    table |= {"frame": run.frames, "misses": fn, "false positives": fp}
+    listed = (values[worst[:_FRAMES_LISTED]].tolist() for values in table.values())
     rows: list[list[Any]] = [list(row) for row in zip(*listed, strict=True)]
-    names, faulty = [row[0] for row in rows[:_FRAMES_DRAWN]], pluralise(len(worst), "frame")
-    images = drawings.read_pictures(pictures, names)
-    title = f"All {faulty} with errors"
+    title = f"All {pluralise(len(worst), 'frame')} with misses or false positives"
     title = title if len(rows) == len(worst) else f"The {len(rows):,} frames with most errors"
     lead = (
-        f"The {len(names)} worst of {faulty} with errors, matched as {outcomes.view.title}, at "
-        f"{cutoff_words(cutoff)}. Point at an error to see its box."
+        "The frames with most errors, without those that look alike. Point at an error to see it."
     )
-    frames = Section(
-        "Worst frames",
-        drawings=[painter.draw(name, f"Frame {name}", images.get(name)) for name in names],
-        folded=[Sheet(title, ["frame", "misses", "false positives"], rows, shown=_ROWS_SHOWN)],
-        lead=lead if names else "",
-    )
-    suspects = suspect_sheet(suspects_in([outcomes]), _SUSPECTS_LISTED, _ROWS_SHOWN)
-    return [frames, Section("Suspect labels", sheets=[suspects] if suspects.rows else [])]
+    sheet = Sheet(title, list(table), rows, shown=_ROWS_SHOWN)
+    return Section("Worst frames", gallery=browser, folded=[sheet], lead=lead * bool(browser.worst))
 
 
-def _of_tracks(result: Run, objects: Columns) -> list[Section]:
+def _of_detections(result: Run, data: PathLike | None) -> tuple[Browser, list[Section]]:
+    view, cutoff = explanation_of(result)["view"], explanation_of(result)["cutoff"]
+    run = judged(result, view, result.details.get("cutoff") if cutoff is None else cutoff)
+    browser = _browser([run], _FRAMES_DRAWN, data)
+    suspects = suspect_sheet(
+        suspects_in([Outcomes.of(result, view)]), _SUSPECTS_LISTED, _ROWS_SHOWN
+    )
+    sheets = [suspects] if suspects.rows else []
+    return browser, [_worst_frames(browser), Section("Suspect labels", sheets=sheets)]
+
+
+def _of_tracks(
+    result: Run, objects: Columns, sharing: Sharing
+) -> tuple[Browser | None, list[Section]]:
     records = identities.as_records(identities.identity_table(objects), _IDS_LISTED)
     sheet = identity_sheet(records, _ROWS_SHOWN)
-    lines = list(timelines(objects).values())
-    return [
-        Section("Identities", sheets=[sheet] if sheet.rows else [], timelines=lines),
-        Section("Worst frames", drawings=worst_tracked_frames(result, _TRACKED_FRAMES_DRAWN)),
-    ]
+    section = Section("Identities", sheets=[sheet] if sheet.rows else [])
+    section.timelines = list(timelines(objects).values())
+    if not (sharing.boxes and has_boxes(result)):
+        return None, [section]
+    browser = _browser([judged(result)], _TRACKED_FRAMES_DRAWN, sharing.data)
+    return browser, [section, _worst_frames(browser)]
 
 
-def result_page(result: Run, pictures: PathLike | None) -> Page:
+def result_page(result: Run, sharing: Sharing) -> Page:
     # A saved run of a table, or one reduced on a cluster, has no matches either, but has sheets.
     if result.matches is None and not result.sheets:
         raise DetbenchError("a report needs a run saved with --save, not a JSON result")
     result, cell = explained(result), metric_specs_of(result.signature).cell
-    analyses, of_boxes = list(result.analyses), []
-    match result.matches:
-        case DetectionMatches(boxes=boxes) if boxes and "score_quality" in explanation_of(result):
-            of_boxes = _of_detections(result, pictures)
-        case TrackingMatches(outcomes=outcomes) if outcomes is not None:
-            # The identities get a section of their own.
-            analyses, of_boxes = analyses[:1], _of_tracks(result, outcomes)
+    analyses, browser, of_boxes = list(result.analyses), None, list[Section]()
+    if result.outcomes is not None:
+        # The identities get a section of their own.
+        analyses, (browser, of_boxes) = analyses[:1], _of_tracks(result, result.outcomes, sharing)
+    elif sharing.boxes and result.boxes and "score_quality" in explanation_of(result):
+        browser, of_boxes = _of_detections(result, sharing.data)
     sliced = [sheet for sheet in result.sheets if sheet.by_slice]
     quality, rows = explanation_of(result).get("score_quality"), result.details.get("rows")
     # For a detector, how well the scores separate is a side question.
@@ -146,6 +151,7 @@ def result_page(result: Run, pictures: PathLike | None) -> Page:
             folded=[Sheet(title, ["metric", "value"], every, shown=_ROWS_SHOWN)],
         ),
         Section("Breakdown", sheets=analyses, charts=[c for c in drawn if c.kind == "matrix"]),
+        *([_objects(browser)] if browser else []),
         Section("Curves", charts=[chart for chart in drawn if chart.kind in ("unit", "line")]),
         Section("Slices", sheets=sliced, charts=[chart for chart in drawn if chart.kind == "bars"]),
         *of_boxes,
@@ -160,31 +166,36 @@ def result_page(result: Run, pictures: PathLike | None) -> Page:
     quoted = {key.replace("/", " / "): cells[key] for key in result.headline[:6]}
     figures = {name: text.show(figure) for name, figure in quoted.items()}
     title = result.labels.get("name", f"Results: {result.signature['protocol']}")
-    facts, answer = _facts(result, result.inputs), conclusions.of_result(result)
-    footnotes = text.footnotes([quoted.values()])
-    return Page(title, facts, sections, figures=figures, answer=answer, footnotes=footnotes)
+    page = Page(title, _facts(result, result.inputs), sections, figures=figures)
+    page.links = Links(browser) if browser else None
+    page.answer = _linked(conclusions.of_result(result), page.links)
+    page.footnotes = text.footnotes([quoted.values()])
+    return page
 
 
-def _before_and_after(comparison: RunComparison, pictures: PathLike | None, most: int) -> Section:
+def _browser_of(comparison: RunComparison, sharing: Sharing, drawn: int) -> Browser | None:
+    """A browser of both runs, or of the candidate alone if the baseline has no boxes."""
+    runs, where = comparison.runs, comparison.where
+    if not (sharing.boxes and has_boxes(runs[-1])):
+        return None
+    if where and runs[1:] and has_boxes(runs[0]) and (where.view or where.totals):
+        view = where.view or None
+        sides = judged_pair(runs[0], runs[1], view, comparison.cutoff, where.cutoffs)
+        return _browser(sides, drawn, sharing.data, where.focus)
+    return _browser([judged(runs[-1])], drawn, sharing.data)
+
+
+def _before_and_after(comparison: RunComparison, browser: Browser | None) -> Section:
     section, where = Section("Before and after"), comparison.where
-    if not where or len(comparison.runs) < 2:
-        return section
-    before, after = comparison.runs
-    if before.boxes and after.boxes and where.units:
-        names = [record["frame"] for record in where.units[:most]]
-        images = drawings.read_pictures(pictures, names)
-        old, new = (Painter(Outcomes.of(r, where.view), comparison.cutoff) for r in (before, after))
-        section.lead = f"The {pluralise(len(names), 'frame')} with the most added errors."
-        for name in names:
-            section.drawings.append(old.draw(name, f"Frame {name}, baseline", images.get(name)))
-            section.drawings.append(new.draw(name, f"Frame {name}, candidate", images.get(name)))
-            drawings.share_bounds(section.drawings[-2:])
-    if before.outcomes is not None and after.outcomes is not None and where.identities:
+    if browser and browser.sides[1:] and browser.worst:
+        section.gallery = browser
+        section.lead = "The frames with most new errors. Those that the baseline had too are faint."
+    before, after = comparison.runs[0].outcomes, comparison.runs[-1].outcomes
+    if where and before is not None and after is not None and where.identities:
         worst: dict[tuple[str, str], list[int]] = {}
         for record in where.identities:
             worst.setdefault((record["sequence"], record["class"]), []).append(record["gt_id"])
-        sides = timelines(before.outcomes, worst), timelines(after.outcomes, worst)
-        section.lead = "The objects whose lost frames grew most, by sequence."
+        sides = timelines(before, worst), timelines(after, worst)
         section.timelines = [
             lines[place]._replace(title=f"{side}. {lines[place].title}")
             for place in worst
@@ -217,24 +228,29 @@ def _lead_footnotes(comparison: RunComparison) -> list[str]:
     return [f"{conclusions.in_words(key)}{note.mark}: {note.text}" for note in notes]
 
 
-def comparison_page(comparison: RunComparison, pictures: PathLike | None) -> Page:
+def comparison_page(comparison: RunComparison, sharing: Sharing) -> Page:
     before, after = comparison.runs[0], comparison.runs[-1]
-    story, gate = findings(comparison), changes.gate_sheets(comparison, comparison.checks)
+    browser = _browser_of(comparison, sharing, _PAIRS_DRAWN)
+    links = Links(browser) if browser else None
+    story = _linked(findings(comparison), links)
+    gate = changes.gate_sheets(comparison, comparison.checks)
     sections = [
-        Section("Gate", stories={"": story} if story else {}, sheets=gate),
+        Section("Gate", stories=[Story([], story)] if story else [], sheets=gate),
         Section("Notes", notes=list(comparison.notes)),
         Section("Changes", sheets=[changes.changes_sheet(comparison, then_rest=True)]),
         Section("Causes", sheets=_causes_before_and_after(before, after)),
         Section("Where", sheets=changes.where_sheets(comparison, _ROWS_OF_LOSSES)),
-        _before_and_after(comparison, pictures, _PAIRS_DRAWN),
+        *([_objects(browser)] if browser else []),
+        _before_and_after(comparison, browser),
         Section("Curves", charts=charts.paired_charts(before, after)),
     ]
     names = after.labels.get("name", "Candidate"), before.labels.get("name", "baseline")
     inputs = {"labels": after.inputs.get("labels", "")}
     for side, run in (("baseline", before), ("candidate", after)):
         inputs[side] = run.inputs.get("results") or run.inputs.get("table", "")
-    page = Page(" against ".join(names), _facts(after, inputs), sections)
-    page.answer, page.footnotes = conclusions.of_comparison(comparison), _lead_footnotes(comparison)
+    page = Page(" against ".join(names), _facts(after, inputs), sections, links=links)
+    page.answer = _linked(conclusions.of_comparison(comparison), links)
+    page.footnotes = _lead_footnotes(comparison)
     if comparison.checks:
         page.status, page.verdict = comparison.status, VERDICTS[comparison.status]
     return page
@@ -256,39 +272,70 @@ def _trends(night: Night, verdict: Verdict) -> list[Chart]:
     return [chart._replace(title=f"{verdict.entry}: {chart.title}") for chart in charts]
 
 
-def night_page(night: Night) -> Page:
+def _entry_section(verdict: Verdict, comparison: RunComparison, browser: Browser | None) -> Section:
+    is_failed = verdict.status == "fail"
+    section = _before_and_after(comparison, browser) if is_failed else Section("")
+    section.title, section.notes = verdict.entry, list(comparison.notes)
+    inputs = "; ".join(f"{side}: {name}" for side, name in comparison.runs[-1].inputs.items())
+    section.lead = f"{inputs}. {browser.left_out}".strip() if browser else inputs
+    section.sheets = changes.gate_sheets(comparison, verdict.checks)
+    section.sheets.append(changes.changes_sheet(comparison, then_rest=True))
+    section.folded = changes.where_sheets(comparison, _ROWS_OF_LOSSES)
+    if verdict.objects:
+        section.sheets.insert(0, nights.objects_sheet("Objects: ", verdict.objects))
+    section.browser, section.links = browser, Links(browser) if browser else None
+    return section
+
+
+def _night_browsers(verdicts: Sequence[Verdict], sharing: Sharing) -> dict[str, Browser]:
+    """A browser for each entry that failed. They share the room of one."""
+    failed = [
+        (v, v.comparison) for v in verdicts if v.status == "fail" and v.comparison is not None
+    ]
+    browsers: dict[str, Browser] = {}
+    for verdict, comparison in failed:
+        own = sharing._replace(data=sharing.data or verdict.data)
+        if browser := _browser_of(comparison, own, _PAIRS_OF_A_NIGHT):
+            browsers[verdict.entry] = replace(
+                browser, number=len(browsers), share=1 / len(failed), needs_data=False
+            )
+    return browsers
+
+
+def night_page(night: Night, sharing: Sharing) -> Page:
     title = f"Nightly run of {night.time[:10]}"
     if night.error:
         return refusal_page(title, night.error, night.time, night.labels)
     verdicts = nights.worst_first(night)
-    stories = {f"{v.entry}: {nights.verdict_word(v)}": nights.story(v) for v in verdicts}
-    stories = {heading: lines for heading, lines in stories.items() if lines}
-    sections = [
-        Section("Verdicts", stories=stories, sheets=[nights.night_sheet(night, len(verdicts))]),
-        Section("Trends", charts=[chart for v in verdicts for chart in _trends(night, v)]),
+    browsers = _night_browsers(verdicts, sharing)
+    links = {entry: Links(browser) for entry, browser in browsers.items()}
+    compared = [(v, v.comparison) for v in verdicts if v.comparison is not None]
+    failures = EntryLinks(
+        {v.entry: links[v.entry].metric(c.lead) for v, c in compared if v.entry in links}
+    )
+    stories = [
+        Story(
+            [(f"{v.entry}: {nights.verdict_word(v)}", failures.by_entry.get(v.entry, ""))],
+            _linked(lines, links.get(v.entry)),
+        )
+        for v in verdicts
+        if (lines := nights.story(v))
     ]
-    for verdict in verdicts:
-        if (comparison := verdict.comparison) is not None:
-            has_failed = verdict.status == "fail"
-            section = _before_and_after(comparison, None, 2) if has_failed else Section("")
-            section.title, section.notes = verdict.entry, list(comparison.notes)
-            section.lead = "; ".join(f"{k}: {v}" for k, v in comparison.runs[-1].inputs.items())
-            section.sheets = changes.gate_sheets(comparison, verdict.checks)
-            section.sheets.append(changes.changes_sheet(comparison, then_rest=True))
-            section.folded = changes.where_sheets(comparison, _ROWS_OF_LOSSES)
-            if verdict.objects:
-                section.sheets.insert(0, nights.objects_sheet("Objects: ", verdict.objects))
-            sections.append(section)
+    sheet = nights.night_sheet(night, len(verdicts))
+    sections = [
+        Section("Verdicts", stories=stories, sheets=[sheet], links=failures),
+        Section("Trends", charts=[chart for v in verdicts for chart in _trends(night, v)]),
+        *(_entry_section(v, comparison, browsers.get(v.entry)) for v, comparison in compared),
+    ]
     words = Counter(nights.verdict_word(verdict).lower() for verdict in verdicts)
     counts = ", ".join(f"{size} {word}" for word, size in words.items())
-    answer, footnotes = [f"{pluralise(len(verdicts), 'run')}: {counts}."], []
-    for entry, comparison in ((v.entry, v.comparison) for v in verdicts[:3]):
-        if comparison is None:
-            continue
+    answer, footnotes = _linked([f"{pluralise(len(verdicts), 'run')}: {counts}."], None), []
+    for entry, comparison in ((v.entry, c) for v, c in compared[:3]):
         if comparison.runs[1:]:
-            answer.append(f"{entry}: {' '.join(conclusions.of_comparison(comparison)[:2])}")
+            line = " ".join(conclusions.of_comparison(comparison)[:2])
         else:
-            answer.append(f"{entry}: {conclusions.of_result(comparison.runs[0])[0]}")
+            line = conclusions.of_result(comparison.runs[0])[0]
+        answer.append([(entry, failures.by_entry.get(entry, "")), (f": {line}", "")])
         footnotes += [f"{entry}: {line}" for line in _lead_footnotes(comparison)]
     entries = first_few((verdict.entry for verdict in verdicts), 6)
     facts = {"date": in_words(night.time), "entries": entries, **night.labels}
@@ -297,56 +344,27 @@ def night_page(night: Night) -> Page:
     return Page(title, facts, sections, style, word, answer=answer, footnotes=footnotes)
 
 
-def _chart_data(chart: Chart) -> str:
-    def short(values: list[Any] | None) -> list[Any] | None:
-        return values and [
-            (float(f"{v:.5g}") if np.isfinite(v) else None) if isinstance(v, float) else v
-            for v in values
-        ]
-
-    def listed(series: Series) -> dict[str, object]:
-        x, y, score = map(short, (series.x, series.y, series.score))
-        return {"name": series.name, "x": x, "y": y, "score": score}
-
-    lines = {"series": [*map(listed, chart.series)], "band": [*map(listed, chart.band)]}
-    marks = chart.marks and listed(chart.marks)
-    return json.dumps(chart._asdict() | lines | {"marks": marks, "colours": charts.COLOURS})
-
-
 def write_html(
-    subject: Run | RunComparison | Night, path: PathLike, *, pictures: PathLike | None = None
+    subject: Run | RunComparison | Night,
+    path: PathLike,
+    *,
+    data: PathLike | None = None,
+    pictures: PathLike | None = None,
+    boxes: bool = True,
 ) -> None:
-    """Write a report that needs no network. `pictures` is a folder of images named by frame."""
+    """Write a report that needs no network.
+
+    data, pictures: a data root, or a folder of images, on which to draw the worst frames.
+    boxes: False leaves out every box and picture, so that the page does not give the labels away.
+    """
     expect("subject", subject, (Run, RunComparison, Night), "a result, a comparison or a night")
+    expect("boxes", boxes, bool, "True or False")
+    sharing = Sharing(data or pictures, boxes)
+    if sharing.data and not boxes:
+        raise DetbenchError("--no-boxes leaves out the drawings, so there is no use for --data")
     if isinstance(subject, Run):
-        write_page(result_page(subject, pictures), path)
+        write_page(result_page(subject, sharing), path)
     elif isinstance(subject, Night):
-        write_page(night_page(subject), path)
+        write_page(night_page(subject, sharing), path)
     else:
-        write_page(comparison_page(subject, pictures), path)
-
-
-def write_page(page: Page, path: PathLike) -> None:
-    with needs_extra("report"):
-        import jinja2
-        from plotly.offline import get_plotlyjs
-    sections = [section for section in page.sections if section]
-    templates = resources.files("detbench.report") / "templates"
-    style, script, template = (
-        (templates / name).read_text("utf-8") for name in ("report.css", "report.js", "report.html")
-    )
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {
-        "table": text.html_table,
-        "caption_lines": text.caption_lines,
-        "chart_data": _chart_data,
-    }
-    document = environment.from_string(template).render(
-        page=page,
-        sections=sections,
-        style=style,
-        script=script,
-        plotly=get_plotlyjs() if any(section.charts for section in sections) else "",
-        version=VERSION,
-    )
-    write_file(path, document)
+        write_page(comparison_page(subject, sharing), path)

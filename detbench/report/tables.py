@@ -38,7 +38,7 @@ from detbench.regression.regressed_items import changed_objects
 if TYPE_CHECKING:
     from detbench.regression.comparison import RunComparison
 
-_ERRORS = ("miss", "false_positive")
+_ERRORS = ("miss", "false_positive", "switch")
 _NO_BOXES = "this result keeps no boxes; those of shards, classifiers and JSON files never do"
 
 
@@ -72,14 +72,13 @@ def _metrics(result: Run) -> Columns:
 def _objects(result: Run, *, view: str | None = None, cutoff: Cutoff = None) -> Columns:
     refuse_for_tracking(result, view=view, cutoff=cutoff)
     if result.outcomes is not None:
-        table, sequences = in_time_order(result.outcomes, False), batches_of(result)
+        table, sequences = in_time_order(result.outcomes), batches_of(result)
         if sequences and SOURCE_ROWS[0] in table:
             return table | object_tables.tracking_details(table, sequences)
         return table
     if not result.boxes:
         raise DetbenchError(_NO_BOXES)
-    outcomes, details = object_tables.detection_objects(Outcomes.of(result, view), cutoff)
-    return outcomes | details
+    return object_tables.detection_objects(Outcomes.of(result, view), cutoff)
 
 
 def _frames(result: Run, *, view: str | None = None, cutoff: Cutoff = None) -> Columns:
@@ -185,24 +184,26 @@ def write_table(table: Columns | list[Columns], path: PathLike) -> None:
 
 
 def write_objects(
-    result: Run, path: PathLike, *, view: str | None = None, errors_only: bool = False
+    result: Run,
+    path: PathLike,
+    *,
+    view: str | None = None,
+    cutoff: Cutoff = None,
+    errors_only: bool = False,
 ) -> None:
-    """Write what became of every box: Parquet if the name ends in .parquet, and otherwise CSV.
+    """Write the table "objects": Parquet if the name ends in .parquet, and otherwise CSV.
 
-    view: for detection, the matching to describe, as in `explain`.
-    errors_only: only the misses, false positives and switches.
+    view, cutoff: for detection, the matching and the least score, as in `Result.table`.
+    errors_only: only the misses, false positives and switches; in tracking without the boxes.
     """
     expect_result(result)
     expect("errors_only", errors_only, bool, "True or False")
-    if result.outcomes is not None:
-        table = in_time_order(result.outcomes, errors_only)
-        table = {name: table[name] for name in table if name not in (*SOURCE_ROWS, IDENTITY)}
-    elif result.boxes:
-        table = object_tables.detection_objects(Outcomes.of(result, view), None)[0]
-        table = taken(table, np.isin(table["outcome"], _ERRORS)) if errors_only else table
-    else:
-        raise DetbenchError(_NO_BOXES)
-    write_table(table, path)
+    table = _objects(result, view=view, cutoff=cutoff)
+    if errors_only and result.outcomes is not None:
+        table = {
+            name: table[name] for name in result.outcomes if name not in (*SOURCE_ROWS, IDENTITY)
+        }
+    write_table(taken(table, np.isin(table["outcome"], _ERRORS)) if errors_only else table, path)
 
 
 def write_curves(result: Run, path: PathLike) -> None:

@@ -120,7 +120,9 @@ def test_the_breakdown_accounts_for_every_error_in_real_results(kitti_real):
     for name, causes in detbench.explain(result).details["explanation"]["breakdown"].items():
         counts = result.counts(f"{name}/3d/moderate", -1)
         assert sum(row["false_positives"] for row in causes.values()) == counts.fp
-        assert sum(row["misses"] for row in causes.values()) == counts.fn
+        # Every lost point of recall has a cause, though a short box makes no false negative.
+        assert sum(row["misses"] for row in causes.values()) == counts.labels - counts.tp
+        assert sum(causes[c]["misses"] for c in causes if c != "short_box") == counts.fn
 
 
 def test_what_lies_outside_a_slice_is_ignored():

@@ -66,7 +66,7 @@ def test_splits_merges_swaps_and_the_kinds_of_switch():
         1: (4, 11, "swaps 7", "switches_between_neighbours 1"),
         2: (4, 12, "swaps 7", "switches_between_neighbours 1"),
         3: (4, 13, "splits 7", "switches_in_place 1"),
-        4: (6, 16, "splits 7", "switches_after_gap 1"),
+        4: (6, 16, "splits 7", "switches_after_gap 1", "missed 3"),
         5: (0, 17),
         6: (4, None, "merges 7"),
     }

@@ -19,8 +19,6 @@ from support import (
 
 import detbench
 from detbench import Boxes, geometry
-from detbench.analysis.causes import Outcomes
-from detbench.report.drawings import Painter
 
 YOLO = SAMPLES / "dota/yolo"
 SQUARE = "0 0 10 0 10 10 0 10"
@@ -207,7 +205,7 @@ def test_an_aerial_image_may_hold_more_boxes_than_a_frame():
 
 
 @pytest.mark.parametrize(("unit", "size"), [(1, [90, 70]), (1000, [1000, 1000])])
-def test_the_report_draws_the_corners_as_written(unit, size):
+def test_a_figure_has_the_corners_as_written(unit, size):
     """An image ends with its own boxes, and fractions are of a square of 1,000 pixels."""
     corners = np.array([[10, 20], [90, 10], [60, 45], [20, 70], [10, 20]])
     quad = np.outer([1, 5], corners[:4]) / unit
@@ -215,5 +213,6 @@ def test_the_report_draws_the_corners_as_written(unit, size):
     result = detbench.evaluate(
         "dota", gt, Boxes.from_arrays("P2", "ship", quad=quad[1:], score=[1])
     )
-    [panel] = Painter(Outcomes.of(result), 0.5).draw("P1", "", None).panels
-    assert panel.shapes[0].corners == close(corners) and panel.bounds == [0, 0, *size]
+    (axes,) = detbench.draw(result, frame="P1").axes
+    assert axes.collections[0].get_segments()[0] == close(corners)
+    assert (axes.get_xlim(), axes.get_ylim()) == ((0, size[0]), (size[1], 0))

@@ -21,10 +21,8 @@ from support import (
 )
 
 import detbench
-from detbench.analysis.causes import Outcomes
 from detbench.benchmarks.lvis import rules
 from detbench.formats import coco_results
-from detbench.report.drawings import Painter
 
 GT, RESULTS = map(load, LVIS)
 
@@ -229,7 +227,9 @@ def test_a_baseline_is_scored_again_when_classes_are_newly_known_to_be_absent():
 
 def test_a_saved_run_draws_masks_and_not_their_boxes(tmp_path):
     run("lvis", *LVIS, "--iou-type", "segm", "--save", tmp_path / "a.run")
-    painter = Painter(Outcomes.of(detbench.load_run(tmp_path / "a.run")), 0.0)
-    [panel] = painter.draw(1, "", None).panels
-    assert panel.bounds == [0, 0, 320, 240]
-    assert len(panel.shapes) > 4 and min(len(each.corners) for each in panel.shapes) > 6
+    (axes,) = detbench.draw(tmp_path / "a.run", frame=1, cutoff=0.0).axes
+    assert (axes.get_xlim(), axes.get_ylim()) == ((0, 320), (240, 0))
+    # An ignored box, which is drawn thinnest, keeps no mask.
+    counted = (shape for shape in axes.collections if shape.get_linewidth()[0] > 0.5)
+    lines = [line for shape in counted for line in shape.get_segments()]
+    assert len(lines) > 4 and min(map(len, lines)) > 6

@@ -7,7 +7,9 @@ from support import MOT, MOTS, assert_has, codes, followed, refusal, rewritten, 
 import detbench
 from detbench.data import masks
 from detbench.kernels.masks import decode_masks
-from detbench.report.drawings import outlines, worst_tracked_frames
+from detbench.report.judged import KINDS
+from detbench.report.judging import judged
+from detbench.report.shots import mask_outlines, shots_of
 
 SIZE = (12, 20)
 
@@ -223,9 +225,9 @@ def test_a_saved_baseline_is_scored_again_on_changed_masks(tmp_path):
 def test_a_mask_is_drawn_with_its_parts_and_holes():
     pixels = np.zeros((30, 40), bool)
     pixels[2:22, 3:23], pixels[8:12, 9:15], pixels[:, 30:35] = True, False, True
-    rings = [shapely.Polygon(each) for each in outlines(table([pixels]), 0)]
+    rings = [shapely.Polygon(each) for each in mask_outlines(counts(pixels), pixels.shape)]
     assert {ring.bounds for ring in rings} == {(3, 2, 23, 22), (9, 8, 15, 12), (30, 0, 35, 30)}
-    assert not outlines(table([pixels & False]), 0)
+    assert not mask_outlines(counts(pixels & False), pixels.shape)
 
 
 def test_the_command_for_boxes_points_here():
@@ -236,11 +238,10 @@ def test_the_worst_frame_is_drawn_with_the_fate_of_each_mask(tmp_path):
     labels = f"0 1 1 {block(0, 4)}\n1 1 1 {block(0, 4)}\n1 2 1 {block(5, 8)}\n1 9 10 {block(9, 12)}"
     results = f"0 7 1 {block(0, 4)}\n1 7 1 {block(0, 4)}\n1 8 1 {block(14, 18)}"
     result = detbench.evaluate("mots", *files(tmp_path, labels, results))
-    [drawing] = worst_tracked_frames(result, 5)
-    assert drawing.title == "0000, frame 1: misses 1, false positives 1, switches 0"
-    drawn = {(shape.kind, shape.corners[:, 0].min()) for shape in drawing.panels[0].shapes}
-    assert drawn == {("label", 0), ("hit", 0), ("miss", 5), ("ignored", 9), ("false", 14)}
-    assert drawing.panels[0].bounds == [0, 0, 20, 12] and "rules" in codes(result)
     detbench.save_run(result, tmp_path / "kept.run")
-    run("report", tmp_path / "kept.run", "--html", tmp_path / "page.html")
-    assert drawing.title in (tmp_path / "page.html").read_text()
+    (axes,) = detbench.draw(tmp_path / "kept.run").axes
+    assert axes.get_title() == "0000, frame 1: matches 1, misses 1, false positives 1, switches 0"
+    assert (axes.get_xlim(), axes.get_ylim()) == ((0, 20), (12, 0)) and "rules" in codes(result)
+    (shot,) = shots_of([judged(result)], ("0000", "1"), None)
+    drawn = {(KINDS[shot.run.kind[row]], shot.in_image(row)[0][:, 0].min()) for row in shot.rows}
+    assert drawn == {("label", 0), ("hit", 0), ("miss", 5), ("ignored", 9), ("false", 14)}

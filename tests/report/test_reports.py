@@ -1,10 +1,8 @@
 import re
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 from support import (
     COCO,
     CONFIGS,
@@ -13,7 +11,6 @@ from support import (
     MOT,
     SAMPLES,
     WORSE,
-    require,
     rewritten,
     run,
     squares,
@@ -22,49 +19,12 @@ from support import (
 
 import detbench
 
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
 HOSTILE = "<script>alert(1)</script>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    require(chromium, "chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
-
-
-@pytest.fixture
-def opened(browser):
-    """Opens a report; at the end of the test nothing may have gone wrong in it."""
-    page, faults = browser.new_page(), []
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda dialog: (faults.append("a script ran"), dialog.dismiss()))
-    page.on(
-        "request", lambda r: r.url.startswith(("file:", "data:", "blob:")) or faults.append(r.url)
-    )
-
-    def open_report(path, width=1280):
-        page.set_viewport_size({"width": width, "height": 800})
-        page.goto(path.as_uri())
-        assert page.locator(".js-plotly-plot").count() == page.locator(".chart:visible").count() > 0
-        return page
-
-    yield open_report
-    page.close()
-    assert not faults
 
 
 def test_the_report_of_the_whole_validation_split(kitti_real, opened, tmp_path):
     detbench.write_html(kitti_real("pointpillars-hwl"), tmp_path / "report.html")
-    assert (tmp_path / "report.html").stat().st_size < 10e6
+    assert (tmp_path / "report.html").stat().st_size < 12e6
     page = opened(tmp_path / "report.html")
     table = page.locator("table").first
     table.get_by_text("R40 moderate*").click()
@@ -85,23 +45,21 @@ def test_controls_hover_and_pictures(opened, tmp_path):
         "Notes",
         "Scores",
         "Breakdown",
+        "Objects",
         "Curves",
         "Slices",
-        "Worst frames",
     ]
-    assert page.locator("svg.image image").count() == page.locator("svg.above").count() == 10
+    worst = page.locator(".drawings")
+    assert worst.locator("svg.image image").count() == worst.locator("svg.above").count() == 10
     chart = page.locator("figure", has_text="Car bbox").locator(".chart")
     chart.scroll_into_view_if_needed()
     area = chart.locator(".nsewdrag").bounding_box()
     page.mouse.move(area["x"] + area["width"] / 3, area["y"] + 5)
     hover = chart.locator(".hovertext").text_content()
-    assert re.search(r"recall 0.*precision .*score cut-off 0\.", hover)
-    page.get_by_label("false positive").uncheck()
-    assert (
-        page.locator(".panels .box.false").count()
-        > page.locator(".panels .box.false:visible").count()
-        == 0
-    )
+    assert re.search(r"recall [\d.]+%precision [\d.]+%score cut-off 0\.", hover)
+    assert worst.locator(".box.false").count()
+    page.locator("section", has=worst).get_by_label("false positive").uncheck()
+    assert worst.locator(".box.miss").count() > worst.locator(".box.false").count() == 0
 
 
 def test_a_class_named_script_is_shown_as_text(opened, tmp_path):
@@ -125,7 +83,9 @@ def test_a_tracking_report_marks_the_switches(opened, tmp_path):
     found = [[frame, frame // 4, 0, 0, 9, 9] for frame in (1, 2, 3, 4, 5, 8, 9)]
     detbench.write_html(detbench.evaluate_mot(gt, found), tmp_path / "report.html")
     page = opened(tmp_path / "report.html")
-    assert [each.get_attribute("title") for each in page.locator(".switch, .gap").all()] == [
+    assert [
+        each.get_attribute("title") for each in page.locator(".spells :is(.switch, .gap)").all()
+    ] == [
         "switch from track 0 to track 1, frames 4 to 5",
         "missed, frames 6 to 7",
         "switch from track 1 to track 2, frames 8 to 9",
@@ -245,14 +205,14 @@ def test_what_is_left_out_is_counted_and_found_by_a_filter(yolact, opened):
 @pytest.mark.parametrize("width", [1280, 390])
 def test_every_error_of_a_frame_is_listed_and_lights_its_box(width, yolact, opened):
     page = opened(yolact, width)
-    frame = page.locator("figure", has_text="Frame 435081")
+    frame = page.locator(".drawings figure", has_text="Frame 435081")
     frame.get_by_role("button", name="Show more").click()
     assert frame.locator("li.miss:visible").count() == 46
     error = frame.locator("li", has_text="detected as cake").first
-    error.focus()
+    error.locator("a").focus()
     assert frame.locator(".box.lit title").text_content() == error.inner_text()
     assert re.match(
-        r"\w+, row \d+, score .* on a label of ",
+        r"\w+ result, row \d+, score .* on a label of ",
         frame.locator("li", has_text="on a label").first.inner_text(),
     )
     assert page.evaluate("document.documentElement.scrollWidth") == width

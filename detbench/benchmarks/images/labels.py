@@ -49,6 +49,10 @@ _CLASS_LISTS = (
 
 def _opened(labels: ImageLabels, where: str, **facts: Any) -> OpenLabels:
     loaded = LoadedBoxes(labels.boxes, where, labels.notes, left_out=labels.left_out)
+    stems = zip(map(str, labels.boxes.frames.tolist()), labels.file_stems, strict=False)
+    facts["file_names"] = {
+        n: stem for n, stem in stems if stem and stem.lstrip("0") != n.lstrip("0")
+    }
     return of_frames(loaded._replace(extra=labels.shapes), **facts), labels
 
 

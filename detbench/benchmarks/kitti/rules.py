@@ -258,6 +258,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
                 matching.removesuffix("_loose"),
                 [rule.iou.get(matching, 1.0) for rule in self.classes],
                 f"{matching}/{self.level_keys[level]}",
+                min_height=list(self.levels.values())[level].min_height or 0,
             )
             for level in (self.usual_level, *others)
             for matching in ("3d", "bev", "bbox", "3d_loose", "bev_loose")

@@ -338,6 +338,7 @@ BENCHMARK = Benchmark(
     group_of=_video,
     extras=Extras(
         writer="detbench.formats.writers:mot_tracks",
+        class_names=variants.class_names,
         submission="detbench.benchmarks.mot.check:SUBMISSION",
     ),
 )

@@ -1,6 +1,8 @@
 """The benchmarks that share MOTChallenge's files, and how a sequence shows which it belongs to."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +26,19 @@ _NAME_PATTERNS = {
     "SportsMOT": r"^v_.+_c\d+$",
 }
 CLASSES = frozenset(str(number) for number in range(1, 14))
+_CLASS_NAMES = (
+    "pedestrian, person on vehicle, car, bicycle, motorbike, non-motorised vehicle, static person, "
+    "distractor, occluder, occluder on the ground, full occluder, reflection, crowd"
+)
 AS_ONE_CLASS = Cure("score all classes as one", {"benchmark": "MOT15"}, "all classes as one")
 UNNAMED = "column 8 of the labels holds classes from 1 to 13, and the names say nothing"
+
+
+def class_names(signature: Mapping[str, Any]) -> dict[str, str]:
+    """The names of the numbers in column 8, under the benchmarks whose labels have them."""
+    if signature.get("benchmark") not in ("MOT16", "MOT17", "MOT20"):
+        return {}
+    return {str(number): name for number, name in enumerate(_CLASS_NAMES.split(", "), 1)}
 
 
 def has_distractors(gt: Boxes) -> bool:

@@ -85,7 +85,12 @@ def _samples_of(split: Split, options: NuScenesOptions) -> Source:
         np.unique(np.array(tokens, str)),
         lambda frames: lambda: _read(whole().on_frames(frames), split),
         Files(),
-        Origin(implied=AS_WRITTEN, classes=_categories(options), split=split.name),
+        Origin(
+            implied=AS_WRITTEN,
+            classes=_categories(options),
+            split=split.name,
+            scenes=tuple(split.scenes),
+        ),
     )
 
 

@@ -40,6 +40,7 @@ from detbench.kernels.ranks import ranking
 _SOURCES = {"AVE": "velocity", "AAE": "attribute"}
 # A moving object shows both its heading and its velocity, so a sound model gets most of them right.
 _MOVING, _FAR_OFF, _LEAST_MATCHES, _MOST = 2.0, np.radians(30), 20, 0.6
+_FEW = 0.01  # of the labels
 _POOR = {
     "AOE": ("poor-headings", "a heading over 30 degrees off. Check the yaw's sign and its zero"),
     "AVE": (
@@ -99,6 +100,12 @@ def notes_on(
         notes.append(Note("absent-classes", message))
     notes += sector_notes(counters)
     notes += _on_errors(counters, counted)
+    if (empty := counters.get("on no points", 0)) > _FEW * ledger.all_labels:
+        message = (
+            f"Results lie on {pluralise(empty, 'label')} without points. The rules remove such "
+            "labels, so those results count as false."
+        )
+        notes.append(Note("on-removed-labels", message))
     if counters["negative"]:
         message = (
             f"{pluralise(counters['negative'], 'result')} with a negative score. They are ranked "
@@ -231,8 +238,15 @@ class Detection(CentreDistanceRules, frozen=True):
         counted = np.repeat(inside.labels[:, None], len(self.distances), axis=1)
         counters = dt_side.counters | counters_of(paired, entries["score"], sides[0], errors[tp])
         labels = label_table(paired, gt_class, counted)
+        counters["on no points"] = self._on_empty_labels(paired, order[matched_gt[:, variant] < 0])
         counters |= sector_counters(paired, labels["box"], order)
         return DetectionLedger(self, paired.frames, entries, labels, counters)
+
+    def _on_empty_labels(self, paired: Paired, false: Ints) -> int:
+        """The number of labels without points that one of these false positives would match."""
+        dt, gt = paired.results.take(np.sort(false)), paired.gt.take(paired.gt["points"] == 0)
+        groups = dt.class_index(self.class_names), gt.class_index(self.class_names)
+        return len(np.unique(overlaps.centre_distances(dt, gt, self.distance, groups).second))
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
         gt, dt = config.filtered(paired, self.classes)

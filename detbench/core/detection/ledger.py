@@ -51,6 +51,7 @@ class View(NamedTuple):
     """One way of matching that analyses can look at: a variant, and how it judges overlap.
 
     reach: if centres are matched, the distance at which their similarity has fallen to 0.
+    min_height: a result whose image box is lower can take a label, but is never a true positive.
     """
 
     variant: int
@@ -59,6 +60,7 @@ class View(NamedTuple):
     thresholds: list[float]  # by class
     title: str
     reach: float | None = None
+    min_height: float = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -128,7 +128,7 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
 
     def prepare(self, batch: Batch) -> Prepared[DetectionLedger]:
         paired = self.pair(batch)
-        return Prepared(paired, self.matcher(paired), partial(self._row_status, paired))
+        return Prepared(paired, self.matcher(paired), partial(self.row_status, paired))
 
     def combine(self, parts: Sequence[DetectionLedger]) -> DetectionLedger:
         return DetectionLedger.merge(parts)
@@ -137,7 +137,7 @@ class DetectionRules(Rules[DetectionLedger, DetectionLedger], frozen=True):
         """Masks of the reasons to leave out labels and results. End each with a catch-all True."""
         return {"ignored": True}, {"on an ignored label": True}
 
-    def _row_status(self, paired: Paired, ledger: DetectionLedger) -> tuple[RowStatus, RowStatus]:
+    def row_status(self, paired: Paired, ledger: DetectionLedger) -> tuple[RowStatus, RowStatus]:
         gt, dt = paired.gt, paired.results
         gt_reasons, dt_reasons = self.reasons(paired, ledger)
         gt_reasons = {

@@ -96,13 +96,10 @@ def check(objects: Columns) -> None:
         check_table(objects, {name: (dtype, ()) for name, dtype in types.items()})
 
 
-def in_time_order(objects: Columns, events_only: bool) -> Columns:
-    """The table by sequence and frame; with `events_only`, without the plain matches."""
+def in_time_order(objects: Columns) -> Columns:
+    """The table by sequence and frame."""
     names = objects["sequence"]
-    sequence = np.cumsum(names != np.roll(names, 1))
-    order = np.lexsort((objects["frame"], sequence))
-    if events_only:
-        order = order[objects["outcome"][order] != KINDS[MATCH]]
+    order = np.lexsort((objects["frame"], np.cumsum(names != np.roll(names, 1))))
     return {name: column[order] for name, column in objects.items()}
 
 

@@ -49,11 +49,12 @@ function trendTraces(chart) {
   const [baseline, limit] = chart.band;
   const traces = [];
   if (limit) {
-    const edge = { mode: "lines", line: { width: 1, color: "#009E73" }, hovertemplate: "%{y}" };
-    const fill = baseline.y.some((value) => value !== null) ? "tonexty" : "none";
+    // A bar for each night, which has a limit of its own.
+    const room = baseline.y.map((value, night) => (value === null ? null : value - limit.y[night]));
+    const marker = { symbol: "line-ew", size: 18, line: { width: 2, color: "#009E73" } };
     traces.push(
-      { ...edge, name: "baseline", x: baseline.x, y: baseline.y, line: { width: 0 }, showlegend: false },
-      { ...edge, name: "allowed", x: limit.x, y: limit.y, fill, fillcolor: "#009E7326" },
+      { type: "bar", name: "allowed", x: limit.x, y: room, base: limit.y, width: 1, marker: { color: "#009E7326" }, hoverinfo: "skip" },
+      { name: "limit", x: limit.x, y: limit.y, mode: "markers", marker },
     );
   }
   if (chart.marks?.x.length) {
@@ -68,12 +69,19 @@ const byTouch = matchMedia("(pointer: coarse), (max-width: 600px)").matches;
 
 function drawChart(element) {
   const chart = JSON.parse(element.dataset.chart);
-  const axis = (title) => ({ title: { text: asText(title), standoff: 6 }, automargin: true, zeroline: false, fixedrange: byTouch });
+  const inPerCent = { tickformat: ".0%", hoverformat: ".1%" };
+  const axis = (name) => ({
+    title: { text: asText(chart[`${name}_label`]), standoff: 6 },
+    automargin: true,
+    zeroline: false,
+    fixedrange: byTouch,
+    ...(chart.per_cent.includes(name) && inPerCent),
+  });
   const layout = {
     margin: { l: 10, r: 10, t: 6, b: 10 },
     font: { family: "system-ui, sans-serif", size: 11 },
-    xaxis: axis(chart.x_label),
-    yaxis: axis(chart.y_label),
+    xaxis: axis("x"),
+    yaxis: axis("y"),
     legend: { orientation: "h", y: 1.02, yanchor: "bottom", x: 0, itemwidth: 30, font: { size: 10 } },
     showlegend: chart.kind !== "matrix",
     hovermode: "closest",
@@ -91,6 +99,10 @@ function drawChart(element) {
     layout.yaxis.range = [low - pad, high + pad];
     layout.xaxis.nticks = 7;
   }
+  if (element.closest(".flat")) {
+    layout.showlegend = layout.xaxis.visible = false;
+    layout.yaxis.nticks = 3;
+  }
   if (["bars", "matrix", "trend"].includes(chart.kind)) layout.xaxis.type = "category";
   if (chart.kind === "matrix") Object.assign(layout.yaxis, { type: "category", autorange: "reversed" });
   const traces =
@@ -103,12 +115,22 @@ function drawChart(element) {
     element.style.height = `${250 + 19 * chart.series.length}px`;
   }
   Plotly.newPlot(element, traces, layout, { displayModeBar: false, responsive: true });
+  if (chart.kind === "matrix" && document.querySelector(".browser")) {
+    element.on("plotly_click", ({ points: [{ pointNumber: [row, column] }] }) =>
+      follow({ objects: 0, true: chart.series[row].name, predicted: chart.series[0].x[column] }),
+    );
+  }
 }
 
+// One at a time, so that the page answers while the others are drawn.
 function drawVisibleCharts() {
-  for (const chart of document.querySelectorAll(".chart:not(.js-plotly-plot)")) {
-    if (!chart.closest("[hidden], details:not([open])")) drawChart(chart);
-  }
+  const undrawn = [...document.querySelectorAll(".chart:not(.js-plotly-plot)")];
+  const chart = undrawn.find((each) => !each.closest("[hidden], details:not([open])"));
+  if (!chart) return;
+  // Plotly takes a second to start, which the list of objects need not wait for.
+  if (!window.Plotly) document.body.append(make("script", {}, document.getElementById("plotly").textContent));
+  drawChart(chart);
+  setTimeout(drawVisibleCharts);
 }
 
 // A long list shows its first items, counts the others, and finds any of them by its words.
@@ -134,7 +156,7 @@ function addFinder(list) {
     const among = found < total ? `${found} matching, of ${total}` : total;
     tally.textContent = `Showing ${Math.min(found, most)} of ${among} ${kind}.`;
     button.hidden = found <= most;
-    drawVisibleCharts();
+    if (kind === "charts" && "ready" in document.body.dataset) drawVisibleCharts();
   };
   input.addEventListener("input", list.refresh);
   button.textContent = "Show more";
@@ -165,20 +187,10 @@ function sortBy(heading) {
   heading.closest("[data-list]").refresh?.();
 }
 
-function light(figure, key) {
-  for (const each of figure.querySelectorAll("[data-key]")) each.classList.toggle("lit", each.dataset.key === key);
-}
-
-for (const heading of document.querySelectorAll("th")) {
+for (const heading of document.querySelectorAll(".sheet th")) {
   heading.tabIndex = 0;
   heading.addEventListener("click", () => sortBy(heading));
   heading.addEventListener("keydown", (event) => event.key === "Enter" && sortBy(heading));
-}
-for (const figure of document.querySelectorAll(".drawings figure")) {
-  for (const name of ["pointerover", "focusin"]) {
-    figure.addEventListener(name, (event) => light(figure, event.target.closest("[data-key]")?.dataset.key));
-  }
-  figure.addEventListener("mouseleave", () => light(figure));
 }
 for (const fold of document.querySelectorAll("details")) fold.addEventListener("toggle", drawVisibleCharts);
 // Every list hides what it does not show before any chart is drawn.
@@ -187,4 +199,3 @@ for (const list of lists) {
   [...list.querySelectorAll("figure")].slice(Number(list.dataset.shown)).forEach((each) => (each.hidden = true));
 }
 lists.forEach((list) => addFinder(list)?.());
-drawVisibleCharts();
