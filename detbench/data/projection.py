@@ -29,19 +29,9 @@ def from_above(box3d: Array) -> Array:
     return np.hstack([front, ground[:, [1, 2, 3, 0]], front, centre])
 
 
-def _homogeneous(points: Array, projection: Array) -> Array:
-    return np.asarray(points @ projection[:, :3].T + projection[:, 3])
-
-
-def pixels(points: Array, projection: Array) -> Array:
-    """The points in the image, with NaN for those that are not in front of the camera."""
-    image = _homogeneous(points, projection)
-    return np.asarray(image[..., :2] / np.where(image[..., 2:] > 0, image[..., 2:], np.nan))
-
-
 def edges_in_image(box3d: Array, projection: Array) -> Array:
     """The edges as [box, edge, end, axis], cut off at the camera. One behind it is NaN."""
-    ends = _homogeneous(corners(box3d), projection)[:, _EDGES.T]
+    ends = (corners(box3d) @ projection[:, :3].T + projection[:, 3])[:, _EDGES.T]
     others = ends[:, :, ::-1]
     depth, other_depth = ends[..., 2:], others[..., 2:]
     with np.errstate(all="ignore"):

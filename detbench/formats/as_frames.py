@@ -134,9 +134,8 @@ def _covered(labels: Listing, sequences: Array, matched: Flags) -> Flags:
             others = np.concatenate([rows[: places[0]], rows[places[-1] + 1 :]])
             if has_labels[others].sum() >= max(_LEAST_FRAMES, (1 - _DENSE) * len(rows)):
                 beyond.append(others)
-    return mask_of(len(matched), *wholes) & ~mask_of(
-        len(matched), *beyond * (len(beyond) > len(wholes) / 2)
-    )
+    not_run = beyond if len(beyond) > len(wholes) / 2 else []
+    return mask_of(len(matched), *wholes) & ~mask_of(len(matched), *not_run)
 
 
 def _paired_names(contents: Contents, labels: Listing) -> tuple[Contents, Array, Array]:
@@ -179,16 +178,14 @@ def _paired_names(contents: Contents, labels: Listing) -> tuple[Contents, Array,
         contents = contents.without(~is_known[contents.boxes.frame], "unpaired file")
         contents = contents.with_note(Note("no-ground-truth", message))
     sequences = np.array([labelled.get(key, "") for key in keys], str)
-    further = full_names(sequences, frames) if recur else frames
-    if (
-        not recur
-        and (is_known & (place < 0) & (locate_typed(distinct(labels.units), frames) >= 0)).any()
-    ):
-        further = full_names(sequences, frames)
-    names = labels.units[place]
-    if (is_known & (place < 0)).any():
-        is_alike = further.dtype.kind == names.dtype.kind
-        names = np.where(place >= 0, *(n if is_alike else n.astype(str) for n in (names, further)))
+    names, is_unlabelled = labels.units[place], is_known & (place < 0)
+    if is_unlabelled.any():
+        # A frame without labels must not take the name of another sequence's frame.
+        is_taken = locate_typed(distinct(labels.units), frames[is_unlabelled]) >= 0
+        own = full_names(sequences, frames) if recur or is_taken.any() else frames
+        if own.dtype.kind != names.dtype.kind:
+            names, own = names.astype(str), own.astype(str)
+        names = np.where(place >= 0, names, own)
     if contents.origin.lists_empty:
         return contents, names, names[is_known]
     matched = np.zeros(len(labels.units), bool)

@@ -288,3 +288,8 @@ def read_tracks(member: Member) -> LoadedBoxes:
     columns = {"id": numbers[:, 1], "mask": np.array(masks, object), "mask_size": numbers[:, 3:]}
     boxes = numbered_frames(numbers[:, 0], list(map(str, classes)), label, line, columns)
     return rows.as_read(boxes, member.where)
+
+
+def half_way(frames: int) -> int:
+    """The last frame of a video that the val_half split leaves out."""
+    return frames // 2 + 1

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -14,7 +14,9 @@ import numpy as np
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, needs_extra
 from detbench.data.drives import SEPARATOR
+from detbench.formats import times
 from detbench.formats.folders import Folder, Member
+from detbench.formats.mot import half_way
 from detbench.formats.source import ONLY_SEQUENCE
 from detbench.formats.yolo import PICTURES
 
@@ -58,7 +60,7 @@ def read_scan(member: Member) -> Array:
     data = member.read()
     if member.name.endswith(".npy"):
         with suppress(ValueError, EOFError, IndexError):
-            return np.load(io.BytesIO(data), allow_pickle=False)[:, [0, 1, 2]].astype(float)  # type: ignore[no-any-return]
+            return np.asarray(np.load(io.BytesIO(data), allow_pickle=False)[:, [0, 1, 2]], float)
         raise DetbenchError(f"{member.where}: not an array with a row for each point")
     values = np.frombuffer(data, "<f4", len(data) // 4)
     tables = [
@@ -91,43 +93,49 @@ def _key(name: str) -> str:
 
 
 def _by_name(members: list[Member]) -> Mapping[str, list[Member]]:
+    """The files by each name that their frame may have."""
     named = defaultdict(list)
     for member in members:
         if _OTHER_FOLDERS.isdisjoint(member.name.split("/")):
             named[_key(member.stem)].append(member)
-            # As in COCO_val2014_000000000042.jpg.
+            # As in COCO_val2014_000000000042.jpg, and as tracking numbers 1700000000.1.bin.
             if numbered := _NUMBERED.fullmatch(member.stem):
                 named[f"#{_key(numbered[1])}"].append(member)
+            elif "." in member.stem and (time := times.as_numbers([member.stem])) is not None:
+                named[f"#{_key(str(time[0]))}"].append(member)
     return named
 
 
-def _sequence_of(member: Member) -> str | None:
+def _video_of(member: Member) -> str | None:
     """The sequence of a file that lies as KITTI tracking's or MOTChallenge's do."""
     *_, outer, inner, _ = ["", "", *os.path.abspath(member.where).split(os.sep)]
-    return (
-        outer if inner == "img1" else inner if outer in _USUAL_FOLDERS and inner.isdigit() else None
-    )
+    if inner == "img1":
+        return outer
+    return inner if outer in _USUAL_FOLDERS and inner.isdigit() else None
 
 
-class DataRoot:
-    """The files under a root, by the frame that each is named after.
+class Frames(NamedTuple):
+    """What a run tells of its frames, by which their files are found.
 
     labels: the end of the labels' path. Of images/train and images/val, labels/val has the second.
     file_names: the stem of each frame's files, where that is not its name.
+    lengths: the number of frames of each sequence.
+    recur: whether frames of one name are in several sequences.
     in_lidar_axes: whether the boxes were given in the LiDAR's frame, and not in the camera's.
-    has_sequences: whether frames of one name may be in several of the run's sequences.
     """
 
-    def __init__(
-        self,
-        folder: Folder,
-        labels: str,
-        file_names: Mapping[str, str],
-        in_lidar_axes: bool,
-        has_sequences: bool,
-    ) -> None:
-        self._words, self._file_names = set(_WORD.findall(labels)), file_names
-        self._in_lidar_axes, self._has_sequences = in_lidar_axes, has_sequences
+    labels: str = ""
+    file_names: Mapping[str, str] = {}
+    lengths: Mapping[str, int] = {}
+    recur: bool = False
+    in_lidar_axes: bool = False
+
+
+class DataRoot:
+    """The files under a root, by the frame that each is named after."""
+
+    def __init__(self, folder: Folder, frames: Frames) -> None:
+        self._frames, self._words = frames, set(_WORD.findall(frames.labels))
         self._calibrations = defaultdict[str, list[Member]](list)
         for member in folder.ending(".txt"):
             if "calib" in member.name and _OTHER_FOLDERS.isdisjoint(member.name.split("/")):
@@ -136,9 +144,19 @@ class DataRoot:
         self._scans = _by_name([m for suffix in SCANS for m in folder.ending(suffix)])
 
     @cached_property
-    def _videos(self) -> set[str | None]:
-        files = (*self._pictures.values(), *self._scans.values())
-        return {_sequence_of(member) for named in files for member in named}
+    def _videos(self) -> Counter[str | None]:
+        """The number of pictures of each video."""
+        return Counter(map(_video_of, {m for named in self._pictures.values() for m in named}))
+
+    @cached_property
+    def _frames_before(self) -> Mapping[str, int]:
+        """For each sequence that is the second half of a video here, the frames of the first."""
+        whole = {_DETECTOR.sub("", video): size for video, size in self._videos.items() if video}
+        return {
+            sequence: half_way(size)
+            for sequence, length in self._frames.lengths.items()
+            if length == (size := whole.get(_DETECTOR.sub("", sequence), 0)) - half_way(size)
+        }
 
     def _is_within(self, member: Member, sequence: str) -> bool:
         # MOT17 has each video three times, under the names of its detectors.
@@ -148,15 +166,17 @@ class DataRoot:
     def _candidates(
         self, files: Mapping[str, list[Member]], sequence: str, frame: str
     ) -> list[Member]:
-        key = _key(self._file_names.get(frame, frame))
+        key = _key(self._frames.file_names.get(frame, frame))
+        if sequence in self._frames_before:
+            key = str(int(frame) + self._frames_before[sequence])
         if whole := files.get(_key(f"{sequence}{SEPARATOR}{frame}")):
             return whole
         named = files.get(key) or files.get(f"#{key}", [])
         within = [member for member in named if sequence and self._is_within(member, sequence)]
-        if not within and not self._has_sequences:
-            within = [member for member in named if _sequence_of(member) is None]
+        if not within and not self._frames.recur:
+            within = [member for member in named if _video_of(member) is None]
             # Frames of no name go with the root's only video. One of another name is not theirs.
-            if sequence in ("", ONLY_SEQUENCE, "gt") and len(self._videos) == 1:
+            if sequence in ("", ONLY_SEQUENCE, "gt") and len(self._videos) <= 1:
                 within = named
         return within
 
@@ -195,7 +215,7 @@ class DataRoot:
         projection, to_boxes = None, _TURN
         if calibration:
             projection, to_camera = read_calibration(calibration)
-            if self._in_lidar_axes:
+            if self._frames.in_lidar_axes:
                 projection = projection @ to_camera @ _TURN.T
             else:
                 to_boxes = to_camera

@@ -3,6 +3,7 @@
 import base64
 import io
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,7 @@ _MOST_BOXES, _MOST_TRACKED_BOXES, _MOST_MASK_BYTES = 400_000, 1_000_000, 5_000_0
 _FRAMES_TOGETHER = 50  # of a sequence, which are kept or left out as one so that they play
 _MOST_PICTURES, _PICTURE_SIDE = 24, 1300
 _SCAN_REACH, _SCAN_CELL = 100.0, 0.1  # metres
+_WHOLE = ("outcome", "class", "cause", "change", "cell", "is_label")
 _NONE = -(2**30)
 _MEANINGS = CAUSE_MEANINGS | {"not_detected": "no detection matches or nearly matches it"}
 
@@ -46,6 +48,19 @@ def _packed(values: Array, scale: float = 0) -> dict[str, Any]:
     return {"planes": planes, "scale": scale, "data": base64.b64encode(data).decode()}
 
 
+def _measures(side: Judged, rows: Ints) -> dict[str, tuple[Array, float]]:
+    """The scores, fits and coordinates of some rows, as box2d_0 and so on, each with its scale."""
+    top = np.nanmax(np.abs(side.boxes.get("score", np.zeros(1))), initial=1e-9)
+    per_pixel = 10_000 if side.in_fractions else 2
+    scales = {"score": 10.0 ** (4 - np.ceil(np.log10(top))), "fit": 100, "box3d": 100}
+    return {
+        f"{name}_{place}": (part, float(scale))
+        for name, scale in (scales | {"box2d": per_pixel, "quad": per_pixel}).items()
+        if name in side.boxes
+        for place, part in enumerate(np.atleast_2d(side.boxes[name].take(rows, axis=0).T))
+    }
+
+
 def _uri(picture: Any, kind: str, **options: Any) -> str:
     picture.save(out := io.BytesIO(), kind, **options)
     return f"data:image/{kind};base64,{base64.b64encode(out.getvalue()).decode()}"
@@ -62,11 +77,8 @@ def _pictures(sensors: Sensors) -> dict[str, Any]:
         image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
         pictures["image"] = {"uri": _uri(image, "jpeg", quality=70), "bounds": bounds}
     ground = np.zeros((0, 2)) if sensors.points is None else sensors.points[:, ::2] * (1, -1)
-    if len(
-        cells := (ground[np.abs(ground).max(axis=1, initial=0) < _SCAN_REACH] // _SCAN_CELL).astype(
-            int
-        )
-    ):
+    near = ground[np.abs(ground).max(axis=1, initial=0) < _SCAN_REACH]
+    if len(cells := (near // _SCAN_CELL).astype(int)):
         low, size = cells.min(axis=0), np.ptp(cells, axis=0) + 1
         is_blank = np.ones(size[::-1], bool)
         is_blank[tuple((cells - low).T[::-1])] = False
@@ -76,7 +88,7 @@ def _pictures(sensors: Sensors) -> dict[str, Any]:
 
 
 def _seen(side: Judged, rows: Ints, sensors: Sensors) -> list[dict[str, Any]]:
-    """For each of these boxes, its edges in the image as a path, and the points within it."""
+    """For each of these boxes, its edges in the image, and the points within it."""
     seen: list[dict[str, Any]] = [{} for _ in rows]
     if "box3d" not in side.boxes:
         return seen
@@ -190,56 +202,34 @@ class Browser:
 
     def _of_side(self, place: int, sensors: dict[int, Sensors]) -> dict[str, Any]:
         side, rows = self.sides[place], np.flatnonzero(self._kept[1][place])
-        boxes = side.boxes
-        frame = (np.cumsum(self._kept[0]) - 1)[self._frame_of[place]]
-        whole: Columns = {
-            n: boxes[n]
-            for n in ("outcome", "class", "cause", "change", "cell", "is_label")
-            if n in boxes
-        }
-        whole |= {f"slices_{n}": bits for n, bits in enumerate(boxes["slices"].T)} | {
-            "frame": frame
-        }
-        ids: list[int] = []
+        boxes, frame = side.boxes, (np.cumsum(self._kept[0]) - 1)[self._frame_of[place]]
+        whole: Columns = {name: boxes[name] for name in _WHOLE if name in boxes}
+        whole |= {f"slices_{byte}": bits for byte, bits in enumerate(boxes["slices"].T)}
+        whole["frame"], ids = frame, np.zeros(0, int)
         if side.is_tracking:
-            names, codes = dense_codes(np.append(boxes["id"], boxes["previous"]))
+            ids, codes = dense_codes(np.append(boxes["id"], boxes["previous"]))
             whole["id"], whole["previous"] = np.split(codes, 2)
             # Along a track every column changes little from one row to the next.
-            track = (
-                np.unique(side.sequences, return_inverse=True)[1][boxes["frame"]] * 2
-                + boxes["is_label"]
-            )
-            rows, ids = (
-                rows[np.argsort((track * len(names) + whole["id"])[rows], kind="stable")],
-                names.tolist(),
-            )
+            sequence = np.unique(side.sequences, return_inverse=True)[1][boxes["frame"]]
+            track = (2 * sequence + boxes["is_label"]) * len(ids) + whole["id"]
+            rows = rows[np.argsort(track[rows], kind="stable")]
         else:
             whole["row"] = boxes["row"]
         new_row = np.full(len(frame) + 1, -1)
         new_row[rows] = np.arange(len(rows))
         partner = new_row[boxes["partner"][rows]]
-        columns: dict[str, tuple[Array, float]] = {
-            n: (values[rows], 0) for n, values in whole.items()
-        }
+        columns = {name: (values[rows], 0.0) for name, values in whole.items()}
         columns["partner"] = np.where(partner < 0, 0, partner - np.arange(len(rows))), 0
-        top = np.nanmax(np.abs(boxes.get("score", np.zeros(1))), initial=1e-9)
-        per_pixel = 10_000 if side.in_fractions else 2
-        scales = {"score": 10.0 ** (4 - np.ceil(np.log10(top))), "fit": 100, "box3d": 100}
-        for name, scale in (scales | {"box2d": per_pixel, "quad": per_pixel}).items():
-            if name in boxes:
-                values = boxes[name].take(rows, axis=0).reshape(len(rows), boxes[name][:1].size)
-                columns |= {f"{name}_{n}": (part, float(scale)) for n, part in enumerate(values.T)}
-        extras: dict[int, dict[str, Any]] = {
-            int(new_row[row]): {
-                "mask": boxes["mask"][row],
-                "height": int(boxes["mask_size"][row, 0]),
-            }
-            for row in np.flatnonzero(self._has_mask(place)).tolist()
-        }
+        columns |= _measures(side, rows)
+
+        extras = defaultdict[int, dict[str, Any]](dict)
+        for row in np.flatnonzero(self._has_mask(place)).tolist():
+            mask, height = boxes["mask"][row], int(boxes["mask_size"][row, 0])
+            extras[int(new_row[row])] |= {"mask": mask, "height": height}
         for number, of_frame in sensors.items():
             here = rows[frame[rows] == number]
             for row, seen in zip(new_row[here].tolist(), _seen(side, here, of_frame), strict=True):
-                extras[row] = extras.get(row, {}) | seen
+                extras[row] |= seen
         packed = in_threads(lambda column: _packed(*column), list(columns.values()))
         return {
             "size": len(rows),
@@ -247,7 +237,7 @@ class Browser:
             "classes": side.classes,
             "causes": side.causes,
             "slices": side.slices,
-            "ids": list(map(str, ids)),
+            "ids": list(map(str, ids.tolist())),
             "extras": extras,
         }
 
@@ -271,11 +261,8 @@ class Browser:
         except DetbenchError as error:
             if self.needs_data:
                 raise
-            sensors, pictures, remark = (
-                {},
-                {},
-                f"There are no pictures: {without_paths(str(error))}.",
-            )
+            sensors, pictures = {}, {}
+            remark = f"There are no pictures: {without_paths(str(error))}."
         if 0 < len(pictures) < len(self.frames):
             remark = (
                 f"The page has the pictures of {pluralise(len(pictures), 'frame')}. "

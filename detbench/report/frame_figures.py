@@ -1,7 +1,7 @@
 """Figures of one frame, and strips of frames around an identity switch, for a paper."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _MARKS = {"miss": "o", "false": "x"}
 # The tracks that follow one object in turn. None has the colour of a miss.
 _FOLLOWERS = [TRACK_COLOURS[index] for index in (0, 2, 3, 4, 5)]
 _STRIP_STEP, _MOST_TAGS = 3, 40
-_LEAST_METRES = 7.0
+_LEAST_METRES, _LEAST_PIXELS = 7.0, 60.0  # across a close-up
 
 
 def _style(kind: str) -> dict[str, Any]:
@@ -67,14 +67,12 @@ def _tag(shot: Shot, row: int, is_above: bool) -> str:
         words.append(str(boxes["id"][row]))
     elif run.is_error[row] and run.is_error[shot.rows].sum() <= _MOST_TAGS / 4:
         # A near miss is named once, by its label.
-        is_near = run.kind[row] == FALSE_POSITIVE and run.kind[boxes["partner"][row]] == MISS
-        words += (
-            [] if is_near and boxes["partner"][row] >= 0 else [run.classes[boxes["class"][row]]]
-        )
+        partner = boxes["partner"][row]
+        if not (run.kind[row] == FALSE_POSITIVE and partner >= 0 and run.kind[partner] == MISS):
+            words.append(run.classes[boxes["class"][row]])
     if is_above and run.kind[row] == MISS and words and shot.sensors.points is not None:
-        words.append(
-            f"{projection.points_within(boxes['box3d'][[row]], shot.sensors.points)[0]} points"
-        )
+        (points,) = projection.points_within(boxes["box3d"][[row]], shot.sensors.points)
+        words.append(f"{points} points")
     if run.is_worse[row]:
         words.append(CHANGES[boxes["change"][row]].partition("_")[0])
     return ", ".join(words)
@@ -215,21 +213,61 @@ def _strip_frames(
     return list(numbers[np.unique(np.linspace(0, len(rows) - 1, 5).round().astype(int))])
 
 
-def _draw_tracks(
-    axes: Any, shot: Shot, label: int, is_above: bool, colours: Mapping[int, str]
+class _Step(NamedTuple):
+    """The object in one frame of a strip: the row of its label, and the track that matches it."""
+
+    shot: Shot
+    label: int
+    track: int | None
+
+    @classmethod
+    def of(cls, shot: Shot, gt_id: int) -> "_Step":
+        boxes = shot.run.boxes
+        label = next(r for r in shot.rows if boxes["is_label"][r] and boxes["id"][r] == gt_id)
+        is_matched = boxes["outcome"][label] <= SWITCH
+        return cls(shot, label, boxes["id"][boxes["partner"][label]] if is_matched else None)
+
+    @property
+    def outcome(self) -> int:
+        return int(self.shot.run.boxes["outcome"][self.label])
+
+    @property
+    def title(self) -> str:
+        state = {MISS: "missed", IGNORED: "ignored"}.get(self.outcome, f"track {self.track}")
+        return f"frame {self.shot.run.frames[self.shot.frame]}: {state}"
+
+    def lines(self, row: int, is_above: bool) -> list[Array]:
+        return self.shot.from_above(row) if is_above else self.shot.in_image(row)
+
+
+def _close_up(
+    axes: Any, step: _Step, is_above: bool, aspect: float, colours: Mapping[int, str]
 ) -> None:
     """The object's label, and the tracks around it. Those that ever follow it have colours."""
-    run, boxes = shot.run, shot.run.boxes
-    tracks = [row for row in shot.rows if not boxes["is_label"][row]]
-    for row in [label, *sorted(tracks, key=lambda row: boxes["id"][row] in colours)]:
-        if not (lines := shot.from_above(row) if is_above else shot.in_image(row)):
-            continue
-        if row == label:
-            _draw_box(axes, lines, _style("miss" if run.kind[row] == MISS else "label"), "", "")
-            continue
-        colour = colours.get(boxes["id"][row])
-        style = {"color": colour or COLOURS["ignored"], "linewidth": 1.4 if colour else 0.5}
-        _draw_box(axes, lines, style, str(boxes["id"][row]), "")
+    shot, boxes, own = step.shot, step.shot.run.boxes, step.lines(step.label, is_above)
+    least = _LEAST_METRES if is_above else _LEAST_PIXELS
+    bounds = _around_lines(own or [np.zeros((1, 2))], aspect, 1.9, least)
+    (_above_axes if is_above else _image_axes)(axes, shot, bounds)
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color="#c8ccd2")
+    if own:
+        _draw_box(axes, own, _style("miss" if step.outcome == MISS else "label"), "", "")
+    tracks = (row for row in shot.rows if not boxes["is_label"][row])
+    for row in sorted(tracks, key=lambda row: boxes["id"][row] in colours):
+        if lines := step.lines(row, is_above):
+            colour = colours.get(boxes["id"][row])
+            style = {"color": colour or COLOURS["ignored"], "linewidth": 1.4 if colour else 0.5}
+            _draw_box(axes, lines, style, str(boxes["id"][row]), "")
+
+
+def _aspects(step: _Step) -> dict[bool, float]:
+    """The shape of the panels in the image, and from above (True), of those that there are."""
+    aspects = {}
+    if step.shot.has_image and (lines := step.lines(step.label, False)):
+        # A tall box, such as a person's, gets a tall panel.
+        width, height = np.ptp(np.vstack(lines), axis=0) + 1
+        aspects[False] = float(np.clip(1.5 * width / height, 0.75, 1.3))
+    return aspects | {True: 1.0} if step.shot.run.is_3d or not aspects else aspects
 
 
 def strip_figure(
@@ -237,65 +275,28 @@ def strip_figure(
 ) -> Any:
     """A row of close-ups of one object for each run, and for 3D tracks another from above."""
     frames = _strip_frames(sides, sequence, gt_id, near)
-    by_run = list(zip(*(shots_of(sides, (sequence, frame), root) for frame in frames), strict=True))
-    last = by_run[-1]
-    views = [False] * any(shot.has_image for shot in last) + [True] * sides[-1].is_3d
-
-    def label_in(shot: Shot) -> int:
-        return int(np.intersect1d(_labels_of(shot.run, sequence, gt_id), shot.rows)[0])
-
-    def lines_of(shot: Shot, is_above: bool) -> list[Array]:
-        return (shot.from_above if is_above else shot.in_image)(label_in(shot)) or [
-            np.zeros((1, 2))
-        ]
-
-    # A tall box, such as a person's, gets a tall panel.
-    extent = np.ptp(np.vstack(lines_of(last[0], False)), axis=0) + 1 if False in views else (1, 1)
-    aspects = {False: float(np.clip(1.5 * extent[0] / extent[1], 0.75, 1.3)), True: 1.0}
-    heights = [_WIDTH / 5 / aspects[is_above] for _ in sides for is_above in views]
-    with new_figure(
-        (_WIDTH * max(len(frames), 3) / 5, sum(heights) + 0.35 * len(sides) + 0.6)
-    ) as figure:
-        grid = iter(
-            figure.subplots(len(heights), len(frames), squeeze=False, height_ratios=heights)
-        )
-        for shots, run_name in zip(by_run, run_names(sides), strict=True):
-            boxes, labels = shots[0].run.boxes, [label_in(shot) for shot in shots]
-            tracks = [
-                boxes["id"][boxes["partner"][n]] if boxes["outcome"][n] <= SWITCH else None
-                for n in labels
-            ]
-            followers = dict.fromkeys(track for track in tracks if track is not None)
+    by_frame = [shots_of(sides, (sequence, frame), root) for frame in frames]
+    by_run = [[_Step.of(shot, gt_id) for shot in shots] for shots in zip(*by_frame, strict=True)]
+    first, run = by_run[-1][0], sides[-1]
+    aspects = _aspects(first)
+    heights = [_WIDTH / 5 / aspect for _ in sides for aspect in aspects.values()]
+    size = _WIDTH * max(len(frames), 4) / 5, sum(heights) + 0.35 * len(sides) + 0.6
+    with new_figure(size) as figure:
+        grid = figure.subplots(len(heights), len(frames), squeeze=False, height_ratios=heights)
+        for steps, name, rows in zip(
+            by_run, run_names(sides), np.split(grid, len(sides)), strict=True
+        ):
+            followers = dict.fromkeys(step.track for step in steps if step.track is not None)
             colours = dict(zip(followers, _FOLLOWERS, strict=False))
-            for is_above in views:
-                row = next(grid)
-                least = _LEAST_METRES if is_above else 60
-                for axes, shot, label, track, frame in zip(
-                    row, shots, labels, tracks, frames, strict=True
-                ):
-                    bounds = _around_lines(lines_of(shot, is_above), aspects[is_above], 1.9, least)
-                    (_above_axes if is_above else _image_axes)(axes, shot, bounds)
-                    axes.set(xticks=[], yticks=[])
-                    axes.spines[:].set(visible=True, color="#c8ccd2")
-                    _draw_tracks(axes, shot, label, is_above, colours)
-                    state = "ignored" if boxes["outcome"][label] == IGNORED else "missed"
-                    state = state if track is None else f"track {track}"
-                    weight = "bold" if boxes["outcome"][label] == SWITCH else "normal"
-                    if is_above == views[0]:
-                        axes.set_title(f"frame {frame}: {state}", fontsize=7, fontweight=weight)
-                row[0].set_ylabel(run_name, fontsize=8)
-        run = sides[-1]
-        name = run.classes[run.boxes["class"][label_in(last[0])]]
-        figure.suptitle(printable(f"{sequence}, {name} {gt_id}"), fontsize=9)
-        others = {"color": COLOURS["ignored"], "linewidth": 0.5}
-        _legend(
-            figure,
-            {
-                "its label": _style("label"),
-                "missed": _style("miss"),
-                "its first track": {"color": _FOLLOWERS[0]},
-                "the next": {"color": _FOLLOWERS[1]},
-                "other tracks": others,
-            },
-        )
+            for step, column in zip(steps, rows.T, strict=True):
+                for axes, (is_above, aspect) in zip(column, aspects.items(), strict=True):
+                    _close_up(axes, step, is_above, aspect, colours)
+                weight = "bold" if step.outcome == SWITCH else "normal"
+                column[0].set_title(step.title, fontsize=7, fontweight=weight)
+            rows[0, 0].set_ylabel(name, fontsize=8)
+        title = f"{sequence}, {run.classes[run.boxes['class'][first.label]]} {gt_id}"
+        figure.suptitle(printable(title), fontsize=9)
+        entries = {"its label": _style("label"), "missed": _style("miss")}
+        entries["its first track"], entries["the next"] = ({"color": c} for c in _FOLLOWERS[:2])
+        _legend(figure, entries | {"other tracks": _style("ignored")})
     return figure

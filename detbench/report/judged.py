@@ -20,8 +20,9 @@ from detbench.data.columns import NO_BOX3D
 from detbench.data.drives import SEPARATOR
 from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.folders import open_folder
-from detbench.formats.sensors import DataRoot
+from detbench.formats.sensors import DataRoot, Frames
 from detbench.formats.source import stem_of
+from detbench.pipeline.assemble import batches_of
 
 # The first three make a run worse than its baseline.
 CHANGES = ("lost", "new_false", "new_switch", "gained", "removed_false")
@@ -235,20 +236,22 @@ class Judged:
         if path is None:
             yield None
             return
-        in_lidar_axes = self.run.signature.get("label_layout", {}).get("axes") == "lidar"
-        has_sequences = len(set(self.frames.tolist())) < len(self.frames)
+        run, numbered = self.run, (name for name in self.places if name[0] and name[1].isdigit())
+        lengths = {sequence: int(frame) for sequence, frame in numbered}
+        frames = Frames(
+            run.inputs.get("labels", ""),
+            run.file_names,
+            lengths | {batch.name: batch.length for batch in batches_of(run) if batch.length},
+            recur=len(set(self.frames.tolist())) < len(self.frames),
+            in_lidar_axes=run.signature.get("label_layout", {}).get("axes") == "lidar",
+        )
         with open_folder(path) as folder:
-            root = DataRoot(
-                folder,
-                self.run.inputs.get("labels", ""),
-                self.run.file_names,
-                in_lidar_axes,
-                has_sequences,
-            )
+            root = DataRoot(folder, frames)
             if self.places and not any(root.has(*name) for name in self.places):
                 example = "/".join(filter(None, next(iter(self.places))))
                 raise DetbenchError(
-                    f"{path} has no picture or scan named after a frame, such as {example}"
+                    f"{path} has no picture or scan named after a frame, such as {example}; "
+                    "without --data the boxes are drawn alone"
                 )
             yield root
 

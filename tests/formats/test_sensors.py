@@ -9,7 +9,7 @@ from support import SAMPLES, write
 from detbench import DetbenchError
 from detbench.data import projection
 from detbench.formats.folders import one_file, open_folder
-from detbench.formats.sensors import DataRoot, read_calibration, read_scan
+from detbench.formats.sensors import DataRoot, Frames, read_calibration, read_scan
 
 # The frame, its points, those in the image, the first point in the camera's frame, and its pixel.
 SCANS = [
@@ -37,9 +37,15 @@ LABELS = {
 CAMERA = np.array([[700.0, 0, 600, 0], [0, 700, 200, 0], [0, 0, 1, 0]])
 
 
-def root_of(path, labels="", in_lidar_axes=False, has_sequences=False):
+def root_of(path, **frames):
     with open_folder(path) as folder:
-        return DataRoot(folder, labels, {}, in_lidar_axes, has_sequences)
+        return DataRoot(folder, Frames(**frames))
+
+
+def pixels_of(sensors):
+    """The points in the image, with NaN for those behind the camera."""
+    image = np.c_[sensors.points, np.ones(len(sensors.points))] @ sensors.projection.T
+    return image[:, :2] / np.where(image[:, 2:] > 0, image[:, 2:], np.nan)
 
 
 def rows_in(archive, name):
@@ -64,7 +70,7 @@ def test_points_and_boxes_land_where_kittis_calibration_puts_them(
     frame, size, seen, first, pixel, reference
 ):
     sensors = root_of(reference / "data/kitti-sensors").sensors("", frame)
-    pixels = projection.pixels(sensors.points, sensors.projection)
+    pixels = pixels_of(sensors)
     assert (
         len(pixels) == size and ((pixels >= 0) & (pixels < (1242, 375))).all(axis=1).sum() == seen
     )
@@ -85,9 +91,7 @@ def test_points_and_boxes_land_where_kittis_calibration_puts_them(
     ],
 )
 def test_a_sequences_cars_project_onto_their_image_boxes(sequence, frame, size, least, reference):
-    sensors = root_of(reference / "data/kitti-sensors", has_sequences=True).sensors(
-        sequence, str(frame)
-    )
+    sensors = root_of(reference / "data/kitti-sensors", recur=True).sensors(sequence, str(frame))
     assert sensors.image.name.endswith(f"{sequence}/{frame:06}.png") and sensors.points is None
     rows = rows_in(reference / "data/kitti-tracking/label_02.zip", sequence)
     rows = [row for row in rows if row[0] == str(frame) and row[2] in ("Car", "Van")]
@@ -118,12 +122,11 @@ def test_the_keys_of_tracking_files_need_no_colon(tmp_path):
 
 def test_boxes_in_a_lidars_axes_meet_the_same_points_and_pixels():
     camera, lidar = (
-        root_of(SAMPLES / "kitti", "", flag).sensors("", "29") for flag in (False, True)
+        root_of(SAMPLES / "kitti", in_lidar_axes=flag).sensors("", "29") for flag in (False, True)
     )
     x, y, z = np.fromfile(SAMPLES / "kitti/velodyne/000029.bin", "<f4").reshape(-1, 4).T[:3]
     assert lidar.points == pytest.approx(np.column_stack([-y, -z, x]))
-    pixels = (projection.pixels(side.points, side.projection) for side in (camera, lidar))
-    assert next(pixels) == pytest.approx(next(pixels))
+    assert pixels_of(lidar) == pytest.approx(pixels_of(camera))
 
 
 @pytest.mark.parametrize("values", [3, 4, 5, 6])
@@ -149,6 +152,7 @@ def test_a_scan_may_have_any_usual_number_of_values(values, tmp_path):
         ("image_02/0001/000002.png", "0002", "2", None),
         ("MOT17-02-DPM/img1/000003.jpg MOT17-04-DPM/img1/000003.jpg", "MOT17-04-SDP", "3", 1),
         ("dancetrack0004/img1/00000003.jpg", "dancetrack0004", "3", 0),
+        ("drive/1700000000.0.png drive/1700000000.100.png", "drive", "1700000000100000", 1),
         ("val2014/COCO_val2014_000000000042.jpg", "", "42", 0),
     ],
 )
@@ -160,6 +164,6 @@ def test_a_frame_gets_its_own_picture_or_none(files, sequence, frame, expected, 
 
 def test_of_two_pictures_with_one_name_the_labels_choose_or_none_is_drawn(tmp_path):
     paths = [write(tmp_path / f"images/{split}/1.jpg", "") for split in ("train", "val")]
-    assert root_of(tmp_path, "labels/val").sensors("", "1").image.where == str(paths[1])
+    assert root_of(tmp_path, labels="labels/val").sensors("", "1").image.where == str(paths[1])
     with pytest.raises(DetbenchError, match=r"train/1\.jpg or .*val/1\.jpg"):
-        root_of(tmp_path, "gt.json").sensors("", "1")
+        root_of(tmp_path, labels="gt.json").sensors("", "1")

@@ -203,3 +203,17 @@ def test_an_image_is_found_by_cocos_file_name_and_not_by_its_id(tmp_path):
     for frame in (1, "2.png"):
         figure = detbench.draw(tmp_path / "a.run", frame=frame, data=tmp_path)
         assert figure.axes[0].images[0].get_array().shape == (20, 21, 3)
+
+
+@pytest.mark.parametrize(("val_half", "width"), [(False, 101), (True, 117)])
+def test_the_second_half_of_a_video_is_drawn_on_its_own_pictures(val_half, width, tmp_path):
+    (folder := tmp_path / "street-1/img1").mkdir(parents=True)
+    for frame in range(1, 31):
+        Image.new("RGB", (100 + frame, 20)).save(folder / f"{frame:06}.jpg")
+    gt = [[frame, 1, frame, 0, 9, 9] for frame in range(1, 31)]
+    # Of 30 frames, the split leaves out 16.
+    result = detbench.evaluate_mot(
+        {"street-1": gt}, {"street-1": gt[16 * val_half :]}, val_half=val_half
+    )
+    (axes,) = detbench.draw(result, sequence="street-1", frame=1, data=tmp_path).axes
+    assert axes.images[0].get_array().shape == (20, width, 3)

@@ -12,6 +12,7 @@ from detbench.base.arrays import Array
 from detbench.base.notes import COMMON_FRAMES, Cure, Finding, Note, Unscorable
 from detbench.data.batch import Batch
 from detbench.data.boxes import locate
+from detbench.formats.mot import half_way
 from detbench.formats.source import LoadedBoxes, Reader, Source
 
 # The frames of the training videos, which tell labels that were halved from whole ones.
@@ -22,11 +23,6 @@ _LENGTHS = {
 _LEAST_FRAMES, _SAMPLED_BOXES, _LEAST_GAIN = 20, 200, 0.05
 _WARM_UP = 3  # the frames that a tracker may take to confirm its first tracks
 _VAL_HALF = Cure("score the second halves, the val_half split", {"val_half": True}, "second halves")
-
-
-def _half_way(frames: int) -> int:
-    """The last frame that the split leaves out."""
-    return frames // 2 + 1
 
 
 def _video_length(sequence: str) -> int | None:
@@ -48,10 +44,10 @@ def as_cut(loaded: LoadedBoxes, sequence: str) -> LoadedBoxes:
     """Labels that hold the second half already. `extra` is the frame that they were cut at."""
     length = loaded.length or 0
     # The seqinfo.ini beside them is seldom cut too.
-    if length and _last_frame(loaded) <= length - _half_way(length):
-        return loaded._replace(length=length - _half_way(length), extra=_half_way(length))
+    if length and _last_frame(loaded) <= length - half_way(length):
+        return loaded._replace(length=length - half_way(length), extra=half_way(length))
     whole = _video_length(sequence)
-    return loaded._replace(extra=_half_way(whole) if whole else 0)
+    return loaded._replace(extra=half_way(whole) if whole else 0)
 
 
 def _second_half(reader: Reader, sequence: str) -> LoadedBoxes:
@@ -59,8 +55,8 @@ def _second_half(reader: Reader, sequence: str) -> LoadedBoxes:
     if loaded.extra is not None:
         return loaded
     length, whole = loaded.length or _last_frame(loaded), _video_length(sequence)
-    cut = _half_way(length)
-    if _last_frame(loaded) <= length - cut or (whole and length == whole - _half_way(whole)):
+    cut = half_way(length)
+    if _last_frame(loaded) <= length - cut or (whole and length == whole - half_way(whole)):
         return as_cut(loaded, sequence)
     return _after(loaded, cut)._replace(length=max(length - cut, 0), extra=cut)
 
@@ -80,8 +76,8 @@ def _renumbered(
     cut, length = gt.extra, gt.length or _last_frame(gt)
     if not cut or not len(tracks.boxes) or _last_frame(tracks) + offset <= length + 1:
         return tracks
-    starts_half_way = tracks.boxes.frames[tracks.boxes.frame[0]] + offset >= cut - 1
-    if starts_half_way or _video_length(sequence) == cut + length:
+    startshalf_way = tracks.boxes.frames[tracks.boxes.frame[0]] + offset >= cut - 1
+    if startshalf_way or _video_length(sequence) == cut + length:
         return _after(tracks, cut, offset)
     message = (
         f"The results of {sequence} span all its labelled frames. Either the labels are halves "
@@ -109,14 +105,14 @@ def check_not_whole(sequence: Batch) -> None:
     """Stop at results for a whole video whose labels are only the second half."""
     whole, tracks = _video_length(sequence.name), sequence.results
     length = sequence.length or int(sequence.gt.frames.max(initial=0))
-    if whole and length == whole - _half_way(whole) and tracks.frames.max(initial=0) > length + 1:
+    if whole and length == whole - half_way(whole) and tracks.frames.max(initial=0) > length + 1:
         message = "The labels are the second halves, and the results have the videos' own frames."
         raise Unscorable(Finding("val-half", message, (_VAL_HALF,)))
 
 
 def counters(sequence: Batch, frames: int) -> dict[str, int]:
     """Counts of the signs that the results are for the second half, in either numbering."""
-    tracks, cut = sequence.results, _half_way(frames)
+    tracks, cut = sequence.results, half_way(frames)
     if frames < _LEAST_FRAMES or not len(tracks) or sequence.gt.frames.max(initial=0) <= cut:
         return {}
     first, last = tracks.frames[tracks.frame[[0, -1]]].tolist()
