@@ -230,6 +230,10 @@ def adapted(
     contents, is_bounded = _with_shapes(contents, request, what)
     if not side.is_results:
         contents = _with_regions(contents, needs.region)
+    is_unnamed = contents.boxes.classes == (ANY_CLASS,) == (needs.any_class,)
+    if is_sequence and is_unnamed and labels and not labels.all_classes():
+        # Text files tell their classes only once they are read.
+        labels = labels.with_origin(classes=Contents.of_sequences(labels, None).boxes.classes)
     contents = _class_names(contents, labels, class_list, needs.any_class)
 
     if form is TABLE and labels and not request.layout.rename:

@@ -161,3 +161,16 @@ def test_a_detection_on_a_distractor_is_not_false(command, tmp_path):
     metrics = scored(command, gt, write(tmp_path / "det.txt", "".join(rows)))["metrics"]
     key = {"voc": "all/AP_all", "coco": "all/AP50", "kitti": "Pedestrian/bbox/easy/AP_all"}[command]
     assert metrics[key] == 0.5
+
+
+def test_tracks_without_a_class_are_of_the_labels_only_one(tmp_path):
+    solid = "1.5 1.6 4 0 1.6 20 0"
+    labels = (f"{frame} 1 Car 0 0 0 {frame} 100 {80 + frame} 160 {solid}\n" for frame in range(10))
+    tracks = (
+        f"{frame + 1},7,{frame},100,80,60,0.9,-1,-1,-1\n" for frame in range(10) if frame != 4
+    )
+    sides = (
+        write(tmp_path / "gt/0000.txt", "".join(labels)),
+        write(tmp_path / "dt/0000.txt", "".join(tracks)),
+    )
+    assert scored("kitti-tracking", *sides)["metrics"]["car/COMBINED/MOTA"] == 0.9
