@@ -103,7 +103,8 @@ def as_they_come(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Gene
     if (threads := thread_count()) <= 1:
         yield from map(work, items)
         return
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         waiting: deque[Future[Outcome]] = deque()
         for item in items:
             stop_if_abandoned()
@@ -111,6 +112,11 @@ def as_they_come(work: Callable[[Item], Outcome], items: Iterable[Item]) -> Gene
             if len(waiting) > 2 * threads:
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)
+        pool.shutdown()
+    finally:
+        # The garbage collector closes an abandoned generator on any thread, which may then hold a
+        # lock of the threading module. To wait for the pool there would be a deadlock.
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def stop_if_abandoned() -> None:

@@ -1,6 +1,7 @@
 """COCO's results: a list of detections, or a whole document with images of its own."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -103,9 +104,10 @@ def read_list(
         lambda t: (t, _scan(t, with_masks, by_name, where)), json_columns.short_lists(pieces)
     )
     lists = ((text, part if is_enough(part) else None) for text, part in scans)
-    for part in json_columns.decode_unscanned(lists, decoded):
-        yield part
-        first, before = first or part, before + len(part.box)
+    with closing(scans):
+        for part in json_columns.decode_unscanned(lists, decoded):
+            yield part
+            first, before = first or part, before + len(part.box)
 
 
 def _joined(parts: Iterable[Detections], where: str) -> Detections:

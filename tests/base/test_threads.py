@@ -1,5 +1,6 @@
 """What the threads of a pool share with their caller."""
 
+import threading
 import time
 
 import numpy as np
@@ -8,7 +9,7 @@ from support import write
 
 import detbench
 from detbench.base.files import one_command, write_file
-from detbench.base.parallel import in_threads, run_pair, using_jobs
+from detbench.base.parallel import as_they_come, in_threads, run_pair, using_jobs
 from detbench.data import overlaps
 from detbench.formats.folders import Member
 
@@ -36,3 +37,22 @@ def test_a_crowded_frame_stops_the_search_for_overlaps_beside_it():
     with pytest.raises(detbench.DetbenchError, match="1,000,000 overlapping pairs"), using_jobs(2):
         run_pair(lambda: overlaps.ious(crowd, crowd, "bbox"), search)
     assert time.monotonic() < deadline
+
+
+def test_closing_unfinished_work_does_not_wait_for_its_threads():
+    started, released, finished = threading.Event(), threading.Event(), threading.Event()
+
+    def work(item):
+        if item:
+            started.set()
+            released.wait(30)
+            finished.set()
+        return item
+
+    with using_jobs(2):
+        outcomes = as_they_come(work, range(10))
+        assert next(outcomes) == 0
+    started.wait(30)
+    outcomes.close()
+    assert not finished.is_set()
+    released.set()
