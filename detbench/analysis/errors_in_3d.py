@@ -65,6 +65,7 @@ def _steps(dt: Array, gt: Array, sensor: Array) -> dict[str, tuple[Array, Floats
 
 
 def _area(ledger: DetectionLedger, index: int, variant: int) -> float:
+    """The area under the envelope of a class's whole precision-recall curve."""
     curve = ledger.points(index, variant)
     envelope = np.maximum.accumulate(np.nan_to_num(curve["precision"])[::-1])[::-1]
     return float(np.dot(np.diff(np.nan_to_num(curve["recall"]), prepend=0), envelope))
@@ -105,11 +106,10 @@ def by_part(outcomes: Outcomes) -> PartErrors:
 
 def part_sheet(errors: PartErrors, where: str) -> Sheet:
     figures = [(name, part, row) for name in errors for part, row in errors[name].items()]
-    rows: list[list[Cell]] = [
-        [name, part, row["ap_gain"], Number(row["error"], 2), Number(row["offset"], 2), unit]
-        for name, part, row in sorted(figures, key=lambda figure: -figure[2]["ap_gain"])
-        for unit in PARTS[part][:1]
-    ]
+    rows: list[list[Cell]] = []
+    for name, part, row in sorted(figures, key=lambda figure: -figure[2]["ap_gain"]):
+        medians = Number(row["error"], 2), Number(row["offset"], 2)
+        rows.append([name, part, row["ap_gain"], *medians, PARTS[part][0]])
     directions = ", ".join(direction for _, direction in PARTS.values())
     caption = (
         "AP gain is the rise in points if only that part of every box were right.\n"
