@@ -3,6 +3,7 @@ from . import geometry as geometry
 from .api.comparison import Comparison as Comparison
 from .api.comparison import compare as compare
 from .api.comparison import run_suite as run_suite
+from .api.diff import diff as diff
 from .api.drawing import draw as draw
 from .api.drawing import view as view
 from .api.evaluate import evaluate as evaluate

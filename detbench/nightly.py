@@ -11,13 +11,15 @@ import msgspec
 
 from detbench.analysis.deployed import with_cutoff
 from detbench.base.errors import DetbenchError, cause_of
-from detbench.base.files import PathLike, without_paths
+from detbench.base.files import UNFINISHED, PathLike, without_paths
 from detbench.base.notes import Note
 from detbench.base.parallel import using_jobs
+from detbench.benchmarks.diff.options import DiffOptions
+from detbench.benchmarks.diff.run import diff_run
 from detbench.benchmarks.registry import find
 from detbench.cluster import executor
 from detbench.core.metrics import is_measurement
-from detbench.core.run import NotComparable, Run, caveats_of
+from detbench.core.run import DIFF, NotComparable, Run, caveats_of
 from detbench.formats.parquet import is_parquet
 from detbench.pipeline.assemble import batches_of
 from detbench.pipeline.evaluation import Evaluation
@@ -41,7 +43,7 @@ from detbench.regression.object_history import LOST, Found, found_by, object_his
 from detbench.regression.records import GateState, Record, accepted_runs, own_lineage
 from detbench.regression.relabel import MOST_FRAMES_GONE
 from detbench.regression.suite import Entry, Suite, read_suite, reports_folder
-from detbench.report.nights import UNFINISHED, write_reports
+from detbench.report.nights import write_reports
 from detbench.report.summary import one_line
 
 _USUAL_RESAMPLES = 1000
@@ -56,18 +58,30 @@ class _Job(NamedTuple):
     first_run: bool
 
 
-def _score(entry: Entry, job: _Job) -> list[Run]:
-    """The result of each seed."""
+def _diffs(entry: Entry, paths: list[Path]) -> list[Run]:
+    reference = entry.path(entry.dataset.reference or "")
+    options = DiffOptions.of(DIFF, entry.options())
+    return [diff_run(reference, path, entry.cutoff(), options) for path in paths]
+
+
+def _evaluations(entry: Entry, paths: list[Path], scheduler: str | None) -> list[Run]:
     benchmark, cutoff = find(entry.dataset.benchmark), entry.cutoff()
-    gt, *paths = map(entry.path, [entry.dataset.gt, *entry.results])
-    cluster = job.suite.scheduler if all(map(is_parquet, [gt, *paths])) else None
+    gt = entry.path(entry.dataset.gt or "")
+    cluster = scheduler if all(map(is_parquet, [gt, *paths])) else None
     given = entry.options() | {"scheduler": cluster, "keep_ledger": cutoff is not None or None}
-    options, measured = benchmark.options.of(benchmark.name, given), entry.measured()
+    options = benchmark.options.of(benchmark.name, given)
     evaluation = Evaluation(
         benchmark, gt, options, keep_labels=len(paths) > 1, cluster=executor(options)
     )
     with called_from("suite"), evaluation:
-        seeds = [with_cutoff(evaluation.score(path), cutoff) for path in paths]
+        return [with_cutoff(evaluation.score(path), cutoff) for path in paths]
+
+
+def _score(entry: Entry, job: _Job) -> list[Run]:
+    """The result of each seed."""
+    paths, measured = list(map(entry.path, entry.results)), entry.measured()
+    is_diff = entry.dataset.benchmark == DIFF
+    seeds = _diffs(entry, paths) if is_diff else _evaluations(entry, paths, job.suite.scheduler)
     return [replace(r, metrics=r.metrics | measured, labels=job.night.labels) for r in seeds]
 
 

@@ -50,6 +50,7 @@ TABLES = {
         "explain": "workflows",
         "report": "workflows",
         "compare": "workflows",
+        "diff": "workflows",
         "nightly": "workflows",
         "earlier": "workflows",
     },

@@ -80,6 +80,15 @@ def compare(benchmark: Benchmark) -> None:
         benchmark.versus("`compare` of two KITTI runs, 1,000 resamples", mine, peer, 4)
 
 
+def diff(benchmark: Benchmark) -> None:
+    labels, _, split = kitti_files(benchmark)
+    mine = ours("diff", benchmark.data(BASELINE), benchmark.data(CANDIDATE))
+    plain = ours("kitti", labels, benchmark.data(BASELINE), "--split", split)
+    plain.name = "scoring one"
+    benchmark.race(mine, plain)
+    benchmark.versus("`diff` of two KITTI val result sets", mine, plain, 1 / 1.5)
+
+
 class SecondNight(Runner):
     """Every run starts from the history that the first night left."""
 

@@ -246,8 +246,20 @@ def classifier_sample(root: Path, rng: np.random.Generator) -> None:
     write(root / "classifier.csv", ["truth,guess,p_car,p_truck,p_bus,is_car", *rows])
 
 
+def export_sample(root: Path, rng: np.random.Generator) -> None:
+    """The baseline detector after an export, with rounding noise and a score floor of 0.3."""
+    for path in sorted((root / "baseline").glob("*.txt")):
+        rows = []
+        for name, *fields in map(str.split, path.read_text().splitlines()):
+            values = np.array(fields[2:], float) + rng.normal(0, 0.005, 13)
+            if values[-1] >= 0.3:
+                rows.append(f"{name} -1 -1 {numbers(values[:-1])} {min(values[-1], 1):.3f}")
+        write(root / "export" / path.name, rows)
+
+
 def main(root: Path) -> None:
     object_samples(root, np.random.default_rng(1))
+    export_sample(root / "kitti", np.random.default_rng(9))
     tracking_samples(root, np.random.default_rng(2))
     table_samples(root / "own", np.random.default_rng(8))
     classifier_sample(root, np.random.default_rng(3))

@@ -39,7 +39,7 @@ def _sides(
 def _errors(sides: Sequence[Judged]) -> Any:
     """Each frame's errors. With two runs these are the new ones, if there are any."""
     last = sides[-1]
-    return last.by_frame(last.is_worse if last.is_worse.any() else last.is_error)
+    return last.by_frame(last.is_worse) if last.is_worse.any() else last.errors
 
 
 def _sequence(run: Judged, sequence: object) -> str:

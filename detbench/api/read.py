@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,40 +10,20 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from detbench.base.errors import DetbenchError, expect, first_few
+from detbench.base.errors import expect
 from detbench.benchmarks.adapting import with_convention
-from detbench.benchmarks.formats import FORMATS, OF_IMAGES, TABLE, Format
-from detbench.benchmarks.readers import format_of, glimpse_of
-from detbench.benchmarks.reading import by_benchmark, read_contents
-from detbench.benchmarks.registry import find
-from detbench.data.layout import Layout, as_layout, convert, overlay, renamed
+from detbench.benchmarks.formats import TABLE, Format
+from detbench.benchmarks.readers import glimpse_of
+from detbench.benchmarks.reading import converter, read_alone, stated_or_recognised
+from detbench.data.layout import Layout, as_layout, overlay, renamed
 from detbench.formats import parquet
 from detbench.formats.column_names import Request
 from detbench.formats.contents import Contents
-from detbench.formats.recognise import looks_like
-from detbench.formats.source import Source, of_frames
 from detbench.pipeline.benchmark import Input, OpenFiles
 from detbench.pipeline.units import Frames
 
 if TYPE_CHECKING:
     from detbench.formats.yolo import Yolo
-
-
-def _format(side: Input, name: str | None, has_columns: bool) -> Format:
-    if name is not None and name not in FORMATS:
-        raise DetbenchError(f"format must be one of {', '.join(FORMATS)}, not {name!r}")
-    if form := FORMATS[name] if name else TABLE if has_columns else format_of(side, ()):
-        return form
-    members = side.folder().members
-    kind = next(filter(None, map(looks_like, members[:5])), None)
-    held = (
-        f"It looks like {kind}"
-        if kind
-        else f"It holds {first_few(m.name for m in members) or 'nothing'}"
-    )
-    raise DetbenchError(
-        f"{side.given} is in no format that is recognised; `format` states one. {held}"
-    )
 
 
 def _looks_like_results(side: Input, form: Format) -> bool:
@@ -70,14 +49,8 @@ def _looks_like_results(side: Input, form: Format) -> bool:
 def _as_table(contents: Contents, form: Format, stated: Layout) -> Any:
     import pyarrow as pa
 
-    source: Source = replace(
-        of_frames(contents.loaded, contents.box_format),
-        origin=contents.origin,
-        size_columns=contents.size_columns,
-    )
-    layout = source.layout(stated)
-    to_internal = find(form.benchmark).to_internal if form.benchmark else convert
-    boxes = to_internal(contents.boxes, layout, contents.box_format)
+    layout = contents.layout(stated)
+    boxes = converter(form)(contents.boxes, layout, contents.box_format)
     table = parquet.from_boxes(replace(boxes, frames=np.arange(len(boxes.frames))))
     place = table["frame"]
     table = table.set_column(0, "frame", pa.array(contents.frames).take(place))
@@ -126,26 +99,15 @@ def read(
     stated = as_layout(layout)
     with OpenFiles() as files:
         side = Input(path, False, files, Frames(), ())
-        if not isinstance(path, (str, os.PathLike)) and not format_of(side, ()):
-            raise DetbenchError(f"path must be a path or a data frame, not {type(path).__name__}")
-        form = _format(side, format, bool(columns))
+        form = stated_or_recognised(side, format, bool(columns), "; `format` states one")
         side = replace(
             side, is_results=_looks_like_results(side, form) if is_results is None else is_results
         )
         request = Request(
             True if form is TABLE else side.is_results, stated=columns or {}, layout=stated
         )
-        name = "coco" if form.name == "cvat" else form.benchmark
-        if name and (form.name in OF_IMAGES or reading or gt or form.in_map_frame):
-            has_tracks = form.tracking and glimpse_of(side).has_keys("tracking_id")
-            given = {**form.options, **reading, **({"yolo": yolo} if yolo else {})}
-            given["layout" if side.is_results else "gt_layout"] = stated
-            contents = by_benchmark(side, form.tracking if has_tracks else name, given, gt)
-        elif reading or yolo:
-            raise DetbenchError(f"reading {form.title} takes no option {min(reading or ['yolo'])}")
-        else:
-            contents = read_contents(side, form, request)
-        contents = with_convention(contents, form, request, None)
+        given = {**reading, **({"yolo": yolo} if yolo else {})}
+        contents = with_convention(read_alone(side, form, request, given, gt), form, request, None)
     for note in contents.loaded.notes:
         warnings.warn(f"{note.message} [{note.code}]", stacklevel=2)
     return _as_table(contents, form, stated)

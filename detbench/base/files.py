@@ -14,6 +14,7 @@ from typing import TypeAlias
 from detbench.base.errors import DetbenchError, encodable, expect_path
 
 PathLike: TypeAlias = str | os.PathLike[str]
+UNFINISHED = "this run has not finished: it is still going, or it was killed"
 _SQLITE = b"SQLite format 3\0"
 _MOST_LINKS = 40
 _SLASH = re.escape(os.sep)

@@ -1,6 +1,7 @@
 """The reading of a whole side, in any format of the registry, as `Contents`."""
 
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
@@ -10,13 +11,15 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Note
-from detbench.benchmarks.formats import TABLE, Format
-from detbench.benchmarks.readers import glimpse_of
+from detbench.benchmarks.formats import FORMATS, OF_IMAGES, TABLE, Format
+from detbench.benchmarks.readers import format_of, glimpse_of
 from detbench.benchmarks.registry import find
-from detbench.data.layout import Layout
+from detbench.data.boxes import Boxes
+from detbench.data.layout import BoxFormat, Layout, convert
 from detbench.formats import parquet
 from detbench.formats.column_names import Request
 from detbench.formats.contents import Contents
+from detbench.formats.recognise import looks_like
 from detbench.formats.source import LoadedBoxes
 from detbench.pipeline.benchmark import Input
 from detbench.pipeline.units import Sequences
@@ -184,3 +187,44 @@ def read_contents(side: Input, form: Format, request: Request) -> Contents:
     # Fractions of the image are refused without its size.
     size = request.layout.image_size if form.name == "yolo-tracks" else None
     return by_benchmark(side, name, {**form.options, "layout": Layout(image_size=size)})
+
+
+def stated_or_recognised(
+    side: Input, name: str | None, has_columns: bool, cure: str = ""
+) -> Format:
+    """The format of a side that no benchmark has a claim on."""
+    if not isinstance(side.given, (str, os.PathLike)) and not format_of(side, ()):
+        kind = type(side.given).__name__
+        raise DetbenchError(f"path must be a path or a data frame, not {kind}")
+    if name is not None and name not in FORMATS:
+        raise DetbenchError(f"format must be one of {', '.join(FORMATS)}, not {name!r}")
+    if form := FORMATS[name] if name else TABLE if has_columns else format_of(side, ()):
+        return form
+    members = side.folder().members
+    looks = next(filter(None, map(looks_like, members[:5])), None)
+    held = (
+        f"It looks like {looks}"
+        if looks
+        else f"It holds {first_few(m.name for m in members) or 'nothing'}"
+    )
+    raise DetbenchError(f"{side.given} is in no format that is recognised{cure}. {held}")
+
+
+def read_alone(
+    side: Input, form: Format, request: Request, options: Mapping[str, Any], gt: object = None
+) -> Contents:
+    """All the boxes of a side, for no rules in particular. `options` are its benchmark's."""
+    name = "coco" if form.name == "cvat" else form.benchmark
+    is_stated = options.keys() - {"yolo"} or gt
+    if name and (form.name in OF_IMAGES or is_stated or form.in_map_frame):
+        has_tracks = form.tracking and glimpse_of(side).has_keys("tracking_id")
+        given = {**form.options, **options, f"{request.prefix}layout": request.layout}
+        return by_benchmark(side, form.tracking if has_tracks else name, given, gt)
+    if options:
+        raise DetbenchError(f"reading {form.title} takes no option {min(options)}")
+    return read_contents(side, form, request)
+
+
+def converter(form: Format) -> Callable[[Boxes, Layout, BoxFormat], Boxes]:
+    """The function that brings a format's boxes to the internal convention."""
+    return find(form.benchmark).to_internal if form.benchmark else convert

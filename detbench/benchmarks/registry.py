@@ -29,10 +29,11 @@ MODULES = {
     "mots": "detbench.benchmarks.mots.benchmark",
     "lvis": "detbench.benchmarks.lvis.benchmark",
 }
-# Protocols that score no boxes, and the module that holds their METRIC_SPECS.
-_STATISTICS = {
+# Protocols that are no benchmark's, and the module that holds their METRIC_SPECS.
+_OTHERS = {
     "classify": "detbench.core.statistics.classification",
     "correlate": "detbench.core.statistics.correlation",
+    "diff": "detbench.core.diff.metrics",
 }
 
 
@@ -63,7 +64,7 @@ def metric_specs_of(signature: Mapping[str, Any]) -> MetricSpecs:
     protocol = str(signature.get("protocol"))
     if benchmark := benchmark_for(signature):
         return benchmark.protocols[protocol].metric_specs
-    module = _STATISTICS.get(protocol)
+    module = _OTHERS.get(protocol)
     return import_module(module).METRIC_SPECS if module else _specs_of_all_fields()
 
 
@@ -73,7 +74,7 @@ def _specs_of_all_fields() -> MetricSpecs:
     from detbench.core.metrics import SCORE, MetricSpecs
 
     known = [rules.metric_specs for name in MODULES for rules in find(name).protocols.values()]
-    known += [import_module(module).METRIC_SPECS for module in _STATISTICS.values()]
+    known += [import_module(module).METRIC_SPECS for module in _OTHERS.values()]
     fields = {name: metric for specs in reversed(known) for name, metric in specs.fields.items()}
     aliases = {alias: name for specs in known for alias, name in specs.aliases.items()}
     return MetricSpecs(fields, aliases, otherwise=SCORE)

@@ -22,6 +22,7 @@ COMMANDS = {
     "leaderboard": "leaderboard",
     "cutoffs": "runs",
     "compare": "compare",
+    "diff": "diff",
     "nightly": "nightly",
     "history": "history",
     "report": "runs",

@@ -14,8 +14,8 @@ from detbench.base.errors import DetbenchError, encodable
 from detbench.base.files import is_stale, note_found, write_file
 from detbench.base.notes import Note, kind_of
 from detbench.cli import options
-from detbench.cli.compare import VerdictCommand
 from detbench.cli.output import present
+from detbench.cli.verdicts import VerdictCommand
 from detbench.formats.folders import files_under
 from detbench.regression.checks import EXIT_STATUS
 from detbench.regression.night import Night

@@ -165,13 +165,13 @@ class Outputs:
             present(tables, result.notes, self.json, result.to_json)
         finally:
             # A closed terminal must not cost the files.
-            self._write(result)
+            self.write(result)
         if self.gate:
             from detbench.regression.checks import EXIT_STATUS
 
             click.get_current_context().exit(EXIT_STATUS[run.details["status"]])
 
-    def _write(self, result: Run) -> None:
+    def write(self, result: Run) -> None:
         if self.save:
             detbench.save_run(result, self.save)
         if self.objects:

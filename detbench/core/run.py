@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from detbench.base.notes import Note
     from detbench.core.detection.ledger import DetectionLedger
     from detbench.core.detection.rules import DetectionRules
+    from detbench.core.diff.pairing import Pairing
     from detbench.core.ledger import Ledger, Metrics
     from detbench.core.metrics import Caveats
     from detbench.core.rules import AnyRules
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from detbench.data.batch import Batch, Paired
 
 FORMAT = 1
+DIFF = "diff"  # the protocol of a run that compares two models' outputs
 # Keys of a signature that say how the files were written, and not what was scored.
 HOW_WRITTEN = ("layout", "label_layout", "yolo", "frame_offset")
 _OF_THE_LABELS = ("ground_truth", "frames", "sequences")
@@ -69,7 +71,14 @@ class TableRows(NamedTuple):
     metrics_of: Callable[[Ints], Metrics]
 
 
-Matches: TypeAlias = DetectionMatches | TrackingMatches | ClusterTotals | TableRows
+class DiffMatches(NamedTuple):
+    """The pairs of two models' boxes."""
+
+    pairing: Pairing
+    slices: Sequence[Slice]
+
+
+Matches: TypeAlias = DetectionMatches | TrackingMatches | ClusterTotals | TableRows | DiffMatches
 
 
 def matches_of(
@@ -167,10 +176,14 @@ def detection_ledger(run: Run, purpose: str, may_be_reduced: bool = False) -> De
 
 
 def refuse_for_tracking(run: Run, **options: object) -> None:
-    """Refuse options that only detection has."""
+    """Refuse options that only a scored detector has."""
     for name, value in options.items():
         if value is not None and isinstance(run.matches, TrackingMatches):
             raise DetbenchError(f"{name} applies to detection, and this result is of tracking")
+        if value is not None and isinstance(run.matches, DiffMatches):
+            raise DetbenchError(
+                f"a diff keeps the pairs that it was made with, so it has no {name}"
+            )
 
 
 def caveats_of(*runs: Run) -> Caveats:

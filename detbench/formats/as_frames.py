@@ -35,7 +35,7 @@ def _spelt(names: Array, spelling: Callable[[str], str]) -> Array:
     return np.array(list(map(spelling, names.tolist())), str)
 
 
-def _short_names(frames: Array, known: Array | None) -> Array:
+def short_names(frames: Array, known: Array | None) -> Array:
     """Pictures' names without folder and suffix, or else spelt as most of the `known` ones are."""
     if frames.dtype.kind != "U" or not any("." in name for name in frames.tolist()):
         return frames
@@ -82,7 +82,7 @@ def _own_names(
     contents: Contents, known: Array | None, digits: int | None
 ) -> tuple[Array, Listing]:
     """Each frame's name, and all the units. A name that recurs is prefixed with its sequence."""
-    frames, sequences = _short_names(contents.frames, known), contents.sequences
+    frames, sequences = short_names(contents.frames, known), contents.sequences
     every, of_every = frames, sequences
     if contents.first_frame is not None and not contents.origin.lists_empty and len(frames):
         of_filled, every = _filled(contents)
@@ -142,7 +142,7 @@ def _paired_names(contents: Contents, labels: Listing) -> tuple[Contents, Array,
     """The results, their frames under the labels' names, and the units that they cover."""
     assert labels.sequences is not None
     contents = _in_labels_numbering(contents, labels)
-    frames, sequences = _short_names(contents.frames, distinct(labels.frames)), contents.sequences
+    frames, sequences = short_names(contents.frames, distinct(labels.frames)), contents.sequences
     labelled = {_key(name): name for name in distinct(labels.sequences).tolist()}
     recur = not np.array_equal(labels.units.astype(str), labels.frames.astype(str))
     recur &= drives.SEPARATOR in str(labels.units[0])
@@ -195,7 +195,7 @@ def _paired_names(contents: Contents, labels: Listing) -> tuple[Contents, Array,
     return contents, names, np.concatenate([names[is_known], covered.astype(names.dtype.kind)])
 
 
-def _sliced(contents: Contents, names: Array, wanted: str) -> SlicedColumn:
+def sliced_values(contents: Contents, names: Array, wanted: str) -> SlicedColumn:
     """A column's values, with the sequences or frames of each if it is alike throughout those."""
     by_value = contents.values[wanted]
     for units in (contents.sequences, names):
@@ -249,7 +249,7 @@ def as_frames(contents: Contents, labels: Source | None, digits: int | None = No
     if {"image_width", "image_height"} <= contents.facts.keys():
         sizes[place] = np.column_stack([contents.facts[f"image_{s}"] for s in ("width", "height")])
     is_by_rows = contents.origin.by_rows or contents.first_frame is not None
-    sliced = {wanted: _sliced(contents, names, wanted) for wanted in contents.values}
+    sliced = {wanted: sliced_values(contents, names, wanted) for wanted in contents.values}
     return replace(
         source,
         storage=InMemory(listing=listing, image_sizes=sizes, sliced=sliced),

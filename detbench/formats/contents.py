@@ -12,8 +12,8 @@ from detbench.base.arrays import Array, Columns, Flags, Ints
 from detbench.base.notes import Note
 from detbench.data.boxes import Boxes, concatenate
 from detbench.data.drives import SEPARATOR
-from detbench.data.layout import BoxFormat
-from detbench.formats.source import ONLY_SEQUENCE, LoadedBoxes, Origin, Source
+from detbench.data.layout import BoxFormat, Layout
+from detbench.formats.source import ONLY_SEQUENCE, LoadedBoxes, Origin, Source, of_frames
 
 # The class of boxes whose source names none.
 ANY_CLASS = "object"
@@ -61,6 +61,11 @@ class Contents:
     @property
     def where(self) -> str:
         return self.loaded.where
+
+    def layout(self, stated: Layout) -> Layout:
+        """The layout that is left to apply, if the user says that boxes are written as `stated`."""
+        source = replace(of_frames(self.loaded), origin=self.origin, size_columns=self.size_columns)
+        return source.layout(stated)
 
     def with_boxes(self, boxes: Boxes) -> Contents:
         return replace(self, loaded=self.loaded._replace(boxes=boxes))

@@ -11,7 +11,7 @@ from detbench.base.notes import Note, kind_of
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import AT_A_CUTOFF, MetricSpecs, escape, field, is_mean, is_measurement
-from detbench.core.run import Run
+from detbench.core.run import DIFF, Run
 from detbench.regression import bootstrap, completeness
 from detbench.regression.alignment import Aligned, align
 from detbench.regression.cases import CASE, check_case
@@ -25,7 +25,7 @@ from detbench.regression.checks import (
     closest_groups,
 )
 from detbench.regression.comparison import Change, RunComparison, mean_of, over_seeds
-from detbench.regression.default_gate import default_rules, main_keys
+from detbench.regression.default_gate import default_rules, export_rules, main_keys
 from detbench.regression.derived import (
     GroupIndex,
     cutoff_in,
@@ -200,6 +200,10 @@ def compare_runs(
 ) -> Compared:
     """Compare the means over each side's seeds. There may be no baseline."""
     candidate, gate = candidates[0], settings.gate or Gate()
+    if gate.default and candidate.signature.get("protocol") == DIFF:
+        # A diff has its reference to be judged by, and needs no baseline.
+        rules = export_rules(candidate, mean_of(candidates))
+        gate = Gate([*gate.rule, *rules], gate.case)
     specs = gate.specs(metric_specs_of(candidate.signature), candidate.metrics)
     aligned = Aligned(baselines, candidates)
     if baselines:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from detbench.core.diff.pairing import CROSSED_DOWN, KEPT, OUTCOMES
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import MetricSpecs, field, is_mean
 from detbench.core.run import Run
@@ -20,6 +21,7 @@ from detbench.regression.gates import Rule
 _POINT, _MANY_LABELS = 0.01, 1000
 _RECALL_DROP, _GROUP_DROP = 0.05, 0.1
 _SWITCH_RISE, _FEW_SWITCHES = 0.2, 5
+_FEW_BOXES = 10
 
 
 def main_keys(run: Run, specs: MetricSpecs) -> list[str]:
@@ -81,3 +83,32 @@ def default_rules(
         if chance < 1:
             rules.append(Rule(key, max_drop=round(max(_RECALL_DROP, chance), 4)))
     return rules
+
+
+def export_rules(run: Run, metrics: Metrics) -> list[Rule]:
+    """The tolerances for a diff of an export against its original, as docs/diff.md lists them."""
+    # A shift costs a solid more of its overlap than it costs a rectangle.
+    iou = 0.85 if run.signature["geometry"] == "3d" else 0.9
+    score = float(f"{run.details.get('score_range', 1):.2g}") / 100
+    rules = [
+        Rule("all/agreement", min=0.95),
+        Rule("all/strict_agreement", min=0.85),
+        Rule("all/id_agreement", min=0.9),
+        Rule("all/IoU", min=iou),
+        Rule("all/image_IoU", min=0.9),
+        Rule("all/heading_change", max=0.1),
+        Rule("all/score_shift", min=-2 * score, max=2 * score),
+        Rule("all/score_change", max=5 * score),
+        Rule("all/frames_missing", max=0),
+        Rule("all/explained", max=0),
+    ]
+    whole = (key for key in metrics if key.endswith("/kept") and not is_mean(key))
+    for name in (key.partition("/")[0] for key in whole):
+        sizes = [metrics[f"{name}/{count}"] or 0 for count in OUTCOMES[:CROSSED_DOWN]]
+        if sum(sizes) >= _FEW_BOXES:
+            # Three deviations of a share of 0.95.
+            chance = 3 * math.sqrt(0.95 * 0.05 / sum(sizes))
+            rules.append(Rule(f"{name}/agreement", min=round(0.9 - chance, 2)))
+        if sizes[KEPT] >= _FEW_BOXES:
+            rules.append(Rule(f"{name}/IoU", min=round(iou - 0.1, 2)))
+    return [rule for rule in rules if metrics.get(rule.metric) is not None]

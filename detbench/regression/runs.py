@@ -23,11 +23,14 @@ from detbench.base.files import PathLike, write_file
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.benchmarks.registry import benchmark_for
+from detbench.core.diff.pairing import GEOMETRIES, Pairing
 from detbench.core.ledger import Ledger, Tables
 from detbench.core.rules import AnyRules
 from detbench.core.run import (
+    DIFF,
     FORMAT,
     DetectionMatches,
+    DiffMatches,
     Matches,
     Run,
     TrackingMatches,
@@ -225,7 +228,19 @@ def _unpack_ledgers(saved: _Manifest, table: Tables, rules: type[AnyRules]) -> d
     }
 
 
+def _unpack_diff(scene: Scene, replay: StoredReplay, table: Tables) -> Matches:
+    frames = table("frames")["name"]
+    paired = _unpack_scene(scene, table, frames.astype(str) if frames.dtype == object else frames)
+    rules = msgspec.convert(replay.rules, tuple[str, float, float | dict[str, float] | None])
+    if GEOMETRIES[rules[0]] not in paired.gt or paired.gt.classes != paired.results.classes:
+        raise ValueError("the two sides of the diff do not fit together")
+    pairing = Pairing(paired.gt, paired.results, *rules, paired.overlaps["pairs"])
+    return DiffMatches(pairing, [Slice.restored(*definition) for definition in replay.slices])
+
+
 def _unpack_matches(saved: _Manifest, table: Tables) -> Matches | None:
+    if saved.signature.get("protocol") == DIFF and saved.paired and saved.replay:
+        return _unpack_diff(saved.paired, saved.replay, table)
     if not (benchmark := benchmark_for(saved.signature)):
         if saved.ledgers:
             raise DetbenchError(f"no benchmark {saved.signature.get('protocol')!r} is registered")
@@ -267,6 +282,13 @@ def members(result: Run) -> dict[str, bytes]:
         slices = [(part.name, part.kind, part.bounds) for part in matches.slices]
         replay = StoredReplay(matches.rules, slices, sequences)
         tables |= parts
+    if isinstance(matches, DiffMatches):
+        pairing = matches.pairing
+        sides = Paired(pairing.reference, pairing.candidate, {"pairs": pairing.pairs})
+        paired, tables = _pack_scene(sides)
+        tables["frames"] = {"name": sides.frames}
+        slices = [(part.name, part.kind, part.bounds) for part in matches.slices]
+        replay = StoredReplay((pairing.geometry, pairing.iou, pairing.cutoff), slices, [])
     if result.outcomes is not None:
         tables["objects"] = result.outcomes
     tables |= {f"curves/{place}": curve for place, curve in enumerate(result.plain_curves.values())}

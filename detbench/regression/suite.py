@@ -12,9 +12,11 @@ import msgspec
 
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
+from detbench.benchmarks.diff.options import DiffOptions
 from detbench.benchmarks.registry import find
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import escape
+from detbench.core.run import DIFF
 from detbench.formats.folders import one_file
 from detbench.formats.settings import read_settings
 from detbench.pipeline.options import Options
@@ -25,16 +27,31 @@ _HISTORY = "history.sqlite"
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
+def options_of(benchmark: str) -> type[Options]:
+    """The options that a data set's `benchmark` takes."""
+    return DiffOptions if benchmark == DIFF else find(benchmark).options
+
+
+def _takes_cutoff(benchmark: str) -> bool:
+    return benchmark == DIFF or not find(benchmark).unit.is_sequence
+
+
 class Dataset(msgspec.Struct, forbid_unknown_fields=True):
     benchmark: str
-    gt: str
+    gt: str | None = None
+    reference: str | None = None
     gate: str | None = None
     groups: str | None = None
     data: str | None = None
     options: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
-        find(self.benchmark)
+        options_of(self.benchmark)
+        key, other = ("reference", "gt") if self.benchmark == DIFF else ("gt", "reference")
+        if getattr(self, key) is None or getattr(self, other) is not None:
+            raise DetbenchError(
+                f"a data set of {self.benchmark} needs `{key}`, and has no `{other}`"
+            )
 
 
 class Model(msgspec.Struct, forbid_unknown_fields=True):
@@ -107,14 +124,15 @@ class Entry(NamedTuple):
 
     def cutoff(self) -> Any:
         """The deployed score cut-off. A model's applies to those of its data sets that have one."""
-        is_tracking = find(self.dataset.benchmark).unit.is_sequence
-        has_detection = not all(find(name).unit.is_sequence for name in self.benchmarks)
-        own = {} if is_tracking and has_detection else self.model.options
+        is_for_others = not _takes_cutoff(self.dataset.benchmark) and any(
+            map(_takes_cutoff, self.benchmarks)
+        )
+        own = {} if is_for_others else self.model.options
         return (self.dataset.options | own).get("cutoff")
 
     def options(self) -> dict[str, Any]:
         """The data set's options and then the model's, as the arguments of `evaluate`."""
-        declared: type[Options] = find(self.dataset.benchmark).options
+        declared = options_of(self.dataset.benchmark)
         flags = {name: flag for name, flag in declared.flags().items() if flag.only != "command"}
         options: dict[str, Any] = {}
         for written, value in (self.dataset.options | self.model.options).items():
@@ -138,7 +156,7 @@ class Entry(NamedTuple):
 
     def _is_known(self, option: str) -> bool:
         """Whether any of the model's data sets takes this option."""
-        return any(option in find(name).options.flags() for name in self.benchmarks)
+        return any(option in options_of(name).flags() for name in self.benchmarks)
 
     def _slice(self, request: str) -> str:
         kind, _, value = request.partition("=")

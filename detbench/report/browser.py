@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 
 from detbench.analysis.causes import CAUSE_MEANINGS
-from detbench.analysis.object_tables import BELOW_CUTOFF, IGNORED, OUTCOMES, SWITCH
+from detbench.analysis.object_tables import BELOW_CUTOFF, IGNORED, SWITCH
 from detbench.base.arrays import Array, Columns, Flags, Ints, dense_codes
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.files import PathLike, without_paths
 from detbench.base.parallel import in_threads
-from detbench.core.run import detection_ledger
+from detbench.core.run import DetectionMatches
 from detbench.core.statistics.separation import BACKGROUND
 from detbench.data import projection
 from detbench.formats.sensors import Sensors, read_image
-from detbench.report.judged import CHANGES, KINDS, MEANINGS, Judged
+from detbench.report.judged import CHANGES, KINDS, Judged
 
 # The boxes of one run that a page holds. Tracks in the image pack best, since they move little.
 _MOST_BOXES, _MOST_TRACKED_BOXES, _MOST_MASK_BYTES = 400_000, 1_000_000, 5_000_000
@@ -274,7 +274,8 @@ class Browser:
             held = [(self.frames[n], frame) for n, frame in side.places.items() if n in self.frames]
             ours, theirs = np.array(held, int).reshape(-1, 2).T
             sizes[ours] = np.maximum(sizes[ours], side.image_sizes[theirs])
-        rules = None if last.is_tracking else detection_ledger(last.run, "a report").rules
+        matches = last.run.matches
+        rules = matches.rules if isinstance(matches, DetectionMatches) else None
         return {
             "runs": [self._of_side(place, sensors) for place in range(len(self.sides))],
             "frames": [name for _, name in self.frames],
@@ -294,6 +295,6 @@ class Browser:
             "is3d": last.is_3d,
             "inFractions": last.in_fractions,
             "byDistance": last.by_distance,
-            "words": {"outcomes": OUTCOMES, "kinds": KINDS, "changes": CHANGES},
-            "meanings": {"kinds": MEANINGS, "causes": _MEANINGS},
+            "words": {**last.wording._asdict(), "kinds": KINDS, "changes": CHANGES},
+            "meanings": {"kinds": last.wording.kinds, "causes": _MEANINGS},
         }

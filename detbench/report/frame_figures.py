@@ -13,7 +13,7 @@ from detbench.data import projection
 from detbench.formats.sensors import DataRoot
 from detbench.report.charts import COLOURS as TRACK_COLOURS
 from detbench.report.figures import new_figure
-from detbench.report.judged import CHANGES, COLOURS, KINDS, MEANINGS, Judged
+from detbench.report.judged import CHANGES, COLOURS, KINDS, Judged
 from detbench.report.shots import Shot, run_names, shots_of
 
 _WIDTH = 7.0  # inches, across a page
@@ -61,7 +61,7 @@ def _draw_box(axes: Any, lines: list[Array], style: Mapping[str, Any], tag: str,
 def _tag(shot: Shot, row: int, is_above: bool) -> str:
     """The few words beside a box: a track's id, what has changed, or a miss's points."""
     run, boxes, words = shot.run, shot.run.boxes, []
-    if run.kind[row] == SWITCH:
+    if run.has_switched(row):
         words.append(f"{boxes['previous'][row]}\N{RIGHTWARDS ARROW}{boxes['id'][row]}")
     elif run.is_tracking and not boxes["is_label"][row] and len(shot.rows) < 2 * _MOST_TAGS:
         words.append(str(boxes["id"][row]))
@@ -173,11 +173,12 @@ def frame_figure(sides: Sequence[Judged], name: tuple[str, str], root: DataRoot 
         if sides[1:]:
             figure.suptitle(printable(title), fontsize=9)
         drawn = {KINDS[shot.run.kind[row]] for shot in shots for row in shot.rows}
-        styles = {k: _style(k) | {"marker": _MARKS.get(k, "")} for k in MEANINGS if k in drawn}
+        meanings = sides[-1].wording.kinds
+        styles = {k: _style(k) | {"marker": _MARKS.get(k, "")} for k in meanings if k in drawn}
         remark = (
             "Bold boxes have changed, and faint errors are in both runs." if sides[1:] else None
         )
-        _legend(figure, {MEANINGS[kind]: style for kind, style in styles.items()}, remark)
+        _legend(figure, {meanings[kind]: style for kind, style in styles.items()}, remark)
     return figure
 
 

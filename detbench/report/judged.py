@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,13 +31,37 @@ LOST, NEW_FALSE, NEW_SWITCH, GAINED, REMOVED_FALSE = range(5)
 KINDS = ("hit", "switch", "miss", "false", "ignored", "unsure", "label")
 COLOURS = {"hit": "#0072b2", "switch": "#009e73", "miss": "#d55e00", "false": "#a3247a"}
 COLOURS |= {"ignored": "#94a3b8", "unsure": "#94a3b8", "label": "#4b5563"}
-MEANINGS = {"hit": "true positive", "switch": "identity switch", "miss": "miss"}
-MEANINGS |= {"false": "false positive", "label": "matched label", "ignored": "ignored"}
-MEANINGS |= {"unsure": "below the cut-off"}
 _SIZE_FOR_FRACTIONS, _PAST_THE_EDGE = 1000, 1.1
 _SIZE_OF_A_POINT = 0.4  # metres, for rows that have only a position
 _STRETCH = 25  # frames
 _ALIKE, _CELL = 0.5, 16  # the share of its labels, and the pixels, by which a picture is known
+
+
+class Wording(NamedTuple):
+    """What pictures and lists call things.
+
+    outcomes: in the order of `OUTCOMES`.
+    kinds: the meaning of each of the `KINDS` that can occur.
+    tallies: the kinds that a frame's caption counts under each word.
+    sides: a box of the labels and one of the results.
+    """
+
+    outcomes: Sequence[str]
+    kinds: Mapping[str, str]
+    tallies: Mapping[str, Sequence[str]]
+    sides: tuple[str, str] = ("label", "result")
+
+
+_MEANINGS = {"hit": "true positive", "switch": "identity switch", "miss": "miss"}
+_MEANINGS |= {"false": "false positive", "label": "matched label", "ignored": "ignored"}
+_TALLIES = {"matches": ["hit", "switch"], "misses": ["miss"], "false positives": ["false"]}
+_OF_TRACKS = Wording(OUTCOMES, _MEANINGS, _TALLIES | {"switches": ["switch"]})
+_OF_DETECTIONS = Wording(
+    OUTCOMES,
+    {kind: _MEANINGS[kind] for kind in _MEANINGS if kind != "switch"}
+    | {"unsure": "below the cut-off"},
+    _TALLIES,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +89,15 @@ class Judged:
     matching: str
     is_3d: bool
     by_distance: bool = False
+
+    @property
+    def wording(self) -> Wording:
+        return _OF_TRACKS if self.is_tracking else _OF_DETECTIONS
+
+    @cached_property
+    def errors(self) -> Array:
+        """The weight of each frame's errors, by which the worst frames are chosen."""
+        return self.by_frame(self.is_error)
 
     @property
     def is_tracking(self) -> bool:
@@ -146,9 +179,15 @@ class Judged:
 
     def tally(self, frame: int) -> str:
         sizes = np.bincount(self.kind[self.rows_of(frame)], minlength=len(KINDS))
-        words = f"matches {sizes[0] + sizes[SWITCH]}, misses {sizes[MISS]}"
-        words += f", false positives {sizes[FALSE_POSITIVE]}"
-        return words + (f", switches {sizes[SWITCH]}" if self.is_tracking else "")
+        return ", ".join(
+            f"{word} {sum(sizes[KINDS.index(kind)] for kind in kinds)}"
+            for word, kinds in self.wording.tallies.items()
+        )
+
+    def has_switched(self, row: int) -> bool:
+        """Whether a box has another track id than the last match of its object had."""
+        is_switch = self.is_tracking and self.kind[row] == SWITCH
+        return bool(is_switch and self.boxes["previous"][row] != self.boxes["id"][row])
 
     def words(self, row: int) -> str:
         """One box and its outcome."""
@@ -156,12 +195,12 @@ class Judged:
         name = self.classes[box["class"]]
         if self.is_tracking:
             name += f" {box['id']}" if box["is_label"] else f", track {box['id']}"
+        elif box["is_label"] or "score" not in box:
+            name += f" {self.wording.sides[not box['is_label']]}, row {box['row']}"
         else:
-            name += (
-                f" label, row {box['row']}" if box["is_label"] else f", score {box['score']:.3g}"
-            )
-        outcome = OUTCOMES[box["outcome"]]
-        if self.kind[row] == SWITCH:
+            name += f", score {box['score']:.3g}"
+        outcome = self.wording.outcomes[box["outcome"]]
+        if self.has_switched(row):
             outcome += f" from track {box['previous']}"
         cause = f" ({self.causes[box['cause']]})" if box["cause"] >= 0 else ""
         return f"{name}: {outcome}{cause}".replace("_", " ")
@@ -208,7 +247,7 @@ class Judged:
         marks = self.boxes["box3d"][rows, 3:6] if is_3d else self.boxes["box2d"][rows] // _CELL
         return set(map(tuple, marks[~np.isnan(marks[:, 0])].tolist()))
 
-    def worst_frames(self, errors: Ints, most: int) -> list[int]:
+    def worst_frames(self, errors: Array, most: int) -> list[int]:
         """The frames with most of these errors. One that looks like another comes last."""
         order = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors > 0)]
         if self.is_tracking:

@@ -24,12 +24,19 @@ from detbench.analysis.object_tables import (
 )
 from detbench.base.arrays import Array, Columns, Floats, Ints
 from detbench.base.errors import DetbenchError
-from detbench.core.run import DetectionMatches, Run, TrackingMatches, refuse_for_tracking
+from detbench.core.run import (
+    DetectionMatches,
+    DiffMatches,
+    Run,
+    TrackingMatches,
+    refuse_for_tracking,
+)
 from detbench.data import drives
 from detbench.data.batch import Paired
 from detbench.data.boxes import locate
 from detbench.regression.changed_objects import Detections, shared_cutoffs, tracking_changes
 from detbench.regression.located import id_keys
+from detbench.report.diffs import of_diff
 from detbench.report.judged import (
     CHANGES,
     NEW_SWITCH,
@@ -46,6 +53,8 @@ _SAME_SWITCH = 5  # frames
 
 
 def has_boxes(run: Run) -> bool:
+    if isinstance(run.matches, DiffMatches):
+        return True
     if isinstance(run.matches, TrackingMatches):
         return bool(run.matches.sequences) and "label_row" in (run.outcomes or {})
     return bool(run.boxes and run.headline)
@@ -116,6 +125,8 @@ def judged(run: Run, view: str | None = None, cutoff: Cutoff = None) -> Judged:
             "this run keeps no boxes to draw. JSON results, runs scored in shards, and tracking "
             "runs of detbench 0.1 never do"
         )
+    if isinstance(run.matches, DiffMatches):
+        return of_diff(run, run.matches)
     if run.outcomes is not None:
         return of_tracker(run)
     outcomes, cutoff = Outcomes.of(run, view), None if cutoff == "best" else cutoff
@@ -167,6 +178,8 @@ def judged_pair(
     stated: Mapping[str, tuple[float, float]] = {},
 ) -> tuple[Judged, Judged]:
     """Two runs on the same labels, with what changed. `stated` are some classes' two cut-offs."""
+    if isinstance(candidate.matches, DiffMatches):
+        raise DetbenchError("a diff already shows two models, so give only one run")
     if candidate.outcomes is not None or not (has_boxes(baseline) and has_boxes(candidate)):
         old, new = (judged(run, view, cutoff) for run in (baseline, candidate))
         new, changes = _with_new_switches(old, new), tracking_changes(baseline, candidate)

@@ -42,6 +42,7 @@ class Links:
         within = str(
             sequence or drive or ("" if self._run.is_tracking else self._sequence_of.get(frame))
         )
+        frame = frame.lstrip("0") or "0" if self._run.is_tracking else frame
         is_held = (within, frame) in self._browser.frames
         return self.to(sequence=within, frame=frame, **keys) if is_held else ""
 

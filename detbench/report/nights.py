@@ -18,7 +18,6 @@ from detbench.report import changes
 from detbench.report.charts import Chart, Series
 from detbench.report.summary import VERDICTS, Suite, findings, junit
 
-UNFINISHED = "this run has not finished: it is still going, or it was killed"
 # These keep a passing night's Markdown within 25 lines.
 _PASSING_ROWS, _PASSING_REMARKS = 10, 4
 _MOST_ROWS = 100

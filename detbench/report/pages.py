@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from detbench.analysis import identities
@@ -19,12 +20,13 @@ from detbench.base.errors import DetbenchError, expect, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core import text
-from detbench.core.run import Run, caveats_of
+from detbench.core.diff.metrics import frames_sheets
+from detbench.core.run import DiffMatches, Run, caveats_of
 from detbench.core.text import Cell, Parts, Sheet, in_words, now
 from detbench.regression.comparison import RunComparison
 from detbench.regression.history import History
 from detbench.regression.night import Night, Verdict
-from detbench.report import changes, charts, conclusions, nights
+from detbench.report import changes, charts, conclusions, diffs, nights
 from detbench.report.browser import Browser
 from detbench.report.charts import Chart
 from detbench.report.judged import Judged
@@ -69,10 +71,10 @@ def _browser(
 ) -> Browser:
     """A browser whose worst frames have most errors, or in a comparison most new ones."""
     last = sides[-1]
-    rows = last.is_worse if sides[1:] else last.is_error
+    rows = last.is_worse
     if focus in last.classes:
         rows = rows & (last.boxes["class"] == last.classes.index(focus))
-    worst = last.worst_frames(last.by_frame(rows), drawn)
+    worst = last.worst_frames(last.by_frame(rows) if sides[1:] else last.errors, drawn)
     return Browser(
         0, sides, [(last.sequences[frame], last.frames[frame]) for frame in worst], data, focus
     )
@@ -123,7 +125,35 @@ def _of_tracks(
     return browser, [section, _worst_frames(browser)]
 
 
+def _diff_page(result: Run, matches: DiffMatches, sharing: Sharing) -> Page:
+    sheets = [sheet for sheet in result.sheets if sheet.header[0] != "frame"]
+    sections = [
+        Section("Gate", sheets=list(result.analyses)),
+        Section("Notes", notes=list(result.notes)),
+        Section("Agreement", sheets=sheets),
+    ]
+    page = Page("The candidate against the reference", _facts(result, result.inputs), sections)
+    if sharing.boxes:
+        browser = _browser([judged(result)], _FRAMES_DRAWN, sharing.data)
+        listed = frames_sheets(matches.pairing, _FRAMES_LISTED)
+        listed = [msgspec.structs.replace(sheet, shown=_ROWS_SHOWN) for sheet in listed]
+        lead = "The frames that differ most, without those that look alike." if listed else ""
+        sections += [
+            Section("Frames", gallery=browser, folded=listed, lead=lead),
+            _objects(browser),
+        ]
+        page.links = Links(browser)
+    cell = metric_specs_of(result.signature).cell
+    page.figures = {key[4:]: text.show(cell(key, result.metrics[key])) for key in result.headline}
+    page.answer = _linked(diffs.sentences(result), page.links)
+    if status := result.details.get("status"):
+        page.status, page.verdict = status, VERDICTS[status]
+    return page
+
+
 def result_page(result: Run, sharing: Sharing) -> Page:
+    if isinstance(result.matches, DiffMatches):
+        return _diff_page(result, result.matches, sharing)
     # A saved run of a table, or one reduced on a cluster, has no matches either, but has sheets.
     if result.matches is None and not result.sheets:
         raise DetbenchError("a report needs a run saved with --save, not a JSON result")

@@ -10,7 +10,7 @@ from detbench.analysis.object_tables import BELOW_CUTOFF, SWITCH
 from detbench.base.errors import needs_extra
 from detbench.base.files import PathLike, replacing
 from detbench.formats.sensors import DataRoot
-from detbench.report.judged import CHANGES, COLOURS, KINDS, MEANINGS, Judged
+from detbench.report.judged import CHANGES, COLOURS, KINDS, Judged
 from detbench.report.shots import Shot, shots_of
 
 with needs_extra("view"):
@@ -77,11 +77,12 @@ def _log_sensors(stream: Any, shot: Shot) -> None:
 
 def _log_boxes(stream: Any, name: str, shot: Shot) -> None:
     side, rows = shot.run, np.array(shot.rows, int)
-    for kind in _DRAWN:
+    meanings = side.wording.kinds
+    for kind in (kind for kind in _DRAWN if kind in meanings):
         own = rows[side.kind[rows] == KINDS.index(kind)]
         style: Any = {"colors": list(bytes.fromhex(_COLOURS[kind][1:])), "radii": -1.0}
         style["show_labels"] = kind == "switch"
-        path = f"{name}/{MEANINGS[kind].replace(' ', '_')}"
+        path = f"{name}/{meanings[kind].replace(' ', '_')}"
         if side.shows_above:
             solid = own[np.isfinite(side.boxes["box3d"][own, 0])]
             x, y, z, height, width, length, yaw = side.boxes["box3d"][solid].T

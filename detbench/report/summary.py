@@ -83,6 +83,8 @@ def findings(comparison: RunComparison, objects: Iterable[str] = ()) -> list[str
     lines = [f"{_check_words(c, comparison, show(n))}." for c, n in zip(quoted, names, strict=True)]
     if others := comparison.stopped[_CHECKS_QUOTED:]:
         lines.append(f"{pluralise(len(others), 'more check')} did not pass.")
+    if cause := comparison.runs[-1].details.get("cause"):
+        lines.append(cause["message"])
     lines += objects
     if comparison.against and any(check.rule != CASE for check in comparison.stopped):
         lines.append(f"Measured against {comparison.against}.")

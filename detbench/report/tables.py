@@ -20,9 +20,11 @@ from detbench.base.arrays import Array, Columns
 from detbench.base.errors import DetbenchError, expect, expect_path
 from detbench.base.files import PathLike, replacing
 from detbench.benchmarks.registry import metric_specs_of
+from detbench.core.diff.metrics import frames_table, objects_table
 from detbench.core.metrics import MetricSpecs
 from detbench.core.run import (
     DetectionMatches,
+    DiffMatches,
     Run,
     detection_ledger,
     expect_result,
@@ -38,7 +40,7 @@ from detbench.regression.regressed_items import changed_objects
 if TYPE_CHECKING:
     from detbench.regression.comparison import RunComparison
 
-_ERRORS = ("miss", "false_positive", "switch")
+_ERRORS = ("miss", "false_positive", "switch", "lost", "new", "renamed")
 _NO_BOXES = "this result keeps no boxes; those of shards, classifiers and JSON files never do"
 
 
@@ -71,6 +73,8 @@ def _metrics(result: Run) -> Columns:
 
 def _objects(result: Run, *, view: str | None = None, cutoff: Cutoff = None) -> Columns:
     refuse_for_tracking(result, view=view, cutoff=cutoff)
+    if isinstance(result.matches, DiffMatches):
+        return objects_table(result.matches.pairing)
     if result.outcomes is not None:
         table, sequences = in_time_order(result.outcomes), batches_of(result)
         if sequences and SOURCE_ROWS[0] in table:
@@ -83,6 +87,8 @@ def _objects(result: Run, *, view: str | None = None, cutoff: Cutoff = None) -> 
 
 def _frames(result: Run, *, view: str | None = None, cutoff: Cutoff = None) -> Columns:
     refuse_for_tracking(result, view=view, cutoff=cutoff)
+    if isinstance(result.matches, DiffMatches):
+        return frames_table(result.matches.pairing)
     if result.outcomes is not None:
         return object_tables.tracking_frames(result.outcomes)
     refuse_reduced(result, "counts by frame")

@@ -113,7 +113,7 @@ function panel(run, shapes, { name, bounds, isAbove, picture, marked, isLarge })
     const style = `box ${kind} ${isMarked ? "marked" : age}`;
     view.append(make("svg:path", { class: style, d, "data-key": row }, title), mark(kind, box, unit, age) || "");
     if (run.id && !run.is_label[row] && (hasFew || isMarked || kind === "switch")) {
-      const words = (kind === "switch" ? `${run.ids[run.previous[row]]}\u2192` : "") + run.ids[run.id[row]];
+      const words = (run.hasSwitched(row) ? `${run.ids[run.previous[row]]}\u2192` : "") + run.ids[run.id[row]];
       tags.push(make("svg:text", { class: "tag", x: box[0], y: box[1] - unit / 2, "font-size": 3 * unit }, words));
     }
   }
@@ -161,8 +161,7 @@ function frameFigure(run, frame, { marked = [], hidden, withErrors = true }) {
   const near = main?.shapes.filter(({ row }) => marked.includes(row)).flatMap(({ lines }) => lines) ?? [];
   if (near.length) views.push({ ...main, name: "close", bounds: squareAround(near, 2, main.isAbove ? 5 : 60) });
   const count = (...kinds) => rows.filter((row) => kinds.includes(run.kind(row))).length;
-  let tally = `matches ${count("hit", "switch")}, misses ${count("miss")}, false positives ${count("false")}`;
-  if (run.id) tally += `, switches ${count("switch")}`;
+  let tally = Object.entries(set.words.tallies).map(([word, kinds]) => `${word} ${count(...kinds)}`).join(", ");
   if (wanted.length > drawn.length) tally += `; ${wanted.length - drawn.length} boxes are not drawn`;
   const title = make("a", { href: addressOf(set.linkTo(frame)) }, set.title(frame));
   const point = (event) => light(figure, event.target.closest("[data-key]")?.dataset.key);
@@ -185,8 +184,7 @@ function legend(set, hidden, redraw) {
     const picture = make("svg:svg", { viewBox: "0 0 44 18", width: 44, height: 18 }, box, mark(kind, [8, 4, 36], 3));
     return make("label", {}, make("input", { type: "checkbox", checked: !hidden.has(kind) && "", onchange }), picture, meaning);
   };
-  const unused = set.isTracking ? "unsure" : "switch";
-  return make("p", { class: "legend" }, Object.entries(set.meanings.kinds).filter(([kind]) => kind !== unused).map(entry));
+  return make("p", { class: "legend" }, Object.entries(set.meanings.kinds).map(entry));
 }
 
 // A frame of one run, or of a baseline and a candidate side by side.

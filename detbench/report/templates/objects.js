@@ -96,11 +96,15 @@ class Run {
     return this.box2d_0 ? Math.sqrt((this.box2d_2[row] - this.box2d_0[row]) * (this.box2d_3[row] - this.box2d_1[row])) : NaN;
   }
 
+  hasSwitched(row) {
+    return this.kind(row) === "switch" && this.previous[row] !== this.id[row];
+  }
+
   identity(row) {
-    if (!this.id) return `${this.is_label[row] ? "label" : "result"}, row ${this.row[row]}`;
+    if (!this.id) return `${this.set.words.sides[1 - this.is_label[row]]}, row ${this.row[row]}`;
     const [object, track] = [this.ids[this.id[this.subject(row)]], this.ids[this.id[row]]];
     if (this.is_label[row]) return `object ${object}`;
-    if (this.kind(row) === "switch") return `object ${object}, from track ${this.ids[this.previous[row]]} to track ${track}`;
+    if (this.hasSwitched(row)) return `object ${object}, from track ${this.ids[this.previous[row]]} to track ${track}`;
     return `${this.subject(row) === row ? "" : `object ${object}, `}track ${track}`;
   }
 
@@ -126,6 +130,7 @@ class Run {
     if (!cause) return "";
     if (partner === row) return this.set.meanings.causes[cause] ?? spaced(cause);
     if (cause === "wrong_class") return `${this.is_label[row] ? "detected as" : "on a label of"} ${this.classes[this.class[partner]]}`;
+    if (cause === "renamed") return `${this.classes[this.class[label]]} in the reference`;
     if (cause === "low_score") return `its box scores only ${this.scoreWords(result)}`;
     if (cause === "localisation") return `box and label are not close enough${this.set.is3d ? this.offsets(result, label) : ""}`;
     return this.set.meanings.causes[cause] ?? spaced(cause);

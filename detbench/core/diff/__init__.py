@@ -1,0 +1,1 @@
+"""Two models' outputs compared with each other, without labels."""
