@@ -107,10 +107,12 @@ def _compare(entry: Entry, job: _Job, baseline: Baseline | None, seeds: list[Run
         # The default gate uses no interval, and the bootstrap would take a third of the night.
         resamples = 0 if entry.gate == DEFAULT else _USUAL_RESAMPLES
     settings = Settings(gate, groups, resamples, rescore=True)
-    settings = settings._replace(may_be_idle=job.first_run or not baseline)
+    # A diff is judged against its reference, so only its history must exist.
+    stands_alone = entry.dataset.benchmark == DIFF and job.history is not None
+    settings = settings._replace(may_be_idle=job.first_run or not (baseline or stands_alone))
     if not (baseline and job.history):
         compared = compare_runs([], seeds, settings)
-        if job.first_run:
+        if job.first_run or stands_alone:
             return compared
         lack = "no run of this entry has passed" if job.history else "the history is missing"
         cause = f"{lack}. Restore the history if it was lost, or start one with --first-run"

@@ -1,11 +1,13 @@
-"""The one cause, if there is one, that explains most of the change between two models' outputs.
+"""The cause, if there is one, that explains most of the change between two models' outputs.
 
-Each possible cause is undone, and is named only if more than half of `Pairing.change` goes with it.
+Each possible cause is undone, and is named only if more than half of `Pairing.change` goes with it,
+alone or with a second one.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import permutations
+from functools import partial
+from itertools import chain, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +18,14 @@ from detbench.core.diff.pairing import GEOMETRIES, LOST, NEW, RENAMED, Pairing, 
 from detbench.data.boxes import Boxes
 from detbench.data.layout import Layout, stated
 
-# The boxes of some of the candidate's rows, if its file is read in another layout.
-Relaid = Callable[[Flags, Layout], Columns]
+# The shapes of some of the candidate's boxes, by their `position`, if it is read in another layout.
+Relaid = Callable[[Array, Layout], Columns]
 _Trials = Iterator[tuple[str, str, Boxes]]  # a code, its sentence, and the mended candidate
-_SAMPLED_BOXES, _BLOCK = 1200, 10  # blocks of frames, within which a shift in time shows
+_SAMPLED_BOXES, _BLOCK = 1200, 10  # the sample takes blocks of frames
 _LEAST_BOXES = 3  # fewer boxes fit any cause by chance
 # A change too slight to have a cause: for each box, or in all if it is of whole boxes.
 _SLIGHT, _FEW = 0.01, 5
+_LEAST_SHARE = 0.15  # of a cause that is named together with another
 _LAYOUTS = {
     "box2d": [Layout(box_format=name) for name in ("xyxy", "xywh", "cxcywh")],
     "box3d": [
@@ -40,7 +43,7 @@ _AXES = {
     "quad": {"x": [0, 2, 4, 6], "y": [1, 3, 5, 7]},
     "box3d": {
         name: [place]
-        for place, name in enumerate(("right", "down", "ahead", "height", "width", "length"))
+        for place, name in enumerate(("x (right)", "y (down)", "z (ahead)", "h", "w", "l"))
     },
 }
 _SCORE_MAPS: dict[str, Callable[[Array], Array]] = {
@@ -57,16 +60,23 @@ class Cause(NamedTuple):
     share: float
 
 
+class _Undone(NamedTuple):
+    """A possible cause, and the pairing without it, which may be of a sample."""
+
+    cause: Cause
+    rest: Callable[[], Pairing]
+
+
 def _shapes(pairing: Pairing) -> list[str]:
     """The columns that are compared. Image boxes count beside 3D ones."""
     return [GEOMETRIES[pairing.geometry], *(["box2d"] if "image_IoU" in pairing.rows else [])]
 
 
-def _layouts(sample: Pairing, relaid: Callable[[Layout], Columns]) -> _Trials:
+def _layouts(sample: Pairing, relaid: Relaid) -> _Trials:
     candidate = sample.candidate
     for shape in _shapes(sample):
         for layout in _LAYOUTS[shape]:
-            values = relaid(layout).get(shape, candidate[shape])
+            values = relaid(candidate["position"], layout).get(shape, candidate[shape])
             if not np.array_equal(values, candidate[shape]):
                 words = " and ".join(f"{key} {value}" for key, value in stated(layout).items())
                 message = f"The candidate has another layout: its boxes fit with {words}."
@@ -74,6 +84,10 @@ def _layouts(sample: Pairing, relaid: Callable[[Layout], Columns]) -> _Trials:
     if "box2d" in _shapes(sample):
         exchanged = candidate.with_columns(box2d=candidate["box2d"][:, [1, 0, 3, 2]])
         yield "layout", "The candidate has x and y exchanged.", exchanged
+        x = [side["box2d"][:, ::2].mean() for side in (sample.reference, candidate)]
+        flipped = candidate["box2d"][:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (sum(x), 0, sum(x), 0)
+        message = "The candidate's boxes are mirrored from left to right."
+        yield "layout", message, candidate.with_columns(box2d=flipped)
     if "box3d" in _shapes(sample):
         for turn in (0, -np.pi / 2):
             mirrored = candidate["box3d"] * (1, 1, 1, 1, 1, 1, -1) + (0, 0, 0, 0, 0, 0, turn)
@@ -121,10 +135,8 @@ def _scales(sample: Pairing) -> _Trials:
     for shape in _shapes(sample):
         for by_frame in (False, True)[: 1 if shape == "box3d" else 2]:
             # Boxes that are far off have no partners yet, and the confident ones are in both sets.
-            weights = [
-                (np.sort(side["score"]).searchsorted(side["score"], "right") / len(side)) ** 2
-                for side in sides
-            ]
+            better = [np.sort(-side["score"]).searchsorted(-side["score"]) for side in sides]
+            weights = [(1 - rank / min(map(len, sides))).clip(0) ** 2 for rank in better]
             for _ in range(2):
                 mended = _fitted(sample, shape, weights, by_frame)[0]
                 pairs = sample.changed(candidate=mended, iou=0.2, cutoff=None).pairs
@@ -138,7 +150,7 @@ def _scales(sample: Pairing) -> _Trials:
             steps = [f"scaled by {' and '.join(scales)}"] if scales else []
             steps += [f"moved by {' and '.join(offsets)}"] if offsets else []
             how = "scaled or moved differently in each image" if by_frame else ", then ".join(steps)
-            why = "" if shape == "box3d" else ", as by wrong letterboxing or resizing"
+            why = "" if shape == "box3d" else ", as wrong letterboxing or resizing would do"
             if how:
                 yield "scale", f"The candidate's boxes are {how}{why}.", mended
 
@@ -182,38 +194,42 @@ def _classes(sample: Pairing) -> _Trials:
     yield "classes-shifted", f"The candidate's classes {words}.", replace(candidate, label=label)
 
 
-def _times(sample: Pairing) -> _Trials:
-    candidate = sample.candidate
+def _times(candidate: Boxes, blocks: Ints) -> _Trials:
+    """The whole candidate a frame later or earlier, within the sample's blocks."""
     for step, word in ((1, "lower"), (-1, "higher")):
         frame = (candidate.frame + step).clip(0, len(candidate.frames) - 1)
+        shifted = replace(candidate, frame=frame).take(np.isin(frame // _BLOCK, blocks))
         message = f"The candidate's frames are numbered one {word} than the reference's."
-        yield "frames-shifted", message, replace(candidate, frame=frame)
+        yield "frames-shifted", message, shifted
 
 
-def _of_altered_boxes(pairing: Pairing, relaid: Relaid) -> Iterator[Cause]:
+def _of_altered_boxes(pairing: Pairing, relaid: Relaid) -> Iterator[_Undone]:
     """The causes that alter boxes. They are tried on a sample of the frames that differ."""
     block = pairing.rows["frame"] // _BLOCK
     changed = np.flatnonzero(np.bincount(block, pairing.change) > 1e-6)
-    chosen = changed[:: max(1, int(np.isin(block, changed).sum()) // _SAMPLED_BOXES)]
-    old, new = (np.isin(s.frame // _BLOCK, chosen) for s in (pairing.reference, pairing.candidate))
-    reference, candidate = pairing.reference.take(old), pairing.candidate.take(new)
+    blocks = changed[:: max(1, int(np.isin(block, changed).sum()) // _SAMPLED_BOXES)]
+    reference, candidate = (
+        side.take(np.isin(side.frame // _BLOCK, blocks))
+        for side in (pairing.reference, pairing.candidate)
+    )
     if min(len(reference), len(candidate)) < _LEAST_BOXES:
         return
     sample = pairing.changed(reference=reference, candidate=candidate)
-    before, layouts = sample.change.sum(), _layouts(sample, lambda layout: relaid(new, layout))
-    for trials in (layouts, _times(sample), _classes(sample), _scores(sample), _scales(sample)):
-        for code, message, mended in trials:
-            gain = before - sample.changed(candidate=mended).change.sum()
-            is_of_few = code == "classes-shifted" and gain >= _FEW
-            if is_of_few or gain > _SLIGHT * len(sample.change):
-                yield Cause(code, message, float(gain / before))
+    before, size = sample.change.sum(), len(sample.change)
+    # A few boxes that are rounded to whole pixels have all moved the same way.
+    least = max(_SLIGHT * size, min(2, size / 10))
+    searches = _layouts(sample, relaid), _times(pairing.candidate, blocks), _classes(sample)
+    for code, message, mended in chain(*searches, _scores(sample), _scales(sample)):
+        rest = sample.changed(candidate=mended)
+        gain = before - rest.change.sum()
+        if gain > least or (code == "classes-shifted" and gain >= _FEW):
+            yield _Undone(Cause(code, message, float(gain / before)), rest.changed)
 
 
-def _best_split(values: Array, gain: Array) -> tuple[float, float]:
-    """The threshold at and above which the boxes' gains add up to most, and that sum."""
+def _best_threshold(values: Array, gain: Array) -> float:
+    """The threshold at and above which the boxes' gains add up to most."""
     levels, level = np.unique(values, return_inverse=True)
-    sums = np.cumsum(np.bincount(level, gain)[::-1])[::-1]
-    return float(levels[sums.argmax()]), float(sums.max())
+    return float(levels[np.cumsum(np.bincount(level, gain)[::-1])[::-1].argmax()])
 
 
 def silent_frames(pairing: Pairing, side: str = "reference") -> Flags:
@@ -241,51 +257,84 @@ def _suppressed(boxes: Boxes, is_paired: Flags, geometry: str) -> Iterator[tuple
         yield words, largest
 
 
-def _of_dropped_boxes(pairing: Pairing, side: str) -> Iterator[tuple[str, str, float]]:
-    """The causes that drop some of this side's boxes from the other, each with its gain."""
-    other = "candidate" if side == "reference" else "reference"
-    own, others, rows = getattr(pairing, side), getattr(pairing, other), pairing.rows
-    is_paired = mask_of(len(own) + 1, rows[side][rows[other] >= 0])[:-1]
-    # To drop a box that has a partner would add to the change.
-    gain = np.where(is_paired, -1.0, pairing.counted(own))
+def _drops(
+    pairing: Pairing, side: str, other: str, is_paired: Flags, gain: Floats
+) -> Iterator[tuple[str, str, Flags]]:
+    """The causes that drop boxes from the other side, each with those that it would drop here."""
+    own, others = getattr(pairing, side), getattr(pairing, other)
     if (is_silent := silent_frames(pairing, side)).any():
         frames = f"{pluralise(int(is_silent.sum()), 'frame')} ({first_few(own.frames[is_silent])})"
         message = f"The {other} has nothing for {frames} in which the {side} has boxes."
-        yield "frames-missing", message, gain[is_silent[own.frame]].sum()
-    if "score_shift" not in rows:
+        yield "frames-missing", message, is_silent[own.frame]
+    if "score_shift" not in pairing.rows or not len(others):
         return
-    score, total = _best_split(-own["score"], gain)
-    message = (
-        f"The {other} has a higher score floor: it lacks the {side}'s boxes up to {-score:.3g}"
-    )
-    yield "score-floor", f"{message}, and its lowest score is {others['score'].min():.3g}.", total
+    floor = others["score"].min()
+    message = f"The {other} has a higher score floor: its scores stop at {floor:.3g}"
+    message += f", and the {side}'s go down to {own['score'].min():.3g}."
+    yield "score-floor", message, own["score"] < floor
     most, rank = int(np.diff(others.offsets).max()), np.empty(len(own), np.int64)
     rank[np.lexsort((gain, -own["score"], own.frame))] = np.arange(len(own))
     message = f"The {other} is capped at {pluralise(most, 'box')} a frame, and the {side} is not."
-    yield "box-cap", message, gain[rank - own.offsets[own.frame] >= most].sum()
+    # A cap is reached in nearly every frame that has more.
+    is_full = np.diff(others.offsets)[np.diff(own.offsets) > most] == most
+    if is_full.sum() > 0.7 * len(is_full):
+        yield "box-cap", message, rank - own.offsets[own.frame] >= most
     strength = "stronger" if side == "reference" else "weaker"
     for shape in _shapes(pairing):
         geometry = {"box2d": "bbox", "box3d": "bev", "quad": "oriented"}[shape]
         for words, largest in _suppressed(own, is_paired, geometry):
-            iou, total = _best_split(largest, gain * (largest > 0))
-            iou = largest[largest >= iou][largest[largest >= iou] > 0].min(initial=1)
+            is_dropped = (largest > 0) & (largest >= _best_threshold(largest, gain * (largest > 0)))
             message = (
                 f"The candidate's suppression is {strength}: only the {side} has the boxes that "
-                f"overlap a better one {words} by a {geometry} IoU of {iou:.2f} or more."
+                f"overlap a better one {words} by a {geometry} IoU of "
+                f"{largest[is_dropped].min(initial=1):.2f} or more."
             )
-            yield f"{strength}-nms", message, total
+            yield f"{strength}-nms", message, is_dropped
+
+
+def _without(pairing: Pairing, side: str, is_dropped: Flags) -> Pairing:
+    return pairing.changed(**{side: getattr(pairing, side).take(~is_dropped)})
+
+
+def _of_dropped_boxes(pairing: Pairing) -> Iterator[_Undone]:
+    """The causes that drop boxes. They explain no more than the surplus of one side."""
+    rows, total = pairing.rows, pairing.change.sum()
+    surplus = np.count_nonzero(rows["outcome"] == LOST) - np.count_nonzero(rows["outcome"] == NEW)
+    if abs(surplus) <= _LEAST_SHARE * total:
+        return
+    side, other = ("reference", "candidate")[:: 1 if surplus > 0 else -1]
+    own = getattr(pairing, side)
+    is_paired = mask_of(len(own) + 1, rows[side][rows[other] >= 0])[:-1]
+    # To drop a box that has a partner would add to the change.
+    gains = np.where(is_paired, -1.0, pairing.counted(own))
+    for code, message, is_dropped in _drops(pairing, side, other, is_paired, gains):
+        gain = min(gains[is_dropped].sum(), abs(surplus))
+        if gain >= max(_LEAST_BOXES, min(_FEW, len(own) / 5)) and not is_dropped.all():
+            rest = partial(_without, pairing, side, is_dropped)
+            yield _Undone(Cause(code, message, float(gain / total)), rest)
+
+
+def _best(pairing: Pairing, relaid: Relaid, but: str = "") -> _Undone | None:
+    """The cause that explains most. Of two that do about as well, the one that is tried first."""
+    if pairing.change.sum() <= 1e-6 * len(pairing.change):
+        return None
+    found = list(_of_dropped_boxes(pairing))
+    if not any(cause.share > 0.5 for cause, _ in found):
+        found += _of_altered_boxes(pairing, relaid)
+    found = [undone for undone in found if undone.cause.code != but]
+    least = max([_LEAST_SHARE, *(0.95 * cause.share for cause, _ in found)])
+    return next((undone for undone in found if undone.cause.share >= least), None)
 
 
 def find_cause(pairing: Pairing, relaid: Relaid) -> Cause | None:
-    """The cause that explains most of the change. Of two that do about as well, the plainer."""
-    total, outcome, causes = pairing.change.sum(), pairing.rows["outcome"], []
-    least = max(_LEAST_BOXES, min(_FEW, len(outcome) / 5))
-    # To drop boxes explains no more than the surplus of one side.
-    surplus = np.count_nonzero(outcome == LOST) - np.count_nonzero(outcome == NEW)
-    if abs(surplus) > total / 2:
-        dropped = _of_dropped_boxes(pairing, "reference" if surplus > 0 else "candidate")
-        causes += [Cause(c, m, float(gain / total)) for c, m, gain in dropped if gain >= least]
-    if total > 1e-6 * len(outcome) and not any(cause.share > 0.5 for cause in causes):
-        causes += _of_altered_boxes(pairing, relaid)
-    best = max((cause.share for cause in causes), default=0)
-    return next((c for c in causes if c.share > 0.5 and c.share >= 0.95 * best), None)
+    """The cause that explains most of the change, with a second if that explains the rest."""
+    if not (first := _best(pairing, relaid)):
+        return None
+    code, message, share = first.cause
+    second = _best(first.rest(), relaid, but=code) if share < 0.95 else None
+    if second and second.cause.share > 0.5:
+        message, share = (
+            f"{message} {second.cause.message}",
+            1 - (1 - share) * (1 - second[0].share),
+        )
+    return Cause(code, message, share) if share > 0.5 else None

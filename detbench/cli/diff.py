@@ -71,7 +71,10 @@ def diff(reference: str, candidate: str, **given: Any) -> Callable[[], None]:
 
     def deliver() -> None:
         to_terminal = "-" if outputs.json == "-" else None
-        present(plain(result.sheets + result.analyses), result.notes, to_terminal, result.to_json)
+        # The last sheet ends with the cause, which belongs where the eye is.
+        sheets = *result.sheets[:-1], *result.analyses, result.sheets[-1]
+        verdict = f"\n\n{result.details['status'].upper()}" if gate else ""
+        present(plain(sheets) + verdict, result.notes, to_terminal, result.to_json)
         if gate:
             from detbench.regression.checks import EXIT_STATUS
 

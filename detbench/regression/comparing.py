@@ -201,9 +201,11 @@ def compare_runs(
     """Compare the means over each side's seeds. There may be no baseline."""
     candidate, gate = candidates[0], settings.gate or Gate()
     if gate.default and candidate.signature.get("protocol") == DIFF:
-        # A diff has its reference to be judged by, and needs no baseline.
+        # A diff has its reference to be judged by, and needs no baseline. A user's limit on a key
+        # takes the place of ours.
         rules = export_rules(candidate, mean_of(candidates))
-        gate = Gate([*gate.rule, *rules], gate.case)
+        bounded = {rule.metric for rule in gate.rule if not rule.limits_drop}
+        gate = Gate([*gate.rule, *(r for r in rules if r.metric not in bounded)], gate.case)
     specs = gate.specs(metric_specs_of(candidate.signature), candidate.metrics)
     aligned = Aligned(baselines, candidates)
     if baselines:

@@ -90,17 +90,25 @@ def export_rules(run: Run, metrics: Metrics) -> list[Rule]:
     # A shift costs a solid more of its overlap than it costs a rectangle.
     iou = 0.85 if run.signature["geometry"] == "3d" else 0.9
     score = float(f"{run.details.get('score_range', 1):.2g}") / 100
+    shift = metrics.get("all/score_shift") or 0
     rules = [
         Rule("all/agreement", min=0.95),
+        Rule("all/frames_missing", max=0.0),
+        Rule("all/fields_missing", max=0.0),
+        Rule("all/explained", max=0.0),
+    ]
+    # The few pairs of two sets that disagree are chance, and their figures would only mislead.
+    if (agreement := metrics.get("all/agreement")) is not None and agreement < 0.2:
+        return rules
+    rules += [
         Rule("all/strict_agreement", min=0.85),
         Rule("all/id_agreement", min=0.9),
         Rule("all/IoU", min=iou),
         Rule("all/image_IoU", min=0.9),
         Rule("all/heading_change", max=0.1),
-        Rule("all/score_shift", min=-2 * score, max=2 * score),
+        Rule("all/velocity_change", max=0.2),
+        Rule("all/score_shift", *((-2 * score, None) if shift < 0 else (None, 2 * score))),
         Rule("all/score_change", max=5 * score),
-        Rule("all/frames_missing", max=0),
-        Rule("all/explained", max=0),
     ]
     whole = (key for key in metrics if key.endswith("/kept") and not is_mean(key))
     for name in (key.partition("/")[0] for key in whole):

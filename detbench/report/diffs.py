@@ -39,6 +39,7 @@ class JudgedDiff(Judged):
         kinds["label"] = "the reference's box"
         if self.run.signature["cutoff"] is not None:
             kinds |= {"ignored": "crossed the cut-off", "unsure": "below the cut-off"}
+            tallies["crossed"] = ["ignored"]
         outcomes = "kept", altered, "lost", "new", "crossed", "below_cutoff"
         return Wording(outcomes, kinds, tallies, ("reference", "candidate"))
 
@@ -69,6 +70,7 @@ def of_diff(run: Run, matches: DiffMatches) -> Judged:
         ).items():
             part[key] = np.full(len(boxes), blanks[key])
             part[key][rows[name][has_box]] = values[has_box]
+        part["outcome"][~pairing.counted(boxes)] = shown.BELOW_CUTOFF
         if "score" in boxes:
             part["score"] = boxes["score"]
         if is_tracking:
@@ -117,11 +119,11 @@ def sentences(run: Run) -> list[str]:
 def diff_markdown(run: Run) -> str:
     """A comment for a pull request: the verdict and the counts, with the rest folded away."""
     verdict = f": {VERDICTS[run.details['status']]}" if "status" in run.details else ""
-    counts, *others = run.sheets
+    counts, *others = (msgspec.structs.replace(sheet, caption="") for sheet in run.sheets)
     parts = [f"### detbench diff{verdict}", text.markdown_text(stamp(text.now(), run.labels))]
     parts += [
         text.bullets(sentences(run)),
-        text.markdown([msgspec.structs.replace(counts, caption="")]),
+        text.markdown([counts]),
     ]
     parts.append(folded("Details", [*others, *run.analyses]))
     return within_comment([*parts, text.bullets(note.message for note in run.notes)])

@@ -115,6 +115,11 @@ FAULTS = {
     "fractions": (boxes(lambda b: b / 1000), "scale", "scaled by 0.001 in x"),
     "letterbox by image": (letterboxed_by_image, "scale", "in each image"),
     "xywh": (boxes(lambda b: b - np.pad(b[:, :2], ((0, 0), (2, 0)))), "layout", "box_format xywh"),
+    "flip": (
+        boxes(lambda b: b[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1300, 0, 1300, 0)),
+        "layout",
+        "mirrored",
+    ),
     "yxyx": (boxes(lambda b: b[:, [1, 0, 3, 2]]), "layout", "x and y exchanged"),
     "cap": (lambda rows: taken(rows, ranks(rows) < 5), "box-cap", "capped at 5 boxes"),
     "floor": (
@@ -177,8 +182,8 @@ def test_a_cause_in_the_reference_is_named_too(real, fault, code, words):
         (lambda b: b * (1, 1, 1, 1, 1, 1, 180 / np.pi), "yaw_unit degrees"),
         (lambda b: b + np.array([0, 0, 0, 0, 0, 0, np.pi]), "yaw_offset 180"),
         (lambda b: b * (1, 1, 1, 1, 1, 1, -1), "turns the other way"),
-        (lambda b: b + np.array([0, 0, 2.5, 0, 0, 0, 0]), "moved by 2.5 in ahead"),
-        (lambda b: b * (1.1, 1, 1.1, 1, 1, 1, 1), "scaled by 1.1 in right and 1.1 in ahead"),
+        (lambda b: b + np.array([0, 0, 2.5, 0, 0, 0, 0]), "moved by 2.5 in z"),
+        (lambda b: b * (1.1, 1, 1.1, 1, 1, 1, 1), "scaled by 1.1 in x (right) and 1.1 in z"),
     ],
 )
 def test_a_3d_layout_that_differs_is_a_finding(real, change, words):
@@ -236,3 +241,39 @@ def test_waymo_s_detections_have_no_identities(reference):
     metrics = detbench.diff(results, results).metrics
     assert metrics["all/kept"] == len(detbench.read(results, is_results=True).drop_null())
     assert "all/id_agreement" not in metrics
+
+
+@pytest.mark.parametrize(
+    "faults", [("letterbox", "floor"), ("letterbox", "classes"), ("floor", "halved scores")]
+)
+def test_two_faults_are_named_together(real, faults):
+    first, second = (FAULTS[fault] for fault in faults)
+    message = cause_of(real, second[0](first[0](real)))["message"]
+    words = {"letterbox": "letterboxing", "halved scores": "0.5 times"}
+    assert all(words.get(fault, FAULTS[fault][2]) in message for fault in faults)
+
+
+def test_a_floor_below_the_cut_off_hides_no_cause(real):
+    new = FAULTS["letterbox"][0](taken(real, real["score"] > np.median(real["score"])))
+    assert cause_of(real, new, cutoff=np.quantile(real["score"], 0.7))["code"] == "scale"
+
+
+def test_a_filter_on_size_is_no_score_floor(real):
+    area = (real["box2d"][:, 2:] - real["box2d"][:, :2]).prod(axis=1)
+    assert cause_of(real, taken(real, area > np.median(area))) is None
+
+
+@pytest.mark.parametrize("step", [-1, 1])
+def test_tracks_that_are_a_frame_off_are_called_so(reference, step):
+    tracks = detbench.read(reference / "data/mot/MOT15-train.SORT.zip", is_results=True).drop_null()
+    frames = [tracks["frame"].to_numpy() + step]
+    shifted = tracks.set_column(tracks.column_names.index("frame"), "frame", frames)
+    cause = detbench.diff(tracks, shifted).details["cause"]
+    assert cause["code"] == "frames-shifted" and cause["share"] > 0.95
+
+
+def test_a_few_boxes_cut_to_whole_pixels_have_no_cause(real):
+    is_top = ranks(real) < 5
+    for frame in np.unique(real["frame"])[:20]:
+        rows = taken(real, (real["frame"] == frame) & is_top)
+        assert cause_of(rows, rows | {"box2d": np.trunc(rows["box2d"])}) is None

@@ -1,6 +1,7 @@
 """`detbench diff` as users run it: any format in, and every kind of output."""
 
 import csv
+import json
 import shutil
 import zipfile
 from xml.etree import ElementTree
@@ -62,7 +63,7 @@ def test_the_two_sides_may_be_in_different_formats(name, tmp_path):
     size = (WIDTH, HEIGHT) if "fractions" in WRITERS[name].has else None
     rename = dict.fromkeys(["1", "2", "object"], "Pedestrian")
     layout = detbench.Layout(image_size=size, rename=rename)
-    metrics = detbench.diff(old, new, geometry="bbox", candidate_layout=layout).metrics
+    metrics = detbench.diff(old, new, geometry="bbox", layout=layout).metrics
     assert metrics["Pedestrian/kept"] == len(boxes) and metrics["all/IoU"] > 0.999
 
 
@@ -182,10 +183,38 @@ def test_a_nightly_entry_is_judged_against_its_reference_even_a_new_one(tmp_path
             "nightly", suite, "--html", tmp_path / "night.html", *flags, status=status
         ).stdout
 
-    night(KITTI[1], KITTI[1], "--first-run", status=0)
+    night(KITTI[1], halved(tmp_path / "half"), "--first-run", status=1)
+    night(KITTI[1], tmp_path / "half", status=1)
+    night(KITTI[1], KITTI[1], status=0)
     night(WORSE[1], WORSE[1], status=0)
-    assert "0.5 times the reference" in night(KITTI[1], halved(tmp_path / "half"), status=1)
+    assert "0.5 times the reference" in night(KITTI[1], tmp_path / "half", status=1)
     assert "crossed_down" in (tmp_path / "night.html").read_text()
     night(KITTI[1], KITTI[1], status=0)
     write(suite, suite.read_text().replace("reference =", "gt ="))
     assert "needs `reference`" in refusal("nightly", suite)
+
+
+def test_fractions_against_pixels_ask_for_the_image_size(tmp_path):
+    sides = (WRITERS[name].write(tmp_path / name, video()[1], True) for name in ("csv", "yolo"))
+    assert "--image-size" in refusal("diff", *sides, "--geometry", "bbox")
+
+
+def test_a_candidate_that_has_lost_its_ids_fails_the_default_gate(tmp_path):
+    untracked = rewritten(MOT[1], tmp_path / "new", lambda row: [row[0], -1, *row[2:]], ",")
+    document = scored("diff", MOT[1], untracked, "--gate", "default", status=1)
+    assert_has(document["metrics"], {"all/agreement": 1, "all/fields_missing": 1})
+
+
+def test_velocities_are_compared(tmp_path):
+    document = load(NUSCENES[1])
+    for box in (box for boxes in document["results"].values() for box in boxes):
+        box["velocity"] = [box["velocity"][0] + 3, box["velocity"][1] - 4]
+    moved = write(tmp_path / "moved.json", json.dumps(document))
+    metrics = scored("diff", NUSCENES[1], moved, "--gate", "default", status=1)["metrics"]
+    assert_has(metrics, {"all/velocity_change": 5})
+
+
+def test_a_limit_of_one_s_own_replaces_the_default_for_its_key(tmp_path):
+    rule = 'default = true\n[[rule]]\nmetric = "all/IoU"\nmin = 0.5'
+    checks = scored("diff", *TWO, "--cutoff", 0.5, "--gate", write(tmp_path / "gate.toml", rule))
+    assert [check["limit"] for check in checks["checks"] if check["metric"] == "all/IoU"] == [0.5]

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from detbench.analysis.diff_causes import Cause, find_cause, silent_frames
-from detbench.base.arrays import Array, Flags, Ints, distinct
+from detbench.base.arrays import Array, Flags, distinct
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import short_name
 from detbench.base.notes import Note
@@ -21,9 +21,11 @@ from detbench.core.diff.pairing import GEOMETRIES, LOST, NEW, Cutoff, Pairing
 from detbench.core.run import DIFF, DiffMatches, Run
 from detbench.core.slices import Slice, parse_slices, slice_signature, with_values
 from detbench.data.boxes import Boxes
+from detbench.data.layout import LARGEST_FRACTION
 from detbench.formats.as_frames import sliced_values
 
 _SHAPES = {"box3d": "3D boxes", "quad": "oriented boxes", "box2d": "image boxes"}
+_FIELDS = {"score": "scores", "id": "track ids", "box2d": "image boxes", "velocity": "velocities"}
 _HEADLINE = ("all/agreement", "all/IoU", "all/score_shift", "all/id_agreement")
 _ENOUGH_BOXES = 50  # to tell that two sets are unrelated
 
@@ -55,19 +57,27 @@ def _cutoff(cutoff: Any, reference: Boxes, candidate: Boxes) -> Cutoff:
     stated = {str(name).casefold(): float(score) for name, score in cutoff.items()}
     used = [reference.classes[index] for index in distinct(reference.label).tolist()]
     if lacking := [name for name in used if name.casefold() not in stated]:
-        raise DetbenchError(f"cutoff has no value for {first_few(lacking)}")
+        raise DetbenchError(
+            f"cutoff has no value for {first_few(lacking)}; --classes leaves classes out"
+        )
     return {n: stated[n.casefold()] for n in reference.classes if n.casefold() in stated}
 
 
 def _pairing(
     sides: list[Side], names: tuple[Array, Array], cutoff: Any, options: DiffOptions
-) -> tuple[Pairing, Ints]:
-    """The pairing of the chosen frames and classes, and the rows that the candidate's boxes had."""
+) -> Pairing:
+    """The pairing of the chosen frames and classes."""
+    in_fractions = [side.boxes["box2d"].max() <= LARGEST_FRACTION for side in sides]
+    if sum(in_fractions) == 1 and sides[in_fractions.index(True)].form.name.startswith("yolo"):
+        raise DetbenchError(
+            f"the {SIDES[in_fractions.index(True)]} is in fractions of the image, and the other "
+            "side in pixels; pass --image-size WIDTH HEIGHT, and --names for its class list"
+        )
     geometry = _geometry(sides[0].boxes, sides[1].boxes, options.geometry)
     spelling = {name.casefold(): name for side in sides[::-1] for name in side.boxes.classes}
     classes = tuple(options.among(sorted(spelling.values())))
     frames = np.intersect1d(*names) if options.common_frames else distinct(*names)
-    (reference, _), (candidate, rows) = (
+    reference, candidate = (
         on_shared(
             side.boxes,
             own,
@@ -84,7 +94,7 @@ def _pairing(
     if not pairing.counted(reference).any():
         best = reference["score"].max()
         raise DetbenchError(f"no box of the reference reaches the cut-off; its best is {best:g}")
-    return pairing, rows
+    return pairing
 
 
 def _refuse_unrelated(pairing: Pairing) -> None:
@@ -121,7 +131,7 @@ def _notes(pairing: Pairing, cause: Cause | None, is_missing: Flags) -> Iterator
         frames = pluralise(int(is_missing.sum()), "frame")
         message = f"The candidate has nothing for {frames} in which the reference has boxes"
         yield Note("sparse-results", f"{message} ({first_few(reference.frames[is_missing])}).")
-    for name, words in (("score", "scores"), ("id", "track ids"), ("box2d", "image boxes")):
+    for name, words in _FIELDS.items():
         if (name in reference) != (name in candidate):
             message = f"Only the {SIDES[name in candidate]} has {words}, so those are not compared."
             yield Note("metric-left-out", message)
@@ -132,9 +142,9 @@ def _notes(pairing: Pairing, cause: Cause | None, is_missing: Flags) -> Iterator
         candidate["score"][rows["candidate"][rows["outcome"] == NEW]],
     )
     low = np.sort(reference["score"])[len(reference) // 4]
-    if len(alone) >= 10 and (weak := np.count_nonzero(alone <= low)) > len(alone) / 2:
+    if len(alone) >= 10 and (weak := np.count_nonzero(alone < low)) > len(alone) / 2:
         message = (
-            f"{weak:,} of the {len(alone):,} lost and new boxes score at most {low:.3g}, and may "
+            f"{weak:,} of the {len(alone):,} lost and new boxes score below {low:.3g}, and may "
             "only have crossed the floor that the files were written with. A cut-off above that "
             "floor tells them from boxes that vanished."
         )
@@ -160,20 +170,23 @@ def diff_run(reference: Any, candidate: Any, cutoff: Any, options: DiffOptions) 
             )
         )
     names = frame_names(sides[0].contents, sides[1].contents)
-    pairing, source_rows = _pairing(sides, names, cutoff, options)
+    pairing = _pairing(sides, names, cutoff, options)
     slices = _slices(options, sides[0], names[0])
-    cause = find_cause(pairing, lambda rows, layout: sides[1].relaid(source_rows[rows], layout))
+    cause = find_cause(pairing, sides[1].relaid)
     if not cause:
         _refuse_unrelated(pairing)
     is_missing = _missing_frames(pairing, sides[1], names[1])
     metrics = metrics_of(pairing, slices)
     metrics["all/frames_missing"] = int(is_missing.sum())
+    metrics["all/fields_missing"] = sum(
+        name in pairing.reference and name not in pairing.candidate for name in _FIELDS
+    )
     metrics["all/explained"] = cause.share if cause else 0.0
     sheets = sheets_of(pairing, slices, metrics)
     details = {"cause": cause and cause._asdict(), "score_range": pairing.score_range}
     if cause:
         words = f"Cause: {cause.message} That explains {cause.share:.0%} of the change."
-        sheets[0] = msgspec.structs.replace(sheets[0], caption=words)
+        sheets[-1] = msgspec.structs.replace(sheets[-1], caption=f"\n{words}")
     signature = {"protocol": DIFF, "geometry": pairing.geometry, "iou": pairing.iou}
     signature |= {"cutoff": pairing.cutoff, **options.chosen_classes(), **slice_signature(slices)}
     # The reference is not hashed as labels are, since a nightly may be given a new one each night.

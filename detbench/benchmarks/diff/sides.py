@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
-from detbench.base.arrays import Array, Columns, Flags, Ints, distinct
+from detbench.base.arrays import Array, Columns, Flags, distinct
 from detbench.base.errors import DetbenchError, first_few
 from detbench.benchmarks.adapting import with_convention
 from detbench.benchmarks.diff.options import DiffOptions
@@ -15,7 +16,7 @@ from detbench.benchmarks.reading import converter, read_alone, stated_or_recogni
 from detbench.data import drives
 from detbench.data.boxes import Boxes
 from detbench.data.columns import NO_BOX3D, is_sliced_column
-from detbench.data.layout import Layout, overlay
+from detbench.data.layout import LARGEST_FRACTION, Layout, as_layout, overlay
 from detbench.data.overlaps import hulls, rectangle_area
 from detbench.formats import pixel_text, yolo
 from detbench.formats.as_frames import short_names
@@ -27,8 +28,8 @@ from detbench.formats.source import LoadedBoxes, of_frames, unnamed_category
 from detbench.pipeline.benchmark import Input, OpenFiles
 from detbench.pipeline.units import Frames
 
-_COMPARED = ("box2d", "box3d", "quad", "score", "id")
-_FOR_SLICES = ("velocity", "points", "occlusion")
+_COMPARED = ("box2d", "box3d", "quad", "score", "id", "velocity")
+_FOR_SLICES = ("points", "occlusion")
 
 
 class Side(NamedTuple):
@@ -39,7 +40,7 @@ class Side(NamedTuple):
     layout: Layout
     boxes: Boxes
 
-    def relaid(self, rows: Ints, layout: Layout) -> Columns:
+    def relaid(self, rows: Array, layout: Layout) -> Columns:
         """The shapes of some rows, if the file is read in another layout."""
         written, native = self.contents.boxes.take(rows), self.contents.box_format
         return dict(converter(self.form)(written, overlay(self.layout, layout), native).columns)
@@ -147,6 +148,11 @@ def read_side(given: Any, name: str, options: DiffOptions) -> Side:
     if known and classes != list(contents.boxes.classes) and all(map(str.isdecimal, classes)):
         classes = yolo.names_of_ids(list(map(int, classes)), known, contents.where)[0]
     contents = contents.with_classes(yolo.class_name(name, known) for name in classes)
+    shapes = [contents.boxes[name] for name in ("box2d", "quad") if name in contents.boxes]
+    is_pixels = any(shape.max() > LARGEST_FRACTION for shape in shapes)
+    if is_pixels and not as_layout(getattr(options, f"{name}_layout")).image_size:
+        # The size that is given for both sides is meant for the one in fractions.
+        stated = msgspec.structs.replace(stated, image_size=None)
     layout = contents.layout(stated)
     boxes = converter(form)(contents.boxes, layout, contents.box_format)
     return Side(form, contents, layout, _without_placeholders(boxes))
@@ -190,8 +196,8 @@ def _keys(sequences: Any, frames: Array) -> list[str]:
 
 def on_shared(
     boxes: Boxes, names: Array, frames: Array, classes: tuple[str, ...], wanted: Flags
-) -> tuple[Boxes, Ints]:
-    """The wanted boxes on the frames and classes of both sides, and the row that each one had.
+) -> Boxes:
+    """The wanted boxes on the frames and classes of both sides. `position` is the row each had.
 
     Within a frame they are sorted by a hash, so that the order of a file decides no tie.
     """
@@ -202,5 +208,5 @@ def on_shared(
     rows = np.flatnonzero(wanted)
     hashes = shared.take(rows).row_hashes(name for name in _COMPARED if name in boxes)
     rows = rows[np.lexsort((hashes, frame[rows]))]
-    shared = shared.take(rows)
-    return drives.with_scenes(shared) if drives.SEPARATOR in str(frames[0]) else shared, rows
+    shared = shared.take(rows).with_columns(position=rows)
+    return drives.with_scenes(shared) if drives.SEPARATOR in str(frames[0]) else shared

@@ -201,7 +201,7 @@ def _open_tracks(side: Input, options: NuScenesOptions, labels: Source | None) -
     if not labelled:
         raise DetbenchError(
             f"{side.given} names samples, and only nuScenes' tables, or Parquet made from them, "
-            "tell their scenes. Give those as the labels (to `convert`, with --gt)"
+            "tell their scenes. Give those as the labels (to `convert` and `diff`, with --gt)"
         )
     results = _load(side)
     listed = results.samples.keys()

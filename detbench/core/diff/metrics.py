@@ -16,14 +16,15 @@ from detbench.data.columns import column
 
 METRIC_SPECS = MetricSpecs(
     SCORE.of("agreement strict_agreement id_agreement IoU image_IoU")
-    | Metric("lower", "count").of("lost new renamed crossed_* id_switches frames_missing")
+    | Metric("lower", "count").of("lost new renamed crossed_* id_switches *_missing")
     | Metric("lower", "ratio").of("size_change explained")
-    | Metric("lower", "number").of("position_change score_change")
+    | Metric("lower", "number").of("position_change velocity_change score_change")
     | {"kept": Metric("higher", "count"), "heading_change": Metric("lower", "radians")}
     | {"score_shift": Metric("neither", "number")},
     default_keys=["all/agreement", "all/IoU"],
 )
-_MEANS = ("IoU", "image_IoU", "position_change", "size_change", "heading_change", "score_shift")
+_MEANS: tuple[str, ...] = ("IoU", "image_IoU", "position_change", "size_change", "heading_change")
+_MEANS += ("velocity_change", "score_shift")
 _COUNT_FIELDS = (*OUTCOMES, "agreement", "strict_agreement", "id_agreement", "id_switches")
 _SLICE_FIELDS = (*OUTCOMES, "agreement", "IoU", "score_shift")
 _CLASSES_SHOWN, _FRAMES_SHOWN = 12, 5

@@ -42,6 +42,9 @@ def between(reference: Boxes, candidate: Boxes, shape: str) -> Columns:
         moves["heading_change"] = np.abs((heading - old_heading + turn / 2) % turn - turn / 2)
     if shape == "box3d" and "box2d" in reference and "box2d" in candidate:
         moves["image_IoU"] = _image_iou(reference["box2d"], candidate["box2d"])
+    if "velocity" in reference and "velocity" in candidate:
+        change = candidate["velocity"] - reference["velocity"]
+        moves["velocity_change"] = np.linalg.norm(change, axis=1)
     if "score" in reference and "score" in candidate:
         moves["score_shift"] = candidate["score"] - reference["score"]
     return moves

@@ -158,9 +158,8 @@ class Pairing:
 
     @cached_property
     def change(self) -> Floats:
-        """How much each of the `rows` differs, where a box that is lost or new counts 1.
+        """How much each of the `rows` differs, where one that is not kept counts 1.
 
-        A box that is renamed counts 2, as if it were both, and one that crosses the cut-off 1.
         A pair adds what its IoU lacks, its change of score and of heading, and 1 for a switch.
         """
         rows = self.rows
@@ -171,5 +170,4 @@ class Pairing:
             rows.get("heading_change", np.zeros(1)) / np.pi,
             rows.get("id_switch", np.zeros(1)),
         ]
-        whole = np.array([0, 1, 1, 2, 1, 1])[rows["outcome"]]
-        return np.asarray(whole + sum(np.nan_to_num(part) for part in parts))
+        return np.asarray((rows["outcome"] != KEPT) + sum(np.nan_to_num(part) for part in parts))
