@@ -24,6 +24,7 @@ from benchmark_harness import Benchmark, NotMeasured
 TABLES = {
     "3D detection": {
         "kitti": "driving",
+        "dialect": "driving",
         "nuscenes": "driving",
         "waymo": "driving",
         "waymo_reading": "driving",
@@ -35,6 +36,7 @@ TABLES = {
         "kitti_tracking": "tracking",
         "ab3dmot": "tracking",
         "mots": "tracking",
+        "bdd100k": "tracking",
         "nuscenes_tracking": "tracking",
         "waymo_tracking": "tracking",
     },

@@ -60,6 +60,18 @@ def kitti(benchmark: Benchmark) -> None:
         benchmark.versus("KITTI val from arrays, the call alone", arrays.call_alone, peer, 150)
 
 
+def dialect(benchmark: Benchmark) -> None:
+    plain = kitti_run(benchmark)
+    plain.name = "KITTI's own rules"
+    presets = {
+        name: Runner("detbench", [*plain.command, "--config", name])
+        for name in ("view-of-delft", "dair-v2x-i")
+    }
+    benchmark.race(plain, *presets.values())
+    for name, mine in presets.items():
+        benchmark.versus(f"KITTI val, with `--config {name}`", mine, plain, 1 / 1.3)
+
+
 def nuscenes(benchmark: Benchmark) -> None:
     root = workloads.nuscenes(benchmark.reference, benchmark.work, 0.1)
     labels, results = benchmark.work / "nuscenes-val.parquet", root / "detections.json"

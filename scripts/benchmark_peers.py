@@ -27,6 +27,8 @@ def trackeval(benchmark: str, gt: str, results: str) -> dict:
         data = te.datasets.MotChallenge2DBox(config)
     elif benchmark == "mots":
         data = te.datasets.KittiMOTS(config | {"SPLIT_TO_EVAL": "val"})
+    elif benchmark == "bdd100k":
+        data = te.datasets.BDD100K(config)
     else:
         data = te.datasets.Kitti2DBox(config)
     outputs = dict.fromkeys(("OUTPUT_SUMMARY", "OUTPUT_DETAILED", "PLOT_CURVES"), False)

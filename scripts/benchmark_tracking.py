@@ -62,6 +62,15 @@ def mots(benchmark: Benchmark) -> None:
     benchmark.versus("KITTI MOTS val, Track R-CNN", mine, fast, 1)
 
 
+def bdd100k(benchmark: Benchmark) -> None:
+    files = [benchmark.data(f"bdd100k/BDD100K-val20.{side}") for side in ("gt", "QDTrack")]
+    mine = ours("bdd100k", *files, "--protocol", "trackeval")
+    peer = benchmark.peer("TrackEval", "trackeval", "bdd100k", *files)
+    benchmark.race(mine, peer)
+    benchmark.agree(mine, peer)
+    benchmark.versus("BDD100K, 20 videos, QDTrack", mine, peer, 15)
+
+
 def nuscenes_tracking(benchmark: Benchmark) -> None:
     root = workloads.nuscenes(benchmark.reference, benchmark.work, 0.1)
     files = root, root / "tracks.json"

@@ -5,6 +5,7 @@ python scripts/make_samples.py [FOLDER]
 
 import json
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -237,6 +238,32 @@ def table_samples(root: Path, rng: np.random.Generator, length: int = 20) -> Non
     write(root / "results.csv", results)
 
 
+def bdd100k_sample(root: Path, rng: np.random.Generator, length: int = 12) -> None:
+    """Scalabel's JSON: a file of labels for each video, and one file of all the results."""
+    names = cycle(["pedestrian", "rider", "car", "bus", "truck", "train", "motorcycle", "bicycle"])
+
+    def frames(video: str, rows: list) -> list[str]:
+        labels = [[] for _ in range(length)]
+        for frame, number, name, box in rows:
+            corners = dict(zip(("x1", "y1", "x2", "y2"), image_box(box).round(1), strict=True))
+            labels[frame].append({"id": str(number), "category": name.lower(), "box2d": corners})
+        return [
+            json.dumps({"videoName": video, "frameIndex": frame, "labels": own})
+            for frame, own in enumerate(labels)
+        ]
+
+    results = []
+    for video in (f"road-{number}" for number in range(1, 7)):
+        step = np.array([0, 0, 0.2, 0, 0, 0, 0])
+        paths = [
+            (next(names), [(f, b + f * step) for f in range(length)]) for _, b in street(rng)[:4]
+        ]
+        gt = [(f, i, name, box) for i, (name, path) in enumerate(paths, 1) for f, box in path]
+        write(root / f"labels/{video}.json", ["[", ",\n".join(frames(video, gt)), "]"])
+        results += frames(video, follow(rng, paths, 0.02))
+    write(root / "results.json", ["[", ",\n".join(results), "]"])
+
+
 def classifier_sample(root: Path, rng: np.random.Generator) -> None:
     classes, rows = ["car", "truck", "bus"], []
     for truth in rng.choice(3, 120, p=[0.6, 0.25, 0.15]):
@@ -262,6 +289,7 @@ def main(root: Path) -> None:
     export_sample(root / "kitti", np.random.default_rng(9))
     tracking_samples(root, np.random.default_rng(2))
     table_samples(root / "own", np.random.default_rng(8))
+    bdd100k_sample(root / "bdd100k", np.random.default_rng(10))
     classifier_sample(root, np.random.default_rng(3))
     nuscenes_sample(root / "nuscenes", np.random.default_rng(4))
     waymo_sample(root / "waymo", np.random.default_rng(15))

@@ -209,6 +209,19 @@ def _cvat_video(path, boxes, scored):
     return _write(path / "annotations.xml", f"<annotations>{meta}{tracks}</annotations>")
 
 
+def _scalabel(path, boxes, scored):
+    def label(box):
+        corners = dict(zip(("x1", "y1", "x2", "y2"), box.image, strict=True))
+        fields = {"id": f"{box.id:08}", "category": box.name, "box2d": corners}
+        return fields | ({"score": box.score} if scored else {})
+
+    frames = [
+        {"videoName": "video", "frameIndex": f, "labels": [label(b) for b in boxes if b.frame == f]}
+        for f in FRAMES
+    ]
+    return _write(path / "video.json", json.dumps(frames))
+
+
 def _labelme(boxes, scored):
     shapes = [
         {"label": b.name, "points": [b.image[2:], b.image[:2]], "group_id": b.id}
@@ -434,6 +447,7 @@ WRITERS = {
     ),
     "cvat": Writer("cvat", _cvat_images, "image quad", "labels"),
     "cvat video": Writer("cvat-video", _cvat_video, "image quad id", "labels"),
+    "scalabel": Writer("scalabel", _scalabel, "image id"),
     "labelme": Writer("labelme", _json_by_frame(_labelme), "image quad id"),
     "label studio": Writer("label-studio", _label_studio, "image quad"),
     "sustechpoints": Writer("sustechpoints", _json_by_frame(_sustech), "solid id"),

@@ -9,7 +9,7 @@ from pycocotools import cocoeval
 from support import CONFIGS, ROOT, SAMPLES, run
 
 from detbench.regression.gates import Gate
-from detbench.regression.leaderboard import Expectations
+from detbench.regression.published import Expectations
 
 BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.S | re.M)
 # Its examples need PyTorch and the trackers, so tests/frameworks runs them.

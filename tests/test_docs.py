@@ -10,6 +10,7 @@ from examples import BLOCK, TRAINING_PAGE, run_examples
 from PIL import Image
 from support import (
     ARGOVERSE2,
+    BDD100K,
     COCO,
     DOTA,
     KITTI,
@@ -78,6 +79,7 @@ def test_every_metric_is_defined():
         ["voc", *VOC],
         ["dota", *DOTA],
         ["mots", *MOTS],
+        ["bdd100k", *BDD100K],
         ["lvis", *LVIS],
         ["nuscenes", *NUSCENES],
         ["nuscenes-tracking", *NUSCENES_TRACKING],

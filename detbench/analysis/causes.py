@@ -26,7 +26,7 @@ CAUSE_MEANINGS = {
     "duplicate": "an extra detection on a label that is already matched",
     "background": "a detection where there is no label",
     "not_detected": "a label that no detection matches or nearly matches",
-    "short_box": "a label that is matched only by a detection below the level's minimum height",
+    "short_box": "a label matched only by a detection that is too short for the level, or outside",
     "removed_label": "a detection on a label that the rules remove, such as one without points",
     "low_score": "a label that is matched only by a detection below the score cut-off",
 }
@@ -194,7 +194,8 @@ class Outcomes:
     def absorbed(self) -> Flags:
         """The labels that a short box takes. They are neither found nor missed, yet cost recall."""
         is_tp = mask_of(len(self.counted), self.target[self.true & (self.target >= 0)])
-        return self.counted & ~self.missed & ~is_tp & bool(self.view.min_height)
+        can_be = bool(self.view.min_height) or self.view.ignores_outside
+        return self.counted & ~self.missed & ~is_tp & can_be
 
     @cached_property
     def miss_cause(self) -> Ints:

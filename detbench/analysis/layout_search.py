@@ -73,7 +73,12 @@ def _alternatives(layout: Layout, geometry: str, native: BoxFormat) -> Iterator[
     current = msgspec.structs.asdict(layout) | {"box_format": layout.box_format or native}
     options: dict[str, tuple[object, ...]] = {"box_format": CHOICES["box_format"]}
     if geometry != "bbox":
-        options = {name: CHOICES[name] for name in ("size_order", "axes", "yaw_unit")}
+        axes = tuple(dict.fromkeys(("camera", "lidar", layout.axes)))
+        options = {
+            "size_order": CHOICES["size_order"],
+            "axes": axes,
+            "yaw_unit": CHOICES["yaw_unit"],
+        }
         options["origin"] = ("bottom", "center" if layout.origin == "bottom" else layout.origin)
         options["yaw_offset"] = (layout.yaw_offset, 0 if layout.yaw_offset else 90)
     for values in product(*options.values()):

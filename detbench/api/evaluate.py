@@ -117,12 +117,14 @@ def evaluate_mot(
     gt: Tracks,
     results: Tracks,
     *,
+    protocol: str | None = None,
     benchmark: str | None = None,
     seqmap: PathLike | Iterable[str] | None = None,
     config: PathLike | dict[str, object] | None = None,
     frame_offset: int = 0,
     gt_frame_offset: int = 0,
     val_half: bool = False,
+    shift: int = 0,
     multi_class: bool = False,
     iou: float = 0.5,
     gt_confidence: bool = False,
@@ -145,11 +147,13 @@ def evaluate_mot(
 
     gt, results: a file, folder or zip, a Parquet data set, an array whose rows are those of the
         text format, `Boxes` with ids, or a mapping of sequence names to arrays or `Boxes`.
+    protocol: "motmetrics" for the rules of py-motmetrics in place of TrackEval's.
     benchmark: whose rules apply; by default the names and the ground truth decide.
     seqmap: the sequences to score, or a file that lists them.
     config: a TOML file, or its contents as a dict, with classes and a threshold for each.
     frame_offset, gt_frame_offset: added to the frame numbers, which must then count from 1.
     val_half: score the second half of each sequence; by default if the results are for it.
+    shift: score each result on the labels this many frames later, to reproduce such a figure.
     multi_class: take column 8 as the class on both sides, and score each class apart.
     gt_confidence: score every label, since column 7 of the labels is no flag.
     max_distance: match by the world positions of columns 8 to 10, within this many metres.

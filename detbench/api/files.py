@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from detbench.base import limits
-from detbench.base.errors import DetbenchError, expect, pluralise
+from detbench.base.errors import DetbenchError, expect, expect_path, pluralise
 from detbench.base.files import PathLike, replacing, write_file, write_folder
 from detbench.base.notes import Note
 from detbench.benchmarks.checks import Findings, Submission
@@ -268,6 +268,7 @@ def check_submission(
     benchmark: str | None = None,
     split: Split | None = None,
     gt: PathLike | None = None,
+    pack: PathLike | None = None,
 ) -> Findings:
     """Every problem in a set of result files, by the strict rules of the official parsers.
 
@@ -275,6 +276,8 @@ def check_submission(
     split: the frames or sequences that must each have a file. KITTI's seqmap also limits frames.
         For nuScenes, the name of a split. Without one, a note tells if they are not the test set's.
     gt: for nuScenes, the tables that list the split's samples. They need hold no labels.
+    pack: a zip to write if there is no problem, with the copies and empty files that the server
+        wants. The findings are then those of that upload.
     """
     checks = submissions()
     if benchmark not in (None, *checks):
@@ -287,4 +290,14 @@ def check_submission(
                 f"{folder.where} is in none of the formats that are checked, which are those of "
                 f"{', '.join(checks)}. If it is meant to be, pass --benchmark"
             )
-        return checks[name].check(folder, split, gt)
+        if pack is None:
+            return checks[name].check(folder, split, gt)
+        expect_path("pack", pack)
+        if not (packer := checks[name].pack) or gt or not os.fspath(pack).lower().endswith(".zip"):
+            raise DetbenchError(
+                "--pack writes a .zip of KITTI's or MOTChallenge's text, without --gt"
+            )
+        findings, archive = packer(folder, split)
+        if archive:
+            write_file(pack, archive)
+        return findings

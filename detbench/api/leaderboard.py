@@ -4,7 +4,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
+
+import msgspec
 
 from detbench.api.evaluate import benchmark_name
 from detbench.api.result import Result
@@ -12,18 +15,20 @@ from detbench.base import errors
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
 from detbench.base.parallel import using_jobs
-from detbench.benchmarks.registry import find
+from detbench.benchmarks.registry import benchmark_for, find, metric_specs_of
 from detbench.cluster import executor
 from detbench.core import text
 from detbench.core.run import DetectionMatches, OtherLabels, Run, TrackingMatches, check_comparable
 from detbench.data.layout import Layout, stated
-from detbench.formats.settings import read_settings
 from detbench.pipeline.evaluation import Evaluation
+from detbench.pipeline.hints import ROUTE, Caller
 from detbench.pipeline.options import Options, checked
-from detbench.regression import bootstrap
+from detbench.pipeline.subsets import subset
+from detbench.regression import bootstrap, published
 from detbench.regression.groups import Groups
-from detbench.regression.leaderboard import Expectations, Ranking, rank
-from detbench.report.rankings import ranking_sheets
+from detbench.regression.held_out import held_out as choose_held_out
+from detbench.regression.leaderboard import Ranking, rank
+from detbench.report.rankings import published_sheet, ranking_sheets
 
 EntryLayout = Layout | Mapping[str, Any]
 
@@ -89,13 +94,67 @@ def _seeds_of(given: Any) -> list[Any]:
     return list(given) if several else [given]
 
 
+def rescoring(
+    evaluate: Any,
+    gt: Any,
+    results: Mapping[str, Any],
+    options: Mapping[str, Any],
+    layouts: Mapping[str, EntryLayout],
+    cut: Callable[[Run], Run] = lambda run: run,
+) -> published.Rescoring:
+    """The means to try variants of the rules on those of the results that are not scored yet."""
+    name = (benchmark_name(evaluate) if evaluate else None) or ""
+
+    def score(entry: str, changes: Mapping[str, Any]) -> Run | None:
+        # The user's own config is not replaced, since that would change far more than the variant.
+        if (
+            not name
+            or isinstance(results.get(entry, Run({}, {})), Run)
+            or (options.get("config") and "config" in changes)
+        ):
+            return None
+        with _scorer(name, gt, {**options, **changes}) as scorer:
+            return cut(scorer(results[entry], entry, layouts.get(entry, {})))
+
+    def spell(entry: str, changes: Mapping[str, Any]) -> str:
+        settings = find(name).options.of(name, options)
+        news = {k: v for k, v in changes.items() if v is not None and v != getattr(settings, k)}
+        dropped = {k: False for k, v in changes.items() if v is None and settings.states(k)}
+        return Caller(ROUTE.get(), settings).instruction(dropped | news)
+
+    return published.Rescoring(gt, score, spell)
+
+
+def with_published(
+    run: Run, expected: Any, benchmark: str, gt: str, results: str, options: Mapping[str, Any]
+) -> Run:
+    """One command's run, with the check of published figures as its last table and in its JSON."""
+    rows = published.read_published(expected)
+    name = (len(rows) == 1 and rows[0].name) or name_of(results)
+    again = rescoring(benchmark, gt, {name: results}, options, {})
+    checked = published.check(rows, {name: run}, again)
+    details = msgspec.to_builtins({"expected": checked.figures, "reasons": checked.reasons})
+    sheet = published_sheet(checked, metric_specs_of(run.signature))
+    return replace(run, sheets=(*run.sheets, sheet), details=run.details | details)
+
+
+def name_of(path: str) -> str:
+    """The name of some results: that of their file or folder."""
+    place = Path(os.path.abspath(path))
+    place = place.parent if place.stem in ("data", "submit") else place
+    return place.name if place.is_dir() else Path(place.name.removesuffix(".gz")).stem
+
+
 def leaderboard(
     evaluate: str | Callable[..., Result] | None,
     gt: Any,
     results: Mapping[str, Any],
     *,
     metrics: Sequence[str] = (),
-    expect: PathLike | None = None,
+    expect: PathLike | Mapping[str, Any] | None = None,
+    baseline: str | None = None,
+    sequences: Sequence[str] | None = None,
+    held_out: bool = False,
     layouts: Mapping[str, EntryLayout] | None = None,
     groups: Groups = None,
     resamples: int = 1000,
@@ -109,7 +168,10 @@ def leaderboard(
     results: what `evaluate` takes, or a `Result` of the same ground truth and settings. A list of
         paths or results holds the seeds of one model.
     metrics: the columns, as keys, globs or bare fields; the first one ranks.
-    expect: a TOML file of published figures to check.
+    expect: published figures to check: a TOML file, or a dict of them for each result's name.
+    baseline: the entry from which each other one's change is given.
+    sequences: for trackers, the names or globs of the only sequences to rank by.
+    held_out: for trackers, whether to measure what choosing the best entry is worth.
     layouts: by name, how a result is written, where it differs from the others: a `Layout`, or a
         dict of its fields and of options such as `frame_offset`.
     groups, resamples, seed: for telling entries from the best, as in `compare`.
@@ -119,14 +181,14 @@ def leaderboard(
     errors.expect_strings("metrics", metrics)
     errors.expect("layouts", layouts or {}, Mapping, "a dict of names and layouts")
     errors.expect("groups", groups or {}, (Mapping, str, os.PathLike), "a dict or a path")
-    if expect is not None:
-        errors.expect_path("expect", expect)
+    errors.expect("held_out", held_out, bool, "True or False")
+    errors.expect("sequences", sequences or [], (list, tuple), "a list of names")
     given, layouts = {name: _seeds_of(entry) for name, entry in results.items()}, layouts or {}
     for name in layouts:
         if all(isinstance(run, Run) for run in given.get(name, ())):
             raise DetbenchError(f"there is a layout for {name!r}, but no such result to read")
     bootstrap.check_settings(resamples, seed)
-    published = read_settings(expect, Expectations).row if expect is not None else None
+    rows = None if expect is None else published.read_published(expect)
     with _scorer(evaluate, gt, options) as score:
         seeds = {
             name: [
@@ -149,5 +211,18 @@ def leaderboard(
                         "together. Give each results for the same frames, or state the split"
                     ) from error
                 raise
+
+    def cut(run: Run) -> Run:
+        return run if sequences is None else subset(run, benchmark_for(run.signature), sequences)
+
+    seeds = {name: list(map(cut, runs)) for name, runs in seeds.items()}
     with using_jobs(options.get("jobs")):
-        return Leaderboard(**vars(rank(seeds, metrics, published, groups, resamples, seed)))
+        board = rank(seeds, metrics, baseline, groups, resamples, seed)
+        if held_out:
+            board = replace(board, held_out=choose_held_out(seeds, board.ranked_by, groups))
+        if rows is not None:
+            files = {name: entry[0] for name, entry in given.items() if len(entry) == 1}
+            again = rescoring(evaluate if is_ours else None, gt, files, options, layouts, cut)
+            checked = published.check(rows, board.results, again)
+            board = replace(board, checked=checked, notes=[*board.notes, *checked.notes])
+    return Leaderboard(**vars(board))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from detbench.base.errors import DetbenchError, expect, first_few
@@ -82,6 +83,15 @@ class Result(Run):
         if not intervals.bounds:
             raise DetbenchError(intervals.notes[0].message)
         return {key: list(ends) for key, ends in intervals.bounds.items()}
+
+    def subset(self, sequences: Iterable[str]) -> Result:
+        """A tracker's result on only these sequences, given by name or glob. No file is read."""
+        from detbench.benchmarks.registry import benchmark_for
+        from detbench.pipeline.subsets import subset
+
+        expect("sequences", sequences, Iterable, "a list of names")
+        names = [sequences] if isinstance(sequences, str) else sequences
+        return Result.of(subset(self, benchmark_for(self.signature), names))
 
     def scalars(self) -> dict[str, float]:
         """The defined metrics, under keys that MLflow, TensorBoard and W&B accept."""

@@ -126,7 +126,7 @@ FINDINGS = {
         "larger-set unknown-scenes past-last-label repeated-frames class-not-scored "
         "class-not-labelled class-without-results absent-classes detection-cap already-capped "
         "common-frames negative-ids unlisted-labels rename-unused no-regions "
-        "one-sector not-test-set "
+        "one-sector not-test-set interpolated not-verified "
         # The way that the files were read.
         "header-skipped spare-fields rows-reshaped joined-by-name export world-positions "
         "harmless-layout result-classes positive-class missing-as-class no-meta "
@@ -138,7 +138,7 @@ FINDINGS = {
         "empty-slice no-cutoff recall-unreached no-positive-mota no-velocity no-attribute no-roi "
         "no-point-counts pycocotools-differs kit-differs lvis-differs "
         # Comparisons and rankings.
-        "baseline new-classes score-floor scores-shifted row-not-checked"
+        "baseline new-classes score-floor scores-shifted row-not-checked heading"
     ),
     **Kind("fact", topic="rules").of("rules"),
     **Kind("fact", topic="intervals").of("interval few-units too-few-units no-interval"),

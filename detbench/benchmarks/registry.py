@@ -28,6 +28,7 @@ MODULES = {
     "dota": "detbench.benchmarks.dota.benchmark",
     "mots": "detbench.benchmarks.mots.benchmark",
     "lvis": "detbench.benchmarks.lvis.benchmark",
+    "bdd100k": "detbench.benchmarks.bdd100k.benchmark",
 }
 # Protocols that are no benchmark's, and the module that holds their METRIC_SPECS.
 _OTHERS = {

@@ -71,10 +71,9 @@ def convert(text_format: str, side: str, source: str, target: str, **given: Any)
 @options.choice("--benchmark", tuple(submissions()), "The format. [default: from the files]")
 @options.path("--split", "A split or seqmap: the frames or sequences that must have a file.")
 @options.path("--gt", "For nuScenes: the data root, whose tables list the samples.", "PATH")
+@options.path("--pack", "Write the upload, with the copies and stubs that it needs.", "ZIP")
 @options.JSON
-def check(
-    results: str, benchmark: str | None, split: str | None, gt: str | None, json: str | None
-) -> None:
+def check(results: str, json: str | None, **given: Any) -> None:
     """List every problem in a submission, without its labels.
 
     It applies the official parsers' strict rules, and exits with 2 if there is a problem.
@@ -84,12 +83,15 @@ def check(
     \b
     Examples:
       detbench check submission.zip --split test.txt
+      detbench check tracker/ --pack upload.zip
       detbench check results_nusc.json --split test --gt data/nuscenes
     """
-    findings = check_submission(results, benchmark=benchmark, split=split, gt=gt)
+    findings = check_submission(results, **given)
     sizes = f"{pluralise(findings.files, 'file')}, {pluralise(findings.boxes, 'box')}"
     summary = f"{findings.benchmark}: {sizes}, {pluralise(len(findings.problems), 'problem')}"
-    lines = "\n".join([*map(printable, findings.problems), summary])
+    if given["pack"]:
+        summary += "; no zip was written" if findings.problems else f"; wrote {given['pack']}"
+    lines = "\n".join(map(printable, [*findings.problems, summary]))
     shared = findings._replace(
         problems=list(map(without_paths, findings.problems)),
         notes=[note.shared() for note in findings.notes],

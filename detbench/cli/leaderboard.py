@@ -3,12 +3,12 @@
 import os
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
 import detbench
+from detbench.api.leaderboard import name_of
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.registry import MODULES, find
 from detbench.cli import options
@@ -29,7 +29,13 @@ _RANKING = options.together(
         multiple=True,
         help="A column, as a key, glob or field. Repeatable; the first decides the ranking.",
     ),
-    options.path("--expect", "TOML with published figures; exit 1 if one is not reproduced."),
+    options.EXPECT,
+    click.option("--baseline", metavar="NAME", help="Add each result's change from this one."),
+    options.choice(
+        "--order", ("rank", "given"), "The rows' order. [default: rank; given in LaTeX]"
+    ),
+    options.SEQUENCES,
+    options.flag("--held-out", "Say what choosing the best tracker is worth on videos left out."),
     click.option(
         "--format",
         "style",
@@ -67,6 +73,7 @@ def leaderboard() -> None:
     Examples:
       detbench leaderboard mot MOT17/train/ Lif_T/ MPNTrack/ DeepSORT/ --expect published.toml
       detbench leaderboard kitti label_2/ old=a.zip new=b.zip --split val.txt --format latex
+      detbench leaderboard mot MOT17/train/ sweep/* --baseline default --held-out
       detbench leaderboard base.run ours=seed1.run ours=seed2.run --figure curves.pdf
     """
 
@@ -77,9 +84,7 @@ def _by_name(arguments: tuple[str, ...]) -> dict[str, list[Any]]:
     for argument in arguments:
         name, _, path = argument.partition("=")
         if not path or os.path.exists(argument):
-            path, place = argument, Path(os.path.abspath(argument))
-            place = place.parent if place.stem in ("data", "submit") else place
-            name = place.name if place.is_dir() else Path(place.name.removesuffix(".gz")).stem
+            path, name = argument, name_of(argument)
             unnamed.add(name)
         if name in named and name in unnamed:
             raise DetbenchError(
@@ -116,6 +121,7 @@ def _rank(
     name: str | None, gt: str | None, results: tuple[str, ...], given: dict[str, Any]
 ) -> None:
     style, json, figure = given.pop("style") or "text", given.pop("json"), given.pop("figure")
+    order = given.pop("order")
     announce_files()
     settings = gathered(find(name).options, given) if name else given
     with called_from("command"):
@@ -124,8 +130,8 @@ def _rank(
         from detbench.report.figures import save_panels
         from detbench.report.leaderboard_plots import leaderboard_charts
 
-        save_panels(leaderboard_charts(board), figure)
-    sheets = ranking_sheets(board, style)
+        save_panels(leaderboard_charts(board), list(board.seeds), figure)
+    sheets = ranking_sheets(board, style, order)
     present(text.RENDERERS[style](sheets), board.notes, json, board.to_json)
     if style == "csv" and sheets[1:]:
         say(text.plain(sheets[1:]), err=True)

@@ -1,5 +1,7 @@
 """The options that commands share, and a benchmark's options as click's."""
 
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -111,6 +113,35 @@ def gathered(options: type[Options], given: Mapping[str, Any]) -> dict[str, Any]
     return options.gathered({name: value for name, value in given.items() if value is not None})
 
 
+def _figures(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> Any:
+    """A file of published figures, or figures by the name of their result, which may be ""."""
+    if len(values) == 1 and ("=" not in values[0] or os.path.exists(values[0])):
+        return PATH.convert(values[0], param, ctx)
+    rows: dict[str, dict[str, str]] = {}
+    for value in values:
+        name = value.partition("=")[0].rpartition(":")[0]
+        # A comma may also stand between thousands.
+        parts = re.split(
+            r",(?=[^,]*=)", re.sub(r"(?<=\d),(?=\d{3}\b)", "", value.removeprefix(f"{name}:"))
+        )
+        if not all("=" in part for part in parts):
+            raise click.BadParameter("expected one file, or figures as in HOTA=68.5,IDs=116")
+        pairs = (part.rsplit("=", 1) for part in parts)
+        rows.setdefault(name, {}).update((key.strip(), figure.strip()) for key, figure in pairs)
+    return rows or None
+
+
+EXPECT = click.option(
+    "--expect",
+    multiple=True,
+    callback=_figures,
+    metavar="FIGURES",
+    help="Published figures, as in HOTA=68.5,IDs=116, or a TOML file of them. If one differs, say "
+    "why and exit with 1.",
+)
+SEQUENCES = as_options(
+    {"sequences": Flag(list[str], "Only these of a tracker's sequences; globs too.")}
+)
 JOBS = click.option(
     "--jobs", type=click.IntRange(min=1), metavar="N", help="Threads. [default: the cores, up to 8]"
 )

@@ -169,7 +169,8 @@ class Outputs:
         if self.gate:
             from detbench.regression.checks import EXIT_STATUS
 
-            click.get_current_context().exit(EXIT_STATUS[run.details["status"]])
+            if status := EXIT_STATUS[run.details["status"]]:
+                click.get_current_context().exit(status)
 
     def write(self, result: Run) -> None:
         if self.save:
@@ -215,9 +216,10 @@ def scoring_command(name: str) -> click.Command:
     @options.OUTPUTS
     @options.OBJECTS
     @options.path("--gate", "Check the floors and cases of a TOML gate; exit with 1 on a failure.")
+    @options.EXPECT
     @options.together(*(by_sequence if benchmark.unit.is_sequence else by_frame), *exports)
     def command(gt: str, results: str, **given: Any) -> None:
-        wanted = Outputs.take(given)
+        wanted, expected = Outputs.take(given), given.pop("expect")
         paths = {flag: given.pop(flag) for flag in benchmark.extras.exports}
         lines = benchmark.extras.official_lines if given.pop("official_lines", False) else None
         chosen = gathered(benchmark.options, given) | {"keep_ledger": wanted.needs_ledger}
@@ -232,10 +234,17 @@ def scoring_command(name: str) -> click.Command:
         )
         with called_from("command"), evaluation:
             result = evaluation.score(results)
+        if expected:
+            from detbench.api.leaderboard import with_published
+
+            with called_from("command"):
+                result = with_published(result, expected, name, gt, results, chosen)
         for flag, path in paths.items():
             if path:
                 benchmark.extras.exports[flag].write(result, path)
         with using_jobs(settings.jobs):
             wanted.deliver(result, lines)
+        if not all(figure["reproduced"] for figure in result.details.get("expected", ())):
+            click.get_current_context().exit(1)
 
     return command

@@ -63,7 +63,8 @@ def cutoffs(run: str, json: str | None, **settings: Any) -> None:
 @options.path("--html", "Where to write the report. [default: beside RUN, ending in .html]")
 @options.together(options.PLOTS, options.OBJECTS, options.IDENTITIES, options.SUSPECTS)
 @options.together(options.DATA, options.NO_BOXES, options.EXPLAINING, options.INTERVAL)
-def report(run: str, **given: Any) -> None:
+@options.together(options.SEQUENCES, options.JSON, options.SAVE)
+def report(run: str, sequences: list[str] | None, **given: Any) -> None:
     """Write the HTML report, figures or tables of a saved run.
 
     \b
@@ -71,10 +72,13 @@ def report(run: str, **given: Any) -> None:
       detbench report tonight.run
       detbench report tonight.run --html report.html --data kitti/ --view bbox
       detbench report tonight.run --plots figures/ --plot-format pdf
+      detbench report tracks.run --sequences '*-FRCNN' --save frcnn.run
     """
-    if not any(given[name] for name in ("html", "plots", "objects", "identities", "suspects")):
+    outputs = "html", "plots", "objects", "identities", "suspects", "json", "save"
+    if not (sequences or any(map(given.get, outputs))):
         given["html"] = f"{Path(run).with_suffix('')}.html"
-    Outputs.take(dict(given)).deliver(detbench.load_run(run))
+    wanted, result = Outputs.take(dict(given)), detbench.load_run(run)
+    wanted.deliver(result if sequences is None else result.subset(sequences))
     if given["html"]:
         say(f"Wrote {given['html']}", err=True)
 

@@ -22,7 +22,7 @@ from detbench.core.detection.accumulators import Accumulator, Area, Chunk, Sum, 
 from detbench.core.detection.ledger import CurveSpec, best_point, counts_on
 from detbench.core.detection.rules import ClassCurves, with_mean
 from detbench.core.ledger import Counts
-from detbench.kernels.curves import KITTI_SLOTS, raise_to_best_after, slot_ranks
+from detbench.kernels.curves import raise_to_best_after, slot_ranks
 from detbench.kernels.matching import FALSE, FOUND, RECORDED, TRUE
 from detbench.kernels.waymo_curves import REWEIGHED
 
@@ -164,7 +164,7 @@ class _CocoRecall(Accumulator):
 class _Kitti(AccumulatorGroup):
     def __init__(self, spec: Samples, labels: Ints) -> None:
         sizes = enumerate(labels.tolist())
-        super().__init__([_KittiVariant(v, size, v < spec.oriented) for v, size in sizes])
+        super().__init__([_KittiVariant(spec, v, size) for v, size in sizes])
 
     def result(self) -> Array:
         curves = super().result()
@@ -174,11 +174,12 @@ class _Kitti(AccumulatorGroup):
 class _KittiVariant(Accumulator):
     """The precision of one variant, and its orientation if it has one."""
 
-    def __init__(self, variant: int, labels: int, oriented: bool) -> None:
-        self._variant, self._labels, self._oriented = variant, labels, oriented
+    def __init__(self, spec: Samples, variant: int, labels: int) -> None:
+        oriented = variant < spec.oriented
+        self._spec, self._variant, self._labels, self._oriented = spec, variant, labels, oriented
         self._sums = [Sum() for _ in range(3 + oriented)]
         self._areas = [Area() for _ in range(1 + oriented)]
-        self._slots = np.zeros((1 + oriented, KITTI_SLOTS))
+        self._slots = np.zeros((1 + oriented, spec.recall_steps + 1))
 
     def _columns(self, chunk: Chunk) -> list[Array]:
         columns: list[Array] = [chunk.has(self._variant, bit) for bit in (RECORDED, FALSE, TRUE)]
@@ -187,7 +188,8 @@ class _KittiVariant(Accumulator):
         return columns
 
     def _ranks(self) -> Ints:
-        return slot_ranks(int(self._sums[0].total), self._labels)
+        sampling = self._spec.recall_steps, self._spec.repeat_scores
+        return slot_ranks(int(self._sums[0].total), self._labels, *sampling)
 
     def descend(self, chunk: Chunk) -> None:
         for total, column in zip(self._sums, self._columns(chunk), strict=True):

@@ -85,6 +85,7 @@ class MetricSpecs:
     footnotes: what a table says of each of the protocol's caveats, by code.
     main: the field by which the default gate judges a class, if it is not the headline's.
     switches: a tracker's fields for identity switches and fragments.
+    headings: what papers call a part of a key. Users may name a column so.
     """
 
     def __init__(
@@ -97,8 +98,9 @@ class MetricSpecs:
         footnotes: Mapping[str, Footnote] = {},
         main: str | None = None,
         switches: Sequence[str] = (),
+        headings: Mapping[str, str] = {},
     ) -> None:
-        self.main, self.switches = main, switches
+        self.main, self.switches, self.headings = main, switches, headings
         self.fields, self.aliases, self.default_keys = fields, aliases, default_keys
         self._otherwise, self._between, self._footnotes = otherwise, between, footnotes
 

@@ -8,6 +8,7 @@ import textwrap
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timezone
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -72,9 +73,14 @@ class Best(Marked):
 
 
 class Spanned(Sheet, frozen=True):
-    """A sheet whose figures have a heading in common, which a table without a title needs."""
+    """A sheet with headings above its header, for LaTeX.
+
+    heading: what all its figures have in common, which a table without a title needs.
+    groups: for each column, the heading that it shares with its neighbours, or "".
+    """
 
     heading: str = ""
+    groups: Sequence[str] = ()
 
 
 def bare(cell: Cell) -> Cell:
@@ -88,6 +94,8 @@ def number(value: float | None) -> Number | None:
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 _LATEX |= {mark: "\\" + mark for mark in "&%$#_{}"}
 _LATEX |= {"±": r"$\pm$", "†": r"$^\dagger$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"}
+# After a row's end, a star or a bracket would be read as an argument of it.
+_LATEX |= {"*": "{*}", "Δ": r"$\Delta$", "\N{MINUS SIGN}": "$-$"}
 _LATEX |= {"‡": r"$^\ddagger$", "§": r"$^\S$"}
 _LATEX_FOOTNOTE_WIDTH = 55  # characters; a longer line would stretch the last column
 # Rows that begin with one of these describe or sum up the others, and are not sorted among them.
@@ -254,14 +262,24 @@ def _latex(sheet: Sheet) -> str:
     def line(cells: Iterable[Cell]) -> str:
         return " & ".join(map(text, cells)) + r" \\"
 
+    def spans(groups: Sequence[str]) -> list[str]:
+        """A row of headings, each over the columns that have it, and the rules below them."""
+        cells, rules, start = [], [], 1
+        for name, members in groupby(groups):
+            size = len(list(members))
+            cells += [rf"\multicolumn{{{size}}}{{c}}{{{text(name)}}}"] if name else [""] * size
+            rules += [rf"\cmidrule(lr){{{start}-{start + size - 1}}}"] if name else []
+            start += size
+        return [" & ".join(cells).strip() + r" \\", " ".join(rules)]
+
     columns = "".join("r" if right else "l" for right in numeric_columns(sheet))
     remarks = [sheet.title, *sheet.caption.splitlines(), r"Needs \usepackage{booktabs}."]
     lines = [f"% {printable(remark)}" for remark in remarks]
     lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
-    if isinstance(sheet, Spanned) and sheet.heading:
+    if isinstance(sheet, Spanned):
         first = columns.rindex("l") + 1
-        span = rf"\multicolumn{{{len(columns) - first}}}{{c}}{{{text(sheet.heading)}}} \\"
-        lines += ["& " * first + span, rf"\cmidrule(l){{{first + 1}-{len(columns)}}}"]
+        for groups in ([""] * first + [sheet.heading] * (len(columns) - first), sheet.groups):
+            lines += spans(groups) if any(groups) else []
     lines += [line(sheet.header), r"\midrule", *map(line, sheet.rows), r"\bottomrule"]
     lines += [
         rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {text(part)}}} \\"

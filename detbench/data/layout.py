@@ -16,7 +16,7 @@ from detbench.data.columns import NO_BOX3D, column
 
 LARGEST_FRACTION = 2  # a box in fractions may reach past the edge of its image
 SizeOrder: TypeAlias = Literal["hwl", "hlw", "whl", "wlh", "lhw", "lwh"]
-Axes: TypeAlias = Literal["camera", "lidar"]
+Axes: TypeAlias = Literal["camera", "lidar", "left-up"]
 Origin: TypeAlias = Literal["bottom", "center"]
 YawUnit: TypeAlias = Literal["radians", "degrees"]
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
@@ -34,7 +34,8 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """The way that boxes are written. What is left out is the format's, and KITTI's for arrays.
 
     size_order: the order of the three sizes.
-    axes: "camera" (x right, y down, z ahead) or "lidar" (x ahead, y left, z up, yaw about z).
+    axes: "camera" (x right, y down, z ahead), "lidar" (x ahead, y left, z up, yaw about z), or
+        "left-up" (x left, y up, z ahead, with a LiDAR's yaw).
     origin: whether the position is that of the "bottom" face or the "center".
     yaw_unit, yaw_offset: the unit of the yaw, and degrees to add to it.
     box_format: what the four numbers of an image box are.
@@ -115,6 +116,8 @@ def _block_to_camera(boxes: Array, layout: Layout) -> Array:
     yaw = yaw + math.radians(layout.yaw_offset or 0)
     if layout.axes == "lidar":
         x, y, z, yaw = -y, -z, x, -yaw - math.pi / 2
+    if layout.axes == "left-up":
+        x, y, yaw = -x, -y, -yaw - math.pi / 2
     if layout.origin != "bottom":
         y = y + height / 2
     converted = np.column_stack([x, y, z, height, width, length, yaw])
@@ -150,6 +153,8 @@ def convert(boxes: Boxes, layout: Layout, native: BoxFormat = "xyxy") -> Boxes:
     for name, values in boxes.columns.items():
         if column(name).turns and layout.axes == "lidar":
             boxes = boxes.with_columns(**{name: np.column_stack([-values[:, 1], values[:, 0]])})
+        if column(name).turns and layout.axes == "left-up":
+            boxes = boxes.with_columns(**{name: values * (-1, 1)})
     return replace(boxes, classes=renamed(boxes.classes, layout.rename))
 
 

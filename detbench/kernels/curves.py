@@ -21,8 +21,6 @@ from detbench.base.arrays import (
 from detbench.kernels.boundary import helper, kernel
 from detbench.kernels.matching import FALSE, FOUND, RECORDED, TRUE
 
-KITTI_SLOTS = 41
-
 
 @helper
 def _total(frames: Array, weight: Ints) -> int:
@@ -46,18 +44,30 @@ def _area(top: Array, true: Ints, false: Ints, points: int, labels: int) -> floa
 
 
 @helper
-def slot_ranks(scores: int, labels: int) -> Ints:
-    """Which of pass 1's scores, counted from 1, are the cut-offs of the devkit's 41 slots."""
-    ranks = np.empty(KITTI_SLOTS, np.int64)
+def slot_ranks(scores: int, labels: int, recall_steps: int, repeats: int) -> Ints:
+    """Which of pass 1's scores, counted from 1, are the cut-offs of the slots. KITTI has 41.
+
+    With `repeats` a score fills every slot that its recall is nearest to, in the very arithmetic of
+    the kits that do so.
+    """
+    ranks = np.empty(recall_steps + 1, np.int64)
     target, rank, filled = 0.0, 0, 0
-    while rank < scores and filled < KITTI_SLOTS:
+    while rank < scores and filled < len(ranks):
         # Ranks well below the target are certain to be skipped.
         rank = min(max(rank + 1, int(target * labels) - 2), scores)
-        while rank < scores and (rank + 1) / labels - target < target - rank / labels:
+        while rank < scores and (
+            (rank + 1) / labels + rank / labels < 2 * target
+            if repeats
+            else (rank + 1) / labels - target < target - rank / labels
+        ):
             rank += 1
-        ranks[filled] = rank
-        filled += 1
-        target += 1 / 40
+        reach = min(rank + 1, scores) / labels + rank / labels + 1e-6
+        is_due = True
+        while is_due and filled < len(ranks):
+            ranks[filled] = rank
+            filled += 1
+            target += 1 / recall_steps
+            is_due = repeats != 0 and reach > 2 * target
     return ranks[:filled]
 
 
@@ -72,10 +82,10 @@ def raise_to_best_after(slots: Floats) -> None:
 
 @helper
 def _sample_kitti(
-    slots: Floats, top: Array, true: Ints, false: Ints, recorded: Ints, points: int, labels: int
+    slots: Floats, top: Array, true: Ints, false: Ints, recorded: Ints, ranks: Ints
 ) -> None:
-    """Fill the devkit's 41 slots. `recorded` counts the scores of pass 1 up to each point."""
-    ranks, point = slot_ranks(recorded[points - 1] if points else 0, labels), 0
+    """Fill the slots that have a rank. `recorded` counts the scores of pass 1 up to each point."""
+    point = 0
     for slot in range(len(ranks)):
         while recorded[point] < ranks[slot]:
             point += 1
@@ -93,14 +103,16 @@ def kitti_curves(
     label_frame: Ints,
     counted: FlagTable,
     weights: IntTable,
+    recall_steps: int,
+    repeats: int,
 ) -> Array:
-    """[resample, curve, 41 slots + area + labels].
+    """[resample, curve, slots + area + labels], with one slot more than there are recall steps.
 
     The curves are precision for each variant, then orientation for each column of `similarity`,
     which belong to the first variants.
     """
     entries, variants = steps.shape
-    curves = np.zeros((len(weights), variants + similarity.shape[1], KITTI_SLOTS + 2))
+    curves = np.zeros((len(weights), variants + similarity.shape[1], recall_steps + 3))
     kept_frame, kept_step = np.empty(entries, np.uint32), np.empty(entries, np.uint8)
     kept_similarity, ends_point = np.zeros(entries), np.zeros(entries + 1, np.uint8)
     true, false = np.empty(entries + 1, np.int64), np.empty(entries + 1, np.int64)
@@ -135,11 +147,12 @@ def kitti_curves(
                 points += ends_point[index]
             labels = _total(label_frames, weight)
             curve = curves[resample, variant]
-            _sample_kitti(curve, true, true, false, recorded, points, labels)
+            ranks = slot_ranks(recorded[points - 1] if points else 0, labels, recall_steps, repeats)
+            _sample_kitti(curve, true, true, false, recorded, ranks)
             curve[-2], curve[-1] = _area(true, true, false, points, labels), labels
             if oriented:
                 curve = curves[resample, variants + variant]
-                _sample_kitti(curve, agreed, true, false, recorded, points, labels)
+                _sample_kitti(curve, agreed, true, false, recorded, ranks)
                 curve[-2], curve[-1] = _area(agreed, true, false, points, labels), labels
     return curves
 

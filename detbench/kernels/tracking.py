@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from detbench.base.arrays import Flags, Floats, Ints
+from detbench.base.arrays import Array, Flags, Floats, Ints
 from detbench.kernels.assignment import assign
 from detbench.kernels.boundary import kernel
 
@@ -57,6 +57,79 @@ def match_clear(
                 last_track[item], last_step[item] = pair_track[pair], step
         step += 1
     return chosen, replaced, runs
+
+
+@kernel(
+    label_offsets="F+1 -> L",
+    label_object="L",
+    result_offsets="F+1 -> D",
+    track="D",
+    score="D",
+    pair_offsets="L+1 -> P",
+    pair_result="P",
+    distance="P",
+)
+def match_passes(
+    label_offsets: Ints,
+    label_object: Ints,
+    result_offsets: Ints,
+    track: Ints,
+    score: Floats,
+    pair_offsets: Ints,
+    pair_result: Ints,
+    distance: Floats,
+    thresholds: Floats,
+    most_pairs_first: int,
+) -> tuple[Array, Array]:
+    """py-motmetrics' matching: for each threshold and label, its pair and the track it left, or -1.
+
+    An object keeps the track that it last had, through any gap. The assignment of the rest makes
+    as many pairs as it can if `most_pairs_first`, as motmetrics does from 1.2 on.
+    """
+    shape = (len(thresholds), len(label_object))
+    paired, replaced = np.full(shape, -1, np.int64), np.full(shape, -1, np.int64)
+    free, column_of = np.empty(len(track), np.bool_), np.empty(len(track), np.int64)
+    row, column = np.empty(len(distance), np.int64), np.empty(len(distance), np.int64)
+    source, weight = np.empty(len(distance), np.int64), np.empty(len(distance))
+    chosen = np.empty(len(distance), np.bool_)
+    for level in range(len(thresholds)):
+        last = np.full(len(label_object), -1, np.int64)
+        for frame in range(len(label_offsets) - 1):
+            first, end = label_offsets[frame], label_offsets[frame + 1]
+            columns = 0
+            for result in range(result_offsets[frame], result_offsets[frame + 1]):
+                free[result], column_of[result] = score[result] >= thresholds[level], columns
+                columns += free[result]
+            for label in range(first, end):
+                for result in range(result_offsets[frame], result_offsets[frame + 1]):
+                    if track[result] == last[label_object[label]] and free[result]:
+                        for pair in range(pair_offsets[label], pair_offsets[label + 1]):
+                            if pair_result[pair] == result:
+                                paired[level, label], free[result] = pair, False
+                        break
+            size, farthest = 0, 0.0
+            for label in range(first, end):
+                for pair in range(pair_offsets[label], pair_offsets[label + 1]):
+                    if paired[level, label] < 0 and free[pair_result[pair]]:
+                        row[size], column[size] = label - first, column_of[pair_result[pair]]
+                        source[size], chosen[size] = pair, False
+                        size, farthest = size + 1, max(farthest, distance[pair])
+            if not size:
+                continue
+            # What leaving a label unpaired costs.
+            forbidden = 2 * farthest + 1
+            if most_pairs_first:
+                forbidden = 2 * min(end - first, columns) * (farthest + 1) + 1
+            for at in range(size):
+                weight[at] = forbidden - distance[source[at]]
+            assign(row[:size], column[:size], weight[:size], end - first, columns, chosen[:size])
+            for at in range(size):
+                if chosen[at]:
+                    label, now = first + row[at], track[pair_result[source[at]]]
+                    before = last[label_object[label]]
+                    paired[level, label], last[label_object[label]] = source[at], now
+                    replaced[level, label] = -1 if before == now else before
+    return paired, replaced
 
 
 @kernel(rows_by_object="R", row_object="R", pair_offsets="R+1 -> P", pair_track="P")

@@ -107,6 +107,23 @@ class Export(NamedTuple):
     write: Callable[[Run, str], None]
 
 
+class Variant(NamedTuple):
+    """A known way in which a published figure may have been made otherwise.
+
+    words: what follows "with", as in "with the loose IoUs".
+    kind: two variants of one kind are never tried together.
+    options: the arguments of `evaluate` that score so.
+    reading: or else the function that gives such figures from a finished run.
+    how: what a user does to get the figures of `reading`.
+    """
+
+    words: str
+    kind: str
+    options: Mapping[str, Any] = {}
+    reading: Callable[[Run], Run] | None = None
+    how: str = ""
+
+
 class Extras(NamedTuple):
     """A benchmark's additions to the commands. Scoring never reads these.
 
@@ -117,6 +134,7 @@ class Extras(NamedTuple):
     exports: further outputs of its command, by flag.
     writer: "module:name" of the function that gives the files of its text format, for `convert`.
     class_names: given a run's signature, the names of the classes that its files number.
+    variants: "module:name" of the function that gives a run's `Variant`s, from it and its labels.
     """
 
     other_formats: Mapping[str, Mapping[str, str]] = {}
@@ -126,6 +144,7 @@ class Extras(NamedTuple):
     exports: Mapping[str, Export] = {}
     writer: str = ""
     class_names: Callable[[Mapping[str, Any]], Mapping[str, str]] | None = None
+    variants: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

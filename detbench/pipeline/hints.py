@@ -96,7 +96,9 @@ class Caller(NamedTuple):
     def instruction(self, cure: Mapping[str, Any]) -> str:
         """The words that tell the caller to apply these flat options."""
         steps = [self.swap] if SWAP in cure else []
-        dropped = [name for name, value in cure.items() if value is False]
+        flags = self.options.flags()
+        # A flag with a spelling of its own, such as --no-diagnose, is what turns its option off.
+        dropped = [n for n, value in cure.items() if value is False and not flags[n].spelling]
         if dropped:
             names = [self._flag(name) if self.route == "command" else name for name in dropped]
             steps.append(f"leave out {' and '.join(names)}")
@@ -123,7 +125,9 @@ class Caller(NamedTuple):
                 if self._is_of_entry(name):
                     words += ["--layout", f"{self.entry}:{self._flag(name)[2:]}={word}"]
                 else:
-                    words += [self._flag(name)] if value is True else [self._flag(name), word]
+                    words += (
+                        [self._flag(name)] if isinstance(value, bool) else [self._flag(name), word]
+                    )
         return join(words)
 
     def _arguments(self, cure: Mapping[str, Any]) -> str:

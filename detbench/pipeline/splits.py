@@ -9,6 +9,7 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
+from detbench.base.files import PathLike
 from detbench.data.boxes import locate, locate_typed
 from detbench.formats.delimited import read_names
 from detbench.formats.folders import Member, files_under
@@ -36,16 +37,20 @@ def digest(units: Array) -> str:
     return hashlib.sha256("\n".join(names).encode(errors="replace")).hexdigest()[:16]
 
 
+def lists_beside(gt: PathLike) -> list[str]:
+    """The folders of splits near the labels."""
+    parents = list(Path(os.path.abspath(gt)).parents)[:_LEVELS_UP]
+    return [os.fspath(parent / _LISTS) for parent in parents if (parent / _LISTS).is_dir()]
+
+
 def _lists(gt: Input) -> Iterator[Member]:
     """The files of ImageSets/ within the labels' folder or archive, or beside it."""
     if not isinstance(gt.given, (str, os.PathLike)):
         return
     for folder in gt.files.opened(gt.given):
         yield from (member for member in folder.members if f"/{_LISTS}/" in f"/{member.name}")
-    for parent in list(Path(os.path.abspath(gt.given)).parents)[:_LEVELS_UP]:
-        if (parent / _LISTS).is_dir():
-            for member in files_under(os.fspath(parent / _LISTS)):
-                yield member._replace(name=f"{_LISTS}/{member.name}")
+    for path in lists_beside(gt.given):
+        yield from (member._replace(name=f"{_LISTS}/{member.name}") for member in files_under(path))
 
 
 def listed_split(gt_input: Input, gt: Source, dt: Source) -> KnownSplit | None:

@@ -81,8 +81,8 @@ def _recall(run: Run, key: str) -> float | None:
 def fragment_keys(run: Run) -> list[str]:
     """The key of each class's fragments over all frames, for a tracker that has TrackEval's."""
     names = run.ledger.by_class() if run.ledger and run.outcomes is not None else ()
-    keys = (f"{escape(name)}/COMBINED/Frag" for name in names)
-    return [key + ALL_FRAMES for key in keys if key in run.metrics]
+    rows = (f"{escape(name)}/COMBINED" for name in names)
+    return [f"{row}/Frag{ALL_FRAMES}" for row in rows if f"{row}/HOTA" in run.metrics]
 
 
 def _fragments(run: Run, key: str) -> float | None:

@@ -1,97 +1,36 @@
-"""Many results against one ground truth: their ranking, and the check of published figures."""
+"""Many results against one ground truth: their ranking, ties and changes from a baseline."""
 
 import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal, InvalidOperation
 from itertools import combinations
 from typing import Any
 
-import msgspec
 import numpy as np
 
+from detbench.base.arrays import Floats
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note, kind_of
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import MetricSpecs
-from detbench.core.run import FORMAT, Run, as_json, caveats_of
+from detbench.core.run import FORMAT, Run, as_json
 from detbench.core.statistics.correlation import correlations
 from detbench.regression import bootstrap
-from detbench.regression.comparison import mean_of, over_seeds
+from detbench.regression.columns import (
+    asks_for_means,
+    class_means,
+    keys_for,
+    means_switches,
+    with_class_means,
+)
+from detbench.regression.comparison import Change, mean_of, over_seeds
 from detbench.regression.groups import Groups
+from detbench.regression.held_out import HeldOut
+from detbench.regression.published import Checked
 
 RANK_KINDS = ("kendall", "spearman")
-
-
-class Published(msgspec.Struct, forbid_unknown_fields=True):
-    """Figures as a paper prints them: ratios in per cent, and in quotes to keep trailing zeros."""
-
-    name: str
-    figures: dict[str, str | int]
-    source: str = ""
-
-
-class Expectations(msgspec.Struct, forbid_unknown_fields=True):
-    row: list[Published]
-
-
-class Reproduction(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One published figure beside the measured one."""
-
-    name: str
-    metric: str
-    published: str
-    measured: float | None  # in the published unit
-    reproduced: bool
-    source: str
-    caveats: list[str] = []  # their codes
-
-
-def keys_for(pattern: str, result: Run) -> list[str]:
-    """The keys for a glob, or for a bare field such as MOTA in the headline rows."""
-    prefixes = dict.fromkeys(key.rpartition("/")[0] for key in result.headline)
-    beside = [key for prefix in prefixes if (key := f"{prefix}/{pattern}") in result.metrics]
-    return metric_specs_of(result.signature).matching(pattern, result.metrics) or beside
-
-
-def _reproduce(row: Published, key: str, figure: str | int, result: Run) -> Reproduction:
-    try:
-        published = Decimal(str(figure).replace(",", "") if "." in str(figure) else figure)
-        step = Decimal(1).scaleb(int(published.as_tuple().exponent))
-    except (InvalidOperation, ValueError) as error:
-        raise DetbenchError(f"{row.name}, {key}: {figure!r} is not a number") from error
-    keys = keys_for(key, result)
-    if len(keys) > 1:
-        raise DetbenchError(f"{row.name}: {key!r} could mean {first_few(keys)}; give the whole key")
-    value = result.metrics[keys[0]] if keys else None
-    if value is not None and metric_specs_of(result.signature)[keys[0]].is_ratio:
-        value *= 100
-    # Half a unit of the last published digit, with room for either way of rounding a tie.
-    agrees = value is not None and abs(value - float(published)) <= float(step) * (0.5 + 1e-9)
-    key = keys[0] if keys else key
-    codes = [code for code, marked in caveats_of(result).items() if key in marked]
-    return Reproduction(row.name, key, str(figure), value, agrees, row.source, codes)
-
-
-def reproduce(
-    rows: list[Published], results: Mapping[str, Run]
-) -> tuple[list[Reproduction], list[Note]]:
-    """Check each row against the result of its name, or one whose name ends in a dot and it."""
-    checked, unused = [], []
-    for row in rows:
-        names = [n for n in results if f".{n}".casefold().endswith(f".{row.name}".casefold())]
-        unused += [] if names else [row.name]
-        for name in names:
-            checked += [_reproduce(row, *pair, results[name]) for pair in row.figures.items()]
-    if not checked:
-        raise DetbenchError(
-            f"the published rows ({first_few(unused)}) name none of the results "
-            f"({first_few(results)}); name a result with NAME=PATH"
-        )
-    message = f"Published rows with no result here: {first_few(dict.fromkeys(unused), 10)}."
-    return checked, [Note("row-not-checked", message)] if unused else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,22 +40,28 @@ class Ranking:
     agreement: the rank correlations of two metrics.
     deviations: for each entry of several seeds, the standard deviation of each metric.
     tied: for each entry, the columns in which it is behind the best by no more than noise.
+    seeds: each entry's runs, in the order in which the entries were given.
+    changes: each other entry's change from the `baseline` in `ranked_by`, with its interval.
     """
 
     results: Mapping[str, Run]
     columns: list[str]
+    ranked_by: str
     agreement: list[dict[str, Any]]
-    reproductions: list[Reproduction]
     notes: list[Note]
     deviations: dict[str, Metrics] = field(default_factory=dict)
     tied: dict[str, list[str]] = field(default_factory=dict)
     seeds: dict[str, list[Run]] = field(default_factory=dict)
     resampled: str = ""  # the basis of the ties, in words
     judged: list[str] = field(default_factory=list)  # the columns with one best and all margins
+    baseline: str | None = None
+    changes: dict[str, Change] = field(default_factory=dict)
+    held_out: HeldOut | None = None
+    checked: Checked = field(default_factory=Checked)
 
     @property
     def reproduced(self) -> bool:
-        return all(row.reproduced for row in self.reproductions)
+        return all(figure.reproduced for figure in self.checked.figures)
 
     @property
     def metric_specs(self) -> MetricSpecs:
@@ -136,7 +81,13 @@ class Ranking:
             if name in self.deviations:
                 ranking[-1] |= {"seeds": len(self.seeds[name]), "deviations": self.deviations[name]}
             ranking[-1] |= {"tied": self.tied[name]} if self.tied else {}
-        sections = {"agreement": self.agreement, "expected": self.reproductions}
+            ranking[-1] |= {"change": self.changes[name]} if name in self.changes else {}
+        sections: dict[str, object] = {
+            "agreement": self.agreement,
+            "expected": self.checked.figures,
+        }
+        sections |= {"reasons": self.checked.reasons} if self.checked.tried else {}
+        sections |= {"held_out": self.held_out} if self.held_out else {}
         return as_json({"format": FORMAT, "ranking": ranking, **sections, "notes": self.notes})
 
 
@@ -165,6 +116,26 @@ def _seed_margin(board: Ranking, names: Sequence[str], key: str) -> float:
     return float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
 
 
+def _changes(
+    board: Ranking, resampled: Mapping[str, Mapping[str, Floats]], quantiles: Sequence[float]
+) -> dict[str, Change]:
+    """Each other entry's change from the baseline, with an interval if it was resampled."""
+    key, base, changes = board.ranked_by, board.baseline, dict[str, Change]()
+    for name in (name for name in board.results if base is not None and name != base):
+        assert base is not None
+        old, new = (board.results[entry].metrics.get(key) for entry in (base, name))
+        if old is None or new is None:
+            continue
+        draws = [resampled.get(entry, {}).get(key) for entry in (base, name)]
+        known = {} if draws[0] is None or draws[1] is None else {key: draws[1] - draws[0]}
+        delta, of_seeds = new - old, _seed_margin(board, (base, name), key)
+        ends = bootstrap.percentiles(known, quantiles).get(key, ())
+        reaches = zip((-1, 1), ends, strict=False)
+        bounds = (delta + side * math.hypot(end - delta, of_seeds) for side, end in reaches)
+        changes[name] = Change(old, new, delta, *bounds)
+    return changes
+
+
 def _with_ties(board: Ranking, groups: Groups, resamples: int, seed: int) -> Ranking:
     """The ranking with its ties. The best is chosen after the fact, so margins are simultaneous."""
     outcome = bootstrap.resample(list(board.seeds.values()), groups, resamples, seed)
@@ -173,6 +144,8 @@ def _with_ties(board: Ranking, groups: Groups, resamples: int, seed: int) -> Ran
     if isinstance(outcome, Note):
         return replace(board, notes=[*board.notes, outcome])
     grouping, resampled = outcome[0], dict(zip(board.seeds, outcome[1], strict=True))
+    for name, means in resampled.items():
+        means |= class_means(means, board.seeds[name][0])
     tied: dict[str, list[str]] = {name: [] for name in board.results}
     judged = []
     for key in board.columns:
@@ -192,38 +165,49 @@ def _with_ties(board: Ranking, groups: Groups, resamples: int, seed: int) -> Ran
                 tied[name].append(key)
     seeds = " and the spread of the seeds" if board.deviations else ""
     basis = f"{resamples:,} paired resamples of {grouping.what}{seeds}"
-    return replace(board, tied=tied, resampled=basis, judged=judged)
+    changes = _changes(board, resampled, grouping.quantiles)
+    return replace(board, tied=tied, resampled=basis, judged=judged, changes=changes)
 
 
-def _columns(results: Sequence[Run], patterns: Sequence[str]) -> list[str]:
+def _columns(results: Sequence[Run], patterns: Sequence[str]) -> tuple[list[str], str]:
+    """The keys of the columns, and the one that ranks."""
     # The result with the most figures knows their order best.
     results = sorted(results, key=lambda result: -len(result.headline))
-    columns = [key for result in results for key in result.headline if not patterns]
+    by_pattern = [] if patterns else [[key for result in results for key in result.headline]]
     for pattern in patterns:
-        if not (keys := [key for result in results for key in keys_for(pattern, result)]):
+        if not (keys := [key for run in results for key in keys_for(pattern, run, patterns)]):
             raise DetbenchError(f"no metric matches {pattern!r}")
-        columns += keys
-    if not columns:
+        by_pattern.append(keys)
+    if not by_pattern[0]:
         raise DetbenchError("no result has a metric to rank by")
-    return list(dict.fromkeys(columns))
+    # Of several levels or sequences, that of the headline ranks: moderate, or the combined row.
+    first, usual = by_pattern[0][0].split("/"), next(iter(results[0].headline), "").split("/")
+    of_usual = "/".join([*first[:-2], *usual[-2:-1], first[-1]])
+    columns = list(dict.fromkeys(key for keys in by_pattern for key in keys))
+    return columns, of_usual if of_usual in by_pattern[0] else columns[0]
 
 
 def rank(
     seeds: Mapping[str, list[Run]],
     metrics: Sequence[str],
-    published: list[Published] | None,
+    baseline: str | None,
     groups: Groups,
     resamples: int,
     seed: int,
 ) -> Ranking:
     """The entries in rank order, given the runs of each one's seeds."""
+    if baseline not in (None, *seeds):
+        raise DetbenchError(f"the baseline {baseline!r} is none of {first_few(seeds)}")
+    if asks_for_means(metrics):
+        seeds = {name: list(map(with_class_means, runs)) for name, runs in seeds.items()}
     scored = {name: replace(runs[0], metrics=mean_of(runs)) for name, runs in seeds.items()}
-    columns = _columns(list(scored.values()), metrics)
-    specs = metric_specs_of(next(iter(scored.values())).signature)
+    columns, ranked_by = _columns(list(scored.values()), metrics)
+    first = next(iter(scored.values()))
+    specs = metric_specs_of(first.signature)
 
     def shortfall(name: str) -> float:
-        value = scored[name].metrics.get(columns[0])
-        return np.inf if value is None else -value * (specs[columns[0]].direction or 1)
+        value = scored[name].metrics.get(ranked_by)
+        return np.inf if value is None else -value * (specs[ranked_by].direction or 1)
 
     ranked = {name: scored[name] for name in sorted(scored, key=shortfall)}
     notes = dict.fromkeys(
@@ -233,14 +217,18 @@ def rank(
         for note in run.notes
         if kind_of(note).topic != "intervals"
     )
-    reproduced, check_notes = ([], []) if published is None else reproduce(published, ranked)
+    if any(means_switches(pattern, metrics, first) for pattern in metrics):
+        message = "IDs is taken for the identity switches, IDSW. Tracks is the number of tracks."
+        notes[Note("heading", message)] = None
     board = Ranking(
         ranked,
         columns,
+        ranked_by,
         _agreement(list(ranked.values()), columns, specs),
-        reproduced,
-        [*notes, *check_notes],
+        list(notes),
         {name: over_seeds(runs, statistics.stdev) for name, runs in seeds.items() if runs[1:]},
-        seeds={name: seeds[name] for name in ranked},
+        seeds=dict(seeds),
+        baseline=baseline,
     )
+    board = replace(board, changes=_changes(board, {}, ()))
     return _with_ties(board, groups, resamples, seed) if resamples and len(ranked) > 1 else board

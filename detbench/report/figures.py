@@ -131,9 +131,11 @@ def chart_figure(chart: Chart) -> Any:
     return figure
 
 
-def save_panels(charts: Sequence[Chart], path: PathLike) -> None:
-    """Write one figure, a column wide for one chart and else a page. Like names look alike."""
-    names = list(dict.fromkeys(series.name for chart in charts for series in chart.series))
+def save_panels(charts: Sequence[Chart], names: list[str], path: PathLike) -> None:
+    """Write one figure, a column wide for one chart and else a page.
+
+    A line's colour goes by the place of its name among `names`.
+    """
     columns = 2 if len(charts) == 4 else min(len(charts), 3)
     rows, width = -(-len(charts) // columns), 3.4 if columns == 1 else 7.0
     height = rows * (2.0 if columns == 3 else 2.6) + 0.2 * -(-len(names) // 3) + 0.1

@@ -1,14 +1,17 @@
 """A leaderboard as tables for a terminal or a paper."""
 
+from collections.abc import Iterable
 from itertools import product
 from urllib.parse import unquote
 
 from detbench.base.errors import first_few
 from detbench.core import text
-from detbench.core.metrics import Caveats, escape, short_names
+from detbench.core.metrics import Caveats, MetricSpecs, escape, short_names
 from detbench.core.run import caveats_of
 from detbench.core.text import Best, Cell, Marked, Number, Sheet, Spanned, number
+from detbench.regression.held_out import HeldOut
 from detbench.regression.leaderboard import RANK_KINDS, Ranking
+from detbench.regression.published import Checked
 
 _LEAST_FOR_AGREEMENT = 5
 _TWO_SEEDS = "With only two seeds their spread is uncertain, so the margin is very wide."
@@ -42,10 +45,38 @@ def _headings(board: Ranking, names: list[str], style: str) -> list[str]:
     return names
 
 
-def _shared(keys: list[str], short: dict[str, str]) -> str:
-    """The parts of the keys that their short names leave out."""
-    parts = (part for part in keys[0].split("/") if part not in short[keys[0]].split())
-    return unquote(" ".join(part for part in parts if part not in _MUTE))
+def _words(board: Ranking, parts: Iterable[str], style: str) -> str:
+    """Parts of keys as a paper has them. CSV keeps the keys' own."""
+    if style == "csv":
+        return " ".join(parts)
+    headings = board.metric_specs.headings
+    return " ".join(headings.get(part, unquote(part)) for part in parts)
+
+
+def _in_levels(board: Ranking, keys: list[str], style: str) -> tuple[str, list[str], list[str]]:
+    """The heading that all the keys share, and each one's upper and lower heading."""
+    short = short_names(keys)
+    shared = [part for part in keys[0].split("/") if f" {part} " not in f" {short[keys[0]]} "]
+    own = [[p for p in key.split("/") if f" {p} " in f" {short[key]} "] for key in keys]
+    if style != "csv":
+        own = [
+            ["mean" if parts[0] == "all" == key[:3] else parts[0], *parts[1:]]
+            for key, parts in zip(keys, own, strict=True)
+        ]
+    upper = [_words(board, parts[:-1], style) for parts in own]
+    lower = [_words(board, parts[-1:], style) for parts in own]
+    return _words(board, (part for part in shared if part not in _MUTE), style), upper, lower
+
+
+def _change_cells(board: Ranking, name: str, style: str) -> list[Cell]:
+    """An entry's change from the baseline with its interval. CSV has a column for each."""
+    specs, key, change = board.metric_specs, board.ranked_by, board.changes.get(name)
+    figures = (change.delta, change.low, change.high) if change else (None,) * 3
+    if style == "csv":
+        return [specs.cell(key, figure) for figure in figures]
+    signed = [specs[key].signed(figure) for figure in figures if figure is not None]
+    words = "{} ({} to {})".format(*signed) if signed[1:] else "".join(signed)
+    return [Marked(words.replace("-", "\N{MINUS SIGN}") if style == "latex" else words)]
 
 
 def _arrow(board: Ranking, key: str) -> str:
@@ -69,36 +100,50 @@ def _caption(board: Ranking) -> str:
     return "\n".join(lines)
 
 
-def _by_entry(board: Ranking, columns: list[str], style: str) -> Sheet:
-    short = short_names(columns)
+def _by_entry(board: Ranking, columns: list[str], style: str, names: list[str]) -> Sheet:
     caveats = {name: caveats_of(*runs) for name, runs in board.seeds.items()}
-    leading = [result.metrics.get(board.columns[0]) for result in board.results.values()]
+    leading = [result.metrics.get(board.ranked_by) for result in board.results.values()]
     rows: list[list[Cell]] = []
-    for value, name in zip(leading, board.results, strict=True):
+    for name in names:
         cells = [cell for key in columns for cell in _cells(board, name, key, style, caveats[name])]
-        rows.append([leading.index(value) + 1, name, *cells])
-    title, names = f"Ranked by {board.columns[0]}, ratios in per cent", list(short.values())
+        cells += _change_cells(board, name, style) if board.baseline else []
+        rows.append(
+            [leading.index(board.results[name].metrics.get(board.ranked_by)) + 1, name, *cells]
+        )
+    title, caption = f"Ranked by {board.ranked_by}, ratios in per cent", _caption(board)
+    heading, upper, lower = _in_levels(board, columns, style)
+    if board.baseline:
+        caption = f"{caption}\nThe change is in {board.ranked_by}, from {board.baseline}".lstrip()
+        caption += ", with its 95% interval." if board.tied else "."
     if style != "latex":
-        header = ["rank", "name", *_headings(board, names, style)]
-        return Sheet(title, header, rows, _caption(board))
-    names = [unquote(short[key]) + _arrow(board, key) for key in columns]
-    rows, heading = [row[1:] for row in rows], _shared(columns, short)
-    return Spanned(title, ["Method", *names], rows, _caption(board), heading=heading)
+        joined = [" ".join(filter(None, pair)) for pair in zip(upper, lower, strict=True)]
+        change = ["change", "change low", "change high"] if style == "csv" else ["change"]
+        header = ["rank", "name", *_headings(board, joined, style)]
+        return Sheet(title, header + change * bool(board.baseline), rows, caption)
+    header = [name + _arrow(board, key) for name, key in zip(lower, columns, strict=True)]
+    if board.baseline:
+        place = columns.index(board.ranked_by) if board.ranked_by in columns else None
+        header.append("Δ" if place is None else f"Δ {lower[place]}")
+        upper.append("" if place is None or upper[place] == upper[-1] else upper[place])
+    rows = [row[1:] for row in rows]
+    return Spanned(title, ["Method", *header], rows, caption, heading=heading, groups=["", *upper])
 
 
-def _by_sequence(board: Ranking, keys: list[str], style: str) -> Sheet:
+def _by_sequence(board: Ranking, keys: list[str], style: str, entries: list[str]) -> Sheet:
     """A row for each sequence, and a column for each entry, class and field of the keys."""
     parts = [key.split("/") for key in keys]
     sequences = sorted({name for _, name, _ in parts}, key=lambda name: (name == "COMBINED", name))
     kinds = list(dict.fromkeys(f"{name}/{field}" for name, _, field in parts))
     caveats = {name: caveats_of(*runs) for name, runs in board.seeds.items()}
-    short, columns = short_names(kinds), list(product(kinds, board.results))
+    shared, *levels = _in_levels(board, kinds, style)
+    short = {kind: " ".join(filter(None, pair)) for kind, *pair in zip(kinds, *levels, strict=True)}
+    columns = list(product(kinds, entries))
     rows: list[list[Cell]] = [[unquote(sequence)] for sequence in sequences]
     for row, sequence in zip(rows, sequences, strict=True):
         for kind, name in columns:
             row += _cells(board, name, kind.replace("/", f"/{sequence}/"), style, caveats[name])
     names = [f"{name} {short[kind]}" if kinds[1:] else name for kind, name in columns]
-    heading = _shared(kinds, short) if kinds[1:] else unquote(kinds[0].replace("/", " "))
+    heading = shared if kinds[1:] else _words(board, kinds[0].split("/"), style)
     header = ["sequence", *_headings(board, names, style)]
     title = f"{heading or 'Figures'} by sequence, ratios in per cent"
     caption = _caption(board) if "COMBINED" in sequences else ""
@@ -110,29 +155,65 @@ def _agreement_sheet(board: Ranking) -> Sheet:
     rows: list[list[Cell]] = [
         [*(short[key] for key in pair["metrics"]), *(number(pair[kind]) for kind in RANK_KINDS)]
         for pair in board.agreement
-        if board.columns[0] in pair["metrics"]
+        if board.ranked_by in pair["metrics"]
     ]
     caption = "1 means the same ranking, and -1 the reverse."
     return Sheet("Rank agreement", ["metric", "with", *RANK_KINDS], rows, caption)
 
 
-def _reproduction_sheet(board: Ranking) -> Sheet:
-    checked = board.reproductions
+def _reason_lines(checked: Checked) -> Iterable[str]:
+    for name, tried in checked.tried.items():
+        reasons = [reason for reason in checked.reasons if reason.name == name]
+        for reason in reasons:
+            yield f"{name}: every figure is reproduced with {' and '.join(reason.variants)}."
+            yield f"  To get them, {reason.how}."
+        is_alone = sum(figure.name == name for figure in checked.figures) == 1
+        if reasons[1:] or (reasons and is_alone):
+            yield "  A few figures may fit by chance, and more of them would tell."
+        if tried and not reasons:
+            yield f"{name}: none of {tried:,} known variants gives all of its figures."
+
+
+def published_sheet(checked: Checked, specs: MetricSpecs) -> Sheet:
+    """Each published figure beside the measured one, with the reasons for those that differ."""
     rows: list[list[Cell]] = []
-    for row in checked:
+    for row in checked.figures:
         measured, caveats = None, {code: [row.metric] for code in row.caveats}
         if row.measured is not None:
-            measured = board.metric_specs.footnoted(Number(row.measured, 7), row.metric, caveats)
+            measured = specs.footnoted(Number(row.measured, 7), row.metric, caveats)
         verdict = "reproduced" if row.reproduced else "DIFFERS"
         rows.append([row.name, row.metric, row.published, measured, verdict])
-    sources = dict.fromkeys(f"{row.name}: {row.source}" for row in checked if row.source)
-    title = f"Published figures: {sum(row.reproduced for row in checked)} of {len(rows)} reproduced"
+    sources = dict.fromkeys(f"{row.name}: {row.source}" for row in checked.figures if row.source)
+    reproduced = sum(row.reproduced for row in checked.figures)
+    title = f"Published figures: {reproduced} of {len(rows)} reproduced"
     header = ["name", "metric", "published", "measured", "verdict"]
-    return Sheet(title, header, rows, "\n".join(sources))
+    return Sheet(title, header, rows, "\n".join([*sources, *_reason_lines(checked)]))
 
 
-def ranking_sheets(board: Ranking, style: str) -> list[Sheet]:
-    """The tables of a leaderboard. `style` is one of `text.RENDERERS`."""
+def _held_out_sheet(board: Ranking, held_out: HeldOut) -> Sheet:
+    key = held_out.metric
+    figures: dict[str, float | None] = {"the best on all sequences": held_out.best}
+    figures["each video with the best on the others"] = held_out.held_out
+    figures["the median"] = held_out.median
+    if board.baseline:
+        figures[board.baseline] = board.results[board.baseline].metrics.get(key)
+    rows: list[list[Cell]] = [
+        [name, board.metric_specs.cell(key, v)] for name, v in figures.items()
+    ]
+    caption = (
+        "The first figure was chosen on the data that it is measured on. The second is what to "
+        "expect on new videos."
+    )
+    return Sheet(f"Choosing among {len(board.results)} results", ["choice", key], rows, caption)
+
+
+def ranking_sheets(board: Ranking, style: str, order: str | None = None) -> list[Sheet]:
+    """The tables of a leaderboard. `style` is one of `text.RENDERERS`.
+
+    order: "rank", or "given" for that of the arguments, which a paper's table has by default.
+    """
+    is_given = order == "given" or (order is None and style == "latex")
+    names = list(board.seeds if is_given else board.results)
     ledger = next(iter(board.results.values())).ledger
     sequences = set(map(escape, ledger.by_sequence() if ledger else ()))
     middles = {
@@ -141,12 +222,14 @@ def ranking_sheets(board: Ranking, style: str) -> list[Sheet]:
     if len(sequences.intersection(middles.values())) > 1:
         keys = [key for key, part in middles.items() if part == "COMBINED" or part in sequences]
         others = [key for key in board.columns if key not in keys]
-        sheets = [_by_sequence(board, keys, style)]
-        sheets += [_by_entry(board, others, style)] if others else []
+        sheets = [_by_sequence(board, keys, style, names)]
+        sheets += [_by_entry(board, others, style, names)] if others else []
     else:
-        sheets = [_by_entry(board, board.columns, style)]
+        sheets = [_by_entry(board, board.columns, style, names)]
         if board.agreement and len(board.results) >= _LEAST_FOR_AGREEMENT and style != "latex":
             sheets.append(_agreement_sheet(board))
-    if board.reproductions:
-        sheets.append(_reproduction_sheet(board))
+    if board.held_out:
+        sheets.append(_held_out_sheet(board, board.held_out))
+    if board.checked.figures:
+        sheets.append(published_sheet(board.checked, board.metric_specs))
     return sheets

@@ -57,7 +57,7 @@ def test_names_stay_text_in_every_table():
     }
     assert r"-a|b_*&<i>\x1b[2J" in tables["text"]
     assert r"-a\|b\_\*\&\<i\>" in tables["markdown"]
-    assert r"-a\textbar{}b\_*\&\textless{}i" in tables["latex"]
+    assert r"-a\textbar{}b\_{*}\&\textless{}i" in tables["latex"]
     assert list(csv.reader(tables["csv"].splitlines()))[1][1].startswith("'-a|b")
 
 

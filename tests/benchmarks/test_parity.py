@@ -141,7 +141,8 @@ def test_mot_real_with_the_rules_worked_out(name, reference, tmp_path):
         "mot", data / f"{name.split('.')[0]}.gt.zip", data / f"{name}.zip", "--seqmap", seqmap
     )
     assert found["metrics"] == close(tracking_keys({"pedestrian": expected}))
-    assert codes(found) == {"rules"}
+    is_interpolated = name.endswith(("Lif_T", "7-train.MPNTrack", "20-train.MPNTrack", "exp1"))
+    assert codes(found) == {"rules"} | ({"interpolated"} if is_interpolated else set())
 
 
 def test_val_half_cut_from_the_whole_ground_truth(reference):
@@ -286,9 +287,9 @@ def test_every_published_row_reproduces(config, benchmark, gt, results, options,
     assert "row-not-checked" not in done.stderr
 
 
-def assert_as_described(benchmark, expected, folder):
+def assert_as_described(benchmark, expected, folder, *more):
     """For an expected file that names its own inputs and options."""
-    flags = []
+    flags = list(more)
     for name, value in expected.get("options", {}).items():
         is_file = name in ("seqmap", "names")
         flags += [f"--{name.replace('_', '-')}", folder / value if is_file else value]
@@ -313,6 +314,32 @@ def test_dota_mots_and_lvis_real(name, reference):
         found = assert_as_described(name, load(path), reference / "data" / name)
         assert not codes(found) & MISTAKES, path.name
     assert len(paths) > 1
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for name in ("motmetrics", "bdd100k") for path in sorted(CASES.glob(f"{name}/*/exp*"))],
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
+def test_motmetrics_and_bdd100k_cases(path):
+    assert_as_described(load(path)["command"], load(path), path.parent, "--as-is")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "motmetrics/MOT15-train.SORT",
+        "motmetrics/MOT17-val_half.BoostTrack",
+        "motmetrics/MOT17-val_half.Deep-OC-SORT-exp1",
+        "bdd100k/BDD100K-val20.QDTrack",
+        "bdd100k/BDD100K-val20.QDTrack.scalabel",
+    ],
+)
+def test_motmetrics_and_bdd100k_real(name, reference):
+    expected = load(reference / f"expected/{name}.json")
+    command = expected["command"]
+    found = assert_as_described(command, expected, reference / "data" / command)
+    assert not codes(found) & MISTAKES
 
 
 def assert_equals_the_nuscenes_devkit(expected, folder):

@@ -24,6 +24,8 @@ PROTOCOLS = {
     "waymo": ("solid", {}, r"Pedestrian/L2/APH?"),
     "argoverse2": ("solid", {"no_roi": True}, r"PEDESTRIAN/(AP|CDS)"),
     "mot": ("image id", {}, r"pedestrian/COMBINED/(HOTA|MOTA|IDF1|IDSW)"),
+    "mot py-motmetrics": ("image id", {"protocol": "motmetrics"}, r".*/COMBINED/(MOTA|IDF1|IDSW)"),
+    "bdd100k": ("image id", {}, r"pedestrian/COMBINED/(MOTA|IDF1|IDSW)"),
     "kitti-tracking 2D": ("image id", {}, r"pedestrian/COMBINED/(HOTA|MOTA|IDF1|IDSW)"),
     "kitti-tracking 3D": ("solid id", {"protocol": "3d"}, r"pedestrian/COMBINED/(HOTA|IDSW)"),
     "kitti-tracking AB3DMOT": ("image solid id", {"protocol": "ab3dmot"}, r"pedestrian/sAMOTA"),

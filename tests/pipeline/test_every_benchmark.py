@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from support import (
     ARGOVERSE2,
+    BDD100K,
     COCO,
     DOTA,
     KITTI,
@@ -50,6 +51,9 @@ PROTOCOLS = {
     "kitti-tracking/3d": (KITTI_TRACKING, {"protocol": "3d"}, "distance"),
     "kitti-tracking/ab3dmot": (KITTI_TRACKING, {"protocol": "ab3dmot"}, "distance"),
     "mot": (MOT, {}, "size"),
+    "mot/motmetrics": (MOT, {"protocol": "motmetrics"}, "size"),
+    "bdd100k/scalabel": (BDD100K, {}, "size"),
+    "bdd100k/trackeval": (BDD100K, {"protocol": "trackeval"}, "size"),
     "coco": (COCO, {}, "size"),
     "voc": (VOC, {}, "size"),
     "nuscenes": (NUSCENES, {}, "distance"),
@@ -67,7 +71,7 @@ PROTOCOLS = {
 # The sections of docs/metrics.md that define each benchmark's metrics. The last one decides.
 METRIC_SECTIONS = {
     **{name: ["Detection"] for name in ("kitti", "coco", "voc", "dota", "lvis")},
-    **{name: ["Tracking"] for name in ("mot", "mots", "kitti-tracking")},
+    **{name: ["Tracking"] for name in ("mot", "mots", "kitti-tracking", "bdd100k")},
     "kitti-tracking-ab3dmot": ["AB3DMOT's protocol"],
     **{name: ["Tracking", "nuScenes"] for name in ("nuscenes", "nuscenes-tracking", "toy")},
     **{name: ["Waymo"] for name in ("waymo", "waymo-tracking")},
@@ -182,6 +186,9 @@ def defined(result):
 
 
 def test_classes_chooses_what_is_scored_and_changes_no_rule(case):
+    if case.protocol == "mot/motmetrics":
+        assert "--classes" in refusal(*case.command("--classes", "1"))
+        return
     presence = case.result.ledgers[""].by_class() if case.result.ledgers else {"car": None}
     name = next(n for n, each in presence.items() if each is None or each.labels)
     chosen = case.evaluate(*case.files, classes=["1" if case.name == "mot" else name.upper()])
@@ -468,6 +475,8 @@ def test_every_row_is_scored_or_left_out_for_a_named_reason(case, seed):
 def test_results_of_an_unknown_class_are_left_out_for_that_reason(case):
     # Unless it is told which to score, MOT takes results of any class.
     options = {"as_is": True} | ({"classes": ["pedestrian"]} if case.name == "mot" else {})
+    if case.protocol == "mot/motmetrics":
+        return
     renamed = [0]
 
     def rename(columns):

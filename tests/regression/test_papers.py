@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import statistics
 
 import numpy as np
@@ -116,13 +117,66 @@ def test_a_table_for_a_paper(runs, tmp_path):
         "leaderboard", *runs, *columns, "--format", "latex", "--figure", tmp_path / "f.png"
     ).stdout
     lines = [line for line in table.splitlines() if not line.startswith("%")]
-    assert (
-        lines[:2] == [r"\begin{tabular}{lrr}", r"\toprule"] and r"{3d moderate AP\_all}" in lines[2]
-    )
+    assert lines[:2] == [r"\begin{tabular}{lrr}", r"\toprule"] and r"{3D Mod. AP\_all}" in lines[2]
     cells = {line.split(" & ")[0]: line.split(" & ")[1] for line in lines if " & " in line}
     assert cells["Method"] == r"Pedestrian $\uparrow$" and cells["a"].startswith(r"\textbf{")
     assert cells["b"].endswith(r"$^\dagger$") and cells["c"].replace(".", "").isdigit()
     assert Image.open(tmp_path / "f.png").width == 7 * 300
+
+
+def latex(*arguments):
+    lines = run("leaderboard", *arguments, "--format", "latex").stdout.splitlines()
+    return [line.removesuffix(r" \\").split(" & ") for line in lines if "&" in line]
+
+
+def test_a_paper_has_its_own_order_and_two_levels_of_headings(runs):
+    *_, upper, lower, first, second = latex(
+        f"old={runs[2]}", f"*new={runs[0]}", "--metric", "Car/3d", "--metric", "mean/3d"
+    )
+    assert [cell.lstrip("& ") for cell in upper] == [
+        r"\multicolumn{3}{c}{Car}",
+        r"\multicolumn{3}{c}{mean}",
+    ]
+    assert [cell.split()[0] for cell in lower] == ["Method", *["Easy", "Mod.", "Hard"] * 2]
+    # After the row before it, LaTeX would take a bare star for a part of that row's end.
+    assert (first[0], second[0]) == ("old", "{*}new")
+    metrics = detbench.load_run(runs[2]).metrics
+    classes = [metrics[f"{name}/3d/moderate/AP_R40"] for name in ("Car", "Pedestrian", "Cyclist")]
+    assert first[5] == f"{100 * statistics.mean(classes):.2f}"
+
+
+def test_levels_rank_by_moderate(runs):
+    assert f"Ranked by {KEY}" in run("leaderboard", *runs, "--metric", "Pedestrian/3d").stdout
+
+
+def test_the_change_from_a_baseline_is_that_of_compare(runs):
+    ranking = scored("leaderboard", *runs, "--metric", KEY, "--baseline", "a")["ranking"]
+    changes = {entry["name"]: entry.get("change") for entry in ranking}
+    compared = scored("compare", runs[0], runs[2])["changes"][KEY]
+    assert changes["a"] is None and changes["c"] == close(compared)
+    assert "none of" in refusal("leaderboard", *runs, "--baseline", "z")
+
+
+def test_the_field_s_headings_are_taken_and_printed():
+    columns = [word for name in ("FP", "FN", "IDs") for word in ("--metric", name)]
+    *_, header, row = latex("mot", MOT[0], TRACKERS[1], *columns)
+    metrics = detbench.evaluate_mot(MOT[0], TRACKERS[1]).metrics
+    assert [cell.split()[0] for cell in header[1:]] == ["FP", "FN", "IDs"]
+    assert row[1:] == [
+        str(metrics[f"pedestrian/COMBINED/{f}"]) for f in ("CLR_FP", "CLR_FN", "IDSW")
+    ]
+    assert "heading" in codes(scored("leaderboard", "mot", MOT[0], TRACKERS[1], *columns))
+
+
+def test_a_model_keeps_its_colour_whatever_its_rank(runs, tmp_path):
+    def colours(metric):
+        run("leaderboard", runs[2], runs[0], "--metric", metric, "--figure", tmp_path / "f.svg")
+        legend = (tmp_path / "f.svg").read_text().partition('id="legend')[2]
+        pairs = re.findall(r"stroke: (#\w+).*?(?:<!-- |>)([ac])(?: -->|<)", legend, re.S)
+        return {name: colour for colour, name in pairs}
+
+    # The two tie on cars, so the order given ranks them there.
+    assert colours(KEY) == colours("Car/3d/moderate/AP_R40") and len(colours(KEY)) == 2
 
 
 def test_seeds_have_a_mean_and_a_deviation(runs):

@@ -20,7 +20,11 @@ class Findings(NamedTuple):
 
 
 class Submission(NamedTuple):
-    """A benchmark's check. `check(folder, split, gt)` takes None for what the user left out."""
+    """A benchmark's check. `check(folder, split, gt)` takes None for what the user left out.
+
+    pack(folder, split): the findings on the upload, and its zip if they hold no problem.
+    """
 
     recognise: Callable[[Folder], bool]
     check: Callable[[Folder, Split | None, PathLike | None], Findings]
+    pack: Callable[[Folder, Split | None], tuple[Findings, bytes | None]] | None = None

@@ -19,6 +19,7 @@ from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
 from detbench.benchmarks.checks import Findings, Submission, priors
+from detbench.benchmarks.checks.uploads import Upload
 from detbench.core.rules import InputRequirements
 from detbench.data.boxes import Boxes, locate_typed
 from detbench.data.layout import BoxFormat, Layout, convert
@@ -42,6 +43,7 @@ class TextFormat(NamedTuple):
     line_faults(lines, frames): the official parser's faults; `frames` is the sequence's length.
     parse: our own reader, given several frames' files or one sequence's.
     test_set_faults(names, last_frames): how the files differ from those of the server's test set.
+    upload(names, listed): the server's files, given the user's and those that a split lists.
     length_in: the number of a sequence's frames, given the fields of its line in a seqmap.
     """
 
@@ -53,10 +55,11 @@ class TextFormat(NamedTuple):
     line_faults: Callable[[list[str], int | None], Iterable[Fault]]
     parse: Callable[[dict[str, Member]], tuple[Boxes, Rows]]
     test_set_faults: Callable[[Collection[str], Mapping[str, int]], Iterable[str]]
+    upload: Callable[[Collection[str], Sequence[str]], Upload]
     length_in: Callable[[list[str]], int | None] = lambda fields: None
 
     def submission(self) -> Submission:
-        return Submission(partial(_recognise, self), partial(_check, self))
+        return Submission(partial(_recognise, self), partial(_check, self), partial(_pack, self))
 
 
 def as_number(text: str) -> float | None:
@@ -180,6 +183,13 @@ def _check_all(
             yield from (_check_files(form, {n: batch[n]}, lengths.get(n)) for n in batch)
 
 
+def _server_folder(form: TextFormat, names: Collection[str]) -> str:
+    try:
+        return form.upload(names, ()).folder
+    except DetbenchError:
+        return ""
+
+
 def _misplaced(form: TextFormat, source: Folder, files: dict[str, Member]) -> list[str]:
     """The files that the official code would not find, though we do."""
     if source.is_one_file:
@@ -190,7 +200,8 @@ def _misplaced(form: TextFormat, source: Folder, files: dict[str, Member]) -> li
         if not member.where.endswith(".txt")
     ]
     first = next(iter(files.values()))
-    if form.by_sequence and first.unpack and (folder := posixpath.dirname(first.name)):
+    folder = posixpath.dirname(first.name)
+    if form.by_sequence and first.unpack and folder not in ("", _server_folder(form, files)):
         problems.append(
             f"{source.where}: the files are in the folder {folder}, but TrackEval looks only at "
             "the top of a zip"
@@ -244,3 +255,24 @@ def _check(form: TextFormat, source: Folder, split: Split | None, gt: PathLike |
     if split is None:
         notes += [Note("not-test-set", fault) for fault in form.test_set_faults(files, last_frames)]
     return Findings(form.name, len(files), anomalies["results"], problems, notes)
+
+
+def _pack(form: TextFormat, source: Folder, split: Split | None) -> tuple[Findings, bytes | None]:
+    """Check the upload as the server will see it, wherever its files lay and however packed."""
+    files, listed = text_files(source, kitti.RESULT_FOLDERS), list(_wanted(form, split))
+    upload = form.upload(files, listed)
+    if problems := upload.problems(files):
+        return Findings(form.name, len(files), 0, problems, []), None
+    members = [
+        files[own]._replace(
+            name=f"{name}.txt", where=files[own].where.removesuffix(".gz"), unpack=files[own].read
+        )
+        if own
+        else Member(f"{name}.txt", f"{name}.txt", bytes)
+        for name, own in sorted(upload.sources.items())
+    ]
+    findings = _check(form, Folder(source.where, members), split, None)
+    # A fault of one file is in each of its copies.
+    problems = list(dict.fromkeys(findings.problems))
+    findings = findings._replace(problems=problems, notes=findings.notes + upload.notes(files))
+    return findings, None if problems else upload.zipped(files)

@@ -1,10 +1,11 @@
 """KITTI object detection: its options, its readers and the devkit's curve files."""
 
 import math
+import os
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 from urllib.parse import unquote
 
 import msgspec
@@ -15,15 +16,15 @@ from detbench.base.files import PathLike, file_name, write_file
 from detbench.benchmarks.configured import ConfiguredOptions
 from detbench.benchmarks.formats import OF_IMAGES
 from detbench.benchmarks.images.options import ImageOptions
-from detbench.benchmarks.kitti.config import OWN_CLASS, KittiConfig
-from detbench.benchmarks.kitti.matching import KittiClass
+from detbench.benchmarks.kitti.config import OWN_CLASS, Dialect, KittiConfig
+from detbench.benchmarks.kitti.matching import MATCHINGS, KittiClass, geometry_of
 from detbench.benchmarks.kitti.rules import Kitti
 from detbench.benchmarks.readers import format_of
 from detbench.benchmarks.text_sources import open_frame_files
 from detbench.core.run import Run
-from detbench.data.layout import renamed
+from detbench.data.layout import Layout, renamed
 from detbench.formats import kitti
-from detbench.formats.settings import as_settings
+from detbench.formats.settings import as_settings, read_config
 from detbench.formats.source import LoadedBoxes, Source
 from detbench.formats.yolo import Yolo
 from detbench.pipeline.benchmark import Benchmark, Export, Extras, Input, Sides
@@ -39,6 +40,7 @@ _SUFFIXES = {
 }
 # The 3,769 frames of Chen and others (2015).
 _SPLITS = {"392a7316bc8f65f4": "the usual validation split"}
+_PRESETS = Path(__file__).with_name("presets")
 HELP = """Score KITTI object detections: bbox, BEV and 3D AP, and AOS.
 
 GT and RESULTS are folders or zips with one text file per frame. Either may instead be a table such
@@ -50,7 +52,19 @@ Examples:
   detbench kitti label_2.zip results.zip --size-order lhw --json -
   detbench kitti labels.csv results.csv --slice distance
   detbench kitti labels/ results/ --config lidar-only.toml --explain
+  detbench kitti labels/ results/ --config view-of-delft
 """
+
+
+def _with_preset(config: Any) -> Any:
+    """The file of the preset that a config names, unless there is a file of that name."""
+    if not isinstance(config, (str, os.PathLike)) or os.path.isfile(config) or Path(config).suffix:
+        return config
+    presets = {path.stem: path for path in sorted(_PRESETS.glob("*.toml"))}
+    name = Path(config).name.lower()
+    if name not in presets and not os.path.exists(config):
+        raise DetbenchError(f"{config} is no file, and no preset; those are {', '.join(presets)}")
+    return presets.get(name, config)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +72,11 @@ class KittiOptions(ConfiguredOptions, ImageOptions):
     layout_fields: ClassVar[tuple[str, ...]] = (*BOXES_3D, *BOXES_2D)
     config_type: ClassVar[type] = KittiConfig
 
+    config: PathLike | dict[str, object] | None = option(
+        None,
+        Path,
+        "TOML with your own classes, levels or conventions, or a preset such as view-of-delft.",
+    )
     split: Split | None = option(
         None, Path, "The frames to score, one a line. [default: a known split, or those of GT]"
     )
@@ -74,6 +93,10 @@ class KittiOptions(ConfiguredOptions, ImageOptions):
         if self.keep_unlabelled and self.common_frames:
             raise DetbenchError("--keep-unlabelled and --common-frames contradict each other")
 
+    @cached_property
+    def stated_config(self) -> dict[str, Any]:
+        return read_config(_with_preset(self.config), KittiConfig)
+
     @property
     def settings(self) -> KittiConfig:
         flags = {"levels": "none" if self.no_levels else None, "format": self.text_format}
@@ -82,10 +105,31 @@ class KittiOptions(ConfiguredOptions, ImageOptions):
         return msgspec.structs.replace(config, classes=self.class_rules(config.classes, OWN_CLASS))
 
     @property
+    def merges(self) -> dict[str, str]:
+        """The class that each merged name, in lower case, belongs to."""
+        classes = self.settings.classes.items()
+        return {old.casefold(): name for name, rule in classes for old in rule.merges}
+
+    def layouts(self) -> tuple[Layout, Layout]:
+        labels, results = (
+            msgspec.structs.replace(
+                layout,
+                rename=dict(
+                    zip(layout.rename, renamed(layout.rename.values(), self.merges), strict=True)
+                ),
+            )
+            for layout in super().layouts()
+        )
+        return labels, results
+
+    @property
     def needs(self) -> Needs:
         config = self.settings
         of_levels = () if config.levels == "none" else ("truncation", "occlusion")
-        columns = ("score", "alpha", "flag", *of_levels)
+        levels = [*config.named_levels().values()]
+        levels += [level for rule in config.classes.values() for level in rule.levels.values()]
+        counted = {"points"}.intersection(name for level in levels for name in level.columns)
+        columns = ("score", "alpha", "flag", *of_levels, *counted)
         return Needs(("box2d", "box3d"), columns, next(iter(config.regions), ""))
 
     def recorded(self) -> dict[str, object]:
@@ -103,6 +147,22 @@ def _as_object_labels(loaded: LoadedBoxes) -> LoadedBoxes:
     boxes = loaded.boxes
     boxes = replace(boxes, classes=renamed(boxes.classes, {"Person": "Person_sitting"}))
     return loaded._replace(boxes=boxes.with_columns(truncation=np.minimum(boxes["truncation"], 1)))
+
+
+def _renamed(names: dict[str, str], loaded: LoadedBoxes) -> LoadedBoxes:
+    return loaded._replace(
+        boxes=replace(loaded.boxes, classes=renamed(loaded.boxes.classes, names))
+    )
+
+
+def _merged(side: Source, options: KittiOptions, stated: dict[str, str]) -> Source:
+    """A side with the names that the config merges into a class. The user's renaming prevails."""
+    own = {name.casefold() for name in stated}
+    names = {old: new for old, new in options.merges.items() if old not in own}
+    if not names:
+        return side
+    classes = tuple(dict.fromkeys(renamed(side.origin.classes, names)))
+    return side.amended(partial(_renamed, names)).with_origin(classes=classes)
 
 
 def _format_name(side: Input | None, options: KittiOptions) -> str:
@@ -133,16 +193,25 @@ def _open(gt: Input | None, results: Input | None, options: KittiOptions) -> Sid
         detections = open_frame_files(results, options, text_format, labels) if results else None
     if labels and formats[0] == "kitti-tracking":
         labels = labels.amended(_as_object_labels)
+    sides = zip((labels, detections), options.layouts(), strict=True)
+    labels, detections = (side and _merged(side, options, layout.rename) for side, layout in sides)
     return labels, detections
 
 
 def _rules(options: KittiOptions, labels: Source) -> Kitti:
     config = options.settings
     classes = [
-        KittiClass(name, rule.thresholds(), rule.neighbours)
+        KittiClass(name, rule.thresholds(), rule.neighbours, rule.merges, rule.levels)
         for name, rule in config.classes.items()
     ]
-    return Kitti(classes, config.named_levels(), list(config.metrics), config.regions)
+    # A list of IoUs is for every geometry, and each one that is not scored would cost a matching.
+    for rule in classes:
+        for name in [
+            n for n in rule.iou if n not in MATCHINGS and geometry_of(n) not in config.metrics
+        ]:
+            del rule.iou[name]
+    dialect = Dialect(**{name: getattr(config, name) for name in Dialect.__struct_fields__})
+    return Kitti(classes, config.named_levels(), list(config.metrics), config.regions, dialect)
 
 
 def _write_stats(result: Run, folder: PathLike) -> None:
@@ -173,6 +242,7 @@ BENCHMARK = Benchmark(
                 "Write the devkit's stats_*.txt curve files here.", "DIR", _write_stats
             )
         },
+        variants="detbench.benchmarks.kitti.published:variants",
         reading_options=("split",),
         writer="detbench.formats.writers:kitti_objects",
         submission="detbench.benchmarks.kitti.check:SUBMISSION",

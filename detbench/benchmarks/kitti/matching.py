@@ -1,5 +1,6 @@
 """KITTI's matching: the role of each box at each level, the sampled curves, and counts of boxes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ import numpy as np
 from detbench.base.arrays import Array, Columns, Flags, Floats, IntTable
 from detbench.base.notes import Cure, Finding, Note
 from detbench.base.parallel import in_threads, run_pair
-from detbench.benchmarks.kitti.config import Level
+from detbench.benchmarks.kitti.config import Dialect
+from detbench.benchmarks.kitti.levels import Level
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, entry_table, label_table
 from detbench.data import overlaps
 from detbench.data.batch import Inside, Paired
@@ -26,12 +28,24 @@ NO_LEVELS = Cure("count every label, without levels", {"no_levels": True}, "no l
 _LEAST_LABELS = 20  # a few may all be hard by chance
 
 
-class KittiClass(msgspec.Struct, frozen=True):
-    """A scored class, with the threshold of each of the `MATCHINGS` that it has."""
+class KittiClass(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A scored class, with the threshold of each matching that it has. `ClassRule` has the rest."""
 
     name: str
     iou: dict[str, float]
     neighbours: list[str]
+    merges: list[str] = []
+    levels: dict[str, Level] = {}
+
+
+def geometry_of(matching: str) -> str:
+    """The overlap behind a name such as 3d_loose or bev_0.3."""
+    return matching.partition("_")[0]
+
+
+def matchings_of(classes: list[KittiClass]) -> list[str]:
+    """The matchings that a ledger has columns for: KITTI's five, and any of a list of IoUs."""
+    return list(dict.fromkeys([*MATCHINGS, *(name for rule in classes for name in rule.iou)]))
 
 
 class _Overlap(NamedTuple):
@@ -42,40 +56,74 @@ class _Overlap(NamedTuple):
     size: Floats
 
 
+class _Limits(NamedTuple):
+    """By row and level, the labels that are within its limits and the results that it ignores."""
+
+    within: Flags
+    small: Flags
+
+    @classmethod
+    def of(cls, levels: Iterable[Level], paired: Paired, dialect: Dialect) -> "_Limits":
+        outside_too = dialect.outside_results == "ignored"
+        by_level = [
+            (lv.counts(paired.gt), lv.ignores(paired.results, outside_too)) for lv in levels
+        ]
+        within, small = (np.column_stack(side) for side in zip(*by_level, strict=True))
+        return cls(within, small)
+
+
+def _label_roles(rule: KittiClass, gt: Boxes, own: Flags, within: Flags, absorbing: str) -> Array:
+    """By label and level, whether a label absorbs a result of this class."""
+    roles = np.zeros(within.shape, np.uint8)
+    roles[own | gt.is_class(rule.neighbours) | (absorbing == "all")] = ABSORBING
+    if absorbing == "outside":
+        roles[~within] = ABSORBING
+    return roles
+
+
 def match_classes(
-    classes: list[KittiClass], levels: list[Level], region: Flags, paired: Paired, inside: Inside
+    classes: list[KittiClass],
+    levels: dict[str, Level],
+    dialect: Dialect,
+    region: Flags,
+    paired: Paired,
+    inside: Inside,
 ) -> tuple[Columns, Columns]:
     """The ledger's entries and labels. `region` marks the labels that are DontCare regions."""
     gt, dt = paired.gt, paired.results
-    names = [rule.name for rule in classes]
+    names, matchings = [rule.name for rule in classes], matchings_of(classes)
     in_2d, in_3d = run_pair(
-        lambda: _overlaps_2d(paired, region), lambda: _overlaps_3d(paired, region)
+        lambda: _overlaps_2d(paired, region), lambda: _overlaps_3d(paired, region, dialect)
     )
     by_geometry = {"bbox": in_2d, **in_3d}
-    counted = np.column_stack([_counts_at(gt, level) for level in levels])
-    counted &= (inside.labels & (gt["flag"] != 0))[:, None]
-    small = np.column_stack([_is_small(dt, level) for level in levels])
+    usual = _Limits.of(levels.values(), paired, dialect)
+    may_count = (inside.labels & (gt["flag"] != 0))[:, None]
+    counted = usual.within & may_count
     by_score = ranking(np.zeros(len(dt), np.int64), dt["score"], 1)
     gt_class, dt_class = (side.class_index(names) for side in (gt, dt))
     candidates = {name: overlap.iou.by_first(len(dt)) for name, overlap in by_geometry.items()}
-    is_ever_small = np.logical_or.reduce(list(small.T))
 
     def match_class(index: int) -> Columns:
-        rule, of_class = classes[index], dt_class == index
-        label_roles = np.zeros(counted.shape, np.uint8)
-        label_roles[(gt_class == index) | gt.is_class(rule.neighbours)] = ABSORBING
-        label_roles[(gt_class == index)[:, None] & counted] = COUNTED
+        rule, of_class, is_own = classes[index], dt_class == index, gt_class == index
+        within, small = usual
+        if rule.levels:
+            own_levels = (level.overlaid(rule.levels.get(name)) for name, level in levels.items())
+            within, small = _Limits.of(own_levels, paired, dialect)
+            counted[is_own] = (within & may_count)[is_own]
+        label_roles = _label_roles(rule, gt, is_own, within, dialect.absorbing)
+        label_roles[is_own[:, None] & counted] = COUNTED
+        has_role, is_ever_small = (np.logical_or.reduce(list(v.T)) for v in (label_roles, small))
         takes_part = of_class.copy()
         for overlap in by_geometry.values():
             # A small result can take a label whatever its own class is.
             near = overlap.iou.value > min(rule.iou.values(), default=1)
             first, second = overlap.iou.first[near], overlap.iou.second[near]
-            takes_part[first[(label_roles[second, 0] > 0) & is_ever_small[first]]] = True
+            takes_part[first[has_role[second] & is_ever_small[first]]] = True
         order = by_score[takes_part[by_score]]
         roles = np.where(small[order], SMALL, NORMAL * of_class[order, None]).astype(np.uint8)
         matched = []
-        for matching in MATCHINGS:
-            geometry, threshold = matching.removesuffix("_loose"), rule.iou.get(matching)
+        for matching in matchings:
+            geometry, threshold = geometry_of(matching), rule.iou.get(matching)
             overlap = by_geometry[geometry]
             in_region = overlaps.covered(overlap.in_region, overlap.size, threshold or 0)
             matched.append(
@@ -100,24 +148,24 @@ def match_classes(
 
     tables = in_threads(match_class, range(len(classes)))
     entries = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-    return entries, label_table(paired, gt_class, np.tile(counted, len(MATCHINGS)))
+    return entries, label_table(paired, gt_class, np.tile(counted, len(matchings)))
 
 
-def _counts_at(gt: Boxes, level: Level) -> Flags:
-    counted = np.ones(len(gt), bool)
-    if level.min_height is not None:
-        counted &= gt["box2d"][:, 3] - gt["box2d"][:, 1] > level.min_height
-    if level.max_occlusion is not None:
-        counted &= gt["occlusion"] <= level.max_occlusion
-    if level.max_truncation is not None:
-        counted &= gt["truncation"] <= level.max_truncation
-    return counted
+def with_footprints(boxes: Boxes, footprint: str) -> Boxes:
+    """The boxes as a kit with a geometric fault lays them out. Only their IoU goes by this."""
+    if footprint == "true" or "box3d" not in boxes:
+        return boxes
+    box3d = boxes["box3d"].copy()
+    box3d[:, 6] = -box3d[:, 6] if footprint == "mirrored" else box3d[:, 6] + np.pi / 2
+    return boxes.with_columns(box3d=box3d)
 
 
-def _is_small(results: Boxes, level: Level) -> Flags:
-    """The results whose image box is lower than the level allows."""
-    small: Flags = np.abs(results["box2d"][:, 3] - results["box2d"][:, 1]) < (level.min_height or 0)
-    return small
+def facing_alike(pairs: Pairs, paired: Paired, degrees: float | None) -> Pairs:
+    """The (result, label) pairs whose headings differ by no more than this."""
+    if degrees is None:
+        return pairs
+    turn = paired.results["box3d"][pairs.first, 6] - paired.gt["box3d"][pairs.second, 6]
+    return pairs.where(np.abs((turn + np.pi) % (2 * np.pi) - np.pi) <= np.radians(degrees))
 
 
 def _overlap(shared: Pairs, dt_size: Floats, gt_size: Floats, region: Flags) -> _Overlap:
@@ -131,9 +179,10 @@ def _overlaps_2d(paired: Paired, region: Flags) -> _Overlap:
     return _overlap(overlaps.shared_rectangles(paired.results, paired.gt), dt_area, gt_area, region)
 
 
-def _overlaps_3d(paired: Paired, region: Flags) -> dict[str, _Overlap]:
+def _overlaps_3d(paired: Paired, region: Flags, dialect: Dialect) -> dict[str, _Overlap]:
     dt, gt = paired.results["box3d"], paired.gt["box3d"]
-    shared = overlaps.shared_footprints(paired.results, paired.gt)
+    sides = (with_footprints(side, dialect.footprint) for side in (paired.results, paired.gt))
+    shared = facing_alike(overlaps.shared_footprints(*sides), paired, dialect.max_heading_error)
     bev = _overlap(shared, overlaps.footprint_area(dt), overlaps.footprint_area(gt), region)
     # To the devkit a placeholder is a unit square, so that of a DontCare covers a result's.
     has_region = np.zeros(len(paired.frames), bool)
@@ -158,6 +207,8 @@ class Samples(CurveSpec):
     """Precision for each variant, and then orientation for the first `oriented` of them."""
 
     oriented: int
+    recall_steps: int
+    repeat_scores: bool
 
     def of(self, ledger: DetectionLedger, weights: IntTable) -> list[Array]:
         def of_class(index: int) -> Array:
@@ -170,6 +221,8 @@ class Samples(CurveSpec):
                 labels["frame"],
                 labels["counted"],
                 weights,
+                self.recall_steps,
+                self.repeat_scores,
             )
 
         return in_threads(of_class, range(len(ledger.rules.class_names)))
@@ -203,10 +256,10 @@ def counters_of(labels: Boxes, dt: Boxes, names: list[str], region: Flags) -> di
         "results/no_alpha": dt["alpha"] == NO_ANGLE,
         "results/blank": _is_blank(dt),
     }
-    for geometry, usable in _usable(dt).items():
-        for index in range(len(names)):
-            flags[f"usable/{index}/{geometry}"] = usable & (dt_class == index)
     counters = {name: int(np.count_nonzero(flag)) for name, flag in flags.items()}
+    for geometry, usable in _usable(dt).items():
+        sizes = np.bincount(dt_class[usable] + 1, None, len(names) + 1)[1:].tolist()
+        counters |= {f"usable/{index}/{geometry}": size for index, size in enumerate(sizes)}
     for side, alpha in (("labels", gt["alpha"]), ("results", dt["alpha"])):
         counters[side] = len(alpha)
         if len(alpha) and (alpha == alpha[0]).all():
@@ -236,6 +289,7 @@ def filtered_out_notes(ledger: DetectionLedger, has_official_levels: bool) -> li
     classes, counted = ledger.rules.class_names, ledger.class_sizes()[1].tolist()
     labels = [ledger.counters[f"labels/{index}"] for index in range(len(classes))]
     cause = "Their image boxes are below the minimum height, or they are hidden or cut off"
+    cause = cause if has_official_levels else "They are outside every level's limits"
     if has_official_levels and sum(labels) >= _LEAST_LABELS and sum(counted) < sum(labels) / 2:
         message = f"Only {sum(counted):,} of {sum(labels):,} labels count at any level. {cause}."
         return [Finding("most-left-out", message, (NO_LEVELS,))]

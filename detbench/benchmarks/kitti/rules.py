@@ -7,9 +7,12 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
+from detbench.analysis.plausibility import has_3d_box
 from detbench.base.arrays import Array, IntTable
+from detbench.base.errors import DetbenchError
 from detbench.base.notes import Finding, Note, Unscorable
-from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, OFFICIAL_LEVELS, Level
+from detbench.benchmarks.kitti.config import GEOMETRIES, OFFICIAL_CLASSES, OFFICIAL_LEVELS, Dialect
+from detbench.benchmarks.kitti.levels import Level
 from detbench.benchmarks.kitti.matching import (
     MATCHINGS,
     NO_LEVELS,
@@ -17,8 +20,12 @@ from detbench.benchmarks.kitti.matching import (
     Samples,
     constant_alphas,
     counters_of,
+    facing_alike,
     filtered_out_notes,
+    geometry_of,
     match_classes,
+    matchings_of,
+    with_footprints,
 )
 from detbench.benchmarks.summaries import blank_in_slice
 from detbench.core.detection.ledger import CurveSpec, DetectionLedger, View
@@ -35,8 +42,8 @@ from detbench.core.rules import (
 from detbench.core.text import Cell, Footnote, Sheet
 from detbench.data import overlaps
 from detbench.data.batch import Batch, Inside, Paired
+from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
-from detbench.kernels.curves import KITTI_SLOTS
 
 _FOOTNOTES = {
     "few-labels": Footnote(
@@ -44,24 +51,27 @@ _FOOTNOTES = {
     ),
     "constant-alpha": Footnote("§", "Every alpha is the same, so this AOS means nothing."),
 }
-_REPORTED = ("bbox", "bev", "3d", "aos", "bev_loose", "3d_loose")
-_AP_KINDS = ("AP_R40", "AP_R11", "AP_all")
+_NOT_IN_SIGNATURE = ("name", "headline", "ranges")
+_NEEDED = {"box3d": "3D boxes", "box2d": "image boxes", "points": "a column `points`"}
 
 
-class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
+class Kitti(DetectionRules, frozen=True, omit_defaults=True, tag="kitti", tag_field="protocol"):
     """The rules of KITTI object detection. The variants are each matching at each level."""
 
     classes: list[KittiClass]
     levels: dict[str, Level]
     metrics: list[str]
     regions: list[str]
+    dialect: Dialect = Dialect()
 
     metric_specs: ClassVar[MetricSpecs] = MetricSpecs(
-        SCORE.of("AP_R11 AP_all") | {"AP_R40": SCORE._replace(on_few_labels="AP_all")},
+        SCORE.of("AP_R11 AP_all") | SCORE._replace(on_few_labels="AP_all").of("AP_R40 AP_R[1-9]*"),
         aliases={"medium": "moderate"},
         default_keys=[f"*/{metric}/moderate/AP_R40" for metric in ("3d", "bev", "bbox", "aos")],
         main="AP_all",
         between=["geometry", "level"],
+        headings={"easy": "Easy", "moderate": "Mod.", "hard": "Hard"}
+        | {"bbox": "2D", "bev": "BEV", "3d": "3D", "aos": "AOS"},
         footnotes=_FOOTNOTES,
     )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
@@ -86,10 +96,28 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
 
     @property
     def variants(self) -> list[str]:
-        return [f"{matching}/{level}" for matching in MATCHINGS for level in self.level_keys]
+        matchings = matchings_of(self.classes)
+        return [f"{matching}/{level}" for matching in matchings for level in self.level_keys]
 
     def _variant(self, metric: str, level: int) -> int:
-        return MATCHINGS.index(metric.replace("aos", "bbox")) * len(self.levels) + level
+        place = matchings_of(self.classes).index(metric.replace("aos", "bbox"))
+        return place * len(self.levels) + level
+
+    @property
+    def _all_metrics(self) -> list[str]:
+        """The matchings and AOS, in the order of the table."""
+        matchings = matchings_of(self.classes)
+        return [*matchings[:3], "aos", *matchings[3:]]
+
+    @property
+    def _ap_kinds(self) -> list[str]:
+        return [f"AP_{name}" for name in (*self.dialect.averages, "all")]
+
+    @property
+    def _headline_matchings(self) -> list[str]:
+        listed = matchings_of(self.classes)[len(MATCHINGS) :]
+        by_geometry = [m for name in GEOMETRIES[::-1] for m in listed if geometry_of(m) == name]
+        return list(self.dialect.headline) or [*GEOMETRIES[::-1], *by_geometry]
 
     @property
     def usual_level(self) -> int:
@@ -97,12 +125,15 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
 
     @property
     def _has_means(self) -> bool:
+        if self.dialect.mean:
+            return self.dialect.mean != "none"
         return len(self.classes) > 1 and not OFFICIAL_CLASSES.keys() >= set(self.class_names)
 
     @property
     def _is_official(self) -> bool:
         official = {name: (c.thresholds(), c.neighbours) for name, c in OFFICIAL_CLASSES.items()}
         same = all(official.get(rule.name) == (rule.iou, rule.neighbours) for rule in self.classes)
+        same &= self.dialect == Dialect() and not any(c.merges or c.levels for c in self.classes)
         return same and self.levels == OFFICIAL_LEVELS and self.regions == ["DontCare"]
 
     @property
@@ -129,6 +160,7 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             cures_for_3d=(NO_LEVELS,),
             official_classes=list(OFFICIAL_CLASSES),
             columns={name: effect for name, effect in columns.items() if effect},
+            ranges={str(name): ends for name, ends in self.dialect.ranges.items()},
         )
 
     def pair(self, batch: Batch) -> Paired:
@@ -137,20 +169,29 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
                 message = f"The levels go by the height of image boxes, and the {side} have none."
                 code = "no-levels" if side == "labels" else "no-2d-boxes"
                 raise Unscorable(Finding(code, message, (NO_LEVELS,)))
+        levels = [*self.levels.values(), *(v for c in self.classes for v in c.levels.values())]
+        for name in sorted(_NEEDED.keys() & {name for level in levels for name in level.columns}):
+            if len(batch.gt) and (name not in batch.gt or _is_void(batch.gt, name)):
+                raise DetbenchError(f"the levels need {_NEEDED[name]}, and the labels have none")
         return batch.paired()
 
     def overlaps(self, paired: Paired, geometry: str) -> Pairs:
-        return overlaps.ious(paired.results, paired.gt, geometry)
+        if geometry == "bbox":
+            return overlaps.ious(paired.results, paired.gt, geometry)
+        dt, gt = (with_footprints(s, self.dialect.footprint) for s in (paired.results, paired.gt))
+        return facing_alike(overlaps.ious(dt, gt, geometry), paired, self.dialect.max_heading_error)
 
     def match(self, paired: Paired, inside: Inside) -> DetectionLedger:
-        region, levels = paired.gt.is_class(self.regions), list(self.levels.values())
-        entries, labels = match_classes(self.classes, levels, region, paired, inside)
+        region, rules = paired.gt.is_class(self.regions), (self.classes, self.levels, self.dialect)
+        entries, labels = match_classes(*rules, region, paired, inside)
         counters = counters_of(paired.gt, paired.results, self.class_names, region)
         return DetectionLedger(self, paired.frames, entries, labels, counters)
 
     def reasons(self, paired: Paired, ledger: DetectionLedger) -> tuple[Reasons, Reasons]:
-        box, lowest = paired.results["box2d"], self.requirements.min_height
-        small = lowest is not None and np.abs(box[:, 3] - box[:, 1]) < lowest
+        outside_too = self.dialect.outside_results == "ignored"
+        small = np.all(
+            [level.ignores(paired.results, outside_too) for level in self.levels.values()], 0
+        )
         dt: Reasons = {"level filter": small, "on an ignored label or region": True}
         return {"flagged 0": paired.gt["flag"] == 0, "level filter": True}, dt
 
@@ -172,9 +213,9 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         if counters["results/no_alpha"] or counters["results/blank"] == counters["results"]:
             lacking.append("aos")
         allowed = []
-        for metric in _REPORTED:
-            kind, matching = metric.removesuffix("_loose"), metric.replace("aos", "bbox")
-            usable = counters[f"usable/{index}/{matching.removesuffix('_loose')}"]
+        for metric in self._all_metrics:
+            kind, matching = geometry_of(metric), metric.replace("aos", "bbox")
+            usable = counters[f"usable/{index}/{geometry_of(matching)}"]
             wanted = kind in self.metrics and matching in self.classes[index].iou
             if usable and wanted and kind not in lacking:
                 allowed.append(metric)
@@ -194,10 +235,10 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             f"{escape(rule.name)}/{metric}/{level}/{kind}"
             for index, rule in enumerate(self.classes)
             if ledger.class_sizes()[1, index]
-            for metric in sorted(set(_REPORTED) - set(self._reported(ledger, index)))
-            if metric.removesuffix("_loose") in judged and metric.replace("aos", "bbox") in rule.iou
+            for metric in sorted(set(self._all_metrics) - set(self._reported(ledger, index)))
+            if geometry_of(metric) in judged and metric.replace("aos", "bbox") in rule.iou
             for level in self.level_keys
-            for kind in _AP_KINDS
+            for kind in self._ap_kinds
         ]
 
     def cells(self, ledger: DetectionLedger) -> dict[str, tuple[int, int]]:
@@ -210,10 +251,11 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
 
     def curve_specs(self, ledger: DetectionLedger) -> list[CurveSpec]:
         has_aos = any("aos" in self._reported(ledger, index) for index in range(len(self.classes)))
-        return [Samples(len(self.levels) * has_aos)]
+        sampling = self.dialect.recall_steps, self.dialect.repeat_scores
+        return [Samples(len(self.levels) * has_aos, *sampling)]
 
     def _samples(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
-        """The values of each curve, as [resample, 41 slots + area + labels]."""
+        """The values of each curve, as [resample, slots + area + labels]."""
         curves = ledger.curves_for(self.curve_specs(ledger)[0], weights)
         orientation = len(self.variants)
         return {
@@ -222,11 +264,12 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
         }
 
     def summarise(self, ledger: DetectionLedger, weights: IntTable) -> dict[str, Array]:
-        metrics = {}
+        metrics, kinds = {}, self._ap_kinds
+        slots = [list(self.dialect.slots(average)) for average in self.dialect.averages]
         for name, curve in self._samples(ledger, weights).items():
-            r40 = curve[:, 1:KITTI_SLOTS].cumsum(axis=1)[:, -1] / 40
-            r11 = curve[:, :KITTI_SLOTS:4].cumsum(axis=1)[:, -1] / 11
-            for kind, ap in zip(_AP_KINDS, (r40, r11, curve[:, KITTI_SLOTS]), strict=True):
+            # In the devkit's order of adding.
+            aps = [curve[:, own].cumsum(axis=1)[:, -1] / len(own) for own in slots]
+            for kind, ap in zip(kinds, [*aps, curve[:, -2]], strict=True):
                 metrics[f"{name}/{kind}"] = blank_in_slice(ap, curve[:, -1], ledger.is_slice)
         if self._has_means:
             metrics |= self._means(ledger, weights, metrics)
@@ -235,13 +278,15 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
     def _means(
         self, ledger: DetectionLedger, weights: IntTable, metrics: dict[str, Array]
     ) -> dict[str, Array]:
-        """The means over the labelled classes. One without results is 0, or silence would pay."""
+        """The means over the classes. One without results is 0, or silence would pay."""
         parts: dict[str, list[Array]] = {}
+        takes_all = self.dialect.mean == "all" and not ledger.is_slice
         endings = {key.partition("/")[2] for key in metrics}
         for index, rule in enumerate(self.classes):
             for place, level in enumerate(self.level_keys):
-                blank = np.where(ledger.weighted_labels(index, place, weights) > 0, 0, np.nan)
-                for metric, kind in product(_REPORTED, _AP_KINDS):
+                is_labelled = ledger.weighted_labels(index, place, weights) > 0
+                blank = np.where(is_labelled | takes_all, 0, np.nan)
+                for metric, kind in product(self._all_metrics, self._ap_kinds):
                     ending = f"{metric}/{level}/{kind}"
                     if ending in endings and metric.replace("aos", "bbox") in rule.iou:
                         ap = metrics.get(f"{escape(rule.name)}/{ending}", 0)
@@ -251,17 +296,20 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
     def views(self, ledger: DetectionLedger) -> list[View]:
         reported = {variant for _, variant in self.cells(ledger).values()}
         others = [level for level in range(len(self.levels)) if level != self.usual_level]
+        levels, ignores_outside = [*self.levels.values()], self.dialect.outside_results == "ignored"
+        usual, matchings = ("3d", "bev", "bbox", "3d_loose"), matchings_of(self.classes)
         views = [
             View(
                 self._variant(matching, level),
                 f"{matching}/{self.level_keys[level]}",
-                matching.removesuffix("_loose"),
+                geometry_of(matching),
                 [rule.iou.get(matching, 1.0) for rule in self.classes],
                 f"{matching}/{self.level_keys[level]}",
-                min_height=list(self.levels.values())[level].min_height or 0,
+                min_height=levels[level].min_height or 0,
+                ignores_outside=ignores_outside and bool(levels[level].bounds),
             )
             for level in (self.usual_level, *others)
-            for matching in ("3d", "bev", "bbox", "3d_loose", "bev_loose")
+            for matching in dict.fromkeys([*self._headline_matchings, *usual, *matchings])
         ]
         return [view for view in views if view.variant in reported]
 
@@ -270,8 +318,9 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
 
     def plots(self, ledger: DetectionLedger) -> Iterator[Plot]:
         """A chart for each class and metric, with a line for each level."""
+        drawn, usual = {*self.metrics, *self._headline_matchings}, self.level_keys[self.usual_level]
         for index, name in enumerate(self.class_names):
-            for metric in (kind for kind in self._reported(ledger, index) if kind in self.metrics):
+            for metric in (kind for kind in self._reported(ledger, index) if kind in drawn):
                 y = "orientation" if metric == "aos" else "precision"
                 lines = {
                     level: (ledger.points(index, self._variant(metric, place)), "recall", y)
@@ -282,53 +331,64 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
                 y_label = y.replace("orientation", "orientation similarity")
                 is_void = metric == "aos" and constant_alphas(ledger.counters)
                 caption = _FOOTNOTES["constant-alpha"].text if is_void else ""
-                yield Plot(file, f"{name} {metric}", "recall", y_label, lines, "moderate", caption)
+                yield Plot(file, f"{name} {metric}", "recall", y_label, lines, usual, caption)
 
     def signature(self, ledger: DetectionLedger) -> dict[str, object]:
         # The fields with the tag "protocol". Saved runs have the empty "label_layout" too.
-        return {**msgspec.to_builtins(self), "label_layout": {}}
+        fields = msgspec.json.decode(msgspec.json.encode(self))
+        dialect = {k: v for k, v in fields.pop("dialect", {}).items() if k not in _NOT_IN_SIGNATURE}
+        levels = {
+            name: self.levels[name].usual | limits for name, limits in fields["levels"].items()
+        }
+        return {**fields, "levels": levels, **dialect, "label_layout": {}}
 
     def report(self, ledger: DetectionLedger, metrics: Metrics) -> Report:
-        headline = [
-            f"{escape(name)}/{metric}/{self.level_keys[self.usual_level]}/AP_R40"
-            for metric in reversed(GEOMETRIES)
-            for index, name in enumerate(self.class_names)
-            if metric in self._reported(ledger, index)
-        ]
+        ending = f"{self.level_keys[self.usual_level]}/{self._ap_kinds[0]}"
+        names = ["all"] if self.dialect.mean in ("all", "labelled") else []
+        names += map(escape, self.class_names)
+        keys = (
+            f"{name}/{metric}/{ending}" for metric in self._headline_matchings for name in names
+        )
+        headline = [key for key in keys if key in metrics]
         curves = self._samples(ledger, np.ones((1, len(ledger.units)), np.int64))
         details = {
-            "samples": {name: curve[0, :KITTI_SLOTS].tolist() for name, curve in curves.items()},
+            "samples": {name: curve[0, :-2].tolist() for name, curve in curves.items()},
             "left_out": [escape(name) for name in self._left_out(ledger)],
         }
         return Report(headline, [self._sheet(ledger, metrics)], self._notes(ledger), details)
 
     def _sheet(self, ledger: DetectionLedger, metrics: Metrics) -> Sheet:
         def figures(prefix: str) -> list[Cell]:
-            keys = [f"{prefix}/{level}/{kind}" for kind in _AP_KINDS for level in self.level_keys]
+            keys = [
+                f"{prefix}/{level}/{kind}" for kind in self._ap_kinds for level in self.level_keys
+            ]
             return [self.metric_specs.cell(k, metrics[k], caveats) for k in keys if k in metrics]
 
         caveats, official = caveats_in({"": ledger}), self._is_official
         names = [f"{name}*" if official and name == "moderate" else name for name in self.levels]
-        header = ["class", "metric", "IoU >", *(f"R40 {name}" for name in names)]
-        header += [f"{kind} {name}" for kind in ("R11", "area") for name in self.levels]
+        first, *others = averages = self.dialect.averages
+        header = ["class", "metric", "IoU >", *(f"{first} {name}" for name in names)]
+        header += [f"{kind} {name}" for kind in (*others, "area") for name in self.levels]
         rows: list[list[Cell]] = []
         for index, rule in enumerate(self.classes):
             counts = [ledger.label_count(index, level) for level in range(len(self.levels))]
-            rows.append([rule.name, "labels", "", *counts, *[""] * (2 * len(counts))])
+            rows.append([rule.name, "labels", "", *counts, *[""] * (len(averages) * len(counts))])
             for metric in self._reported(ledger, index):
                 threshold = f"{rule.iou[metric.replace('aos', 'bbox')]:g}"
                 values = figures(f"{escape(rule.name)}/{metric}")
                 rows.append([rule.name, metric, threshold, *values])
-        for metric in _REPORTED:
+        for metric in self._all_metrics:
             if values := figures(f"all/{metric}"):
                 rows.append(["mean", metric, "", *values])
+        points = " and ".join(name[1:] for name in averages)
         caption = (
-            "R40 and R11: AP over 40 and 11 recall points. area: AP_all, the whole curve. "
-            "aos: AP weighted by orientation."
+            f"{' and '.join(averages)}: AP over {points} recall points. area: AP_all, the whole "
+            "curve."
         )
+        caption += " aos: AP weighted by orientation." if "aos" in self.metrics else ""
         if official:
             caption = f"* The leaderboard ranks by R40 moderate, not by the loose rows.\n{caption}"
-        kind = "official rules" if official else "custom rules"
+        kind = "official rules" if official else f"{self.dialect.name or 'custom'} rules"
         title = f"KITTI object AP in per cent, {kind}, frames: {len(ledger.units):,}"
         return Sheet(title, header, rows, caption)
 
@@ -359,17 +419,21 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
             means = [f"all/{n.partition('/')[2]}" for n in names if self._has_means and labels[n]]
             return [f"{name}/{kind}" for name in dict.fromkeys(names + means) for kind in kinds]
 
-        # Each found label fills at most one of the 41 slots, and R40 skips the first.
+        # Each found label fills at most one of the slots, and R40 skips the first.
         # In a slice, a figure without labels is undefined.
-        least = 1 if ledger.is_slice else 0
-        if capped := [name for name in cells if least <= labels[name] < KITTI_SLOTS]:
-            sizes = {" ".join(split(name)[0][::2]): labels[name] for name in capped}
-            caps = "; ".join(
-                f"{name} has {size}, so at most {2.5 * max(size - 1, 0):g}"
-                for name, size in sizes.items()
+        least, slots = 1 if ledger.is_slice else 0, self.dialect.recall_steps + 1
+        capped = [name for name in cells if least <= labels[name] < slots]
+        if capped and not self.dialect.repeat_scores:
+            average, caps = self.dialect.averages[0], []
+            own = self.dialect.slots(average)
+            for name, size in {" ".join(split(n)[0][::2]): labels[n] for n in capped}.items():
+                most = 100 * sum(slot < size for slot in own) / len(own)
+                caps.append(f"{name} has {size}, so at most {most:.3g}")
+            message = (
+                f"{average} needs {slots} labels to reach 100: {'; '.join(caps)}. AP_all has no "
+                "such cap."
             )
-            message = f"R40 needs 41 labels to reach 100: {caps}. AP_all has no such cap."
-            caveats[Note("few-labels", message)] = keys(capped, ("AP_R40", "AP_R11"))
+            caveats[Note("few-labels", message)] = keys(capped, self._ap_kinds[:-1])
         oriented = [name for name in cells if name.split("/")[1] == "aos"]
         if oriented and (alphas := constant_alphas(ledger.counters)):
             sides = " and ".join(f"{alpha} in all the {side}" for side, alpha in alphas.items())
@@ -377,5 +441,9 @@ class Kitti(DetectionRules, frozen=True, tag="kitti", tag_field="protocol"):
                 f"Alpha is {sides}, so AOS says nothing about orientation. Write rotation_y - "
                 "atan2(x, z) as alpha, or -10 to leave AOS out."
             )
-            caveats[Note("constant-alpha", message)] = keys(oriented, _AP_KINDS)
+            caveats[Note("constant-alpha", message)] = keys(oriented, self._ap_kinds)
         return caveats
+
+
+def _is_void(gt: Boxes, column: str) -> bool:
+    return column == "box3d" and not has_3d_box(gt).any()

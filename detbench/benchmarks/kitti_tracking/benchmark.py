@@ -173,6 +173,7 @@ BENCHMARK = Benchmark(
         "kitti-tracking/ab3dmot": Ab3dmot,
     },
     extras=Extras(
+        variants="detbench.benchmarks.kitti_tracking.published:variants",
         writer="detbench.formats.writers:kitti_tracks",
         submission="detbench.benchmarks.kitti_tracking.check:SUBMISSION",
     ),

@@ -17,6 +17,7 @@ from detbench.base.files import PathLike
 from detbench.base.notes import Finding, Note
 from detbench.benchmarks.formats import FORMATS, agrees
 from detbench.benchmarks.mot import halves, variants
+from detbench.benchmarks.mot.motmetrics import Motmetrics
 from detbench.benchmarks.mot.notes import MULTI_CLASS
 from detbench.benchmarks.mot.rules import MotChallenge
 from detbench.benchmarks.mot.variants import BENCHMARKS, WITHOUT_CLASSES
@@ -55,12 +56,16 @@ such as a CSV file, or CVAT's XML.
 Examples:
   detbench mot MOT17/train/ tracker/
   detbench mot gt.txt output.txt --frame-offset 1 --events events.csv
+  detbench mot MOT17/train/ tracker/ --protocol motmetrics
   detbench mot drones/ tracker/ --multi-class
 """
 
 
 @dataclass(frozen=True, kw_only=True)
 class MotOptions(TrackOptions):
+    protocol: str | None = option(
+        None, ("trackeval", "motmetrics"), "Whose evaluator to equal. [default: trackeval]"
+    )
     benchmark: str | None = option(
         None, BENCHMARKS, "Whose rules apply. [default: from names and GT]"
     )
@@ -69,6 +74,12 @@ class MotOptions(TrackOptions):
     )
     val_half: bool = option(
         False, bool, "Score the second half of each sequence. [default: if the results are for it]"
+    )
+    shift: int = option(
+        0,
+        int,
+        "Score each result on the labels this many frames later, as a faulty script did.",
+        "N",
     )
     multi_class: bool = option(
         False, bool, "Take column 8 as the class, and score each class apart."
@@ -83,6 +94,19 @@ class MotOptions(TrackOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not 0 < self.iou <= 1:
+            raise DetbenchError(f"the IoU threshold must be above 0 and at most 1: {self.iou}")
+        of_trackeval = {
+            "--benchmark": bool(self.benchmark),
+            "--max-distance": self.max_distance is not None,
+            "--classes": bool(self.classes),
+            "--multi-class or classes from a config": bool(self.by_class),
+        }
+        if self.protocol == "motmetrics" and any(of_trackeval.values()):
+            stated = next(name for name, value in of_trackeval.items() if value)
+            raise DetbenchError(
+                f"py-motmetrics reads no class or position, so it takes no {stated}"
+            )
         if self.by_class and self.benchmark not in (None, *WITHOUT_CLASSES):
             way = "--multi-class" if self.multi_class else "a config's classes"
             raise DetbenchError(
@@ -107,7 +131,11 @@ class MotOptions(TrackOptions):
     @property
     def needs(self) -> Needs:
         shapes = ("box2d",) if self.max_distance is None else ("box3d",)
-        return Needs(shapes, ("flag",), any_class=mot.NO_CLASS)
+        columns = ("flag", "score") if self.protocol == "motmetrics" else ("flag",)
+        return Needs(shapes, columns, any_class=mot.NO_CLASS)
+
+    def recorded(self) -> dict[str, object]:
+        return super().recorded() | ({"shift": self.shift} if self.shift else {})
 
     @cached_property
     def selection(self) -> Selection:
@@ -127,6 +155,8 @@ def _read(member: Member, is_result: bool, options: MotOptions) -> LoadedBoxes:
         # Only labels have several classes, with a flag of 0 for some.
         flag = rows.numbers[6]
         is_labels = len(boxes.classes) > 1 and np.array_equal(np.unique(flag), [0, 1])
+        if options.protocol == "motmetrics" and not is_labels:
+            boxes = boxes.with_columns(score=np.nan_to_num(flag, nan=1))
     else:
         is_labels = boxes.classes != (mot.NO_CLASS,)
     return rows.as_read(boxes, member.where, like_results=not is_labels)
@@ -230,6 +260,8 @@ def _open_other(side: Input, options: MotOptions, labels: Source | None = None) 
     def read(name: str, rows: object) -> LoadedBoxes:
         where = f"the {side.name} of {name}"
         boxes = mot.from_rows(rows, where, side.is_results, options.max_distance is not None)
+        if side.is_results and options.protocol == "motmetrics":
+            boxes = boxes.with_columns(score=mot.from_rows(rows, where, False)["flag"])
         return LoadedBoxes(boxes, where)
 
     readers = {str(name): partial(read, str(name), rows) for name, rows in by_name.items()}
@@ -268,7 +300,7 @@ def _open_tracks(
 def _class_notes(labels: Source, tracks: Source, options: MotOptions) -> list[Note]:
     """The finding that both sides have classes that are not MOTChallenge's, as a table may."""
     is_converted = isinstance(labels.storage, Shards) and not labels.origin.by_rows
-    if options.by_class or options.benchmark or is_converted:
+    if options.by_class or options.benchmark or is_converted or options.protocol == "motmetrics":
         return []
     gt, dt = (
         {name.casefold() for name in renamed(side.all_classes(), layout.rename)}
@@ -302,15 +334,21 @@ def _open(gt: Input | None, results: Input | None, options: MotOptions) -> Sides
         labels = with_notes(labels, _class_notes(labels, tracks, options))
     if labels and options.gt_confidence:
         labels = labels.amended(_all_flagged)
-    if not (labels and options.val_half):
+    if not labels:
         return labels, tracks
-    labels = halves.of_labels(labels)
-    if options.seqmap is None:
-        labels = _without_spare_copies(labels, tracked)
-    return labels, tracks and halves.of_results(tracks, labels, options.frame_offset)
+    whole = labels
+    if options.val_half:
+        labels = halves.of_labels(labels)
+        labels = _without_spare_copies(labels, tracked) if options.seqmap is None else labels
+        tracks = tracks and halves.of_results(tracks, labels, options.frame_offset)
+    if tracks and options.shift:
+        return halves.shifted(whole, labels, tracks, options.shift, options.frame_offset)
+    return labels, tracks
 
 
-def _rules(options: MotOptions, labels: Source) -> MotChallenge:
+def _rules(options: MotOptions, labels: Source) -> MotChallenge | Motmetrics:
+    if options.protocol == "motmetrics":
+        return Motmetrics(threshold=options.iou)
     return MotChallenge(
         options.benchmark,
         tuple(sorted({name.casefold() for name in options.own_classes or options.classes or ()})),
@@ -334,9 +372,10 @@ BENCHMARK = Benchmark(
     options=MotOptions,
     open=_open,
     rules=_rules,
-    protocols={"mot": MotChallenge},
+    protocols={"mot": MotChallenge, "mot/motmetrics": Motmetrics},
     group_of=_video,
     extras=Extras(
+        variants="detbench.benchmarks.mot.published:variants",
         writer="detbench.formats.writers:mot_tracks",
         class_names=variants.class_names,
         submission="detbench.benchmarks.mot.check:SUBMISSION",

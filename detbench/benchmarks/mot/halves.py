@@ -1,7 +1,7 @@
 """The val_half split of the ByteTrack family: the second half of each training video."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -87,8 +87,8 @@ def _renumbered(
     raise Unscorable(Finding("frame-range", message, (cure,)))
 
 
-def of_results(results: Source, labels: Source, offset: int) -> Source:
-    """The results, renumbered to go with the labels of `of_labels`."""
+def _with_labels(results: Source, labels: Source, change: Callable[..., LoadedBoxes]) -> Source:
+    """The results, read through `change(read_tracks, read_labels, sequence)`."""
 
     def reader(names: Array) -> Reader:
         is_only = results.storage.is_bare and len(labels.units) == 1
@@ -96,9 +96,51 @@ def of_results(results: Source, labels: Source, offset: int) -> Source:
         if place < 0:
             return results.reader(names)
         readers = results.reader(names), labels.reader(labels.units[[place]])
-        return partial(_renumbered, *readers, str(labels.units[place]), offset)
+        return partial(change, *readers, str(labels.units[place]))
 
     return replace(results, reader=reader)
+
+
+def of_results(results: Source, labels: Source, offset: int) -> Source:
+    """The results, renumbered to go with the labels of `of_labels`."""
+    return _with_labels(results, labels, partial(_renumbered, offset=offset))
+
+
+def _cut_elsewhere(read_whole: Reader, read_half: Reader, step: int) -> LoadedBoxes:
+    """The second half as a script gives it that cuts `step` frames later, if it was ours to cut."""
+    whole, half = read_whole(), read_half()
+    if len(half.boxes) == len(whole.boxes):
+        return half._replace(extra=None)
+    length = (half.length or 0) - min(step, 0)
+    return _after(whole, half.extra + step)._replace(length=length, extra=half.extra + step)
+
+
+def _moved(
+    read_tracks: Reader, read_labels: Reader, sequence: str, step: int, offset: int
+) -> LoadedBoxes:
+    """The results `step` frames later, without those that leave the sequence."""
+    tracks, gt = read_tracks(), read_labels()
+    if gt.extra is not None:
+        return tracks
+    frames = tracks.boxes.frames
+    end = gt.length or max(_last_frame(gt), _last_frame(tracks) + offset)
+    tracks = tracks.on_frames(frames[frames + offset + step <= end])
+    return _after(tracks, -step, offset)
+
+
+def shifted(
+    whole: Source, labels: Source, results: Source, step: int, offset: int
+) -> tuple[Source, Source]:
+    """Both sides with each result on the labels `step` frames later.
+
+    Published figures have this fault where the labels were halved at another frame than the images.
+    """
+
+    def reader(names: Array) -> Reader:
+        return partial(_cut_elsewhere, whole.reader(names), labels.reader(names), step)
+
+    cut = replace(labels, reader=reader)
+    return cut, _with_labels(results, cut, partial(_moved, step=step, offset=offset))
 
 
 def check_not_whole(sequence: Batch) -> None:

@@ -1,6 +1,6 @@
 """The notes on how MOTChallenge's rules met the files, from counts that add up across sequences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -21,6 +21,9 @@ _ONLY_CLASS_1 = Cure("score class 1 alone", {"benchmark": "MOT17"})
 _WITHOUT_REGIONS = Cure("drop them, as VisDrone's rules do", {"benchmark": "VisDrone"})
 # The share of a class's boxes that lie on scored labels, if it is theirs and if it is another.
 _MANY_TRUE, _FEW_TRUE, _LEAST_BOXES = 0.3, 0.05, 5
+_SAMPLED_BOXES, _LEAST_STRAIGHT = 2000, 10
+# In pixels. Rounding to two decimals bends a straight line by up to 0.04.
+_MOVED, _STRAIGHT = 0.2, 0.041
 
 
 def class_sizes(kind: str, boxes: Boxes, rows: Flags) -> dict[str, int]:
@@ -138,12 +141,41 @@ def _on_labels(ledger: TrackingLedger, title: str, stated: Sequence[str]) -> Ite
         yield Note("no-regions", message)
 
 
+def interpolation_counts(tracks: Boxes) -> dict[str, int]:
+    """Of a sample of boxes that have moved, those that lie half-way between their neighbours."""
+    start = max(0, (len(tracks) - _SAMPLED_BOXES) // 2)
+    rows = np.arange(start, min(start + _SAMPLED_BOXES, len(tracks)))
+    rows = rows[np.argsort(tracks["id"][rows], kind="stable")]
+    box, frame, ids = tracks["box2d"][rows], tracks.frames[tracks.frame[rows]], tracks["id"][rows]
+    step = np.diff(box, axis=0)
+    goes_on = (ids[1:] == ids[:-1]) & (np.diff(frame) == 1) & (np.abs(step).max(axis=1) > _MOVED)
+    bend = np.abs(np.diff(step, axis=0)).max(axis=1)[goes_on[1:] & goes_on[:-1]]
+    # Whole pixels make a straight step by chance.
+    is_straight = (bend < _STRAIGHT) & (box % 1 != 0).any()
+    # Three in a row, since a smooth track has single ones.
+    runs = is_straight[2:] & is_straight[1:-1] & is_straight[:-2]
+    is_rough = bend > 10 * _STRAIGHT
+    return {"moved": len(bend), "straight": int(runs.sum()), "rough": int(is_rough.sum())}
+
+
+def interpolation_notes(counters: Mapping[str, int]) -> list[Note]:
+    """The note on tracks that are rough in most places, and exactly straight in some."""
+    moved, straight = counters["moved"], counters["straight"]
+    if straight < max(_LEAST_STRAIGHT, 0.003 * moved) or counters["rough"] < moved / 3:
+        return []
+    message = (
+        "The tracks look interpolated: stretches of them move in exactly equal steps. That can add "
+        "2 points of HOTA, so set them only beside figures that were interpolated too."
+    )
+    return [Note("interpolated", message)]
+
+
 def notes_on(
     ledger: TrackingLedger, title: str, distance: float, classes: Sequence[str]
 ) -> list[Note]:
     """All the notes of a run. `classes` are those that the user asked for."""
     counters, guesses = ledger.counters, listed(ledger, "guess")
-    notes = halves.notes(counters)
+    notes = halves.notes(counters) + interpolation_notes(counters)
     notes += _on_labels(ledger, title, classes)
     notes += _on_label_classes(ledger)
     notes += _on_class_means(ledger) if ledger.with_totals else _on_result_classes(ledger, classes)

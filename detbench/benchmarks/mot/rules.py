@@ -10,7 +10,14 @@ from detbench.base.arrays import Flags, mask_of
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Finding, Unscorable
 from detbench.benchmarks.mot import halves, variants
-from detbench.benchmarks.mot.notes import EVERY_LABEL, MULTI_CLASS, class_sizes, listed, notes_on
+from detbench.benchmarks.mot.notes import (
+    EVERY_LABEL,
+    MULTI_CLASS,
+    class_sizes,
+    interpolation_counts,
+    listed,
+    notes_on,
+)
 from detbench.benchmarks.mot.variants import UNNAMED, WITHOUT_CLASSES
 from detbench.core.ledger import Metrics
 from detbench.core.rules import (
@@ -86,10 +93,6 @@ class MotChallenge(TrackingRules, frozen=True):
     }
 
     def __post_init__(self) -> None:
-        if not 0 < self.threshold <= 1:
-            raise DetbenchError(
-                f"the IoU threshold must be above 0 and at most 1: {self.threshold}"
-            )
         if self.max_distance is not None and not 0 < self.max_distance < math.inf:
             raise DetbenchError(f"the distance must be above 0, not {self.max_distance}")
 
@@ -110,8 +113,8 @@ class MotChallenge(TrackingRules, frozen=True):
         rules, guess = self._rules(sequence)
         benchmark = rules.removeprefix("multi-class ")
         is_region = variants.regions(paired.gt, benchmark)
-        _check_ids(paired.gt.take(~is_region), sequence.gt_where, self.with_totals)
-        _check_ids(paired.results, sequence.results_where, self.with_totals)
+        check_ids(paired.gt.take(~is_region), sequence.gt_where, self.with_totals)
+        check_ids(paired.results, sequence.results_where, self.with_totals)
         pairs, by_distance = self._similarity(sequence, paired)
         roles = self._roles(paired, benchmark, is_region)
         remove = self._each_class if self.with_totals else self._pedestrians
@@ -120,6 +123,7 @@ class MotChallenge(TrackingRules, frozen=True):
             **self._row_counters(sequence, paired, roles, by_class.values()),
             **self._class_counters(paired, pairs, roles, guess),
             **halves.counters(sequence, frames),
+            **interpolation_counts(paired.results),
             "regions": int(is_region.sum()),
             "by_distance": by_distance,
             f"rules/{rules}": 1,
@@ -259,7 +263,7 @@ def _is_copy(paired: Paired) -> bool:
     return len(gt) == len(dt) and all(np.array_equal(gt[name], dt[name]) for name in columns)
 
 
-def _check_ids(boxes: Boxes, where: str, by_class: bool) -> None:
+def check_ids(boxes: Boxes, where: str, by_class: bool) -> None:
     """Refuse the id -1, and an id that a frame has twice."""
     untracked = boxes["id"] == -1
     if untracked.any() and untracked.all() and "flag" not in boxes:

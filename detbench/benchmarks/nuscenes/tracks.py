@@ -24,7 +24,8 @@ from detbench.core.tracking.outcomes import ids_of, outcomes
 from detbench.core.tracking.sequence import Tracks
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
-from detbench.kernels.nuscenes_tracking import COUNTS, count_passes, match_passes
+from detbench.kernels.nuscenes_tracking import COUNTS, count_passes
+from detbench.kernels.tracking import match_passes
 
 SIMILAR = 0.5  # the similarity of centres that are the protocol's distance apart
 

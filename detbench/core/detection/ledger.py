@@ -52,6 +52,7 @@ class View(NamedTuple):
 
     reach: if centres are matched, the distance at which their similarity has fallen to 0.
     min_height: a result whose image box is lower can take a label, but is never a true positive.
+    ignores_outside: whether the same goes for a result beyond some limits on its place or size.
     """
 
     variant: int
@@ -61,6 +62,7 @@ class View(NamedTuple):
     title: str
     reach: float | None = None
     min_height: float = 0
+    ignores_outside: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, IntTable, add_counts
 from detbench.base.errors import DetbenchError
-from detbench.core.ledger import CountsLedger, Metrics, Plot
+from detbench.core.ledger import CountsLedger, Metrics, Plot, defined
 from detbench.core.metrics import escape
 from detbench.core.tracking import clear, hota, identity
 from detbench.core.tracking.outcomes import ids_of, outcomes
@@ -19,27 +19,16 @@ from detbench.core.tracking.outcomes import table as outcome_table
 from detbench.core.tracking.sequence import Tracks
 
 TOTALS = ("class_averaged", "detection_averaged")
-MAIN_FIELDS = ("HOTA", "MOTA", "IDF1", "IDSW")
-_SIZES = ("Dets", "GT_Dets", "IDs", "GT_IDs")
-_HOTA_COUNTS = ("HOTA_TP", "HOTA_FN", "HOTA_FP")
+SIZES = ("Dets", "GT_Dets", "IDs", "GT_IDs")
+HOTA_COUNTS = ("HOTA_TP", "HOTA_FN", "HOTA_FP")
+# A sequence's additive counts, and what gives the outcome of each of its boxes.
+Counted = tuple[Columns, Callable[[], Columns]]
 
 
-def count_sequence(
-    tracks: Tracks, threshold: float, frames: int
-) -> tuple[Columns, Callable[[], Columns]]:
-    """The additive counts of all three families, and what gives each box's outcome under CLEAR."""
-    matches, replaced, runs = clear.match(tracks, threshold)
+def sizes_of(tracks: Tracks) -> Columns:
+    """The numbers of boxes and of ids on each side."""
     sizes = len(tracks.dt), len(tracks.gt), len(tracks.dt.names), len(tracks.gt.names)
-    counts = {name: np.asarray(size) for name, size in zip(_SIZES, sizes, strict=True)}
-    counts |= clear.count(tracks, matches, replaced, runs, frames)
-    identified, covering = identity.match(tracks, threshold)
-    counts |= identified | hota.count(tracks)
-    return counts, lambda: outcomes(tracks, matches, replaced, identities=ids_of(tracks, covering))
-
-
-def _figures(counts: Columns) -> dict[str, Array]:
-    sizes = {name: counts[name] for name in _SIZES}
-    return hota.figures(counts) | clear.figures(counts) | identity.figures(counts) | sizes
+    return {name: np.asarray(size) for name, size in zip(SIZES, sizes, strict=True)}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +46,26 @@ class TrackingLedger(CountsLedger):
     outcomes: Sequence[tuple[str, str, Columns]] | None = None
     table: Columns | None = None
     size_fields = "GT_Dets", "Dets"
+    main_fields: ClassVar[tuple[str, ...]] = ("HOTA", "MOTA", "IDF1", "IDSW")
+
+    @staticmethod
+    def count(tracks: Tracks, threshold: float, frames: int) -> Counted:
+        """The counts of all three families. The outcomes are CLEAR's."""
+        matches, replaced, runs = clear.match(tracks, threshold)
+        counts = sizes_of(tracks) | clear.count(tracks, matches, replaced, runs, frames)
+        identified, covering = identity.match(tracks, threshold)
+        counts |= identified | hota.count(tracks)
+        return counts, lambda: outcomes(
+            tracks, matches, replaced, identities=ids_of(tracks, covering)
+        )
+
+    def figures(self, counts: Columns) -> dict[str, Array]:
+        """Every field, from counts of any shape."""
+        sizes = {name: counts[name] for name in SIZES}
+        return hota.figures(counts) | clear.figures(counts) | identity.figures(counts) | sizes
+
+    def figures_by_sequence(self) -> dict[str, Array]:
+        return clear.blank_empty(self.figures(self.counts), self.counts)
 
     @classmethod
     def merge(cls, parts: Sequence[TrackingLedger]) -> TrackingLedger:
@@ -95,31 +104,35 @@ class TrackingLedger(CountsLedger):
         counts = {name: values.swapaxes(0, 1) for name, values in self.counts.items()}
         return facts, {"units": {"name": self.units, "frames": self.frames}, "counts": counts}
 
-    def _blank_without_labels(self, values: dict[str, Array]) -> dict[str, Array]:
-        """NaN for a slice without labels, where TrackEval's 0 would read as a failure."""
+    def pooled_figures(self, counts: Columns) -> dict[str, Array]:
+        """The `figures`, with NaN for a slice without labels, where 0 would read as a failure."""
+        values = self.figures(counts)
         if not self.is_slice:
             return values
         blank = np.where(values["GT_Dets"] == 0, np.nan, 0)
         return {name: v + blank if v.dtype.kind == "f" else v for name, v in values.items()}
 
+    def totals(self, pooled: Columns, by_class: Columns) -> dict[str, Columns]:
+        """The rows over all classes, from counts and figures with the axes [class, resample]."""
+        # A class with nothing to score would enter the mean as a zero.
+        used = [any(presence) for presence in self.by_class().values()]
+        averaged = {
+            field: v.sum(axis=0)
+            if v.dtype.kind == "i" or field in HOTA_COUNTS
+            else v[used if any(used) else ...].mean(axis=0)
+            for field, v in by_class.items()
+        }
+        summed = {field: values.sum(axis=0) for field, values in pooled.items()}
+        return dict(zip(TOTALS, (averaged, self.pooled_figures(summed)), strict=True))
+
     def resample(self, weights: IntTable) -> dict[str, Array]:
         pooled = self.pooled(weights)
-        by_class = self._blank_without_labels(_figures(pooled))
+        by_class = self.pooled_figures(pooled)
         rows = {
             escape(name): {field: values[index] for field, values in by_class.items()}
             for index, name in enumerate(self.classes)
         }
-        if self.with_totals:
-            # A class with nothing to score would enter the mean as a zero.
-            used = [any(presence) for presence in self.by_class().values()]
-            rows[TOTALS[0]] = {
-                field: v.sum(axis=0)
-                if v.dtype.kind == "i" or field in _HOTA_COUNTS
-                else v[used if any(used) else ...].mean(axis=0)
-                for field, v in by_class.items()
-            }
-            summed = {field: values.sum(axis=0) for field, values in pooled.items()}
-            rows[TOTALS[1]] = self._blank_without_labels(_figures(summed))
+        rows |= self.totals(pooled, by_class) if self.with_totals else {}
         return {
             f"{name}/COMBINED/{field}": values
             for name, fields in rows.items()
@@ -133,13 +146,13 @@ class TrackingLedger(CountsLedger):
         }
         if self.is_slice:
             return metrics
-        fields = clear.blank_empty(_figures(self.counts), self.counts)
+        fields = self.figures_by_sequence()
         fields["Frames"] = np.broadcast_to(self.frames, fields["Dets"].shape)
         listed = {field: values.tolist() for field, values in fields.items()}
         for index, name in enumerate(self.classes):
             for place, sequence in enumerate(self.units.tolist()):
                 prefix = f"{escape(name)}/{escape(sequence)}"
-                metrics |= {f"{prefix}/{field}": v[index][place] for field, v in listed.items()}
+                metrics |= {f"{prefix}/{f}": defined(v[index][place]) for f, v in listed.items()}
         return metrics
 
     def curves(self) -> dict[str, Columns]:
@@ -167,9 +180,9 @@ class TrackingLedger(CountsLedger):
             yield Plot(f"hota {name}", title, "similarity threshold", "value", lines, "HOTA")
 
     def sequence_figures(self) -> dict[tuple[str, str], Metrics]:
-        fields = clear.blank_empty(_figures(self.counts), self.counts)
+        fields = self.figures_by_sequence()
         return {
-            (sequence, name): {field: fields[field][index, place].item() for field in MAIN_FIELDS}
+            (sequence, name): {f: defined(fields[f][index, place].item()) for f in self.main_fields}
             for index, name in enumerate(self.classes)
             for place, sequence in enumerate(self.units.tolist())
         }

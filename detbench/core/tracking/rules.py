@@ -1,19 +1,19 @@
 """`TrackingRules`, the base of the rules that turn a sequence into tracks and count them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
 
 from detbench.base import limits
-from detbench.base.arrays import Columns, check_table, distinct, mask_of
+from detbench.base.arrays import check_table, distinct, mask_of
 from detbench.base.notes import COMMON_FRAMES, Cure, Finding, Note, Unscorable
 from detbench.core.ledger import Metrics, Tables
 from detbench.core.metrics import SCORE, Metric, MetricSpecs, escape
 from detbench.core.rules import Prepared, Reasons, Report, RowStatus, Rules
 from detbench.core.text import Cell, Sheet
-from detbench.core.tracking.ledger import MAIN_FIELDS, TOTALS, TrackingLedger, count_sequence
+from detbench.core.tracking.ledger import TOTALS, Counted, TrackingLedger
 from detbench.core.tracking.sequence import Tracks
 from detbench.data.batch import Batch, Inside, Paired
 
@@ -31,6 +31,8 @@ METRIC_SPECS = MetricSpecs(
     main="HOTA",
     switches=["IDSW", "Frag"],
     between=["sequence"],
+    headings={"CLR_TP": "TP", "CLR_FP": "FP", "CLR_FN": "FN", "IDSW": "IDs", "Frag": "FM"}
+    | {"CLR_Re": "Rcll", "CLR_Pr": "Prcn", "IDs": "Tracks", "GT_IDs": "GT"},
 )
 NO_LABELS = "No label counts: the ground truth is empty, or the rules removed all of it."
 DETECTIONS = (
@@ -87,12 +89,12 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
     def prepare(self, batch: Batch) -> Prepared[TrackingLedger]:
         paired, frames, by_class, counters, reasons = self.preprocess(batch)
 
-        def count(name: str, inside: Inside | None) -> tuple[Columns, Callable[[], Columns]]:
+        def count(name: str, inside: Inside | None) -> Counted:
             tracks, threshold = by_class[name], self.threshold_of(name)
             if inside:
                 outside = ~inside.labels[tracks.gt.rows], ~inside.results[tracks.dt.rows]
                 tracks = tracks.without_ignored(threshold, *outside)
-            return count_sequence(tracks, threshold, frames)
+            return self.ledger_type.count(tracks, threshold, frames)
 
         def match(inside: Inside | None) -> TrackingLedger:
             counted = {name: count(name, inside) for name in by_class}
@@ -127,11 +129,12 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
 
     def report(self, ledger: TrackingLedger, metrics: Metrics) -> Report:
         names = TOTALS if self.with_totals else [escape(name) for name in ledger.classes]
-        headline = [f"{name}/COMBINED/{field}" for name in names for field in MAIN_FIELDS]
+        headline = [f"{name}/COMBINED/{field}" for name in names for field in ledger.main_fields]
         notes = [] if ledger.support("") else [Note("no-labels", NO_LABELS)]
-        return Report(headline, self._sheets(ledger, metrics), notes)
+        return Report(headline, self.sheets(ledger, metrics, self.title(ledger)), notes)
 
-    def _sheets(self, ledger: TrackingLedger, metrics: Metrics) -> list[Sheet]:
+    def sheets(self, ledger: TrackingLedger, metrics: Metrics, rules: str) -> list[Sheet]:
+        """A table for each class, under the name of the `rules`."""
         fields = self.shown.split()
         header = [field.removeprefix("CLR_").replace("GT_Dets", "labels") for field in fields]
 
@@ -144,7 +147,7 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
             rows = [row(unit, f"{escape(name)}/{escape(unit)}") for unit in ledger.units.tolist()]
             rows.append(row("COMBINED", f"{escape(name)}/COMBINED"))
             own = f" at IoU {self.thresholds[name]:g}" if name in self.thresholds else ""
-            title = f"{name}: {self.title(ledger)}{own}, ratios in per cent"
+            title = f"{name}: {rules}{own}, ratios in per cent"
             sheets.append(Sheet(title, ["sequence", *header], rows))
         if self.with_totals:
             rows = [row(name.replace("_", "-"), f"{name}/COMBINED") for name in TOTALS]
@@ -156,7 +159,7 @@ class TrackingRules(Rules[TrackingLedger, TrackingLedger], frozen=True, kw_only=
         classes = msgspec.convert(facts["classes"], list[str])
         units, counts = table("units"), table("counts")
         check_table(units, {"frames": (np.integer, ())})
-        example = count_sequence(Tracks.empty(), 1.0, 0)[0]
+        example = cls.ledger_type.count(Tracks.empty(), 1.0, 0)[0]
         check_table(counts, {k: (v.dtype, (len(classes), *v.shape)) for k, v in example.items()})
         if len(counts["Dets"]) != len(units["name"]):
             raise ValueError("the counts are not those of the sequences")

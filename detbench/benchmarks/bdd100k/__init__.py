@@ -1,0 +1,1 @@
+"""BDD100K box tracking, under Scalabel's rules or TrackEval's."""
