@@ -1,6 +1,7 @@
 """`detbench leaderboard`."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -27,7 +28,9 @@ _RANKING = options.together(
         "--metric",
         "metrics",
         multiple=True,
-        help="A column, as a key, glob or field. Repeatable; the first decides the ranking.",
+        # A class's name, in a key, may hold a comma and a space.
+        callback=lambda ctx, param, values: [n for v in values for n in re.split(r",(?! )", v)],
+        help="Columns, as keys, globs or fields. Repeatable; the first decides the ranking.",
     ),
     options.EXPECT,
     click.option("--baseline", metavar="NAME", help="Add each result's change from this one."),

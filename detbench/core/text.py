@@ -77,10 +77,12 @@ class Spanned(Sheet, frozen=True):
 
     heading: what all its figures have in common, which a table without a title needs.
     groups: for each column, the heading that it shares with its neighbours, or "".
+    legend: the lines of the caption without which the table would mislead.
     """
 
     heading: str = ""
     groups: Sequence[str] = ()
+    legend: Sequence[str] = ()
 
 
 def bare(cell: Cell) -> Cell:
@@ -283,7 +285,10 @@ def _latex(sheet: Sheet) -> str:
     lines += [line(sheet.header), r"\midrule", *map(line, sheet.rows), r"\bottomrule"]
     lines += [
         rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {text(part)}}} \\"
-        for footnote in footnotes(sheet.rows)
+        for footnote in [
+            *(sheet.legend if isinstance(sheet, Spanned) else ()),
+            *footnotes(sheet.rows),
+        ]
         for part in textwrap.wrap(footnote, _LATEX_FOOTNOTE_WIDTH)
     ]
     return "\n".join([*lines, r"\end{tabular}"])

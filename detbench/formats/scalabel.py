@@ -1,5 +1,6 @@
 """Scalabel's JSON, in which BDD100K has its tracks: a list of frames, in either spelling."""
 
+import codecs
 import zlib
 from collections import defaultdict
 from itertools import chain, compress
@@ -13,6 +14,7 @@ from detbench.base import limits
 from detbench.base.errors import DetbenchError, first_few
 from detbench.data.boxes import Boxes
 from detbench.formats.folders import Folder, Member
+from detbench.formats.json_columns import decode_json, parse_error
 from detbench.formats.kitti import numbered_frames
 from detbench.formats.source import LoadedBoxes
 
@@ -49,9 +51,6 @@ class _Frame(msgspec.Struct, gc=False):
 
 class _Document(msgspec.Struct):
     frames: list[_Frame]
-
-
-_DECODER = msgspec.json.Decoder(list[_Frame] | _Document)
 
 
 def _number(track: int | str) -> int:
@@ -96,11 +95,14 @@ def _video(frames: dict[int, list[_Label]], where: str, is_results: bool) -> Loa
 
 def _videos(member: Member, is_results: bool) -> dict[str, LoadedBoxes]:
     try:
-        decoded = _DECODER.decode(member.text())
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise DetbenchError(f"{member.where} is not Scalabel's list of frames: {error}") from error
+        decoded = decode_json(member.read().removeprefix(codecs.BOM_UTF8), list[_Frame] | _Document)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        fault = parse_error(error)
+        cause = f"{fault.cause} at {fault.path}" if fault.path else error
+        raise DetbenchError(f"{member.where} is not Scalabel's list of frames: {cause}") from error
     videos = defaultdict[str, dict[int, list[_Label]]](dict)
-    for place, frame in enumerate(decoded if isinstance(decoded, list) else decoded.frames):
+    frames = decoded if isinstance(decoded, list) else decoded.frames
+    for place, frame in enumerate(frames):
         number = frame.index if frame.number is None else frame.number
         name = frame.video or frame.video_name or member.stem
         if number is None:
@@ -108,7 +110,9 @@ def _videos(member: Member, is_results: bool) -> dict[str, LoadedBoxes]:
         if number in videos[name]:
             raise DetbenchError(f"{member.where} has frame {number} of {name} twice")
         videos[name][number] = frame.labels or []
-    return {name: _video(frames, member.where, is_results) for name, frames in videos.items()}
+    if len(videos) > 1 and not all(frame.video or frame.video_name for frame in frames):
+        raise DetbenchError(f"{member.where} holds several videos, so each frame needs a videoName")
+    return {name: _video(own, member.where, is_results) for name, own in videos.items()}
 
 
 def read_videos(folder: Folder, is_results: bool) -> dict[str, LoadedBoxes]:

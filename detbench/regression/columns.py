@@ -63,12 +63,15 @@ def keys_for(pattern: str, run: Run, others: Collection[str] = ()) -> list[str]:
     if not run.headline:
         return specs.matching(meant, run.metrics)
     # What the pattern leaves out is the headline's, but for the levels of a geometry.
-    start, (_, *usual) = (
-        "/".join(["all" if name in _MEANS else name, *rest]),
-        run.headline[0].split("/"),
-    )
-    between = ["*"] * (len(usual) - len(rest) - 1) if rest else usual[:-1]
-    spellings = [start, "/".join([start, *between, field(run.headline[0])])]
+    *usual, last = run.headline[0].split("/")
+    parts = ["all" if name in _MEANS else name, *rest]
+    spellings = ["/".join(parts)]
+    if rest and (average := f"AP_{parts[-1].removeprefix('AP_')}") in map(field, run.metrics):
+        parts, last = parts[:-1], average
+    between = ["*"] * (len(usual) - len(parts)) if parts[1:] else usual[1:]
+    spellings.append("/".join([*parts, *between, last]))
+    # A geometry with no class before it is that of every class.
+    spellings.append("/".join(["*", *parts, *["*"] * (len(usual) - len(parts) - 1), last]))
     # Papers write a mean over the classes as mMOTA.
     spellings += [f"class_averaged/COMBINED/{meant[1:]}"] if meant.startswith("m") else []
     return next(filter(None, (specs.matching(key, run.metrics) for key in spellings)), [])

@@ -155,13 +155,17 @@ def _with_ties(board: Ranking, groups: Groups, resamples: int, seed: int) -> Ran
             for name, means in resampled.items()
             if leaders and name not in leaders and key in means
         }
-        known = {name: deficits[name] for name in bootstrap.percentiles(deficits)}
+        intervals = bootstrap.percentiles(deficits, grouping.quantiles)
+        known = {name: deficits[name] for name in intervals}
         if len(known) == len(board.results) - 1:
             judged.append(key)
         for name, margin in bootstrap.simultaneous_margins(known, grouping.widening).items():
             best, value = (board.results[entry].metrics[key] for entry in (leaders[0], name))
-            noise = math.hypot(margin, _seed_margin(board, (leaders[0], name), key))
-            if best is not None and value is not None and abs(best - value) <= noise:
+            if best is None or value is None:
+                continue
+            # The margin is symmetric, and must not overrule a skewed interval that holds 0.
+            reach = max(margin, abs(intervals[name][value < best] - (value - best)))
+            if abs(best - value) <= math.hypot(reach, _seed_margin(board, (leaders[0], name), key)):
                 tied[name].append(key)
     seeds = " and the spread of the seeds" if board.deviations else ""
     basis = f"{resamples:,} paired resamples of {grouping.what}{seeds}"
@@ -176,7 +180,8 @@ def _columns(results: Sequence[Run], patterns: Sequence[str]) -> tuple[list[str]
     by_pattern = [] if patterns else [[key for result in results for key in result.headline]]
     for pattern in patterns:
         if not (keys := [key for run in results for key in keys_for(pattern, run, patterns)]):
-            raise DetbenchError(f"no metric matches {pattern!r}")
+            known = first_few(results[0].headline)
+            raise DetbenchError(f"no metric matches {pattern!r}; these results have {known}")
         by_pattern.append(keys)
     if not by_pattern[0]:
         raise DetbenchError("no result has a metric to rank by")

@@ -53,6 +53,12 @@ def _words(board: Ranking, parts: Iterable[str], style: str) -> str:
     return " ".join(headings.get(part, unquote(part)) for part in parts)
 
 
+def _classes(board: Ranking) -> list[str]:
+    """The classes that have labels."""
+    ledger = next(iter(board.results.values())).ledger
+    return [name for name, sizes in ledger.by_class().items() if sizes.labels] if ledger else []
+
+
 def _in_levels(board: Ranking, keys: list[str], style: str) -> tuple[str, list[str], list[str]]:
     """The heading that all the keys share, and each one's upper and lower heading."""
     short = short_names(keys)
@@ -65,7 +71,9 @@ def _in_levels(board: Ranking, keys: list[str], style: str) -> tuple[str, list[s
         ]
     upper = [_words(board, parts[:-1], style) for parts in own]
     lower = [_words(board, parts[-1:], style) for parts in own]
-    return _words(board, (part for part in shared if part not in _MUTE), style), upper, lower
+    # The only class that there is goes without saying too.
+    mute = [*_MUTE, *(classes if len(classes := _classes(board)) == 1 else ())]
+    return _words(board, (part for part in shared if part not in mute), style), upper, lower
 
 
 def _change_cells(board: Ranking, name: str, style: str) -> list[Cell]:
@@ -112,6 +120,11 @@ def _by_entry(board: Ranking, columns: list[str], style: str, names: list[str]) 
         )
     title, caption = f"Ranked by {board.ranked_by}, ratios in per cent", _caption(board)
     heading, upper, lower = _in_levels(board, columns, style)
+    classes, shown = _classes(board), {unquote(key.partition("/")[0]) for key in columns}
+    if "all" in shown and shown - {"all"} and (hidden := [c for c in classes if c not in shown]):
+        caption = (
+            f"{caption}\nThe mean is also over the classes not shown: {first_few(hidden)}.".lstrip()
+        )
     if board.baseline:
         caption = f"{caption}\nThe change is in {board.ranked_by}, from {board.baseline}".lstrip()
         caption += ", with its 95% interval." if board.tied else "."
@@ -126,7 +139,9 @@ def _by_entry(board: Ranking, columns: list[str], style: str, names: list[str]) 
         header.append("Δ" if place is None else f"Δ {lower[place]}")
         upper.append("" if place is None or upper[place] == upper[-1] else upper[place])
     rows = [row[1:] for row in rows]
-    return Spanned(title, ["Method", *header], rows, caption, heading=heading, groups=["", *upper])
+    legend = [line for line in caption.splitlines() if line.startswith(("†", "The mean is"))]
+    header, upper = ["Method", *header], ["", *upper]
+    return Spanned(title, header, rows, caption, heading=heading, groups=upper, legend=legend)
 
 
 def _by_sequence(board: Ranking, keys: list[str], style: str, entries: list[str]) -> Sheet:
@@ -170,7 +185,9 @@ def _reason_lines(checked: Checked) -> Iterable[str]:
         is_alone = sum(figure.name == name for figure in checked.figures) == 1
         if reasons[1:] or (reasons and is_alone):
             yield "  A few figures may fit by chance, and more of them would tell."
-        if tried and not reasons:
+        if not tried:
+            yield f"{name}: no variant of these rules is known that could be tried."
+        elif not reasons:
             yield f"{name}: none of {tried:,} known variants gives all of its figures."
 
 

@@ -105,6 +105,7 @@ def test_a_bound_is_strict_or_inclusive_as_it_says():
     gt = [CAR, ("Car", 30, 0)]
     assert area(gt, [HIT]) == 1
     assert area(gt, [HIT], levels={"near": {"distance": {"at_most": 30}}}) == 0.5
+    assert area(gt, [HIT], levels={"near": {"distance": [10, 30]}}) == 1
 
 
 def test_a_class_has_limits_of_its_own():

@@ -145,6 +145,29 @@ def test_a_paper_has_its_own_order_and_two_levels_of_headings(runs):
     assert first[5] == f"{100 * statistics.mean(classes):.2f}"
 
 
+@pytest.mark.parametrize(
+    ("typed", "first", "size"),
+    [
+        ("Car/3d/R11", "Car/3d/easy/AP_R11", 3),
+        ("Car/BEV/Mod./AP_R11", "Car/bev/moderate/AP_R11", 1),
+        ("3d", "Car/3d/easy/AP_R40", 9),
+        ("Cyclist,Car", "Cyclist/3d/moderate/AP_R40", 2),
+    ],
+)
+def test_columns_as_people_type_them(typed, first, size, runs):
+    shown = run("leaderboard", runs[0], "--metric", typed, "--format", "csv").stdout
+    figures = [cell for cell in list(csv.reader(io.StringIO(shown)))[1][2:] if cell[:1].isdigit()]
+    value = detbench.load_run(runs[0]).metrics[first]
+    assert (figures[0], len(figures)) == (f"{100 * value:.2f}", size)
+
+
+def test_a_change_whose_interval_holds_0_is_marked_as_a_tie(kitti_real):
+    entries = {name: kitti_real(f"frustum-pointnets-{name}") for name in "ab"}
+    board = detbench.leaderboard(None, None, entries, metrics=["Car/3d"], baseline="a")
+    assert board.changes["b"].low < 0 < board.changes["b"].delta
+    assert "Car/3d/moderate/AP_R40" in board.tied["a"]
+
+
 def test_levels_rank_by_moderate(runs):
     assert f"Ranked by {KEY}" in run("leaderboard", *runs, "--metric", "Pedestrian/3d").stdout
 

@@ -163,6 +163,12 @@ def test_the_second_half_of_whole_results(mot):
     assert [how for _, how in reasons(*whole, figures=combined(planted))] == ["pass --val-half"]
 
 
+def test_trackeval_s_figures_on_bdd100k(reference):
+    files = [reference / f"data/bdd100k/BDD100K-val20.{side}.zip" for side in ("gt", "QDTrack")]
+    found = reasons("bdd100k", *files, figures={"mMOTA": 0.3463, "mIDF1": 0.5015})
+    assert found == [(["TrackEval's rules"], "pass --protocol trackeval")]
+
+
 def test_no_variant_is_named_that_fits_only_some_figures(mot):
     assert reasons(*mot, figures={"MOTA": 0.74275, "IDF1": 0.80831, "IDs": 108}) == []
 

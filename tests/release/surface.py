@@ -69,10 +69,12 @@ def commands(group=cli, path=""):
 
 def _spellings(parameter):
     values = getattr(parameter.type, "choices", None) or ["VALUE"]
-    repeated = " ..." if parameter.multiple else ""
+    # An option that may be repeated may also be given once.
+    endings = ["", " ..."] if parameter.multiple else [""]
     return [
-        flag if parameter.is_flag else f"{flag} {value}{repeated}"
+        flag if parameter.is_flag else f"{flag} {value}{ending}"
         for flag in parameter.opts + parameter.secondary_opts
+        for ending in endings
         for value in values
     ]
 

@@ -14,7 +14,7 @@ from detbench.data.layout import renamed
 from detbench.formats import mot, scalabel
 from detbench.formats.folders import one_file
 from detbench.formats.source import InMemory, LoadedBoxes, Source, of_sequences
-from detbench.pipeline.benchmark import Benchmark, Input, labels_first
+from detbench.pipeline.benchmark import Benchmark, Extras, Input, labels_first
 from detbench.pipeline.join import Selection, seqmap_names
 from detbench.pipeline.options import Needs, SequenceOptions, option
 from detbench.pipeline.units import Sequences
@@ -81,4 +81,5 @@ BENCHMARK = Benchmark(
     rules=_rules,
     protocols={"bdd100k/scalabel": Scalabel, "bdd100k/trackeval": TrackEval},
     columns=(column("crowd"),),
+    extras=Extras(variants="detbench.benchmarks.bdd100k.published:variants"),
 )

@@ -43,25 +43,33 @@ class Bounds(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
         return np.asarray(np.all([test(values, end) for test, end in ends if end is not None], 0))
 
 
+# Two numbers are `at_least` and `below`.
+Limit = Bounds | tuple[float, float] | None
+
+
 class Level(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """KITTI's own three limits, and bounds on the `QUANTITIES`. Each may be left out."""
 
     min_height: float | None = None
     max_occlusion: float | None = None
     max_truncation: float | None = None
-    right: Bounds | None = None
-    ahead: Bounds | None = None
-    distance: Bounds | None = None
-    distance_3d: Bounds | None = None
-    height: Bounds | None = None
-    area: Bounds | None = None
-    occlusion: Bounds | None = None
-    truncation: Bounds | None = None
-    points: Bounds | None = None
+    right: Limit = None
+    ahead: Limit = None
+    distance: Limit = None
+    distance_3d: Limit = None
+    height: Limit = None
+    area: Limit = None
+    occlusion: Limit = None
+    truncation: Limit = None
+    points: Limit = None
 
     def __post_init__(self) -> None:
         if not all(math.isfinite(limit or 0) for limit in self.usual.values()):
             raise DetbenchError("a level's limits must be finite numbers")
+        for name in QUANTITIES:
+            if isinstance(ends := getattr(self, name), tuple):
+                low, high = (None if math.isinf(end) else end for end in ends)
+                msgspec.structs.force_setattr(self, name, Bounds(at_least=low, below=high))
 
     @property
     def usual(self) -> dict[str, float | None]:

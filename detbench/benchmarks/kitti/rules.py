@@ -71,7 +71,8 @@ class Kitti(DetectionRules, frozen=True, omit_defaults=True, tag="kitti", tag_fi
         main="AP_all",
         between=["geometry", "level"],
         headings={"easy": "Easy", "moderate": "Mod.", "hard": "Hard"}
-        | {"bbox": "2D", "bev": "BEV", "3d": "3D", "aos": "AOS"},
+        | {"bbox": "2D", "bev": "BEV", "3d": "3D", "aos": "AOS"}
+        | {f"AP_R{points}": f"AP{points}" for points in (11, 40, 41, 50)},
         footnotes=_FOOTNOTES,
     )
     exclusion_warnings: ClassVar[ExclusionWarnings] = {
