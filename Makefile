@@ -4,7 +4,7 @@ BIN := .venv/bin
 SAMPLES := data_samples
 INPUTS := pyproject.toml constraints.txt setup.py $(wildcard detbench/kernels/*.py)
 
-.PHONY: demo test test-frameworks lint clean
+.PHONY: demo test test-slow test-frameworks lint clean
 
 .venv/installed: $(INPUTS)
 	$(PYTHON) -m venv .venv
@@ -33,7 +33,10 @@ demo: .venv/installed
 	@echo "Open out/report.html, out/compare.html or out/nightly/nightly.html"
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest -n auto -m slow
 
 test-frameworks: .venv/installed-frameworks
 	$(BIN)/python -m pytest -q -n auto tests/frameworks

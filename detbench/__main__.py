@@ -1,6 +1,6 @@
 """`python -m detbench`."""
 
-from detbench.cli import main
+from detbench.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

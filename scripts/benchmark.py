@@ -45,6 +45,7 @@ TABLES = {
         "coco_masks": "images",
         "lvis": "images",
         "lvis_tenth": "images",
+        "voc": "images",
         "dota": "images",
     },
     "The COCOeval drop-in": {"cocoeval": "images"},
@@ -54,7 +55,6 @@ TABLES = {
         "compare": "workflows",
         "diff": "workflows",
         "nightly": "workflows",
-        "earlier": "workflows",
     },
     "Cold starts": {"cold": "workflows"},
     "Whole validation sets": {
@@ -65,7 +65,7 @@ TABLES = {
     },
     "Growth": {"growth": "sizes", "waymo_growth": "sizes", "fleet": "sizes", "cluster": "cluster"},
 }
-PEER_NAMES = ["devkit", "ab3dmot", "dota", "waymo", "waymo-tracking", "earlier"]
+PEER_NAMES = ["devkit", "ab3dmot", "voc", "dota", "waymo", "waymo-tracking"]
 HEADER = "| work | detbench | peak | against | ratio |\n|---|---|---|---|---|"
 
 

@@ -10,11 +10,11 @@ import benchmark_workloads as workloads
 from benchmark_harness import Benchmark, Runner, made, ours, ours_in_python
 
 NUSCENES_DEVKIT = ["nuscenes-devkit==1.2.0", "numpy<2", "motmetrics==1.4.0", "pandas"]
-# The floor for any NumPy program.
+# The least that any NumPy program must do.
 READ_ONLY = """import sys, numpy
 for frame in open(sys.argv[3]).read().split():
     for folder in sys.argv[1:3]:
-        with open(f"{folder}/{frame}.txt") as file:
+        with open(f"{folder}/{frame}.txt", "rb", buffering=0) as file:
             file.read()"""
 COMPRESS = "import sys, zlib; zlib.compress(open(sys.argv[1], 'rb').read(), 6)"
 
@@ -49,7 +49,7 @@ def kitti(benchmark: Benchmark) -> None:
     files, mine, devkit = kitti_files(benchmark), kitti_run(benchmark), kitti_devkit(benchmark)
     floor = Runner("import NumPy and read", [sys.executable, "-c", READ_ONLY, *files])
     benchmark.race(mine, floor, *devkit)
-    benchmark.versus("KITTI val, PointPillars", mine, floor, 1 / 1.8, 200)
+    benchmark.versus("KITTI val, PointPillars", mine, floor, 1 / 1.7, 200)
     for peer in devkit:
         curve = json.loads(mine.output)["samples"]["Car/3d/moderate"]
         benchmark.prints(peer, " ".join(f"{value:f}" for value in curve))

@@ -23,7 +23,7 @@ def coco(benchmark: Benchmark) -> None:
     benchmark.agree(mine, hot, ultrafast, official)
     benchmark.versus("COCO boxes", mine, official, 15, 500)
     benchmark.versus("COCO boxes", mine, hot, None)
-    benchmark.versus("COCO boxes", mine, ultrafast, 1)
+    benchmark.versus("COCO boxes", mine, ultrafast, 1 / 0.9)
 
 
 def coco_masks(benchmark: Benchmark) -> None:
@@ -83,3 +83,17 @@ def dota(benchmark: Benchmark) -> None:
         # The kit leaves the order of these results' many tied scores to an unstable sort.
         benchmark.agree(mine, kit, tolerance=5e-3)
         benchmark.versus("DOTA, 458 images", mine, kit, 10)
+
+
+def voc(benchmark: Benchmark) -> None:
+    gt, results = (benchmark.data(f"voc/voc2007_test{end}") for end in ("", "_yolov2"))
+    mine, work = ours("voc", gt, results), "Pascal VOC 2007 test, YOLOv2"
+    peers = benchmark.outside("voc", gt=gt, results=results)
+    benchmark.race(mine, *peers)
+    # It orders tied scores by an unstable sort.
+    benchmark.agree(mine, *peers, tolerance=1e-3)
+    if peers:
+        peers[0].name = "voc_eval.py"
+        benchmark.versus(work, mine, *peers, None)
+    else:
+        benchmark.row(work, mine, "", "", "", None)

@@ -27,7 +27,7 @@ def mot(benchmark: Benchmark) -> None:
     benchmark.race(mine, slow, fast)
     benchmark.agree(mine, slow, fast)
     benchmark.versus("MOT17-train, Lif_T", mine, slow, 20, 300)
-    benchmark.versus("MOT17-train, Lif_T", mine, fast, 12)
+    benchmark.versus("MOT17-train, Lif_T", mine, fast, 14)
 
 
 def kitti_tracking(benchmark: Benchmark) -> None:

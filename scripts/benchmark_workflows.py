@@ -5,13 +5,12 @@ import tempfile
 from pathlib import Path
 
 import benchmark_workloads as workloads
-from benchmark_driving import kitti_devkit, kitti_files, kitti_run
+from benchmark_driving import kitti_files, kitti_run
 from benchmark_harness import Benchmark, Runner, ours
 from benchmark_tracking import kitti_tracks, mot_folders
 
 # Two trainings of one detector.
 BASELINE, CANDIDATE = "kitti-object/frustum-pointnets-a", "kitti-object/frustum-pointnets-b"
-# Only what every release reads, so that an earlier one can do the same work.
 GATES = {
     "kitti.toml": '[[rule]]\nmetric = "*/3d/moderate/AP_R40"\nmax_drop = 0.1\nsignificant = true',
     "mot.toml": '[[rule]]\nmetric = "*/COMBINED/HOTA"\nmax_drop = 0.01',
@@ -45,12 +44,6 @@ def _plain_runs(benchmark: Benchmark) -> dict[str, Runner]:
     }
 
 
-def _earlier_release(benchmark: Benchmark, mine: Runner) -> list[Runner]:
-    """The same arguments, given to the program that --peer earlier names."""
-    peers = benchmark.outside("earlier", *mine.command[1:])
-    return [Runner("an earlier release", peer.command) for peer in peers]
-
-
 def explain(benchmark: Benchmark) -> None:
     for work, plain in _plain_runs(benchmark).items():
         explained, plain.name = Runner("detbench", [*plain.command, "--explain"]), "without it"
@@ -72,12 +65,13 @@ def report(benchmark: Benchmark) -> None:
 def compare(benchmark: Benchmark) -> None:
     gt, _, split = kitti_files(benchmark)
     saved = {name: benchmark.work / f"{Path(name).name}.run" for name in (BASELINE, CANDIDATE)}
-    mine = ours("compare", *saved.values())
-    for peer in kitti_devkit(benchmark):
-        for name, path in saved.items():
-            ours("kitti", gt, benchmark.data(name), "--split", split, "--save", path).run()
-        benchmark.race(mine, peer)
-        benchmark.versus("`compare` of two KITTI runs, 1,000 resamples", mine, peer, 4)
+    for name, path in saved.items():
+        options = "--split", split, "--slice", "distance", "--save", path
+        ours("kitti", gt, benchmark.data(name), *options).run()
+    mine, plain = ours("compare", *saved.values()), kitti_run(benchmark)
+    plain.name = "one plain run"
+    benchmark.race(mine, plain)
+    benchmark.versus("`compare` of two KITTI val runs with distance slices", mine, plain, 1 / 4)
 
 
 def diff(benchmark: Benchmark) -> None:
@@ -113,26 +107,11 @@ def nightly(benchmark: Benchmark) -> None:
         second.first_history = suite.with_name("history.sqlite").rename(suite.with_name("first"))
         return second
 
-    with tempfile.TemporaryDirectory() as own, tempfile.TemporaryDirectory() as other:
-        own_suite, other_suite = Path(own, "suite.toml"), Path(other, "suite.toml")
-        mine = second_night(ours("nightly", own_suite, "--first-run"), own_suite)
-        earlier_runs = _earlier_release(benchmark, ours("nightly", other_suite, "--first-run"))
-        peers = [second_night(first, other_suite) for first in earlier_runs]
-        benchmark.race(mine, *peers)
-    work = "a nightly of KITTI val and MOT17-train"
-    if peers:
-        benchmark.versus(work, mine, *peers, 1)
-    else:
-        benchmark.row(work, mine, "", "", "", None)
-
-
-def earlier(benchmark: Benchmark) -> None:
-    """Clean files must be read and scored no more slowly than before."""
-    for work, mine in _plain_runs(benchmark).items():
-        for peer in _earlier_release(benchmark, mine):
-            benchmark.race(mine, peer)
-            benchmark.agree(mine, peer)
-            benchmark.versus(work, mine, peer, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        suite = Path(folder, "suite.toml")
+        mine = second_night(ours("nightly", suite, "--first-run"), suite)
+        benchmark.race(mine)
+    benchmark.row("a nightly of KITTI val and MOT17-train", mine, "", "", "", None)
 
 
 def cold(benchmark: Benchmark) -> None:

@@ -16,7 +16,7 @@ for name in ("GITHUB_EVENT_NAME", *PULL_REQUEST_VARIABLES):
 def pytest_collection_modifyitems(items):
     for item in items:
         if "reference" in item.fixturenames:
-            item.add_marker("real_data")
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

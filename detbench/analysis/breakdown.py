@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
@@ -24,6 +23,8 @@ from detbench.kernels.matching import FOUND
 from detbench.kernels.ranks import ranking
 
 _RIGHT, _IGNORED, _MISNAMED = -1, -2, -3
+# Of more classes than this, a confusion matrix has the most confused. LVIS has 1,203.
+MOST_IN_MATRIX = 1_500
 _IN_VARIANT = "causes in variant "
 # For each cause: "false_positives", "misses" and "ap_gain".
 ClassErrors: TypeAlias = dict[str, dict[str, float]]
@@ -200,6 +201,15 @@ def class_confusion(outcomes: Outcomes, cutoff: float | None) -> tuple[list[str]
     """True by predicted class at a cut-off. The last row and column are the background."""
     names = [*outcomes.ledger.rules.class_names, separation.BACKGROUND]
     cells = np.concatenate(confusion_cells(outcomes, cutoff))
-    matrix = np.bincount(cells[cells >= 0], minlength=len(names) ** 2).reshape(len(names), -1)
-    used = np.append((matrix.sum(axis=0) + matrix.sum(axis=1))[:-1] > 0, True)
-    return list(compress(names, used)), matrix[np.ix_(used, used)]
+    true, predicted = sides = np.array(np.divmod(cells[cells >= 0], len(names)))
+    is_mixed = (true != predicted) & (sides.max(axis=0) < len(names) - 1)
+    mixed, used = (
+        np.bincount(s.ravel(), None, len(names))[:-1] for s in (sides[:, is_mixed], sides)
+    )
+    most_mixed = np.lexsort((used == 0, -mixed))[: min(np.count_nonzero(used), MOST_IN_MATRIX)]
+    kept = np.append(np.sort(most_mixed), len(names) - 1)
+    place = np.full(len(names), -1)
+    place[kept] = np.arange(len(kept))
+    true, predicted = place[sides[:, (place[sides] >= 0).all(axis=0)]]
+    matrix = np.bincount(true * len(kept) + predicted, minlength=len(kept) ** 2)
+    return [names[index] for index in kept], matrix.reshape(len(kept), -1)

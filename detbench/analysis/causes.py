@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from detbench.base.arrays import Flags, Floats, Ints, mask_of
 from detbench.base.errors import DetbenchError, first_few
+from detbench.base.parallel import cached_property
 from detbench.core.detection.ledger import DetectionLedger, View
 from detbench.core.run import Run, detection_ledger
 from detbench.data.batch import Paired

@@ -12,8 +12,9 @@ from detbench.analysis import breakdown, causes, errors_in_3d
 from detbench.analysis.breakdown import Breakdown, ClassErrors
 from detbench.analysis.causes import CAUSES, Outcomes, cause_lines, choose_view, cutoff_words
 from detbench.analysis.object_tables import class_cutoffs
-from detbench.base.arrays import Columns, group_offsets
+from detbench.base.arrays import Columns, Ints, group_offsets
 from detbench.base.errors import DetbenchError
+from detbench.base.parallel import in_threads, run_pair
 from detbench.core.detection.ledger import DetectionLedger, check_cutoff
 from detbench.core.ledger import Metrics, compute_metrics
 from detbench.core.metrics import escape
@@ -83,8 +84,11 @@ def explain(result: Run, view: str | None = None, cutoff: float | None = None) -
 
 
 def _explain_boxes(result: Run, outcomes: Outcomes, cutoff: float | None) -> Run:
-    errors = breakdown.by_cause(breakdown.with_causes(outcomes.ledger, outcomes), outcomes.view)
-    quality, curves = _score_quality(outcomes)
+    of_scores, errors = run_pair(
+        lambda: _score_quality(outcomes),
+        lambda: breakdown.by_cause(breakdown.with_causes(outcomes.ledger, outcomes), outcomes.view),
+    )
+    quality, curves = of_scores
     classes, matrix = breakdown.class_confusion(outcomes, cutoff)
     where = outcomes.view.title
     section = Explanation(view=outcomes.view.name, cutoff=cutoff, breakdown=errors)
@@ -142,12 +146,18 @@ def _score_quality(outcomes: Outcomes) -> tuple[dict[str, Metrics], dict[str, Co
         escape(name): order[ends[index] : ends[index + 1]]
         for index, name in breakdown.labelled_classes(outcomes).items()
     }
-    quality = {}
-    curves: dict[str, Columns] = {}
-    for name, rows in groups.items():
+
+    def of_group(rows: Ints) -> tuple[Metrics, dict[str, Columns]]:
         values, by_kind = separation(outcomes.true[rows], outcomes.score[rows])
         del values["average_precision"]
-        quality[name] = values | correlations(outcomes.score[rows], outcomes.overlap[rows])
+        return values | correlations(outcomes.score[rows], outcomes.overlap[rows]), by_kind
+
+    quality = {}
+    curves: dict[str, Columns] = {}
+    for name, (values, by_kind) in zip(
+        groups, in_threads(of_group, [*groups.values()]), strict=True
+    ):
+        quality[name] = values
         if name == "all" or len(groups) <= _MOST_CLASSES_SHOWN:
             curves |= {f"{name}/{kind}": curve for kind, curve in by_kind.items() if kind != "pr"}
     return quality, curves

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from detbench.analysis.deployed import with_cutoff
 from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
-from detbench.base.parallel import using_jobs
+from detbench.base.parallel import cached_property, using_jobs
 from detbench.core import text
 from detbench.core.detection.ledger import check_cutoff
 from detbench.core.run import DetectionMatches, OtherLabels, Run

@@ -59,7 +59,7 @@ def _as_table(contents: Contents, form: Format, stated: Layout) -> Any:
     for name, values in contents.facts.items():
         if name != "image_id" and not np.isnan(values).all():
             table = table.append_column(
-                name, pa.array(np.nan_to_num(values).astype(int)).take(place)
+                name, pa.array(np.nan_to_num(values).astype(np.int64)).take(place)
             )
     origin = contents.origin.changed(
         applied=overlay(contents.origin.applied, msgspec.structs.replace(layout, box_format=None)),

@@ -67,4 +67,6 @@ def cause_of(error: BaseException) -> str:
     """The words that tell a user of any error."""
     if isinstance(error, DetbenchError):
         return str(error)
+    if isinstance(error, ImportError) and "pyarrow" in str(error).lower():
+        return f'pyarrow does not load ({error}). Beside NumPy 1, pip install "pyarrow<26"'
     return f"stopped by {error!r}; DETBENCH_TRACEBACK=1 shows where"

@@ -2,13 +2,16 @@
 
 import os
 import re
+import signal
 import sys
+import threading
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import FrameType
 from typing import TypeAlias
 
 from detbench.base.errors import DetbenchError, encodable, expect_path
@@ -109,13 +112,42 @@ def _descriptor(path: PathLike) -> int | None:
 
 
 @contextmanager
+def scratch_path(folder: PathLike) -> Iterator[Path]:
+    """Yield a free path in a folder. What is put there goes with the block, or with Ctrl-C."""
+    import shutil
+
+    scratch = Path(folder, f".{os.urandom(6).hex()}.part")
+
+    def remove() -> None:
+        shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink(missing_ok=True)
+
+    def interrupted(number: int, frame: FrameType | None) -> None:
+        remove()
+        signal.signal(number, before)
+        signal.raise_signal(number)
+
+    # Python's own handler raises, and so gets to `finally`. The command line's ends the process.
+    before = signal.getsignal(signal.SIGINT)
+    is_fatal = before == signal.SIG_DFL and threading.current_thread() is threading.main_thread()
+    try:
+        if is_fatal:
+            signal.signal(signal.SIGINT, interrupted)
+        yield scratch
+    finally:
+        remove()
+        if is_fatal:
+            signal.signal(signal.SIGINT, before)
+
+
+@contextmanager
 def _continuing(descriptor: int) -> Iterator[Path]:
     """Yield a scratch path whose content then goes to the stream, after what that holds."""
     import shutil
     import tempfile
 
-    with tempfile.TemporaryDirectory() as folder:
-        yield (scratch := Path(folder, "part"))
+    with scratch_path(tempfile.gettempdir()) as folder:
+        folder.mkdir(0o700)
+        yield (scratch := folder / "part")
         if sys.stdout:
             sys.stdout.flush()
         with scratch.open("rb") as written, open(descriptor, "wb", closefd=False) as stream:
@@ -147,14 +179,11 @@ def replacing(path: PathLike, may_be_database: bool = False) -> Iterator[Path]:
                 if old.read(len(_SQLITE)) == _SQLITE:
                     raise DetbenchError(f"{path} is a database, perhaps a history; not overwritten")
         target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = target.parent / f".{os.urandom(6).hex()}.part"
-        try:
+        with scratch_path(target.parent) as scratch:
             yield scratch
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
             scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
     except OSError as error:
         raise DetbenchError(f"cannot write {path}: {error.strerror or error}") from error
 
@@ -167,7 +196,6 @@ def write_file(path: PathLike, content: str | bytes) -> None:
 
 def write_folder(path: PathLike, files: Mapping[str, str]) -> None:
     """Write text files as a zip, or as a folder that is new or empty, whole or not at all."""
-    import shutil
     import zipfile
 
     if odd := [name for name in files if re.search(r"(^|/)[./]|[\\:]", name)]:
@@ -178,21 +206,19 @@ def write_folder(path: PathLike, files: Mapping[str, str]) -> None:
                 archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
         return
     target = Path(os.path.realpath(path))
-    scratch = target.parent / f".{os.urandom(6).hex()}.part"
     try:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise DetbenchError(f"{path} is in the way; give a new or an empty folder")
-        scratch.mkdir(parents=True)
-        for name, text in files.items():
-            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-            (scratch / name).write_bytes(text.encode())
-        if target.exists():
-            target.rmdir()
-        scratch.rename(target)
+        with scratch_path(target.parent) as scratch:
+            scratch.mkdir(parents=True)
+            for name, text in files.items():
+                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+                (scratch / name).write_bytes(text.encode())
+            if target.exists():
+                target.rmdir()
+            scratch.rename(target)
     except OSError as error:
         raise DetbenchError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def file_name(name: str) -> str:

@@ -1,6 +1,7 @@
 """Threads over independent pieces of work. Kernels and the parser release the GIL."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -8,7 +9,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from numbers import Real
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from detbench.base.errors import DetbenchError, expect
 
@@ -23,6 +24,23 @@ MOST_DEFAULT_JOBS = 8
 _jobs: ContextVar[int | None] = ContextVar("jobs", default=None)
 # An event for each pool that this work runs within, set once nobody waits for that pool's outcomes.
 _pools_ended: ContextVar[tuple[threading.Event, ...]] = ContextVar("pools_ended", default=())
+
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property  # noqa: TID251
+else:
+
+    class cached_property:
+        """Python 3.12's. Before that, all instances share a lock, which a fork may copy as held."""
+
+        def __init__(self, compute):
+            self.compute, self.__doc__ = compute, compute.__doc__
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+            return value
 
 
 class ForkSafeLock:

@@ -1,11 +1,11 @@
 """The options of the benchmarks whose rules a TOML config can change: KITTI's and nuScenes'."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 from detbench.base.files import PathLike
+from detbench.base.parallel import cached_property
 from detbench.data.layout import Layout, overlay
 from detbench.formats.settings import read_config
 from detbench.pipeline.options import Options, option

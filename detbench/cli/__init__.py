@@ -1,38 +1,43 @@
 """The command line. The module of a command is loaded only when that command runs."""
 
+import atexit
 import gc
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 
 import click
 
 import detbench
 from detbench.base.errors import DetbenchError, cause_of
 from detbench.base.files import one_command
-from detbench.benchmarks.registry import MODULES
+from detbench.benchmarks.registry import MODULES, find
 from detbench.cli import progress
 
-# The module of each command, which holds it under its name. Each benchmark is a command too.
-COMMANDS = {
-    "classify": "statistics",
-    "correlate": "statistics",
-    "leaderboard": "leaderboard",
-    "cutoffs": "runs",
-    "compare": "compare",
-    "diff": "diff",
-    "nightly": "nightly",
-    "history": "history",
-    "report": "runs",
-    "draw": "runs",
-    "view": "runs",
-    "suspects": "runs",
-    "check": "files",
-    "convert": "files",
-    "trackeval": "files",
+# By heading in the help, the module of each command, which holds it under its name. Each benchmark
+# is a command too.
+GROUPS = {
+    "Reproduce a paper, or submit": {
+        "leaderboard": "leaderboard",
+        "check": "files",
+        "trackeval": "files",
+    },
+    "Catch regressions": {
+        "compare": "compare",
+        "nightly": "nightly",
+        "history": "history",
+        "diff": "diff",
+    },
+    "Look into a saved run": dict.fromkeys(
+        ("report", "draw", "view", "cutoffs", "suspects"), "runs"
+    ),
+    "Other data": {"convert": "files", "classify": "statistics", "correlate": "statistics"},
 }
+COMMANDS = {name: module for group in GROUPS.values() for name, module in group.items()}
 COULD_NOT_EVALUATE = 2
 
 
@@ -50,6 +55,20 @@ class Commands(click.Group):
         module = importlib.import_module(f"detbench.cli.{COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list[str]] = {"Score a detector": [], "Score a tracker": []}
+        for name in MODULES:
+            groups["Score a tracker" if find(name).unit.is_sequence else "Score a detector"] += [
+                name
+            ]
+        width = max(map(len, MODULES))
+        for heading, names in (groups | {h: list(own) for h, own in GROUPS.items()}).items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(f"{c.name:{width}}", c.get_short_help_str(100)) for c in commands]
+                )
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _ending_with_2():
@@ -89,7 +108,9 @@ def _show_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
         ctx.exit()
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.option(
     "--version",
     is_flag=True,
@@ -134,5 +155,18 @@ def main() -> None:
             except OSError:
                 # Python would try again on its way out, and end with status 120.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        # Spares the interpreter a last search for garbage on its way out.
-        gc.freeze()
+
+
+def run() -> None:
+    """The program `detbench`: `main` in a process of its own."""
+    # Python would heed Ctrl-C only once a kernel had returned and every thread had ended. No output
+    # suffers from a sudden end, since each is written whole or not at all.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # To free every object would take a twentieth of a run. Later exit handlers run before this one.
+    status = COULD_NOT_EVALUATE
+    atexit.register(lambda: os._exit(status))
+    try:
+        main()
+    except SystemExit as end:
+        status = cast(int, end.code or 0)

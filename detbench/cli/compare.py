@@ -31,7 +31,7 @@ _SETTINGS = ("gate", "groups", "resamples", "seed", "cutoff", "rescore", "jobs")
     help="The deployed score, for recall, precision and the lists of errors. [default: best F1]",
 )
 @options.flag("--rescore", "If the labels differ, score both runs on the candidate's.")
-@options.flag("--all", "Show every metric, not only the main ones.")
+@options.flag("--all", "Show every metric, check and list, and not only one screen.")
 @options.JSON
 @options.path("--markdown", "Write Markdown for a pull request.")
 @options.path("--junit", "Write the gate's checks as JUnit XML.")

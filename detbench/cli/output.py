@@ -17,6 +17,7 @@ from detbench.base.notes import Note
 from detbench.base.parallel import using_jobs
 from detbench.benchmarks.registry import find
 from detbench.cli import options
+from detbench.cli.help import ScoringCommand
 from detbench.cli.options import LABEL_LAYOUT, as_options, gathered, labels_of
 from detbench.cli.progress import say
 from detbench.cluster import executor
@@ -209,7 +210,7 @@ def scoring_command(name: str) -> click.Command:
     by_frame = options.EXPLAINING, options.SUSPECTS
     by_sequence = options.EXPLAIN, options.EVENTS, options.IDENTITIES
 
-    @click.command(name, help=benchmark.help, epilog=LABEL_LAYOUT)
+    @click.command(name, cls=ScoringCommand, help=benchmark.help, epilog=LABEL_LAYOUT)
     @click.argument("gt")
     @click.argument("results")
     @as_options(benchmark.options.flags())
@@ -228,7 +229,7 @@ def scoring_command(name: str) -> click.Command:
             benchmark,
             gt,
             settings,
-            keep_details=wanted.needs_details,
+            keep_details=wanted.needs_details or any(paths.values()),
             cluster=executor(settings),
             needs_boxes=wanted.needs_boxes or (wanted.explain and benchmark.unit.is_sequence),
         )

@@ -15,6 +15,7 @@ from detbench.benchmarks.kitti.matching import all_usable
 from detbench.core.detection.ledger import DetectionLedger
 from detbench.core.run import Run
 from detbench.data.boxes import Boxes
+from detbench.data.columns import NO_ANGLE
 from detbench.kernels.matching import RECORDED
 
 _LARGEST = float(np.finfo(float).max)
@@ -82,6 +83,7 @@ class Curves(NamedTuple):
     classes: list[str]
     samples: dict[str, Array]
     has_aos: bool
+    labels_have_alpha: bool
 
     def percent(self, metric: str, points: int) -> Array:
         """AP [class, level, strict or loose] over 11 or 40 recall points."""
@@ -128,10 +130,14 @@ class _Side(NamedTuple):
 
 def _side(frames: Annotations, is_result: bool) -> _Side:
     columns = _columns(frames, is_result)
-    names = [np.asarray(frame["name"], str) for frame in frames if len(frame["name"])]
+    named = [np.asarray(frame["name"], str) for frame in frames if len(frame["name"])]
+    names = np.concatenate(named or [np.zeros(0, str)])
+    if not is_result and "box3d" in columns:
+        # The originals excuse a result on a DontCare region only in the image.
+        columns["box3d"][np.char.lower(names) == "dontcare"] = 0
     boxes = Boxes.from_arrays(
         np.repeat(np.arange(len(frames)), [len(frame["name"]) for frame in frames]),
-        np.concatenate(names or [np.zeros(0, str)]),
+        names,
         frames=np.arange(len(frames)),
         **_substitutes(columns, is_result),
     )
@@ -198,4 +204,5 @@ def kitti_curves(gt_annos: Annotations, dt_annos: Annotations, current_classes: 
         keys = [f"{name}/{metric}/{level}" for name in classes for level in LEVELS]
         table = [[curves.get(key, [0.0] * 41) for curves in (strict, loose)] for key in keys]
         samples[metric] = np.reshape(table, (len(classes), len(LEVELS), 2, 41))
-    return Curves(classes, samples, any("/aos/" in key for key in strict))
+    has_alpha = bool((gt.boxes["alpha"] != NO_ANGLE).any())
+    return Curves(classes, samples, any("/aos/" in key for key in strict), has_alpha)

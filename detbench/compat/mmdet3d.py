@@ -35,7 +35,7 @@ def kitti_eval(
         raise DetbenchError(f"eval_types must be some of {', '.join(METRICS)}")
     curves = kitti_curves(gt_annos, dt_annos, current_classes)
     metrics = [metric for metric in METRICS[:3] if metric in eval_types]
-    if curves.has_aos and "bbox" in metrics:
+    if curves.has_aos and curves.labels_have_alpha and "bbox" in metrics:
         metrics.append("aos")
     text, values = "", dict[str, float]()
     for points in (11, 40):

@@ -2,7 +2,6 @@
 
 import copy
 import time
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +12,7 @@ from pycocotools.coco import COCO
 from detbench.api.evaluate import evaluate
 from detbench.api.result import Result
 from detbench.base.errors import DetbenchError
+from detbench.base.parallel import cached_property
 from detbench.benchmarks.coco.benchmark import IOU_TYPES
 from detbench.compat import coco_matches
 from detbench.compat.coco_matches import DETECTIONS, Annotation, Irregular, Matches, chosen

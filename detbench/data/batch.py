@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detbench.base.arrays import Array, Flags, distinct
+from detbench.base.parallel import cached_property
 from detbench.data import drives
 from detbench.data.boxes import Boxes, locate
 from detbench.data.overlaps import Pairs

@@ -5,7 +5,6 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from detbench.base import limits
 from detbench.base.arrays import Array, Columns, Flags, Ints, as_array, distinct
 from detbench.base.errors import DetbenchError
+from detbench.base.parallel import cached_property
 from detbench.data.columns import column, size_order_of
 from detbench.kernels.digest import mix_rows
 

@@ -13,7 +13,14 @@ from detbench.base.arrays import Array, Flags, Floats, Ints, group_offsets
 from detbench.base.errors import DetbenchError
 from detbench.base.parallel import stop_if_abandoned
 from detbench.data.boxes import Boxes
-from detbench.kernels.overlap import footprint_pairs, rectangle_pairs, shared_quads
+from detbench.kernels.overlap import (
+    crowded_rectangle_pairs,
+    footprint_pairs,
+    rectangle_pairs,
+    shared_quads,
+)
+
+_CROWDED = 1 << 22  # possible pairs in a frame, above which sorting the boxes pays
 
 
 class Pairs(NamedTuple):
@@ -86,7 +93,9 @@ def shared_rectangles(
     groups = groups or (np.zeros(len(first), np.int64), np.zeros(len(second), np.int64))
     a = first.offsets, first["box2d"], groups[0]
     b = second.offsets, second["box2d"], groups[1]
-    return checked(rectangle_pairs(*a, *b, pad, limits.PAIRS_PER_FRAME), first)
+    is_crowded = (np.diff(first.offsets) * np.diff(second.offsets) > _CROWDED).any()
+    search = crowded_rectangle_pairs if is_crowded else rectangle_pairs
+    return checked(search(*a, *b, pad, limits.PAIRS_PER_FRAME), first)
 
 
 def footprints(box3d: Array) -> Array:

@@ -9,13 +9,13 @@ import numpy as np
 
 from detbench.base.arrays import Array, Ints, group_offsets
 from detbench.base.errors import DetbenchError
-from detbench.base.limits import MASK_SIDE
+from detbench.base.limits import MASK_SIDE, OUTLINE_PIXELS
 from detbench.base.parallel import in_threads
 from detbench.data.boxes import Boxes
 from detbench.data.masks import Encoded, Place, bounds_of
 from detbench.kernels.polygons import polygon_flips, united_text
 
-_FILLED_AT_ONCE = 1_000
+_FILLED_AT_ONCE, _CROSSINGS_AT_ONCE = 1_000, 10 * OUTLINE_PIXELS
 
 
 class RunLengths(msgspec.Struct, gc=False):
@@ -74,11 +74,21 @@ def _filled(outlines: Sequence[Any], sizes: Array, place: Place) -> Encoded:
     owner = np.array([*drawn, *counted], np.int64)
     offsets = np.cumsum([0, *map(len, polygons)]) // 2
     corners = np.fromiter(chain.from_iterable(polygons), float, 2 * offsets[-1]).reshape(-1, 2)
+    rows = np.repeat(np.array(drawn, np.int64), np.diff(offsets))
     if not (near := np.abs(corners) <= 2 * MASK_SIDE).all():
-        rows = np.repeat(drawn, np.diff(offsets))
         raise DetbenchError(
             f"{place(rows[near.all(axis=1).argmin()])} has a polygon far outside any image"
         )
+    # Filling takes memory for every column that an edge crosses.
+    before = np.arange(-1, len(corners) - 1)
+    before[offsets[:-1]] = offsets[1:] - 1
+    runs = np.minimum(np.abs(corners[:, 0] - corners[before, 0]), sizes[rows, 1])
+    crossings = np.bincount(rows, runs, len(sizes))
+    cause = f"has polygons that go over {OUTLINE_PIXELS:,} px from side to side, which is the limit"
+    _refuse(crossings > OUTLINE_PIXELS, place, cause)
+    if crossings.sum() > _CROSSINGS_AT_ONCE:
+        halves = slice(len(sizes) // 2), slice(len(sizes) // 2, None)
+        return Encoded.joined([_filled(outlines[half], sizes[half], place) for half in halves])
     flips, ends = polygon_flips(corners, offsets, sizes[drawn])
     ends = np.cumsum([0, *np.diff(ends).tolist(), *map(len, counted.values())])
     parts = bounds_of(ends)[np.argsort(owner, kind="stable")], group_offsets(owner, len(sizes))

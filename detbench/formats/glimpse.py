@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from detbench.base.errors import DetbenchError
+from detbench.base.parallel import cached_property
 from detbench.formats.folders import Folder, Member
 from detbench.formats.normalise import is_number
 from detbench.formats.source import stem_of

@@ -6,13 +6,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, needs_extra
+from detbench.base.parallel import cached_property
 from detbench.data.drives import SEPARATOR
 from detbench.formats import times
 from detbench.formats.folders import Folder, Member

@@ -18,8 +18,11 @@ from detbench.base.arrays import (
     Ints,
     IntTable,
 )
-from detbench.kernels.boundary import helper, kernel
+from detbench.kernels.boundary import helper, inlined, kernel
 from detbench.kernels.matching import FALSE, FOUND, RECORDED, TRUE
+
+_POINT, _PEAK = 1, 2
+_NEVER = 2**31 - 1
 
 
 @helper
@@ -31,14 +34,14 @@ def _total(frames: Array, weight: Ints) -> int:
 
 
 @helper
-def _area(top: Array, true: Ints, false: Ints, points: int, labels: int) -> float:
-    """The area under `top / (true + false)` over recall, each value raised to the best after it."""
+def _area(true: Ints, false: Ints, points: int, labels: int) -> float:
+    """The area under precision over recall, with each value raised to the best after it."""
     area, best, one = 0.0, 0.0, np.uint64(1)
     # Unsigned indices spare the hot loop numba's test for negative ones.
     point = np.uint64(points)
     while point:
         point -= one
-        best = max(best, top[point] / max(true[point] + false[point], 1))
+        best = max(best, true[point] / max(true[point] + false[point], 1))
         area += best * (true[point] - (true[point - one] if point else 0))
     return area / labels if labels else 0.0
 
@@ -80,18 +83,71 @@ def raise_to_best_after(slots: Floats) -> None:
             slots[slot] = best
 
 
+@inlined
+def _add_row(sums: Array, table: Array, row: int) -> None:
+    for resample in range(len(sums)):
+        sums[resample] += table[row, resample]
+
+
+@inlined
+def _set_row(table: Array, row: int, values: Array) -> None:
+    for resample in range(len(values)):
+        table[row, resample] = values[resample]
+
+
+@inlined
+def _share(part: float, total: int) -> float:
+    return part / total if total else np.nan
+
+
+@inlined
+def _any_reached(values: Array, marks: Array) -> bool:
+    reached = False
+    for resample in range(len(values)):
+        reached |= values[resample] >= marks[resample]
+    return reached
+
+
 @helper
-def _sample_kitti(
-    slots: Floats, top: Array, true: Ints, false: Ints, recorded: Ints, ranks: Ints
-) -> None:
-    """Fill the slots that have a rank. `recorded` counts the scores of pass 1 up to each point."""
-    point = 0
-    for slot in range(len(ranks)):
-        while recorded[point] < ranks[slot]:
-            point += 1
-        total = true[point] + false[point]
-        slots[slot] = top[point] / total if total else np.nan
-    raise_to_best_after(slots[: len(ranks)])
+def _points(score: Floats, steps: Array, similarity: Array) -> Bytes:
+    """The entries that end a point, which is a run of equal scores in which a curve can rise.
+
+    Precision rises until a false positive comes, so only a point before one can be a `_PEAK`.
+    """
+    ends, last, rises = np.zeros(len(score), np.uint8), -1, False
+    for entry in range(len(score)):
+        if steps[entry] & FALSE and last >= 0:
+            ends[last] = _PEAK
+        rises |= (steps[entry] & (TRUE | RECORDED)) != 0
+        rises |= len(similarity) > 0 and similarity[entry] != 0
+        if rises and (entry + 1 == len(score) or score[entry + 1] != score[entry]):
+            ends[entry], last, rises = _POINT, entry, False
+    if last >= 0:
+        ends[last] = _PEAK
+    return ends
+
+
+@helper
+def _areas(top: Array, true: Array, false: Array, points: int) -> Floats:
+    """For each resample, the `_area` under `top / (true + false)`, times the number of labels."""
+    area, best = np.zeros(true.shape[1]), np.zeros(true.shape[1])
+    for falling in range(points):
+        point, before = np.uint64(points - falling), np.uint64(points - falling - 1)
+        for resample in range(len(area)):
+            total = np.int32(true[point, resample] + false[point, resample])
+            value = top[point, resample] / (float(total) if total else 1.0)
+            best[resample] = value if value > best[resample] else best[resample]
+            gained = np.int32(true[point, resample] - true[before, resample])
+            area[resample] += best[resample] * float(gained)
+    return area
+
+
+@inlined
+def _weighted(sums: Array, by_frame: Array, frame: Ints, flags: Array, bit: int) -> None:
+    """Add the weights of the rows whose flags have this bit."""
+    for row in range(len(frame)):
+        if flags[row] & bit:
+            _add_row(sums, by_frame, frame[row])
 
 
 @kernel(frame="E", steps="E V", label_frame="L", counted="L V", score="E", similarity="E S")
@@ -109,51 +165,72 @@ def kitti_curves(
     """[resample, curve, slots + area + labels], with one slot more than there are recall steps.
 
     The curves are precision for each variant, then orientation for each column of `similarity`,
-    which belong to the first variants.
+    which belong to the first variants. The resamples are the innermost axis of every sum, so that
+    the processor works on several at once.
     """
-    entries, variants = steps.shape
-    curves = np.zeros((len(weights), variants + similarity.shape[1], recall_steps + 3))
-    kept_frame, kept_step = np.empty(entries, np.uint32), np.empty(entries, np.uint8)
-    kept_similarity, ends_point = np.zeros(entries), np.zeros(entries + 1, np.uint8)
-    true, false = np.empty(entries + 1, np.int64), np.empty(entries + 1, np.int64)
-    recorded, agreed = np.empty(entries + 1, np.int64), np.empty(entries + 1)
+    (entries, variants), resamples = steps.shape, len(weights)
+    curves = np.zeros((resamples, variants + similarity.shape[1], recall_steps + 3))
+    by_frame = np.empty((weights.shape[1], resamples), np.int32)
+    for row in range(weights.shape[1]):
+        for resample in range(resamples):
+            by_frame[row, resample] = weights[resample, row]
+    # The sums at the points that the area needs, after a row of zeros.
+    shape = entries + 1, resamples
+    true, false, agreed = np.empty(shape, np.int32), np.empty(shape, np.int32), np.empty(shape)
+    true[0] = 0
     for variant in range(variants):
-        label_frames = label_frame[counted[:, variant]].astype(np.uint32)
-        oriented = variant < similarity.shape[1]
-        # A point is the end of a run of equal scores in which a curve can rise.
-        kept, rises = 0, False
+        step, oriented = steps[:, variant], variant < similarity.shape[1]
+        change = similarity[:, variant].copy() if oriented else np.zeros(0)
+        # Orientation may peak anywhere. The score itself adds every point, as a cluster does.
+        ends, least = _points(score, step, change), _POINT if oriented or resamples == 1 else _PEAK
+        sums = np.zeros((6, resamples), np.int32)
+        labels, scores, due = sums[0], sums[1], sums[2]
+        sum_true, sum_false, sum_recorded = sums[3], sums[4], sums[5]
+        _weighted(labels, by_frame, label_frame, counted[:, variant], 1)
+        _weighted(scores, by_frame, frame, step, RECORDED)
+        ranks = np.full((resamples, recall_steps + 2), _NEVER, np.int32)
+        for resample in range(resamples):
+            own = slot_ranks(int(scores[resample]), int(labels[resample]), recall_steps, repeats)
+            for slot in range(len(own)):
+                ranks[resample, slot] = own[slot]
+            due[resample] = ranks[resample, 0]
+        points, sum_agreed, filled = 0, np.zeros(resamples), np.zeros(resamples, np.int64)
         for entry in range(entries):
-            step, change = steps[entry, variant], similarity[entry, variant] if oriented else 0.0
-            if step or change:
-                kept_frame[kept], kept_step[kept] = frame[entry], step
-                kept_similarity[kept], ends_point[kept] = change, 0
-                kept += 1
-                rises = rises or change != 0 or (step & (TRUE | RECORDED)) != 0
-            if rises and (entry + 1 == entries or score[entry + 1] != score[entry]):
-                ends_point[kept - 1], rises = 1, False
-        for resample in range(len(weights)):
-            weight = weights[resample]
-            points, sum_true, sum_false, sum_recorded, sum_agreed = 0, 0, 0, 0, 0.0
-            for index in range(np.uint64(kept)):
-                times, step = weight[kept_frame[index]], kept_step[index]
-                sum_true += times * (step & TRUE)
-                sum_false += times * ((step & FALSE) != 0)
-                sum_recorded += times * ((step & RECORDED) != 0)
-                at = np.uint64(points)
-                true[at], false[at], recorded[at] = sum_true, sum_false, sum_recorded
+            if step[entry] & TRUE:
+                _add_row(sum_true, by_frame, frame[entry])
+            if step[entry] & FALSE:
+                _add_row(sum_false, by_frame, frame[entry])
+            if step[entry] & RECORDED:
+                _add_row(sum_recorded, by_frame, frame[entry])
+            if oriented and change[entry]:
+                place, agreement = np.uint64(frame[entry]), change[entry]
+                for resample in range(resamples):
+                    sum_agreed[resample] += float(by_frame[place, resample]) * agreement
+            if ends[entry] >= least:
+                points += 1
+                _set_row(true, points, sum_true)
+                _set_row(false, points, sum_false)
                 if oriented:
-                    sum_agreed += times * kept_similarity[index]
-                    agreed[at] = sum_agreed
-                points += ends_point[index]
-            labels = _total(label_frames, weight)
-            curve = curves[resample, variant]
-            ranks = slot_ranks(recorded[points - 1] if points else 0, labels, recall_steps, repeats)
-            _sample_kitti(curve, true, true, false, recorded, ranks)
-            curve[-2], curve[-1] = _area(true, true, false, points, labels), labels
-            if oriented:
-                curve = curves[resample, variants + variant]
-                _sample_kitti(curve, agreed, true, false, recorded, ranks)
-                curve[-2], curve[-1] = _area(agreed, true, false, points, labels), labels
+                    _set_row(agreed, points, sum_agreed)
+            if not (ends[entry] and _any_reached(sum_recorded, due)):
+                continue
+            for resample in range(resamples):
+                while sum_recorded[resample] >= due[resample]:
+                    slot, total = filled[resample], sum_true[resample] + sum_false[resample]
+                    curves[resample, variant, slot] = _share(sum_true[resample], total)
+                    if oriented:
+                        curves[resample, variants + variant, slot] = _share(
+                            sum_agreed[resample], total
+                        )
+                    filled[resample], due[resample] = slot + 1, ranks[resample, slot + 1]
+        for kind in range(1 + oriented):
+            area = (
+                _areas(agreed, true, false, points) if kind else _areas(true, true, false, points)
+            )
+            for resample in range(resamples):
+                curve, size = curves[resample, kind * variants + variant], labels[resample]
+                raise_to_best_after(curve[: filled[resample]])
+                curve[-2], curve[-1] = area[resample] / size if size else 0.0, size
     return curves
 
 
@@ -204,7 +281,7 @@ def ranked_curves(
                         best = max(best, true[point] / ((false[point] + true[point]) + epsilon))
                     point -= 1
                 curve[level] = best
-            curve[-2], curve[-1] = _area(true, true, false, points, labels), sum_true / labels
+            curve[-2], curve[-1] = _area(true, false, points, labels), sum_true / labels
     return curves
 
 

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from detbench.base.arrays import Array, Floats, FloatTable, Ints
-from detbench.kernels.boundary import helper, kernel
+from detbench.kernels.boundary import helper, inlined, kernel
 
 # A clip adds one corner to a convex polygon; overflowed coordinates could double them.
 MOST_CORNERS = 64
@@ -58,6 +58,70 @@ def rectangle_pairs(
                 if (width > 0) & (height > 0) & (group == group_b[j]):
                     first[used], second[used], shared[used] = i, j, width * height
                     used += 1
+            if used > limit:
+                return first[:0], second[:0], shared[:0], frame
+    return first[:used], second[:used], shared[:used], -1
+
+
+@helper
+def _in_tiles(b: FloatTable, size: int) -> tuple[Ints, FloatTable]:
+    """An order in which each `size` rectangles lie together, and the bounds of each such tile."""
+    order, strip = np.argsort(b[:, 0]), size * int(math.sqrt(size))
+    for start in range(0, len(b), strip):
+        rows = order[start : start + strip].copy()
+        order[start : start + strip] = rows[np.argsort(b[:, 1][rows])]
+    bounds = np.empty(((len(b) + size - 1) // size, 4))
+    for place in range(len(b)):
+        tile = place // size
+        for side in range(4):
+            edge, old = b[order[place], side], bounds[tile, side]
+            is_outer = place % size == 0 or (edge < old if side < 2 else edge > old)
+            bounds[tile, side] = edge if is_outer else old
+    return order, bounds
+
+
+@inlined
+def _shared(a: FloatTable, i: int, b: FloatTable, j: int, pad: float) -> float:
+    """The area that two rectangles share, or -1 if they lie apart."""
+    width: float = min(a[i, 2], b[j, 2]) - max(a[i, 0], b[j, 0]) + pad
+    height: float = min(a[i, 3], b[j, 3]) - max(a[i, 1], b[j, 1]) + pad
+    return width * height if width > 0 and height > 0 else -1.0
+
+
+@kernel(offsets_a="F+1 -> A", a="A 4", group_a="A", offsets_b="F+1 -> B", b="B 4", group_b="B")
+def crowded_rectangle_pairs(
+    offsets_a: Ints,
+    a: FloatTable,
+    group_a: Ints,
+    offsets_b: Ints,
+    b: FloatTable,
+    group_b: Ints,
+    pad: float,
+    most: int,
+) -> tuple[Ints, Ints, Floats, int]:
+    """As `rectangle_pairs`, but each box is tried only against the tiles that it touches."""
+    first, second, shared = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
+    used = 0
+    for frame in range(len(offsets_a) - 1):
+        start, end, limit = offsets_b[frame], offsets_b[frame + 1], used + most
+        size = int(math.sqrt(end - start)) + 1
+        order, bounds = _in_tiles(b[start:end], size)
+        room = min((offsets_a[frame + 1] - offsets_a[frame]) * (end - start), most + end - start)
+        first, second = _with_room(first, used, room), _with_room(second, used, room)
+        shared = _with_room(shared, used, room)
+        for i in range(offsets_a[frame], offsets_a[frame + 1]):
+            found = used
+            for tile in range(len(bounds)):
+                if _shared(a, i, bounds, tile, pad) >= 0:
+                    for place in range(tile * size, min((tile + 1) * size, end - start)):
+                        j = start + order[place]
+                        if group_a[i] == group_b[j] and _shared(a, i, b, j, pad) >= 0:
+                            second[found], found = j, found + 1
+            if found > used + 1:
+                second[used:found].sort()
+            for pair in range(used, found):
+                first[pair], shared[pair] = i, _shared(a, i, b, second[pair], pad)
+            used = found
             if used > limit:
                 return first[:0], second[:0], shared[:0], frame
     return first[:used], second[:used], shared[:used], -1

@@ -5,7 +5,6 @@ import inspect
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, get_args, get_origin
 
@@ -13,6 +12,7 @@ import msgspec
 
 from detbench.base import limits
 from detbench.base.errors import DetbenchError, expect, first_few
+from detbench.base.parallel import cached_property
 from detbench.core.slices import sliced_headings
 from detbench.data.layout import CHOICES, Layout, as_layout, stated
 from detbench.pipeline.join import Selection

@@ -33,7 +33,9 @@ ENOUGH_GROUPS = 30
 
 Z_95 = 1.959963984540054  # 95% of a normal distribution lies within this many deviations
 _WEIGHTS_PER_BATCH = 1 << 21
-_RESAMPLES_PER_BATCH = 50
+# A large batch is quicker, but its curves take memory for every class.
+_RESAMPLES_PER_BATCH, _OF_FEW_CLASSES, _FEW_CLASSES = 50, 125, 5
+_CLASSES_PER_BATCH = 60_000  # times resamples
 
 
 class Intervals(NamedTuple):
@@ -170,7 +172,11 @@ def _resampled_means(
     sides: Sequence[Sequence[Run]], groups: Grouping, resamples: int, seed: int
 ) -> list[dict[str, Floats]]:
     """Each side's metrics, as means over its runs, in every resample of the groups."""
-    size = max(1, min(_RESAMPLES_PER_BATCH, _WEIGHTS_PER_BATCH // len(groups.units)))
+    classes = len(sides[0][0].ledgers[""].by_class())
+    most = _OF_FEW_CLASSES
+    if classes > _FEW_CLASSES:
+        most = min(_RESAMPLES_PER_BATCH, _CLASSES_PER_BATCH // classes)
+    size = max(1, min(most, _WEIGHTS_PER_BATCH // len(groups.units)))
 
     def of_side(runs: Sequence[Run], draws: Array) -> dict[str, Floats]:
         columns = (groups.group[locate(groups.units, run.ledgers[""].units)] for run in runs)

@@ -3,12 +3,12 @@
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from detbench.base.notes import Note
+from detbench.base.parallel import cached_property
 from detbench.benchmarks.registry import metric_specs_of
 from detbench.core.ledger import Metrics
 from detbench.core.metrics import MetricSpecs, is_measurement

@@ -6,7 +6,6 @@ import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -17,7 +16,7 @@ from detbench.analysis.object_tables import BELOW_CUTOFF, IGNORED, SWITCH
 from detbench.base.arrays import Array, Columns, Flags, Ints, dense_codes
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.files import PathLike, without_paths
-from detbench.base.parallel import in_threads
+from detbench.base.parallel import cached_property, in_threads
 from detbench.core.run import DetectionMatches
 from detbench.core.statistics.separation import BACKGROUND
 from detbench.data import projection
@@ -143,7 +142,9 @@ class Browser:
         last, worst = self.sides[-1], set(self.worst)
         urgency = self._by_frame(last.is_error) + 10**5 * self._by_frame(last.is_worse)
         urgency += 10**3 * self._by_frame(last.kind == SWITCH)
-        return np.asarray(urgency + 10**9 * np.array([name in worst for name in self._every], int))
+        return np.asarray(
+            urgency + 10**9 * np.array([name in worst for name in self._every], np.int64)
+        )
 
     @cached_property
     def _kept(self) -> tuple[Flags, list[Flags]]:

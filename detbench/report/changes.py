@@ -17,6 +17,7 @@ from detbench.regression.regressed_items import LISTED, Losses
 from detbench.report.summary import VERDICTS, findings
 
 _ROWS_OF_CHANGES, _ROWS_OF_CHECKS, _ROWS_OF_STOPPED = 60, 40, 10
+_CHANGES_ON_SCREEN, _LOSSES_ON_SCREEN = 10, 3
 _LOST_MEANING = (
     "'lost' counts an object's frames that the track assigned to it by IDF1 does not cover."
 )
@@ -65,6 +66,18 @@ def _shown_keys(comparison: RunComparison, specs: MetricSpecs) -> list[str]:
     return [key for key in dict.fromkeys(keys) if key in changes][:_ROWS_OF_CHANGES]
 
 
+def _keys_on_screen(comparison: RunComparison) -> list[str]:
+    """The few keys for a terminal: those that stopped a gate, got worse or lead, if they moved."""
+    changes, specs, main = comparison.changes, comparison.metric_specs, main_keys(comparison)
+    stopped = [check.metric for check in comparison.stopped if check.metric in changes]
+    worse = [key for key in main if finding(specs[key], changes[key]) == "worse"]
+    found = [key for key in main if finding(specs[key], changes[key])]
+    wanted = dict.fromkeys([*stopped[:4], *main[:3], *worse, *found, *main])
+    moved = [key for key in wanted if changes[key].baseline != changes[key].candidate]
+    kept = moved[:_CHANGES_ON_SCREEN]
+    return [key for key in dict.fromkeys([*stopped, *main]) if key in kept]
+
+
 def change_cells(comparison: RunComparison, keys: Iterable[str]) -> Iterator[list[Cell]]:
     """A row for each key, with its baseline, its candidate and its change."""
     specs = comparison.metric_specs
@@ -76,11 +89,11 @@ def change_cells(comparison: RunComparison, keys: Iterable[str]) -> Iterator[lis
 
 
 def changes_sheet(
-    comparison: RunComparison, everything: bool = False, then_rest: bool = False
+    comparison: RunComparison, keys: Sequence[str] | None = None, then_rest: bool = False
 ) -> Sheet:
-    """The table of changes. With `then_rest`, all other metrics follow, hidden at first."""
+    """The table of these keys' changes, or the main ones'. `then_rest` adds all others, hidden."""
     specs = comparison.metric_specs
-    keys = [*comparison.changes] if everything else _shown_keys(comparison, specs)
+    keys = _shown_keys(comparison, specs) if keys is None else keys
     listed = dict.fromkeys([*keys, *(comparison.changes if then_rest else ())])
     rows = list(change_cells(comparison, listed))
     for key, row in zip(listed, rows, strict=True):
@@ -98,8 +111,7 @@ def changes_sheet(
         # On a narrow page the finding must be in view without a sideways scroll.
         order = (0, 3, 5, 4, 1, 2)
         header, rows = [header[i] for i in order], [[row[i] for i in order] for row in rows]
-    title = "All changes" if everything else "Changes, ratios in per cent"
-    return Sheet(title, header, rows, caption, shown=len(keys))
+    return Sheet("Changes, ratios in per cent", header, rows, caption, shown=len(keys))
 
 
 def gate_sheets(comparison: RunComparison, checks: Iterable[Check]) -> list[Sheet]:
@@ -188,16 +200,47 @@ def detail_sheets(comparison: RunComparison) -> list[Sheet]:
     return [*gate, changes_sheet(comparison), *where_sheets(comparison, 10)]
 
 
+def _briefly(where: Sequence[Sheet]) -> list[Sheet]:
+    """Two short lists. That of frames goes, since the objects in them tell more."""
+    captions = (line for sheet in where for line in sheet.caption.splitlines())
+    notes = dict.fromkeys(
+        line for line in captions if line.startswith(("Matching:", _LOST_MEANING))
+    )
+    lists = [s for s in where if s.header[0] != "frame" or "class" in s.header][:2]
+    return [
+        Sheet(
+            s.title,
+            s.header,
+            s.rows[:_LOSSES_ON_SCREEN],
+            "\n".join(notes) if s is lists[-1] else "",
+        )
+        for s in lists
+    ]
+
+
 def comparison_text(comparison: RunComparison, everything: bool = False) -> str:
-    """A comparison for a terminal, where the verdict also comes last, where the eye is."""
+    """A comparison for a terminal, where the verdict also comes last, where the eye is.
+
+    Without `everything` it fits one screen.
+    """
     verdict = VERDICTS[comparison.status] if comparison.checks else ""
     opening = "\n".join(filter(None, [verdict, text.paragraphs(findings(comparison), "  ")]))
-    tables = text.plain([changes_sheet(comparison, everything), *where_sheets(comparison, 5)])
-    sheets = gate_sheets(comparison, comparison.checks)
-    checks = sheets[0].rows[:_ROWS_OF_CHECKS] if sheets else []
+    keys = [*comparison.changes] if everything else _keys_on_screen(comparison)
+    tables = text.plain([changes_sheet(comparison, keys)]) if keys else "No main metric changed."
+    where = where_sheets(comparison, 5 if everything else _LOSSES_ON_SCREEN)
+    if not everything:
+        where = _briefly(where)
+    shown = comparison.checks if everything else comparison.stopped
+    checks = [row for sheet in gate_sheets(comparison, shown) for row in sheet.rows]
+    checks = checks if everything else checks[:_LOSSES_ON_SCREEN]
     lines = [f"{status:5} {text.show(metric)}: {message}" for status, metric, message in checks]
+    if len(checks) < len(comparison.checks):
+        lines.append(
+            f"{len(comparison.checks) - len(shown):,} of {len(comparison.checks):,} checks pass."
+        )
     gate = text.paragraphs([*lines, *text.footnotes(checks)])
-    return "\n\n".join(filter(None, [opening, tables, gate, case_text(comparison), verdict]))
+    parts = opening, tables, text.plain(where), gate, case_text(comparison), verdict
+    return "\n\n".join(filter(None, parts))
 
 
 def stamp(time: str, labels: Mapping[str, str]) -> str:

@@ -1,7 +1,6 @@
 """A diff's boxes as pictures show them, and its verdict in sentences, Markdown and JUnit."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from detbench.analysis import object_tables as shown
 from detbench.base.arrays import Array, Columns
 from detbench.base.errors import pluralise
+from detbench.base.parallel import cached_property
 from detbench.core import text
 from detbench.core.diff.metrics import METRIC_SPECS
 from detbench.core.diff.pairing import CROSSED_DOWN, GEOMETRIES, OUTCOMES, RENAMED

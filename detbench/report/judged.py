@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from detbench.analysis.object_tables import FALSE_POSITIVE, MISS, OUTCOMES, SWIT
 from detbench.base.arrays import Array, Columns, Flags, Ints, group_offsets
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
+from detbench.base.parallel import cached_property
 from detbench.core.run import Run
 from detbench.core.slices import Slice
 from detbench.data.batch import Paired

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote, urlencode
 
+from detbench.base.parallel import cached_property
 from detbench.core.text import Cell, Parts, Sheet, bare, show
 from detbench.report.browser import Browser
 from detbench.report.judged import split_name

@@ -141,7 +141,7 @@ def test_mot_real_with_the_rules_worked_out(name, reference, tmp_path):
         "mot", data / f"{name.split('.')[0]}.gt.zip", data / f"{name}.zip", "--seqmap", seqmap
     )
     assert found["metrics"] == close(tracking_keys({"pedestrian": expected}))
-    is_interpolated = name.endswith(("Lif_T", "7-train.MPNTrack", "20-train.MPNTrack", "exp1"))
+    is_interpolated = name.endswith(("Lif_T", "MPNTrack", "exp1"))
     assert codes(found) == {"rules"} | ({"interpolated"} if is_interpolated else set())
 
 

@@ -202,3 +202,26 @@ def test_trackevals_kitti_script(tmp_path):
 )
 def test_an_unsupported_flag_is_named(flags):
     assert re.search(f"{flags[0]}", refusal("trackeval", "mot", *flags))
+
+
+def cars(names, scores=(), alpha=0.0):
+    """Fifty frames, each with a box of these names every 10 m."""
+    size = len(names)
+    frame = {"name": np.array(names), "alpha": np.full(size, alpha), "rotation_y": np.zeros(size)}
+    frame |= {"truncated": np.zeros(size), "occluded": np.zeros(size), "score": np.array(scores)}
+    frame |= {"bbox": [[99 * n, 0, 99 * n + 50, 50] for n in range(size)]}
+    frame |= {"location": [[10 * n, 1, 20] for n in range(size)], "dimensions": [[4, 1, 2]] * size}
+    return [frame] * 50
+
+
+def test_a_dontcare_label_excuses_a_result_only_in_the_image():
+    gt, dt = cars(["Car", "DontCare"]), cars(["Car", "Car"], [0.5, 0.9])
+    values = get_official_eval_result(gt, dt, ["Car"])[1]
+    assert [values[f"Car_{kind}/moderate_R40"] for kind in ("image", "bev", "3d")] == [100, 50, 50]
+
+
+def test_only_mmdetection3d_needs_an_alpha_in_the_labels():
+    sides = cars(["Car"], alpha=-10.0), cars(["Car"], [0.9]), ["Car"]
+    aos = get_official_eval_result(*sides)[1]["Car_aos/moderate_R40"]
+    assert aos == pytest.approx(50 * (1 + np.cos(10)))
+    assert "aos" not in kitti_eval(*sides)[0]

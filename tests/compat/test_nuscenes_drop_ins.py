@@ -3,13 +3,14 @@
 import json
 import math
 import shutil
-from types import SimpleNamespace
+import sys
+from types import ModuleType, SimpleNamespace
 
 import pytest
 from support import NUSCENES, NUSCENES_TRACKING, close, load, scored, write
 
 import detbench
-from detbench.compat.nuscenes import NuScenesEval, TrackingEval, config_factory
+from detbench.compat.nuscenes import NuScenesEval, TrackingEval, config_factory, install
 
 NUSC = SimpleNamespace(dataroot=str(NUSCENES[0]), version="v1.0-trainval")
 
@@ -125,3 +126,71 @@ def test_main_reports_what_a_subclass_evaluates(make, base, config, key, tmp_pat
     assert summary[key] == load(tmp_path / "metrics_summary.json")[key] == 0.125
     assert "use_lidar" in summary["meta"]
     assert base is TrackingEval or "NDS: 0.1250\n" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("command", "make", "config"),
+    [
+        (("nuscenes", *NUSCENES), detection, "detection_cvpr_2019"),
+        (("nuscenes-tracking", *NUSCENES_TRACKING), tracking, "tracking_nips_2019"),
+    ],
+)
+def test_the_command_writes_the_files_of_the_drop_in(command, make, config, tmp_path):
+    make(config_factory(config), tmp_path / "class").main()
+    scored(*command, "--devkit-json", tmp_path / "command")
+    for file in ("metrics_summary.json", "metrics_details.json"):
+        ours, theirs = (load(tmp_path / folder / file) for folder in ("command", "class"))
+        theirs.pop("meta", None)
+        assert flat(ours | {"eval_time": 0}) == flat(theirs | {"eval_time": 0})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_devkit_s_table_and_its_spelling_of_whole_thresholds(tmp_path, capsys):
+    config = config_factory("detection_cvpr_2019")
+    config.dist_ths = [1, 2, 4.0]
+    summary = detection(config, tmp_path).main()
+    assert list(load(tmp_path / "metrics_summary.json")["label_aps"]["car"]) == ["1", "2", "4.0"]
+    assert "car:1" in load(tmp_path / "metrics_details.json")
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    figures = summary["mean_dist_aps"]["car"], *summary["label_tp_errors"]["car"].values()
+    assert ["car", *(f"{figure:.3f}" for figure in figures)] in rows
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_box_at_infinity_is_out_of_range(tmp_path):
+    document, config = load(NUSCENES[1]), config_factory("detection_cvpr_2019")
+    boxes = next(filter(None, document["results"].values()))
+    boxes.append(boxes[0] | {"translation": [-math.inf, 0, 0], "size": [math.inf, 1, 1]})
+    results = write(tmp_path / "results.json", json.dumps(document))
+    summary = NuScenesEval(NUSC, config, results, "val", tmp_path, False).main()
+    assert summary["nd_score"] == detection(config, tmp_path).main()["nd_score"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_sums_over_no_class_are_0(tmp_path):
+    document = load(NUSCENES_TRACKING[1])
+    token, (box, *_) = next(item for item in document["results"].items() if item[1])
+    moved = box | {"translation": [value + 3.1 for value in box["translation"]]}
+    document["results"] = {sample: [] for sample in document["results"]} | {token: [moved]}
+    results, config = write(tmp_path / "r.json", json.dumps(document)), "tracking_nips_2019"
+    data = NUSC.version, NUSC.dataroot, False
+    summary = TrackingEval(config_factory(config), results, "val", tmp_path, *data).main()
+    assert [summary[name] for name in ("amota", "fp", "ids", "frag")] == [0, 0, 0, 0]
+
+
+def test_the_devkit_s_boxes_are_refused_and_its_distance_is_there(tmp_path):
+    scorer = detection(config_factory("detection_cvpr_2019"), tmp_path)
+    with pytest.raises(detbench.DetbenchError, match="--subset"):
+        scorer.gt_boxes.boxes.clear()
+    with pytest.raises(detbench.DetbenchError, match="--subset"):
+        scorer.pred_boxes = []
+    boxes = (SimpleNamespace(translation=place) for place in ([0, 0, 0], [3, 4, 9]))
+    assert scorer.cfg.dist_fcn_callable(*boxes) == 5
+
+
+def test_install_replaces_the_classes_in_the_devkit_s_module(monkeypatch):
+    module = ModuleType("nuscenes.eval.detection.evaluate")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    install()
+    assert module.NuScenesEval is NuScenesEval

@@ -163,3 +163,10 @@ def test_long_work_on_a_terminal_draws_a_line_and_takes_it_away(monkeypatch):
 @pytest.mark.parametrize("command", cli.list_commands(None))
 def test_every_command_has_help_with_an_example(command):
     assert f"  detbench {command} " in run(command, "--help").stdout
+
+
+def test_the_help_is_grouped_and_leads_with_the_usual_options():
+    groups = run("--help").stdout
+    assert groups.index("Score a tracker") < groups.index("  bdd100k ") < groups.index("  nightly ")
+    usual = run("kitti", "--help").stdout.partition("What is scored")[0]
+    assert "  --split" in usual and "  --explain" in usual and "  --yaw-unit" not in usual

@@ -321,3 +321,14 @@ def test_markdown_leads_with_the_verdict(tmp_path):
         and "| Pedestrian/3d/moderate/AP_R40 |" in text
     )
     assert "not training seeds" in text
+
+
+def test_the_terminal_shows_one_screen_and_no_unchanged_row(tmp_path):
+    paths = tmp_path / "a.run", tmp_path / "b.run"
+    for files, path in zip((KITTI, WORSE), paths, strict=True):
+        run("kitti", *files, "--slice", "distance", "--slice", "occlusion", "--save", path)
+    shown = run("compare", *paths).stdout
+    # The candidate differs on pedestrians alone.
+    assert len(shown.splitlines()) <= 36 and "Pedestrian/3d" in shown and "Car/" not in shown
+    assert "Car/3d" in run("compare", *paths, "--all").stdout
+    assert "No main metric changed" in run("compare", paths[0], paths[0]).stdout

@@ -64,7 +64,7 @@ def test_a_capped_slice_is_marked_in_every_table(gt, tmp_path):
         shown += [
             run("leaderboard", "runs", saved, *ranking, s).stdout for s in ("text", "markdown")
         ]
-        shown.append(run("compare", path, path, "--markdown", tmp_path / "a.md").stdout)
+        shown.append(run("compare", path, path, "--all", "--markdown", tmp_path / "a.md").stdout)
         shown.append((tmp_path / "a.md").read_text())
     for text in shown:
         assert text.count("27.50") == text.count("27.50‡") > 0 and CAP in text

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, first_few, pluralise
-from detbench.base.parallel import in_threads
+from detbench.base.parallel import cached_property, in_threads
 from detbench.benchmarks.argoverse2 import region
 from detbench.benchmarks.argoverse2.region import Maps
 from detbench.benchmarks.argoverse2.rules import CATEGORIES, USUAL_RANGE, WITHOUT_REGION, Argoverse

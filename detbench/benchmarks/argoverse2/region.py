@@ -162,7 +162,7 @@ def from_kept(kept: object, where: str) -> Maps:
     maps = Maps()
     try:
         for name, log in msgspec.convert(kept, dict[str, _Kept], str_keys=True).items():
-            times, poses = np.array([*log.poses], int), np.array([*log.poses.values()])
+            times, poses = np.array([*log.poses], np.int64), np.array([*log.poses.values()])
             maps[name] = Log(_outlines(log), times, poses)
     except (msgspec.ValidationError, OverflowError) as error:
         raise DetbenchError(f"{where}: its maps are damaged: {error}") from error

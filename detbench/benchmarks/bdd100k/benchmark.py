@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from detbench.base.files import PathLike
+from detbench.base.parallel import cached_property
 from detbench.benchmarks.bdd100k.rules import CLASSES, Scalabel, TrackEval
 from detbench.benchmarks.readers import open_other
 from detbench.data.columns import column

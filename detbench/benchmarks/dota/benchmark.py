@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,6 +13,7 @@ from detbench.base.arrays import Array, Flags, Ints, IntTable
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Cure, Finding, Note
+from detbench.base.parallel import cached_property
 from detbench.benchmarks.images.coco_style import VocStyleRules
 from detbench.benchmarks.readers import format_of, open_other
 from detbench.benchmarks.summaries import class_metrics, class_rows

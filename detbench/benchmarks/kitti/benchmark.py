@@ -3,7 +3,7 @@
 import math
 import os
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -13,6 +13,7 @@ import numpy as np
 
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike, file_name, write_file
+from detbench.base.parallel import cached_property
 from detbench.benchmarks.configured import ConfiguredOptions
 from detbench.benchmarks.formats import OF_IMAGES
 from detbench.benchmarks.images.options import ImageOptions

@@ -25,6 +25,7 @@ from detbench.kernels.ranks import ranking
 MATCHINGS = ("bbox", "bev", "3d", "bev_loose", "3d_loose")
 _LEAST_ALIKE = 10  # fewer boxes may share an alpha by chance
 NO_LEVELS = Cure("count every label, without levels", {"no_levels": True}, "no levels")
+_SUMS_AT_ONCE = 1 << 21  # entries times resamples
 _LEAST_LABELS = 20  # a few may all be hard by chance
 
 
@@ -213,17 +214,13 @@ class Samples(CurveSpec):
     def of(self, ledger: DetectionLedger, weights: IntTable) -> list[Array]:
         def of_class(index: int) -> Array:
             entries, labels = ledger.of_class(index)
-            return kitti_curves(
-                entries["frame"],
-                entries["score"],
-                entries["outcome_bits"],
-                entries["similarity"][:, : self.oriented],
-                labels["frame"],
-                labels["counted"],
-                weights,
-                self.recall_steps,
-                self.repeat_scores,
-            )
+            ranked = entries["frame"], entries["score"], entries["outcome_bits"]
+            similarity = entries["similarity"][:, : self.oriented]
+            sides = *ranked, similarity, labels["frame"], labels["counted"]
+            size = 1 + _SUMS_AT_ONCE // (1 + len(entries["score"]))
+            parts = (weights[start : start + size] for start in range(0, len(weights), size))
+            sampling = self.recall_steps, self.repeat_scores
+            return np.concatenate([kitti_curves(*sides, part, *sampling) for part in parts])
 
         return in_threads(of_class, range(len(ledger.rules.class_names)))
 
@@ -280,8 +277,9 @@ def constant_alphas(counters: dict[str, int]) -> dict[str, str]:
 
 
 def all_usable(counters: dict[str, int]) -> dict[str, int]:
-    """The counts with the devkit's test of the results waived, as its Python ports have none."""
-    return counters | {name: 1 for name in counters if name.startswith("usable/")}
+    """The counts with the devkit's tests of the boxes waived, as its Python ports have none."""
+    waived = (name for name in counters if name.startswith("usable/") or name == "labels/alpha")
+    return counters | dict.fromkeys(waived, 1)
 
 
 def filtered_out_notes(ledger: DetectionLedger, has_official_levels: bool) -> list[Note]:

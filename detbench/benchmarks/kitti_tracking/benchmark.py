@@ -3,13 +3,14 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
 from detbench.base.notes import Cure, Finding, Unscorable
+from detbench.base.parallel import cached_property
 from detbench.benchmarks.kitti_tracking.ab3dmot import Ab3dmot
 from detbench.benchmarks.kitti_tracking.rules import CLASSES, SIMILARITIES, KittiTracking
 from detbench.benchmarks.readers import open_other

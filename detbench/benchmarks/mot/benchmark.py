@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
 from detbench.base.notes import Finding, Note
+from detbench.base.parallel import cached_property
 from detbench.benchmarks.formats import FORMATS, agrees
 from detbench.benchmarks.mot import halves, variants
 from detbench.benchmarks.mot.motmetrics import Motmetrics

@@ -6,7 +6,7 @@ KITTI counts frames from 0 and MOTSChallenge from 1. A length here is the last f
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
@@ -17,6 +17,7 @@ from detbench.base.arrays import Array, Flags, IntTable
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.files import PathLike
 from detbench.base.notes import Note
+from detbench.base.parallel import cached_property
 from detbench.benchmarks.readers import open_other
 from detbench.benchmarks.text_sources import read_with_length, text_folder, with_seqmap_lengths
 from detbench.core.ledger import Metrics

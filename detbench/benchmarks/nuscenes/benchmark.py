@@ -9,7 +9,7 @@ import numpy as np
 from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Note
-from detbench.benchmarks.nuscenes import submission
+from detbench.benchmarks.nuscenes import devkit_files, submission
 from detbench.benchmarks.nuscenes.config import (
     AS_WRITTEN,
     CLASS_OF_CATEGORY,
@@ -29,7 +29,7 @@ from detbench.benchmarks.text_sources import open_frame_files
 from detbench.data.boxes import Boxes
 from detbench.data.columns import ATTRIBUTE, POINTS, SCENE, TILT, TIMESTAMP, VELOCITY, column
 from detbench.formats.source import Files, LoadedBoxes, Origin, Reader, Source, of_sequences
-from detbench.pipeline.benchmark import Benchmark, Extras, Input, Sides
+from detbench.pipeline.benchmark import Benchmark, Export, Extras, Input, Sides
 from detbench.pipeline.join import FEW, missing_results
 from detbench.pipeline.units import Frames, Sequences
 
@@ -170,8 +170,8 @@ def _open_sample_labels(gt: Input, options: NuScenesOptions) -> Source | _Tables
     return _open_labels(gt, options, _samples_of)
 
 
-def _load(side: Input) -> submission.Results:
-    return submission.load(submission.results_file(side.folder(streamed=True)))
+def _load(side: Input, options: NuScenesOptions) -> submission.Results:
+    return submission.load(submission.results_file(side.folder(streamed=True)), options.as_is)
 
 
 def _open_detections(side: Input, options: NuScenesOptions, labels: Source | None) -> Source:
@@ -183,7 +183,7 @@ def _open_detections(side: Input, options: NuScenesOptions, labels: Source | Non
     unused = {
         field for error, field in submission.SOURCES.items() if error not in options.settings.errors
     }
-    results = _load(side)
+    results = _load(side, options)
 
     def read(frames: Array) -> LoadedBoxes:
         tokens = list(map(str, frames.tolist()))
@@ -203,7 +203,7 @@ def _open_tracks(side: Input, options: NuScenesOptions, labels: Source | None) -
             f"{side.given} names samples, and only nuScenes' tables, or Parquet made from them, "
             "tell their scenes. Give those as the labels (to `convert` and `diff`, with --gt)"
         )
-    results = _load(side)
+    results = _load(side, options)
     listed = results.samples.keys()
     scenes = {n: samples for n, samples in labelled.items() if not listed.isdisjoint(samples)}
     expected = [token for tokens in scenes.values() for token in tokens]
@@ -237,6 +237,13 @@ def open_scenes(gt: Input | None, results: Input | None, options: NuScenesOption
     return labels.labels_for(tracks) if isinstance(labels, _Tables) else labels, tracks
 
 
+_EXPORTS = {
+    "devkit_json": Export(
+        "Write the devkit's metrics_summary.json and metrics_details.json here.",
+        "DIR",
+        devkit_files.export,
+    )
+}
 HELP = """Score nuScenes detections: NDS, mAP and the five errors.
 
 GT is the data root, an archive of its tables, or Parquet. RESULTS is the submission's JSON file.
@@ -258,7 +265,9 @@ BENCHMARK = Benchmark(
     protocols={"nuscenes": Detection},
     columns=(VELOCITY, POINTS, SCENE, ATTRIBUTE, TILT, column("position")),
     extras=Extras(
-        reading_options=READING_OPTIONS, submission="detbench.benchmarks.nuscenes.check:DETECTIONS"
+        exports=_EXPORTS,
+        reading_options=READING_OPTIONS,
+        submission="detbench.benchmarks.nuscenes.check:DETECTIONS",
     ),
 )
 TRACKING_HELP = """Score nuScenes tracks: AMOTA, AMOTP and the CLEAR figures.
@@ -283,6 +292,8 @@ TRACKING = Benchmark(
     protocols={"nuscenes-tracking": Tracking},
     columns=(VELOCITY, POINTS, TILT, TIMESTAMP),
     extras=Extras(
-        reading_options=READING_OPTIONS, submission="detbench.benchmarks.nuscenes.check:TRACKS"
+        exports=_EXPORTS,
+        reading_options=READING_OPTIONS,
+        submission="detbench.benchmarks.nuscenes.check:TRACKS",
     ),
 )

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args
 
@@ -13,6 +12,7 @@ import numpy as np
 from detbench.base.arrays import Flags, Ints
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
+from detbench.base.parallel import cached_property
 from detbench.benchmarks.configured import ConfiguredOptions
 from detbench.benchmarks.driving import require_3d_boxes
 from detbench.core.rules import ExclusionWarning, InputRequirements, Reasons

@@ -30,6 +30,7 @@ _NUMBERS = {"translation": 3, "size": 3, "rotation": 4, "velocity": 2, "num_pts"
 # Among the columns of a scan: all that a box must have, and the three texts.
 _NEEDED, _TOKEN, _NAME, _LAST = [*range(10), 13, 14, 15, 16], 14, 15, 16
 _NULL_VELOCITY = re.compile(rb'"velocity"\s*:\s*\[[^\]]*null')
+_INFINITY = re.compile(rb"Infinity(?=\s*[,\]}])")
 # The field of a box that each error is measured on.
 SOURCES = {"AVE": "velocity", "AAE": "attribute_name"}
 COMMANDS = ("nuscenes", "nuscenes-tracking")
@@ -279,8 +280,11 @@ def results_file(folder: Folder) -> Member:
     return members[0]
 
 
-def load(member: Member) -> Results:
+def load(member: Member, as_is: bool = False) -> Results:
+    """The file. `as_is`, as in the devkit, an infinite number is scored as a very large one."""
     text = b"".join(member.pieces(limits.FILE_BYTES)).removeprefix(codecs.BOM_UTF8)
+    if as_is and b"Infinity" in text:
+        text = _INFINITY.sub(b"1e100", text)
     try:
         # Python writes an unknown velocity as NaN, which is read as null.
         document = decode_json(text, _Document)

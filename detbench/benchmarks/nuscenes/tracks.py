@@ -1,7 +1,6 @@
 """One scene's tracks as the devkit prepares them, and its passes over them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from detbench.base.arrays import (
     mask_of,
 )
 from detbench.base.errors import DetbenchError
+from detbench.base.parallel import cached_property
 from detbench.core.tracking import hota, identity
 from detbench.core.tracking.outcomes import ids_of, outcomes
 from detbench.core.tracking.sequence import Tracks

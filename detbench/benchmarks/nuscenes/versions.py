@@ -6,13 +6,13 @@ import os
 import posixpath
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from detbench.base.errors import DetbenchError, first_few, pluralise
+from detbench.base.parallel import cached_property
 from detbench.formats.folders import Folder, Member
 
 _VAL = """3 12-18 35-36 38-39 92-110 221 268-278 329-332 344-346 519-524 552-565 625-627 629-630

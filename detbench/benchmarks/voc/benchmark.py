@@ -1,7 +1,6 @@
 """Pascal VOC: its rules, options and registration. docs/coco-voc.md states the rules."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Ints, IntTable
 from detbench.base.errors import DetbenchError
+from detbench.base.parallel import cached_property
 from detbench.benchmarks.images.coco_style import VocStyleRules
 from detbench.benchmarks.images.options import COLUMNS, IMAGES, ImageOptions
 from detbench.benchmarks.images.results import open_sides

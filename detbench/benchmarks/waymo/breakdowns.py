@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -14,6 +13,7 @@ from detbench.base import limits
 from detbench.base.arrays import Array, Flags, Floats, Ints
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Cure, Finding, Note
+from detbench.base.parallel import cached_property
 from detbench.benchmarks.driving import KeyWords
 from detbench.core.detection.rules import mean_over_classes
 from detbench.core.ledger import Presence
@@ -165,11 +165,20 @@ class Near(NamedTuple):
     def where(self, keep: Flags) -> Near:
         return Near(self.pairs.where(keep), self.affinity[keep])
 
-    def close(self, thresholds: Mapping[str, float], result_class: Ints) -> Near:
+    def close(self, thresholds: Mapping[str, float], results: Boxes, result_class: Ints) -> Near:
+        """The pairs that could match."""
         least = np.array([thresholds[name] for name in TYPES], np.float32)
-        return self.where(
+        close = self.where(
             (self.pairs.value >= least[result_class[self.pairs.first]]) & (self.affinity > 0)
         )
+        sizes = np.bincount(results.frame[close.pairs.first], minlength=1)
+        if sizes.max() > limits.WAYMO_MATCHES_PER_FRAME:
+            raise DetbenchError(
+                f"frame {results.frames[sizes.argmax()]} has more than "
+                f"{limits.WAYMO_MATCHES_PER_FRAME:,} pairs of a label and a result that could "
+                "match, which is the limit. Do many frames have one timestamp?"
+            )
+        return close
 
     def weights(self) -> Ints:
         scaled = self.pairs.value * self.affinity * np.float32(1e6)

@@ -183,7 +183,7 @@ def match(
     near = near._replace(pairs=near.pairs._replace(second=sought[near.pairs.second]))
     kind = dt_class[near.pairs.first]
     near = near.where((kind == gt_class[near.pairs.second]) & (kind >= 0))
-    close = near.close(thresholds, dt_class)
+    close = near.close(thresholds, dt, dt_class)
     yaws = dt["box3d"][close.pairs.first, 6], gt["box3d"][close.pairs.second, 6]
     heading = _heading_accuracy(*yaws)
     merits = np.column_stack([heading, close.affinity] if camera_only else [heading])

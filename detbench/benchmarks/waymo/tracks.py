@@ -58,7 +58,7 @@ class Segment:
         self.highest = breakdowns.last_cutoffs(results["score"])
         near = breakdowns.near_pairs(self.paired, False)
         near = near.where(self.kinds[1][near.pairs.first] == self.kinds[0][near.pairs.second])
-        close = near.close(thresholds, self.kinds[1])
+        close = near.close(thresholds, results, self.kinds[1])
         ids = dense_codes(gt["id"])[1], dense_codes(results["id"])[1]
         self.partitions = [self._partition(index, close, ids) for index in range(2)]
 

@@ -5,12 +5,12 @@ precision is raised to the best that follows. It adds in the kernels' order, so 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags, Floats, Ints
+from detbench.base.parallel import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from detbench.base.arrays import (
 )
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.notes import Note
-from detbench.base.parallel import in_threads
+from detbench.base.parallel import cached_property, in_threads
 from detbench.core.ledger import Counts, Ledger, Metrics, Plot, Presence, defined
 from detbench.core.metrics import escape
 from detbench.data.batch import Paired

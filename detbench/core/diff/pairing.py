@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from detbench.base.arrays import Array, Columns, Flags, Floats, group_offsets, mask_of
+from detbench.base.parallel import cached_property
 from detbench.core.diff import movement
 from detbench.data import overlaps
 from detbench.data.boxes import Boxes
 from detbench.data.overlaps import Pairs
-from detbench.kernels.assignment import assign_frames
+from detbench.kernels.assignment import largest_total
 
 Cutoff: TypeAlias = float | Mapping[str, float] | None
 OUTCOMES = ("kept", "lost", "new", "renamed", "crossed_down", "crossed_up")
@@ -20,6 +20,7 @@ KEPT, LOST, NEW, RENAMED, CROSSED_DOWN, CROSSED_UP = range(6)
 # The column that each geometry compares.
 GEOMETRIES = {"3d": "box3d", "bev": "box3d", "oriented": "quad", "bbox": "box2d"}
 _LEAST_SIDE = 1e-6  # so that a box without area still pairs with its copy
+_WEIGHT_STEPS = 1 << 50  # the solver takes whole numbers; its total, which may wrap, is not used
 _TIE = 1e-7  # the most IoU that a closer score makes up for
 
 
@@ -49,17 +50,11 @@ def ious(first: Boxes, second: Boxes, geometry: str) -> Pairs:
 
 def _best(pairs: Pairs, candidate: Boxes, reference: Boxes) -> Pairs:
     """Those of the pairs that have the largest total IoU, with no box in two of them."""
-    frame = candidate.frame[pairs.first]
     apart = (candidate["score"][pairs.first] - reference["score"][pairs.second]) ** 2
-    chosen = assign_frames(
-        group_offsets(frame, len(candidate.frames)),
-        pairs.first - candidate.offsets[frame],
-        pairs.second - reference.offsets[frame],
-        pairs.value + _TIE / (1 + apart),
-        np.diff(candidate.offsets),
-        np.diff(reference.offsets),
-    )
-    return pairs.where(chosen)
+    weight = ((pairs.value + _TIE / (1 + apart)) * _WEIGHT_STEPS).astype(np.int64)
+    offsets = group_offsets(pairs.first, len(candidate))
+    partner = largest_total(offsets, pairs.second, weight, len(reference))[1]
+    return pairs.where(partner[pairs.first] == pairs.second)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

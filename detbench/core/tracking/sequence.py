@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from detbench.base.arrays import Flags, Floats, Ints, dense_codes, mask_of
 from detbench.base.errors import DetbenchError
+from detbench.base.parallel import cached_property
 from detbench.data import overlaps
 from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, stable_order
