@@ -15,7 +15,7 @@ for name in ("GITHUB_EVENT_NAME", *PULL_REQUEST_VARIABLES):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "reference" in item.fixturenames:
+        if {"reference", "browser"} & set(item.fixturenames):
             item.add_marker("slow")
 
 

@@ -147,6 +147,7 @@ def test_every_detection_protocol_with_shards_is_tried():
 
 @pytest.mark.parametrize("scores", SCORES)
 @pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.slow
 def test_a_reduced_run_equals_one_process(protocol, scores, parquet, tmp_path, monkeypatch):
     name, (_, options, slices) = protocol.partition("/")[0], PROTOCOLS[protocol]
     paths = shaken(parquet(protocol), tmp_path, scores, seed=len(protocol))

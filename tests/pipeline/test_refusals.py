@@ -116,6 +116,7 @@ def test_every_refused_code_has_its_mistake():
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("name", MADE)
+@pytest.mark.slow
 def test_the_advice_leads_to_the_number_that_was_meant(name, route, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "in").mkdir()

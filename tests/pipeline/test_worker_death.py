@@ -11,6 +11,8 @@ import detbench
 from detbench.cluster import exchange, workers
 from detbench.pipeline import units
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster():

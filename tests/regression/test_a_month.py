@@ -3,8 +3,11 @@
 import shutil
 
 import numpy as np
+import pytest
 from nights import Streets
 from support import load, run, scored, write
+
+pytestmark = pytest.mark.slow
 
 SUITE = """
 history = "${STORE}/history.sqlite"

@@ -13,6 +13,8 @@ from support import load, run, write
 import detbench
 from detbench.regression.judge import Tolerance, judge
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(6)
 RULE = "max_drop = 0.01\nspreads = 4"
 

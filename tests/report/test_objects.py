@@ -387,7 +387,7 @@ def test_a_false_box_that_turns_in_3d_and_stays_in_the_image_is_not_new():
 
 def test_a_page_for_sharing_has_no_box(opened, tmp_path):
     run("kitti", *KITTI, "--html", tmp_path / "a.html")
-    assert "This page holds the labels" in (tmp_path / "a.html").read_text()
+    assert "including any labels" in (tmp_path / "a.html").read_text()
     run("kitti", *KITTI, "--html", tmp_path / "a.html", "--no-boxes")
     for path in (tmp_path / "a.html", failed_night(tmp_path, "--no-boxes")):
         page = opened(path)
