@@ -102,6 +102,11 @@ def compare(
     bootstrap.check_settings(resamples, seed)
     for name, run in (("baseline", baseline), ("candidate", candidate)):
         expect(name, run, (Run, str, os.PathLike), "a detbench.Result or a path")
+        if not isinstance(run, Run) and os.path.isdir(run):
+            raise DetbenchError(
+                f"the {name} {run} is a folder. Score it with --save first, and give that file; "
+                "without labels, use `detbench diff`"
+            )
     check_cutoff(cutoff)
     expect("rescore", rescore, bool, "True or False")
     expect("gate", gate, (str, os.PathLike, type(None)), "a path")

@@ -93,6 +93,14 @@ def nightly(suite: str, **given: Any) -> Callable[[], None]:
     The exit status is 2 if an entry could not be evaluated, else 1 if one regressed, else 0.
 
     \b
+    The smallest suite:
+      [datasets.val]
+      benchmark = "kitti"
+      gt = "label_2"
+      [models.ours]
+      results = { val = "results" }
+
+    \b
     Example:
       detbench nightly suite.toml --commit "$(git rev-parse HEAD)" --html nightly.html
     """

@@ -102,7 +102,8 @@ def _advice(verdict: Verdict) -> list[str]:
     allowed = abs((check.baseline or 0) - (check.limit or 0))
     if abs(comparison.changes[check.metric].delta or 0) <= _COULD_BE_CHANCE * allowed:
         lines.append(f"If the model varies this much by chance, raise {check.exceeded} in a gate.")
-    return lines + ([f"To accept the drop, pin run {verdict.run}."] if verdict.run else [])
+    advice = f"To accept the drop, pin run {verdict.run} with `detbench history pin`."
+    return lines + ([advice] if verdict.run else [])
 
 
 def story(verdict: Verdict) -> list[str]:

@@ -67,6 +67,7 @@ def _where(comparison: RunComparison) -> str:
         parts.append(
             f"{pluralise(lost, f'{kind}label')} found before and missed now, and "
             f"{pluralise(alarms, 'new false positive')}"
+            + (", at each run's best-F1 cut-off" if comparison.cutoff is None else "")
         )
     if where.slice and where.slice_share:
         parts.append(f"{where.slice} carries about {where.slice_share:.0%} of the drop")

@@ -332,3 +332,7 @@ def test_the_terminal_shows_one_screen_and_no_unchanged_row(tmp_path):
     assert len(shown.splitlines()) <= 36 and "Pedestrian/3d" in shown and "Car/" not in shown
     assert "Car/3d" in run("compare", *paths, "--all").stdout
     assert "No main metric changed" in run("compare", paths[0], paths[0]).stdout
+
+
+def test_folders_of_results_are_pointed_to_save():
+    assert "--save" in refusal("compare", KITTI[1], WORSE[1])

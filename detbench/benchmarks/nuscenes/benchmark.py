@@ -239,7 +239,7 @@ def open_scenes(gt: Input | None, results: Input | None, options: NuScenesOption
 
 _EXPORTS = {
     "devkit_json": Export(
-        "Write the devkit's metrics_summary.json and metrics_details.json here.",
+        "Write the devkit's metrics_summary.json and metrics_details.json here, without meta.",
         "DIR",
         devkit_files.export,
     )
