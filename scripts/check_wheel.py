@@ -18,7 +18,7 @@ from pathlib import Path
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 CASES, SAMPLES = ROOT / "tests/cases", ROOT / "data_samples"
 # Cases whose expected.json names its inputs, and has the official figures under our keys.
 COMMANDS = {
@@ -40,7 +40,8 @@ VOC = {"all/AP_11point": 0.861300274677884}
 
 def detbench(*arguments: object) -> str:
     command = [sys.executable, "-m", "detbench", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, errors="replace")
+    # From the checkout, Python would import the package there in place of the installed one.
+    done = subprocess.run(command, cwd=SAMPLES, capture_output=True, errors="replace")
     if done.returncode:
         sys.exit(f"{' '.join(command[2:])} failed:\n{done.stderr}")
     return done.stdout
