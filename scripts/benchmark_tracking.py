@@ -63,12 +63,14 @@ def mots(benchmark: Benchmark) -> None:
 
 
 def bdd100k(benchmark: Benchmark) -> None:
-    files = [benchmark.data(f"bdd100k/BDD100K-val20.{side}") for side in ("gt", "QDTrack")]
-    mine = ours("bdd100k", *files, "--protocol", "trackeval")
-    peer = benchmark.peer("TrackEval", "trackeval", "bdd100k", *files)
-    benchmark.race(mine, peer)
-    benchmark.agree(mine, peer)
-    benchmark.versus("BDD100K, 20 videos, QDTrack", mine, peer, 15)
+    """The real videos are a tenth of the validation set, so ten copies have its size."""
+    tenth = [benchmark.data(f"bdd100k/BDD100K-val20.{side}") for side in ("gt", "QDTrack")]
+    for videos, files in ((20, tenth), (200, [*map(workloads.tenfold_videos, tenth)])):
+        mine = ours("bdd100k", *files, "--protocol", "trackeval")
+        peer = benchmark.peer("TrackEval", "trackeval", "bdd100k", *files)
+        benchmark.race(mine, peer)
+        benchmark.agree(mine, peer)
+        benchmark.versus(f"BDD100K, {videos} videos, QDTrack", mine, peer, 15)
 
 
 def nuscenes_tracking(benchmark: Benchmark) -> None:

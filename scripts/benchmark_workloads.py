@@ -30,6 +30,17 @@ def tenfold(folder: Path, names: list[str] | None = None) -> Path:
     return made(folder.with_name(f"{folder.name}-x10{'-val' * bool(names)}"), copy)
 
 
+def tenfold_videos(folder: Path) -> Path:
+    """Ten copies of each of BDD100K's files, which hold their video's name."""
+
+    def copy(target: Path) -> None:
+        for path in folder.iterdir():
+            for name in (f"{number}{path.stem}" for number in range(10)):
+                (target / f"{name}.json").write_text(path.read_text().replace(path.stem, name))
+
+    return made(folder.with_name(f"{folder.name}-x10"), copy)
+
+
 def _generated(reference: Path, name: str, target: Path, *options: object) -> Path:
     def generate(folder: Path) -> None:
         script = in_reference(reference, f"tools/make_{name}_workload.py")
