@@ -1,21 +1,24 @@
 """Folders of text files as sources, with a file for each frame or for each sequence."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from detbench.base.arrays import Array
+from detbench.base.files import PathLike
 from detbench.base.notes import Cure, Finding, Unscorable
 from detbench.benchmarks.readers import open_other
 from detbench.data.boxes import Boxes, locate
 from detbench.data.layout import CAMERA, LIDAR
 from detbench.formats import kitti
-from detbench.formats.folders import Folder
+from detbench.formats.folders import Folder, one_file
 from detbench.formats.recognise import text_files
 from detbench.formats.source import Files, LoadedBoxes, Origin, Reader, Source
 from detbench.pipeline.benchmark import Input
+from detbench.pipeline.join import Selection, seqmap_names
 from detbench.pipeline.options import Options
 
 
@@ -68,6 +71,16 @@ def text_folder(side: Input) -> Folder:
     if folder.is_one_file or not folder.ending(".txt"):
         text_files(folder)
     return folder
+
+
+def seqmap_selection(seqmap: PathLike | Iterable[str] | None) -> Selection:
+    """The sequences of a seqmap in MOTChallenge's form, or of a list of names."""
+    if isinstance(seqmap, (str, os.PathLike)):
+        # KITTI imports this module too, and has no use for that reader.
+        from detbench.formats.mot import read_seqmap
+
+        seqmap = read_seqmap(one_file(seqmap))
+    return Selection(seqmap_names(seqmap), "--seqmap")
 
 
 def read_with_length(reader: Reader, length: int | None) -> LoadedBoxes:

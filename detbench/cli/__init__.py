@@ -57,13 +57,11 @@ class Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        groups: dict[str, list[str]] = {"Score a detector": [], "Score a tracker": []}
-        for name in MODULES:
-            groups["Score a tracker" if find(name).unit.is_sequence else "Score a detector"] += [
-                name
-            ]
+        trackers = [name for name in MODULES if find(name).unit.is_sequence]
+        detectors = [name for name in MODULES if name not in trackers]
+        scoring = {"Score a detector": detectors, "Score a tracker": trackers}
         width = max(map(len, MODULES))
-        for heading, names in (groups | {h: list(own) for h, own in GROUPS.items()}).items():
+        for heading, names in (*scoring.items(), *GROUPS.items()):
             commands = filter(None, (self.get_command(ctx, name) for name in names))
             with formatter.section(heading):
                 formatter.write_dl(

@@ -1,6 +1,5 @@
 """BDD100K box tracking: its options, its reader and its registration."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,13 +9,13 @@ from detbench.base.files import PathLike
 from detbench.base.parallel import cached_property
 from detbench.benchmarks.bdd100k.rules import CLASSES, Scalabel, TrackEval
 from detbench.benchmarks.readers import open_other
+from detbench.benchmarks.text_sources import seqmap_selection
 from detbench.data.columns import column
 from detbench.data.layout import renamed
-from detbench.formats import mot, scalabel
-from detbench.formats.folders import one_file
+from detbench.formats import scalabel
 from detbench.formats.source import InMemory, LoadedBoxes, Source, of_sequences
 from detbench.pipeline.benchmark import Benchmark, Extras, Input, labels_first
-from detbench.pipeline.join import Selection, seqmap_names
+from detbench.pipeline.join import Selection
 from detbench.pipeline.options import Needs, SequenceOptions, option
 from detbench.pipeline.units import Sequences
 
@@ -49,10 +48,7 @@ class BddOptions(SequenceOptions):
 
     @cached_property
     def selection(self) -> Selection:
-        seqmap = self.seqmap
-        if isinstance(seqmap, (str, os.PathLike)):
-            seqmap = mot.read_seqmap(one_file(seqmap))
-        return Selection(seqmap_names(seqmap), "--seqmap")
+        return seqmap_selection(self.seqmap)
 
 
 def _with_official_names(loaded: LoadedBoxes) -> LoadedBoxes:

@@ -1,6 +1,5 @@
 """MOTChallenge tracking: its options and readers."""
 
-import os
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -23,12 +22,12 @@ from detbench.benchmarks.mot.notes import MULTI_CLASS
 from detbench.benchmarks.mot.rules import MotChallenge
 from detbench.benchmarks.mot.variants import BENCHMARKS, WITHOUT_CLASSES
 from detbench.benchmarks.readers import format_of, open_other
-from detbench.benchmarks.text_sources import text_folder
+from detbench.benchmarks.text_sources import seqmap_selection, text_folder
 from detbench.benchmarks.track_config import TrackOptions
 from detbench.data.boxes import Boxes, concatenate
 from detbench.data.layout import renamed
 from detbench.formats import mot, pixel_text
-from detbench.formats.folders import Member, one_file
+from detbench.formats.folders import Member
 from detbench.formats.recognise import text_files
 from detbench.formats.source import (
     ONLY_SEQUENCE,
@@ -41,7 +40,7 @@ from detbench.formats.source import (
     with_notes,
 )
 from detbench.pipeline.benchmark import Benchmark, Extras, Input, Sides
-from detbench.pipeline.join import Selection, seqmap_names
+from detbench.pipeline.join import Selection
 from detbench.pipeline.options import Needs, option
 from detbench.pipeline.units import Sequences
 
@@ -140,10 +139,7 @@ class MotOptions(TrackOptions):
 
     @cached_property
     def selection(self) -> Selection:
-        seqmap = self.seqmap
-        if isinstance(seqmap, (str, os.PathLike)):
-            seqmap = mot.read_seqmap(one_file(seqmap))
-        return Selection(seqmap_names(seqmap), "--seqmap")
+        return seqmap_selection(self.seqmap)
 
 
 class GtByName(dict[str, mot.GtFiles]):
