@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -59,6 +59,18 @@ class ForkSafeLock:
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
+
+
+_turns = ForkSafeLock()
+
+
+def in_turn(is_piecemeal: bool) -> AbstractContextManager[None]:
+    """A block that only one thread runs at a time, if its work is many short calls.
+
+    Each system call, kernel or NumPy loop hands the GIL to a waiting thread. Two threads whose
+    calls are short take longer over that than they would one after the other. Blocks may not nest.
+    """
+    return _turns if is_piecemeal else nullcontext()
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from detbench.base import limits
 from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, IntTable
 from detbench.base.errors import DetbenchError, pluralise
 from detbench.base.notes import Note
-from detbench.base.parallel import ForkSafeLock
+from detbench.base.parallel import in_turn
 from detbench.data.boxes import Boxes, is_whole
 from detbench.formats.folders import Member
 from detbench.formats.normalise import is_number as is_number
@@ -31,9 +30,7 @@ CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _WRAPPED = re.compile(r"\w\(\s*\[?[-+.\d]")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 
-# Two threads that read tiny files pass the GIL to and fro at every system call, which takes longer
-# than reading in turn. The first can parse while the second reads.
-_reading_many, _MANY_FILES = ForkSafeLock(), 100
+_MANY_FILES = 100
 _LONGEST_NORMALISED = 100 * limits.LINE_BYTES  # polygons make long lines
 
 
@@ -142,7 +139,7 @@ class Rows:
 
 def parse(files: Sequence[Member], form: RowFormat) -> Rows:
     """Read the files. Bad lines become problems; the caller adds its own and then stops."""
-    with _reading_many if len(files) > _MANY_FILES else nullcontext():
+    with in_turn(len(files) > _MANY_FILES):
         texts = [member.text().encode() for member in files]
     ends = np.cumsum([len(text) + 1 for text in texts], dtype=np.int64)
     joined = b"\n".join([*texts, b""])

@@ -14,7 +14,7 @@ import numpy as np
 
 from detbench.base.arrays import Array, Bytes, Ints
 from detbench.base.errors import DetbenchError
-from detbench.kernels.json_parser import FAILED, QUOTE, RECORD, scan_json
+from detbench.kernels.json_parser import FAILED, QUOTE, RECORD, RECORDS, scan_json
 from detbench.kernels.json_parser import NAME as NAME
 from detbench.kernels.json_parser import STRING as STRING
 
@@ -93,25 +93,30 @@ class Scanner:
     """The compiled scan for some fields. `columns` tells where each field's values go.
 
     A field holds a `NAME`, a `STRING`, so many numbers, or a record of fields like those. More
-    numbers than one stand in a list.
+    numbers than one stand in a list. A field of the outermost record may also hold a list of
+    records, written as `[fields]`. Each of those takes a row, in which the list's own column has
+    the outermost record's row.
     """
 
-    def __init__(self, fields: Mapping[str, int | Mapping[str, int]]) -> None:
+    def __init__(self, fields: Mapping[str, Any]) -> None:
         self.columns: dict[str, Any] = {}
         self.width, keys, table = 0, bytearray(), list[tuple[int, ...]]()
 
-        def add(name: str, holds: int, within: int) -> None:
-            width = {NAME: 1, STRING: 2, RECORD: 0}.get(holds, holds)
-            table.append((len(keys), len(name) + 2, holds, self.width, within))
-            keys.extend(f'"{name}"'.encode())
-            self.columns[name] = slice(self.width, self.width + width) if width > 1 else self.width
-            self.width += width
+        def add(own: Mapping[str, Any], within: int) -> None:
+            for name, held in own.items():
+                is_list = isinstance(held, list)
+                holds = held if isinstance(held, int) else RECORDS if is_list else RECORD
+                width = {NAME: 1, STRING: 2, RECORD: 0, RECORDS: 1}.get(holds, holds)
+                table.append((len(keys), len(name) + 2, holds, self.width, within))
+                keys.extend(f'"{name}"'.encode())
+                self.columns[name] = (
+                    slice(self.width, self.width + width) if width > 1 else self.width
+                )
+                self.width += width
+                if not isinstance(held, int):
+                    add(held[0] if is_list else held, len(table) - 1)
 
-        for name, holds in fields.items():
-            place = len(table)
-            add(name, holds if isinstance(holds, int) else RECORD, -1)
-            for inner, inner_holds in () if isinstance(holds, int) else holds.items():
-                add(inner, inner_holds, place)
+        add(fields, -1)
         self._fields = np.frombuffer(keys, np.uint8), np.array(table), self.width
 
     def scan(self, listing: Any) -> Scanned | None:

@@ -3,22 +3,30 @@
 import codecs
 import zlib
 from collections import defaultdict
-from itertools import chain, compress
-from operator import attrgetter
-from typing import Annotated, Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from detbench.base import limits
+from detbench.base.arrays import Array, Flags, Ints, dense_codes
 from detbench.base.errors import DetbenchError, first_few
-from detbench.data.boxes import Boxes
+from detbench.base.parallel import in_threads
+from detbench.data.boxes import is_whole
 from detbench.formats.folders import Folder, Member
-from detbench.formats.json_columns import decode_json, parse_error
+from detbench.formats.json_columns import NAME, Scanner, decode_json, parse_error
 from detbench.formats.kitti import numbered_frames
 from detbench.formats.source import LoadedBoxes
 
-_Index = Annotated[int, msgspec.Meta(ge=0, le=limits.FRAME_NUMBER)]
+_CORNERS, _CROWDS = ("x1", "y1", "x2", "y2"), ("crowd", "Crowd")
+_VIDEOS, _NUMBERS = ("videoName", "video_name"), ("frameIndex", "index")
+_LABEL = {"id": NAME, "category": NAME, "attributes": dict.fromkeys(_CROWDS, NAME)}
+_SCANNER = Scanner(
+    dict.fromkeys(_VIDEOS, NAME)
+    | dict.fromkeys(_NUMBERS, 1)
+    | {"labels": [_LABEL | {"box2d": dict.fromkeys(_CORNERS, 1), "score": 1}]}
+)
 
 
 class _Box(msgspec.Struct, gc=False):
@@ -43,14 +51,95 @@ class _Label(msgspec.Struct, gc=False):
 
 class _Frame(msgspec.Struct, gc=False):
     video: str | None = msgspec.field(default=None, name="videoName")
-    number: _Index | None = msgspec.field(default=None, name="frameIndex")
+    number: float | None = msgspec.field(default=None, name="frameIndex")
     video_name: str | None = None
-    index: _Index | None = None
+    index: float | None = None
     labels: list[_Label] | None = None
 
 
 class _Document(msgspec.Struct):
     frames: list[_Frame]
+
+
+class _Columns(NamedTuple):
+    """A file's frames and labels. What is absent is not finite, or is the place of None.
+
+    videos, numbers: [frame, spelling].
+    frame: each label's frame, as its place in the file.
+    texts: the values that `videos`, `ids` and `categories` hold the places of.
+    """
+
+    videos: Ints
+    numbers: Array
+    frame: Ints
+    ids: Ints
+    categories: Ints
+    box2d: Array
+    crowd: Flags
+    score: Array
+    texts: list[Any]
+
+
+def _scanned(text: bytes) -> _Columns | None:
+    """The columns by the compiled scan, or None unless every label is plain and has a box."""
+    if not (scan := _SCANNER.scan(text)):
+        return None
+    texts, owner = [*scan.texts, None], scan.values[:, _SCANNER.columns["labels"]]
+    is_frame = np.isinf(owner)
+    frames, labels = scan.values[is_frame], scan.values[~is_frame]
+
+    def numbers(rows: Array, *fields: str) -> Array:
+        return rows.take([_SCANNER.columns[field] for field in fields], axis=1)
+
+    def places(rows: Array, *fields: str) -> Ints:
+        return np.minimum(numbers(rows, *fields), len(scan.texts)).astype(np.int64)
+
+    def are(found: Ints, *kinds: type) -> bool:
+        return all(type(texts[place]) in kinds for place in dense_codes(found.ravel())[0].tolist())
+
+    videos, crowds = places(frames, *_VIDEOS), places(labels, *_CROWDS)
+    (ids, categories), box2d = places(labels, "id", "category").T, numbers(labels, *_CORNERS)
+    if not (
+        np.isfinite(box2d).all()
+        and are(ids, int, str)
+        and are(categories, str)
+        and are(videos, str, type(None))
+        and are(crowds, bool, int, type(None))
+    ):
+        return None
+    frame = (np.cumsum(is_frame) - 1)[~is_frame]
+    crowd = np.logical_or(*np.array(list(map(bool, texts)))[crowds.T])
+    of_labels = frame, ids, categories, box2d, crowd, numbers(labels, "score")[:, 0]
+    return _Columns(videos, numbers(frames, *_NUMBERS), *of_labels, texts)
+
+
+def _decoded(text: bytes, where: str) -> _Columns:
+    """The columns by msgspec, which takes every valid file and says what is wrong with another."""
+    try:
+        decoded = decode_json(text, list[_Frame] | _Document)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        fault = parse_error(error)
+        cause = f"{fault.cause} at {fault.path}" if fault.path else error
+        raise DetbenchError(f"{where} is not Scalabel's list of frames: {cause}") from error
+    frames: list[_Frame] = decoded if isinstance(decoded, list) else decoded.frames
+    labels, known = [label for frame in frames for label in frame.labels or ()], dict[Any, int]()
+
+    def places(values: list[Any]) -> Ints:
+        return np.array([known.setdefault(value, len(known)) for value in values], np.int64)
+
+    boxes = [msgspec.structs.astuple(b) if (b := label.box2d) else [np.nan] * 4 for label in labels]
+    crowds = [bool((a := label.attributes) and (a.crowd or a.older_crowd)) for label in labels]
+    return _Columns(
+        places([name for f in frames for name in (f.video, f.video_name)]).reshape(-1, 2),
+        np.array([(frame.number, frame.index) for frame in frames], float).reshape(-1, 2),
+        np.repeat(np.arange(len(frames)), [len(frame.labels or ()) for frame in frames]),
+        places([label.id for label in labels]),
+        places([label.category for label in labels]),
+        np.array(boxes, float).reshape(-1, 4),
+        np.array(crowds, bool),
+        np.array([label.score for label in labels], float),
+        list(known),
+    )
 
 
 def _number(track: int | str) -> int:
@@ -62,67 +151,65 @@ def _number(track: int | str) -> int:
     return -2 - (zlib.crc32(text) << 20 ^ zlib.adler32(text))
 
 
-def _video(frames: dict[int, list[_Label]], where: str, is_results: bool) -> LoadedBoxes:
-    """One video's boxes. A label without `box2d`, such as a lane, is left out."""
-    sizes = list(map(len, frames.values()))
-    labels = list(chain.from_iterable(frames.values()))
+def _frame_numbers(file: _Columns, where: str) -> Ints:
+    newer, older = file.numbers.T
+    numbers = np.where(np.isfinite(newer), newer, older)
+    is_valid = is_whole(numbers) & (numbers >= 0) & (numbers <= limits.FRAME_NUMBER)
+    if not is_valid.all():
+        raise DetbenchError(
+            f"{where}: entry {is_valid.argmin()} has no frameIndex that is a whole number from 0 "
+            f"to {limits.FRAME_NUMBER:,}"
+        )
+    return np.asarray(numbers, np.int64)
 
-    def each(field: str) -> list[Any]:
-        return list(map(attrgetter(field), labels))
 
-    has_box = np.fromiter(map(bool, each("box2d")), bool, len(labels))
-    labels = labels if has_box.all() else list(compress(labels, has_box))
-    corners = chain.from_iterable(map(msgspec.structs.astuple, each("box2d")))
-    columns = {"box2d": np.fromiter(corners, float, 4 * len(labels)).reshape(-1, 4)}
-    crowds = [a is not None and bool(a.crowd or a.older_crowd) for a in each("attributes")]
-    columns["crowd"] = np.frombuffer(bytes(crowds), bool).astype(float)
-    tracks, categories = each("id"), each("category")
-    ids = {track: _number(track) for track in set(tracks)}
-    columns["id"] = np.fromiter(map(ids.get, tracks), np.int64, len(labels))
-    classes = {name: place for place, name in enumerate(sorted(set(categories)))}
-    if is_results and None not in (scores := each("score")):
-        columns["score"] = np.array(scores, float)
-    table: Boxes = numbered_frames(
-        np.repeat(np.array(list(frames), np.int64), sizes)[has_box],
-        list(classes),
-        np.fromiter(map(classes.get, categories), np.int64, len(labels)),
-        np.flatnonzero(has_box),
-        columns,
-    )
-    left_out = {"not a box": len(has_box) - len(labels)}
-    return LoadedBoxes(table, where, length=max(frames) + 1, left_out=left_out)
+def _frames_by_video(file: _Columns, numbers: Ints, member: Member) -> dict[str, list[int]]:
+    """The places in the file of each video's frames."""
+    names = [file.texts[newer] or file.texts[older] for newer, older in file.videos.tolist()]
+    videos, stem = defaultdict[str, dict[int, int]](dict), member.stem
+    for place, (name, number) in enumerate(zip(names, numbers.tolist(), strict=True)):
+        if videos[name or stem].setdefault(number, place) != place:
+            raise DetbenchError(f"{member.where} has frame {number} of {name or stem} twice")
+    if len(videos) > 1 and not all(names):
+        raise DetbenchError(f"{member.where} holds several videos, so each frame needs a videoName")
+    return {name: list(places.values()) for name, places in videos.items()}
 
 
 def _videos(member: Member, is_results: bool) -> dict[str, LoadedBoxes]:
-    try:
-        decoded = decode_json(member.read().removeprefix(codecs.BOM_UTF8), list[_Frame] | _Document)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        fault = parse_error(error)
-        cause = f"{fault.cause} at {fault.path}" if fault.path else error
-        raise DetbenchError(f"{member.where} is not Scalabel's list of frames: {cause}") from error
-    videos = defaultdict[str, dict[int, list[_Label]]](dict)
-    frames = decoded if isinstance(decoded, list) else decoded.frames
-    for place, frame in enumerate(frames):
-        number = frame.index if frame.number is None else frame.number
-        name = frame.video or frame.video_name or member.stem
-        if number is None:
-            raise DetbenchError(f"{member.where}: entry {place} has no frameIndex")
-        if number in videos[name]:
-            raise DetbenchError(f"{member.where} has frame {number} of {name} twice")
-        videos[name][number] = frame.labels or []
-    if len(videos) > 1 and not all(frame.video or frame.video_name for frame in frames):
-        raise DetbenchError(f"{member.where} holds several videos, so each frame needs a videoName")
-    return {name: _video(own, member.where, is_results) for name, own in videos.items()}
+    text = member.read().removeprefix(codecs.BOM_UTF8)
+    file = _scanned(text) or _decoded(text, member.where)
+    numbers = _frame_numbers(file, member.where)
+    starts = np.searchsorted(file.frame, np.arange(len(numbers) + 1))
+
+    def video(frames: list[int]) -> LoadedBoxes:
+        """One video's boxes. A label without `box2d`, such as a lane, is left out."""
+        sizes = np.diff(starts)[frames]
+        labels = np.arange(sizes.sum()) + np.repeat(starts[frames] - sizes.cumsum() + sizes, sizes)
+        has_box = ~np.isnan(file.box2d[labels, 0])
+        rows = labels[has_box]
+        (tracks, track), (classes, label) = map(
+            dense_codes, (file.ids[rows], file.categories[rows])
+        )
+        ids = np.array([_number(file.texts[place]) for place in tracks.tolist()], np.int64)
+        columns = {"box2d": file.box2d[rows], "crowd": file.crowd[rows] * 1.0, "id": ids[track]}
+        if is_results and np.isfinite(file.score[rows]).all():
+            columns["score"] = file.score[rows]
+        names, frame = [file.texts[place] for place in classes.tolist()], numbers[file.frame[rows]]
+        boxes = numbered_frames(frame, names, label, np.flatnonzero(has_box), columns)
+        length, left_out = int(numbers[frames].max()) + 1, {"not a box": len(labels) - len(rows)}
+        return LoadedBoxes(boxes, member.where, length=length, left_out=left_out)
+
+    return {name: video(frames) for name, frames in _frames_by_video(file, numbers, member).items()}
 
 
 def read_videos(folder: Folder, is_results: bool) -> dict[str, LoadedBoxes]:
     """The boxes of each video, from a file for each or from one file for all."""
-    files, videos = folder.by_stem(".json"), dict[str, LoadedBoxes]()
+    files, videos = list(folder.by_stem(".json").values()), dict[str, LoadedBoxes]()
     if not files:
         held = first_few(member.name for member in folder.members) or "nothing"
         raise DetbenchError(f"{folder.where} holds no .json files, only {held}")
-    for member in files.values():
-        own = _videos(member, is_results)
+    by_file = in_threads(partial(_videos, is_results=is_results), files)
+    for member, own in zip(files, by_file, strict=True):
         if twice := own.keys() & videos.keys():
             raise DetbenchError(
                 f"{member.where} and {videos[min(twice)].where} both hold {min(twice)}"

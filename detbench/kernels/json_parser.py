@@ -28,8 +28,8 @@ BESIDE_TEXT = np.bincount([*b" \t\r\n,:[]{}"], minlength=256) > 0
 OUTSIDE_TEXT = np.bincount([*b" \t\r\n,:+-.0123456789Eaeflnrstu"], minlength=256) > 0
 FAILED = -1
 # What a field holds, if not a count of numbers: a value that only names something, a long string,
-# or a record of further fields.
-NAME, STRING, RECORD = 0, -1, -2
+# a record of further fields, or a list of such records, each of which takes a row of its own.
+NAME, STRING, RECORD, RECORDS = 0, -1, -2, -3
 # The columns of the table of fields. WITHIN is the field of the record that holds this one, or -1.
 KEY_START, KEY_SIZE, HOLDS, COLUMN, WITHIN = range(5)
 
@@ -150,7 +150,8 @@ def _scan(
             at = _skip_blanks(text, at + 1) if byte_at(text, at) == COMMA else len(text)
         if byte_at(text, at) != OPEN:
             return FAILED, 0, 0
-        field, within, filled = -1, -1, 0
+        field, within, filled, outer_filled = -1, -1, 0, 0
+        row = outer_row = rows
         while byte_at(text, at) != CLOSE:
             field, end = _key(text, _skip_blanks(text, at + 1), keys, fields, within, field)
             at = _skip_blanks(text, max(end, 0))
@@ -166,26 +167,45 @@ def _scan(
                 filled |= 1 << field
                 holds, column = fields[np.uint64(field), HOLDS], fields[np.uint64(field), COLUMN]
                 if holds > 0:
-                    end = _numbers(text, at, values, rows, column, holds)
+                    end = _numbers(text, at, values, row, column, holds)
                 elif holds == NAME:
                     end = _value_end(text, at)
                     if end > 0:
-                        values[rows, column] = code = name_code(text, at, end, slots, spans, names)
+                        values[row, column] = code = name_code(text, at, end, slots, spans, names)
                         names += code == names
                 elif holds == STRING:
-                    values[rows, column] = used
+                    values[row, column] = used
                     end, used = _string(text, at, strings, used)
-                    values[rows, column + 1] = used
-                elif byte_at(text, at) == OPEN:
+                    values[row, column + 1] = used
+                elif holds == RECORD and byte_at(text, at) == OPEN:
                     within = field
                     continue
+                elif holds == RECORDS and byte_at(text, at) == OPEN_LIST:
+                    at = _skip_blanks(text, at + 1)
+                    if byte_at(text, at) == OPEN:
+                        within, outer_filled, rows = field, filled, rows + 1
+                        row, values[rows, column] = rows, outer_row
+                        continue
+                    end = at + 1 if byte_at(text, at) == CLOSE_LIST else FAILED
                 else:
                     end = FAILED
             if end < 0:
                 return FAILED, 0, 0
             at = _skip_blanks(text, end)
-            if within >= 0 and byte_at(text, at) == CLOSE:
-                at, within = _skip_blanks(text, at + 1), -1
+            while byte_at(text, at) == CLOSE and within >= 0 and fields[within, HOLDS] == RECORD:
+                at, within = _skip_blanks(text, at + 1), fields[within, WITHIN]
+            if byte_at(text, at) == CLOSE and within >= 0:
+                at = _skip_blanks(text, at + 1)
+                if byte_at(text, at) == COMMA:
+                    at = _skip_blanks(text, at + 1)
+                    if byte_at(text, at) != OPEN:
+                        return FAILED, 0, 0
+                    field, filled, rows = within, outer_filled, rows + 1
+                    row, values[rows, fields[within, COLUMN]] = rows, outer_row
+                    continue
+                if byte_at(text, at) != CLOSE_LIST:
+                    return FAILED, 0, 0
+                at, within, row, filled = _skip_blanks(text, at + 1), -1, outer_row, outer_filled
             if byte_at(text, at) != COMMA and byte_at(text, at) != CLOSE:
                 return FAILED, 0, 0
         at, rows = _skip_blanks(text, at + 1), rows + 1

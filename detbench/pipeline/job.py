@@ -14,7 +14,7 @@ from detbench.analysis.layout_search import other_readings, shifted_detections, 
 from detbench.analysis.plausibility import READ
 from detbench.base.arrays import Array, distinct
 from detbench.base.notes import Note
-from detbench.base.parallel import run_pair
+from detbench.base.parallel import in_turn, run_pair
 from detbench.core.ledger import Ledger, Part
 from detbench.core.rules import AnyRules, Prepared, RowStatus
 from detbench.core.run import ClusterTotals
@@ -24,6 +24,8 @@ from detbench.data.boxes import Boxes
 from detbench.data.layout import BoxFormat, Layout, renamed
 from detbench.formats.source import AlternativeParse, LoadedBoxes, Reader
 from detbench.pipeline.units import Unit, end_to_end, no_results
+
+_FEW_BOXES = 10_000  # in a sequence, whose scoring is then many short calls
 
 
 class InputFormat(NamedTuple):
@@ -117,7 +119,19 @@ class Job:
         diagnose: bool,
     ) -> Scored:
         """Score one batch. `name` is a sequence's, and `numbering` names the numbered classes."""
-        gt_loaded, dt_loaded = run_pair(read_gt, read_dt)
+        gt, dt = run_pair(read_gt, read_dt)
+        with in_turn(self.unit.is_sequence and len(gt.boxes) + len(dt.boxes) < _FEW_BOXES):
+            return self._score(name, gt, dt, read_dt is not no_results, numbering, diagnose)
+
+    def _score(
+        self,
+        name: str,
+        gt_loaded: LoadedBoxes,
+        dt_loaded: LoadedBoxes,
+        has_results: bool,
+        numbering: Mapping[str, str],
+        diagnose: bool,
+    ) -> Scored:
         gt_loaded = _shifted(gt_loaded, self.gt_format.frame_offset)
         dt_loaded = _shifted(dt_loaded, self.dt_format.frame_offset)
         gt, dt = self._sides(gt_loaded, dt_loaded, numbering)
@@ -139,7 +153,7 @@ class Job:
                     gt_loaded.on_frames(frames), dt_loaded.on_frames(frames), numbering
                 )
                 gaps = []
-            if read_dt is not no_results and not len(dt.boxes):
+            if has_results and not len(dt.boxes):
                 notes.append(Note("empty-sequence", f"There are no boxes in {dt_loaded.where}."))
 
         batch = Batch(

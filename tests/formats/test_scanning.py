@@ -155,3 +155,39 @@ def test_reading_nan_never_changes_a_string():
     assert decode_json(b'[NaN, -Infinity, "aNaN]"]', list) == [None, True, "aNaN]"]
     with pytest.raises(msgspec.DecodeError):
         decode_json(b'[NaN, "[NaN]"]', list)
+
+
+LISTED = Scanner({"id": 1, "parts": [{"size": 1, "box": {"x": 1}}]})
+
+
+def listed_rows(text):
+    """The rows that `LISTED` should give, by Python's `json`."""
+    rows = []
+    for record in json.loads(text):
+        outer, absent = len(rows), math.inf
+        rows.append([record.get("id", absent), absent, absent, absent])
+        for part in record.get("parts", []):
+            x = part.get("box", {}).get("x", absent)
+            rows.append([absent, outer, part.get("size", absent), x])
+    return rows
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_list_of_records_takes_a_row_for_each_even_when_damaged(indent):
+    records = [
+        {"parts": [{"size": 1, "box": {"x": 2}}, {"box": {"x": 3}, "id": 9, "size": 4}], "id": 5},
+        {"id": 6, "parts": []},
+        {"size": 9, "id": 7, "parts": [{"parts": [{"size": 9}], "size": 8}]},
+    ]
+    text, seeded = json.dumps(records, indent=indent).encode(), random.Random(indent)
+    assert LISTED.scan(text).values.tolist() == listed_rows(text)
+    for _ in range(3000):
+        at, mark = seeded.randrange(len(text)), bytes(seeded.choices(b'{}[],: 0"', k=1))
+        damaged = text[:at] + mark * seeded.randrange(2) + text[at + seeded.randrange(3) :]
+        if (found := LISTED.scan(damaged)) is None:
+            continue
+        try:
+            assert found.values.tolist() == listed_rows(damaged), damaged
+        except ValueError:
+            # Damage within a value that is not wanted may pass, but no record may be lost to it.
+            assert len(found.values) == 6, damaged
