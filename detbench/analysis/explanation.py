@@ -14,7 +14,7 @@ from detbench.analysis.causes import CAUSES, Outcomes, cause_lines, choose_view,
 from detbench.analysis.object_tables import class_cutoffs
 from detbench.base.arrays import Columns, Ints, group_offsets
 from detbench.base.errors import DetbenchError
-from detbench.base.parallel import in_threads, run_pair
+from detbench.base.parallel import run_pair
 from detbench.core.detection.ledger import DetectionLedger, check_cutoff
 from detbench.core.ledger import Metrics, compute_metrics
 from detbench.core.metrics import escape
@@ -30,8 +30,10 @@ from detbench.core.slices import parse_slices, slice_sheets
 from detbench.core.statistics.correlation import KINDS, correlations
 from detbench.core.statistics.separation import confusion_section, confusion_sheet, separation
 from detbench.core.text import Cell, Number, Sheet, number
+from detbench.data.boxes import stable_order
 
 _MOST_CLASSES_SHOWN, _ROWS_OF_CLASSES, _FEW_ERRORS = 12, 8, 5
+_Qualities = dict[str, tuple[Metrics, dict[str, Columns]]]  # by class
 
 
 class Explanation(TypedDict, total=False):
@@ -84,11 +86,22 @@ def explain(result: Run, view: str | None = None, cutoff: float | None = None) -
 
 
 def _explain_boxes(result: Run, outcomes: Outcomes, cutoff: float | None) -> Run:
-    of_scores, errors = run_pair(
-        lambda: _score_quality(outcomes),
-        lambda: breakdown.by_cause(breakdown.with_causes(outcomes.ledger, outcomes), outcomes.view),
-    )
-    quality, curves = of_scores
+    def by_class() -> tuple[_Qualities, Breakdown]:
+        ledger = breakdown.with_causes(outcomes.ledger, outcomes)
+        return _quality_by_class(outcomes), breakdown.by_cause(ledger, outcomes.view)
+
+    # The work on all classes at once is a few long calls, which leave the GIL to the many short.
+    judged = np.flatnonzero(outcomes.true | outcomes.false)
+    overall, of_each = run_pair(lambda: _quality(outcomes, judged), by_class)
+    of_classes, errors = of_each
+    groups = {"all": overall} | of_classes
+    quality = {name: values for name, (values, _) in groups.items()}
+    curves = {
+        f"{name}/{kind}": curve
+        for name in (groups if len(groups) <= _MOST_CLASSES_SHOWN else ["all"])
+        for kind, curve in groups[name][1].items()
+        if kind != "pr"
+    }
     classes, matrix = breakdown.class_confusion(outcomes, cutoff)
     where = outcomes.view.title
     section = Explanation(view=outcomes.view.name, cutoff=cutoff, breakdown=errors)
@@ -137,30 +150,24 @@ def with_counts(result: Run, view: str | None, cutoff: float | Mapping[str, floa
     return replace(result, analyses=(sheet,), details=details)
 
 
-def _score_quality(outcomes: Outcomes) -> tuple[dict[str, Metrics], dict[str, Columns]]:
-    judged = outcomes.true | outcomes.false
+def _quality(outcomes: Outcomes, rows: Ints) -> tuple[Metrics, dict[str, Columns]]:
+    """How well the scores of these results tell their outcome and overlap, with the curves."""
+    score = outcomes.score[rows]
+    values, curves = separation(outcomes.true[rows], score)
+    del values["average_precision"]
+    return values | correlations(score, outcomes.overlap[rows]), curves
+
+
+def _quality_by_class(outcomes: Outcomes) -> _Qualities:
+    classes = len(outcomes.ledger.rules.class_names)
     # Rows and not masks, which would grow with boxes times classes.
-    order = np.flatnonzero(judged)[np.argsort(outcomes.result_class[judged], kind="stable")]
-    ends = group_offsets(outcomes.result_class[order], len(outcomes.ledger.rules.class_names))
-    groups = {"all": np.flatnonzero(judged)} | {
-        escape(name): order[ends[index] : ends[index + 1]]
+    judged = np.flatnonzero(outcomes.true | outcomes.false)
+    order = judged[stable_order(outcomes.result_class[judged], classes)]
+    ends = group_offsets(outcomes.result_class[judged], classes)
+    return {
+        escape(name): _quality(outcomes, order[ends[index] : ends[index + 1]])
         for index, name in breakdown.labelled_classes(outcomes).items()
     }
-
-    def of_group(rows: Ints) -> tuple[Metrics, dict[str, Columns]]:
-        values, by_kind = separation(outcomes.true[rows], outcomes.score[rows])
-        del values["average_precision"]
-        return values | correlations(outcomes.score[rows], outcomes.overlap[rows]), by_kind
-
-    quality = {}
-    curves: dict[str, Columns] = {}
-    for name, (values, by_kind) in zip(
-        groups, in_threads(of_group, [*groups.values()]), strict=True
-    ):
-        quality[name] = values
-        if name == "all" or len(groups) <= _MOST_CLASSES_SHOWN:
-            curves |= {f"{name}/{kind}": curve for kind, curve in by_kind.items() if kind != "pr"}
-    return quality, curves
 
 
 def _is_silent(errors: ClassErrors) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from detbench.analysis.deployed import with_cutoff
 from detbench.base.errors import DetbenchError, expect
 from detbench.base.files import PathLike
-from detbench.base.parallel import cached_property, using_jobs
+from detbench.base.parallel import cached_property, in_threads, using_jobs
 from detbench.core import text
 from detbench.core.detection.ledger import check_cutoff
 from detbench.core.run import DetectionMatches, OtherLabels, Run
@@ -115,7 +115,9 @@ def compare(
     )
     try:
         with using_jobs(jobs):
-            runs = [run if isinstance(run, Run) else read_run(run) for run in (baseline, candidate)]
+            runs = in_threads(
+                lambda run: run if isinstance(run, Run) else read_run(run), (baseline, candidate)
+            )
             if all(isinstance(run.matches, DetectionMatches) for run in runs):
                 runs = [with_cutoff(run, cutoff) for run in runs]
             comparison = compare_runs(runs[:1], runs[1:], settings).comparison

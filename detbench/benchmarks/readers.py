@@ -59,7 +59,7 @@ def format_of(side: Input, own: Collection[str], streamed: bool = False) -> Form
     """The format of a side, if it is a path or a table in memory, and is recognised."""
     if not isinstance(side.given, (str, os.PathLike)):
         return TABLE if _is_data_frame(side.given) else None
-    if parquet.is_parquet(side.given):
+    if side.files.kept((os.fspath(side.given), "parquet"), lambda: parquet.is_parquet(side.given)):
         return TABLE
     return recognise(glimpse_of(side, streamed), own)
 

@@ -32,6 +32,7 @@ TYPES = {
     "Bytes": ("uint8", 1),
     "FloatTable": ("float64", 2),
     "IntTable": ("int64", 2),
+    "Int32Table": ("int32", 2),
     "FlagTable": ("bool", 2),
     "ByteTable": ("uint8", 2),
 }

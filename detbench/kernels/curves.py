@@ -6,6 +6,8 @@ and a resample for the bootstrap.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from detbench.base.arrays import (
@@ -15,6 +17,7 @@ from detbench.base.arrays import (
     FlagTable,
     Floats,
     FloatTable,
+    Int32Table,
     Ints,
     IntTable,
 )
@@ -23,6 +26,8 @@ from detbench.kernels.matching import FALSE, FOUND, RECORDED, TRUE
 
 _POINT, _PEAK = 1, 2
 _NEVER = 2**31 - 1
+_DOUBT = 1e-3  # of a rank: far above the rounding of any count that fits in 32 bits
+_LANES = 16  # resamples that are tested at once
 
 
 @helper
@@ -56,21 +61,26 @@ def slot_ranks(scores: int, labels: int, recall_steps: int, repeats: int) -> Int
     ranks = np.empty(recall_steps + 1, np.int64)
     target, rank, filled = 0.0, 0, 0
     while rank < scores and filled < len(ranks):
-        # Ranks well below the target are certain to be skipped.
-        rank = min(max(rank + 1, int(target * labels) - 2), scores)
-        while rank < scores and (
-            (rank + 1) / labels + rank / labels < 2 * target
-            if repeats
-            else (rank + 1) / labels - target < target - rank / labels
+        # The rank nearest to the target. Only near halfway do the devkit's roundings decide.
+        halfway = target * labels - 0.5
+        rank = min(max(rank + 1, math.ceil(halfway - _DOUBT)), scores)
+        while (
+            rank < scores
+            and rank < halfway + _DOUBT
+            and (
+                (rank + 1) / labels + rank / labels < 2 * target
+                if repeats
+                else (rank + 1) / labels - target < target - rank / labels
+            )
         ):
             rank += 1
-        reach = min(rank + 1, scores) / labels + rank / labels + 1e-6
+        reach = min(rank + 1, scores) / labels + rank / labels + 1e-6 if repeats else 0.0
         is_due = True
         while is_due and filled < len(ranks):
             ranks[filled] = rank
             filled += 1
             target += 1 / recall_steps
-            is_due = repeats != 0 and reach > 2 * target
+            is_due = reach > 2 * target
     return ranks[:filled]
 
 
@@ -101,10 +111,10 @@ def _share(part: float, total: int) -> float:
 
 
 @inlined
-def _any_reached(values: Array, marks: Array) -> bool:
+def _any_reached(values: Array, marks: Array, first: int) -> bool:
     reached = False
-    for resample in range(len(values)):
-        reached |= values[resample] >= marks[resample]
+    for lane in range(_LANES):
+        reached |= values[np.uint64(first + lane)] >= marks[np.uint64(first + lane)]
     return reached
 
 
@@ -150,6 +160,67 @@ def _weighted(sums: Array, by_frame: Array, frame: Ints, flags: Array, bit: int)
             _add_row(sums, by_frame, frame[row])
 
 
+@helper
+def _slot_table(scores: Array, labels: Array, recall_steps: int, repeats: int) -> Array:
+    """The `slot_ranks` as [slot, resample], and then `_NEVER`. The width is a whole of `_LANES`."""
+    ranks = np.full((recall_steps + 2, -(-len(labels) // _LANES) * _LANES), _NEVER, np.int32)
+    for resample in range(len(labels)):
+        own = slot_ranks(int(scores[resample]), int(labels[resample]), recall_steps, repeats)
+        for slot in range(len(own)):
+            ranks[slot, resample] = own[slot]
+    return ranks
+
+
+@helper
+def _descend(
+    by_frame: Array,
+    entries: tuple[Ints, Array, Floats, Bytes],
+    least: int,
+    ranks: Array,
+    at_points: tuple[Array, Array, Array],
+    slots: tuple[Array, Array],
+) -> tuple[int, Ints]:
+    """Add up one variant's entries. Returns the number of points, and of each resample's slots.
+
+    entries: their frames, steps, changes in similarity if any, and `_points`.
+    at_points: takes the sums of tp, fp and similarity at the points from the kind `least` up.
+    slots: take precision and orientation, as [resample, slot].
+    """
+    (frame, step, change, ends), resamples = entries, by_frame.shape[1]
+    true, false = np.zeros(resamples, np.int32), np.zeros(resamples, np.int32)
+    agreed, filled, points = np.zeros(resamples), np.zeros(resamples, np.int64), 0
+    due, recorded = ranks[0].copy(), np.zeros(ranks.shape[1], np.int32)
+    own_recorded = recorded[:resamples]
+    for entry in range(len(frame)):
+        if step[entry] & TRUE:
+            _add_row(true, by_frame, frame[entry])
+        if step[entry] & FALSE:
+            _add_row(false, by_frame, frame[entry])
+        if step[entry] & RECORDED:
+            _add_row(own_recorded, by_frame, frame[entry])
+        if len(change) and change[entry]:
+            place, agreement = np.uint64(frame[entry]), change[entry]
+            for resample in range(resamples):
+                agreed[resample] += float(by_frame[place, resample]) * agreement
+        if ends[entry] >= least:
+            points += 1
+            _set_row(at_points[0], points, true)
+            _set_row(at_points[1], points, false)
+            if len(change):
+                _set_row(at_points[2], points, agreed)
+        for first in range(0, resamples if ends[entry] else 0, _LANES):
+            if not _any_reached(recorded, due, first):
+                continue
+            for resample in range(first, first + _LANES):
+                while recorded[resample] >= due[resample]:
+                    slot, total = filled[resample], true[resample] + false[resample]
+                    slots[0][resample, slot] = _share(true[resample], total)
+                    if len(change):
+                        slots[1][resample, slot] = _share(agreed[resample], total)
+                    filled[resample], due[resample] = slot + 1, ranks[slot + 1, resample]
+    return points, filled
+
+
 @kernel(frame="E", steps="E V", label_frame="L", counted="L V", score="E", similarity="E S")
 def kitti_curves(
     frame: Ints,
@@ -158,80 +229,48 @@ def kitti_curves(
     similarity: FloatTable,
     label_frame: Ints,
     counted: FlagTable,
-    weights: IntTable,
+    by_frame: Int32Table,
     recall_steps: int,
     repeats: int,
 ) -> Array:
     """[resample, curve, slots + area + labels], with one slot more than there are recall steps.
 
     The curves are precision for each variant, then orientation for each column of `similarity`,
-    which belong to the first variants. The resamples are the innermost axis of every sum, so that
-    the processor works on several at once.
+    which belong to the first variants. `by_frame` has the weights as [frame, resample]: with the
+    resamples as the innermost axis of every sum, the processor works on several at once.
     """
-    (entries, variants), resamples = steps.shape, len(weights)
-    curves = np.zeros((resamples, variants + similarity.shape[1], recall_steps + 3))
-    by_frame = np.empty((weights.shape[1], resamples), np.int32)
-    for row in range(weights.shape[1]):
-        for resample in range(resamples):
-            by_frame[row, resample] = weights[resample, row]
+    (entries, variants), resamples = steps.shape, by_frame.shape[1]
+    curves = np.zeros((variants + similarity.shape[1], resamples, recall_steps + 3))
     # The sums at the points that the area needs, after a row of zeros.
     shape = entries + 1, resamples
     true, false, agreed = np.empty(shape, np.int32), np.empty(shape, np.int32), np.empty(shape)
     true[0] = 0
     for variant in range(variants):
-        step, oriented = steps[:, variant], variant < similarity.shape[1]
+        step, oriented = steps[:, variant].copy(), variant < similarity.shape[1]
         change = similarity[:, variant].copy() if oriented else np.zeros(0)
-        # Orientation may peak anywhere. The score itself adds every point, as a cluster does.
-        ends, least = _points(score, step, change), _POINT if oriented or resamples == 1 else _PEAK
-        sums = np.zeros((6, resamples), np.int32)
-        labels, scores, due = sums[0], sums[1], sums[2]
-        sum_true, sum_false, sum_recorded = sums[3], sums[4], sums[5]
+        labels, scores = np.zeros(resamples, np.int32), np.zeros(resamples, np.int32)
         _weighted(labels, by_frame, label_frame, counted[:, variant], 1)
         _weighted(scores, by_frame, frame, step, RECORDED)
-        ranks = np.full((resamples, recall_steps + 2), _NEVER, np.int32)
-        for resample in range(resamples):
-            own = slot_ranks(int(scores[resample]), int(labels[resample]), recall_steps, repeats)
-            for slot in range(len(own)):
-                ranks[resample, slot] = own[slot]
-            due[resample] = ranks[resample, 0]
-        points, sum_agreed, filled = 0, np.zeros(resamples), np.zeros(resamples, np.int64)
-        for entry in range(entries):
-            if step[entry] & TRUE:
-                _add_row(sum_true, by_frame, frame[entry])
-            if step[entry] & FALSE:
-                _add_row(sum_false, by_frame, frame[entry])
-            if step[entry] & RECORDED:
-                _add_row(sum_recorded, by_frame, frame[entry])
-            if oriented and change[entry]:
-                place, agreement = np.uint64(frame[entry]), change[entry]
-                for resample in range(resamples):
-                    sum_agreed[resample] += float(by_frame[place, resample]) * agreement
-            if ends[entry] >= least:
-                points += 1
-                _set_row(true, points, sum_true)
-                _set_row(false, points, sum_false)
-                if oriented:
-                    _set_row(agreed, points, sum_agreed)
-            if not (ends[entry] and _any_reached(sum_recorded, due)):
-                continue
-            for resample in range(resamples):
-                while sum_recorded[resample] >= due[resample]:
-                    slot, total = filled[resample], sum_true[resample] + sum_false[resample]
-                    curves[resample, variant, slot] = _share(sum_true[resample], total)
-                    if oriented:
-                        curves[resample, variants + variant, slot] = _share(
-                            sum_agreed[resample], total
-                        )
-                    filled[resample], due[resample] = slot + 1, ranks[resample, slot + 1]
+        # Orientation may peak anywhere. The score itself adds every point, as a cluster does.
+        least = _POINT if oriented or resamples == 1 else _PEAK
+        slots = curves[variant], curves[variant + variants * oriented]
+        points, filled = _descend(
+            by_frame,
+            (frame, step, change, _points(score, step, change)),
+            least,
+            _slot_table(scores, labels, recall_steps, repeats),
+            (true, false, agreed),
+            slots,
+        )
         for kind in range(1 + oriented):
             area = (
                 _areas(agreed, true, false, points) if kind else _areas(true, true, false, points)
             )
             for resample in range(resamples):
-                curve, size = curves[resample, kind * variants + variant], labels[resample]
+                curve, size = slots[kind][resample], labels[resample]
                 raise_to_best_after(curve[: filled[resample]])
                 curve[-2], curve[-1] = area[resample] / size if size else 0.0, size
-    return curves
+    return curves.transpose(1, 0, 2)
 
 
 @kernel(frame="E", steps="E V", label_frame="L", counted="L V")

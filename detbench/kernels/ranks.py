@@ -1,6 +1,8 @@
-"""Results in order of score, and the count behind Kendall's tau."""
+"""Results in order of score, and the inner loops of Kendall's tau and the log loss."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
@@ -62,3 +64,12 @@ def count_inversions(ranks: Ints, distinct: int) -> int:
             tree[node] += 1
             node += node & -node
     return total
+
+
+@kernel()
+def logarithms(values: Floats) -> Floats:
+    """The C library's. NumPy's own vary in the last bit with its version and the processor."""
+    found = np.empty(len(values))
+    for row in range(len(values)):
+        found[row] = math.log(values[row])
+    return found

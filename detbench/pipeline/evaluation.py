@@ -20,6 +20,7 @@ from detbench.core.slices import Slice, parse_slices, with_values
 from detbench.data.boxes import locate, locate_typed
 from detbench.data.layout import renamed
 from detbench.formats.source import Files, InMemory, Reader, Shards, Source
+from detbench.kernels.boundary import compiled_module
 from detbench.pipeline.assemble import Joined, Unscored, assemble
 from detbench.pipeline.benchmark import AnyBenchmark, Input, OpenFiles
 from detbench.pipeline.findings import Findings, Refusal
@@ -98,6 +99,8 @@ class Scoring:
 
     def score(self) -> Run:
         unit = self.benchmark.unit
+        # Loading the kernels takes many system calls, which are slow beside a busy thread.
+        compiled_module()
         gt, dt = self.benchmark.open(self.gt_input, self.dt_input, self.options)
         assert gt and dt
         dt = unit.named_alike(gt, dt)

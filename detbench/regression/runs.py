@@ -106,7 +106,12 @@ def from_parquet(data: bytes) -> Columns:
         array, shape = column.combine_chunks(), [len(column)]
         while pa.types.is_fixed_size_list(array.type):
             shape, array = [*shape, array.type.list_size], array.flatten()
-        values: Array = array.to_numpy(zero_copy_only=False)
+        # `to_numpy` would import pandas, which takes longer than all the rest.
+        if pa.types.is_boolean(array.type):
+            bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
+            return bits[array.offset : array.offset + len(array)].view(bool).reshape(shape)
+        is_number = pa.types.is_primitive(array.type)
+        values = np.from_dlpack(array) if is_number else np.array(array.to_pylist(), object)
         return values.reshape(shape)
 
     table = pq.ParquetFile(pa.BufferReader(data)).read()

@@ -212,13 +212,15 @@ class Samples(CurveSpec):
     repeat_scores: bool
 
     def of(self, ledger: DetectionLedger, weights: IntTable) -> list[Array]:
+        by_frame = weights.astype(np.int32).T.copy()
+
         def of_class(index: int) -> Array:
             entries, labels = ledger.of_class(index)
             ranked = entries["frame"], entries["score"], entries["outcome_bits"]
             similarity = entries["similarity"][:, : self.oriented]
             sides = *ranked, similarity, labels["frame"], labels["counted"]
             size = 1 + _SUMS_AT_ONCE // (1 + len(entries["score"]))
-            parts = (weights[start : start + size] for start in range(0, len(weights), size))
+            parts = (by_frame[:, start : start + size] for start in range(0, len(weights), size))
             sampling = self.recall_steps, self.repeat_scores
             return np.concatenate([kitti_curves(*sides, part, *sampling) for part in parts])
 

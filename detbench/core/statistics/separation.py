@@ -1,12 +1,11 @@
 """Measures of how well classes are told apart: ROC AUC and its kin, and the confusion matrix."""
 
-import math
-
 import numpy as np
 
 from detbench.base.arrays import Columns, Flags, Floats, IntTable
 from detbench.core.ledger import Metrics
 from detbench.core.text import Cell, Sheet
+from detbench.kernels.ranks import logarithms
 
 _EPSILON = np.finfo(float).eps
 BACKGROUND = "(background)"
@@ -19,9 +18,7 @@ def are_probabilities(scores: Floats) -> bool:
 
 def log_loss(probability: Floats) -> float:
     """The log loss, from the probability that each row gives its true class."""
-    # NumPy's own logarithm varies in the last bit with its version and the processor.
-    logarithms = map(math.log, probability.clip(_EPSILON, 1 - _EPSILON).tolist())
-    return float(-np.fromiter(logarithms, float).mean())
+    return float(-logarithms(probability.clip(_EPSILON, 1 - _EPSILON)).mean())
 
 
 def separation(positive: Flags, score: Floats) -> tuple[Metrics, dict[str, Columns]]:
