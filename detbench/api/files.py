@@ -21,7 +21,7 @@ from detbench.benchmarks.checks import Findings, Submission
 from detbench.benchmarks.registry import MODULES, find
 from detbench.data.boxes import Boxes
 from detbench.data.layout import Layout, as_layout, overlay, renamed
-from detbench.formats import parquet
+from detbench.formats import arrow_boxes, parquet
 from detbench.formats.folders import open_folder
 from detbench.formats.source import InMemory, Origin, Source, of_frames
 from detbench.pipeline.benchmark import AnyBenchmark, OpenFiles
@@ -212,7 +212,9 @@ def _write_parquet(target: PathLike, side: Source, layout: Layout, account: _Acc
                 first = np.array([unit.first_frame or 0])
                 boxes = boxes if len(boxes) else replace(boxes, frames=first)
             # Files without boxes wait for one that shows which columns there are.
-            waiting.insert(0 if len(boxes) else len(waiting), parquet.from_boxes(boxes, constants))
+            waiting.insert(
+                0 if len(boxes) else len(waiting), arrow_boxes.from_boxes(boxes, constants)
+            )
             while account.written and waiting:
                 append(waiting.pop(0))
         if not account.written and not waiting:

@@ -16,7 +16,7 @@ from detbench.benchmarks.formats import TABLE, Format
 from detbench.benchmarks.readers import glimpse_of
 from detbench.benchmarks.reading import converter, read_alone, stated_or_recognised
 from detbench.data.layout import Layout, as_layout, overlay, renamed
-from detbench.formats import parquet
+from detbench.formats import arrow_boxes, parquet
 from detbench.formats.column_names import Request
 from detbench.formats.contents import Contents
 from detbench.pipeline.benchmark import Input, OpenFiles
@@ -51,7 +51,7 @@ def _as_table(contents: Contents, form: Format, stated: Layout) -> Any:
 
     layout = contents.layout(stated)
     boxes = converter(form)(contents.boxes, layout, contents.box_format)
-    table = parquet.from_boxes(replace(boxes, frames=np.arange(len(boxes.frames))))
+    table = arrow_boxes.from_boxes(replace(boxes, frames=np.arange(len(boxes.frames))))
     place = table["frame"]
     table = table.set_column(0, "frame", pa.array(contents.frames).take(place))
     if contents.sequences is not None:

@@ -12,7 +12,7 @@ from detbench.benchmarks.reading import read_contents, scored_by, usable_shapes,
 from detbench.data import overlaps
 from detbench.data.columns import COLUMNS, is_sliced_column
 from detbench.data.layout import Layout, renamed
-from detbench.formats import conventions, parquet, yolo
+from detbench.formats import arrow_boxes, conventions, parquet, yolo
 from detbench.formats.column_names import Request
 from detbench.formats.contents import ANY_CLASS, Contents
 from detbench.formats.source import Source, unnamed_category, with_notes
@@ -68,7 +68,7 @@ def _in_shards(
     if is_wanted or not (is_own or options.scheduler):
         return None
     used = {*request.shapes, *request.columns, *(["id"] if request.is_tracking else [])}
-    source = side.unit.from_parquet(side.given, parquet.Wanted(side.columns, frozenset(used)))
+    source = side.unit.from_parquet(side.given, arrow_boxes.Wanted(side.columns, frozenset(used)))
     if first is None or first.origin or "box3d" not in request.shapes:
         return source
     box3d, of_labels = parquet.first_boxes(first), labels.origin.implied if labels else None

@@ -33,7 +33,11 @@ _FILES = "json save curves objects events identities suspects html markdown juni
 def announce_files() -> None:
     """Tell the record of inputs which files this command is going to write or read last."""
     given = click.get_current_context().params
-    paths = {name: given[name] for name in _FILES.split() if given.get(name) not in (None, "-")}
+    paths = {name: given[name] for name in _FILES.split() if given.get(name) is not None}
+    if paths.get("json") == "-":
+        del paths["json"]
+    if dashed := [name for name, path in paths.items() if path == "-"]:
+        raise DetbenchError(f"--{dashed[0]} needs the name of a file; only --json takes - to print")
     declare_outputs({f"--{name} {path}": path for name, path in paths.items()})
     for name in ("data", "no_boxes"):
         if given.get(name) and "html" in given and not (given["html"] or "run" in given):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -20,13 +20,14 @@ if TYPE_CHECKING:
 
 P = TypeVar("P", bound=Part)
 L = TypeVar("L", bound=Ledger)
+Geometry: TypeAlias = Literal["bbox", "3d"]  # image boxes, or 3D boxes
 Reasons: TypeAlias = dict[str, Flags | bool]
 
 
 class InputRequirements(NamedTuple):
     """The rules' use of the boxes, so that the diagnoses know what to look at."""
 
-    geometries: tuple[str, ...]  # "bbox" for image boxes, "3d", or both
+    geometries: tuple[Geometry, ...]
     classes: Sequence[str] | None  # those scored: all if empty, and None if classes play no part
     ranks_by_score: bool = True
     min_height: float | None = None  # of image boxes, where a filter has one

@@ -14,7 +14,7 @@ from detbench.base.errors import DetbenchError, first_few
 from detbench.base.files import PathLike
 from detbench.data.boxes import locate
 from detbench.data.columns import COLUMNS, size_order_of
-from detbench.formats import parquet
+from detbench.formats import arrow_boxes, parquet, parquet_shards
 from detbench.formats.source import LoadedBoxes, Origin, Reader, Shards, Source, as_tracks
 
 
@@ -65,7 +65,7 @@ def _merged(first: Origin, second: Origin) -> Origin:
 
 
 def _check_columns(
-    whole: parquet.Shard, parts: Sequence[parquet.Part], wanted: parquet.Wanted
+    whole: parquet_shards.Shard, parts: Sequence[parquet.Part], wanted: arrow_boxes.Wanted
 ) -> None:
     """Refuse a part without a column, which would get its default or not by how shards fall."""
     columns = {name: parts for name, parts in wanted.parts.items() if name in wanted.used}
@@ -81,7 +81,7 @@ def _check_columns(
 
 
 def _described(
-    whole: parquet.Shard, parts: Sequence[parquet.Part], columns: parquet.Wanted
+    whole: parquet_shards.Shard, parts: Sequence[parquet.Part], columns: arrow_boxes.Wanted
 ) -> tuple[Origin, str]:
     """The origin of all the parts together, and the order of their size columns."""
     _check_columns(whole, parts, columns)
@@ -105,14 +105,16 @@ def _described(
     return origin, size_order_of(distinct[b""].columns) if b"" in distinct else ""
 
 
-def open_frames(path: PathLike, columns: parquet.Wanted) -> Source:
+def open_frames(path: PathLike, columns: arrow_boxes.Wanted) -> Source:
     """A source of frames. If two sequences share a frame's name, each is `sequence+frame`."""
     where, parts = os.fspath(path), parquet.list_parts(path)
-    whole, units, rows = parquet.survey(where, parts, "frame")
+    whole, units, rows = parquet_shards.survey(where, parts, "frame")
     origin, sizes = _described(whole, parts, columns)
     in_full, full_names, full_rows = None, units[:0], rows
     if any("sequence" in part.columns for part in parts):
-        in_full, full_names, full_rows = parquet.survey(where, parts, parquet.FULL_NAME)
+        in_full, full_names, full_rows = parquet_shards.survey(
+            where, parts, parquet_shards.FULL_NAME
+        )
         if len(full_names) > len(units):
             whole, units, rows = in_full, full_names, full_rows
 
@@ -158,19 +160,21 @@ def paired_by_sequence(labels: Source, results: Source) -> Source:
     return results
 
 
-def _read_frames(shard: parquet.Shard, columns: parquet.Wanted, frames: Array) -> LoadedBoxes:
+def _read_frames(
+    shard: parquet_shards.Shard, columns: arrow_boxes.Wanted, frames: Array
+) -> LoadedBoxes:
     table = shard.table()
-    boxes = parquet.to_boxes(table, shard.where, columns)
+    boxes = arrow_boxes.to_boxes(table, shard.where, columns)
     # Where a benchmark lists `scene`, it is in the labels' hash and must be as written.
     is_free = "scene" not in boxes and ("scene" not in columns.further or shard.key != "frame")
-    if is_free and (scenes := parquet.scenes(table)) is not None:
+    if is_free and (scenes := arrow_boxes.scenes(table)) is not None:
         boxes = boxes.with_columns(scene=scenes[boxes.row - 1])
     return LoadedBoxes(boxes.on_frames(frames), shard.where)
 
 
-def open_sequences(path: PathLike, columns: parquet.Wanted) -> Source:
+def open_sequences(path: PathLike, columns: arrow_boxes.Wanted) -> Source:
     parts = parquet.list_parts(path)
-    whole, keys, rows = parquet.survey(os.fspath(path), parts, "sequence")
+    whole, keys, rows = parquet_shards.survey(os.fspath(path), parts, "sequence")
     by_name = {str(key): key for key in keys.tolist()}
     names = np.array(list(by_name), str)
     order = np.argsort(names)
@@ -184,9 +188,9 @@ def open_sequences(path: PathLike, columns: parquet.Wanted) -> Source:
     return Source(names[order], reader, shards, origin, size_columns=sizes)
 
 
-def _read_sequence(shard: parquet.Shard, columns: parquet.Wanted) -> LoadedBoxes:
+def _read_sequence(shard: parquet_shards.Shard, columns: arrow_boxes.Wanted) -> LoadedBoxes:
     table, where = shard.table(), f"{shard.where}, sequence {shard.low}"
-    loaded = as_tracks(parquet.to_boxes(table, where, columns), where, 0)
+    loaded = as_tracks(arrow_boxes.to_boxes(table, where, columns), where, 0)
     # Each part of a sequence may state the length up to its own end.
     stated = table["sequence_length"].unique() if "sequence_length" in table.column_names else []
     return loaded._replace(length=max((int(n.as_py() or 0) for n in stated), default=0) or None)

@@ -1,4 +1,4 @@
-"""Box tables as Parquet data sets, read one range of frames or sequences at a time.
+"""The files of a Parquet data set: found, checked against their seals, and written.
 
 docs/scale.md gives the schema.
 """
@@ -8,28 +8,22 @@ from __future__ import annotations
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from detbench.base.arrays import Array, Columns, Ints
+from detbench.base.arrays import Array
 from detbench.base.errors import DetbenchError
 from detbench.base.files import PathLike
-from detbench.data.boxes import Boxes, check_classes, text_array, whole_numbers
 from detbench.data.columns import COLUMNS
-from detbench.data.drives import SEPARATOR, scene_codes
-from detbench.formats.arrow_columns import Table, encoded, open_file, plain, reading
+from detbench.formats.arrow_columns import Table, open_file, plain, reading
 from detbench.formats.folders import ARCHIVES, Folder, Member, files_under, open_folder
 
 _MARK, _CHUNK = b"detbench crc32 ", 1 << 22
 _SIZE = len(_MARK) + 8
 METADATA_KEY = b"detbench"
-# The key of frames whose names are distinct only within a sequence. No file has such a column.
-FULL_NAME = "sequence+frame"
-_USUAL = ("box2d", "box3d", "score", "id", "alpha", "truncation", "occlusion", "flag")
 _ROW_GROUP = 1 << 16
 # Spark and Hive keep unfinished work and markers under such names, and pyarrow.dataset skips them.
 _SKIPPED = ("_", ".")
@@ -130,73 +124,7 @@ class Part(NamedTuple):
     origin: bytes
 
 
-class Piece(NamedTuple):
-    """One row group, with the least and greatest key in it."""
-
-    path: str
-    partition: Mapping[str, str | None]
-    group: int
-    low: Any
-    high: Any
-
-    def read(self, only: list[str] | None = None) -> Any:
-        with reading(self.path), open_file(self.path) as file:
-            return _row_group(file, self.group, self.partition, only)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Shard:
-    """The rows whose key is from `low` to `high`, both included. With None it has no rows."""
-
-    where: str
-    key: str
-    pieces: list[Piece]
-    low: Any = None
-    high: Any = None
-
-    def between(self, low: Any, high: Any) -> Shard:
-        pieces = [p for p in self.pieces if low is not None and p.high >= low and p.low <= high]
-        # With no piece in range, one still supplies the columns.
-        return Shard(self.where, self.key, pieces or self.pieces[:1], low, high)
-
-    def table(self) -> Any:
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        tables = []
-        for piece in self.pieces:
-            table = piece.read()
-            if self.key == FULL_NAME:
-                names = _keys(table, FULL_NAME)
-                table = table.drop_columns("frame").append_column("frame", names)
-            if self.low is None:
-                table = table.slice(0, 0)
-            elif piece.low < self.low or piece.high > self.high:
-                key = plain(table["frame" if self.key == FULL_NAME else self.key])
-                within = pc.and_(pc.greater_equal(key, self.low), pc.less_equal(key, self.high))
-                table = table.filter(within)
-            tables.append(table)
-        with reading(self.where):
-            return pa.concat_tables(tables, promote_options="permissive") if tables else None
-
-    def classes(self, path: str | None = None) -> list[str]:
-        """The class names of the whole data set, or of one of its files."""
-        import pyarrow.compute as pc
-
-        names: set[str] = set()
-        for piece in self.pieces:
-            if path not in (None, piece.path):
-                continue
-            if "class" not in (table := piece.read(["class"])).column_names:
-                raise DetbenchError(f"{self.where}: there is no column 'class'")
-            with reading(piece.path):
-                distinct = plain(table["class"]).unique()
-                distinct = distinct.filter(pc.invert(distinct.is_null(nan_is_null=True)))
-                names.update(distinct.cast("string").to_pylist())
-        return sorted(names)
-
-
-def _row_group(
+def row_group(
     file: Any, group: int, partition: Mapping[str, str | None], only: list[str] | None = None
 ) -> Any:
     """A row group, with the columns that the names of its folders stand for."""
@@ -207,19 +135,6 @@ def _row_group(
     added = {name: pa.repeat(pa.scalar(v, pa.string()), rows) for name, v in partition.items()}
     columns = [plain(c) if "_view" in str(c.type) else c for c in table.columns]
     return pa.table(added | dict(zip(table.column_names, columns, strict=True)))
-
-
-def _keys(table: Any, key: str) -> Any:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    if key != FULL_NAME:
-        return plain(table[key])
-    sequence, frame = (plain(table[name]) for name in ("sequence", "frame"))
-    # Padded, so that the frames sort by time and 7 has the name of "000007".
-    width = 6 if pa.types.is_integer(frame.type) else 0
-    frame = pc.utf8_lpad(frame.cast("string"), width, "0")
-    return pc.binary_join_element_wise(sequence.cast("string"), frame, SEPARATOR)
 
 
 def _partition(path: str) -> dict[str, str | None]:
@@ -286,7 +201,7 @@ def first_boxes(part: Part) -> Array:
     names = list(COLUMNS["box3d"].parts)
     with suppress(DetbenchError), reading(part.path), open_file(part.path) as file:
         if file.num_row_groups and set(names) <= set(part.columns):
-            table = Table(_row_group(file, 0, {}, names), part.path)
+            table = Table(row_group(file, 0, {}, names), part.path)
             return np.column_stack([table.floats(name) for name in names])
     return np.zeros((0, len(names)))
 
@@ -310,147 +225,11 @@ def whole_table(path: PathLike) -> Any:
     for part in parts:
         with reading(part.path), open_file(part.path) as file:
             groups = range(file.num_row_groups)
-            tables += [_row_group(file, group, part.partition) for group in groups]
+            tables += [row_group(file, group, part.partition) for group in groups]
             tables += [] if groups else [file.schema_arrow.empty_table()]
     with reading(os.fspath(path)):
         whole = pa.concat_tables(tables, promote_options="permissive")
     return whole.replace_schema_metadata({METADATA_KEY: parts[0].origin})
-
-
-def survey(where: str, parts: Sequence[Part], key: str) -> tuple[Shard, Array, Ints]:
-    """The whole data set as one shard, its sorted keys, and the number of rows of each."""
-    import pyarrow.compute as pc
-
-    pieces, keys, sizes = [], [], []
-    needed = ["sequence", "frame"] if key == FULL_NAME else [key]
-    for path, partition, columns, _ in parts:
-        if missing := [name for name in needed if name not in columns]:
-            hint = "; was it converted for detection?" if key == "sequence" else ""
-            raise DetbenchError(f"{path}: there is no column {missing[0]!r}{hint}")
-        with reading(path), open_file(path) as file:
-            for group in range(file.num_row_groups):
-                column = _keys(_row_group(file, group, partition, needed), key)
-                if column.null_count:
-                    raise DetbenchError(f"{path}: column {needed[0]!r} has empty cells")
-                if len(column):
-                    ends = pc.min_max(column).as_py().values()
-                    pieces.append(Piece(path, partition, group, *ends))
-                    counted = column.value_counts()
-                    keys += counted.field("values").to_pylist()
-                    sizes.append(counted.field("counts").to_numpy())
-    if {type(value) for value in keys} not in (set(), {str}, {int}):
-        raise DetbenchError(f"{where}: column {key!r} must be all text or all whole numbers")
-    names, index = np.unique(np.array(keys, None if keys else np.int64), return_inverse=True)
-    rows = np.bincount(index, np.concatenate([[], *sizes]), len(names)).astype(np.int64)
-    return Shard(where, key, pieces), names, rows
-
-
-class Wanted(NamedTuple):
-    """The columns of boxes to read: the usual ones, and the `further` ones of a benchmark.
-
-    used: those that a metric uses. Any other is read only if it is sound, for the labels' hash.
-    """
-
-    further: Sequence[str]
-    used: frozenset[str]
-
-    @property
-    def parts(self) -> dict[str, tuple[str, ...]]:
-        """Each with its columns in a file."""
-        return {name: COLUMNS[name].parts or (name,) for name in (*_USUAL, *self.further)}
-
-
-def to_boxes(table: Any, where: str, wanted: Wanted) -> Boxes:
-    """The boxes of an Arrow table. A row with no class marks a frame without boxes."""
-    from detbench.data.data_frames import box_rows
-
-    if table is None:
-        empty = np.zeros(0, np.int64)
-        return Boxes.build(empty, empty, (), empty, empty, {"id": empty, "score": np.zeros(0)})
-    names = set(table.column_names)
-    parts = wanted.parts
-    # Beside an image box, w and h alone are its sides, and no part of a 3D box.
-    spare = {"w", "h"} if "x1" in names else set()
-    present = [
-        name
-        for name in parts
-        if names.issuperset(parts[name])
-        or (name in wanted.used and (names - spare) & set(parts[name]))
-    ]
-    if not any(COLUMNS[name].places for name in present):
-        present.append("box2d")
-    needed = ["frame", "class", *(part for name in present for part in parts[name])]
-    if missing := [name for name in needed if name not in names]:
-        raise DetbenchError(f"{where}: there is no column {missing[0]!r}")
-    with reading(where):
-        frames, frame = encoded(table["frame"])
-        rows = box_rows(table, where)
-        classes, label = encoded(plain(table["class"]).take(rows).cast("string"))
-    if (frame < 0).any() or {type(value) for value in frames} not in (set(), {str}, {int}):
-        raise DetbenchError(f"{where}: column 'frame' must be all text or all whole numbers")
-    check_classes(np.array(classes, str), label, rows + 1, where)
-
-    def numbers(name: str, may_be_nan: bool) -> Array:
-        values: Array = Table(table, where).floats(name)[rows]
-        if (bad := np.isinf(values) if may_be_nan else ~np.isfinite(values)).any():
-            name_of_frame = frames[frame[rows[bad.argmax()]]]
-            raise DetbenchError(
-                f"{where}, frame {name_of_frame}: {name} is empty or not a finite number"
-            )
-        return values
-
-    def checked(name: str) -> Array:
-        declared = COLUMNS[name]
-        if declared.text:
-            return text_array(plain(table[name]).to_numpy()[rows], f"{where}: {name}")
-        by_part = [numbers(part, declared.may_be_nan) for part in parts[name]]
-        values = np.column_stack(by_part) if declared.parts else by_part[0]
-        return whole_numbers(values, f"{where}: {name}") if declared.whole else values
-
-    columns = {}
-    for name in present:
-        with nullcontext() if name in wanted.used else suppress(DetbenchError):
-            columns[name] = checked(name)
-    listed = np.array(frames) if frames else np.zeros(0, np.int64)
-    return Boxes.build(listed, frame[rows], classes, label, rows + 1, columns)
-
-
-def scenes(table: Any) -> Ints | None:
-    """Each row's scene, from a column `scene` or `sequence` of names or numbers; -1 if empty."""
-    import pyarrow as pa
-
-    for name in ("scene", "sequence"):
-        if table is not None and name in table.column_names:
-            if pa.types.is_nested(table[name].type):
-                continue
-            values, index = encoded(table[name])
-            codes = scene_codes(map(str, values))
-            # A whole number stands for itself, as it does in arrays.
-            for place, value in enumerate(values):
-                if isinstance(value, (int, float)) and value % 1 == 0 and abs(value) < 2**53:
-                    codes[place] = value
-            return np.asarray(np.append(codes, -1)[index])
-    return None
-
-
-def from_boxes(boxes: Boxes, constants: Mapping[str, object] = {}) -> Any:
-    """A table in the data set's schema, with `constants` as further columns."""
-    import pyarrow as pa
-
-    empty = np.flatnonzero(np.diff(boxes.offsets) == 0)
-    frame = np.concatenate([boxes.frame, empty])
-    order = np.argsort(frame, kind="stable")
-    rows = pa.array(order, mask=order >= len(boxes))
-    columns: Columns = {}
-    for name, values in boxes.columns.items():
-        parts = COLUMNS[name].parts
-        columns |= dict(zip(parts, values.T, strict=True)) if parts else {name: values}
-    table = {name: pa.repeat(value, len(frame)) for name, value in constants.items()}
-    table["frame"] = pa.array(boxes.frames).take(frame[order])
-    table["class"] = pa.array(boxes.classes, pa.string()).take(boxes.label).take(rows)
-    for name, values in columns.items():
-        table[name] = pa.array(values, pa.string() if values.dtype == object else None).take(rows)
-    return pa.table(table)
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from detbench.base.arrays import Array
 from detbench.base.files import PathLike
 from detbench.data.batch import Paired
 from detbench.data.boxes import Boxes, concatenate, locate
+from detbench.formats.arrow_boxes import Wanted
 from detbench.formats.bitmaps import Masked
-from detbench.formats.parquet import Wanted
 from detbench.formats.source import LoadedBoxes, Reader, Shards, Source, of_frames, tracks_in_memory
 
 SHARD_ROWS = 200_000

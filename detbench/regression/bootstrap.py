@@ -32,10 +32,8 @@ from detbench.regression.groups import (
 ENOUGH_GROUPS = 30
 
 Z_95 = 1.959963984540054  # 95% of a normal distribution lies within this many deviations
-_WEIGHTS_PER_BATCH = 1 << 21
-# A large batch is quicker, but its curves take memory for every class.
-_RESAMPLES_PER_BATCH, _OF_FEW_CLASSES, _FEW_CLASSES = 50, 125, 5
-_CLASSES_PER_BATCH = 60_000  # times resamples
+# A large batch of resamples is quicker, but each takes memory for every frame and every class.
+_BATCH, _FRAMES_PER_BATCH, _CLASSES_PER_BATCH = 125, 1 << 21, 1 << 18
 
 
 class Intervals(NamedTuple):
@@ -172,11 +170,10 @@ def _resampled_means(
     sides: Sequence[Sequence[Run]], groups: Grouping, resamples: int, seed: int
 ) -> list[dict[str, Floats]]:
     """Each side's metrics, as means over its runs, in every resample of the groups."""
-    classes = len(sides[0][0].ledgers[""].by_class())
-    most = _OF_FEW_CLASSES
-    if classes > _FEW_CLASSES:
-        most = min(_RESAMPLES_PER_BATCH, _CLASSES_PER_BATCH // classes)
-    size = max(1, min(most, _WEIGHTS_PER_BATCH // len(groups.units)))
+    classes = max(1, len(sides[0][0].ledgers[""].by_class()))
+    size = max(
+        1, min(_BATCH, _FRAMES_PER_BATCH // len(groups.units), _CLASSES_PER_BATCH // classes)
+    )
 
     def of_side(runs: Sequence[Run], draws: Array) -> dict[str, Floats]:
         columns = (groups.group[locate(groups.units, run.ledgers[""].units)] for run in runs)
@@ -190,16 +187,18 @@ def _resampled_means(
                 means[in_slice(key, name)] = np.asarray(total / len(runs))
         return means
 
-    def batch(start: int) -> list[dict[str, Floats]]:
+    # Each batch is copied into these, since an array for each key and batch takes far more memory.
+    figures: list[dict[str, Floats]] = [{} for _ in sides]
+
+    def batch(start: int) -> None:
         places = range(start, min(start + size, resamples))
         draws = np.array([draw(seed, resample, groups.size) for resample in places])
-        return [of_side(runs, draws) for runs in sides]
+        for runs, own in zip(sides, figures, strict=True):
+            for key, values in of_side(runs, draws).items():
+                own.setdefault(key, np.empty(resamples))[start : places.stop] = values
 
-    batches = in_threads(batch, range(0, resamples, size), "resampling")
-    return [
-        {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-        for parts in zip(*batches, strict=True)
-    ]
+    in_threads(batch, range(0, resamples, size), "resampling")
+    return figures
 
 
 def _no_ledger(run: Run) -> Note:

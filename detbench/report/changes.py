@@ -158,8 +158,12 @@ def case_markdown(comparison: RunComparison) -> str:
     return f"{CASE_LEAD}\n\n```toml\n{comparison.new_case}\n```" if comparison.new_case else ""
 
 
-def where_sheets(comparison: RunComparison, most: int) -> list[Sheet]:
-    """The lists of what the candidate lost, each showing `most` rows at first."""
+def where_sheets(comparison: RunComparison, most: int, is_brief: bool = False) -> list[Sheet]:
+    """The lists of what the candidate lost, each showing `most` rows at first.
+
+    is_brief: whether to give only two, with no more rows, and with their notes at the end. That of
+        frames is then left out, since the objects in them tell more.
+    """
     where, cutoff = comparison.where, comparison.cutoff
     if not where:
         return []
@@ -171,7 +175,7 @@ def where_sheets(comparison: RunComparison, most: int) -> list[Sheet]:
         matching = f"Matching: {where.view or 'as scored'}, at {_cutoff_words(where, cutoff)}."
     missed = f"Found before and missed now: {lost:,} (the other way round: {gained:,})"
     lists = [
-        (units, where.units, matching),
+        (units, [] if is_brief and where.cutoffs else where.units, matching),
         (f"Identities that got worse: {len(where.identities):,}", where.identities, _LOST_MEANING),
         (missed, where.lost_objects, "" if where.units else matching),
         (f"New false positives: {added:,} (removed: {removed:,})", where.new_false_positives, ""),
@@ -187,7 +191,11 @@ def where_sheets(comparison: RunComparison, most: int) -> list[Sheet]:
         ]
         caption = "" if where.units or lost else matching
         sheets.append(Sheet(f"{focus}Objects", ["outcome", "added", "removed"], rows, caption))
-    return sheets
+    if not is_brief:
+        return sheets
+    notes = "\n".join(filter(None, [matching, _LOST_MEANING if where.identities else ""]))
+    short = sheets[:2]
+    return [Sheet(s.title, s.header, s.rows[:most], notes if s is short[-1] else "") for s in short]
 
 
 def comparison_sheets(comparison: RunComparison) -> list[Sheet]:
@@ -200,24 +208,6 @@ def detail_sheets(comparison: RunComparison) -> list[Sheet]:
     return [*gate, changes_sheet(comparison), *where_sheets(comparison, 10)]
 
 
-def _briefly(where: Sequence[Sheet]) -> list[Sheet]:
-    """Two short lists. That of frames goes, since the objects in them tell more."""
-    captions = (line for sheet in where for line in sheet.caption.splitlines())
-    notes = dict.fromkeys(
-        line for line in captions if line.startswith(("Matching:", _LOST_MEANING))
-    )
-    lists = [s for s in where if s.header[0] != "frame" or "class" in s.header][:2]
-    return [
-        Sheet(
-            s.title,
-            s.header,
-            s.rows[:_LOSSES_ON_SCREEN],
-            "\n".join(notes) if s is lists[-1] else "",
-        )
-        for s in lists
-    ]
-
-
 def comparison_text(comparison: RunComparison, everything: bool = False) -> str:
     """A comparison for a terminal, where the verdict also comes last, where the eye is.
 
@@ -227,9 +217,7 @@ def comparison_text(comparison: RunComparison, everything: bool = False) -> str:
     opening = "\n".join(filter(None, [verdict, text.paragraphs(findings(comparison), "  ")]))
     keys = [*comparison.changes] if everything else _keys_on_screen(comparison)
     tables = text.plain([changes_sheet(comparison, keys)]) if keys else "No main metric changed."
-    where = where_sheets(comparison, 5 if everything else _LOSSES_ON_SCREEN)
-    if not everything:
-        where = _briefly(where)
+    where = where_sheets(comparison, 5 if everything else _LOSSES_ON_SCREEN, not everything)
     shown = comparison.checks if everything else comparison.stopped
     checks = [row for sheet in gate_sheets(comparison, shown) for row in sheet.rows]
     checks = checks if everything else checks[:_LOSSES_ON_SCREEN]

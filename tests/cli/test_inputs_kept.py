@@ -152,3 +152,12 @@ def test_json_to_dev_stdout_is_appended_to_a_log(command):
     document, end = json.JSONDecoder().raw_decode(rest)
     assert (first, document["format"], document.get("error")) == ("earlier", 1, None)
     assert rest[end:].strip()
+
+
+@pytest.mark.parametrize("flag", ["--html", "--save", "--objects"])
+def test_a_dash_is_not_taken_for_the_name_of_a_file(flag, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "only --json takes -" in refusal("kitti", *KITTI, flag, "-")
+    run("kitti", *KITTI, "--save", "a.run")
+    assert "only --json takes -" in refusal("compare", "a.run", "a.run", "--html", "-")
+    assert not (tmp_path / "-").exists()

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +17,7 @@ from distributed import Client
 from support import KITTI, KITTI_TRACKING, MOT, WORSE, as_is, refusal, run, scored, write
 
 import detbench
+from detbench.formats import parquet_shards
 from detbench.pipeline import units
 
 SOURCES = {"kitti": KITTI, "mot": MOT, "kitti-tracking": KITTI_TRACKING}
@@ -108,6 +110,22 @@ def test_folders_partitioned_by_a_column(tmp_path):
     assert "keep no boxes" in refusal("mot", gt, results, "--events", tmp_path / "events.csv")
 
 
+@pytest.mark.parametrize(("group_rows", "held_rows"), [(10**6, 10**6), (40, 10**6), (40, 0)])
+def test_row_groups_that_mix_sequences(group_rows, held_rows, tmp_path, monkeypatch):
+    gt, results = converted("mot", tmp_path)
+    pq.write_table(pq.read_table(results).sort_by("frame"), tmp_path / "r.parquet", group_rows)
+    reads, read = Counter(), parquet_shards.Piece.read
+
+    def counted(piece, only=None):
+        reads[piece.path, piece.group] += only is None
+        return read(piece, only)
+
+    monkeypatch.setattr(parquet_shards.Piece, "read", counted)
+    monkeypatch.setattr(parquet_shards, "_HELD_ROWS", held_rows)
+    assert same(scored("mot", gt, tmp_path / "r.parquet"), scored("mot", *MOT))
+    assert (max(reads.values()) == 1) == bool(held_rows)
+
+
 def test_sharded_runs_compare_as_whole_ones(tmp_path):
     sharded = [
         detbench.evaluate_kitti(*converted("kitti", tmp_path, pair)) for pair in (KITTI, WORSE)
@@ -140,11 +158,11 @@ def free_port():
 # Loaded by one worker, which then halts in its first shard until the test kills it.
 STALL = """
 import pathlib, time
-from detbench.formats import parquet
+from detbench.formats import arrow_boxes
 def stall(*arguments):
     pathlib.Path({marker!r}).touch()
     time.sleep(300)
-parquet.to_boxes = stall
+arrow_boxes.to_boxes = stall
 """
 
 

@@ -11,7 +11,7 @@ import pytest
 from support import KITTI, ROOT, alone, codes, refusal, run, scored, write
 
 import detbench
-from detbench.formats import parquet
+from detbench.formats import arrow_boxes
 from detbench.pipeline import units
 from detbench.regression.bootstrap import grouping
 from detbench.regression.history import History
@@ -137,11 +137,11 @@ def test_two_drives_give_no_interval():
 
 def as_parquet(folder, gt, results, **columns):
     paths = folder / "gt.parquet", folder / "results.parquet"
-    table = parquet.from_boxes(gt)
+    table = arrow_boxes.from_boxes(gt)
     for name, values in columns.items():
         table = table.append_column(name, pa.array(values).take(gt.frame))
     pq.write_table(table, paths[0])
-    pq.write_table(parquet.from_boxes(results), paths[1])
+    pq.write_table(arrow_boxes.from_boxes(results), paths[1])
     return paths
 
 

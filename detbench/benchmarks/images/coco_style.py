@@ -69,9 +69,11 @@ class CocoStyleRules(DetectionRules, frozen=True):
 
     @property
     def requirements(self) -> InputRequirements:
-        geometries, columns = ("bbox",) if self.iou_type == "bbox" else (), self.column_effects
         return InputRequirements(
-            geometries, self.class_names, columns=columns, takes_class_list=True
+            ("bbox",) if self.iou_type == "bbox" else (),
+            self.class_names,
+            columns=self.column_effects,
+            takes_class_list=True,
         )
 
     @property

@@ -35,6 +35,7 @@ from detbench.core.metrics import SCORE, MetricSpecs, escape, split
 from detbench.core.rules import (
     ExclusionWarning,
     ExclusionWarnings,
+    Geometry,
     InputRequirements,
     Reasons,
     Report,
@@ -141,7 +142,7 @@ class Kitti(DetectionRules, frozen=True, omit_defaults=True, tag="kitti", tag_fi
     def requirements(self) -> InputRequirements:
         heights = [level.min_height for level in self.levels.values()]
         lowest = None if None in heights else min(height or 0 for height in heights)
-        needs = {
+        needs: dict[Geometry, bool] = {
             "bbox": lowest is not None or not {"bbox", "aos"}.isdisjoint(self.metrics),
             "3d": not {"bev", "3d"}.isdisjoint(self.metrics),
         }

@@ -15,6 +15,7 @@ from detbench.core.ledger import Metrics
 from detbench.core.rules import (
     ExclusionWarning,
     ExclusionWarnings,
+    Geometry,
     InputRequirements,
     Reasons,
     Report,
@@ -41,7 +42,7 @@ EXCLUSION_WARNINGS = {
 }
 
 
-def requirements(geometry: str, classes: tuple[str, ...]) -> InputRequirements:
+def requirements(geometry: Geometry, classes: tuple[str, ...]) -> InputRequirements:
     return InputRequirements(
         (geometry,),
         classes,

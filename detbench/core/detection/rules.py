@@ -208,18 +208,17 @@ class ClassCurves(CurveSpec):
 
     def of(self, ledger: DetectionLedger, weights: IntTable) -> Array:
         """An array of [class, resample, variant, figure], with the three figures in that order."""
+        rules = ledger.rules
+        shape = len(rules.class_names), len(weights), len(rules.variants[self.variants]), 3
+        figures = np.full(shape, np.nan)
 
-        def of_class(index: int) -> Array:
+        def fill(index: int) -> None:
             entries, labels = ledger.of_class(index)
             dt = entries["frame"], entries["outcome_bits"][:, self.variants]
             gt = labels["frame"], labels["counted"][:, self.variants]
-            return with_mean(ranked_curves(*dt, *gt, weights, self.levels, self.epsilon))
+            figures[index] = with_mean(ranked_curves(*dt, *gt, weights, self.levels, self.epsilon))
 
-        rules, labelled = ledger.rules, distinct(ledger.labels["class"]).tolist()
-        shape = len(rules.class_names), len(weights), len(rules.variants[self.variants]), 3
-        figures = np.full(shape, np.nan)
-        for index, curves in zip(labelled, in_threads(of_class, labelled), strict=True):
-            figures[index] = curves
+        in_threads(fill, distinct(ledger.labels["class"]).tolist())
         return figures
 
 
