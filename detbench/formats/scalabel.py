@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from detbench.base import limits
-from detbench.base.arrays import Array, Flags, Ints, dense_codes
+from detbench.base.arrays import Array, Flags, Ints, dense_codes, group_offsets
 from detbench.base.errors import DetbenchError, first_few
 from detbench.base.parallel import in_threads
 from detbench.data.boxes import is_whole
@@ -179,12 +179,13 @@ def _videos(member: Member, is_results: bool) -> dict[str, LoadedBoxes]:
     text = member.read().removeprefix(codecs.BOM_UTF8)
     file = _scanned(text) or _decoded(text, member.where)
     numbers = _frame_numbers(file, member.where)
-    starts = np.searchsorted(file.frame, np.arange(len(numbers) + 1))
+    offsets = group_offsets(file.frame, len(numbers))
 
     def video(frames: list[int]) -> LoadedBoxes:
         """One video's boxes. A label without `box2d`, such as a lane, is left out."""
-        sizes = np.diff(starts)[frames]
-        labels = np.arange(sizes.sum()) + np.repeat(starts[frames] - sizes.cumsum() + sizes, sizes)
+        starts = offsets[frames]
+        sizes = offsets[1:][frames] - starts
+        labels = np.arange(sizes.sum()) + np.repeat(starts - sizes.cumsum() + sizes, sizes)
         has_box = ~np.isnan(file.box2d[labels, 0])
         rows = labels[has_box]
         (tracks, track), (classes, label) = map(
