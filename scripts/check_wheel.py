@@ -34,8 +34,8 @@ COMMANDS = {
     "lvis/frequency-groups": "lvis",
     "dota/quadrilateral-overlap": "dota",
 }
-# What voc_eval.py of py-faster-rcnn, the usual port of the devkit, gives for the sample.
-VOC = {"all/AP_11point": 0.861300274677884}
+# What the VOC2012 devkit's VOCevaldet.m gives for the sample under GNU Octave 7.3.
+VOC = {"Car/AP_all": 0.8814536140238537, "all/AP_all": 0.8679434189962439}
 
 
 def detbench(*arguments: object) -> str:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.files import write_file
-from detbench.benchmarks.mot.benchmark import GtByName
+from detbench.benchmarks.mot.sources import GtByName
 from detbench.benchmarks.registry import find
 from detbench.core.metrics import escape
 from detbench.core.run import Run

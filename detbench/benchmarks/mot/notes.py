@@ -146,12 +146,13 @@ def interpolation_counts(tracks: Boxes) -> dict[str, int]:
     start = max(0, (len(tracks) - _SAMPLED_BOXES) // 2)
     rows = np.arange(start, min(start + _SAMPLED_BOXES, len(tracks)))
     rows = rows[np.argsort(tracks["id"][rows], kind="stable")]
-    box, frame, ids = tracks["box2d"][rows], tracks.frames[tracks.frame[rows]], tracks["id"][rows]
-    step = np.diff(box, axis=0)
-    goes_on = (ids[1:] == ids[:-1]) & (np.diff(frame) == 1) & (np.abs(step).max(axis=1) > _MOVED)
-    bend = np.abs(np.diff(step, axis=0)).max(axis=1)[goes_on[1:] & goes_on[:-1]]
+    frame, ids = tracks.frames[tracks.frame[rows]], tracks["id"][rows]
+    box = tracks["box2d"].take(rows, axis=0).T.copy()
+    step = np.diff(box)
+    goes_on = (ids[1:] == ids[:-1]) & (np.diff(frame) == 1) & (np.abs(step).max(axis=0) > _MOVED)
+    bend = np.abs(np.diff(step)).max(axis=0)[goes_on[1:] & goes_on[:-1]]
     # Whole pixels make a straight step by chance.
-    is_straight = (bend < _STRAIGHT) & (box % 1 != 0).any()
+    is_straight = (bend < _STRAIGHT) & (box != np.trunc(box)).any()
     # Three in a row, since a smooth track has single ones.
     runs = is_straight[2:] & is_straight[1:-1] & is_straight[:-2]
     is_rough = bend > 10 * _STRAIGHT
