@@ -63,9 +63,18 @@ def kitti(benchmark: Benchmark) -> None:
 def dialect(benchmark: Benchmark) -> None:
     plain = kitti_run(benchmark)
     plain.name = "KITTI's own rules"
+    # K-Radar and ONCE have other classes and axes, so they are told how KITTI's files are written.
+    as_kitti = ["axes=camera", "origin=bottom", "rename=Car=sed", "rename=Pedestrian=ped"]
+    as_kitti.append("rename=Cyclist=bic")
+    options = {
+        "view-of-delft": [],
+        "dair-v2x-i": [],
+        "once": ["--text-format", "kitti"],
+        "k-radar": [f"--{side}{option}" for side in ("", "gt-") for option in as_kitti],
+    }
     presets = {
-        name: Runner("detbench", [*plain.command, "--config", name])
-        for name in ("view-of-delft", "dair-v2x-i")
+        name: Runner("detbench", [*plain.command, "--config", name, *own])
+        for name, own in options.items()
     }
     benchmark.race(plain, *presets.values())
     for name, mine in presets.items():
