@@ -285,6 +285,11 @@ def check_submission(
     if benchmark not in (None, *checks):
         raise DetbenchError(f"the benchmark must be one of {', '.join(checks)}")
     expect("split", split or (), (Iterable, os.PathLike), "a path or a list of names")
+    if parquet.is_parquet(results):
+        raise DetbenchError(
+            f"{results} is Parquet, which no server takes; `detbench convert` writes KITTI's or "
+            "MOTChallenge's text from it"
+        )
     with open_folder(results) as folder:
         name = benchmark or next((n for n in checks if checks[n].recognise(folder)), None)
         if not name:

@@ -43,11 +43,13 @@ class Cure(NamedTuple):
     effect: the words that follow "To", as in "score only the frames that both sides cover".
     options: as a suite spells them, or `SWAP`.
     title: for a settled finding, what the table's title adds.
+    decides: further options whose meaning it fixes, so that a later cure would undo it with them.
     """
 
     effect: str
     options: Mapping[str, object]
     title: str = ""
+    decides: tuple[str, ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.effect)

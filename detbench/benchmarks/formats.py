@@ -115,7 +115,7 @@ FORMATS = {
                lambda files: files.has_keys("filename", "objects", "centroid|vertices"),
                reader="labelling_tools:labelcloud"),
         Format("scalabel", "Scalabel's JSON", _2D,
-               lambda files: files.has_keys("videoName|video_name", "labels", "box2d"),
+               lambda files: files.has_keys("videoName|video_name", "labels", "box2d|frameIndex"),
                benchmark="bdd100k", has_ids=True),
         Format("nuscenes", "nuScenes' JSON", _3D, _is_nuscenes, benchmark="nuscenes",
                tracking="nuscenes-tracking", has_ids=True, in_map_frame=True),

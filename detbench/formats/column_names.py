@@ -256,8 +256,12 @@ class Headings:
     def _x_and_y(self) -> BoxFormat:
         x, y = self.of("xy")
         message = f"In {self.where}, {x} and {y} may be a box's top left corner or its centre."
-        corner = self.cure("take them for the corner", left=x, top=y)
-        raise ambiguous(message, [corner, self.cure("take them for the centre", cx=x, cy=y)])
+        cures = (
+            self.cure("take them for the corner", left=x, top=y),
+            self.cure("take them for the centre", cx=x, cy=y),
+        )
+        decides = (f"{self.request.prefix}box_format",)
+        raise ambiguous(message, [cure._replace(decides=decides) for cure in cures])
 
     def _listed_box(self) -> tuple[tuple[str, ...], BoxFormat] | None:
         for heading in self.headings:

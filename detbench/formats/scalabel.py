@@ -11,7 +11,8 @@ import numpy as np
 
 from detbench.base import limits
 from detbench.base.arrays import Array, Flags, Ints, dense_codes, group_offsets
-from detbench.base.errors import DetbenchError, first_few
+from detbench.base.errors import DetbenchError, first_few, pluralise
+from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
 from detbench.data.boxes import is_whole
 from detbench.formats.folders import Folder, Member
@@ -216,4 +217,10 @@ def read_videos(folder: Folder, is_results: bool) -> dict[str, LoadedBoxes]:
                 f"{member.where} and {videos[min(twice)].where} both hold {min(twice)}"
             )
         videos |= own
+    if unboxed := sum(video.left_out["not a box"] for video in videos.values()):
+        if not any(len(video.boxes) for video in videos.values()):
+            raise DetbenchError(f"no label in {folder.where} has a box2d, with x1, y1, x2 and y2")
+        message = f"Left out {pluralise(unboxed, 'label')} without a box2d in {folder.where}."
+        notes = [Note("unlisted-labels", message)]
+        videos |= {n: v._replace(notes=notes) for n, v in videos.items() if v.left_out["not a box"]}
     return videos

@@ -165,7 +165,8 @@ class Findings:
                 gains.append(not old or _gains(old, trial.result, self.benchmark))
             rest = self._rest(trial, depth)
             # A later cure must not undo this one.
-            if rest is not None and rest.changes.keys() & cure.options.keys() <= set(ADDITIVE):
+            decided = {*cure.options, *cure.decides} - set(ADDITIVE)
+            if rest is not None and decided.isdisjoint(rest.changes):
                 advice.append(
                     _Advice(cure.effect, merged(cure.options, rest.changes), rest.uncovered)
                 )

@@ -12,6 +12,7 @@ import msgspec
 from detbench.base.errors import DetbenchError, expect, first_few
 from detbench.base.notes import Note
 from detbench.benchmarks.registry import benchmark_for, metric_specs_of
+from detbench.core.metrics import field
 from detbench.core.run import Run, caveats_of
 from detbench.formats.settings import as_settings, read_settings
 from detbench.pipeline.benchmark import Variant
@@ -105,7 +106,10 @@ def _reproduced(row: Published, run: Run) -> Iterator[Reproduction]:
                 f"{row.name}: {pattern!r} could mean {first_few(keys)}; give the whole key"
             )
         for key, text in zip(keys or [pattern] * len(figures), figures, strict=True):
-            yield _reproduce(row, key, text, run)
+            # MOTChallenge prints these as shares of the objects, and a count has no fraction.
+            is_share = field(key) in ("MT", "PT", "ML") and not text.replace(",", "").isdigit()
+            key = f"{key}R" if is_share and f"{key}R" in run.metrics else key
+            yield _reproduce(row, key, text.removesuffix("%"), run)
 
 
 def _together(variants: Sequence[Variant], size: int) -> Iterator[tuple[Variant, ...]]:
@@ -170,7 +174,7 @@ def check(rows: Sequence[Published], runs: Mapping[str, Run], rescoring: Rescori
     if not figures:
         raise DetbenchError(
             f"the published rows ({first_few(unused)}) name none of the results "
-            f"({first_few(runs)}); name a result with NAME=PATH"
+            f"({first_few(runs)}); rename a row, or give `detbench leaderboard` NAME=PATH"
         )
     message = f"Published rows with no result here: {first_few(dict.fromkeys(unused), 10)}."
     return Checked(figures, reasons, tried, [Note("row-not-checked", message)] if unused else [])

@@ -91,7 +91,7 @@ def _arrow(board: Ranking, key: str) -> str:
     return ("", " ↑", " ↓")[board.metric_specs[key].direction]
 
 
-def _caption(board: Ranking) -> str:
+def _caption(board: Ranking, keys: list[str], best: str = "Each column's best") -> str:
     lines = []
     if sizes := sorted({len(board.seeds[name]) for name in board.deviations}):
         lines.append(f"Mean ± standard deviation over {' or '.join(map(str, sizes))} seeds.")
@@ -102,9 +102,9 @@ def _caption(board: Ranking) -> str:
     elif board.resampled and not board.tied:
         lines.append(board.resampled)
     elif board.judged:
-        others = [key for key in board.columns if key not in board.judged]
+        others = [key for key in keys if key not in board.judged]
         but = f", except in {first_few(others)}" if others else ""
-        lines.append(f"Each column's best is ahead beyond noise{but}, at 95% by {board.resampled}.")
+        lines.append(f"{best} is ahead beyond noise{but}, at 95% by {board.resampled}.")
     return "\n".join(lines)
 
 
@@ -118,7 +118,7 @@ def _by_entry(board: Ranking, columns: list[str], style: str, names: list[str]) 
         rows.append(
             [leading.index(board.results[name].metrics.get(board.ranked_by)) + 1, name, *cells]
         )
-    title, caption = f"Ranked by {board.ranked_by}, ratios in per cent", _caption(board)
+    title, caption = f"Ranked by {board.ranked_by}, ratios in per cent", _caption(board, columns)
     heading, upper, lower = _in_levels(board, columns, style)
     classes, shown = _classes(board), {unquote(key.partition("/")[0]) for key in columns}
     if "all" in shown and shown - {"all"} and (hidden := [c for c in classes if c not in shown]):
@@ -161,7 +161,8 @@ def _by_sequence(board: Ranking, keys: list[str], style: str, entries: list[str]
     heading = shared if kinds[1:] else _words(board, kinds[0].split("/"), style)
     header = ["sequence", *_headings(board, names, style)]
     title = f"{heading or 'Figures'} by sequence, ratios in per cent"
-    caption = _caption(board) if "COMBINED" in sequences else ""
+    combined = [key for key in keys if key.split("/")[1] == "COMBINED"]
+    caption = _caption(board, combined, "In the row COMBINED the best") if combined else ""
     return Spanned(title, header, rows, caption, heading=heading)
 
 
@@ -182,13 +183,17 @@ def _reason_lines(checked: Checked) -> Iterable[str]:
         for reason in reasons:
             yield f"{name}: every figure is reproduced with {' and '.join(reason.variants)}."
             yield f"  To get them, {reason.how}."
-        is_alone = sum(figure.name == name for figure in checked.figures) == 1
-        if reasons[1:] or (reasons and is_alone):
+        figures = [figure for figure in checked.figures if figure.name == name]
+        if reasons[1:] or (reasons and len(figures) == 1):
             yield "  A few figures may fit by chance, and more of them would tell."
         if not tried:
             yield f"{name}: no variant of these rules is known that could be tried."
         elif not reasons:
             yield f"{name}: none of {tried:,} known variants gives all of its figures."
+        if not reasons and (absent := [f.metric for f in figures if f.measured is None]):
+            yield f"  These rules and files give no {first_few(absent)}."
+        if any(f.published.startswith("0.") and (f.measured or 0) > 10 for f in figures):
+            yield "  Write ratios in per cent."
 
 
 def published_sheet(checked: Checked, specs: MetricSpecs) -> Sheet:

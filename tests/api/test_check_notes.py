@@ -115,7 +115,10 @@ def test_motchallenge_s_test_sets(tmp_path):
 @pytest.mark.parametrize("path", COCO, ids=["labels", "results"])
 def test_coco_files_are_said_not_to_be_checked(path):
     message = refusal("check", path)
-    assert "looks like a COCO or LVIS file. `detbench check` does not check those" in message
+    assert (
+        "looks like a COCO or LVIS file, or BDD100K's. `detbench check` does not check those"
+        in message
+    )
     assert "only results for kitti, kitti-tracking, mot, nuscenes, nuscenes-tracking." in message
 
 

@@ -67,3 +67,10 @@ def test_results_for_another_set_or_with_a_problem_are_not_packed(tmp_path):
     run("check", folder, "--pack", tmp_path / "a.zip", status=2)
     assert "SportsMOT" in refusal("check", tracks(tmp_path / "u", ["yard"]), "--pack", "a.zip")
     assert not (tmp_path / "a.zip").exists()
+
+
+def test_results_on_the_training_set_are_counted_but_not_packed(tmp_path):
+    folder = tracks(tmp_path / "t", ["MOT20-01", "MOT20-02"])
+    said = run("check", folder, "--pack", tmp_path / "upload.zip", status=2).stdout
+    assert "wants 4 more files" in said and "test set" in said and "2 files, 2 boxes" in said
+    assert not (tmp_path / "upload.zip").exists()

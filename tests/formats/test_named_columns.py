@@ -114,6 +114,18 @@ def test_an_ambiguous_name_is_refused_and_a_cure_settles_it(header, row, tmp_pat
     assert 0.75 in [ap(tmp_path, LABELS, text, *shlex.split(cure)) for cure in advice]
 
 
+@pytest.mark.parametrize(("share", "cure"), [(0, "left=x,top=y"), (0.5, "cx=x,cy=y")])
+def test_a_reading_of_x_and_y_is_not_advised_with_a_format_that_undoes_it(share, cure, tmp_path):
+    labels, results = video()
+    rows = [
+        {"frame": b.frame, "id": b.id, "x": x + share * w, "y": y + share * h, "w": w, "h": h}
+        for b in results
+        for x, y, w, h in [b.xywh]
+    ]
+    sides = files(tmp_path, csv_of(records(labels, False, ["image"])), csv_of(rows))
+    assert cures(refused_for("ambiguous-columns", "mot", *sides)) == [f"--columns {cure}"]
+
+
 def test_frames_that_start_again_under_another_column_are_not_merged_by_a_guess(tmp_path):
     rows = [(run, frame, 100 + 200 * run) for run in (0, 1) for frame in (0, 1)]
     labels = "take,frame,class,x1,y1,x2,y2\n" + "".join(

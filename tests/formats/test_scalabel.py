@@ -48,3 +48,14 @@ def test_frames_in_any_order_and_labels_in_any_spelling_score_alike(spell, tmp_p
     random.Random(0).shuffle(frames)
     results = write(tmp_path / "results.json", json.dumps(frames))
     assert scored("bdd100k", BDD100K[0], results) == scored("bdd100k", *BDD100K)
+
+
+def test_labels_without_a_box_are_counted_in_a_note_unless_none_has_one(tmp_path):
+    frames = load(BDD100K[1])
+    for frame in (frames[0], frames[-1]):
+        frame["labels"].append({"id": "lane", "category": "car"})
+    found = scored("bdd100k", BDD100K[0], write(tmp_path / "r.json", json.dumps(frames)))
+    assert found["metrics"] == scored("bdd100k", *BDD100K)["metrics"]
+    assert sum("2 labels without a box2d" in note["message"] for note in found["notes"]) == 1
+    renamed = write(tmp_path / "r.json", json.dumps(frames).replace("box2d", "bbox"))
+    assert "has a box2d" in refusal("bdd100k", BDD100K[0], renamed)

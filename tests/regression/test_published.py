@@ -203,3 +203,16 @@ def test_tracks_whose_gaps_were_filled_are_called_interpolated(mot, tmp_path):
 
     assert "interpolated" not in codes(scored(*mot))
     assert "interpolated" in codes(scored(*mot[:2], edited(mot[2], tmp_path / "dti.zip", filled)))
+
+
+@pytest.mark.parametrize("protocol", ["trackeval", "motmetrics"])
+def test_mostly_tracked_as_a_count_or_as_a_share(protocol, tmp_path):
+    rows = [f"{frame},{n},{100 * n},0,50,50,1,1,1" for frame in (1, 2) for n in (1, 2, 3)]
+    files = (
+        write(tmp_path / "gt.txt", "\n".join(rows)),
+        write(tmp_path / "r.txt", "\n".join(rows[::3])),
+    )
+    # One of the three objects is followed throughout, and the others never.
+    for figures in ("MT=1,ML=2", "MT=33.3,ML=67%"):
+        run("mot", *files, "--protocol", protocol, "--expect", figures)
+    assert "in per cent." in run("mot", *files, "--expect", "MOTA=0.333", status=1).stdout

@@ -262,7 +262,7 @@ def _pack(form: TextFormat, source: Folder, split: Split | None) -> tuple[Findin
     files, listed = text_files(source, kitti.RESULT_FOLDERS), list(_wanted(form, split))
     upload = form.upload(files, listed)
     if problems := upload.problems(files):
-        return Findings(form.name, len(files), 0, problems, []), None
+        return _check(form, source, None, None)._replace(problems=problems, notes=[]), None
     members = [
         files[own]._replace(
             name=f"{name}.txt", where=files[own].where.removesuffix(".gz"), unpack=files[own].read

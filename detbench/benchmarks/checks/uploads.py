@@ -25,7 +25,10 @@ class Upload(NamedTuple):
 
     def problems(self, files: Mapping[str, Member]) -> list[str]:
         lacking = [name for name, source in self.sources.items() if source not in (None, *files)]
-        message = f"{self.title} wants {pluralise(len(lacking), 'more file')}: {first_few(lacking)}"
+        message = (
+            f"{self.title} wants {pluralise(len(lacking), 'more file')}: {first_few(lacking)}. An "
+            "upload must hold the results on the test set"
+        )
         return [message] if lacking else []
 
     def notes(self, files: Mapping[str, Member]) -> list[Note]:
@@ -39,7 +42,7 @@ class Upload(NamedTuple):
             for step, names in steps.items()
             if names
         ]
-        unverified = Note("not-verified", f"No server was tried. {self.unverified}")
+        unverified = Note("not-verified", f"No server was tried. {self.unverified}".strip())
         return [*([Note("export", " ".join(lines))] if lines else []), unverified]
 
     def zipped(self, files: Mapping[str, Member]) -> bytes:

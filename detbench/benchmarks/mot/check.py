@@ -72,7 +72,8 @@ def _upload(names: Collection[str], listed: Sequence[str]) -> Upload:
             "A training video without results gets an empty file, as others have sent to Codabench "
             "for MOT17. motchallenge.net wanted real results for those."
         )
-        return Upload(title, _of_mot17(names) if title == "MOT17" else of_mot20, unverified)
+        sources = _of_mot17(names) if title == "MOT17" else of_mot20
+        return Upload(title, sources, unverified if None in sources.values() else "")
     if title == "DanceTrack":
         wanted = listed or [f"dancetrack{number:04}" for number in _DANCETRACK]
         unverified = (

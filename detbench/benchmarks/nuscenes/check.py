@@ -21,7 +21,7 @@ from detbench.benchmarks.nuscenes.versions import SAMPLES, choose_split, open_ve
 from detbench.benchmarks.registry import MODULES, find
 from detbench.core.tracking.sequence import repeated_ids
 from detbench.data.boxes import Boxes
-from detbench.formats.folders import Folder, Member, open_folder
+from detbench.formats.folders import Folder, open_folder
 from detbench.pipeline.join import Split
 
 _META = ("use_camera", "use_lidar", "use_radar", "use_map", "use_external")
@@ -29,18 +29,19 @@ _META = ("use_camera", "use_lidar", "use_radar", "use_map", "use_external")
 _COCO = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[\s*[{\]]|"annotations"\s*:')
 
 
-def _load(member: Member) -> submission.Results:
-    """The submission. Any JSON file comes here, and most of the others are COCO's."""
+def _load(folder: Folder) -> submission.Results:
+    """The submission. Any JSON comes here, and most of the others are COCO's or BDD100K's."""
+    members = [member.rereadable() for member in folder.members]
     try:
-        return submission.load(member)
+        return submission.load(submission.results_file(folder._replace(members=members)))
     except DetbenchError as error:
-        if not any(map(_COCO.search, member.pieces(limits.FILE_BYTES))):
+        first = next((m for m in members if folder.is_one_file or m.name.endswith(".json")), None)
+        if not first or not any(map(_COCO.search, first.pieces(limits.FILE_BYTES))):
             raise
         checked = ", ".join(name for name in MODULES if find(name).extras.submission)
         raise DetbenchError(
-            f"{member.where} looks like a COCO or LVIS file. `detbench check` does not check "
-            f"those, only results for {checked}. `detbench coco` and `detbench lvis` report any "
-            "fault as they score"
+            f"{first.where} looks like a COCO or LVIS file, or BDD100K's. `detbench check` does "
+            f"not check those, only results for {checked}. Their scoring commands report any fault"
         ) from error
 
 
@@ -117,7 +118,7 @@ def _sample_notes(samples: int) -> Iterator[Note]:
 def _check(
     as_tracks: bool | None, folder: Folder, split: Split | None, gt: PathLike | None
 ) -> Findings:
-    results = _load(submission.results_file(folder).rereadable())
+    results = _load(folder)
     as_tracks = results.holds_tracks if as_tracks is None else as_tracks
     tokens = list(results.samples)
     decoded = decode(results.samples, tokens, as_tracks, Config().max_boxes, results.where)

@@ -96,6 +96,8 @@ class MotmetricsLedger(TrackingLedger):
 
     def figures(self, counts: Columns) -> dict[str, Array]:
         gt, dt, tp, idtp = (counts[name] for name in ("GT_Dets", "Dets", "CLR_TP", "IDTP"))
+        by_share = {"MT": counts["MT"], "ML": counts["ML"]}
+        by_share["PT"] = counts["GT_IDs"] - counts["MT"] - counts["ML"]
         return {
             "MOTA": 1 - divide(gt - tp + dt - tp + counts["IDSW"], gt),
             "MOTP": self.mean_iou(counts),
@@ -108,11 +110,9 @@ class MotmetricsLedger(TrackingLedger):
             "CLR_FP": dt - tp,
             "IDFN": gt - idtp,
             "IDFP": dt - idtp,
-            "PT": counts["GT_IDs"] - counts["MT"] - counts["ML"],
-            **{
-                name: counts[name]
-                for name in ("CLR_TP", "IDTP", "IDSW", "MT", "ML", "Frag", *SIZES)
-            },
+            **by_share,
+            **{f"{name}R": divide(size, counts["GT_IDs"]) for name, size in by_share.items()},
+            **{name: counts[name] for name in ("CLR_TP", "IDTP", "IDSW", "Frag", *SIZES)},
         }
 
     def figures_by_sequence(self) -> dict[str, Array]:
