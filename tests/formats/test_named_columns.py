@@ -118,7 +118,7 @@ def test_an_ambiguous_name_is_refused_and_a_cure_settles_it(header, row, tmp_pat
 def test_a_reading_of_x_and_y_is_not_advised_with_a_format_that_undoes_it(share, cure, tmp_path):
     labels, results = video()
     rows = [
-        {"frame": b.frame, "id": b.id, "x": x + share * w, "y": y + share * h, "w": w, "h": h}
+        {"x": x + share * w, "y": y + share * h, "w": w, "h": h, "frame": b.frame, "id": b.id}
         for b in results
         for x, y, w, h in [b.xywh]
     ]

@@ -233,7 +233,7 @@ def _load(side: Input, wanted: Wanted, options: Options, labels: Source | None) 
         columns["level"] = fields["level"]
         if not wanted.tracks:
             columns["points"] = fields["points"]
-        if not fields["points"].any() and np.ptp(fields["score"]) > 0:
+        if not fields["points"].any() and fields["score"].min() < fields["score"].max():
             notes.append(Finding("swapped-arguments", _SWAPPED, (SWAPPED,)))
     else:
         columns["no_label_zone"] = fields["zone"].view(np.int8)
