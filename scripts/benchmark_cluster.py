@@ -96,7 +96,7 @@ def at_scale(benchmark: Benchmark) -> None:
     paths = workloads.fleet(benchmark.work, frames=FRAMES)
     with started(benchmark.work) as own:
         # A quarter of the shards.
-        mine = own.score(paths, "score", FRAMES // 47_000)
+        mine = own.score(paths, "_on_one_thread", FRAMES // 47_000)
     benchmark.row(
         f"{10 * FRAMES:,} detections explained on two workers, one killed in matching",
         mine,

@@ -30,6 +30,10 @@ def lvis_full(benchmark: Benchmark) -> None:
 
 def _tenfold(benchmark: Benchmark, work: str, small: Runner, large: Runner) -> None:
     small.name = "a tenth of it"
+    # A first run that reads thousands of files from the disk is too slow for `race` to discard.
+    large.run()
+    large.times.clear()
+    large.cpu_times.clear()
     benchmark.race(small, large)
     slower, larger = large.seconds / small.seconds, large.megabytes / small.megabytes
     ratio = f"{slower:.1f}x time, {larger:.1f}x memory"
