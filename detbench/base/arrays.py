@@ -27,6 +27,12 @@ def group_offsets(group: Array, groups: int) -> Ints:
     return offsets
 
 
+def joined_ranges(starts: Array | int, sizes: Array) -> Ints:
+    """The values of `range(start, start + size)` for each pair, end to end."""
+    values: Ints = np.arange(sizes.sum()) + np.repeat(starts + sizes - np.cumsum(sizes), sizes)
+    return values
+
+
 def distinct(*arrays: Array) -> Array:
     """The sorted values that occur. `np.unique` would import `numpy.ma`, which slows start-up."""
     values = np.sort(np.concatenate(arrays))

@@ -12,7 +12,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, distinct, group_offsets
+from detbench.base.arrays import (
+    Array,
+    Columns,
+    Flags,
+    Floats,
+    Ints,
+    distinct,
+    group_offsets,
+    joined_ranges,
+)
 from detbench.base.errors import DetbenchError
 from detbench.benchmarks.coco import shapes
 from detbench.data.batch import Paired
@@ -56,7 +65,7 @@ def from_entries(entries: Sequence[Any], images: int) -> Iterator[Ranked | None]
         scores = [entry["dtScores"] for entry in filled]
         score = np.fromiter(chain.from_iterable(scores), np.float64)
         sizes = np.fromiter(map(len, scores), np.int64)
-        rank = np.arange(len(score)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        rank = joined_ranges(0, sizes)
         matched, excused, ignored = (
             np.concatenate([entry[name] for entry in filled], axis=-1) != 0
             for name in ("dtMatches", "dtIgnore", "gtIgnore")

@@ -34,7 +34,7 @@ class Piece(NamedTuple):
             return row_group(file, self.group, self.partition, only)
 
 
-class _Held:
+class _RecentRowGroups:
     """The row groups that were read last, each with its rows by sequence.
 
     Other programs put a million rows in one group, which would be read again for every sequence.
@@ -45,7 +45,7 @@ class _Held:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Held, ()
+        return _RecentRowGroups, ()
 
     def rows(self, piece: Piece, sequence: Any) -> Any:
         with self._lock:
@@ -70,7 +70,7 @@ class Shard:
     pieces: list[Piece]
     low: Any = None
     high: Any = None
-    held: _Held = field(default_factory=_Held)
+    recent: _RecentRowGroups = field(default_factory=_RecentRowGroups)
 
     def between(self, low: Any, high: Any) -> Shard:
         pieces = [p for p in self.pieces if low is not None and p.high >= low and p.low <= high]
@@ -84,7 +84,7 @@ class Shard:
         tables = []
         for piece in self.pieces:
             if self.key == "sequence" and self.low == self.high and piece.low != piece.high:
-                tables.append(self.held.rows(piece, self.low))
+                tables.append(self.recent.rows(piece, self.low))
                 continue
             table = piece.read()
             if self.key == FULL_NAME:

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from detbench.base import limits
-from detbench.base.arrays import Array, Flags, Ints, dense_codes, group_offsets
+from detbench.base.arrays import Array, Flags, Ints, dense_codes, group_offsets, joined_ranges
 from detbench.base.errors import DetbenchError, first_few, pluralise
 from detbench.base.notes import Note
 from detbench.base.parallel import in_threads
@@ -181,12 +181,11 @@ def _videos(member: Member, is_results: bool) -> dict[str, LoadedBoxes]:
     file = _scanned(text) or _decoded(text, member.where)
     numbers = _frame_numbers(file, member.where)
     offsets = group_offsets(file.frame, len(numbers))
+    sizes = np.diff(offsets)
 
     def video(frames: list[int]) -> LoadedBoxes:
         """One video's boxes. A label without `box2d`, such as a lane, is left out."""
-        starts = offsets[frames]
-        sizes = offsets[1:][frames] - starts
-        labels = np.arange(sizes.sum()) + np.repeat(starts - sizes.cumsum() + sizes, sizes)
+        labels = joined_ranges(offsets[frames], sizes[frames])
         has_box = ~np.isnan(file.box2d[labels, 0])
         rows = labels[has_box]
         (tracks, track), (classes, label) = map(

@@ -8,7 +8,7 @@ import numpy as np
 
 from detbench.analysis.causes import CAUSES, Outcomes, cutoffs
 from detbench.analysis.object_tables import placed, stacked, taken
-from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, mask_of
+from detbench.base.arrays import Array, Columns, Flags, Floats, Ints, joined_ranges, mask_of
 from detbench.base.errors import pluralise
 from detbench.base.notes import Note
 from detbench.core.detection.ledger import DetectionLedger, View
@@ -162,9 +162,7 @@ def _without_twin(own: Columns, others: Columns) -> Flags:
     order = np.argsort(others["frame"], kind="stable")
     starts, ends = (others["frame"][order].searchsorted(own["frame"], s) for s in ("left", "right"))
     first = np.repeat(np.arange(len(starts)), ends - starts)
-    second = order[
-        np.arange(len(first)) - np.repeat(np.cumsum(ends - starts) - ends, ends - starts)
-    ]
+    second = order[joined_ranges(starts, ends - starts)]
     distance = np.hypot(*(own[axis][first] - others[axis][second] for axis in "xy"))
     return ~mask_of(len(starts), first[~(distance > own["reach"][first] / 2)])
 

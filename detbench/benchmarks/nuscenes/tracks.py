@@ -15,6 +15,7 @@ from detbench.base.arrays import (
     distinct,
     divide,
     group_offsets,
+    joined_ranges,
     mask_of,
 )
 from detbench.base.errors import DetbenchError
@@ -61,8 +62,7 @@ def with_gaps_filled(boxes: Boxes, tracked: Flags, times: Floats) -> Boxes:
             f"{limits.FILLED_BOXES:,}. Are ids used again for other objects?"
         )
     before, after = np.repeat(rows[:-1], gaps), np.repeat(rows[1:], gaps)
-    step = np.arange(1, len(before) + 1) - np.repeat(np.cumsum(gaps) - gaps, gaps)
-    frame = boxes.frame[before] + step
+    frame = boxes.frame[before] + joined_ranges(1, gaps)
     start, end = times[boxes.frame[before]], times[boxes.frame[after]]
     # The devkit gives the nearer box the smaller weight. Official numbers depend on that.
     weight = divide(end - times[frame], end - start, 0)
